@@ -1,0 +1,47 @@
+//! The folder that holds Postgres's socket.
+
+use std::fs::{self, DirBuilder};
+use std::io::ErrorKind;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use super::PORT;
+use super::cluster::Cluster;
+use crate::error::{Error, IoContext};
+use crate::files;
+
+/// What macOS allows. Linux allows four bytes more.
+const MAX_PATH: usize = 103;
+
+pub(super) fn choose_dir(dir: &Path, tag: &str) -> PathBuf {
+    let inside = dir.join("socket");
+    // Postgres and libpq both read this path as a list with commas and quotes.
+    let usable = |path: &str| path.len() <= MAX_PATH && !path.contains([',', '"']);
+    if inside.join(format!(".s.PGSQL.{PORT}")).to_str().is_some_and(usable) {
+        inside
+    } else {
+        // Not TMPDIR, which may be long too, nor XDG_RUNTIME_DIR, which vanishes at logout.
+        Path::new("/tmp").join(tag)
+    }
+}
+
+/// Leaves the folder private and without an earlier server's lock file. No Postgres may be using it.
+pub(super) fn prepare(cluster: &Cluster) -> Result<(), Error> {
+    let dir = &cluster.socket_dir;
+    if let Ok(found) = dir.symlink_metadata() {
+        let owners = [Some(rustix::process::geteuid().as_raw()), cluster.account.as_ref().map(|account| account.uid)];
+        if !dir.starts_with(&cluster.dir) && !owners.contains(&Some(found.uid())) {
+            return Err(Error::SocketDirTaken(dir.clone()));
+        }
+        files::remove(dir)?;
+    }
+    match DirBuilder::new().mode(0o700).create(dir) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(Error::SocketDirTaken(dir.clone())),
+        result => result.to("create", dir).and_then(|()| cluster.hand_over(dir)),
+    }
+}
+
+/// Removes the folder if Postgres has emptied it.
+pub(super) fn clean_up(cluster: &Cluster) {
+    let _ = fs::remove_dir(&cluster.socket_dir);
+}

@@ -1,0 +1,98 @@
+//! Starts Postgres's programs: as the right user, apart from the terminal, and tied to Furrow's life.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::process::Stdio;
+
+use rustix::io::{FdFlags, fcntl_setfd};
+use tokio::process::{Child, Command};
+
+use super::cluster::Cluster;
+use super::log::Log;
+use crate::Error;
+
+/// The program and all its descendants inherit `lock`, and so hold it for as long as any of them lives.
+pub(super) fn spawn(
+    cluster: &Cluster,
+    lock: &File,
+    program: &str,
+    args: impl IntoIterator<Item = OsString>,
+) -> Result<(Child, Log), Error> {
+    let log = Log::open(&cluster.dir)?;
+    let program = cluster.prefix.join("bin").join(program);
+    let mut command = Command::new(&program);
+    command.args(args).stdin(Stdio::piped()).stdout(log.stdio()?).stderr(log.stdio()?);
+    // Furrow's environment holds secrets, and perhaps PG* variables that are meant for another database.
+    command.env_clear().envs([("PATH", "/usr/bin:/bin"), ("LC_ALL", "C"), ("TZ", "UTC")]).current_dir("/");
+    // Ctrl-C must reach Furrow alone, which needs its database in order to wind down.
+    command.process_group(0);
+
+    let ids = cluster.account.as_ref().map(|account| (account.uid, account.gid));
+    if let Some((uid, gid)) = ids.filter(|_| !cluster.needs_read_capability) {
+        command.uid(uid).gid(gid);
+    }
+    let inherited: Vec<_> = cluster.shortcut.iter().chain([lock]).map(AsRawFd::as_raw_fd).collect();
+    #[cfg(target_os = "linux")]
+    let (reader, parent) = (ids.filter(|_| cluster.needs_read_capability), rustix::process::getpid());
+
+    // SAFETY: the closure only makes system calls, and neither allocates nor locks. The descriptors are borrowed from
+    // files that outlive the `spawn` below.
+    #[allow(unsafe_code)]
+    unsafe {
+        command.pre_exec(move || -> io::Result<()> {
+            for &fd in &inherited {
+                fcntl_setfd(BorrowedFd::borrow_raw(fd), FdFlags::empty())?;
+            }
+            #[cfg(target_os = "linux")]
+            {
+                if let Some((uid, gid)) = reader {
+                    linux::become_reader(uid, gid)?;
+                }
+                // Last, because a change of user clears it.
+                linux::stop_with(parent)?;
+            }
+            Ok(())
+        });
+    }
+    let child = command.spawn().map_err(|cause| Error::Spawn { program, cause })?;
+    Ok((child, log))
+}
+
+pub(super) fn can_grant_read_capability() -> bool {
+    #[cfg(target_os = "linux")]
+    return linux::can_become_reader();
+    #[cfg(not(target_os = "linux"))]
+    false
+}
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use rustix::io::{Errno, Result};
+    use rustix::process::{self, Gid, Pid, Signal, Uid};
+    use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
+
+    const READ: CapabilitySet = CapabilitySet::DAC_READ_SEARCH;
+
+    pub fn can_become_reader() -> bool {
+        thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(READ | CapabilitySet::SETPCAP))
+    }
+
+    /// Changes user and keeps, across `exec`, only the capability to read files and enter folders.
+    pub fn become_reader(uid: u32, gid: u32) -> Result<()> {
+        // Without this bit, changing user drops all capabilities and access(2) ignores them.
+        thread::set_capabilities_secure_bits(CapabilitiesSecureBits::NO_SETUID_FIXUP)?;
+        thread::set_thread_groups(&[])?;
+        thread::set_thread_gid(Gid::from_raw(gid))?;
+        thread::set_thread_uid(Uid::from_raw(uid))?;
+        thread::set_capabilities(None, CapabilitySets { effective: READ, permitted: READ, inheritable: READ })?;
+        thread::configure_capability_in_ambient_set(READ, true)
+    }
+
+    /// Asks for a fast shutdown when the parent dies, and fails if that has happened already.
+    pub fn stop_with(parent: Pid) -> Result<()> {
+        process::set_parent_process_death_signal(Some(Signal::INT))?;
+        if process::getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH) }
+    }
+}

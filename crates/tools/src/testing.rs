@@ -1,0 +1,153 @@
+//! Real engines, providers and a real browser for Furrow's own tests.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use walkdir::WalkDir;
+
+use crate::error::{Error, IoContext};
+use crate::toolbox::open_to_all;
+use crate::{PackageSet, Toolbox, files};
+
+const PROGRAMS: [&str; 5] = ["git-lfs", "shellcheck", "terraform", "terragrunt", "tofu"];
+/// Each engine looks for providers under its own registry's name.
+const REGISTRIES: [&str; 2] = ["registry.terraform.io", "registry.opentofu.org"];
+const FONTS: &str = r#"<fontconfig>
+  <dir prefix="relative">../fonts</dir>
+  <cachedir prefix="xdg">fontconfig</cachedir>
+  <alias><family>system-ui</family><prefer><family>Ubuntu</family></prefer></alias>
+  <alias><family>sans-serif</family><prefer><family>Ubuntu</family></prefer></alias>
+  <alias><family>serif</family><prefer><family>Ubuntu</family></prefer></alias>
+  <alias><family>monospace</family><prefer><family>Source Code Pro</family></prefer></alias>
+</fontconfig>
+"#;
+
+#[derive(Clone, Debug)]
+pub struct Engines {
+    /// Holds `tofu`, `terraform`, `terragrunt`, `git-lfs` and `shellcheck`, and nothing else.
+    pub bin: PathBuf,
+    /// Unpacked providers, as `HOST/NAMESPACE/TYPE/VERSION/OS_ARCH/`.
+    pub mirror: PathBuf,
+}
+
+#[derive(Clone, Debug)]
+pub struct Browser {
+    pub firefox: PathBuf,
+    pub geckodriver: PathBuf,
+    /// Set these for geckodriver, which passes them on, so that Firefox finds its libraries and fonts.
+    pub env: Vec<(String, OsString)>,
+}
+
+pub async fn engines(toolbox: &Toolbox) -> Result<Engines, Error> {
+    let set = PackageSet::built_in("test-engines", include_str!("../locks/test-engines.lock"));
+    let prefix = toolbox.install(&set).await?;
+    // A sibling of `bin`, so that libraries are still found at `../lib`.
+    let bin = build_once(&prefix, "furrow-bin", |bin| {
+        PROGRAMS.iter().try_for_each(|program| link(&prefix.join("bin").join(program), &bin.join(program)))
+    })?;
+    let mirror = build_once(&prefix, "furrow-mirror", |mirror| {
+        let providers = prefix.join("plugins").join(REGISTRIES[0]);
+        for entry in WalkDir::new(&providers).follow_links(true) {
+            let entry = entry.to("read", &providers)?;
+            if entry.file_type().is_file() {
+                let relative = entry.path().strip_prefix(&providers).expect("the walk stays below its root");
+                REGISTRIES.iter().try_for_each(|host| link(entry.path(), &mirror.join(host).join(relative)))?;
+            }
+        }
+        Ok(())
+    })?;
+    Ok(Engines { bin, mirror })
+}
+
+pub async fn browser(toolbox: &Toolbox) -> Result<Browser, Error> {
+    let set = PackageSet::built_in("test-browser", include_str!("../locks/test-browser.lock"));
+    let prefix = toolbox.install(&set).await?;
+    // The packaged configuration prefers the system's fonts, which would make pages differ between machines.
+    let fonts =
+        build_once(&prefix, "furrow-fonts", |dir| fs::write(dir.join("fonts.conf"), FONTS).to("write in", dir))?;
+    let data_dirs = std::env::join_paths([prefix.join("share"), prefix.clone()])
+        .map_err(std::io::Error::other)
+        .to("search", &prefix)?;
+    let env = [
+        ("LD_LIBRARY_PATH", prefix.join("lib")),
+        ("FONTCONFIG_FILE", fonts.join("fonts.conf")),
+        // Firefox's sandbox lets pages use only the fonts and configuration under these two.
+        ("FONTCONFIG_PATH", fonts),
+        ("XDG_DATA_DIRS", data_dirs.into()),
+    ];
+    Ok(Browser {
+        firefox: prefix.join("bin/FirefoxApp/firefox"),
+        geckodriver: prefix.join("bin/geckodriver"),
+        env: env.map(|(name, path)| (name.to_owned(), path.into())).into(),
+    })
+}
+
+/// Makes the folder appear whole. Tests may race to build it; the first one wins.
+fn build_once(prefix: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<(), Error>) -> Result<PathBuf, Error> {
+    let target = prefix.join(name);
+    if !target.is_dir() {
+        let draft = tempfile::tempdir_in(prefix).to("write in", prefix)?;
+        fill(draft.path())?;
+        open_to_all(draft.path())?;
+        if let Err(error) = fs::rename(draft.path(), &target)
+            && !target.is_dir()
+        {
+            return Err(error).to("create", &target);
+        }
+    }
+    Ok(target)
+}
+
+/// A hard link, which still works in a sandbox that is shown only the folder holding it.
+fn link(original: &Path, link: &Path) -> Result<(), Error> {
+    files::create_dirs(link.parent().unwrap_or(link), 0o755)?;
+    original.canonicalize().and_then(|original| fs::hard_link(original, link)).to("link to", original)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+    use crate::default_tools_dir;
+
+    fn output(command: &mut Command) -> String {
+        let output = command.env("CHECKPOINT_DISABLE", "1").output().unwrap();
+        assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    #[tokio::test]
+    async fn both_engines_find_every_provider_in_the_mirror() {
+        let Engines { bin, mirror } = engines(&Toolbox::new(default_tools_dir(), None)).await.unwrap();
+        assert_eq!(fs::read_dir(&bin).unwrap().count(), PROGRAMS.len());
+        for program in PROGRAMS {
+            output(Command::new(bin.join(program)).arg("--version"));
+        }
+        let providers = ["random", "null", "local", "external", "time", "archive"];
+        let code = providers.map(|name| format!("provider \"{name}\" {{}}\n")).concat();
+        for engine in ["tofu", "terraform"] {
+            let dir = tempfile::tempdir().unwrap();
+            fs::write(dir.path().join("main.tf"), &code).unwrap();
+            let log =
+                output(Command::new(bin.join(engine)).current_dir(&dir).args(["init", "-plugin-dir"]).arg(&mirror));
+            assert_eq!(log.matches("- Installed hashicorp/").count(), providers.len(), "{log}");
+        }
+    }
+
+    #[tokio::test]
+    async fn firefox_takes_only_glibc_from_the_system() {
+        let Browser { firefox, geckodriver, env } = browser(&Toolbox::new(default_tools_dir(), None)).await.unwrap();
+        let prefix = geckodriver.ancestors().nth(2).unwrap().to_str().unwrap();
+        let glibc = ["libc.", "libm.", "libdl.", "libpthread.", "librt.", "libresolv.", "libutil.", "/lib64/ld-"];
+        for binary in [&geckodriver, &firefox, &firefox.with_file_name("libxul.so")] {
+            let search = std::env::join_paths([firefox.parent().unwrap(), Path::new(&env[0].1)]).unwrap();
+            let libraries = output(Command::new("ldd").arg(binary).env("LD_LIBRARY_PATH", search));
+            for line in libraries.lines().map(str::trim).filter(|line| line.contains("=>")) {
+                assert!(line.contains(prefix) || glibc.iter().any(|name| line.starts_with(name)), "{line}");
+            }
+        }
+        assert!(output(Command::new(&firefox).arg("--version").envs(env)).contains("Firefox"));
+    }
+}

@@ -1,0 +1,188 @@
+//! Installs package sets into the tools folder.
+
+use std::fs::{self, File};
+use std::io::IsTerminal;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rattler::install::{IndicatifReporter, Installer};
+use rattler::package_cache::PackageCache;
+use rattler_conda_types::ChannelConfig;
+use url::Url;
+use walkdir::WalkDir;
+
+use crate::error::{Error, IoContext};
+use crate::files;
+use crate::package_set::{PackageSet, current_platform};
+use crate::worker::Worker;
+
+/// Written last. It holds the prefix's path, which is also patched into the programs, so a moved prefix is noticed.
+const MARKER: &str = ".furrow-installed";
+
+/// A folder of installed programs, which any number of processes may share.
+#[derive(Clone)]
+pub struct Toolbox {
+    dir: PathBuf,
+    conda_mirror: Option<Url>,
+}
+
+// By hand, because a mirror's address may hold a password.
+impl std::fmt::Debug for Toolbox {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Toolbox").field("dir", &self.dir).finish_non_exhaustive()
+    }
+}
+
+impl Toolbox {
+    /// `conda_mirror` is the address under which channels are found by name.
+    pub fn new(dir: PathBuf, conda_mirror: Option<Url>) -> Self {
+        Self { dir, conda_mirror }
+    }
+
+    /// Installs `set` unless it is there already, and returns its absolute prefix. Programs are in the prefix's `bin`.
+    pub async fn install(&self, set: &PackageSet) -> Result<PathBuf, Error> {
+        let folder = set.folder_name(current_platform())?;
+        files::create_dirs(&self.dir, 0o755)?;
+        let prefix = self.dir.canonicalize().to("open", &self.dir)?.join(folder);
+        if is_installed(&prefix) {
+            return Ok(prefix);
+        }
+        let lock = lock(&prefix, &set.name).await?;
+        if is_installed(&prefix) {
+            return Ok(prefix);
+        }
+        // Rattler leaves downloads running after a failure. They must end before the lock passes to another process.
+        let (set, channel, target) = (set.clone(), self.channel_url(&set.channel)?, prefix.clone());
+        let work = move |cancelled| async move {
+            tokio::select! {
+                result = install_afresh(&set, &channel, &target) => result,
+                _ = cancelled => Ok(()),
+            }
+        };
+        Worker::spawn("install", lock, work)?.join().await?;
+        Ok(prefix)
+    }
+
+    fn channel_url(&self, channel: &str) -> Result<Url, Error> {
+        let default = || ChannelConfig::default_with_root_dir(self.dir.clone()).channel_alias;
+        let mut url = self.conda_mirror.clone().unwrap_or_else(default);
+        if !matches!(url.scheme(), "https" | "http" | "file") {
+            return Err(Error::InvalidMirror(url.scheme().to_owned()));
+        }
+        url.path_segments_mut().expect("these schemes have paths").pop_if_empty().push(channel);
+        Ok(url)
+    }
+}
+
+fn is_installed(prefix: &Path) -> bool {
+    fs::read(prefix.join(MARKER)).is_ok_and(|path| path == prefix.as_os_str().as_bytes())
+}
+
+async fn lock(prefix: &Path, name: &str) -> Result<File, Error> {
+    let path = prefix.with_extension("lock");
+    let file = files::open_lock(&path)?;
+    if !files::try_lock(&file, &path)? {
+        tracing::info!("Waiting for another process to install {name}");
+        // Polled, because a thread blocked on the lock could not be cancelled.
+        while !files::try_lock(&file, &path)? {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+    Ok(file)
+}
+
+/// Trusts nothing that an earlier attempt left behind.
+async fn install_afresh(set: &PackageSet, channel: &Url, prefix: &Path) -> Result<(), Error> {
+    let downloads = prefix.with_extension("download");
+    for leftover in [&prefix.join(MARKER), prefix, &downloads] {
+        files::remove(leftover)?;
+    }
+    files::create_dirs(&downloads, 0o700)?;
+
+    // Rattler prints addresses in errors and stores them in the prefix, so credentials travel in a header instead.
+    let (channel, credentials) = split_credentials(channel);
+    let failed = |error: &dyn std::error::Error| Error::Install {
+        name: set.name.clone(),
+        channel: channel.to_string(),
+        cause: describe(error),
+        way_out: set.way_out,
+    };
+    let client = reqwest::Client::builder()
+        .user_agent(concat!("furrow/", env!("CARGO_PKG_VERSION")))
+        .default_headers(credentials)
+        .connect_timeout(Duration::from_secs(15))
+        .read_timeout(Duration::from_secs(60))
+        .build()
+        .map_err(|error| failed(&error))?;
+    let mut installer = Installer::new()
+        .with_download_client(client)
+        .with_max_concurrent_requests(8)
+        .with_package_cache(PackageCache::new(&downloads))
+        .with_execute_link_scripts(false);
+
+    tracing::info!("Installing {} into {}", set.name, prefix.display());
+    if std::io::stderr().is_terminal() {
+        installer.set_reporter(IndicatifReporter::builder().clear_when_done(true).finish());
+    }
+    let records: Vec<_> = set.packages(current_platform())?.iter().map(|package| package.record(&channel)).collect();
+    installer.install(prefix, records).await.map_err(|error| failed(&error))?;
+
+    files::remove(&downloads)?;
+    open_to_all(prefix)?;
+    flush(prefix)?;
+    files::write_atomically(&prefix.join(MARKER), prefix.as_os_str().as_bytes(), 0o644)
+}
+
+fn split_credentials(url: &Url) -> (Url, reqwest::header::HeaderMap) {
+    let mut headers = reqwest::header::HeaderMap::new();
+    let mut bare = url.clone();
+    if !url.username().is_empty() || url.password().is_some() {
+        let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+        let pair: Vec<u8> = percent_encoding::percent_decode_str(&pair).collect();
+        let encoded = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, pair);
+        let mut value = reqwest::header::HeaderValue::try_from(format!("Basic {encoded}")).expect("base64 is ASCII");
+        value.set_sensitive(true);
+        headers.insert(reqwest::header::AUTHORIZATION, value);
+        let _ = (bare.set_username(""), bare.set_password(None));
+    }
+    (bare, headers)
+}
+
+/// The error and its causes on one line, without those that an outer message already quotes.
+fn describe(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |error| error.source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+/// Postgres and jobs may run as other users, who must be able to run the programs but not to change them.
+pub(crate) fn open_to_all(root: &Path) -> Result<(), Error> {
+    for entry in WalkDir::new(root) {
+        let entry = entry.to("read", root)?;
+        if !entry.path_is_symlink() {
+            let executable = entry.metadata().to("read", entry.path())?.mode() & 0o100 != 0;
+            files::set_mode(entry.path(), if executable { 0o755 } else { 0o644 })?;
+        }
+    }
+    Ok(())
+}
+
+/// Keeps a power cut from leaving the marker next to empty files.
+fn flush(prefix: &Path) -> Result<(), Error> {
+    for entry in WalkDir::new(prefix) {
+        let entry = entry.to("read", prefix)?;
+        if !entry.path_is_symlink() {
+            File::open(entry.path()).and_then(|file| file.sync_all()).to("flush", entry.path())?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests;
