@@ -1,0 +1,77 @@
+//! Where errors become HTTP.
+
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::jsonapi;
+
+pub type Result<T, E = ApiError> = std::result::Result<T, E>;
+
+pub struct ApiError {
+    pub status: StatusCode,
+    detail: String,
+    pointer: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Errors {
+    errors: Vec<ErrorObject>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ErrorObject {
+    /// The HTTP status, as a string.
+    status: String,
+    title: String,
+    detail: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source: Option<ErrorSource>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ErrorSource {
+    /// The part of the request at fault, such as `/data/attributes/name`.
+    pointer: String,
+}
+
+impl ApiError {
+    pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
+        Self { status, detail: detail.into(), pointer: None }
+    }
+
+    pub fn invalid(pointer: String, detail: impl Into<String>) -> Self {
+        Self { status: StatusCode::UNPROCESSABLE_ENTITY, detail: detail.into(), pointer: Some(pointer) }
+    }
+}
+
+impl From<furrow_core::Error> for ApiError {
+    fn from(error: furrow_core::Error) -> Self {
+        let status = StatusCode::from_u16(error.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        if status.is_server_error() {
+            tracing::error!("{error}");
+        }
+        let pointer = match error {
+            furrow_core::Error::Invalid { field, .. } if !field.is_empty() => Some(format!("/data/attributes/{field}")),
+            _ => None,
+        };
+        Self { status, detail: error.to_string(), pointer }
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let error = ErrorObject {
+            status: self.status.as_str().to_owned(),
+            title: self.status.canonical_reason().unwrap_or("error").to_lowercase(),
+            detail: self.detail,
+            source: self.pointer.map(|pointer| ErrorSource { pointer }),
+        };
+        let mut response = (self.status, jsonapi::respond(&Errors { errors: vec![error] })).into_response();
+        if self.status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+}

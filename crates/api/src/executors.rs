@@ -1,0 +1,93 @@
+//! The executor protocol. The messages are in `furrow_model::protocol`.
+
+use axum::body::{Body, Bytes};
+use axum::extract::{FromRequestParts, Path, State};
+use axum::http::request::Parts;
+use axum::response::Response;
+use axum::routing::{get, post, put};
+use axum::{Json, Router};
+use furrow_core::jobs::{self, JobAccess, Pool};
+use furrow_core::state::recovery;
+use furrow_core::{App, logs};
+use furrow_model::protocol::{Artifact, Binding, Claim, Heartbeat, Job, Outcome, Stream};
+
+use crate::error::{ApiError, Result};
+use crate::extract::{self, Plain};
+
+pub fn router() -> Router<App> {
+    Router::new()
+        .route("/claim", post(claim))
+        .route("/job/heartbeat", post(heartbeat))
+        .route("/job/binding", put(bind))
+        .route("/job/streams/{stream}/{offset}", put(append))
+        .route("/job/artifacts/{artifact}", put(store_artifact))
+        .route("/job/bundle", get(bundle))
+        .route("/job/recovery-candidates", post(offer))
+        .route("/job/outcome", put(finish))
+}
+
+struct Member(Pool);
+
+impl FromRequestParts<App> for Member {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        Ok(Self(jobs::authenticate_pool(app, &extract::bearer(parts)?)?))
+    }
+}
+
+struct Worker(JobAccess);
+
+impl FromRequestParts<App> for Worker {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        Ok(Self(jobs::authenticate(app, &extract::bearer(parts)?).await?))
+    }
+}
+
+async fn claim(State(app): State<App>, Member(pool): Member, Plain(claim): Plain<Claim>) -> Result<Json<Option<Job>>> {
+    Ok(Json(jobs::claim(&app, &pool, &claim).await?))
+}
+
+async fn heartbeat(
+    State(app): State<App>,
+    Worker(job): Worker,
+    Plain(beat): Plain<Heartbeat>,
+) -> Result<Json<Heartbeat>> {
+    Ok(Json(Heartbeat { order: jobs::heartbeat(&app, job, beat.order).await? }))
+}
+
+async fn bind(State(app): State<App>, Worker(job): Worker, Plain(binding): Plain<Binding>) -> Result<()> {
+    Ok(jobs::bind(&app, job, binding).await?)
+}
+
+async fn append(
+    State(app): State<App>,
+    Worker(job): Worker,
+    Path((stream, offset)): Path<(Stream, u64)>,
+    bytes: Bytes,
+) -> Result<()> {
+    Ok(logs::append(&app, job, stream, offset, bytes).await?)
+}
+
+async fn store_artifact(
+    State(app): State<App>,
+    Worker(job): Worker,
+    Path(kind): Path<Artifact>,
+    body: Body,
+) -> Result<()> {
+    Ok(jobs::store_artifact(&app, job, kind, extract::stream(body)).await?)
+}
+
+async fn bundle(State(app): State<App>, Worker(job): Worker) -> Result<Response> {
+    Ok(extract::send(jobs::bundle(&app, job).await?, "application/octet-stream"))
+}
+
+async fn offer(State(app): State<App>, Worker(job): Worker, body: Body) -> Result<()> {
+    Ok(recovery::offer(&app, job, extract::stream(body)).await?)
+}
+
+async fn finish(State(app): State<App>, Worker(job): Worker, Plain(outcome): Plain<Outcome>) -> Result<()> {
+    Ok(jobs::finish(&app, job, outcome).await?)
+}

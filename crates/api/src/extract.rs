@@ -1,0 +1,169 @@
+//! Reading requests, with refusals in the API's own shape.
+
+use std::collections::HashMap;
+use std::str::FromStr;
+
+use axum::body::Bytes;
+use axum::extract::{FromRequest, FromRequestParts, Path, Request};
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum_extra::headers::authorization::Bearer;
+use axum_extra::headers::{Authorization, HeaderMapExt};
+use furrow_core::access::{Actor, Permitted};
+use furrow_core::organizations::{self, Organization};
+use furrow_core::runs::{self, Run};
+use furrow_core::storage::{Body, Download};
+use furrow_core::workspaces::{self, Workspace};
+use furrow_core::{App, Error, Page, accounts};
+use futures::{StreamExt, TryStreamExt};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use utoipa::IntoParams;
+
+use crate::error::{ApiError, Result};
+
+pub fn bearer(parts: &Parts) -> Result<String> {
+    let header = parts.headers.typed_get::<Authorization<Bearer>>().ok_or(Error::Unauthenticated)?;
+    Ok(header.token().to_owned())
+}
+
+/// An id that cannot be read names nothing.
+pub fn id<T: FromStr>(noun: &'static str, text: &str) -> Result<T> {
+    Ok(text.parse().map_err(|_| Error::NotFound(noun))?)
+}
+
+/// The user behind the request's token.
+pub struct Caller(pub Actor);
+
+impl FromRequestParts<App> for Caller {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        Ok(Self(accounts::authenticate(app, &bearer(parts)?).await?))
+    }
+}
+
+/// The named parts of the path.
+pub struct Params(HashMap<String, String>);
+
+impl Params {
+    pub fn text(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", String::as_str)
+    }
+
+    /// The path's `{NOUN_id}`.
+    pub fn id<T: FromStr>(&self, noun: &'static str) -> Result<T> {
+        id(noun, self.text(&format!("{}_id", noun.replace(' ', "_"))))
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Params {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let path = Path::from_request_parts(parts, state).await;
+        Ok(Self(path.map_err(|refusal| ApiError::new(StatusCode::BAD_REQUEST, refusal.body_text()))?.0))
+    }
+}
+
+/// The object that the path names, with proof that the caller may see it.
+pub struct Seen<T>(pub Permitted<T>);
+
+pub trait InPath: Sized {
+    fn find(app: &App, actor: &Actor, params: &Params) -> impl Future<Output = Result<Permitted<Self>>> + Send;
+}
+
+impl<T: InPath> FromRequestParts<App> for Seen<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        let Caller(actor) = Caller::from_request_parts(parts, app).await?;
+        T::find(app, &actor, &Params::from_request_parts(parts, app).await?).await.map(Self)
+    }
+}
+
+impl InPath for Organization {
+    async fn find(app: &App, actor: &Actor, params: &Params) -> Result<Permitted<Self>> {
+        Ok(organizations::find(app, actor, params.text("organization")).await?)
+    }
+}
+
+impl InPath for Workspace {
+    async fn find(app: &App, actor: &Actor, params: &Params) -> Result<Permitted<Self>> {
+        Ok(match params.text("workspace_name") {
+            "" => workspaces::find(app, actor, params.id("workspace")?).await?,
+            name => workspaces::find_by_name(app, actor, params.text("organization"), name).await?,
+        })
+    }
+}
+
+impl InPath for Run {
+    async fn find(app: &App, actor: &Actor, params: &Params) -> Result<Permitted<Self>> {
+        Ok(runs::find(app, actor, params.id("run")?).await?)
+    }
+}
+
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let query = axum::extract::Query::try_from_uri(&parts.uri);
+        Ok(Self(query.map_err(|refusal| ApiError::new(StatusCode::BAD_REQUEST, refusal.body_text()))?.0))
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Paging {
+    /// From 1.
+    #[serde(rename = "page[number]")]
+    number: Option<i64>,
+    /// 20 by default, 100 at most.
+    #[serde(rename = "page[size]")]
+    size: Option<i64>,
+}
+
+impl Paging {
+    pub fn page(&self) -> Page {
+        Page::new(self.number, self.size)
+    }
+
+    /// For lists of which the CLIs read only the first page.
+    pub fn page_or_all(&self) -> Page {
+        if self.number.is_none() && self.size.is_none() { Page::ALL } else { self.page() }
+    }
+}
+
+/// JSON of any content type. An empty body reads as `{}`.
+pub struct Plain<T>(pub T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Plain<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self> {
+        let body = Bytes::from_request(request, state).await.map_err(|refusal| match refusal.status() {
+            StatusCode::PAYLOAD_TOO_LARGE => {
+                ApiError::new(refusal.status(), "The body is larger than the limit of 4 MB.")
+            }
+            status => ApiError::new(status, refusal.body_text()),
+        })?;
+        let parsed = serde_json::from_slice(if body.trim_ascii().is_empty() { b"{}" } else { &body });
+        parsed.map(Self).map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, format!("Invalid JSON: {error}.")))
+    }
+}
+
+pub fn stream(body: axum::body::Body) -> Body {
+    body.into_data_stream().map_err(std::io::Error::other).boxed()
+}
+
+pub fn send(download: Download, content_type: &'static str) -> Response {
+    let headers = [
+        (header::CONTENT_TYPE, HeaderValue::from_static(content_type)),
+        (header::CONTENT_LENGTH, download.size.into()),
+        (header::CACHE_CONTROL, HeaderValue::from_static("no-store")),
+    ];
+    (headers, axum::body::Body::from_stream(download.body)).into_response()
+}

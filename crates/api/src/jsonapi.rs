@@ -1,0 +1,212 @@
+//! The shapes of JSON:API documents, going out and coming in.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::str::FromStr;
+
+use axum::Json;
+use axum::extract::{FromRequest, Request};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use furrow_core::Paged;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+use crate::error::{ApiError, Result};
+use crate::extract::Plain;
+
+pub const MEDIA_TYPE: &str = "application/vnd.api+json";
+
+pub fn respond(document: &impl Serialize) -> Response {
+    ([(header::CONTENT_TYPE, MEDIA_TYPE)], Json(document)).into_response()
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Identifier {
+    #[serde(rename = "type", default)]
+    kind: String,
+    id: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Relationship {
+    data: Option<Identifier>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Resource<A> {
+    #[serde(rename = "type")]
+    kind: &'static str,
+    id: String,
+    attributes: A,
+    relationships: BTreeMap<&'static str, Relationship>,
+}
+
+impl<A: Serialize> Resource<A> {
+    pub fn new(kind: &'static str, id: impl Display, attributes: A) -> Self {
+        Self { kind, id: id.to_string(), attributes, relationships: BTreeMap::new() }
+    }
+
+    pub fn related(mut self, name: &'static str, kind: &str, id: Option<impl Display>) -> Self {
+        let data = id.map(|id| Identifier { kind: kind.to_owned(), id: id.to_string() });
+        self.relationships.insert(name, Relationship { data });
+        self
+    }
+
+    /// For `included`, where resources of several types stand together.
+    pub fn erased(&self) -> Box<RawValue> {
+        serde_json::value::to_raw_value(self).expect("plain data serializes")
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct One<A> {
+    #[schema(inline)]
+    pub data: Resource<A>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<Object>)]
+    pub included: Vec<Box<RawValue>>,
+}
+
+impl<A> From<Resource<A>> for One<A> {
+    fn from(data: Resource<A>) -> Self {
+        Self { data, included: Vec::new() }
+    }
+}
+
+impl<A: Serialize> IntoResponse for One<A> {
+    fn into_response(self) -> Response {
+        respond(&self)
+    }
+}
+
+pub fn created<A: Serialize>(resource: Resource<A>) -> Response {
+    (StatusCode::CREATED, One::from(resource)).into_response()
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Many<A> {
+    #[schema(inline)]
+    data: Vec<Resource<A>>,
+    meta: Meta,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Meta {
+    pagination: Pagination,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct Pagination {
+    current_page: i64,
+    page_size: i64,
+    prev_page: Option<i64>,
+    next_page: Option<i64>,
+    total_pages: i64,
+    total_count: i64,
+}
+
+impl<A> Many<A> {
+    pub fn of<T>(list: Paged<T>, resource: impl Fn(T) -> Resource<A>) -> Self {
+        let pagination = Pagination {
+            current_page: list.page.number,
+            page_size: list.page.size,
+            prev_page: list.previous(),
+            next_page: list.next(),
+            total_pages: list.pages(),
+            total_count: list.total,
+        };
+        Self { data: list.items.into_iter().map(resource).collect(), meta: Meta { pagination } }
+    }
+}
+
+impl<A: Serialize> IntoResponse for Many<A> {
+    fn into_response(self) -> Response {
+        respond(&self)
+    }
+}
+
+/// The attributes of a request.
+pub trait Accepts: DeserializeOwned {
+    /// What HCP Terraform does and Furrow does not, as paths below `/data/`. Asking for one is refused, not ignored.
+    const UNSUPPORTED: &[&str] = &[];
+}
+
+/// A request document. Clients leave out `type`, and some send no attributes at all.
+#[derive(Deserialize, ToSchema)]
+pub struct Input<A> {
+    #[schema(inline)]
+    pub data: InputData<A>,
+}
+
+#[derive(Deserialize, ToSchema)]
+pub struct InputData<A> {
+    pub attributes: A,
+    #[serde(default)]
+    #[schema(value_type = Object)]
+    relationships: Value,
+}
+
+impl<A> Input<A> {
+    /// The id of the related resource, if the request names one.
+    pub fn related(&self, name: &str) -> Option<&str> {
+        self.data.relationships[name]["data"]["id"].as_str()
+    }
+}
+
+fn asks_for_something(value: &Value) -> bool {
+    match value {
+        Value::Null => false,
+        Value::Bool(on) => *on,
+        Value::Number(_) => true,
+        Value::String(text) => !text.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(fields) => fields.values().any(asks_for_something),
+    }
+}
+
+impl<A: Accepts, S: Send + Sync> FromRequest<S> for Input<A> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self> {
+        let Plain::<Value>(mut document) = Plain::from_request(request, state).await?;
+        let Some(data) = document.get_mut("data").and_then(Value::as_object_mut) else {
+            return Err(ApiError::invalid("/data".into(), r#"Send {"data": {"attributes": {...}}}."#));
+        };
+        let attributes = data.entry("attributes").or_insert(Value::Null);
+        if attributes.is_null() {
+            *attributes = Value::Object(Default::default());
+        }
+        for path in A::UNSUPPORTED {
+            let pointer = format!("/data/{path}");
+            if document.pointer(&pointer).is_some_and(asks_for_something) {
+                let name = path.rsplit('/').next().unwrap_or(path);
+                return Err(ApiError::invalid(pointer, format!("Furrow does not support {name}. Leave it out.")));
+            }
+        }
+        serde_path_to_error::deserialize(document).map_err(|error| {
+            let pointer = format!("/{}", error.path().to_string().replace('.', "/"));
+            // The start of serde's message quotes the value, which may be a secret.
+            let cause = error.inner().to_string();
+            let cause =
+                cause.rsplit_once(", expected ").map_or(cause.clone(), |(_, wanted)| format!("expected {wanted}"));
+            ApiError::invalid(pointer.clone(), format!("Wrong type at {pointer}: {cause}."))
+        })
+    }
+}
+
+/// For `deserialize_with`: tells `null` (clear it) from absence (leave it).
+pub fn nullable<'de, T: Deserialize<'de>, D: Deserializer<'de>>(value: D) -> Result<Option<Option<T>>, D::Error> {
+    Option::deserialize(value).map(Some)
+}
+
+/// Reads an attribute that is one of a few words, in any letter case. Empty is as good as absent.
+pub fn word<T: FromStr<Err: Display>>(field: &'static str, typed: Option<String>) -> Result<Option<T>> {
+    let typed = typed.map(|typed| typed.trim().to_lowercase()).filter(|typed| !typed.is_empty());
+    let parsed = typed.map(|typed| typed.parse()).transpose();
+    Ok(parsed.map_err(|error| furrow_core::Error::invalid(field, format!("The {field} {error}.")))?)
+}

@@ -1,0 +1,34 @@
+//! Furrow over HTTP: `/api/v2`, the state backend and the executor protocol. No rules and no SQL live here.
+
+mod backend;
+mod error;
+mod executors;
+mod extract;
+mod jsonapi;
+mod openapi;
+mod v2;
+
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::routing::get;
+use furrow_core::App;
+
+use crate::error::Result;
+
+/// For every body but a streamed one.
+const MAX_BODY_BYTES: usize = 4 << 20;
+
+pub fn router() -> Router<App> {
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .nest("/api/v2", v2::router())
+        .nest(furrow_model::protocol::PREFIX, executors::router())
+        .nest("/state", backend::router())
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+}
+
+async fn ready(State(app): State<App>) -> Result<&'static str> {
+    app.check_ready().await?;
+    Ok("ready\n")
+}

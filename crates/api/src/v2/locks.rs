@@ -1,0 +1,63 @@
+use axum::extract::State;
+use furrow_core::access::Permitted;
+use furrow_core::workspaces::{self, Workspace};
+use furrow_core::{App, locks};
+use serde::Deserialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::Routes;
+use super::workspaces::{Document, WorkspaceAttributes, resource};
+use crate::error::Result;
+use crate::extract::{Plain, Seen};
+use crate::jsonapi::One;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(lock_workspace))
+        .routes(routes!(unlock_workspace))
+        .routes(routes!(force_unlock_workspace))
+}
+
+#[derive(Deserialize, ToSchema)]
+struct LockInput {
+    reason: Option<String>,
+    /// The CLIs send the reason as an attribute of a JSON:API document.
+    #[serde(default)]
+    #[schema(value_type = Option<Object>)]
+    data: Value,
+}
+
+async fn afterwards(app: &App, workspace: &Permitted<Workspace>) -> Result<Document> {
+    Ok(resource(workspaces::find(app, workspace.actor(), workspace.id).await?).into())
+}
+
+/// Lock a workspace, so that runs wait and only you can write its state
+#[utoipa::path(post, path = "/workspaces/{workspace_id}/actions/lock", request_body = Option<LockInput>,
+    responses((status = 200, body = One<WorkspaceAttributes>)))]
+async fn lock_workspace(
+    State(app): State<App>,
+    Seen(workspace): Seen<Workspace>,
+    Plain(input): Plain<LockInput>,
+) -> Result<Document> {
+    let reason = input.reason.as_deref().or(input.data["attributes"]["reason"].as_str());
+    locks::lock(&app, &workspace, reason.unwrap_or_default()).await?;
+    afterwards(&app, &workspace).await
+}
+
+/// Release your own lock, or a hold
+#[utoipa::path(post, path = "/workspaces/{workspace_id}/actions/unlock",
+    responses((status = 200, body = One<WorkspaceAttributes>)))]
+async fn unlock_workspace(State(app): State<App>, Seen(workspace): Seen<Workspace>) -> Result<Document> {
+    locks::unlock(&app, &workspace, false).await?;
+    afterwards(&app, &workspace).await
+}
+
+/// Release anyone's lock, and end the run that holds it unless that run is applying
+#[utoipa::path(post, path = "/workspaces/{workspace_id}/actions/force-unlock",
+    responses((status = 200, body = One<WorkspaceAttributes>)))]
+async fn force_unlock_workspace(State(app): State<App>, Seen(workspace): Seen<Workspace>) -> Result<Document> {
+    locks::unlock(&app, &workspace, true).await?;
+    afterwards(&app, &workspace).await
+}

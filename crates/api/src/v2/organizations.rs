@@ -1,0 +1,122 @@
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
+use chrono::{DateTime, Utc};
+use furrow_core::App;
+use furrow_core::access::{Action, Permitted};
+use furrow_core::organizations::{self, Organization};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::error::Result;
+use crate::extract::{Caller, Paging, Query, Seen};
+use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(list_organizations, create_organization)).routes(routes!(
+        read_organization,
+        update_organization,
+        delete_organization
+    ))
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct OrganizationAttributes {
+    name: String,
+    email: String,
+    external_id: String,
+    created_at: DateTime<Utc>,
+    permissions: OrganizationPermissions,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct OrganizationPermissions {
+    can_update: bool,
+    can_destroy: bool,
+    can_create_workspace: bool,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct OrganizationInput {
+    name: Option<String>,
+    email: Option<String>,
+}
+
+impl Accepts for OrganizationInput {
+    const UNSUPPORTED: &[&str] = &[
+        "attributes/assessments-enforced",
+        "attributes/cost-estimation-enabled",
+        "attributes/session-timeout",
+        "attributes/session-remember",
+        "relationships/default-agent-pool",
+    ];
+}
+
+fn resource(organization: Permitted<Organization>) -> Resource<OrganizationAttributes> {
+    let attributes = OrganizationAttributes {
+        name: organization.name.clone(),
+        email: organization.email.clone(),
+        external_id: organization.id.to_string(),
+        created_at: organization.created_at,
+        permissions: OrganizationPermissions {
+            can_update: organization.allows(Action::ManageOrganization),
+            can_destroy: organization.allows(Action::ManageOrganization),
+            can_create_workspace: organization.allows(Action::CreateWorkspace),
+        },
+    };
+    Resource::new("organizations", &organization.name, attributes)
+}
+
+/// List organizations
+#[utoipa::path(get, path = "/organizations", params(Paging),
+    responses((status = 200, body = Many<OrganizationAttributes>)))]
+async fn list_organizations(
+    State(app): State<App>,
+    Caller(actor): Caller,
+    Query(paging): Query<Paging>,
+) -> Result<Many<OrganizationAttributes>> {
+    Ok(Many::of(paging.page().cut(organizations::list(&app, &actor).await?), resource))
+}
+
+/// Create an organization
+#[utoipa::path(post, path = "/organizations", request_body = Input<OrganizationInput>,
+    responses((status = 201, body = One<OrganizationAttributes>)))]
+async fn create_organization(
+    State(app): State<App>,
+    Caller(actor): Caller,
+    input: Input<OrganizationInput>,
+) -> Result<Response> {
+    let OrganizationInput { name, email } = input.data.attributes;
+    let (name, email) = (name.unwrap_or_default(), email.unwrap_or_default());
+    Ok(created(resource(organizations::create(&app, &actor, &name, &email).await?)))
+}
+
+/// Show an organization
+#[utoipa::path(get, path = "/organizations/{organization}",
+    responses((status = 200, body = One<OrganizationAttributes>)))]
+async fn read_organization(Seen(organization): Seen<Organization>) -> One<OrganizationAttributes> {
+    resource(organization).into()
+}
+
+/// Change an organization
+#[utoipa::path(patch, path = "/organizations/{organization}", request_body = Input<OrganizationInput>,
+    responses((status = 200, body = One<OrganizationAttributes>)))]
+async fn update_organization(
+    State(app): State<App>,
+    Seen(organization): Seen<Organization>,
+    input: Input<OrganizationInput>,
+) -> Result<One<OrganizationAttributes>> {
+    let OrganizationInput { name, email } = input.data.attributes;
+    Ok(resource(organizations::update(&app, &organization, name.as_deref(), email.as_deref()).await?).into())
+}
+
+/// Delete an organization in which no workspace is locked or has resources
+#[utoipa::path(delete, path = "/organizations/{organization}", responses((status = 204)))]
+async fn delete_organization(State(app): State<App>, Seen(organization): Seen<Organization>) -> Result<StatusCode> {
+    organizations::delete(&app, &organization).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,64 @@
+use axum::extract::State;
+use furrow_core::App;
+use furrow_core::state::{StateVersion, outputs};
+use furrow_core::workspaces::Workspace;
+use serde::Serialize;
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::error::Result;
+use crate::extract::{Caller, Paging, Params, Query, Seen};
+use crate::jsonapi::{Many, One, Resource};
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(list_current_outputs)).routes(routes!(list_outputs)).routes(routes!(read_output))
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct Output {
+    name: String,
+    sensitive: bool,
+    #[serde(rename = "type")]
+    kind: &'static str,
+    /// The type as the state has it.
+    #[schema(value_type = Value)]
+    detailed_type: Box<RawValue>,
+    /// `null` for a sensitive output in a list.
+    #[schema(value_type = Value)]
+    value: Option<Box<RawValue>>,
+}
+
+fn resource(outputs::Output { id, name, sensitive, kind, detailed_type, value }: outputs::Output) -> Resource<Output> {
+    Resource::new("state-version-outputs", id, Output { name, sensitive, kind, detailed_type, value })
+}
+
+/// List the outputs of the current state, all at once unless a page is asked for
+#[utoipa::path(get, path = "/workspaces/{workspace_id}/current-state-version-outputs", params(Paging),
+    responses((status = 200, body = Many<Output>)))]
+async fn list_current_outputs(
+    State(app): State<App>,
+    Seen(workspace): Seen<Workspace>,
+    Query(paging): Query<Paging>,
+) -> Result<Many<Output>> {
+    Ok(Many::of(paging.page_or_all().cut(outputs::current(&app, &workspace).await?), resource))
+}
+
+/// List the outputs of a state version, all at once unless a page is asked for
+#[utoipa::path(get, path = "/state-versions/{state_version_id}/outputs", params(Paging),
+    responses((status = 200, body = Many<Output>)))]
+async fn list_outputs(
+    State(app): State<App>,
+    Seen(version): Seen<StateVersion>,
+    Query(paging): Query<Paging>,
+) -> Result<Many<Output>> {
+    Ok(Many::of(paging.page_or_all().cut(outputs::of_version(&app, &version).await?), resource))
+}
+
+/// Show an output with its value, even if it is sensitive
+#[utoipa::path(get, path = "/state-version-outputs/{output_id}", responses((status = 200, body = One<Output>)))]
+async fn read_output(State(app): State<App>, Caller(actor): Caller, params: Params) -> Result<One<Output>> {
+    Ok(resource(outputs::reveal(&app, &actor, params.id("output")?).await?).into())
+}

@@ -1,0 +1,289 @@
+use std::collections::BTreeMap;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
+use chrono::{DateTime, Utc};
+use furrow_core::access::Permitted;
+use furrow_core::runs::{self, Decision, Origin, Request, Run, comments};
+use furrow_core::workspaces::{self, Workspace};
+use furrow_core::{App, Page};
+use furrow_model::RunOptions;
+use furrow_model::lifecycle::StepKind;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::{Routes, steps};
+use crate::error::{ApiError, Result};
+use crate::extract::{self, Caller, Paging, Plain, Query, Seen};
+use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(create_run))
+        .routes(routes!(list_runs))
+        .routes(routes!(read_run))
+        .routes(routes!(apply_run))
+        .routes(routes!(discard_run))
+        .routes(routes!(cancel_run))
+        .routes(routes!(force_cancel_run))
+        .routes(routes!(list_comments))
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct RunAttributes {
+    status: &'static str,
+    status_timestamps: BTreeMap<String, DateTime<Utc>>,
+    message: String,
+    source: &'static str,
+    has_changes: bool,
+    plan_only: bool,
+    auto_apply: bool,
+    is_destroy: bool,
+    refresh: bool,
+    refresh_only: bool,
+    target_addrs: Vec<String>,
+    replace_addrs: Vec<String>,
+    engine: &'static str,
+    /// Known once the plan has started, as is the commit.
+    terraform_version: Option<String>,
+    commit_sha: Option<String>,
+    commit_message: Option<String>,
+    /// Why the run failed, and what to do.
+    error: Option<RunError>,
+    created_at: DateTime<Utc>,
+    canceled_at: Option<DateTime<Utc>>,
+    actions: RunActions,
+    permissions: RunPermissions,
+}
+
+#[derive(Serialize, ToSchema)]
+struct RunError {
+    code: &'static str,
+    summary: String,
+    detail: String,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct RunActions {
+    is_confirmable: bool,
+    is_discardable: bool,
+    is_cancelable: bool,
+    is_force_cancelable: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct RunPermissions {
+    can_apply: bool,
+    can_discard: bool,
+    can_cancel: bool,
+    can_force_cancel: bool,
+}
+
+fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
+    let may = |decision: Decision| run.allows(decision.action(run));
+    let (options, binding) = (&run.spec.options, run.binding.as_ref());
+    let stamp = |(status, time): (&String, &DateTime<Utc>)| (format!("{}-at", status.replace('_', "-")), *time);
+    let attributes = RunAttributes {
+        status: run.status.as_str(),
+        status_timestamps: run.timestamps.iter().map(stamp).collect(),
+        message: run.message.clone(),
+        source: run.origin.as_str(),
+        has_changes: run.has_changes,
+        plan_only: run.plan_only,
+        auto_apply: run.auto_apply,
+        is_destroy: options.destroy,
+        refresh: options.refresh,
+        refresh_only: options.refresh_only,
+        target_addrs: options.targets.clone(),
+        replace_addrs: options.replace.clone(),
+        engine: run.spec.engine.as_str(),
+        terraform_version: binding.map(|binding| binding.engine_version.clone()),
+        commit_sha: binding.map(|binding| binding.commit.id.clone()),
+        commit_message: binding.map(|binding| binding.commit.summary.clone()),
+        error: run.problem.clone().map(|problem| RunError {
+            code: problem.code.as_str(),
+            summary: problem.summary,
+            detail: problem.detail,
+        }),
+        created_at: run.created_at,
+        canceled_at: run.cancel_requested_at,
+        actions: RunActions {
+            is_confirmable: run.accepts(Decision::Confirm),
+            is_discardable: run.accepts(Decision::Discard),
+            is_cancelable: run.accepts(Decision::Cancel),
+            is_force_cancelable: run.accepts(Decision::ForceCancel),
+        },
+        permissions: RunPermissions {
+            can_apply: may(Decision::Confirm),
+            can_discard: may(Decision::Discard),
+            can_cancel: may(Decision::Cancel),
+            can_force_cancel: may(Decision::ForceCancel),
+        },
+    };
+    Resource::new("runs", run.id, attributes)
+        .related("workspace", "workspaces", Some(run.workspace_id))
+        .related("plan", "plans", run.step(StepKind::Plan).map(steps::public_id))
+        .related("apply", "applies", run.step(StepKind::Apply).map(steps::public_id))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct RunInput {
+    message: Option<String>,
+    plan_only: Option<bool>,
+    /// Follows the workspace if absent.
+    auto_apply: Option<bool>,
+    is_destroy: Option<bool>,
+    refresh: Option<bool>,
+    refresh_only: Option<bool>,
+    target_addrs: Option<Vec<String>>,
+    replace_addrs: Option<Vec<String>>,
+}
+
+impl Accepts for RunInput {
+    const UNSUPPORTED: &[&str] = &[
+        "attributes/allow-config-generation",
+        "attributes/allow-empty-apply",
+        "attributes/debugging-mode",
+        "attributes/save-plan",
+        "attributes/terraform-version",
+        "attributes/variables",
+        "relationships/configuration-version",
+    ];
+}
+
+/// Start a run in the workspace named by the relationship `workspace`
+#[utoipa::path(post, path = "/runs", request_body = Input<RunInput>,
+    responses((status = 201, body = One<RunAttributes>)))]
+async fn create_run(State(app): State<App>, Caller(actor): Caller, input: Input<RunInput>) -> Result<Response> {
+    let missing = || ApiError::invalid("/data/relationships/workspace".into(), "Name the workspace to run in.");
+    let workspace = extract::id("workspace", input.related("workspace").ok_or_else(missing)?)?;
+    let workspace = workspaces::find(&app, &actor, workspace).await?;
+    let input = input.data.attributes;
+    let request = Request {
+        origin: Origin::Api,
+        message: input.message.unwrap_or_default(),
+        plan_only: input.plan_only.unwrap_or(false),
+        auto_apply: input.auto_apply,
+        options: RunOptions {
+            destroy: input.is_destroy.unwrap_or(false),
+            refresh: input.refresh.unwrap_or(true),
+            refresh_only: input.refresh_only.unwrap_or(false),
+            targets: input.target_addrs.unwrap_or_default(),
+            replace: input.replace_addrs.unwrap_or_default(),
+        },
+    };
+    Ok(created(resource(&runs::create(&app, &workspace, request).await?)))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Filter {
+    /// Statuses, separated by commas.
+    #[serde(rename = "filter[status]")]
+    status: Option<String>,
+}
+
+fn words(list: &Option<String>) -> impl Iterator<Item = &str> {
+    list.iter().flat_map(|list| list.split(',')).map(str::trim).filter(|word| !word.is_empty())
+}
+
+/// List a workspace's runs, newest first
+#[utoipa::path(get, path = "/workspaces/{workspace_id}/runs", params(Paging, Filter),
+    responses((status = 200, body = Many<RunAttributes>)))]
+async fn list_runs(
+    State(app): State<App>,
+    Seen(workspace): Seen<Workspace>,
+    Query(paging): Query<Paging>,
+    Query(filter): Query<Filter>,
+) -> Result<Many<RunAttributes>> {
+    let statuses: Vec<_> = words(&filter.status).map(str::to_owned).collect();
+    Ok(Many::of(runs::list(&app, &workspace, &statuses, paging.page()).await?, |run| resource(&run)))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Include {
+    /// Any of `plan`, `apply` and `workspace`, separated by commas.
+    include: Option<String>,
+}
+
+/// Show a run
+#[utoipa::path(get, path = "/runs/{run_id}", params(Include), responses((status = 200, body = One<RunAttributes>)))]
+async fn read_run(
+    State(app): State<App>,
+    Seen(run): Seen<Run>,
+    Query(query): Query<Include>,
+) -> Result<One<RunAttributes>> {
+    let mut document = One::from(resource(&run));
+    for name in words(&query.include).collect::<std::collections::BTreeSet<_>>() {
+        document.included.push(match name.parse().ok().and_then(|kind| run.step(kind)) {
+            Some(step) => steps::resource(&app, &run, step).erased(),
+            None if name == "workspace" => {
+                super::workspaces::resource(workspaces::find(&app, run.actor(), run.workspace_id).await?).erased()
+            }
+            None => {
+                let why = format!("Invalid include parameter {name:?}. Use plan, apply or workspace.");
+                return Err(ApiError::new(StatusCode::BAD_REQUEST, why));
+            }
+        });
+    }
+    Ok(document)
+}
+
+#[derive(Deserialize, ToSchema)]
+struct Remark {
+    comment: Option<String>,
+}
+
+async fn decide(app: &App, run: &Permitted<Run>, decision: Decision, remark: Remark) -> Result<StatusCode> {
+    runs::decide(app, run, decision, &remark.comment.unwrap_or_default()).await?;
+    Ok(StatusCode::ACCEPTED)
+}
+
+/// Confirm a plan
+#[utoipa::path(post, path = "/runs/{run_id}/actions/apply", request_body = Option<Remark>, responses((status = 202)))]
+async fn apply_run(app: State<App>, Seen(run): Seen<Run>, Plain(remark): Plain<Remark>) -> Result<StatusCode> {
+    decide(&app, &run, Decision::Confirm, remark).await
+}
+
+/// Drop a run that waits for its turn or for confirmation
+#[utoipa::path(post, path = "/runs/{run_id}/actions/discard", request_body = Option<Remark>, responses((status = 202)))]
+async fn discard_run(app: State<App>, Seen(run): Seen<Run>, Plain(remark): Plain<Remark>) -> Result<StatusCode> {
+    decide(&app, &run, Decision::Discard, remark).await
+}
+
+/// Interrupt a run, letting the engine save its state
+#[utoipa::path(post, path = "/runs/{run_id}/actions/cancel", request_body = Option<Remark>, responses((status = 202)))]
+async fn cancel_run(app: State<App>, Seen(run): Seen<Run>, Plain(remark): Plain<Remark>) -> Result<StatusCode> {
+    decide(&app, &run, Decision::Cancel, remark).await
+}
+
+/// Kill the engine of a canceled run. During an apply, this holds the workspace
+#[utoipa::path(post, path = "/runs/{run_id}/actions/force-cancel", request_body = Option<Remark>,
+    responses((status = 202)))]
+async fn force_cancel_run(app: State<App>, Seen(run): Seen<Run>, Plain(remark): Plain<Remark>) -> Result<StatusCode> {
+    decide(&app, &run, Decision::ForceCancel, remark).await
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct Comment {
+    body: String,
+    author: Option<String>,
+    created_at: DateTime<Utc>,
+}
+
+/// List what was said with the decisions on a run
+#[utoipa::path(get, path = "/runs/{run_id}/comments", responses((status = 200, body = Many<Comment>)))]
+async fn list_comments(State(app): State<App>, Seen(run): Seen<Run>) -> Result<Many<Comment>> {
+    let resource = |comments::Comment { id, author, body, created_at }| {
+        Resource::new("comments", id, Comment { body, author, created_at })
+    };
+    Ok(Many::of(Page::ALL.cut(comments::list(&app, &run).await?), resource))
+}

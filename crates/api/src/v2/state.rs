@@ -1,0 +1,200 @@
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::Response;
+use base64::prelude::*;
+use chrono::{DateTime, Utc};
+use furrow_core::access::{Actor, Permitted};
+use furrow_core::state::{self, Declared, StateVersion};
+use furrow_core::workspaces::{self, Workspace};
+use furrow_core::{App, Error};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::error::{ApiError, Result};
+use crate::extract::{self, Caller, InPath, Paging, Params, Query, Seen};
+use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(find_state_versions))
+        .routes(routes!(list_state_versions, create_state_version, roll_back_state))
+        .routes(routes!(read_current_state_version))
+        .routes(routes!(read_state_version))
+        .routes(routes!(download_state))
+        .routes(routes!(upload_state))
+}
+
+impl InPath for StateVersion {
+    async fn find(app: &App, actor: &Actor, params: &Params) -> Result<Permitted<Self>> {
+        Ok(state::find(app, actor, params.id("state version")?).await?)
+    }
+}
+
+#[derive(Default, Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct StateVersionAttributes {
+    /// `pending` until its bytes have arrived, then `finalized`.
+    status: &'static str,
+    serial: Option<i64>,
+    lineage: Option<String>,
+    size: Option<i64>,
+    terraform_version: Option<String>,
+    resource_count: Option<i64>,
+    resources_processed: bool,
+    note: String,
+    created_at: DateTime<Utc>,
+    hosted_state_download_url: Option<String>,
+    /// Takes one PUT, with no token, within an hour.
+    hosted_state_upload_url: Option<String>,
+}
+
+pub fn resource(app: &App, version: &StateVersion) -> Resource<StateVersionAttributes> {
+    let attributes = StateVersionAttributes {
+        status: "finalized",
+        serial: Some(version.serial),
+        lineage: Some(version.lineage.clone()),
+        size: Some(version.size),
+        terraform_version: version.engine_version.clone(),
+        resource_count: version.resources,
+        resources_processed: true,
+        note: version.note.clone(),
+        created_at: version.created_at,
+        hosted_state_download_url: Some(app.url(&format!("/api/v2/state-versions/{}/download", version.id))),
+        hosted_state_upload_url: None,
+    };
+    Resource::new("state-versions", version.id, attributes)
+        .related("workspace", "workspaces", Some(version.workspace_id))
+        .related("run", "runs", version.run_id)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Owner {
+    #[serde(rename = "filter[organization][name]")]
+    organization: String,
+    #[serde(rename = "filter[workspace][name]")]
+    workspace: String,
+}
+
+/// List a workspace's state versions, newest first
+#[utoipa::path(get, path = "/state-versions", params(Owner, Paging),
+    responses((status = 200, body = Many<StateVersionAttributes>)))]
+async fn find_state_versions(
+    app: State<App>,
+    Caller(actor): Caller,
+    Query(owner): Query<Owner>,
+    paging: Query<Paging>,
+) -> Result<Many<StateVersionAttributes>> {
+    let workspace = workspaces::find_by_name(&app, &actor, &owner.organization, &owner.workspace).await?;
+    list_state_versions(app, Seen(workspace), paging).await
+}
+
+/// List a workspace's state versions, newest first
+#[utoipa::path(get, path = "/workspaces/{workspace_id}/state-versions", params(Paging),
+    responses((status = 200, body = Many<StateVersionAttributes>)))]
+async fn list_state_versions(
+    State(app): State<App>,
+    Seen(workspace): Seen<Workspace>,
+    Query(paging): Query<Paging>,
+) -> Result<Many<StateVersionAttributes>> {
+    Ok(Many::of(state::list(&app, &workspace, paging.page()).await?, |version| resource(&app, &version)))
+}
+
+#[derive(Deserialize, ToSchema)]
+struct StateVersionInput {
+    serial: Option<i64>,
+    lineage: Option<String>,
+    /// In hex.
+    md5: Option<String>,
+    /// Accept another lineage, or a serial that is not higher.
+    force: Option<bool>,
+    /// In base64. Leave it out to get an upload address, which takes a state of any allowed size.
+    state: Option<String>,
+}
+
+impl Accepts for StateVersionInput {}
+
+/// Add a state to the history, and make it current
+#[utoipa::path(post, path = "/workspaces/{workspace_id}/state-versions", request_body = Input<StateVersionInput>,
+    responses((status = 201, body = One<StateVersionAttributes>)))]
+async fn create_state_version(
+    State(app): State<App>,
+    Seen(workspace): Seen<Workspace>,
+    input: Input<StateVersionInput>,
+) -> Result<Response> {
+    let StateVersionInput { serial, lineage, md5, force, state } = input.data.attributes;
+    let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+    let declared = Declared { serial, lineage: given(lineage), md5: given(md5), force: force.unwrap_or(false) };
+    let Some(encoded) = given(state) else {
+        let (id, secret) = state::prepare_upload(&app, &workspace, declared)?;
+        let attributes = StateVersionAttributes {
+            status: "pending",
+            serial,
+            created_at: Utc::now(),
+            hosted_state_upload_url: Some(app.url(&format!("/api/v2/state-uploads/{secret}"))),
+            ..Default::default()
+        };
+        return Ok(created(Resource::new("state-versions", id, attributes)));
+    };
+    // The `base64` program wraps its lines.
+    let bytes = BASE64_STANDARD.decode(encoded.split_whitespace().collect::<String>());
+    let bytes = bytes.map_err(|error| Error::invalid("state", format!("The state is not base64: {error}")))?;
+    let version = state::upload(&app, &workspace, declared, extract::stream(bytes.into())).await?;
+    Ok(created(resource(&app, &version)))
+}
+
+/// Send the bytes of a pending state version
+#[utoipa::path(put, path = "/state-uploads/{secret}", security(()),
+    request_body(content_type = "application/octet-stream"), responses((status = 200)))]
+async fn upload_state(State(app): State<App>, params: Params, body: Body) -> Result<()> {
+    Ok(state::complete_upload(&app, params.text("secret"), extract::stream(body)).await?)
+}
+
+#[derive(Deserialize, ToSchema)]
+struct Rollback {}
+
+impl Accepts for Rollback {}
+
+/// Make a copy of the version named by the relationship `rollback-state-version` current
+#[utoipa::path(patch, path = "/workspaces/{workspace_id}/state-versions", request_body = Input<Rollback>,
+    responses((status = 201, body = One<StateVersionAttributes>)))]
+async fn roll_back_state(
+    State(app): State<App>,
+    Seen(workspace): Seen<Workspace>,
+    input: Input<Rollback>,
+) -> Result<Response> {
+    let missing =
+        || ApiError::invalid("/data/relationships/rollback-state-version".into(), "Name the version to restore.");
+    let id = extract::id("state version", input.related("rollback-state-version").ok_or_else(missing)?)?;
+    let earlier = state::find(&app, workspace.actor(), id).await?;
+    let version = state::roll_back(&app, &workspace, &earlier).await?;
+    Ok(created(resource(&app, &version)))
+}
+
+/// Show the current state version; 404 if there is no state yet
+#[utoipa::path(get, path = "/workspaces/{workspace_id}/current-state-version",
+    responses((status = 200, body = One<StateVersionAttributes>)))]
+async fn read_current_state_version(
+    State(app): State<App>,
+    Seen(workspace): Seen<Workspace>,
+) -> Result<One<StateVersionAttributes>> {
+    let none = || ApiError::new(axum::http::StatusCode::NOT_FOUND, "The workspace has no state yet.");
+    let version = state::current(&app, &workspace).await?.ok_or_else(none)?;
+    Ok(resource(&app, &version).into())
+}
+
+/// Show a state version
+#[utoipa::path(get, path = "/state-versions/{state_version_id}",
+    responses((status = 200, body = One<StateVersionAttributes>)))]
+async fn read_state_version(State(app): State<App>, Seen(version): Seen<StateVersion>) -> One<StateVersionAttributes> {
+    resource(&app, &version).into()
+}
+
+/// Download a state, byte for byte as it was written
+#[utoipa::path(get, path = "/state-versions/{state_version_id}/download",
+    responses((status = 200, content_type = "application/json")))]
+async fn download_state(State(app): State<App>, Seen(version): Seen<StateVersion>) -> Result<Response> {
+    Ok(extract::send(state::download(&app, &version).await?, "application/json"))
+}

@@ -1,0 +1,101 @@
+//! Plans and applies: the two steps of a run that HCP Terraform's API knows by name.
+
+use std::collections::BTreeMap;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use chrono::{DateTime, Utc};
+use furrow_core::App;
+use furrow_core::access::{Actor, Permitted};
+use furrow_core::logs::Log;
+use furrow_core::runs::{self, Run, Step};
+use furrow_model::ids::{ApplyId, PlanId};
+use furrow_model::lifecycle::StepKind;
+use furrow_model::protocol::Stream;
+use serde::Serialize;
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::error::Result;
+use crate::extract::{self, Caller, Params};
+use crate::jsonapi::{One, Resource};
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(read_plan)).routes(routes!(read_apply)).routes(routes!(read_plan_json))
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct StepAttributes {
+    status: &'static str,
+    status_timestamps: BTreeMap<String, DateTime<Utc>>,
+    has_changes: bool,
+    resource_additions: u32,
+    resource_changes: u32,
+    resource_destructions: u32,
+    resource_imports: u32,
+    /// Needs no token, and lasts two days.
+    log_read_url: String,
+    /// The same for the engine's `-json` events, one on each line.
+    events_read_url: String,
+}
+
+pub fn public_id(step: &Step) -> String {
+    match step.kind {
+        StepKind::Plan => PlanId::from(step.id.uuid()).to_string(),
+        StepKind::Apply => ApplyId::from(step.id.uuid()).to_string(),
+    }
+}
+
+pub fn resource(app: &App, run: &Permitted<Run>, step: &Step) -> Resource<StepAttributes> {
+    let link = |stream| Log::of(run, step, stream).link(app);
+    let times = [("started-at".to_owned(), step.started_at), (format!("{}-at", step.status), step.finished_at)];
+    let attributes = StepAttributes {
+        status: step.status.as_str(),
+        status_timestamps: times.into_iter().filter_map(|(name, time)| Some((name, time?))).collect(),
+        has_changes: run.has_changes,
+        resource_additions: step.counts.add,
+        resource_changes: step.counts.change,
+        resource_destructions: step.counts.destroy,
+        resource_imports: step.counts.import,
+        log_read_url: app.url(&format!("/api/v2/logs/{}", link(Stream::Log))),
+        events_read_url: app.url(&format!("/api/v2/events/{}", link(Stream::Events))),
+    };
+    let kind = if step.kind == StepKind::Plan { "plans" } else { "applies" };
+    Resource::new(kind, public_id(step), attributes).related("run", "runs", Some(run.id))
+}
+
+pub async fn find(app: &App, actor: &Actor, params: &Params, kind: StepKind) -> Result<(Permitted<Run>, Step)> {
+    let id = match kind {
+        StepKind::Plan => params.id::<PlanId>("plan")?.uuid(),
+        StepKind::Apply => params.id::<ApplyId>("apply")?.uuid(),
+    };
+    Ok(runs::find_by_step(app, actor, id.into(), kind).await?)
+}
+
+/// Show a plan
+#[utoipa::path(get, path = "/plans/{plan_id}", responses((status = 200, body = One<StepAttributes>)))]
+async fn read_plan(State(app): State<App>, Caller(actor): Caller, params: Params) -> Result<One<StepAttributes>> {
+    let (run, step) = find(&app, &actor, &params, StepKind::Plan).await?;
+    Ok(resource(&app, &run, &step).into())
+}
+
+/// Show an apply
+#[utoipa::path(get, path = "/applies/{apply_id}", responses((status = 200, body = One<StepAttributes>)))]
+async fn read_apply(State(app): State<App>, Caller(actor): Caller, params: Params) -> Result<One<StepAttributes>> {
+    let (run, step) = find(&app, &actor, &params, StepKind::Apply).await?;
+    Ok(resource(&app, &run, &step).into())
+}
+
+/// Download the engine's `show -json` of a plan, sensitive values included
+#[utoipa::path(get, path = "/plans/{plan_id}/json-output",
+    responses((status = 200, content_type = "application/json"), (status = 204, description = "No plan was made")))]
+async fn read_plan_json(State(app): State<App>, Caller(actor): Caller, params: Params) -> Result<Response> {
+    let (run, _) = find(&app, &actor, &params, StepKind::Plan).await?;
+    Ok(match runs::plan_json(&app, &run).await? {
+        Some(json) => extract::send(json, "application/json"),
+        None => StatusCode::NO_CONTENT.into_response(),
+    })
+}

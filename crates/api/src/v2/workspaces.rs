@@ -1,0 +1,254 @@
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
+use chrono::{DateTime, Utc};
+use furrow_core::App;
+use furrow_core::access::{Action, Permitted};
+use furrow_core::locks::LockKind;
+use furrow_core::organizations::Organization;
+use furrow_core::workspaces::{self, Workspace};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::Routes;
+use super::workspace_input::{WorkspaceInput, changes};
+use crate::error::Result;
+use crate::extract::{Caller, Paging, Params, Plain, Query, Seen};
+use crate::jsonapi::{Input, Many, One, Resource, created};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_workspaces, create_workspace))
+        .routes(routes!(read_workspace, update_workspace, delete_workspace))
+        .routes(routes!(read_workspace_by_name, update_workspace_by_name, delete_workspace_by_name))
+        .routes(routes!(safe_delete_workspace))
+        .routes(routes!(safe_delete_workspace_by_name))
+        .routes(routes!(list_deleted_workspaces))
+        .routes(routes!(restore_workspace))
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct WorkspaceAttributes {
+    name: String,
+    description: String,
+    engine: &'static str,
+    terraform_version: String,
+    execution_mode: &'static str,
+    working_directory: String,
+    vcs_repo: Option<VcsRepo>,
+    state_backend: Option<&'static str>,
+    auto_apply: bool,
+    allow_destroy_plan: bool,
+    locked: bool,
+    locked_reason: Option<String>,
+    /// Locked because an apply may have left the state incomplete.
+    held: bool,
+    /// `null` when the engine encrypted the state.
+    resource_count: Option<i64>,
+    created_at: DateTime<Utc>,
+    updated_at: DateTime<Utc>,
+    deleted_at: Option<DateTime<Utc>>,
+    permissions: WorkspacePermissions,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct VcsRepo {
+    identifier: String,
+    branch: String,
+    ingress_submodules: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct WorkspacePermissions {
+    can_read_settings: bool,
+    can_update: bool,
+    can_destroy: bool,
+    can_force_delete: bool,
+    can_update_variable: bool,
+    can_queue_run: bool,
+    can_queue_apply: bool,
+    can_queue_destroy: bool,
+    can_lock: bool,
+    can_unlock: bool,
+    can_force_unlock: bool,
+}
+
+pub fn resource(workspace: Permitted<Workspace>) -> Resource<WorkspaceAttributes> {
+    let may = |action| workspace.allows(action);
+    let lock = workspace.lock.as_ref();
+    let attributes = WorkspaceAttributes {
+        name: workspace.name.clone(),
+        description: workspace.description.clone(),
+        engine: workspace.engine.as_str(),
+        terraform_version: "latest".into(),
+        execution_mode: "remote",
+        working_directory: workspace.working_directory.to_string(),
+        vcs_repo: workspace.source.clone().map(|source| VcsRepo {
+            identifier: source.repository,
+            branch: source.reference,
+            ingress_submodules: source.submodules,
+        }),
+        state_backend: workspace.state_backend.map(|backend| backend.as_str()),
+        auto_apply: workspace.auto_apply,
+        allow_destroy_plan: workspace.allow_destroy_plan,
+        locked: lock.is_some(),
+        locked_reason: lock.map(|lock| lock.reason.clone()),
+        held: lock.is_some_and(|lock| lock.kind == LockKind::Hold),
+        resource_count: workspace.resources,
+        created_at: workspace.created_at,
+        updated_at: workspace.updated_at,
+        deleted_at: workspace.deleted_at,
+        permissions: WorkspacePermissions {
+            can_read_settings: may(Action::See),
+            can_update: may(Action::ManageWorkspace),
+            can_destroy: may(Action::ManageWorkspace),
+            can_force_delete: may(Action::ManageWorkspace),
+            can_update_variable: may(Action::WriteVariables),
+            can_queue_run: may(Action::Plan),
+            can_queue_apply: may(Action::Apply),
+            can_queue_destroy: may(Action::Plan) && workspace.allow_destroy_plan,
+            can_lock: may(Action::Lock),
+            can_unlock: may(Action::Lock),
+            can_force_unlock: may(Action::ForceUnlock),
+        },
+    };
+    let resource = Resource::new("workspaces", workspace.id, attributes)
+        .related("organization", "organizations", Some(&workspace.organization))
+        .related("current-run", "runs", workspace.current_run.map(|(run, _)| run))
+        .related("current-state-version", "state-versions", workspace.state_version);
+    match lock.map(|lock| (lock.run_id, lock.user_id)) {
+        Some((Some(run), _)) => resource.related("locked-by", "runs", Some(run)),
+        Some((None, user)) => resource.related("locked-by", "users", user),
+        None => resource,
+    }
+}
+
+pub type Document = One<WorkspaceAttributes>;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Search {
+    /// A part of the name, in any letter case.
+    #[serde(rename = "search[name]")]
+    name: Option<String>,
+}
+
+/// List an organization's workspaces
+#[utoipa::path(get, path = "/organizations/{organization}/workspaces", params(Paging, Search),
+    responses((status = 200, body = Many<WorkspaceAttributes>)))]
+async fn list_workspaces(
+    State(app): State<App>,
+    Seen(organization): Seen<Organization>,
+    Query(paging): Query<Paging>,
+    Query(search): Query<Search>,
+) -> Result<Many<WorkspaceAttributes>> {
+    let found = workspaces::list(&app, &organization, &search.name.unwrap_or_default(), paging.page()).await?;
+    Ok(Many::of(found, resource))
+}
+
+/// Create a workspace, which starts no run
+#[utoipa::path(post, path = "/organizations/{organization}/workspaces", request_body = Input<WorkspaceInput>,
+    responses((status = 201, body = One<WorkspaceAttributes>)))]
+async fn create_workspace(
+    State(app): State<App>,
+    Seen(organization): Seen<Organization>,
+    input: Input<WorkspaceInput>,
+) -> Result<Response> {
+    Ok(created(resource(workspaces::create(&app, &organization, changes(input)?).await?)))
+}
+
+/// Show a workspace
+#[utoipa::path(get, path = "/workspaces/{workspace_id}", responses((status = 200, body = One<WorkspaceAttributes>)))]
+async fn read_workspace(Seen(workspace): Seen<Workspace>) -> Document {
+    resource(workspace).into()
+}
+
+/// Show a workspace
+#[utoipa::path(get, path = "/organizations/{organization}/workspaces/{workspace_name}",
+    responses((status = 200, body = One<WorkspaceAttributes>)))]
+async fn read_workspace_by_name(workspace: Seen<Workspace>) -> Document {
+    read_workspace(workspace).await
+}
+
+/// Change a workspace's settings
+#[utoipa::path(patch, path = "/workspaces/{workspace_id}", request_body = Input<WorkspaceInput>,
+    responses((status = 200, body = One<WorkspaceAttributes>)))]
+async fn update_workspace(
+    State(app): State<App>,
+    Seen(workspace): Seen<Workspace>,
+    input: Input<WorkspaceInput>,
+) -> Result<Document> {
+    Ok(resource(workspaces::update(&app, &workspace, changes(input)?).await?).into())
+}
+
+/// Change a workspace's settings
+#[utoipa::path(patch, path = "/organizations/{organization}/workspaces/{workspace_name}",
+    request_body = Input<WorkspaceInput>, responses((status = 200, body = One<WorkspaceAttributes>)))]
+async fn update_workspace_by_name(
+    app: State<App>,
+    workspace: Seen<Workspace>,
+    input: Input<WorkspaceInput>,
+) -> Result<Document> {
+    update_workspace(app, workspace, input).await
+}
+
+/// Delete a workspace by force, even if it has resources. It can be restored for 30 days
+#[utoipa::path(delete, path = "/workspaces/{workspace_id}", responses((status = 204)))]
+async fn delete_workspace(State(app): State<App>, Seen(workspace): Seen<Workspace>) -> Result<StatusCode> {
+    workspaces::delete(&app, &workspace, true).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Delete a workspace by force, even if it has resources. It can be restored for 30 days
+#[utoipa::path(delete, path = "/organizations/{organization}/workspaces/{workspace_name}", responses((status = 204)))]
+async fn delete_workspace_by_name(app: State<App>, workspace: Seen<Workspace>) -> Result<StatusCode> {
+    delete_workspace(app, workspace).await
+}
+
+/// Delete a workspace unless it is locked or has resources
+#[utoipa::path(post, path = "/workspaces/{workspace_id}/actions/safe-delete", responses((status = 204)))]
+async fn safe_delete_workspace(State(app): State<App>, Seen(workspace): Seen<Workspace>) -> Result<StatusCode> {
+    workspaces::delete(&app, &workspace, false).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Delete a workspace unless it is locked or has resources
+#[utoipa::path(post, path = "/organizations/{organization}/workspaces/{workspace_name}/actions/safe-delete",
+    responses((status = 204)))]
+async fn safe_delete_workspace_by_name(app: State<App>, workspace: Seen<Workspace>) -> Result<StatusCode> {
+    safe_delete_workspace(app, workspace).await
+}
+
+/// List the workspaces that can still be restored
+#[utoipa::path(get, path = "/organizations/{organization}/deleted-workspaces", params(Paging),
+    responses((status = 200, body = Many<WorkspaceAttributes>)))]
+async fn list_deleted_workspaces(
+    State(app): State<App>,
+    Seen(organization): Seen<Organization>,
+    Query(paging): Query<Paging>,
+) -> Result<Many<WorkspaceAttributes>> {
+    Ok(Many::of(paging.page().cut(workspaces::list_deleted(&app, &organization).await?), resource))
+}
+
+#[derive(Deserialize, ToSchema)]
+struct Restoration {
+    /// A new name, if the old one has been taken.
+    name: Option<String>,
+}
+
+/// Restore a deleted workspace with its state, variables and runs
+#[utoipa::path(post, path = "/workspaces/{workspace_id}/actions/restore", request_body = Option<Restoration>,
+    responses((status = 200, body = One<WorkspaceAttributes>)))]
+async fn restore_workspace(
+    State(app): State<App>,
+    Caller(actor): Caller,
+    params: Params,
+    Plain(restoration): Plain<Restoration>,
+) -> Result<Document> {
+    let deleted = workspaces::find_deleted(&app, &actor, params.id("workspace")?).await?;
+    Ok(resource(workspaces::restore(&app, &deleted, restoration.name.as_deref()).await?).into())
+}

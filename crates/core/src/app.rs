@@ -1,0 +1,93 @@
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sqlx::PgPool;
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use tokio_util::sync::CancellationToken;
+use url::Url;
+
+use crate::signing::Signer;
+use crate::storage::{self, Blobs, Keys, MasterKeySource};
+use crate::wakeups::Wakeups;
+use crate::{Error, Result, housekeeping};
+
+#[derive(Clone)]
+pub struct Settings {
+    /// Where people and programs reach this installation.
+    pub public_url: Url,
+    /// An API token of `admin` that is valid while this server runs, and is not stored.
+    pub admin_token: Option<String>,
+    pub lease: Duration,
+    /// How long an interrupted engine has before it is killed.
+    pub cancel_grace: Duration,
+    pub queue_timeout: Duration,
+    pub plan_timeout: Duration,
+    pub apply_timeout: Duration,
+    /// How long ended runs are kept. `None` keeps them all.
+    pub run_retention: Option<Duration>,
+}
+
+/// Everything that an operation needs. Cheap to clone.
+#[derive(Clone)]
+pub struct App(Arc<Shared>);
+
+pub struct Shared {
+    pub settings: Settings,
+    pub(crate) db: PgPool,
+    pub(crate) keys: Arc<Keys>,
+    pub(crate) blobs: Blobs,
+    pub(crate) signer: Signer,
+    pub(crate) wakeups: Wakeups,
+    pub(crate) closing: CancellationToken,
+}
+
+impl Deref for App {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl App {
+    /// Migrates the database, checks that the key and the store belong to it, and starts the background work.
+    pub async fn open(database: &str, store: &Url, master_key: MasterKeySource, settings: Settings) -> Result<Self> {
+        let options: PgConnectOptions =
+            database.parse().map_err(|error| Error::internal("The database URL is not valid", error))?;
+        // A pool retries in silence, and would hide why the first connection fails.
+        let first = <sqlx::PgConnection as sqlx::Connection>::connect_with(&options).await;
+        let mut first = first.map_err(|error| Error::internal("Cannot connect to the database", error))?;
+        sqlx::migrate!("../../migrations").run(&mut first).await.map_err(|error| match error {
+            sqlx::migrate::MigrateError::VersionMissing(_) => {
+                Error::Internal("A newer Furrow has upgraded this database. Run that version or a later one.".into())
+            }
+            error => Error::internal("Cannot migrate the database", error),
+        })?;
+        drop(first);
+
+        let pool = PgPoolOptions::new().max_connections(16).acquire_timeout(Duration::from_secs(10));
+        let db = pool.connect_lazy_with(options);
+        let (keys, blobs) = storage::open(&db, store, master_key).await?;
+        let closing = CancellationToken::new();
+        let wakeups = Wakeups::listen(&db, closing.clone()).await?;
+        let app = Self(Arc::new(Shared { settings, signer: Signer::new(&keys)?, db, keys, blobs, wakeups, closing }));
+        housekeeping::start(&app);
+        Ok(app)
+    }
+
+    /// An absolute address for `path`, which starts with a slash.
+    pub fn url(&self, path: &str) -> String {
+        format!("{}{path}", self.settings.public_url.as_str().trim_end_matches('/'))
+    }
+
+    pub async fn check_ready(&self) -> Result<()> {
+        sqlx::query!("SELECT id FROM installation").fetch_one(&self.db).await?;
+        Ok(())
+    }
+
+    /// Ends long polls and background work, so that the HTTP server can finish its requests.
+    pub fn begin_closing(&self) {
+        self.closing.cancel();
+    }
+}

@@ -1,0 +1,27 @@
+//! What every server does on a timer. Nothing on a healthy run's path waits for it.
+
+use std::time::Duration;
+
+use crate::{App, Result, accounts, jobs, runs, workspaces};
+
+pub(crate) fn start(app: &App) {
+    tokio::spawn(app.closing.clone().run_until_cancelled_owned(jobs::watch_leases(app.clone())));
+    let app = app.clone();
+    tokio::spawn(app.closing.clone().run_until_cancelled_owned(async move {
+        loop {
+            if let Err(error) = discard_old(&app).await {
+                tracing::warn!("Old data was not cleaned up. {error}");
+            }
+            tokio::time::sleep(Duration::from_secs(600)).await;
+        }
+    }));
+}
+
+async fn discard_old(app: &App) -> Result<()> {
+    accounts::discard_expired(app).await?;
+    workspaces::purge_deleted(app).await?;
+    if let Some(retention) = app.settings.run_retention {
+        runs::discard_older_than(app, retention).await?;
+    }
+    app.blobs.discard_unused().await
+}

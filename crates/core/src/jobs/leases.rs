@@ -1,0 +1,122 @@
+//! Noticing executors that have gone silent, and jobs that overstay.
+//!
+//! Invariant: after a server or database outage, every lease gets a full period to renew.
+
+use std::time::Duration;
+
+use furrow_model::ids::{JobId, WorkspaceId};
+use furrow_model::lifecycle::{Event, StepKind};
+use furrow_model::protocol::Order;
+use furrow_model::{Problem, ProblemCode};
+
+use super::{JobAccess, JobStatus, reports};
+use crate::{App, Error, Result, runs, workspaces};
+
+/// Renews the lease, then waits a part of it for an order other than `known`.
+pub async fn heartbeat(app: &App, job: JobAccess, known: Order) -> Result<Order> {
+    let lease = app.settings.lease;
+    let mut watch = app.wakeups.watch(job.id.uuid(), (lease / 4).min(Duration::from_secs(25)));
+    loop {
+        let now = sqlx::query!(
+            "UPDATE jobs SET lease_expires_at = now() + make_interval(secs => $2) WHERE id = $1
+             RETURNING status, executor_order",
+            job.id.uuid(),
+            lease.as_secs_f64(),
+        );
+        let now = now.fetch_optional(&app.db).await?.ok_or(Error::JobEnded)?;
+        match now.status {
+            JobStatus::Revoked => return Ok(Order::Kill),
+            JobStatus::Running if now.executor_order == known && watch.woken().await => {}
+            JobStatus::Running => return Ok(now.executor_order),
+            _ => return Err(Error::JobEnded),
+        }
+    }
+}
+
+pub(crate) async fn watch_leases(app: App) {
+    let period = (app.settings.lease / 8).min(Duration::from_secs(5));
+    // This server has just started, which for its executors was an outage.
+    let mut outage = true;
+    loop {
+        outage = match sweep(&app, outage).await {
+            Ok(()) => false,
+            Err(error) => {
+                tracing::warn!("Leases were not checked. {error}");
+                true
+            }
+        };
+        tokio::time::sleep(period).await;
+    }
+}
+
+async fn sweep(app: &App, outage: bool) -> Result<()> {
+    // A long gap since any server's last sweep is an outage too: a frozen process, or a suspended machine.
+    sqlx::query!(
+        "WITH gap AS (SELECT $2 OR swept_at < now() - make_interval(secs => $1) / 2 AS outage FROM installation),
+              swept AS (UPDATE installation SET swept_at = now())
+         UPDATE jobs SET lease_expires_at = now() + make_interval(secs => $1),
+                         deadline = greatest(deadline, now() + make_interval(secs => $1))
+         WHERE ended_at IS NULL AND (SELECT outage FROM gap)",
+        app.settings.lease.as_secs_f64(),
+        outage,
+    )
+    .execute(&app.db)
+    .await?;
+
+    // Judged at the time of the last sweep, so that a pause after the statement above expires nothing.
+    let overdue = sqlx::query!(
+        "SELECT j.id, j.workspace_id FROM jobs j, installation i
+         WHERE j.ended_at IS NULL AND least(j.deadline, CASE WHEN j.status = 'running' THEN j.lease_expires_at END) < i.swept_at"
+    );
+    for job in overdue.fetch_all(&app.db).await? {
+        expire(app, job.workspace_id, job.id).await?;
+    }
+    Ok(())
+}
+
+async fn expire(app: &App, workspace: WorkspaceId, id: JobId) -> Result<()> {
+    let mut tx = app.db.begin().await?;
+    workspaces::lock_row(&mut tx, workspace).await?;
+    let job = sqlx::query!(
+        r#"SELECT j.run_id, j.status, j.executor_order, j.timed_out, s.kind, j.deadline < now() AS "late!",
+                  coalesce(j.lease_expires_at < now(), false) AS "silent!"
+           FROM jobs j JOIN steps s ON s.id = j.step_id WHERE j.id = $1 FOR NO KEY UPDATE OF j"#,
+        id.uuid()
+    );
+    let Some(job) = job.fetch_optional(&mut *tx).await? else { return Ok(()) };
+    let (event, problem) = match job.status {
+        JobStatus::Queued if job.late => (Event::Failed, never_claimed(app, job.kind)),
+        JobStatus::Running if job.late && !job.silent && job.executor_order == Order::Continue => {
+            sqlx::query!("UPDATE jobs SET timed_out = true WHERE id = $1", id.uuid()).execute(&mut *tx).await?;
+            super::interrupt(app, &mut tx, job.run_id).await?;
+            return Ok(tx.commit().await?);
+        }
+        JobStatus::Running if (job.late || job.silent) && job.timed_out && job.kind == StepKind::Plan => {
+            (Event::Failed, reports::time_limit(app, job.kind))
+        }
+        JobStatus::Running if job.late || job.silent => (Event::Lost, lost(job.kind)),
+        _ => return Ok(()),
+    };
+    tracing::warn!(run = %job.run_id, "{}", problem.summary);
+    runs::advance(app, &mut tx, job.run_id, event, Some(problem)).await?;
+    Ok(tx.commit().await?)
+}
+
+fn never_claimed(app: &App, kind: StepKind) -> Problem {
+    let limit = humantime::format_duration(app.settings.queue_timeout);
+    let detail = format!("It waited for {limit}. Check that an executor is running, then start a new run.");
+    Problem::new(ProblemCode::TimedOut, format!("No executor took the {kind}"), detail)
+}
+
+fn lost(kind: StepKind) -> Problem {
+    let detail = match kind {
+        StepKind::Plan => {
+            "It stopped answering. Nothing was changed. Check its log and its memory, then start a new run."
+        }
+        StepKind::Apply => {
+            "It stopped answering, and may have changed things that are not in the state. \
+             The apply is not repeated, and the workspace stays locked until a person has checked."
+        }
+    };
+    Problem::new(ProblemCode::ExecutorLost, format!("The executor was lost during the {kind}"), detail)
+}

@@ -1,0 +1,141 @@
+//! Jobs: one step of a run, handed to one executor under a lease.
+//!
+//! Invariant: a job's tokens end with the job. Those of an apply that was lost can still add to its log and offer
+//! state for recovery, and nothing else.
+
+mod claim;
+mod leases;
+mod reports;
+
+use std::time::Duration;
+
+pub use claim::{Pool, authenticate_pool, claim, local_pool_token};
+use furrow_model::ids::{JobId, RunId, StepId, WorkspaceId};
+use furrow_model::lifecycle::StepKind;
+use furrow_model::protocol::Order;
+pub use leases::heartbeat;
+pub(crate) use leases::watch_leases;
+pub use reports::{bind, bundle, finish, store_artifact};
+
+use crate::signing::Purpose;
+use crate::wakeups::{JOB_QUEUED, wake};
+use crate::{App, Error, Result, Tx, workspaces};
+
+/// The database decides when a job's token ends. This only bounds how late a lost apply may hand in its state.
+const TOKEN_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
+
+furrow_model::text_enum! {
+    pub enum JobStatus {
+        Queued = "queued",
+        Running = "running",
+        Ended = "ended",
+        /// Its lease ran out, or it could not save its state.
+        Lost = "lost",
+        /// Force-canceled.
+        Revoked = "revoked",
+    }
+}
+
+/// Proof that the caller holds a token of this job.
+#[derive(Clone, Copy, Debug)]
+pub struct JobAccess {
+    pub(crate) id: JobId,
+    pub(crate) step_id: StepId,
+    pub(crate) run_id: RunId,
+    pub(crate) workspace_id: WorkspaceId,
+    pub(crate) kind: StepKind,
+    pub(crate) status: JobStatus,
+}
+
+impl JobAccess {
+    pub(crate) async fn verify(app: &App, purpose: Purpose, token: &str) -> Result<Self> {
+        let id: JobId = app.signer.verify(purpose, token)?;
+        let job = sqlx::query_as!(
+            Self,
+            "SELECT j.id, j.step_id, j.run_id, j.workspace_id, s.kind, j.status
+             FROM jobs j JOIN steps s ON s.id = j.step_id WHERE j.id = $1",
+            id.uuid()
+        );
+        job.fetch_optional(&app.db).await?.ok_or(Error::JobEnded)
+    }
+
+    pub(crate) fn require_running(&self) -> Result<()> {
+        if self.status == JobStatus::Running { Ok(()) } else { Err(Error::JobEnded) }
+    }
+
+    /// What a lost apply has to tell is all that anyone will learn of it.
+    pub(crate) fn require_heard(&self) -> Result<()> {
+        let cut_off = matches!(self.status, JobStatus::Lost | JobStatus::Revoked);
+        if cut_off && self.kind == StepKind::Apply { Ok(()) } else { self.require_running() }
+    }
+
+    pub(crate) fn require_apply(&self) -> Result<()> {
+        if self.kind == StepKind::Apply { Ok(()) } else { Err(Error::Forbidden("A plan cannot write state.".into())) }
+    }
+
+    /// The job as it is under its row lock.
+    pub(crate) async fn locked(self, tx: &mut Tx) -> Result<Self> {
+        let status = sqlx::query_scalar!("SELECT status FROM jobs WHERE id = $1 FOR NO KEY UPDATE", self.id.uuid());
+        Ok(Self { status: status.fetch_optional(tx).await?.ok_or(Error::JobEnded)?, ..self })
+    }
+
+    /// The same, for a transaction that goes on to change the run or its workspace.
+    pub(crate) async fn locked_with_workspace(self, tx: &mut Tx) -> Result<Self> {
+        workspaces::lock_row(tx, self.workspace_id).await?;
+        self.locked(tx).await
+    }
+}
+
+/// Checks the token that an executor reports with.
+pub async fn authenticate(app: &App, token: &str) -> Result<JobAccess> {
+    JobAccess::verify(app, Purpose::Job, token).await
+}
+
+pub(crate) async fn queue(app: &App, tx: &mut Tx, run: RunId, kind: StepKind, plan_only: bool) -> Result<()> {
+    let priority = match kind {
+        StepKind::Apply => 10,
+        StepKind::Plan if plan_only => 30,
+        StepKind::Plan => 20,
+    };
+    sqlx::query!(
+        "INSERT INTO jobs (id, step_id, run_id, workspace_id, priority, deadline)
+         SELECT $1, s.id, r.id, r.workspace_id, $4, now() + make_interval(secs => $5)
+         FROM runs r JOIN steps s ON s.run_id = r.id WHERE r.id = $2 AND s.kind = $3",
+        JobId::generate().uuid(),
+        run.uuid(),
+        kind.as_str(),
+        priority,
+        app.settings.queue_timeout.as_secs_f64(),
+    )
+    .execute(&mut *tx)
+    .await?;
+    wake(tx, JOB_QUEUED).await
+}
+
+/// Asks the run's executor to stop the engine, and gives it the grace period and a lease to do so.
+pub(crate) async fn interrupt(app: &App, tx: &mut Tx, run: RunId) -> Result<()> {
+    let job = sqlx::query_scalar!(
+        "UPDATE jobs SET executor_order = $2, deadline = now() + make_interval(secs => $3)
+         WHERE run_id = $1 AND ended_at IS NULL AND executor_order <> $2 RETURNING id",
+        run.uuid(),
+        Order::Interrupt.as_str(),
+        (app.settings.cancel_grace + 2 * app.settings.lease).as_secs_f64(),
+    );
+    match job.fetch_optional(&mut *tx).await? {
+        Some(job) => wake(tx, job.uuid()).await,
+        None => Ok(()),
+    }
+}
+
+/// Ends the run's open job, if it has one.
+pub(crate) async fn end(tx: &mut Tx, run: RunId, status: JobStatus) -> Result<()> {
+    let job = sqlx::query_scalar!(
+        "UPDATE jobs SET status = $2, ended_at = now() WHERE run_id = $1 AND ended_at IS NULL RETURNING id",
+        run.uuid(),
+        status.as_str(),
+    );
+    match job.fetch_optional(&mut *tx).await? {
+        Some(job) => wake(tx, job.uuid()).await,
+        None => Ok(()),
+    }
+}

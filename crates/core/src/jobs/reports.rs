@@ -1,0 +1,99 @@
+//! What an executor tells the server about its job. Each report can be repeated without harm.
+
+use furrow_model::lifecycle::{Event, StepKind};
+use furrow_model::protocol::{Artifact, Binding, Outcome};
+use furrow_model::{Problem, ProblemCode};
+use sqlx::types::Json;
+
+use super::{JobAccess, JobStatus};
+use crate::storage::{Body, Download};
+use crate::wakeups::wake;
+use crate::{App, Error, Result, runs};
+
+const MAX_ARTIFACT_BYTES: u64 = 4 << 30;
+
+/// Ties the run to one commit and one engine build, for good.
+pub async fn bind(app: &App, job: JobAccess, binding: Binding) -> Result<()> {
+    let mut tx = app.db.begin().await?;
+    job.locked_with_workspace(&mut tx).await?.require_running()?;
+    sqlx::query!(
+        "UPDATE runs SET binding = $2 WHERE id = $1 AND binding IS NULL",
+        job.run_id.uuid(),
+        Json(binding) as _
+    )
+    .execute(&mut *tx)
+    .await?;
+    wake(&mut tx, job.run_id.uuid()).await?;
+    Ok(tx.commit().await?)
+}
+
+pub async fn store_artifact(app: &App, job: JobAccess, kind: Artifact, body: Body) -> Result<()> {
+    job.require_running()?;
+    if job.kind != StepKind::Plan {
+        return Err(Error::Forbidden("Only a plan can store a plan.".into()));
+    }
+    let blob = app.blobs.write(body, "saved plan", MAX_ARTIFACT_BYTES).await?;
+    let mut tx = app.db.begin().await?;
+    job.locked_with_workspace(&mut tx).await?.require_running()?;
+    sqlx::query!(
+        "INSERT INTO artifacts (run_id, kind, blob_id, size) VALUES ($1, $2, $3, $4)
+         ON CONFLICT (run_id, kind) DO UPDATE SET blob_id = $3, size = $4",
+        job.run_id.uuid(),
+        kind.as_str(),
+        blob.id.uuid(),
+        blob.size,
+    )
+    .execute(&mut *tx)
+    .await?;
+    Ok(tx.commit().await?)
+}
+
+pub async fn bundle(app: &App, job: JobAccess) -> Result<Download> {
+    job.require_running()?;
+    runs::artifact(app, job.run_id, Artifact::Bundle).await?.ok_or(Error::NotFound("saved plan"))
+}
+
+pub async fn finish(app: &App, job: JobAccess, outcome: Outcome) -> Result<()> {
+    let mut tx = app.db.begin().await?;
+    let job = job.locked_with_workspace(&mut tx).await?;
+    if job.status == JobStatus::Ended {
+        return Ok(());
+    }
+    job.require_running()?;
+    let timed_out = sqlx::query_scalar!("SELECT timed_out FROM jobs WHERE id = $1", job.id.uuid());
+    let timed_out = timed_out.fetch_one(&mut *tx).await?;
+    let (event, problem, counts) = match outcome {
+        Outcome::Planned { changes, counts } => (Event::Planned { changes }, None, counts),
+        Outcome::Applied { counts } => (Event::Applied, None, counts),
+        Outcome::Failed { problem, counts } => (Event::Failed, Some(problem), counts),
+        Outcome::Incomplete { problem, counts } => (Event::Lost, Some(problem), counts),
+        Outcome::Interrupted { counts } if timed_out => (Event::Failed, Some(time_limit(app, job.kind)), counts),
+        Outcome::Interrupted { counts } => {
+            let canceled = sqlx::query_scalar!("SELECT cancel_requested_at FROM runs WHERE id = $1", job.run_id.uuid());
+            let canceled = canceled.fetch_one(&mut *tx).await?.is_some();
+            let detail = "The engine was interrupted, and saved what it had done. Start a new run to go on.";
+            let problem = Problem::new(ProblemCode::ExecutorLost, "The executor was shut down", detail);
+            (Event::Interrupted, (!canceled).then_some(problem), counts)
+        }
+    };
+    sqlx::query!("UPDATE steps SET counts = $2 WHERE id = $1", job.step_id.uuid(), Json(counts) as _)
+        .execute(&mut *tx)
+        .await?;
+    // Postgres cannot store a NUL, and an engine's message may hold anything.
+    let problem = problem.map(|problem| problem.map_text(|text| text.replace('\0', "")));
+    runs::advance(app, &mut tx, job.run_id, event, problem).await?;
+    Ok(tx.commit().await?)
+}
+
+pub(super) fn time_limit(app: &App, kind: StepKind) -> Problem {
+    let limit = if kind == StepKind::Plan { app.settings.plan_timeout } else { app.settings.apply_timeout };
+    Problem::new(
+        ProblemCode::TimedOut,
+        format!("The {kind} ran out of time"),
+        format!(
+            "It was stopped after the limit of {}. The log shows what it was waiting for. \
+             An administrator can raise --{kind}-timeout.",
+            humantime::format_duration(limit)
+        ),
+    )
+}

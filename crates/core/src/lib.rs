@@ -1,0 +1,29 @@
+//! Furrow's rules, permissions and SQL, a module per domain.
+//!
+//! Rows are locked in one order: workspace, run, job.
+
+pub mod access;
+pub mod accounts;
+mod app;
+mod error;
+mod housekeeping;
+pub mod jobs;
+pub mod locks;
+pub mod logs;
+mod names;
+pub mod organizations;
+mod paging;
+pub mod runs;
+mod signing;
+pub mod state;
+pub mod storage;
+pub mod variables;
+mod wakeups;
+pub mod workspaces;
+
+pub use app::{App, Settings};
+pub use error::{Error, Result};
+pub use paging::{Page, Paged};
+
+pub type Time = chrono::DateTime<chrono::Utc>;
+type Tx = sqlx::PgConnection;

@@ -1,0 +1,20 @@
+//! Checks shared by the text fields of every object.
+
+use crate::{Error, Result};
+
+/// A name that can stand in a URL as it is.
+pub(crate) fn name(typed: &str) -> Result<&str> {
+    let name = typed.trim();
+    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+    if name.is_empty() || name.len() > 90 || name.starts_with('-') || !name.chars().all(allowed) {
+        return Err(Error::invalid("name", "A name has 1 to 90 letters, digits, - and _, and does not start with -."));
+    }
+    Ok(name)
+}
+
+pub(crate) fn prose<'a>(field: &'static str, typed: &'a str) -> Result<&'a str> {
+    if typed.len() > 4096 {
+        return Err(Error::invalid(field, format!("The {field} is longer than the limit of 4096 bytes.")));
+    }
+    Ok(typed.trim())
+}

@@ -1,0 +1,202 @@
+//! Runs: reading them here, asking for and deciding on them in `actions`, moving them on in `transition`.
+
+mod actions;
+pub mod comments;
+mod transition;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub(crate) use actions::end_all;
+pub use actions::{Decision, Request, create, decide};
+use furrow_model::Problem;
+use furrow_model::ids::{RunId, StepId, WorkspaceId};
+use furrow_model::lifecycle::{RunStatus, StepKind, StepStatus};
+use furrow_model::plan::Counts;
+use furrow_model::protocol::{Artifact, Binding, Spec};
+pub(crate) use transition::{advance, start_next};
+use uuid::Uuid;
+
+use crate::access::{Action, Actor, Permitted};
+use crate::storage::Download;
+use crate::workspaces::Workspace;
+use crate::{App, Error, Page, Paged, Result, Time};
+
+furrow_model::text_enum! {
+    pub enum Origin {
+        Api = "tfe-api",
+        Ui = "tfe-ui",
+    }
+}
+
+/// When each status was last entered, by the status's name.
+pub type Timestamps = BTreeMap<String, Time>;
+
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub id: RunId,
+    pub workspace_id: WorkspaceId,
+    pub workspace: String,
+    pub organization: String,
+    pub status: RunStatus,
+    pub timestamps: Timestamps,
+    pub message: String,
+    pub origin: Origin,
+    pub created_by: Option<String>,
+    pub confirmed_by: Option<String>,
+    pub plan_only: bool,
+    pub auto_apply: bool,
+    pub spec: Spec,
+    pub binding: Option<Binding>,
+    pub has_changes: bool,
+    pub problem: Option<Problem>,
+    pub cancel_requested_at: Option<Time>,
+    pub created_at: Time,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub id: StepId,
+    pub kind: StepKind,
+    pub status: StepStatus,
+    pub attempts: i32,
+    pub counts: Counts,
+    pub started_at: Option<Time>,
+    pub finished_at: Option<Time>,
+}
+
+impl Run {
+    pub fn step(&self, kind: StepKind) -> Option<&Step> {
+        self.steps.iter().find(|step| step.kind == kind)
+    }
+}
+
+/// In the order of `ids`. One statement, so that a run and its steps are seen at one moment.
+async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
+    let rows = sqlx::query!(
+        r#"SELECT r.id, r.workspace_id, w.name AS workspace, o.name AS organization, r.status, r.timestamps, r.message,
+                  r.origin, author.username AS "created_by?", approver.username AS "confirmed_by?", r.plan_only,
+                  r.auto_apply, r.spec, r.binding, r.has_changes, r.problem, r.cancel_requested_at, r.created_at,
+                  s.id AS step, s.kind, s.status AS step_status, s.attempts, s.counts, s.started_at, s.finished_at
+           FROM runs r JOIN workspaces w ON w.id = r.workspace_id JOIN organizations o ON o.id = w.organization_id
+           JOIN steps s ON s.run_id = r.id
+           LEFT JOIN users author ON author.id = r.created_by LEFT JOIN users approver ON approver.id = r.confirmed_by
+           WHERE r.id = ANY($1) AND w.deleted_at IS NULL ORDER BY array_position($1, r.id), s.position"#,
+        ids
+    );
+    let mut runs: Vec<Run> = Vec::new();
+    for row in rows.fetch_all(&app.db).await? {
+        let step = Step {
+            id: row.step,
+            kind: row.kind,
+            status: row.step_status,
+            attempts: row.attempts,
+            counts: row.counts.0,
+            started_at: row.started_at,
+            finished_at: row.finished_at,
+        };
+        match runs.last_mut().filter(|run| run.id == row.id) {
+            Some(run) => run.steps.push(step),
+            None => runs.push(Run {
+                id: row.id,
+                workspace_id: row.workspace_id,
+                workspace: row.workspace,
+                organization: row.organization,
+                status: row.status,
+                timestamps: row.timestamps.0,
+                message: row.message,
+                origin: row.origin,
+                created_by: row.created_by,
+                confirmed_by: row.confirmed_by,
+                plan_only: row.plan_only,
+                auto_apply: row.auto_apply,
+                spec: row.spec.0,
+                binding: row.binding.map(|binding| binding.0),
+                has_changes: row.has_changes,
+                problem: row.problem.map(|problem| problem.0),
+                cancel_requested_at: row.cancel_requested_at,
+                created_at: row.created_at,
+                steps: vec![step],
+            }),
+        }
+    }
+    Ok(runs)
+}
+
+pub async fn find(app: &App, actor: &Actor, id: RunId) -> Result<Permitted<Run>> {
+    actor.see("run", load(app, &[id.uuid()]).await?.pop())
+}
+
+pub async fn find_by_step(app: &App, actor: &Actor, step: StepId, kind: StepKind) -> Result<(Permitted<Run>, Step)> {
+    let id = sqlx::query_scalar!("SELECT run_id FROM steps WHERE id = $1", step.uuid()).fetch_optional(&app.db).await?;
+    let run = find(app, actor, id.ok_or(Error::NotFound(kind.as_str()))?).await?;
+    let step = run.step(kind).filter(|found| found.id == step).ok_or(Error::NotFound(kind.as_str()))?.clone();
+    Ok((run, step))
+}
+
+/// Waits up to `patience` for the run to differ from what `is_known` recognizes.
+pub async fn wait_for_change(
+    app: &App,
+    run: &Permitted<Run>,
+    patience: Duration,
+    is_known: impl Fn(&Run) -> bool,
+) -> Result<Permitted<Run>> {
+    let mut watch = app.wakeups.watch(run.id.uuid(), patience);
+    loop {
+        let now = find(app, run.actor(), run.id).await?;
+        if !is_known(&now) || !watch.woken().await {
+            return Ok(now);
+        }
+    }
+}
+
+/// Newest first. An empty `statuses` means all.
+pub async fn list(
+    app: &App,
+    workspace: &Permitted<Workspace>,
+    statuses: &[String],
+    page: Page,
+) -> Result<Paged<Permitted<Run>>> {
+    let found = sqlx::query!(
+        r#"WITH matching AS NOT MATERIALIZED (
+               SELECT id, position FROM runs WHERE workspace_id = $1 AND (cardinality($2::text[]) = 0 OR status = ANY($2))
+           )
+           SELECT (SELECT count(*) FROM matching) AS "total!",
+                  ARRAY(SELECT id FROM matching ORDER BY position DESC LIMIT $3 OFFSET $4) AS "ids!""#,
+        workspace.id.uuid(),
+        statuses,
+        page.size,
+        page.offset(),
+    );
+    let found = found.fetch_one(&app.db).await?;
+    Ok(Paged { items: workspace.extend_to(load(app, &found.ids).await?), page, total: found.total })
+}
+
+pub(crate) async fn artifact(app: &App, run: RunId, kind: Artifact) -> Result<Option<Download>> {
+    let row =
+        sqlx::query!("SELECT blob_id, size FROM artifacts WHERE run_id = $1 AND kind = $2", run.uuid(), kind.as_str());
+    let Some(row) = row.fetch_optional(&app.db).await? else { return Ok(None) };
+    Ok(Some(Download { size: row.size, body: app.blobs.read(row.blob_id).await? }))
+}
+
+/// The engine's `show -json` of the plan. It holds sensitive values in the clear, as state does.
+pub async fn plan_json(app: &App, run: &Permitted<Run>) -> Result<Option<Download>> {
+    run.require(Action::ReadState)?;
+    artifact(app, run.id, Artifact::PlanJson).await
+}
+
+/// Keeps each workspace's current run, and any that explains a hold.
+pub(crate) async fn discard_older_than(app: &App, age: Duration) -> Result<()> {
+    let batch = || {
+        sqlx::query!(
+            "DELETE FROM runs WHERE id IN (
+                 SELECT id FROM runs r WHERE finished_at < now() - make_interval(secs => $1)
+                 AND NOT EXISTS (SELECT FROM workspaces WHERE current_run_id = r.id)
+                 AND NOT EXISTS (SELECT FROM locks WHERE run_id = r.id) LIMIT 500)",
+            age.as_secs_f64()
+        )
+    };
+    while batch().execute(&app.db).await?.rows_affected() > 0 {}
+    Ok(())
+}

@@ -1,0 +1,156 @@
+//! The only place that changes a run's status.
+//!
+//! Invariant: `lifecycle::next` is called under the run's row lock, and all that follows from its answer is written
+//! in the same transaction.
+
+use furrow_model::Problem;
+use furrow_model::ids::{RunId, WorkspaceId};
+use furrow_model::lifecycle::{self, Effect, Event, Facts, RunStatus, StepKind, StepStatus};
+use furrow_model::protocol::Artifact;
+use sqlx::types::Json;
+
+use crate::jobs::{self, JobStatus};
+use crate::wakeups::wake;
+use crate::{App, Error, Result, Tx};
+
+const HOLD_REASON: &str = "Its apply ended without saving all of its state. \
+    Check what it changed, promote a recovery candidate or import what is missing, then unlock.";
+
+/// Applies `event` to the run. `problem` is kept if the run ends with it.
+pub(crate) async fn advance(app: &App, tx: &mut Tx, id: RunId, event: Event, problem: Option<Problem>) -> Result<()> {
+    let workspace = sqlx::query_scalar!(
+        "SELECT w.id FROM workspaces w JOIN runs r ON r.workspace_id = w.id WHERE r.id = $1 FOR NO KEY UPDATE OF w",
+        id.uuid()
+    );
+    let workspace = workspace.fetch_optional(&mut *tx).await?.ok_or(Error::NotFound("run"))?;
+    if change_status(app, tx, id, event, problem).await? == Effect::Release {
+        sqlx::query!("DELETE FROM locks WHERE run_id = $1", id.uuid()).execute(&mut *tx).await?;
+        start_next(app, tx, workspace).await?;
+    }
+    Ok(())
+}
+
+/// Gives a free workspace to the run that has waited longest. The caller holds the workspace's row lock.
+pub(crate) async fn start_next(app: &App, tx: &mut Tx, workspace: WorkspaceId) -> Result<()> {
+    let next = sqlx::query_scalar!(
+        "INSERT INTO locks (workspace_id, kind, run_id, reason)
+         SELECT w.id, 'run', r.id, '' FROM runs r JOIN workspaces w ON w.id = r.workspace_id
+         WHERE w.id = $1 AND w.deleted_at IS NULL AND r.finished_at IS NULL AND r.status = 'pending'
+         ORDER BY r.position LIMIT 1
+         ON CONFLICT DO NOTHING RETURNING run_id",
+        workspace.uuid()
+    );
+    if let Some(run) = next.fetch_optional(&mut *tx).await?.flatten() {
+        sqlx::query!("UPDATE workspaces SET current_run_id = $2 WHERE id = $1", workspace.uuid(), run.uuid())
+            .execute(&mut *tx)
+            .await?;
+        change_status(app, tx, run, Event::Start, None).await?;
+    }
+    Ok(())
+}
+
+async fn change_status(app: &App, tx: &mut Tx, id: RunId, event: Event, problem: Option<Problem>) -> Result<Effect> {
+    let facts = sqlx::query_as!(
+        Facts,
+        r#"SELECT r.status, r.plan_only, r.auto_apply, r.cancel_requested_at IS NOT NULL AS "cancel_requested!",
+                  s.attempts AS plan_attempts
+           FROM runs r JOIN steps s ON s.run_id = r.id AND s.kind = 'plan' WHERE r.id = $1 FOR NO KEY UPDATE OF r"#,
+        id.uuid()
+    );
+    let facts = facts.fetch_one(&mut *tx).await?;
+    let (status, effect) = lifecycle::next(facts, event).map_err(|_| refusal(facts, event))?;
+
+    sqlx::query!(
+        "UPDATE runs SET status = $2, has_changes = has_changes OR $3, problem = $4,
+             timestamps = timestamps || CASE WHEN status = $2 THEN '{}' ELSE jsonb_build_object($2, now()) END,
+             cancel_requested_at = CASE WHEN $5 THEN now() ELSE cancel_requested_at END,
+             finished_at = CASE WHEN $6 THEN now() END,
+             sealed_variables = CASE WHEN NOT $6 THEN sealed_variables END
+         WHERE id = $1",
+        id.uuid(),
+        status.as_str(),
+        event == Event::Planned { changes: true },
+        problem.filter(|_| status.is_final()).map(Json) as _,
+        effect == Effect::Interrupt,
+        status.is_final(),
+    )
+    .execute(&mut *tx)
+    .await?;
+
+    match event {
+        Event::Start | Event::Claimed | Event::Confirm => {}
+        Event::Cancel if effect == Effect::Interrupt => jobs::interrupt(app, tx, id).await?,
+        Event::Lost => jobs::end(tx, id, JobStatus::Lost).await?,
+        Event::ForceCancel => jobs::end(tx, id, JobStatus::Revoked).await?,
+        _ => jobs::end(tx, id, JobStatus::Ended).await?,
+    }
+    update_steps(tx, id, event, status, effect).await?;
+    match effect {
+        Effect::Nothing | Effect::Interrupt => {}
+        Effect::Queue(kind) => jobs::queue(app, tx, id, kind, facts.plan_only).await?,
+        Effect::Release | Effect::Hold => {
+            sqlx::query!("DELETE FROM artifacts WHERE run_id = $1 AND kind = $2", id.uuid(), Artifact::Bundle.as_str())
+                .execute(&mut *tx)
+                .await?;
+        }
+    }
+    if effect == Effect::Hold {
+        sqlx::query!("UPDATE locks SET kind = 'hold', reason = $2 WHERE run_id = $1", id.uuid(), HOLD_REASON)
+            .execute(&mut *tx)
+            .await?;
+    }
+    wake(tx, id.uuid()).await?;
+    tracing::debug!(run = %id, from = %facts.status, to = %status, ?event, "run moved");
+    Ok(effect)
+}
+
+/// Steps move with their run, or a client that saw a finished plan could read a stale run.
+async fn update_steps(tx: &mut Tx, id: RunId, event: Event, status: RunStatus, effect: Effect) -> Result<()> {
+    use StepStatus::*;
+
+    let mut moves = Vec::new();
+    match event {
+        Event::Claimed => moves.push((Queued, Running, None)),
+        Event::Planned { .. } | Event::Applied if status != RunStatus::Canceled => {
+            moves.push((Running, Finished, None))
+        }
+        _ => {}
+    }
+    if let Effect::Queue(kind) = effect {
+        moves.extend([(Pending, Queued, Some(kind)), (Running, Queued, Some(kind))]);
+    }
+    if status.is_final() {
+        let end = if status == RunStatus::Errored { Errored } else { Canceled };
+        moves.extend([(Running, end, None), (Queued, end, None), (Pending, Unreachable, None)]);
+    }
+    for (from, to, kind) in moves {
+        sqlx::query!(
+            "UPDATE steps SET status = $3, attempts = attempts + ($3 = 'running')::int,
+                 started_at = CASE WHEN $3 = 'running' THEN now() ELSE started_at END,
+                 finished_at = CASE WHEN $5 THEN now() END
+             WHERE run_id = $1 AND status = $2 AND coalesce(kind = $4, true)",
+            id.uuid(),
+            from.as_str(),
+            to.as_str(),
+            kind.map(StepKind::as_str),
+            to.is_final(),
+        )
+        .execute(&mut *tx)
+        .await?;
+    }
+    Ok(())
+}
+
+fn refusal(run: Facts, event: Event) -> Error {
+    let way_out = match (run.status, event) {
+        (status, _) if status.is_final() => "It has ended. Start a new run.",
+        (_, Event::Confirm) => "Only a finished plan that waits for confirmation can be applied.",
+        (_, Event::Discard) => "Only a waiting run can be discarded. Cancel it instead.",
+        (RunStatus::Planned, _) => "Nothing is running. Discard it instead.",
+        (_, Event::Cancel) => {
+            "It was canceled already, and its engine is stopping. Force-cancel it to kill the engine."
+        }
+        _ => "It cannot do that now.",
+    };
+    Error::Conflict(format!("The run is {}. {way_out}", run.status))
+}

@@ -1,0 +1,129 @@
+//! The rules of the `http` state backend, for Furrow's own jobs and for engines outside.
+//!
+//! Invariant: nothing here answers "not found". An engine takes that for an empty state, and would create
+//! everything again.
+
+use furrow_model::ids::StateVersionId;
+use furrow_model::lifecycle::StepKind;
+
+use super::load_one;
+use super::write::{self, Received, Write};
+use crate::access::{Action, Permitted};
+use crate::jobs::JobAccess;
+use crate::locks::{self, Lock, LockKind};
+use crate::signing::Purpose;
+use crate::storage::{Body, Download};
+use crate::workspaces::{self, Workspace};
+use crate::{App, Error, Result, accounts};
+
+/// Stands in place of the organization when a workspace is addressed by its id, which a rename cannot break.
+pub const BY_ID: &str = "-";
+
+pub enum Client {
+    Job(JobAccess),
+    User(Box<Permitted<Workspace>>),
+}
+
+pub fn never_not_found(error: Error) -> Error {
+    match error {
+        Error::NotFound(_) => Error::Forbidden("There is no such workspace, or you may not use its state.".into()),
+        other => other,
+    }
+}
+
+impl Client {
+    pub async fn authenticate(app: &App, token: &str, organization: &str, name: &str) -> Result<Self> {
+        match JobAccess::verify(app, Purpose::JobState, token).await {
+            Ok(job) if organization == BY_ID && name.parse().ok() == Some(job.workspace_id) => Ok(Self::Job(job)),
+            Ok(_) => Err(Error::Forbidden("A job's token is good for the state of its own workspace alone.".into())),
+            Err(Error::Unauthenticated) => {
+                let actor = accounts::authenticate(app, token).await?;
+                let workspace = match name.parse() {
+                    Ok(id) if organization == BY_ID => workspaces::find(app, &actor, id).await,
+                    _ => workspaces::find_by_name(app, &actor, organization, name).await,
+                };
+                Ok(Self::User(workspace.map_err(never_not_found)?.into()))
+            }
+            Err(other) => Err(other),
+        }
+    }
+
+    pub async fn read(&self, app: &App) -> Result<Option<Download>> {
+        let id = match self {
+            Self::User(workspace) => workspace.require(Action::ReadState).map(|()| workspace.state_version)?,
+            Self::Job(job) => {
+                job.require_running()?;
+                let versions = sqlx::query!(
+                    "SELECT r.state_version_id AS pinned, w.state_version_id AS current
+                     FROM runs r JOIN workspaces w ON w.id = r.workspace_id WHERE r.id = $1",
+                    job.run_id.uuid()
+                );
+                let versions = versions.fetch_one(&app.db).await?;
+                if job.kind == StepKind::Plan { versions.pinned } else { versions.current }
+            }
+        };
+        let version = load_one(&mut *app.db.acquire().await?, id).await?;
+        match version {
+            Some(version) => version.open(app).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    pub async fn write(&self, app: &App, lock_id: Option<&str>, md5: Option<&[u8]>, body: Body) -> Result<()> {
+        match self {
+            Self::Job(job) => job.require_apply().and_then(|()| job.require_heard())?,
+            Self::User(workspace) => workspace.require(Action::WriteState)?,
+        }
+        let state = Received::from_body(app, body, md5).await?;
+        let mut tx = app.db.begin().await?;
+        let id = StateVersionId::generate();
+        let mut write = Write { id, run: None, user: None, note: String::new(), force: false, obstacle: None };
+        let now = match self {
+            Self::Job(job) => {
+                let now = workspaces::for_update(&mut tx, job.workspace_id).await?;
+                write.run = Some(job.run_id);
+                if job.locked(&mut tx).await?.require_running().is_err() {
+                    write.obstacle = Some("It arrived after its apply was given up for lost.".into());
+                }
+                now
+            }
+            Self::User(workspace) => {
+                let now = workspaces::for_update(&mut tx, workspace.id).await?;
+                let user = workspace.actor().id;
+                (write.user, write.note) = (Some(user), "Written through the http backend".into());
+                write.obstacle = match (&now.lock, lock_id) {
+                    (None, None) => None,
+                    (None, Some(_)) => Some("Its writer's lock has been released.".into()),
+                    (Some(lock), Some(_)) if lock.engine_lock_id.as_deref() == lock_id => None,
+                    (Some(lock), None) if lock.yields_to(user) => None,
+                    (Some(lock), _) => Some(lock.conflict().to_string()),
+                };
+                now
+            }
+        };
+        write::commit(app, tx, &now, state, write).await.map(drop)
+    }
+
+    /// Returns the lock that is in the way, if any. A job's engine joins the lock of its run.
+    pub async fn lock(&self, app: &App, lock_id: &str, reason: &str) -> Result<Option<Lock>> {
+        match self {
+            Self::Job(job) => job.require_running().map(|()| None),
+            Self::User(_) if lock_id.is_empty() || lock_id.len() > 256 => {
+                Err(Error::invalid("ID", "A lock needs an ID of at most 256 bytes."))
+            }
+            Self::User(workspace) => locks::try_lock(app, workspace, Some(lock_id), reason).await,
+        }
+    }
+
+    /// Terraform's `force-unlock` sends no id.
+    pub async fn unlock(&self, app: &App, lock_id: Option<&str>) -> Result<()> {
+        let Self::User(workspace) = self else { return Ok(()) };
+        if lock_id.is_none() {
+            workspace.require(Action::ForceUnlock)?;
+        }
+        let is_mine = |lock: &Lock| {
+            lock.kind == LockKind::Engine && (lock_id.is_none() || lock.engine_lock_id.as_deref() == lock_id)
+        };
+        locks::release(app, workspace, is_mine).await.map(drop)
+    }
+}

@@ -1,0 +1,94 @@
+//! State versions.
+//!
+//! Invariant: the history is append-only and kept byte for byte, and a refused write becomes a recovery candidate.
+
+pub mod backend;
+pub mod outputs;
+pub mod recovery;
+mod uploads;
+mod write;
+
+use furrow_model::ids::{BlobId, RunId, StateVersionId, WorkspaceId};
+pub use uploads::{Declared, complete_upload, prepare_upload, roll_back, upload};
+use uuid::Uuid;
+
+use crate::access::{Action, Actor, Permitted};
+use crate::storage::Download;
+use crate::workspaces::{self, Workspace};
+use crate::{App, Error, Page, Paged, Result, Time, Tx};
+
+#[derive(Clone, Debug)]
+pub struct StateVersion {
+    pub id: StateVersionId,
+    pub workspace_id: WorkspaceId,
+    blob_id: BlobId,
+    sha256: Vec<u8>,
+    pub size: i64,
+    pub serial: i64,
+    pub lineage: String,
+    pub engine_version: Option<String>,
+    /// `None` when the engine encrypted the state.
+    pub resources: Option<i64>,
+    pub run_id: Option<RunId>,
+    pub created_by: Option<String>,
+    /// How it came to be, unless a run wrote it.
+    pub note: String,
+    pub created_at: Time,
+}
+
+/// Newest first.
+async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<StateVersion>> {
+    let versions = sqlx::query_as!(
+        StateVersion,
+        r#"SELECT s.id, s.workspace_id, s.blob_id, s.sha256, s.size, s.serial, s.lineage, s.engine_version, s.resources,
+                  s.run_id, u.username AS "created_by?", s.note, s.created_at
+           FROM state_versions s LEFT JOIN users u ON u.id = s.created_by WHERE s.id = ANY($1) ORDER BY s.position DESC"#,
+        ids
+    );
+    Ok(versions.fetch_all(tx).await?)
+}
+
+async fn load_one(tx: &mut Tx, id: Option<StateVersionId>) -> Result<Option<StateVersion>> {
+    Ok(load(tx, id.map(StateVersionId::uuid).as_slice()).await?.pop())
+}
+
+pub async fn find(app: &App, actor: &Actor, id: StateVersionId) -> Result<Permitted<StateVersion>> {
+    let version = load_one(&mut *app.db.acquire().await?, Some(id)).await?.ok_or(Error::NotFound("state version"))?;
+    let workspace = workspaces::find(app, actor, version.workspace_id).await.map_err(|error| match error {
+        Error::NotFound(_) => Error::NotFound("state version"),
+        other => other,
+    })?;
+    Ok(workspace.extend_to(vec![version]).remove(0))
+}
+
+pub async fn current(app: &App, workspace: &Permitted<Workspace>) -> Result<Option<Permitted<StateVersion>>> {
+    // Refused aloud, since a client takes "not found" for an empty state.
+    workspace.require(Action::ReadState)?;
+    let version = load_one(&mut *app.db.acquire().await?, workspace.state_version).await?;
+    Ok(workspace.extend_to(Vec::from_iter(version)).pop())
+}
+
+pub async fn list(app: &App, workspace: &Permitted<Workspace>, page: Page) -> Result<Paged<Permitted<StateVersion>>> {
+    let mut db = app.db.acquire().await?;
+    let found = sqlx::query!(
+        r#"SELECT (SELECT count(*) FROM state_versions WHERE workspace_id = $1) AS "total!",
+                  ARRAY(SELECT id FROM state_versions WHERE workspace_id = $1
+                        ORDER BY position DESC LIMIT $2 OFFSET $3) AS "ids!""#,
+        workspace.id.uuid(),
+        page.size,
+        page.offset(),
+    );
+    let found = found.fetch_one(&mut *db).await?;
+    Ok(Paged { items: workspace.extend_to(load(&mut db, &found.ids).await?), page, total: found.total })
+}
+
+pub async fn download(app: &App, version: &Permitted<StateVersion>) -> Result<Download> {
+    version.require(Action::ReadState)?;
+    version.open(app).await
+}
+
+impl StateVersion {
+    async fn open(&self, app: &App) -> Result<Download> {
+        Ok(Download { size: self.size, body: app.blobs.read(self.blob_id).await? })
+    }
+}

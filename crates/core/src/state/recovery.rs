@@ -1,0 +1,105 @@
+//! Recovery candidates: states that were written but could not become current, kept for a person to judge.
+
+use furrow_model::ids::{BlobId, CandidateId, RunId, WorkspaceId};
+
+use super::write::Received;
+use super::{StateVersion, uploads};
+use crate::access::{Action, Actor, Permitted};
+use crate::jobs::JobAccess;
+use crate::storage::{Body, Download};
+use crate::wakeups::wake;
+use crate::workspaces::{self, Workspace};
+use crate::{App, Error, Result, Time, Tx};
+
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    pub id: CandidateId,
+    pub workspace_id: WorkspaceId,
+    blob_id: BlobId,
+    pub size: i64,
+    pub serial: i64,
+    pub lineage: String,
+    pub resources: Option<i64>,
+    pub run_id: Option<RunId>,
+    pub reason: String,
+    pub created_at: Time,
+    pub promoted_at: Option<Time>,
+}
+
+/// The same bytes are kept once, however often they are refused.
+pub(super) async fn keep(
+    tx: &mut Tx,
+    workspace: WorkspaceId,
+    state: &Received,
+    run: Option<RunId>,
+    reason: &str,
+) -> Result<CandidateId> {
+    if let Some(run) = run {
+        wake(tx, run.uuid()).await?;
+    }
+    let id = sqlx::query_scalar!(
+        "INSERT INTO recovery_candidates (id, workspace_id, blob_id, size, sha256, serial, lineage, resources, run_id, reason)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+         ON CONFLICT (workspace_id, sha256) DO UPDATE SET promoted_at = NULL RETURNING id",
+        CandidateId::generate().uuid(),
+        workspace.uuid(),
+        state.blob.id.uuid(),
+        state.blob.size,
+        state.blob.sha256,
+        state.summary.serial,
+        state.summary.lineage,
+        state.resources(),
+        run.map(RunId::uuid),
+        reason,
+    );
+    Ok(id.fetch_one(tx).await?)
+}
+
+/// Takes the `errored.tfstate` that an engine wrote when it could not reach its backend.
+pub async fn offer(app: &App, job: JobAccess, body: Body) -> Result<()> {
+    job.require_heard()?;
+    job.require_apply()?;
+    let state = Received::from_body(app, body, None).await?;
+    let reason = "The engine could not save this state, and left it as errored.tfstate.";
+    keep(&mut *app.db.acquire().await?, job.workspace_id, &state, Some(job.run_id), reason).await.map(drop)
+}
+
+/// Newest first.
+pub async fn list(app: &App, workspace: &Permitted<Workspace>) -> Result<Vec<Permitted<Candidate>>> {
+    let candidates = sqlx::query_as!(
+        Candidate,
+        "SELECT id, workspace_id, blob_id, size, serial, lineage, resources, run_id, reason, created_at, promoted_at
+         FROM recovery_candidates WHERE workspace_id = $1 ORDER BY created_at DESC",
+        workspace.id.uuid()
+    );
+    Ok(workspace.extend_to(candidates.fetch_all(&app.db).await?))
+}
+
+pub async fn find(app: &App, actor: &Actor, id: CandidateId) -> Result<Permitted<Candidate>> {
+    let missing = || Error::NotFound("recovery candidate");
+    let workspace = sqlx::query_scalar!("SELECT workspace_id FROM recovery_candidates WHERE id = $1", id.uuid());
+    let workspace = workspaces::find(app, actor, workspace.fetch_optional(&app.db).await?.ok_or_else(missing)?).await?;
+    list(app, &workspace).await?.into_iter().find(|candidate| candidate.id == id).ok_or_else(missing)
+}
+
+pub async fn download(app: &App, candidate: &Permitted<Candidate>) -> Result<Download> {
+    candidate.require(Action::ReadState)?;
+    Ok(Download { size: candidate.size, body: app.blobs.read(candidate.blob_id).await? })
+}
+
+/// Makes the candidate the current state. A hold stays until the workspace is unlocked.
+pub async fn promote(app: &App, candidate: &Permitted<Candidate>) -> Result<Permitted<StateVersion>> {
+    let workspace = workspaces::find(app, candidate.actor(), candidate.workspace_id).await?;
+    let (serial, note) = (candidate.resources.map(|_| candidate.serial), format!("Promoted from {}", candidate.id));
+    let version = uploads::reinstate(app, &workspace, candidate.blob_id, serial, note).await?;
+    sqlx::query!("UPDATE recovery_candidates SET promoted_at = now() WHERE id = $1", candidate.id.uuid())
+        .execute(&app.db)
+        .await?;
+    Ok(version)
+}
+
+pub async fn discard(app: &App, candidate: &Permitted<Candidate>) -> Result<()> {
+    candidate.require(Action::WriteState)?;
+    sqlx::query!("DELETE FROM recovery_candidates WHERE id = $1", candidate.id.uuid()).execute(&app.db).await?;
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! State that a person supplies: an upload, or an earlier state made current again.
+
+use std::time::Duration;
+
+use furrow_model::ids::{BlobId, StateVersionId, UserId, WorkspaceId};
+use serde::{Deserialize, Serialize};
+
+use super::write::{self, Received, Write};
+use super::{StateVersion, find, load_one};
+use crate::access::{Action, Permitted};
+use crate::signing::Purpose;
+use crate::storage::Body;
+use crate::workspaces::{self, Workspace};
+use crate::{App, Error, Result, accounts};
+
+/// What the sender says of a state. Each part that is given is checked.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Declared {
+    pub serial: Option<i64>,
+    pub lineage: Option<String>,
+    /// In hex.
+    pub md5: Option<String>,
+    /// Accept another lineage, or a serial that is not higher.
+    pub force: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Ticket {
+    id: StateVersionId,
+    workspace: WorkspaceId,
+    user: UserId,
+    declared: Declared,
+}
+
+fn obstacle(workspace: &Workspace, user: UserId) -> Option<String> {
+    workspace.lock.as_ref().filter(|lock| !lock.yields_to(user)).map(|lock| lock.conflict().to_string())
+}
+
+pub async fn upload(
+    app: &App,
+    workspace: &Permitted<Workspace>,
+    declared: Declared,
+    body: Body,
+) -> Result<Permitted<StateVersion>> {
+    let id = store(app, workspace, StateVersionId::generate(), declared, body).await?;
+    find(app, workspace.actor(), id).await
+}
+
+/// Returns the id that the version will have, and the secret of the URL to send its bytes to.
+pub fn prepare_upload(
+    app: &App,
+    workspace: &Permitted<Workspace>,
+    declared: Declared,
+) -> Result<(StateVersionId, String)> {
+    workspace.require(Action::WriteState)?;
+    let id = StateVersionId::generate();
+    let ticket = Ticket { id, workspace: workspace.id, user: workspace.actor().id, declared };
+    Ok((id, app.signer.sign(Purpose::StateUpload, ticket, Duration::from_secs(3600))))
+}
+
+pub async fn complete_upload(app: &App, secret: &str, body: Body) -> Result<()> {
+    let ticket: Ticket = app.signer.verify(Purpose::StateUpload, secret).map_err(|_| Error::NotFound("upload"))?;
+    let workspace = workspaces::find(app, &accounts::actor(app, ticket.user).await?, ticket.workspace).await?;
+    store(app, &workspace, ticket.id, ticket.declared, body).await.map(drop)
+}
+
+async fn store(
+    app: &App,
+    workspace: &Permitted<Workspace>,
+    id: StateVersionId,
+    declared: Declared,
+    body: Body,
+) -> Result<StateVersionId> {
+    workspace.require(Action::WriteState)?;
+    let md5 = declared.md5.map(|md5| hex::decode(md5.trim())).transpose();
+    let md5 = md5.map_err(|_| Error::invalid("md5", "The MD5 checksum must be in hex."))?;
+    let state = Received::from_body(app, body, md5.as_deref()).await?;
+    if declared.serial.is_some_and(|serial| serial != state.summary.serial) {
+        return Err(Error::invalid("serial", format!("The state itself has serial {}.", state.summary.serial)));
+    }
+    if declared.lineage.is_some_and(|lineage| lineage != state.summary.lineage) {
+        return Err(Error::invalid("lineage", format!("The state itself has lineage {}.", state.summary.lineage)));
+    }
+    let user = workspace.actor().id;
+    let mut tx = app.db.begin().await?;
+    let now = workspaces::for_update(&mut tx, workspace.id).await?;
+    let Declared { force, .. } = declared;
+    let write =
+        Write { id, run: None, user: Some(user), note: "Uploaded".into(), force, obstacle: obstacle(&now, user) };
+    write::commit(app, tx, &now, state, write).await
+}
+
+/// Adds a copy of `version` to the history as the current state. No infrastructure changes.
+pub async fn roll_back(
+    app: &App,
+    workspace: &Permitted<Workspace>,
+    version: &Permitted<StateVersion>,
+) -> Result<Permitted<StateVersion>> {
+    if version.workspace_id != workspace.id {
+        return Err(Error::NotFound("state version in this workspace"));
+    }
+    let serial = version.resources.map(|_| version.serial);
+    reinstate(app, workspace, version.blob_id, serial, format!("Rolled back to {}", version.id)).await
+}
+
+/// Makes a stored state current. `serial` is its own, or `None` if the engine encrypted it.
+pub(super) async fn reinstate(
+    app: &App,
+    workspace: &Permitted<Workspace>,
+    blob: BlobId,
+    serial: Option<i64>,
+    note: String,
+) -> Result<Permitted<StateVersion>> {
+    workspace.require(Action::WriteState)?;
+    let user = workspace.actor().id;
+    let current = load_one(&mut *app.db.acquire().await?, workspace.state_version).await?;
+    let raise_to = serial.zip(current).filter(|(own, current)| *own <= current.serial).map(|(_, now)| now.serial + 1);
+    let state = Received::copy(app, blob, raise_to).await?;
+
+    let mut tx = app.db.begin().await?;
+    let now = workspaces::for_update(&mut tx, workspace.id).await?;
+    if let Some(obstacle) = obstacle(&now, user) {
+        return Err(Error::Conflict(obstacle));
+    }
+    if now.state_version != workspace.state_version {
+        return Err(Error::Conflict("The state has just changed. Look at the new one, then try again.".into()));
+    }
+    let write =
+        Write { id: StateVersionId::generate(), run: None, user: Some(user), note, force: true, obstacle: None };
+    find(app, workspace.actor(), write::commit(app, tx, &now, state, write).await?).await
+}

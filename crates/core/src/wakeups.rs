@@ -1,0 +1,105 @@
+//! Lets a request on any server wait for a commit on any other, through LISTEN and NOTIFY.
+//!
+//! A wake-up only says "look again", so losing or doubling one is harmless.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use sqlx::PgPool;
+use sqlx::postgres::PgListener;
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use crate::{Result, Tx};
+
+const CHANNEL: &str = "furrow";
+
+/// Every other topic is the id of the run or job that changed.
+pub(crate) const JOB_QUEUED: Uuid = Uuid::nil();
+
+#[derive(Clone)]
+pub(crate) struct Wakeups {
+    topics: Arc<Mutex<HashMap<Uuid, watch::Sender<()>>>>,
+    closing: CancellationToken,
+}
+
+/// Wakes the watchers of `topic` when the transaction commits.
+pub(crate) async fn wake(tx: &mut Tx, topic: Uuid) -> Result<()> {
+    sqlx::query!("SELECT FROM pg_notify($1, $2)", CHANNEL, topic.to_string()).execute(tx).await?;
+    Ok(())
+}
+
+async fn connect(db: &PgPool) -> sqlx::Result<PgListener> {
+    let mut listener = PgListener::connect_with(db).await?;
+    listener.listen(CHANNEL).await?;
+    Ok(listener)
+}
+
+impl Wakeups {
+    pub(crate) async fn listen(db: &PgPool, closing: CancellationToken) -> Result<Self> {
+        let wakeups = Self { topics: Arc::default(), closing: closing.clone() };
+        tokio::spawn(closing.run_until_cancelled_owned(wakeups.clone().relay(db.clone(), connect(db).await?)));
+        Ok(wakeups)
+    }
+
+    async fn relay(self, db: PgPool, mut listener: PgListener) {
+        loop {
+            while let Ok(Some(notice)) = listener.try_recv().await {
+                if let Some(topic) = notice.payload().parse().ok().and_then(|id| self.topics().get(&id).cloned()) {
+                    topic.send_replace(());
+                }
+            }
+            listener = loop {
+                match connect(&db).await {
+                    Ok(listener) => break listener,
+                    Err(_) => tokio::time::sleep(Duration::from_millis(500)).await,
+                }
+            };
+            // Anything may have happened while nobody listened.
+            self.topics().values().for_each(|topic| topic.send_replace(()));
+        }
+    }
+
+    fn topics(&self) -> MutexGuard<'_, HashMap<Uuid, watch::Sender<()>>> {
+        self.topics.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Call this before reading what is waited for, or a change in between is missed.
+    pub(crate) fn watch(&self, topic: Uuid, patience: Duration) -> Watch<'_> {
+        let receiver = self.topics().entry(topic).or_default().subscribe();
+        Watch { wakeups: self, topic, receiver, deadline: Instant::now() + patience }
+    }
+}
+
+pub(crate) struct Watch<'a> {
+    wakeups: &'a Wakeups,
+    topic: Uuid,
+    receiver: watch::Receiver<()>,
+    deadline: Instant,
+}
+
+impl Watch<'_> {
+    /// False when patience has run out or the server is closing.
+    pub(crate) async fn woken(&mut self) -> bool {
+        tokio::select! {
+            biased;
+            () = self.wakeups.closing.cancelled() => false,
+            () = tokio::time::sleep_until(self.deadline) => false,
+            changed = self.receiver.changed() => changed.is_ok(),
+        }
+    }
+}
+
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        let mut topics = self.wakeups.topics();
+        // Given up under the lock, so that the last of two leaving watchers sees that it is the last.
+        self.receiver = watch::channel(()).1;
+        if topics.get(&self.topic).is_some_and(|topic| topic.receiver_count() == 0) {
+            topics.remove(&self.topic);
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! A deleted workspace is only hidden at first, since its state may be the only record of what it made.
+
+use furrow_model::ids::WorkspaceId;
+
+use super::{Workspace, find, for_update, load, settings};
+use crate::access::{Action, Actor, Permitted};
+use crate::locks::{self, LockKind};
+use crate::organizations::Organization;
+use crate::{App, Error, Result, names, runs};
+
+pub const RESTORABLE_DAYS: i32 = 30;
+
+/// Without `force`, refused while the workspace is locked or has resources.
+pub async fn delete(app: &App, workspace: &Permitted<Workspace>, force: bool) -> Result<()> {
+    workspace.require(Action::ManageWorkspace)?;
+    let mut tx = app.db.begin().await?;
+    let now = for_update(&mut tx, workspace.id).await?;
+    if let Some(lock) = now.lock.as_ref().filter(|_| !force) {
+        return Err(lock.conflict());
+    }
+    if !force && now.resources != Some(0) {
+        let count = now.resources.map_or("its state is encrypted".to_owned(), |count| count.to_string());
+        return Err(Error::Conflict(format!(
+            "The workspace still manages resources ({count}). Destroy them first, or force the deletion: \
+             they are then left running, and the state can be restored for {RESTORABLE_DAYS} days."
+        )));
+    }
+    sqlx::query!("UPDATE workspaces SET deleted_at = now() WHERE id = $1", now.id.uuid()).execute(&mut *tx).await?;
+    runs::end_all(app, &mut tx, now.id).await?;
+    // A hold is a warning about the state, and comes back with it.
+    if now.lock.is_some_and(|lock| lock.kind != LockKind::Hold) {
+        locks::remove(&mut tx, now.id).await?;
+    }
+    Ok(tx.commit().await?)
+}
+
+pub async fn list_deleted(app: &App, organization: &Permitted<Organization>) -> Result<Vec<Permitted<Workspace>>> {
+    organization.require(Action::ManageOrganization)?;
+    let mut db = app.db.acquire().await?;
+    let ids = sqlx::query_scalar!(
+        "SELECT id FROM workspaces WHERE organization_id = $1 AND deleted_at IS NOT NULL ORDER BY deleted_at DESC",
+        organization.id.uuid()
+    );
+    let ids: Vec<_> = ids.fetch_all(&mut *db).await?.into_iter().map(WorkspaceId::uuid).collect();
+    Ok(organization.extend_to(load(&mut db, &ids).await?))
+}
+
+pub async fn find_deleted(app: &App, actor: &Actor, id: WorkspaceId) -> Result<Permitted<Workspace>> {
+    let stored = load(&mut *app.db.acquire().await?, &[id.uuid()]).await?.pop();
+    actor.see("deleted workspace", stored.filter(|workspace| workspace.deleted_at.is_some()))
+}
+
+/// Brings the workspace back with its state, variables and runs, under a new name if its own was taken since.
+pub async fn restore(app: &App, deleted: &Permitted<Workspace>, name: Option<&str>) -> Result<Permitted<Workspace>> {
+    deleted.require(Action::ManageOrganization)?;
+    let name = names::name(name.unwrap_or(&deleted.name))?;
+    sqlx::query!("UPDATE workspaces SET deleted_at = NULL, name = $2 WHERE id = $1", deleted.id.uuid(), name)
+        .execute(&app.db)
+        .await
+        .map_err(settings::taken(name))?;
+    find(app, deleted.actor(), deleted.id).await
+}
+
+pub(crate) async fn purge_deleted(app: &App) -> Result<()> {
+    sqlx::query!("DELETE FROM workspaces WHERE deleted_at < now() - make_interval(days => $1)", RESTORABLE_DAYS)
+        .execute(&app.db)
+        .await?;
+    Ok(())
+}

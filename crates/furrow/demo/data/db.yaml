@@ -1,0 +1,2 @@
+size: large
+hosts: [db1]

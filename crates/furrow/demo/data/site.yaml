@@ -1,0 +1,1 @@
+domain: lab.example

@@ -1,0 +1,2 @@
+size: small
+hosts: [web1, web2]

@@ -1,0 +1,23 @@
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+/// Creates the folder and takes it for this process alone. The kernel releases the lock however the process ends.
+pub fn claim(path: &Path) -> Result<(PathBuf, File)> {
+    let unusable = || format!("Cannot use {} for data. Choose another folder with --data-dir", path.display());
+    if let Some(parent) = path.parent() {
+        fs::create_dir_all(parent).with_context(unusable)?;
+    }
+    // Others may pass through, since Postgres runs as another user under root.
+    DirBuilder::new().recursive(true).mode(0o711).create(path).with_context(unusable)?;
+    let lock = File::create(path.join("server.lock")).with_context(unusable)?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            bail!("Another Furrow server is using {}. Stop it, or choose another --data-dir.", path.display())
+        }
+        locked => locked.with_context(unusable)?,
+    }
+    Ok((path.canonicalize()?, lock))
+}

@@ -1,0 +1,132 @@
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use furrow_core::Settings;
+use furrow_core::storage::MasterKeySource;
+use humantime::parse_duration;
+use url::Url;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Secrets come from the environment:
+  FURROW_ADMIN_PASSWORD  Sets the password of the user admin
+  FURROW_ADMIN_TOKEN     An API token of admin, of at least 16 characters
+  FURROW_MASTER_KEY      The master key, in place of --master-key-file")]
+pub struct Flags {
+    /// The folder for all that must be backed up
+    #[arg(long, env = "FURROW_DATA_DIR", value_name = "DIR", default_value_os_t = furrow_tools::default_data_dir())]
+    pub data_dir: PathBuf,
+
+    /// Where to listen, with plain HTTP
+    #[arg(long, env = "FURROW_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    pub listen: String,
+
+    /// Where people reach the server [default: the listen address]
+    #[arg(long, env = "FURROW_PUBLIC_URL", value_name = "URL", value_parser = parse_server_url)]
+    pub public_url: Option<Url>,
+
+    /// Add a workspace that needs no provider and no cloud account
+    #[arg(long, env = "FURROW_DEMO", value_parser = clap::builder::BoolishValueParser::new())]
+    pub demo: bool,
+
+    /// A Postgres of your own [default: one in the data folder]
+    #[arg(long, env = "FURROW_DATABASE_URL", value_name = "URL", hide_env_values = true)]
+    pub database_url: Option<String>,
+
+    /// The blob store: file://, s3://, gs:// or az:// [default: in the data folder]
+    #[arg(long, env = "FURROW_STORAGE_URL", value_name = "URL")]
+    pub storage_url: Option<Url>,
+
+    /// The key that all stored secrets depend on [default: generated in the data folder]
+    #[arg(long, env = "FURROW_MASTER_KEY_FILE", value_name = "FILE")]
+    pub master_key_file: Option<PathBuf>,
+
+    /// How many jobs the local executor runs at once. 0 starts none
+    #[arg(long, env = "FURROW_LOCAL_SLOTS", value_name = "N", default_value_t = 4)]
+    pub local_slots: u16,
+
+    /// How long a silent executor keeps its job
+    #[arg(long, env = "FURROW_LEASE", value_name = "TIME", default_value = "60s", value_parser = parse_limit)]
+    pub lease: Duration,
+
+    /// How long an interrupted engine has before it is killed
+    #[arg(long, env = "FURROW_CANCEL_GRACE", value_name = "TIME", default_value = "10m", value_parser = parse_limit)]
+    pub cancel_grace: Duration,
+
+    /// How long a job may wait for an executor
+    #[arg(long, env = "FURROW_QUEUE_TIMEOUT", value_name = "TIME", default_value = "24h", value_parser = parse_limit)]
+    pub queue_timeout: Duration,
+
+    /// How long a plan may take
+    #[arg(long, env = "FURROW_PLAN_TIMEOUT", value_name = "TIME", default_value = "2h", value_parser = parse_limit)]
+    pub plan_timeout: Duration,
+
+    /// How long an apply may take
+    #[arg(long, env = "FURROW_APPLY_TIMEOUT", value_name = "TIME", default_value = "24h", value_parser = parse_limit)]
+    pub apply_timeout: Duration,
+
+    /// Delete ended runs with their logs and plans after this long. State stays [default: keep them]
+    #[arg(long, env = "FURROW_RUN_RETENTION", value_name = "TIME", value_parser = parse_limit)]
+    pub run_retention: Option<Duration>,
+
+    #[command(flatten)]
+    pub executor: furrow_executor::Options,
+}
+
+fn parse_limit(text: &str) -> Result<Duration> {
+    let limit = parse_duration(text.trim())?;
+    ensure!((1..100 * 365 * 24 * 3600).contains(&limit.as_secs()), "expected at least 1s and less than 100years");
+    Ok(limit)
+}
+
+pub fn parse_server_url(text: &str) -> Result<Url> {
+    let is_bare = |url: &Url| url.path() == "/" && url.query().is_none() && url.username().is_empty();
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https") && is_bare(url));
+    url.ok_or_else(|| anyhow::anyhow!("expected an address with no path, such as https://furrow.example.com"))
+}
+
+/// An empty variable counts as unset, as container files often leave them.
+pub fn secret(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|text| text.trim_end_matches(['\r', '\n']).to_owned()).filter(|text| !text.is_empty())
+}
+
+/// The address at which this machine reaches a server that listens on `bound`.
+pub fn local_url(mut bound: SocketAddr) -> Url {
+    match bound {
+        SocketAddr::V4(_) if bound.ip().is_unspecified() => bound.set_ip(std::net::Ipv4Addr::LOCALHOST.into()),
+        SocketAddr::V6(_) if bound.ip().is_unspecified() => bound.set_ip(std::net::Ipv6Addr::LOCALHOST.into()),
+        _ => {}
+    }
+    format!("http://{bound}").parse().expect("an IP address and a port make a URL")
+}
+
+impl Flags {
+    pub fn settings(&self, bound: SocketAddr) -> Result<Settings> {
+        let admin_token = secret("FURROW_ADMIN_TOKEN").map(|token| token.trim().to_owned());
+        ensure!(
+            admin_token.as_ref().is_none_or(|token| token.len() >= 16),
+            "FURROW_ADMIN_TOKEN must have at least 16 characters. Make one with `openssl rand -hex 32`."
+        );
+        Ok(Settings {
+            public_url: self.public_url.clone().unwrap_or_else(|| local_url(bound)),
+            admin_token,
+            lease: self.lease,
+            cancel_grace: self.cancel_grace,
+            queue_timeout: self.queue_timeout,
+            plan_timeout: self.plan_timeout,
+            apply_timeout: self.apply_timeout,
+            run_retention: self.run_retention,
+        })
+    }
+
+    pub fn master_key(&self) -> Result<MasterKeySource> {
+        Ok(match (secret("FURROW_MASTER_KEY"), &self.master_key_file) {
+            (Some(_), Some(_)) => anyhow::bail!("Both FURROW_MASTER_KEY and --master-key-file are set. Keep one."),
+            (Some(text), None) => MasterKeySource::Text(text),
+            (None, Some(file)) => MasterKeySource::File(file.clone()),
+            (None, None) => MasterKeySource::Generated(self.data_dir.join("master.key")),
+        })
+    }
+}

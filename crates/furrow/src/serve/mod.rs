@@ -1,0 +1,147 @@
+//! `furrow serve`: starts the parts in order, and stops them in the opposite one.
+
+mod data_dir;
+mod demo;
+mod flags;
+mod local_executor;
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use axum::http::{HeaderValue, header};
+use axum::serve::ListenerExt;
+pub use flags::Flags;
+use furrow_core::{App, Settings, accounts, jobs};
+use furrow_executor::{Config, Shutdown, on_path};
+use furrow_model::Engine;
+use furrow_tools::PackageSet;
+use furrow_tools::postgres::Postgres;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tower_http::catch_panic::CatchPanicLayer;
+use tower_http::set_header::SetResponseHeaderLayer;
+use url::Url;
+
+use self::local_executor::LocalExecutor;
+use crate::signals;
+
+/// For requests still open when the server stops, such as a slow download.
+const LAST_REQUESTS: Duration = Duration::from_secs(10);
+
+pub async fn run(mut flags: Flags) -> Result<()> {
+    let shutdown = signals::listen()?;
+    // Jobs may run as the same user, who could otherwise read this process's memory and environment.
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+    let _claim;
+    (flags.data_dir, _claim) = data_dir::claim(&flags.data_dir)?;
+    // Before anything slow, so that a taken port is reported at once.
+    let listener = TcpListener::bind(&flags.listen).await;
+    let listener =
+        listener.with_context(|| format!("Cannot listen on {}. Choose another address with --listen", flags.listen))?;
+    let settings = flags.settings(listener.local_addr()?)?;
+
+    if let Some(url) = &flags.database_url {
+        return serve(&flags, url, None, settings, listener, &shutdown).await;
+    }
+    let (toolbox, folder) = (flags.executor.toolbox(), flags.data_dir.join("postgres"));
+    let Some(postgres) = shutdown.drain.run_until_cancelled(Postgres::start(&toolbox, &folder)).await else {
+        return Ok(());
+    };
+    let postgres = postgres?;
+    let served = serve(&flags, &postgres.url(), Some(&postgres), settings, listener, &shutdown).await;
+    postgres.stop().await;
+    served
+}
+
+async fn serve(
+    flags: &Flags,
+    database: &str,
+    postgres: Option<&Postgres>,
+    settings: Settings,
+    listener: TcpListener,
+    shutdown: &Shutdown,
+) -> Result<()> {
+    let starting = async {
+        let app = App::open(database, &storage_url(flags)?, flags.master_key()?, settings).await?;
+        let (admin, link) = accounts::prepare_admin(&app, flags::secret("FURROW_ADMIN_PASSWORD").as_deref()).await?;
+        let engine = [Engine::Tofu, Engine::Terraform].into_iter().find(|engine| on_path(engine.as_str()).is_some());
+        if flags.demo {
+            demo::add(&app, &admin, &flags.data_dir, engine.unwrap_or_default()).await?;
+        }
+        let mut executor = None;
+        if flags.local_slots > 0 {
+            if engine.is_none() {
+                flags.executor.toolbox().install(&PackageSet::opentofu()).await?;
+            }
+            let config = executor_config(flags, &app, postgres, flags::local_url(listener.local_addr()?));
+            executor = Some(LocalExecutor::start(std::env::current_exe()?, config).await?);
+        }
+        anyhow::Ok((app, link, executor))
+    };
+    let Some(started) = shutdown.drain.run_until_cancelled(starting).await else { return Ok(()) };
+    let (app, link, executor) = started?;
+
+    let router = furrow_api::router()
+        .merge(furrow_web::router(&app))
+        .layer(SetResponseHeaderLayer::overriding(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")))
+        .layer(CatchPanicLayer::new())
+        .with_state(app.clone());
+    let closing = CancellationToken::new();
+    let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
+    let server = axum::serve(listener, router).with_graceful_shutdown(closing.clone().cancelled_owned());
+    let server = tokio::spawn(server.into_future());
+    announce(flags, &app, link.as_deref(), executor.as_ref());
+
+    // The server stays up until the last job has saved its state.
+    let notice = async {
+        shutdown.drain.cancelled().await;
+        tracing::info!("Stopping once the local executor's jobs have ended.");
+    };
+    let jobs = async {
+        if let Some(executor) = executor {
+            executor.supervise(shutdown).await;
+        }
+    };
+    tokio::join!(notice, jobs);
+    app.begin_closing();
+    closing.cancel();
+    _ = tokio::time::timeout(LAST_REQUESTS, server).await;
+    Ok(())
+}
+
+fn storage_url(flags: &Flags) -> Result<Url> {
+    if let Some(url) = &flags.storage_url {
+        return Ok(url.clone());
+    }
+    let folder = flags.data_dir.join("storage");
+    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+    Url::from_directory_path(&folder).map_err(|()| anyhow!("{} is not an absolute path", folder.display()))
+}
+
+fn executor_config(flags: &Flags, app: &App, postgres: Option<&Postgres>, address: Url) -> Config {
+    let mut options = flags.executor.clone();
+    options.hide_path.push(flags.data_dir.clone());
+    options.hide_path.extend(flags.master_key_file.clone());
+    options.hide_path.extend(postgres.map(|postgres| postgres.socket_dir().to_owned()));
+    options.hide_path.extend(flags.storage_url.iter().filter(|url| url.scheme() == "file").flat_map(Url::to_file_path));
+    let (token, work_dir) = (jobs::local_pool_token(app), flags.data_dir.join("executor"));
+    Config { address, token, work_dir, slots: flags.local_slots, options }
+}
+
+fn announce(flags: &Flags, app: &App, link: Option<&str>, executor: Option<&LocalExecutor>) {
+    let executor = match executor {
+        Some(executor) => format!("{} slots, isolation: {}", flags.local_slots, executor.isolation),
+        None => "none".to_owned(),
+    };
+    println!("\nFurrow is running at {}\n", app.url(""));
+    println!("  Data:      {}\n  Executor:  {executor}", flags.data_dir.display());
+    match link {
+        Some(secret) => println!(
+            "\nSign in with this link, which works once:\n\n  {}\n",
+            app.url(&furrow_web::sign_in_link(secret))
+        ),
+        None => println!("\nSign in as admin.\n"),
+    }
+}

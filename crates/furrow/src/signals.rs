@@ -1,0 +1,22 @@
+use std::io;
+
+use furrow_executor::Shutdown;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// SIGTERM and SIGHUP let jobs finish. SIGINT interrupts them, so that their engines save their state and stop.
+pub fn listen() -> io::Result<Shutdown> {
+    let shutdown = Shutdown::default();
+    let orders = [
+        (SignalKind::terminate(), &shutdown.drain),
+        (SignalKind::hangup(), &shutdown.drain),
+        (SignalKind::interrupt(), &shutdown.interrupt),
+    ];
+    for (kind, order) in orders {
+        let (mut signals, order) = (signal(kind)?, order.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            order.cancel();
+        });
+    }
+    Ok(shutdown)
+}

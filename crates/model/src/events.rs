@@ -1,0 +1,150 @@
+//! The lines that an engine prints when it is given `-json`.
+
+use std::fmt::Write;
+
+use serde::Deserialize;
+
+use crate::plan::Counts;
+
+#[derive(Debug, Deserialize)]
+pub struct Event {
+    #[serde(rename = "type", default)]
+    pub kind: String,
+    #[serde(rename = "@message")]
+    pub message: String,
+    pub diagnostic: Option<Diagnostic>,
+    pub hook: Option<Hook>,
+    changes: Option<Totals>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Totals {
+    operation: String,
+    #[serde(default)]
+    import: u32,
+}
+
+/// Progress on one resource.
+#[derive(Debug, Deserialize)]
+pub struct Hook {
+    pub resource: Resource,
+    #[serde(default)]
+    pub action: String,
+    pub id_value: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Resource {
+    pub addr: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Diagnostic {
+    pub severity: String,
+    pub summary: String,
+    #[serde(default)]
+    pub detail: String,
+    address: Option<String>,
+    range: Option<Range>,
+    snippet: Option<Snippet>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Range {
+    filename: String,
+    start: Position,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Position {
+    line: usize,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Snippet {
+    context: Option<String>,
+    code: String,
+    start_line: usize,
+    #[serde(default)]
+    values: Option<Vec<Traversal>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Traversal {
+    traversal: String,
+    statement: String,
+}
+
+impl Diagnostic {
+    pub fn is_error(&self) -> bool {
+        self.severity == "error"
+    }
+
+    /// All that follows the summary: where, the code, and the explanation.
+    pub fn body(&self) -> String {
+        let mut text = String::new();
+        if let Some(address) = &self.address {
+            _ = writeln!(text, "  with {address},");
+        }
+        if let Some(range) = &self.range {
+            let context = self.snippet.as_ref().and_then(|snippet| snippet.context.as_ref());
+            let context = context.map(|block| format!(", in {block}")).unwrap_or_default();
+            _ = writeln!(text, "  on {} line {}{context}:", range.filename, range.start.line);
+        }
+        if let Some(snippet) = &self.snippet {
+            for (number, line) in (snippet.start_line..).zip(snippet.code.lines()) {
+                _ = writeln!(text, "{number:4}: {line}");
+            }
+            for value in snippet.values.iter().flatten() {
+                _ = writeln!(text, "      {} {}", value.traversal, value.statement);
+            }
+        }
+        let gap = if text.is_empty() { "" } else { "\n" };
+        format!("{text}{gap}{}", self.detail).trim_end().to_owned()
+    }
+}
+
+impl Event {
+    /// The event as a terminal would show it, or nothing where the rendered plan says it better.
+    pub fn for_people(&self) -> Option<String> {
+        match (self.kind.as_str(), &self.diagnostic) {
+            (_, Some(diagnostic)) => {
+                let (colour, label) = if diagnostic.is_error() { (31, "Error") } else { (33, "Warning") };
+                Some(format!("\n\x1b[1;{colour}m{label}: {}\x1b[0m\n\n{}\n", diagnostic.summary, diagnostic.body()))
+            }
+            ("version" | "planned_change" | "resource_drift" | "outputs", _) => None,
+            ("change_summary", _) if self.message.starts_with("Plan:") => None,
+            ("change_summary", _) => Some(format!("\n\x1b[1;32m{}\x1b[0m", self.message)),
+            _ => Some(self.message.clone()),
+        }
+    }
+
+    /// Adds a finished change to `counts`. The engine prints no totals when an apply fails.
+    pub fn count_into(&self, counts: &mut Counts) {
+        if let Some(totals) = self.changes.as_ref().filter(|totals| totals.operation != "plan") {
+            counts.import = totals.import;
+        }
+        match self.hook.as_ref().filter(|_| self.kind == "apply_complete").map(|hook| hook.action.as_str()) {
+            Some("create") => counts.add += 1,
+            Some("update") => counts.change += 1,
+            Some("delete") => counts.destroy += 1,
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_diagnostic_shows_its_place_and_code() {
+        let line = r#"{"@message": "Error: Bad", "type": "diagnostic", "diagnostic": {
+            "severity": "error", "summary": "Bad", "detail": "Fix it.",
+            "range": {"filename": "main.tf", "start": {"line": 3}},
+            "snippet": {"context": "output \"o\"", "code": "  value = x", "start_line": 3, "values": null}}}"#;
+        let event: Event = serde_json::from_str(line).unwrap();
+        let body = event.diagnostic.unwrap().body();
+        assert_eq!(body, "  on main.tf line 3, in output \"o\":\n   3:   value = x\n\nFix it.");
+    }
+}

@@ -1,0 +1,200 @@
+//! Parsing HCL that users wrote.
+
+use hcl_edit::Span;
+use hcl_edit::expr::{Expression, ForExpr};
+use hcl_edit::structure::Body;
+use hcl_edit::template::ForDirective;
+use hcl_edit::visit::{self, Visit};
+
+/// The parser recurses once per bracket or operator, and an overflowing stack would end the process.
+const MAX_NESTING: usize = 200;
+const STACK_BYTES: usize = 128 << 20;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}, column {column}: {message}")]
+pub struct HclError {
+    pub line: usize,
+    pub column: usize,
+    pub message: String,
+}
+
+impl HclError {
+    fn at(text: &str, offset: usize, message: impl Into<String>) -> Self {
+        let before = &text[..text.floor_char_boundary(offset)];
+        let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
+        Self { line: before.matches('\n').count() + 1, column, message: message.into() }
+    }
+}
+
+/// Parses a whole file and hands it to `read`.
+pub fn with_body<T: Send>(text: &str, read: impl FnOnce(&Body) -> T + Send) -> Result<T, HclError> {
+    let text = text.trim_start_matches('\u{feff}');
+    check_nesting(text)?;
+    let parse = || match hcl_edit::parser::parse_body(text) {
+        Ok(body) => Ok(read(&body)),
+        Err(error) => Err(HclError::at(text, error.location().offset(), error.message())),
+    };
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, parse);
+        thread.ok().and_then(|thread| thread.join().ok())
+    })
+    .unwrap_or_else(|| Err(HclError::at(text, 0, "the parser gave up")))
+}
+
+fn check_nesting(text: &str) -> Result<(), HclError> {
+    // For each open bracket, the operators since its last comma or line end. Those inside strings are text.
+    let mut levels = vec![0];
+    let (mut quoted, mut escaped) = (false, false);
+    for (offset, byte) in text.bytes().enumerate() {
+        let innermost = levels.len() - 1;
+        match byte {
+            b'"' if !escaped => quoted = !quoted,
+            b'(' | b'[' if !quoted => levels.push(0),
+            b'{' => levels.push(0),
+            b')' | b']' if !quoted && innermost > 0 => levels.truncate(innermost),
+            b'}' if innermost > 0 => levels.truncate(innermost),
+            b'!' | b'-' | b'?' | b'+' | b'*' | b'/' | b'%' | b'&' | b'|' | b'<' | b'>' if !quoted => {
+                levels[innermost] += 1;
+            }
+            b',' => levels[innermost] = 0,
+            b'\n' => (quoted, levels[innermost]) = (false, 0),
+            _ => {}
+        }
+        escaped = byte == b'\\' && !escaped;
+        if levels.len() > MAX_NESTING || levels.last().is_some_and(|&operators| operators > MAX_NESTING) {
+            return Err(HclError::at(text, offset, format!("nested more than {MAX_NESTING} levels deep")));
+        }
+    }
+    Ok(())
+}
+
+/// Checks that `value` can stand after `name =` in a `.tfvars` file, and returns the strings in it.
+pub fn check_constant(value: &str) -> Result<Vec<String>, HclError> {
+    const PREFIX: &str = "v = ";
+    let blank = value.len() - value.trim_start().len();
+    let file = format!("{PREFIX}{}\n", value.trim());
+    let in_value = |offset: usize, message: &str| {
+        HclError::at(value, blank + offset.saturating_sub(PREFIX.len()).min(value.trim().len()), message)
+    };
+    let read = |body: &Body| {
+        let mut constants = Constants::default();
+        constants.visit_body(body);
+        if let Some(extra) = body.iter().nth(1) {
+            constants.refuse(extra.span(), "expected one value, but more follows it");
+        }
+        constants
+    };
+    let constants = with_body(&file, read).map_err(|error| {
+        let lines_before: usize = file.split_inclusive('\n').take(error.line - 1).map(str::len).sum();
+        let columns: usize = file[lines_before..].chars().take(error.column - 1).map(char::len_utf8).sum();
+        in_value(lines_before + columns, &error.message)
+    })?;
+    match constants.refusal {
+        Some((offset, message)) => Err(in_value(offset, message)),
+        None => Ok(constants.strings),
+    }
+}
+
+#[derive(Default)]
+struct Constants {
+    loop_variables: Vec<String>,
+    strings: Vec<String>,
+    refusal: Option<(usize, &'static str)>,
+}
+
+impl Constants {
+    fn refuse(&mut self, span: Option<std::ops::Range<usize>>, message: &'static str) {
+        self.refusal.get_or_insert((span.map_or(0, |span| span.start), message));
+    }
+}
+
+impl Visit for Constants {
+    fn visit_expr(&mut self, node: &Expression) {
+        match node {
+            Expression::Variable(name) if !self.loop_variables.iter().any(|bound| bound == name.as_str()) => {
+                self.refuse(node.span(), "a value cannot refer to anything; put text in double quotes");
+            }
+            Expression::FuncCall(_) => self.refuse(node.span(), "a value cannot call a function"),
+            Expression::String(text) => self.strings.push(text.value().clone()),
+            _ => visit::visit_expr(self, node),
+        }
+    }
+
+    fn visit_literal(&mut self, node: &hcl_edit::Spanned<String>) {
+        self.strings.push(node.value().clone());
+    }
+
+    fn visit_for_expr(&mut self, node: &ForExpr) {
+        let names = node.intro.key_var.iter().chain([&node.intro.value_var]);
+        self.loop_variables.extend(names.map(|name| name.as_str().to_owned()));
+        visit::visit_for_expr(self, node);
+    }
+
+    fn visit_for_directive(&mut self, node: &ForDirective) {
+        let names = node.for_expr.key_var.iter().chain([&node.for_expr.value_var]);
+        self.loop_variables.extend(names.map(|name| name.as_str().to_owned()));
+        visit::visit_for_directive(self, node);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn position(value: &str) -> (usize, usize) {
+        let error = check_constant(value).unwrap_err();
+        (error.line, error.column)
+    }
+
+    #[test]
+    fn what_a_tfvars_file_allows_is_accepted() {
+        let values = [
+            "[\"10.0.0.1\"]",
+            "\r\n{\r\n  a = 1 # why\r\n  b = { c = null }\r\n}\r\n",
+            "<<-EOT\n  text\n  EOT",
+            "[for n in [1, 2] : n * 2]",
+            "\"$${not.a.template}\"",
+            "{\"json\": [true, -1.5e3]}",
+        ];
+        for value in values {
+            assert_eq!(check_constant(value).err(), None, "{value:?}");
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_reported_where_it_stands() {
+        assert_eq!(position("hello"), (1, 1));
+        assert_eq!(position("\n[\n  \"é\", var.x,\n]"), (3, 8));
+        assert_eq!(position("{ a = upper(\"x\") }"), (1, 7));
+        assert_eq!(position("1\nother = 2"), (2, 1));
+        assert_eq!(position("{\n  a = 1\n  b = ]\n}").0, 3);
+        assert!(check_constant("").is_err() && check_constant("\"open").is_err());
+    }
+
+    #[test]
+    fn deep_nesting_is_refused_and_long_text_is_not() {
+        for opener in ["[", "(", "{a=", "!", "-", "\"${", "true?1:"] {
+            assert!(check_constant(&opener.repeat(100_000)).unwrap_err().message.contains("nested"), "{opener}");
+        }
+        assert_eq!(check_constant(&format!("{}1{}", "[".repeat(150), "]".repeat(150))), Ok(vec![]));
+        assert!(check_constant(&format!("\"{}\"", "a/+(".repeat(10_000))).is_ok());
+    }
+
+    #[test]
+    fn the_strings_of_a_value_are_found() {
+        assert_eq!(check_constant(r#"{ user = "ann", keys = ["a\"b"] }"#).unwrap(), ["ann", "a\"b"]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_text_gives_a_value_or_a_position_inside_it(value in "[\\[\\]{}\"=,a1é$ \n]{0,16}") {
+            if let Err(error) = check_constant(&value) {
+                prop_assert!(error.line <= value.matches('\n').count() + 1);
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Ids are UUIDs in the database, and a prefix with 22 letters and digits everywhere else.
+
+use std::fmt;
+use std::str::FromStr;
+
+use uuid::Uuid;
+
+const DIGITS: usize = 22;
+
+#[derive(Debug, thiserror::Error)]
+#[error("expected an id that starts with \"{prefix}-\"")]
+pub struct InvalidId {
+    prefix: &'static str,
+}
+
+fn parse(prefix: &'static str, text: &str) -> Result<Uuid, InvalidId> {
+    text.strip_prefix(prefix)
+        .and_then(|rest| rest.strip_prefix('-'))
+        .filter(|digits| digits.len() == DIGITS)
+        .and_then(|digits| base62::decode(digits).ok())
+        .map(Uuid::from_u128)
+        .ok_or(InvalidId { prefix })
+}
+
+macro_rules! ids {
+    ($($name:ident = $prefix:literal,)+) => {$(
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        #[serde(into = "String", try_from = "String")]
+        #[cfg_attr(feature = "sqlx", derive(sqlx::Type), sqlx(transparent))]
+        pub struct $name(Uuid);
+
+        impl $name {
+            /// Time-ordered, so that new rows land at the end of their indexes.
+            pub fn generate() -> Self {
+                Self(Uuid::now_v7())
+            }
+
+            pub fn uuid(self) -> Uuid {
+                self.0
+            }
+        }
+
+        impl From<Uuid> for $name {
+            fn from(uuid: Uuid) -> Self {
+                Self(uuid)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{}-{:0>DIGITS$}", $prefix, base62::encode(self.0.as_u128()))
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(self, f)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = InvalidId;
+
+            fn from_str(text: &str) -> Result<Self, InvalidId> {
+                parse($prefix, text).map(Self)
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = InvalidId;
+
+            fn try_from(text: String) -> Result<Self, InvalidId> {
+                text.parse()
+            }
+        }
+
+        impl From<$name> for String {
+            fn from(id: $name) -> String {
+                id.to_string()
+            }
+        }
+    )+};
+}
+
+ids! {
+    ApplyId = "apply",
+    BlobId = "blob",
+    CandidateId = "rc",
+    CommentId = "wsc",
+    ExecutorId = "agent",
+    JobId = "job",
+    OrganizationId = "org",
+    OutputId = "wsout",
+    PlanId = "plan",
+    RunId = "run",
+    StateVersionId = "sv",
+    StepId = "step",
+    TokenId = "at",
+    UserId = "user",
+    VariableId = "var",
+    WorkspaceId = "ws",
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn an_id_of_another_kind_is_refused() {
+        assert!(WorkspaceId::generate().to_string().parse::<RunId>().is_err());
+        assert!("run-zzzzzzzzzzzzzzzzzzzzzz".parse::<RunId>().is_err(), "more than 128 bits");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn ids_survive_printing(bits in prop_oneof![0..100u128, any::<u128>()]) {
+            let id = RunId::from(Uuid::from_u128(bits));
+            prop_assert_eq!(id.to_string().parse::<RunId>().unwrap(), id);
+        }
+    }
+}

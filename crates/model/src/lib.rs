@@ -1,0 +1,24 @@
+//! What the server and the executors agree on. Nothing here opens a file, a socket or a database.
+
+mod text_enum;
+
+pub mod configuration;
+pub mod events;
+pub mod hcl;
+pub mod ids;
+pub mod lifecycle;
+pub mod plan;
+mod problem;
+pub mod protocol;
+mod settings;
+pub mod state;
+pub mod variables;
+
+pub use problem::{Problem, ProblemCode};
+pub use settings::{Engine, RunOptions, Source, StateBackend, WorkingDirectory};
+pub use text_enum::UnknownWord;
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() }
+}

@@ -1,0 +1,215 @@
+//! The life of a run.
+//!
+//! Invariant: [`next`] decides every change of a run's status, and what must follow from it.
+
+crate::text_enum! {
+    pub enum RunStatus {
+        Pending = "pending",
+        PlanQueued = "plan_queued",
+        Planning = "planning",
+        Planned = "planned",
+        ApplyQueued = "apply_queued",
+        Applying = "applying",
+        Applied = "applied",
+        PlannedAndFinished = "planned_and_finished",
+        Errored = "errored",
+        Canceled = "canceled",
+        Discarded = "discarded",
+    }
+}
+
+impl RunStatus {
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Applied | Self::PlannedAndFinished | Self::Errored | Self::Canceled | Self::Discarded)
+    }
+}
+
+crate::text_enum! {
+    pub enum StepKind {
+        Plan = "plan",
+        Apply = "apply",
+    }
+}
+
+crate::text_enum! {
+    pub enum StepStatus {
+        Pending = "pending",
+        Queued = "queued",
+        Running = "running",
+        Finished = "finished",
+        Errored = "errored",
+        Canceled = "canceled",
+        Unreachable = "unreachable",
+    }
+}
+
+impl StepStatus {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Pending | Self::Queued | Self::Running)
+    }
+}
+
+/// A plan that keeps killing its executor must not go round the whole pool.
+pub const PLAN_ATTEMPTS: i32 = 3;
+
+/// What [`next`] needs to know of a run.
+#[derive(Clone, Copy, Debug)]
+pub struct Facts {
+    pub status: RunStatus,
+    pub plan_only: bool,
+    pub auto_apply: bool,
+    pub cancel_requested: bool,
+    /// How often an executor has taken the plan.
+    pub plan_attempts: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// It is the run's turn in its workspace.
+    Start,
+    Claimed,
+    Planned {
+        changes: bool,
+    },
+    Applied,
+    /// The step failed or ran out of time, and all that it changed is in the state.
+    Failed,
+    /// The engine was interrupted, and all that it changed is in the state.
+    Interrupted,
+    /// The job ended and nobody can vouch for what it changed.
+    Lost,
+    Confirm,
+    Discard,
+    Cancel,
+    ForceCancel,
+}
+
+/// What follows a change of status, in the same transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Nothing,
+    Queue(StepKind),
+    /// Ask the executor to stop the engine gracefully.
+    Interrupt,
+    /// The run is over: free its workspace.
+    Release,
+    /// The run is over and the state may be incomplete: keep the workspace locked for a person.
+    Hold,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a run that is {status} cannot take {event:?}")]
+pub struct IllegalTransition {
+    pub status: RunStatus,
+    pub event: Event,
+}
+
+pub fn next(run: Facts, event: Event) -> Result<(RunStatus, Effect), IllegalTransition> {
+    use Effect::*;
+    use RunStatus::*;
+
+    Ok(match (run.status, event) {
+        (Pending, Event::Start) => (PlanQueued, Queue(StepKind::Plan)),
+        (PlanQueued, Event::Claimed) => (Planning, Nothing),
+        (ApplyQueued, Event::Claimed) => (Applying, Nothing),
+
+        // A plan that outran its cancellation must not go on to apply.
+        (Planning, Event::Planned { .. } | Event::Interrupted | Event::Lost) if run.cancel_requested => {
+            (Canceled, Release)
+        }
+        (Planning, Event::Planned { changes }) if run.plan_only || !changes => (PlannedAndFinished, Release),
+        (Planning, Event::Planned { .. }) if run.auto_apply => (ApplyQueued, Queue(StepKind::Apply)),
+        (Planning, Event::Planned { .. }) => (Planned, Nothing),
+        (Planning, Event::Interrupted | Event::Lost) if run.plan_attempts < PLAN_ATTEMPTS => {
+            (PlanQueued, Queue(StepKind::Plan))
+        }
+        (Planning, Event::Interrupted | Event::Lost) => (Errored, Release),
+
+        (Planned, Event::Confirm) => (ApplyQueued, Queue(StepKind::Apply)),
+        (Applying, Event::Applied) => (Applied, Release),
+        (Applying, Event::Interrupted) if run.cancel_requested => (Canceled, Release),
+        (Applying, Event::Interrupted) => (Errored, Release),
+        // Never retried: the executor may have changed real infrastructure.
+        (Applying, Event::Lost) if run.cancel_requested => (Canceled, Hold),
+        (Applying, Event::Lost) => (Errored, Hold),
+
+        (PlanQueued | Planning | Planned | ApplyQueued | Applying, Event::Failed) => (Errored, Release),
+        (Pending | Planned, Event::Discard) => (Discarded, Release),
+        (Pending | PlanQueued | ApplyQueued, Event::Cancel | Event::ForceCancel) => (Canceled, Release),
+        (Planning | Applying, Event::Cancel) if !run.cancel_requested => (run.status, Interrupt),
+        (Planning, Event::ForceCancel) => (Canceled, Release),
+        (Applying, Event::ForceCancel) => (Canceled, Hold),
+
+        (status, event) => return Err(IllegalTransition { status, event }),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const EVENTS: &[Event] = &[
+        Event::Start,
+        Event::Claimed,
+        Event::Planned { changes: true },
+        Event::Planned { changes: false },
+        Event::Applied,
+        Event::Failed,
+        Event::Interrupted,
+        Event::Lost,
+        Event::Confirm,
+        Event::Discard,
+        Event::Cancel,
+        Event::ForceCancel,
+    ];
+
+    fn run(status: RunStatus) -> Facts {
+        Facts { status, plan_only: false, auto_apply: false, cancel_requested: false, plan_attempts: 0 }
+    }
+
+    #[test]
+    fn a_person_can_end_every_open_run_and_nothing_reopens_one() {
+        for &status in RunStatus::ALL {
+            let ends = |event| next(run(status), event).is_ok_and(|(to, _)| to.is_final());
+            assert_eq!(ends(Event::Discard) || ends(Event::ForceCancel), !status.is_final(), "{status}");
+            assert_eq!(EVENTS.iter().all(|&event| next(run(status), event).is_err()), status.is_final(), "{status}");
+        }
+    }
+
+    #[test]
+    fn a_lost_plan_is_retried_and_a_lost_apply_holds_the_workspace() {
+        let retried = next(run(RunStatus::Planning), Event::Lost).unwrap();
+        assert_eq!(retried, (RunStatus::PlanQueued, Effect::Queue(StepKind::Plan)));
+        assert_eq!(next(run(RunStatus::Applying), Event::Lost).unwrap(), (RunStatus::Errored, Effect::Hold));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 4000, ..crate::seeded() })]
+
+        #[test]
+        fn any_history_applies_at_most_once_and_only_with_consent(
+            plan_only: bool,
+            auto_apply: bool,
+            events in prop::collection::vec(prop::sample::select(EVENTS), 0..80),
+        ) {
+            let mut facts = Facts { plan_only, auto_apply, ..run(RunStatus::Pending) };
+            let (mut applies, mut confirmed) = (0, false);
+            for event in events {
+                let Ok((status, effect)) = next(facts, event) else { continue };
+                confirmed |= event == Event::Confirm;
+                if effect == Effect::Queue(StepKind::Apply) {
+                    applies += 1;
+                    prop_assert!(!plan_only && !facts.cancel_requested && (auto_apply || confirmed));
+                }
+                prop_assert_eq!(status.is_final(), matches!(effect, Effect::Release | Effect::Hold));
+                prop_assert!(effect != Effect::Hold || facts.status == RunStatus::Applying);
+                facts.plan_attempts += i32::from(event == Event::Claimed && status == RunStatus::Planning);
+                facts.cancel_requested |= effect == Effect::Interrupt;
+                facts.status = status;
+            }
+            prop_assert!(applies <= 1 && facts.plan_attempts <= PLAN_ATTEMPTS);
+        }
+    }
+}

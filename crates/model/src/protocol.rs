@@ -1,0 +1,155 @@
+//! What an executor and the server say to each other.
+//!
+//! Executors are upgraded later than servers, so a field added here needs a default.
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{ExecutorId, JobId, RunId, WorkspaceId};
+use crate::lifecycle::StepKind;
+use crate::plan::Counts;
+use crate::variables::Variable;
+use crate::{Engine, Problem, RunOptions, Source, StateBackend, WorkingDirectory};
+
+pub const PREFIX: &str = "/api/executor/v1";
+pub const MAX_SEGMENT_BYTES: usize = 1 << 20;
+pub const MAX_LOG_BYTES: u64 = 1 << 30;
+
+/// Asks for a job, and waits a while for one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Claim {
+    pub executor: ExecutorId,
+    /// The same until a job arrives, so that a job whose answer was lost is handed over again.
+    pub ticket: uuid::Uuid,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub kind: StepKind,
+    /// For the executor's reports on this job.
+    pub token: String,
+    /// For the engine, and so readable by the run's code: good for this workspace's state alone.
+    pub state_token: String,
+    pub run: RunId,
+    pub organization: String,
+    pub organization_id: crate::ids::OrganizationId,
+    pub workspace: WorkspaceId,
+    pub workspace_name: String,
+    pub plan_only: bool,
+    pub spec: Spec,
+    pub variables: Vec<Variable>,
+    /// Whether Furrow holds any state for the workspace.
+    pub has_state: bool,
+    /// What an earlier job of the run settled on.
+    pub binding: Option<Binding>,
+    /// Where this job's part of the log and of the events begins.
+    pub log_offset: u64,
+    pub events_offset: u64,
+    pub lease_seconds: u64,
+    pub grace_seconds: u64,
+}
+
+/// The settings that a run copies when it is created.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spec {
+    pub source: Source,
+    pub working_directory: WorkingDirectory,
+    pub engine: Engine,
+    pub state_backend: Option<StateBackend>,
+    pub options: RunOptions,
+}
+
+/// The one commit and engine build of a run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Binding {
+    pub commit: Commit,
+    pub engine_version: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Commit {
+    pub id: String,
+    pub summary: String,
+    pub author: String,
+}
+
+impl Commit {
+    pub fn short_id(&self) -> &str {
+        self.id.get(..10).unwrap_or(&self.id)
+    }
+}
+
+crate::text_enum! {
+    /// What the server wants of a running job.
+    pub enum Order {
+        Continue = "continue",
+        Interrupt = "interrupt",
+        Kill = "kill",
+    }
+}
+
+crate::text_enum! {
+    /// What keeps a job from the executor's machine, best first.
+    pub enum Isolation {
+        Bubblewrap = "bubblewrap",
+        Landlock = "landlock",
+        None = "none",
+    }
+}
+
+/// Renews the lease. The answer is the same message, sent as soon as the order differs from this one.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub order: Order,
+}
+
+crate::text_enum! {
+    /// An append-only record of a step.
+    pub enum Stream {
+        Log = "log",
+        Events = "events",
+    }
+}
+
+crate::text_enum! {
+    /// A file that a plan leaves behind.
+    pub enum Artifact {
+        /// The saved plan with all that the plan wrote.
+        Bundle = "bundle",
+        PlanJson = "plan-json",
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "result", rename_all = "kebab-case")]
+pub enum Outcome {
+    Planned {
+        changes: bool,
+        counts: Counts,
+    },
+    Applied {
+        counts: Counts,
+    },
+    Failed {
+        problem: Problem,
+        counts: Counts,
+    },
+    Interrupted {
+        counts: Counts,
+    },
+    /// The engine may have changed things that are not in the state.
+    Incomplete {
+        problem: Problem,
+        counts: Counts,
+    },
+}
+
+impl Outcome {
+    pub fn map_problem(self, edit: impl FnOnce(Problem) -> Problem) -> Self {
+        match self {
+            Self::Failed { problem, counts } => Self::Failed { problem: edit(problem), counts },
+            Self::Incomplete { problem, counts } => Self::Incomplete { problem: edit(problem), counts },
+            other => other,
+        }
+    }
+}

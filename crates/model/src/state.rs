@@ -1,0 +1,176 @@
+//! Reading state files as streams, since one can be larger than the server's memory.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::fmt;
+use std::io::{BufReader, Read, Write};
+
+use serde::de::{IgnoredAny, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+use struson::reader::{JsonReader, JsonStreamReader, ReaderSettings};
+use struson::writer::{JsonStreamWriter, JsonWriter, WriterSettings};
+
+/// Raw JSON throughout, so that numbers keep every digit.
+#[derive(Serialize, Deserialize)]
+pub struct Output {
+    pub value: Box<RawValue>,
+    #[serde(rename = "type")]
+    pub detailed_type: Box<RawValue>,
+    #[serde(default)]
+    pub sensitive: bool,
+}
+
+impl Output {
+    /// The value's kind in HCP Terraform's words.
+    pub fn kind(&self) -> &'static str {
+        match self.value.get().as_bytes().first() {
+            Some(b'"') => "string",
+            Some(b'[') => "array",
+            Some(b'{') => "object",
+            Some(b't' | b'f') => "bool",
+            Some(b'n') => "null",
+            _ => "number",
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Summary {
+    version: Option<u32>,
+    pub serial: i64,
+    pub lineage: String,
+    pub terraform_version: Option<String>,
+    #[serde(default)]
+    pub outputs: BTreeMap<String, Output>,
+    /// Instances of managed resources.
+    #[serde(default, deserialize_with = "count_instances")]
+    pub resources: i64,
+    encrypted_data: Option<IgnoredAny>,
+}
+
+impl Summary {
+    pub fn read(state: impl Read) -> Result<Self, serde_json::Error> {
+        let summary: Self = serde_json::from_reader(BufReader::new(state))?;
+        let refuse = |why| Err(serde::de::Error::custom(why));
+        if summary.version != Some(4) && !summary.is_encrypted() {
+            return refuse("only state format 4 (Terraform 0.12 and later) can be stored");
+        }
+        let labels = [&summary.lineage].into_iter().chain(&summary.terraform_version).chain(summary.outputs.keys());
+        if labels.into_iter().any(|label| label.len() > 1024 || label.contains('\0')) {
+            return refuse("its lineage, engine version or an output's name is malformed");
+        }
+        if !(0..i64::MAX / 2).contains(&summary.serial) {
+            return refuse("its serial is out of range");
+        }
+        Ok(summary)
+    }
+
+    /// OpenTofu's own encryption shows us only the serial and the lineage.
+    pub fn is_encrypted(&self) -> bool {
+        self.encrypted_data.is_some()
+    }
+}
+
+fn count_instances<'de, D: Deserializer<'de>>(resources: D) -> Result<i64, D::Error> {
+    #[derive(Deserialize)]
+    struct Resource {
+        mode: String,
+        #[serde(default)]
+        instances: Vec<IgnoredAny>,
+    }
+
+    struct Count;
+
+    impl<'de> Visitor<'de> for Count {
+        type Value = i64;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a list of resources")
+        }
+
+        fn visit_unit<E>(self) -> Result<i64, E> {
+            Ok(0)
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<i64, A::Error> {
+            let mut count = 0;
+            while let Some(resource) = list.next_element::<Resource>()? {
+                count += if resource.mode == "managed" { resource.instances.len() as i64 } else { 0 };
+            }
+            Ok(count)
+        }
+    }
+
+    resources.deserialize_any(Count)
+}
+
+/// Copies a state with another serial. Every other value stays as it is.
+pub fn copy_with_serial(from: impl Read, to: impl Write, serial: i64) -> Result<(), Box<dyn Error + Send + Sync>> {
+    let lenient = ReaderSettings { restrict_number_values: false, max_nesting_depth: None, ..Default::default() };
+    let mut reader = JsonStreamReader::new_custom(from, lenient);
+    let mut writer = JsonStreamWriter::new_custom(to, WriterSettings { pretty_print: true, ..Default::default() });
+    reader.begin_object()?;
+    writer.begin_object()?;
+    while reader.has_next()? {
+        let name = reader.next_name_owned()?;
+        writer.name(&name)?;
+        if name == "serial" {
+            reader.skip_value()?;
+            writer.number_value(serial)?;
+        } else {
+            reader.transfer_to(&mut writer)?;
+        }
+    }
+    writer.end_object()?;
+    writer.finish_document()?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const STATE: &str = r#"{"version": 4, "lineage": "l-1",
+        "outputs": {"big": {"value": 123456789012345678901234567890, "type": "number", "sensitive": true}},
+        "resources": [
+            {"mode": "data", "instances": [{}]},
+            {"mode": "managed", "instances": [{"attributes": {"serial": 1}}, {}]}
+        ], "serial": 7}"#;
+
+    #[test]
+    fn a_summary_counts_managed_instances_and_keeps_digits() {
+        let summary = Summary::read(STATE.replace('\n', "\r\n").as_bytes()).unwrap();
+        assert_eq!((summary.serial, summary.lineage.as_str(), summary.resources), (7, "l-1", 2));
+        let big = &summary.outputs["big"];
+        assert_eq!((big.value.get(), big.kind(), big.sensitive), ("123456789012345678901234567890", "number", true));
+    }
+
+    #[test]
+    fn only_the_top_serial_is_rewritten() {
+        let mut copy = Vec::new();
+        copy_with_serial(STATE.as_bytes(), &mut copy, 12).unwrap();
+        let bare = |text: &str| text.split_whitespace().collect::<String>();
+        assert_eq!(bare(str::from_utf8(&copy).unwrap()), bare(STATE).replace("\"serial\":7", "\"serial\":12"));
+    }
+
+    #[test]
+    fn encrypted_state_is_state_and_other_json_is_not() {
+        let encrypted = r#"{"serial": 3, "lineage": "l", "meta": {}, "encrypted_data": "AAAA"}"#;
+        assert!(Summary::read(encrypted.as_bytes()).unwrap().is_encrypted());
+        for text in ["", "{}", r#"{"version": 3, "serial": 1, "lineage": "l"}"#] {
+            assert!(Summary::read(text.as_bytes()).is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_state_that_was_cut_short_is_never_accepted(length in 0..STATE.len()) {
+            prop_assert!(Summary::read(&STATE.as_bytes()[..length]).is_err());
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Variables as a run receives them, and the rules for saving one.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::hcl;
+
+pub const MAX_VALUE_BYTES: usize = 1 << 20;
+/// Linux refuses to start a program with a longer `KEY=value`.
+const MAX_ENV_BYTES: usize = (128 << 10) - 2;
+
+/// Setting these would take the state or the job's files away from the executor.
+const RESERVED: &[&str] = &["HOME", "TMPDIR", "TF_CLI_CONFIG_FILE", "TF_DATA_DIR", "TF_PLUGIN_CACHE_DIR"];
+
+crate::text_enum! {
+    pub enum Category {
+        Terraform = "terraform",
+        Env = "env",
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Variable {
+    pub key: String,
+    pub value: String,
+    pub category: Category,
+    pub hcl: bool,
+    pub sensitive: bool,
+}
+
+impl fmt::Debug for Variable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Variable").field("key", &self.key).finish_non_exhaustive()
+    }
+}
+
+impl Variable {
+    /// On refusal, returns the field at fault and why. The message never quotes the value.
+    pub fn check(&self) -> Result<(), (&'static str, String)> {
+        let is_env = self.category == Category::Env;
+        // Credentials for `host:port` registries and hyphenated inputs arrive through the environment too.
+        let inner = |c: char| c.is_alphanumeric() || c == '_' || c == '-' || (is_env && (c == '.' || c == ':'));
+        let well_formed = self.key.starts_with(|c: char| c.is_alphabetic() || c == '_') && self.key.chars().all(inner);
+        if !well_formed || self.key.len() > 255 {
+            let rule = "A key starts with a letter or underscore, and has at most 255 letters, digits, _ and -.";
+            return Err(("key", rule.into()));
+        }
+        if is_env && RESERVED.contains(&self.key.as_str()) {
+            return Err(("key", format!("Furrow sets {} for every job, so a workspace cannot.", self.key)));
+        }
+        if is_env && self.hcl {
+            return Err(("hcl", "An environment variable is always plain text. Turn HCL off.".into()));
+        }
+        if self.value.len() > MAX_VALUE_BYTES {
+            return Err(("value", "The value is larger than the limit of 1 MB.".into()));
+        }
+        if is_env && (self.value.contains('\0') || self.key.len() + self.value.len() > MAX_ENV_BYTES) {
+            return Err(("value", "An environment variable cannot hold a NUL byte or more than 128 kB.".into()));
+        }
+        if self.hcl {
+            hcl::check_constant(&self.value).map_err(|error| ("value", format!("Invalid HCL at {error}.")))?;
+        }
+        Ok(())
+    }
+
+    /// The texts that must not appear in a log.
+    pub fn secrets(&self) -> Vec<String> {
+        if !self.sensitive {
+            return Vec::new();
+        }
+        let mut secrets = if self.hcl { hcl::check_constant(&self.value).unwrap_or_default() } else { Vec::new() };
+        secrets.push(self.value.clone());
+        secrets
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fault(key: &str, value: &str, category: Category, hcl: bool) -> Option<&'static str> {
+        let variable = Variable { key: key.into(), value: value.into(), category, hcl, sensitive: false };
+        variable.check().err().map(|(field, _)| field)
+    }
+
+    #[test]
+    fn the_field_at_fault_is_named() {
+        assert_eq!(fault("my-var", "anything ${at} all", Category::Terraform, false), None);
+        assert_eq!(fault("TF_TOKEN_localhost:8443", "x", Category::Env, false), None);
+        assert_eq!(fault("a = 1\nb", "1", Category::Terraform, true), Some("key"));
+        assert_eq!(fault("TF_DATA_DIR", "/x", Category::Env, false), Some("key"));
+        assert_eq!(fault("A", "1", Category::Env, true), Some("hcl"));
+        assert_eq!(fault("A", "a\0b", Category::Env, false), Some("value"));
+        assert_eq!(fault("a", "[1,", Category::Terraform, true), Some("value"));
+        assert_eq!(fault("a", &"x".repeat(MAX_VALUE_BYTES + 1), Category::Terraform, false), Some("value"));
+    }
+}

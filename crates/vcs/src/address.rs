@@ -1,0 +1,123 @@
+use std::fmt;
+
+use url::Url;
+
+/// A clone address that is safe to store, to show and to hand to `git`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    text: String,
+    local: bool,
+}
+
+/// The messages never quote the address, which may hold a password.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidAddress {
+    #[error("The repository address holds a password or token, which would end up in logs. Remove it.")]
+    Credentials,
+    #[error("Repositories cannot be fetched over SSH. Use the https:// address of a public repository.")]
+    Ssh,
+    #[error(
+        "The repository must be a clone address: https://host/path, git://host/path, \
+         or an absolute path on the executor's machine."
+    )]
+    Malformed,
+}
+
+impl Address {
+    pub fn parse(typed: &str) -> Result<Self, InvalidAddress> {
+        let typed = typed.trim();
+        if typed.contains(char::is_control) || typed.len() > 2048 {
+            return Err(InvalidAddress::Malformed);
+        }
+        if typed.starts_with('/') {
+            return Ok(Self { text: typed.to_owned(), local: true });
+        }
+        if !typed.contains("://") {
+            let scp_like = typed.split_once(':').is_some_and(|(host, _)| host.contains('@'));
+            return Err(if scp_like { InvalidAddress::Ssh } else { InvalidAddress::Malformed });
+        }
+        let url = Url::parse(typed).map_err(|_| InvalidAddress::Malformed)?;
+        // Hosts accept a token in place of the user name. Azure DevOps puts the organization there.
+        let names_its_owner = url.path_segments().is_some_and(|mut path| path.next() == Some(url.username()));
+        match url.scheme() {
+            "ssh" | "git+ssh" => Err(InvalidAddress::Ssh),
+            _ if url.password().is_some() || !(url.username().is_empty() || names_its_owner) => {
+                Err(InvalidAddress::Credentials)
+            }
+            _ if url.query().is_some() || url.fragment().is_some() => Err(InvalidAddress::Malformed),
+            "https" | "http" | "git" if url.host_str().is_some_and(|host| !host.starts_with('-')) => {
+                Ok(Self { text: url.into(), local: false })
+            }
+            "file" => Ok(Self { text: url.into(), local: true }),
+            _ => Err(InvalidAddress::Malformed),
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// Whether fetching it reads the executor's own disk.
+    pub fn is_local(&self) -> bool {
+        self.local
+    }
+
+    /// The folder that `git clone` would make.
+    pub fn folder_name(&self) -> &str {
+        let path = self.text.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/');
+        path.rsplit('/').next().filter(|name| !matches!(*name, "" | "." | "..") && name.len() < 200).unwrap_or("repo")
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn addresses_are_read_as_people_paste_them() {
+        let address = Address::parse(" HTTPS://Git.Example/acme/Infra.git/\r\n").unwrap();
+        assert_eq!((address.as_str(), address.folder_name()), ("https://git.example/acme/Infra.git/", "Infra"));
+        assert!(!address.is_local());
+        assert!(Address::parse("https://acme@git.example/acme/project/_git/infra").is_ok());
+        assert!(Address::parse("/srv/git/my infra").unwrap().is_local());
+        assert!(Address::parse("FILE:///srv/git/infra").unwrap().is_local());
+    }
+
+    #[test]
+    fn each_refusal_has_its_reason() {
+        for (typed, reason) in [
+            ("https://ann:secret@git.example/infra", InvalidAddress::Credentials),
+            ("https://token123@git.example/acme/infra", InvalidAddress::Credentials),
+            ("git@git.example:acme/infra.git", InvalidAddress::Ssh),
+            ("ssh://git@git.example/infra", InvalidAddress::Ssh),
+            ("acme/infra", InvalidAddress::Malformed),
+            ("--upload-pack=x", InvalidAddress::Malformed),
+            ("ext::sh -c x://y", InvalidAddress::Malformed),
+            ("", InvalidAddress::Malformed),
+        ] {
+            assert_eq!(Address::parse(typed), Err(reason), "{typed}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn an_accepted_address_is_stable_and_names_one_folder(typed in "(https://|git://|file://|/|-)[a./:@ -]{0,10}") {
+            if let Ok(address) = Address::parse(&typed) {
+                prop_assert_eq!(&Address::parse(address.as_str()).unwrap(), &address);
+                prop_assert!(!address.as_str().starts_with('-'));
+                prop_assert!(!address.folder_name().contains('/') && address.folder_name() != "..");
+            }
+        }
+    }
+}

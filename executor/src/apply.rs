@@ -1,0 +1,82 @@
+//! The apply job.
+//!
+//! Invariant: once the engine has started, every doubt about the state is reported as `Incomplete`.
+
+use std::fs;
+
+use furrow_model::protocol::{Job, Outcome};
+use furrow_model::{Problem, ProblemCode};
+
+use crate::context::{Context, Ended, Task};
+use crate::folder::{ERRORED_STATE, JobFolder};
+use crate::halt::Result;
+use crate::sandbox::shim::NOT_STARTED;
+use crate::stage::Stage;
+use crate::{bundle, checkout};
+
+/// Holds the transcript's lengths from just before the engine started.
+pub(crate) const STARTED: &str = "started.json";
+pub(crate) const OUTPUT: &str = "apply.out";
+
+/// The engine died of the interrupt before it was ready to handle one, and so before it changed anything.
+const DIED_OF_INTERRUPT: i32 = 130;
+
+pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
+    let Task { job, client, folder, stage, transcript, orders, .. } = task;
+    let saved = folder.file("bundle");
+    let download = async { Ok(client.download_bundle(&saved).await?) };
+    let (context, ()) = orders.unless_interrupted(async { tokio::try_join!(Context::build(task), download) }).await?;
+    bundle::unpack(&saved, &stage.host(""))?;
+    // One that was committed would be taken for this apply's.
+    _ = fs::remove_file(stage.confined(checkout::working_directory(job))?.join(ERRORED_STATE));
+
+    let mut args = context.args(&["apply", "-input=false", "-json"], context.engine.applies_with_variables());
+    args.push(context.plan_file());
+    folder.save(STARTED, &transcript.lengths())?;
+    let engine = context.start(args, &folder.file(OUTPUT), None).await?;
+    let ended = context.follow(engine).await;
+    let unsaved = rescue_state(job, stage, folder);
+    Ok(match ended {
+        Ok(ended) => judge(&context, &ended, unsaved),
+        Err(error) => {
+            let problem =
+                Problem::new(ProblemCode::ExecutorFailed, "The executor lost sight of the engine", error.to_string());
+            Outcome::Incomplete { problem, counts: Default::default() }
+        }
+    })
+}
+
+fn judge(context: &Context<'_>, ended: &Ended, unsaved: bool) -> Outcome {
+    let (counts, mut problem) = (ended.output.counts, context.failure("apply", ended));
+    match ended.code {
+        _ if unsaved || ended.output.lost_state() => {
+            let detail = format!(
+                "{}\n\nWhat the engine could not save is kept as a recovery candidate, if it could write it down. \
+                 Look at it on the workspace's state page, promote it, then unlock the workspace.",
+                context.cause(ended)
+            );
+            let problem = Problem::new(ProblemCode::StateNotSaved, "The engine could not save its state", detail);
+            Outcome::Incomplete { problem, counts }
+        }
+        0 if !ended.output.has_errors() => Outcome::Applied { counts },
+        1 | DIED_OF_INTERRUPT if ended.interrupted => Outcome::Interrupted { counts },
+        code if code <= 1 || code == i32::from(NOT_STARTED) => Outcome::Failed { problem, counts },
+        _ => {
+            problem.detail += " It may have changed things that are not in the state.";
+            Outcome::Incomplete { problem, counts }
+        }
+    }
+}
+
+/// Moves the state that an engine could not deliver out of the stage. Returns whether there is one.
+pub(crate) fn rescue_state(job: &Job, stage: &Stage, folder: &JobFolder) -> bool {
+    let target = folder.file(ERRORED_STATE);
+    if let Some(state) = stage.confined_file(checkout::working_directory(job).join(ERRORED_STATE))
+        && let Err(error) = fs::rename(&state, &target).or_else(|_| fs::copy(&state, &target).map(drop))
+    {
+        tracing::error!("Cannot move {}, which holds unsaved state, so its folder is kept: {error}", state.display());
+        stage.keep();
+        return true;
+    }
+    target.exists()
+}

@@ -1,0 +1,130 @@
+//! A faithful copy of the whole repository, and the working directory in it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use furrow_model::ProblemCode;
+use furrow_model::protocol::{Commit, Job};
+use furrow_vcs::{Address, Error, Mirrors};
+use walkdir::WalkDir;
+
+use crate::backend::is_configuration;
+use crate::halt::{Halt, Result, fail};
+use crate::stage::{self, Stage};
+
+/// From the stage. Named as `git clone` would name it, since code can read that name from `path.cwd`.
+fn root(job: &Job) -> PathBuf {
+    let address = Address::parse(&job.spec.source.repository);
+    Path::new(stage::CHECKOUT).join(address.as_ref().map_or("repo", Address::folder_name))
+}
+
+/// From the stage, links not followed.
+pub(crate) fn working_directory(job: &Job) -> PathBuf {
+    root(job).join(job.spec.working_directory.as_str()).components().collect()
+}
+
+/// Checks out the commit that the run is bound to, or else what its reference means now.
+pub(crate) async fn check_out(mirrors: &Mirrors, job: &Job, stage: &Stage) -> Result<Commit> {
+    let source = &job.spec.source;
+    let address = Address::parse(&source.repository).map_err(|why| {
+        fail(ProblemCode::RepositoryUnreachable, "The repository's address is not valid", why.to_string())
+    })?;
+    let checked_out = async {
+        let mirror = mirrors.fetch(&job.organization_id.to_string(), &address).await?;
+        let revision = mirror.resolve(&source.reference, job.binding.as_ref().map(|bound| bound.commit.id.as_str()))?;
+        mirror.check_out(&revision, &stage.host(root(job)), source.submodules).await?;
+        Ok(Commit { id: revision.commit, summary: revision.summary, author: revision.author })
+    };
+    checked_out.await.map_err(|error| explain(job, error))
+}
+
+fn explain(job: &Job, error: Error) -> Halt {
+    let furrow_model::Source { repository, reference, .. } = &job.spec.source;
+    match error {
+        Error::Fetch(said) => fail(
+            ProblemCode::RepositoryUnreachable,
+            format!("The repository {repository} cannot be fetched"),
+            format!(
+                "Check the address in the workspace's settings. The repository must be public, \
+                 and within the executor's reach. Git said:\n\n{said}"
+            ),
+        ),
+        Error::RefNotFound { branches } if branches.is_empty() => {
+            fail(ProblemCode::RefNotFound, "The repository is empty", "Push a commit to it, then start a new run.")
+        }
+        Error::RefNotFound { branches } => fail(
+            ProblemCode::RefNotFound,
+            match reference.as_str() {
+                "" => "The repository has no default branch".to_owned(),
+                name => format!("The repository has no branch, tag or commit {name}"),
+            },
+            format!("Choose one in the workspace's settings. Its branches are: {}.", some_of(&branches)),
+        ),
+        Error::CommitGone => fail(
+            ProblemCode::CommitGone,
+            "The planned commit is gone",
+            format!(
+                "Commit {} was pushed over or deleted, so the plan is superseded and nothing was applied. Start a new run.",
+                job.binding.as_ref().map_or("", |bound| bound.commit.short_id())
+            ),
+        ),
+        Error::Submodules(said) => fail(
+            ProblemCode::CheckoutFailed,
+            "A submodule cannot be fetched",
+            format!("Make it public, or turn submodules off in the workspace's settings. Git said:\n\n{said}"),
+        ),
+        Error::Checkout(said) => fail(
+            ProblemCode::CheckoutFailed,
+            "The commit cannot be checked out",
+            format!("Check the executor's free disk space, and that it has git-lfs if needed. Git said:\n\n{said}"),
+        ),
+        Error::Mirror(error) => io::Error::other(error).into(),
+        Error::Io(error) => error.into(),
+    }
+}
+
+fn some_of(names: &[String]) -> String {
+    const SHOWN: usize = 10;
+    let more = if names.len() > SHOWN { ", and more" } else { "" };
+    format!("{}{more}", names[..names.len().min(SHOWN)].join(", "))
+}
+
+/// The working directory on the host, once it is known to be a folder of the repository with code in it.
+pub(crate) fn enter(job: &Job, stage: &Stage) -> Result<PathBuf> {
+    let name = match job.spec.working_directory.as_str() {
+        "" => "The repository's root".to_owned(),
+        name => format!("The working directory {name}"),
+    };
+    let root = stage.confined(root(job))?;
+    let fault = match stage.confined(working_directory(job)) {
+        Ok(folder) if !folder.starts_with(&root) => "is a link that leads outside the repository",
+        Ok(folder) if !folder.is_dir() => "is a file, not a folder",
+        // Removing the code first is a usual way to destroy.
+        Ok(folder) if job.spec.options.destroy || has_code(&folder) => return Ok(folder),
+        Ok(_) => "has no .tf or .tofu files",
+        Err(error) if error.kind() == io::ErrorKind::CrossesDevices => "is a link that leads outside the repository",
+        Err(_) => "does not exist in this commit",
+    };
+    let folders = WalkDir::new(&root).sort_by_file_name().into_iter();
+    let folders =
+        folders.filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let with_code = folders.flatten().filter(|entry| entry.file_type().is_dir() && has_code(entry.path())).take(11);
+    let names: Vec<_> =
+        with_code.filter_map(|entry| Some(format!("/{}", entry.path().strip_prefix(&root).ok()?.display()))).collect();
+    let detail = match names.as_slice() {
+        [] => {
+            "No folder of this commit has any. Check the repository and the branch in the workspace's settings.".into()
+        }
+        names => format!("Change it in the workspace's settings. These folders have code: {}.", some_of(names)),
+    };
+    Err(fail(ProblemCode::WorkingDirectory, format!("{name} {fault}"), detail))
+}
+
+fn has_code(folder: &Path) -> bool {
+    folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .any(|entry| is_configuration(&entry.file_name().to_string_lossy()))
+}

@@ -1,0 +1,163 @@
+//! All that a job's engine runs in.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use furrow_client::JobClient;
+use furrow_model::lifecycle::StepKind;
+use furrow_model::protocol::{Binding, Job, Order};
+use furrow_model::{Problem, ProblemCode};
+
+use crate::engines::Installed;
+use crate::folder::JobFolder;
+use crate::halt::{Halt, Result};
+use crate::lease::Orders;
+use crate::sandbox::Process;
+use crate::sandbox::shim::{Launch, NOT_STARTED};
+use crate::stage::{self, Stage};
+use crate::transcript::{Output, Transcript};
+use crate::{Executor, checkout, inputs, providers};
+
+/// A plan whose executor has died is of no use to anyone.
+const ORPHANED_PLAN_GRACE: Duration = Duration::from_secs(2);
+
+/// A job in the hands of this executor.
+#[derive(Clone, Copy)]
+pub(crate) struct Task<'a> {
+    pub executor: &'a Executor,
+    pub job: &'a Job,
+    pub client: &'a JobClient,
+    pub folder: &'a JobFolder,
+    pub stage: &'a Stage,
+    pub transcript: &'a Transcript,
+    pub orders: &'a Orders,
+}
+
+pub(crate) struct Context<'a> {
+    task: Task<'a>,
+    pub engine: Installed,
+    variable_flags: Vec<String>,
+    env: BTreeMap<String, String>,
+    visible: Vec<PathBuf>,
+}
+
+/// A command of the engine that has ended.
+pub(crate) struct Ended {
+    pub code: i32,
+    pub output: Output,
+    pub interrupted: bool,
+}
+
+impl<'a> Context<'a> {
+    /// Checks out the repository, finds the engine, and binds the run to both. Opens the log with three lines, which
+    /// is how many the CLIs skip in the log of an apply.
+    pub async fn build(task: Task<'a>) -> Result<Self> {
+        let Task { executor, job, stage, transcript, .. } = task;
+        let pinned = job.binding.as_ref().map(|bound| bound.engine_version.as_str());
+        let commit = checkout::check_out(&executor.mirrors, job, stage).await?;
+        let engine = executor.engines.find(job.spec.engine, pinned).await?;
+        transcript.say(&format!("{} v{}", engine.engine.title(), engine.version));
+        transcript.say(&format!("Commit {} by {}: {}", commit.short_id(), commit.author, commit.summary));
+        transcript.say(&format!("Isolation: {}", executor.sandbox.level()));
+        if job.binding.is_none() {
+            task.client.bind(&Binding { commit, engine_version: engine.version.to_string() }).await?;
+        }
+
+        let options = &executor.config.options;
+        let mut visible = providers::offer(options.provider_mirror.as_deref(), stage)?;
+        visible.extend([engine.program.clone(), options.tools_dir.clone()]);
+        let env = inputs::environment(executor, job, stage, &engine.program);
+        Ok(Self { task, variable_flags: inputs::write_variables(job, stage)?, env, visible, engine })
+    }
+
+    /// `words`, then the variable files if `with_variables`.
+    pub fn args(&self, words: &[&str], with_variables: bool) -> Vec<String> {
+        let flags = self.variable_flags.iter().filter(|_| with_variables).cloned();
+        words.iter().map(ToString::to_string).chain(flags).collect()
+    }
+
+    pub fn plan_file(&self) -> String {
+        self.task.stage.inside(stage::PLAN).join("tfplan").to_string_lossy().into_owned()
+    }
+
+    /// Starts the engine with its output in `messages`, but for what goes to `stdout`.
+    pub async fn start(&self, args: Vec<String>, messages: &Path, stdout: Option<&Path>) -> Result<(Process, Output)> {
+        let Task { executor, job, stage, orders, .. } = self.task;
+        if orders.interrupt.is_cancelled() {
+            return Err(Halt::Interrupted);
+        }
+        let stderr = File::options().create_new(true).append(true).open(messages)?;
+        // The job's processes inherit the lock, which tells a later executor whether any is left.
+        stderr.lock()?;
+        let stdout = stdout.map_or_else(|| stderr.try_clone(), File::create)?;
+        let output = Output::open(messages)?;
+        let grace = Duration::from_secs(job.grace_seconds);
+        let launch = Launch {
+            program: self.engine.program.clone(),
+            args,
+            env: self.env.clone(),
+            cwd: stage.inside(checkout::working_directory(job)),
+            grace,
+            orphan_grace: if job.kind == StepKind::Apply { grace } else { ORPHANED_PLAN_GRACE },
+            landlock: None,
+        };
+        Ok((executor.sandbox.start(stage, &self.visible, launch, stdout, stderr).await?, output))
+    }
+
+    /// Logs the engine's output and passes on orders until it has ended.
+    pub async fn follow(&self, (mut process, mut output): (Process, Output)) -> io::Result<Ended> {
+        let Task { transcript, orders, .. } = self.task;
+        let (mut interrupted, mut killed) = (false, false);
+        loop {
+            let pause = Duration::from_millis(if output.read_some(transcript) { 0 } else { 50 });
+            tokio::select! {
+                biased;
+                code = process.wait() => {
+                    output.read_to_end(transcript);
+                    return Ok(Ended { code: code?, output, interrupted });
+                }
+                () = orders.interrupt.cancelled(), if !interrupted => {
+                    interrupted = true;
+                    process.order(Order::Interrupt).await;
+                }
+                () = orders.kill.cancelled(), if !killed => {
+                    killed = true;
+                    process.order(Order::Kill).await;
+                }
+                () = tokio::time::sleep(pause) => {}
+            }
+        }
+    }
+
+    pub fn cause(&self, ended: &Ended) -> String {
+        ended.output.cause(self.task.transcript)
+    }
+
+    /// Why the command `name` failed, in the engine's words where it had any.
+    pub fn failure(&self, name: &str, ended: &Ended) -> Problem {
+        let (engine, cause) = (self.engine.engine, self.cause(ended));
+        match ended.code {
+            code if code == i32::from(NOT_STARTED) => {
+                Problem::new(ProblemCode::EngineUnavailable, format!("{} could not be started", engine.title()), cause)
+            }
+            code if code > 128 => Problem::new(
+                ProblemCode::ExecutorFailed,
+                format!("{engine} {name} was killed by signal {}", code - 128),
+                if ended.interrupted {
+                    "It did not stop in time after it was interrupted."
+                } else {
+                    "Signal 9 usually means that the executor ran out of memory."
+                },
+            ),
+            code => {
+                let cause =
+                    if cause.is_empty() { format!("It exited with code {code}, and said nothing.") } else { cause };
+                let detail = format!("{cause}\n\nCorrect the code or the variables, then start a new run.");
+                Problem::new(ProblemCode::EngineFailed, format!("{engine} {name} failed"), detail)
+            }
+        }
+    }
+}

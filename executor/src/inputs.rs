@@ -1,0 +1,84 @@
+//! What a job is given: variable files outside the checkout, and its environment.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::{fs, io};
+
+use furrow_model::protocol::Job;
+use furrow_model::variables::Category;
+
+use crate::stage::{self, Stage};
+use crate::{Executor, backend, checkout};
+
+pub(crate) const CLI_CONFIG: &str = "cli.tfrc";
+
+/// Writes the workspace's variables, and returns the flags that name the files.
+///
+/// Only `-var-file` beats the repository's own tfvars.
+pub(crate) fn write_variables(job: &Job, stage: &Stage) -> io::Result<Vec<String>> {
+    let inputs = job.variables.iter().filter(|variable| variable.category == Category::Terraform);
+    let (hcl, plain): (Vec<_>, Vec<_>) = inputs.partition(|variable| variable.hcl);
+    let plain: BTreeMap<_, _> = plain.into_iter().map(|variable| (&variable.key, &variable.value)).collect();
+    // One variable on each line, since an engine quotes the line of a value that it refuses.
+    let plain = if plain.is_empty() { String::new() } else { serde_json::to_string_pretty(&plain)? };
+    // Checked when it was saved, and passed on as typed, so that numbers keep every digit.
+    let hcl: String = hcl.iter().map(|variable| format!("{} = {}\n", variable.key, variable.value.trim())).collect();
+
+    let mut flags = Vec::new();
+    for (name, text) in [("workspace.tfvars.json", plain), ("workspace.tfvars", hcl)] {
+        if !text.is_empty() {
+            let file = Path::new(stage::INPUTS).join(name);
+            fs::write(stage.host(&file), text)?;
+            flags.push(format!("-var-file={}", stage.inside(file).display()));
+        }
+    }
+    Ok(flags)
+}
+
+/// Later entries win: what the executor passes, the workspace's own, then what Furrow depends on.
+pub(crate) fn environment(executor: &Executor, job: &Job, stage: &Stage, program: &Path) -> BTreeMap<String, String> {
+    let text = |path: &Path| path.to_string_lossy().into_owned();
+    let mut env = BTreeMap::new();
+    let mut set = |key: &str, value: String| env.insert(key.to_owned(), value);
+
+    // Scripts that call the engine get the one that the run uses.
+    let engine_folder = program.parent().map(text).unwrap_or_default();
+    let path = std::env::var("PATH").unwrap_or_default();
+    let is_listed = path.split(':').any(|folder| folder == engine_folder);
+    set("PATH", if is_listed { path } else { format!("{engine_folder}:{path}") });
+    set("TFC_RUN_ID", job.run.to_string());
+    set("TFC_WORKSPACE_ID", job.workspace.to_string());
+    set("TFC_WORKSPACE_NAME", job.workspace_name.clone());
+    set("TFC_WORKSPACE_SLUG", format!("{}/{}", job.organization, job.workspace_name));
+    for name in &executor.config.options.pass_env {
+        if let Ok(value) = std::env::var(name) {
+            set(name, value);
+        }
+    }
+    for variable in job.variables.iter().filter(|variable| variable.category == Category::Env) {
+        set(&variable.key, variable.value.clone());
+    }
+    set("HOME", text(&stage.inside(stage::HOME)));
+    set("TMPDIR", text(&stage.inside(stage::TMP)));
+    set("PWD", text(&stage.inside(checkout::working_directory(job))));
+    set("TF_CLI_CONFIG_FILE", text(&stage.inside(stage::INPUTS).join(CLI_CONFIG)));
+    set("TF_IN_AUTOMATION", "1".into());
+    set("CHECKPOINT_DISABLE", "1".into());
+    set("GIT_TERMINAL_PROMPT", "0".into());
+
+    if backend::is_ours(job) {
+        env.retain(|key, _| !key.starts_with("TF_HTTP_"));
+        // In the environment, unlike in -backend-config, none of this reaches the saved plan. There is no lock
+        // address, since the run holds the lock. The retries carry an apply through an hour without a server.
+        let settings = [
+            ("ADDRESS", executor.connection.url(&format!("/state/-/{}", job.workspace))),
+            ("USERNAME", "job".into()),
+            ("PASSWORD", job.state_token.clone()),
+            ("RETRY_MAX", "720".into()),
+            ("RETRY_WAIT_MIN", "1".into()),
+            ("RETRY_WAIT_MAX", "5".into()),
+        ];
+        env.extend(settings.map(|(name, value)| (format!("TF_HTTP_{name}"), value)));
+    }
+    env
+}

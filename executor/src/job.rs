@@ -1,0 +1,90 @@
+//! One job, from its claim to its report.
+
+use furrow_client::JobClient;
+use furrow_model::lifecycle::StepKind;
+use furrow_model::protocol::{Isolation, Job, Outcome};
+use tokio_util::sync::CancellationToken;
+
+use crate::context::Task;
+use crate::folder::{ERRORED_STATE, JobFolder, OUTCOME};
+use crate::halt::{Halt, Result};
+use crate::lease::{self, Orders};
+use crate::stage::Stage;
+use crate::transcript::Transcript;
+use crate::{Executor, apply, plan};
+
+/// Blocks on files, so it needs a thread of its own. The lease and the uploads run beside it.
+pub(crate) async fn perform(executor: &Executor, job: Job) {
+    let client = JobClient::new(executor.connection.clone(), &job);
+    let orders = Orders { interrupt: executor.shutdown.interrupt.child_token(), kill: CancellationToken::new() };
+    let _lease = lease::keep(client.clone(), job.kind, orders.clone());
+    tracing::info!(run = %job.run, "Starting the {} of {}/{}", job.kind, job.organization, job.workspace_name);
+
+    let opened = JobFolder::create(&executor.jobs_dir(), &job)
+        .and_then(|folder| Ok((Transcript::open(&job, &folder, &client, None)?, folder)));
+    let (transcript, folder) = match opened {
+        Ok(opened) => opened,
+        Err(error) => return drop(client.finish(&Halt::from(error).into()).await),
+    };
+    let mut stage = None;
+    let work = async {
+        let stage = stage.insert(orders.unless_interrupted(set_stage(executor, &job, &folder)).await?);
+        let task = Task {
+            executor,
+            job: &job,
+            client: &client,
+            folder: &folder,
+            stage,
+            transcript: &transcript,
+            orders: &orders,
+        };
+        match job.kind {
+            StepKind::Plan => plan::run(task).await,
+            StepKind::Apply => apply::run(task).await,
+        }
+    };
+    let outcome = work.await.unwrap_or_else(Outcome::from);
+    stage.iter_mut().for_each(Stage::retire);
+    let is_settled = report(&job, &client, &folder, transcript, outcome).await;
+    if stage.take().is_none_or(Stage::clear) && is_settled {
+        folder.remove();
+    }
+}
+
+async fn set_stage(executor: &Executor, job: &Job, folder: &JobFolder) -> Result<Stage> {
+    let root = &executor.config.options.checkout_root;
+    Ok(match executor.sandbox.level() {
+        Isolation::Bubblewrap => Stage::remapped(root, job, folder)?,
+        Isolation::Landlock | Isolation::None => Stage::in_place(root, job).await?,
+    })
+}
+
+/// Hands in the transcript, any unsaved state, and last the outcome, which ends the job's token.
+///
+/// Returns false if the folder must stay for another try.
+pub(crate) async fn report(
+    job: &Job,
+    client: &JobClient,
+    folder: &JobFolder,
+    transcript: Transcript,
+    outcome: Outcome,
+) -> bool {
+    let outcome = outcome.map_problem(|problem| problem.map_text(|text| transcript.mask.text(text).into_owned()));
+    _ = folder.save(OUTCOME, &outcome);
+    let mut is_settled = true;
+
+    let state = folder.file(ERRORED_STATE);
+    if state.exists()
+        && let Err(error) = client.offer_state(&state).await
+    {
+        tracing::error!(run = %job.run, "{} holds unsaved state, which the server did not take. {error}", state.display());
+        is_settled = false;
+    }
+    for (what, result) in [("log", transcript.close().await), ("outcome", client.finish(&outcome).await)] {
+        if let Some(error) = result.err().filter(|error| !error.is_job_ended()) {
+            tracing::warn!(run = %job.run, "The server did not take the {}'s {what}. {error}", job.kind);
+            is_settled &= !error.may_pass();
+        }
+    }
+    is_settled
+}

@@ -1,0 +1,73 @@
+//! Finishes the reports of jobs whose executor died, or whose server was away for too long.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::time::Duration;
+
+use furrow_client::JobClient;
+use furrow_model::lifecycle::StepKind;
+use furrow_model::plan::Counts;
+use furrow_model::protocol::Outcome;
+use furrow_model::{Problem, ProblemCode};
+
+use crate::folder::{JobFolder, OUTCOME};
+use crate::stage::Stage;
+use crate::transcript::{Lengths, Output, Transcript};
+use crate::{Executor, apply, job};
+
+pub(crate) async fn watch(executor: Arc<Executor>) {
+    loop {
+        for entry in executor.jobs_dir().read_dir().into_iter().flatten().flatten() {
+            if let Some(folder) = JobFolder::adopt(entry.path()) {
+                executor.on_own_thread(async |executor| {
+                    if let Some(Err(error)) =
+                        executor.shutdown.drain.run_until_cancelled(settle(executor, folder)).await
+                    {
+                        tracing::warn!("The files of an earlier job cannot be read: {error}");
+                    }
+                });
+            }
+        }
+        tokio::time::sleep(Duration::from_secs(30)).await;
+    }
+}
+
+async fn settle(executor: &Executor, folder: JobFolder) -> std::io::Result<()> {
+    let Some(job) = folder.job() else {
+        folder.remove();
+        return Ok(());
+    };
+    let client = JobClient::new(executor.connection.clone(), &job);
+    let saved: Option<Outcome> = folder.load(OUTCOME);
+    let started: Option<Lengths> = folder.load(apply::STARTED).filter(|_| saved.is_none());
+
+    // The shim has interrupted the engine, which may take a while to finish what it began.
+    for name in [apply::OUTPUT, "init.out", "plan.out"] {
+        while File::open(folder.file(name)).is_ok_and(|output| output.try_lock().is_err()) {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+    let stage = Stage::left_behind(&executor.config.options.checkout_root, &job, &folder);
+    let transcript = Transcript::open(&job, &folder, &client, started)?;
+    let outcome = match (saved, Output::open(&folder.file(apply::OUTPUT))) {
+        (Some(saved), _) => saved,
+        // The same output gives the same transcript, so this goes on where the server's copy ends.
+        (None, Ok(mut output)) if started.is_some() => {
+            output.read_to_end(&transcript);
+            let detail = "Its engine was interrupted, and may have changed things that are not in the state. \
+                          The apply is not repeated, and the workspace stays locked until a person has checked.";
+            let problem = Problem::new(ProblemCode::ExecutorLost, "The executor was lost during the apply", detail);
+            Outcome::Incomplete { problem, counts: output.counts }
+        }
+        (None, _) => Outcome::Interrupted { counts: Counts::default() },
+    };
+    if job.kind == StepKind::Apply && folder.file(apply::STARTED).exists() {
+        apply::rescue_state(&job, &stage, &folder);
+    }
+    let is_cleared = stage.clear();
+    tracing::info!(run = %job.run, "Reporting an earlier {}", job.kind);
+    if job::report(&job, &client, &folder, transcript, outcome).await && is_cleared {
+        folder.remove();
+    }
+    Ok(())
+}

@@ -1,0 +1,34 @@
+//! Claims jobs, builds their context and drives the engine.
+//!
+//! Invariant: an executor speaks only HTTP to the server. It never sees the database, the blob store or the master key.
+
+mod apply;
+mod backend;
+mod bundle;
+mod checkout;
+mod context;
+mod engines;
+mod folder;
+mod halt;
+mod inputs;
+mod job;
+mod lease;
+mod leftovers;
+mod mask;
+mod options;
+mod plan;
+mod providers;
+mod sandbox;
+mod stage;
+mod transcript;
+mod worker;
+
+pub use engines::on_path;
+pub use options::{Config, Options};
+pub use sandbox::shim;
+pub use worker::{Executor, Shutdown, StartError};
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() }
+}

@@ -1,0 +1,112 @@
+//! Keeps secrets out of what leaves the executor.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use aho_corasick::AhoCorasick;
+use base64::prelude::*;
+use furrow_model::protocol::Job;
+use furrow_model::variables::Variable;
+use serde_json::Value;
+
+/// Hiding every `1` or `no` would ruin the log and give the value away too.
+const SHORTEST: usize = 4;
+const HIDDEN: &str = "***";
+/// The engine's own vocabulary, which readers of the events depend on.
+const KEYWORDS: &[&str] = &["type", "action", "severity", "@level", "@module", "@timestamp"];
+
+pub(crate) struct Mask(AhoCorasick);
+
+impl Mask {
+    pub fn of_job(job: &Job) -> Self {
+        Self::new(job.variables.iter().flat_map(Variable::secrets).chain([job.state_token.clone()]))
+    }
+
+    fn new(secrets: impl IntoIterator<Item = String>) -> Self {
+        let mut forms = BTreeSet::new();
+        for secret in secrets.into_iter().filter(|secret| secret.trim().len() >= SHORTEST) {
+            // Output is read line by line, and engines indent the lines of a value.
+            for text in secret.lines().chain([secret.as_str()]).map(str::trim) {
+                let quoted = Value::from(text).to_string();
+                let escaped = &quoted[1..quoted.len() - 1];
+                let by_go = escaped.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026");
+                let by_hcl = escaped.replace("${", "$${").replace("%{", "%%{");
+                if text.len() >= SHORTEST {
+                    forms.extend([text.to_owned(), escaped.to_owned(), by_go, by_hcl]);
+                }
+            }
+            forms.insert(BASE64_STANDARD.encode(&secret));
+        }
+        Self(AhoCorasick::new(forms).expect("variables are far below the automaton's limits"))
+    }
+
+    pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        // Overlapping matches too, or the tail of one secret would show after the start of another.
+        let mut found: Vec<_> = self.0.find_overlapping_iter(text).map(|found| (found.start(), found.end())).collect();
+        if found.is_empty() {
+            return text.into();
+        }
+        found.sort_unstable();
+        let (mut masked, mut done) = (String::new(), 0);
+        for (start, end) in found {
+            if start >= done {
+                masked.extend([&text[done..start], HIDDEN]);
+            }
+            done = done.max(end);
+        }
+        (masked + &text[done..]).into()
+    }
+
+    pub fn json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => {
+                if let Cow::Owned(masked) = self.text(text) {
+                    *text = masked;
+                }
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| self.json(item)),
+            Value::Object(fields) => {
+                let is_keyword = |name: &str, field: &Value| {
+                    let is_word = |text: &str| text.len() < 40 && !text.contains(char::is_whitespace);
+                    KEYWORDS.contains(&name) && field.as_str().is_some_and(is_word)
+                };
+                for (name, field) in fields {
+                    if !is_keyword(name, field) {
+                        self.json(field);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn mask(secrets: &[&str], text: &str) -> String {
+        Mask::new(secrets.iter().map(ToString::to_string)).text(text).into_owned()
+    }
+
+    #[test]
+    fn a_secret_is_hidden_in_the_forms_that_engines_print() {
+        assert_eq!(mask(&["a\"b<c${d"], r#"a"b<c${d a\"b\u003cc${d a\"b<c$${d"#), "*** *** ***");
+        assert_eq!(mask(&["first line\r\n  second line\r\n"], "    second line!"), "    ***!");
+        assert_eq!(mask(&["hunter2"], "basic aHVudGVyMg=="), "basic ***");
+        assert_eq!(mask(&["abcde", "cdefg"], "-abcdefg-"), "-***-");
+        assert_eq!(mask(&["no", ""], "no change"), "no change");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn no_secret_survives(secrets in prop::collection::vec("[abé]{4,6}", 1..4), text in "[abé ]{0,60}") {
+            let masked = Mask::new(secrets.clone()).text(&format!("{text}{}{text}", secrets[0])).into_owned();
+            prop_assert!(secrets.iter().all(|secret| !masked.contains(secret)), "{masked}");
+        }
+    }
+}

@@ -1,0 +1,59 @@
+use std::path::PathBuf;
+
+use furrow_model::protocol::Isolation;
+use furrow_tools::Toolbox;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+/// The flags that `furrow executor` and `furrow serve` share.
+#[derive(Clone, clap::Args, Serialize, Deserialize)]
+#[command(next_help_heading = "Jobs")]
+pub struct Options {
+    /// Where installed programs are cached
+    #[arg(long, env = "FURROW_TOOLS_DIR", value_name = "DIR", default_value_os_t = furrow_tools::default_tools_dir())]
+    pub tools_dir: PathBuf,
+
+    /// Where to fetch conda packages, as URL/conda-forge/PLATFORM/FILE
+    #[arg(long, env = "FURROW_CONDA_MIRROR", value_name = "URL", hide_env_values = true)]
+    pub conda_mirror: Option<Url>,
+
+    /// Unpacked providers (HOST/NAMESPACE/TYPE/VERSION/OS_ARCH/), used without asking the network
+    #[arg(long, env = "FURROW_PROVIDER_MIRROR", value_name = "DIR")]
+    pub provider_mirror: Option<PathBuf>,
+
+    /// Insist on bubblewrap, landlock or none [default: the best that works]
+    #[arg(long, env = "FURROW_ISOLATION", value_name = "LEVEL")]
+    pub isolation: Option<Isolation>,
+
+    /// Variables of this process that jobs inherit, such as HTTPS_PROXY
+    #[arg(long, env = "FURROW_PASS_ENV", value_name = "NAME", value_delimiter = ',')]
+    pub pass_env: Vec<String>,
+
+    /// Files and folders that jobs may read, beyond the system's programs
+    #[arg(long, env = "FURROW_PASS_PATH", value_name = "PATH", value_delimiter = ',')]
+    pub pass_path: Vec<PathBuf>,
+
+    /// Files and folders to hide from jobs, though they lie in a folder that jobs may read
+    #[arg(long, env = "FURROW_HIDE_PATH", value_name = "PATH", value_delimiter = ',')]
+    pub hide_path: Vec<PathBuf>,
+
+    /// The folder in which jobs see their checkout. Must be the same on all executors of a pool
+    #[arg(long, env = "FURROW_CHECKOUT_ROOT", value_name = "DIR", default_value = "/var/tmp")]
+    pub checkout_root: PathBuf,
+}
+
+impl Options {
+    pub fn toolbox(&self) -> Toolbox {
+        Toolbox::new(self.tools_dir.clone(), self.conda_mirror.clone())
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Config {
+    pub address: Url,
+    pub token: String,
+    /// Mirrors and the files of running jobs.
+    pub work_dir: PathBuf,
+    pub slots: u16,
+    pub options: Options,
+}

@@ -1,0 +1,132 @@
+//! The process between an executor and an engine: it passes on one interrupt, and leaves nothing running.
+//!
+//! It outlives an executor that is killed, so that even then the engine is stopped gently and saves its state.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead};
+use std::path::PathBuf;
+use std::process::{Command, ExitCode, Stdio};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use furrow_model::protocol::Order;
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use serde::{Deserialize, Serialize};
+
+use super::landlock::Rules;
+
+/// The hidden subcommand that must call [`main`].
+pub const SUBCOMMAND: &str = "job-shim";
+/// The exit code when the program never started.
+pub(crate) const NOT_STARTED: u8 = 125;
+
+/// The first line of the shim's input. Every further line is an [`Order`].
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Launch {
+    pub program: PathBuf,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub cwd: PathBuf,
+    /// Between the interrupt and the kill.
+    pub grace: Duration,
+    /// The same when the executor has died.
+    pub orphan_grace: Duration,
+    pub landlock: Option<Rules>,
+}
+
+enum Event {
+    Interrupt(Duration),
+    Kill,
+    Exited(u8),
+    AllGone,
+}
+
+/// Exits with the program's code, or 128 plus the signal that ended it.
+pub fn main() -> ExitCode {
+    let (events, inbox) = mpsc::channel();
+    match start(events) {
+        Ok(program) => supervise(program, &inbox).into(),
+        Err(error) => {
+            eprintln!("Error: {error}");
+            NOT_STARTED.into()
+        }
+    }
+}
+
+fn start(events: Sender<Event>) -> io::Result<Pid> {
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
+    let Launch { program, args, env, cwd, grace, orphan_grace, landlock } = serde_json::from_str(&line)?;
+    // Away from the terminal, whose Ctrl-C would be a second interrupt. Bubblewrap has done so already.
+    _ = process::setsid();
+    process::set_child_subreaper(Some(process::getpid()))?;
+
+    // Landlock binds the calling thread alone, so this process stays out of the job's reach.
+    let spawn = thread::spawn(move || {
+        landlock.as_ref().map(Rules::enforce).transpose()?;
+        let spawned =
+            Command::new(&program).args(args).env_clear().envs(env).current_dir(cwd).stdin(Stdio::null()).spawn();
+        spawned.map_err(|error| io::Error::other(format!("cannot start {}: {error}", program.display())))
+    });
+    let program = Pid::from_child(&spawn.join().expect("spawning does not panic")?);
+
+    let orders = events.clone();
+    thread::spawn(move || {
+        for line in io::stdin().lock().lines().map_while(Result::ok) {
+            _ = orders.send(if line == Order::Kill.as_str() { Event::Kill } else { Event::Interrupt(grace) });
+        }
+        _ = orders.send(Event::Interrupt(orphan_grace));
+    });
+    thread::spawn(move || reap(program, &events));
+    Ok(program)
+}
+
+fn reap(program: Pid, events: &Sender<Event>) {
+    loop {
+        match process::wait(WaitOptions::empty()) {
+            Ok(Some((pid, status))) if pid == program => {
+                let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+                _ = events.send(Event::Exited(code.unwrap_or(255) as u8));
+            }
+            Ok(_) | Err(rustix::io::Errno::INTR) => {}
+            Err(_) => break,
+        }
+    }
+    _ = events.send(Event::AllGone);
+}
+
+fn supervise(program: Pid, inbox: &Receiver<Event>) -> u8 {
+    const SWEEP: Duration = Duration::from_millis(5);
+    let (mut code, mut kill_at) = (255, None::<Instant>);
+    loop {
+        let patience = kill_at.map_or(Duration::MAX, |time| time.saturating_duration_since(Instant::now()).max(SWEEP));
+        match inbox.recv_timeout(patience) {
+            Ok(Event::Interrupt(grace)) => {
+                // A second signal would make the engine quit without saving its state.
+                if kill_at.is_none() {
+                    _ = process::kill_process(program, Signal::INT);
+                }
+                kill_at = kill_at.into_iter().chain([Instant::now() + grace]).min();
+            }
+            Ok(Event::Kill) => kill_at = Some(Instant::now()),
+            Ok(Event::Exited(status)) => (code, kill_at) = (status, Some(Instant::now())),
+            Ok(Event::AllGone) => return code,
+            Err(_) => kill_children(),
+        }
+    }
+}
+
+/// Their own children then become ours, and go in the next sweep.
+fn kill_children() {
+    let me = process::getpid().as_raw_nonzero().to_string();
+    for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let Some(pid) = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?)) else { continue };
+        let stat = std::fs::read(entry.path().join("stat")).unwrap_or_default();
+        // The fields after the program's name, which may hold anything: state, then parent.
+        let after_name = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
+        if after_name.split(|&byte| byte == b' ').nth(2) == Some(me.as_bytes()) {
+            _ = process::kill_process(pid, Signal::KILL);
+        }
+    }
+}

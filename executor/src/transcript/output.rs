@@ -1,0 +1,103 @@
+//! Reads an engine's output from its file while the engine is still writing it.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use furrow_model::events::{Diagnostic, Event};
+use furrow_model::plan::Counts;
+
+use super::Transcript;
+
+/// Bounds memory. A longer line is passed on in parts.
+const LONGEST_LINE: usize = 16 << 20;
+/// How much one call of `read_some` takes on, so that a chatty engine can still be interrupted.
+const BATCH: usize = 1 << 20;
+const LONGEST_CAUSE: usize = 4000;
+
+pub(crate) struct Output {
+    reader: BufReader<File>,
+    line: Vec<u8>,
+    /// What an apply has finished.
+    pub counts: Counts,
+    errors: Vec<Diagnostic>,
+    /// Plain text, from the first error or else the last lines.
+    tail: String,
+}
+
+impl Output {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let reader = BufReader::new(File::open(path)?);
+        Ok(Self { reader, line: Vec::new(), counts: Counts::default(), errors: Vec::new(), tail: String::new() })
+    }
+
+    /// Passes on whole lines. Returns whether more may be waiting.
+    pub fn read_some(&mut self, transcript: &Transcript) -> bool {
+        let mut taken = 0;
+        while taken < BATCH {
+            let room = (LONGEST_LINE - self.line.len()) as u64;
+            taken += self.reader.by_ref().take(room).read_until(b'\n', &mut self.line).unwrap_or(0);
+            if !self.line.ends_with(b"\n") && self.line.len() < LONGEST_LINE {
+                return false;
+            }
+            self.pass_on(transcript);
+        }
+        true
+    }
+
+    pub fn read_to_end(&mut self, transcript: &Transcript) {
+        while self.read_some(transcript) {}
+        if !self.line.is_empty() {
+            self.pass_on(transcript);
+        }
+    }
+
+    fn pass_on(&mut self, transcript: &Transcript) {
+        let bytes = std::mem::take(&mut self.line);
+        let text = String::from_utf8_lossy(&bytes);
+        let text = text.trim_end_matches(['\n', '\r']);
+        let Ok(event) = serde_json::from_str::<Event>(text) else {
+            self.remember(&transcript.mask.text(text));
+            return transcript.say(text);
+        };
+        transcript.record_event(text);
+        event.count_into(&mut self.counts);
+        if let Some(text) = event.for_people() {
+            transcript.say(&text);
+        }
+        if self.errors.len() < 100 {
+            self.errors.extend(event.diagnostic.filter(Diagnostic::is_error));
+        }
+    }
+
+    fn remember(&mut self, line: &str) {
+        let has_error = self.tail.starts_with("Error: ");
+        if !has_error && (line.starts_with("Error: ") || self.tail.len() > LONGEST_CAUSE) {
+            self.tail.clear();
+        }
+        if self.tail.len() < LONGEST_CAUSE {
+            self.tail.extend([&line[..line.floor_char_boundary(LONGEST_CAUSE)], "\n"]);
+        }
+    }
+
+    /// Terraform can report an error and still exit with 0.
+    pub fn has_errors(&self) -> bool {
+        !self.errors.is_empty()
+    }
+
+    /// Whether the engine says that the backend did not take its state.
+    pub fn lost_state(&self) -> bool {
+        let signs = ["Failed to save state", "Failed to persist state", "Failed to serialize state"];
+        self.errors.iter().any(|error| signs.iter().any(|sign| error.summary.starts_with(sign)))
+    }
+
+    /// The engine's own words for why it failed.
+    pub fn cause(&self, transcript: &Transcript) -> String {
+        let Some(first) = self.errors.first() else { return self.tail.trim().to_owned() };
+        // Masked before it is cut, or half a secret would get through.
+        let cause = format!("Error: {}\n\n{}", first.summary, first.body());
+        let cause = transcript.mask.text(&cause);
+        let more = if self.errors.len() > 1 { "\n\nThe log has more errors." } else { "" };
+        format!("{}{more}", cause[..cause.floor_char_boundary(LONGEST_CAUSE)].trim_end())
+    }
+}

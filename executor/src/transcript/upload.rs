@@ -1,0 +1,74 @@
+//! Sends a transcript's files to the server as they grow. The job never waits for it.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use furrow_client::{Error, JobClient};
+use furrow_model::protocol::{MAX_SEGMENT_BYTES, Stream};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+/// Every upload becomes a stored segment, so lines are gathered for a while. Events are in less of a hurry.
+fn pause(stream: Stream) -> Duration {
+    Duration::from_millis(if stream == Stream::Log { 250 } else { 1000 })
+}
+
+pub(super) struct Upload {
+    grown: Arc<Notify>,
+    closing: CancellationToken,
+    task: AbortOnDropHandle<Result<(), Error>>,
+}
+
+impl Upload {
+    /// The file's first byte belongs at `base` in the step's stream.
+    pub fn start(client: JobClient, stream: Stream, base: u64, file: File) -> Self {
+        let (grown, closing) = (Arc::new(Notify::new()), CancellationToken::new());
+        let mut sender = Sender { client, stream, base, file, sent: 0 };
+        let (wake, close) = (grown.clone(), closing.clone());
+        let task = tokio::spawn(async move {
+            while close.run_until_cancelled(wake.notified()).await.is_some() {
+                if sender.catch_up().await.is_err_and(|error| error.may_pass()) {
+                    wake.notify_one();
+                }
+                close.run_until_cancelled(tokio::time::sleep(pause(stream))).await;
+            }
+            sender.catch_up().await
+        });
+        Self { grown, closing, task: AbortOnDropHandle::new(task) }
+    }
+
+    pub fn nudge(&self) {
+        self.grown.notify_one();
+    }
+
+    /// Sends the rest.
+    pub async fn close(self) -> Result<(), Error> {
+        self.closing.cancel();
+        self.task.await.map_err(std::io::Error::from)?
+    }
+}
+
+struct Sender {
+    client: JobClient,
+    stream: Stream,
+    base: u64,
+    file: File,
+    sent: u64,
+}
+
+impl Sender {
+    async fn catch_up(&mut self) -> Result<(), Error> {
+        let length = self.file.metadata()?.len();
+        while self.sent < length {
+            let mut segment = vec![0; MAX_SEGMENT_BYTES.min((length - self.sent) as usize)];
+            self.file.read_exact_at(&mut segment, self.sent)?;
+            let size = segment.len() as u64;
+            self.client.append(self.stream, self.base + self.sent, segment.into()).await?;
+            self.sent += size;
+        }
+        Ok(())
+    }
+}

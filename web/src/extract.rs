@@ -1,0 +1,114 @@
+//! Who is looking, and at what.
+
+use std::collections::HashMap;
+use std::str::FromStr;
+
+use axum::extract::{FromRequestParts, Path};
+use axum::http::Method;
+use axum::http::request::Parts;
+use axum_extra::extract::CookieJar;
+use axum_extra::extract::cookie::{Cookie, SameSite};
+use furrow_core::access::{Actor, Permitted};
+use furrow_core::organizations::{self, Organization};
+use furrow_core::runs::{self, Run};
+use furrow_core::workspaces::{self, Workspace};
+use furrow_core::{App, Error, accounts};
+use serde::Deserialize;
+
+use crate::render::{PageError, Result};
+
+pub const SESSION: &str = "furrow_session";
+
+pub fn session_cookie(app: &App, secret: String) -> CookieJar {
+    let cookie = Cookie::build((SESSION, secret)).path("/").http_only(true).same_site(SameSite::Lax);
+    let cookie = cookie.secure(app.settings.public_url.scheme() == "https");
+    CookieJar::new().add(cookie.max_age(accounts::SESSION_LIFETIME.try_into().unwrap_or_default()))
+}
+
+/// The user who is signed in.
+pub struct Visitor(pub Actor);
+
+impl FromRequestParts<App> for Visitor {
+    type Rejection = PageError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        let cookies = CookieJar::from_headers(&parts.headers);
+        match accounts::resume_session(app, cookies.get(SESSION).map_or("", Cookie::value)).await {
+            Err(Error::Unauthenticated) if parts.headers.contains_key("hx-request") => Err(PageError::Reload),
+            Err(Error::Unauthenticated) => {
+                let here = parts.uri.path_and_query().filter(|_| parts.method == Method::GET);
+                Err(PageError::SignIn(here.map_or("/", |here| here.as_str()).to_owned()))
+            }
+            actor => Ok(Self(actor?)),
+        }
+    }
+}
+
+/// The named parts of the path.
+pub struct Params(HashMap<String, String>);
+
+impl Params {
+    pub fn text(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", String::as_str)
+    }
+
+    pub fn parse<T: FromStr>(&self, name: &'static str) -> Result<T> {
+        Ok(self.text(name).parse().map_err(|_| Error::NotFound(name))?)
+    }
+}
+
+impl FromRequestParts<App> for Params {
+    type Rejection = PageError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        Ok(Self(Path::from_request_parts(parts, app).await.map_err(|_| Error::NotFound("page"))?.0))
+    }
+}
+
+/// The object that the path names, with proof that the visitor may see it.
+pub struct Seen<T>(pub Permitted<T>);
+
+pub trait InPath: Sized {
+    fn find(app: &App, actor: &Actor, params: &Params) -> impl Future<Output = Result<Permitted<Self>>> + Send;
+}
+
+impl<T: InPath> FromRequestParts<App> for Seen<T> {
+    type Rejection = PageError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        let Visitor(actor) = Visitor::from_request_parts(parts, app).await?;
+        T::find(app, &actor, &Params::from_request_parts(parts, app).await?).await.map(Self)
+    }
+}
+
+impl InPath for Organization {
+    async fn find(app: &App, actor: &Actor, params: &Params) -> Result<Permitted<Self>> {
+        Ok(organizations::find(app, actor, params.text("organization")).await?)
+    }
+}
+
+impl InPath for Workspace {
+    async fn find(app: &App, actor: &Actor, params: &Params) -> Result<Permitted<Self>> {
+        Ok(workspaces::find_by_name(app, actor, params.text("organization"), params.text("workspace")).await?)
+    }
+}
+
+/// By its id alone, so that a link outlives a rename.
+impl InPath for Run {
+    async fn find(app: &App, actor: &Actor, params: &Params) -> Result<Permitted<Self>> {
+        Ok(runs::find(app, actor, params.parse("run")?).await?)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Listing {
+    page: Option<i64>,
+    pub search: String,
+}
+
+impl Listing {
+    pub fn page(&self) -> furrow_core::Page {
+        furrow_core::Page::new(self.page, Some(30))
+    }
+}

@@ -1,0 +1,36 @@
+//! Furrow's pages: forms and links, rendered on the server. No rules and no SQL live here.
+
+mod assets;
+mod extract;
+mod pages;
+mod paths;
+mod render;
+mod show;
+
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::http::{HeaderValue, header};
+use axum::routing::get;
+use furrow_core::{App, Error};
+pub use paths::sign_in_link;
+use tower_http::csrf::CsrfLayer;
+use tower_http::set_header::SetResponseHeaderLayer;
+
+use crate::render::PageError;
+
+/// Style attributes carry the colours of logs.
+const POLICY: &str =
+    "default-src 'self'; style-src-attr 'unsafe-inline'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
+
+pub fn router(app: &App) -> Router<App> {
+    let origin = app.settings.public_url.origin().ascii_serialization();
+    let set = |name, value| SetResponseHeaderLayer::if_not_present(name, HeaderValue::from_static(value));
+    pages::routes()
+        .route("/assets/{*path}", get(assets::serve))
+        .fallback(async || PageError::from(Error::NotFound("page")))
+        .layer(DefaultBodyLimit::max(4 << 20))
+        .layer(CsrfLayer::new().add_trusted_origin(origin).expect("the public URL is an HTTP address"))
+        .layer(set(header::CONTENT_SECURITY_POLICY, POLICY))
+        .layer(set(header::REFERRER_POLICY, "same-origin"))
+        .layer(set(header::CACHE_CONTROL, "no-store"))
+}

@@ -1,0 +1,24 @@
+mod account;
+mod live;
+mod new_run;
+mod organizations;
+mod run;
+mod settings;
+mod sign_in;
+mod state;
+mod variables;
+mod workspace;
+
+use axum::Router;
+use furrow_core::App;
+
+pub fn routes() -> Router<App> {
+    let workspace = [workspace::routes(), settings::routes(), variables::routes(), state::routes(), new_run::routes()];
+    let workspace = workspace.into_iter().fold(Router::new(), Router::merge);
+    Router::new()
+        .merge(sign_in::routes())
+        .merge(account::routes())
+        .merge(organizations::routes())
+        .nest("/app/{organization}/workspaces/{workspace}", workspace)
+        .nest("/app/{organization}/{workspace}/runs/{run}", run::routes().merge(live::routes()))
+}

@@ -1,0 +1,145 @@
+//! Creating, changing and deleting a workspace.
+
+use askama::Template;
+use axum::extract::State;
+use axum::routing::{get, post};
+use axum::{Form, Router};
+use furrow_core::access::Permitted;
+use furrow_core::organizations::Organization;
+use furrow_core::workspaces::{self, Changes, SourceChanges, Workspace};
+use furrow_core::{App, Error};
+use furrow_model::{Engine, StateBackend};
+use serde::Deserialize;
+
+use crate::extract::Seen;
+use crate::paths;
+use crate::render::{Refusal, Result, form_page, go, page};
+
+pub fn routes() -> Router<App> {
+    Router::new().route("/settings", get(show).post(update)).route("/delete", post(delete))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Fields {
+    name: String,
+    description: String,
+    repository: String,
+    reference: String,
+    working_directory: String,
+    engine: Engine,
+    state_backend: String,
+    submodules: bool,
+    auto_apply: bool,
+    allow_destroy_plan: bool,
+}
+
+impl Fields {
+    fn of(workspace: &Workspace) -> Self {
+        let source = workspace.source.as_ref();
+        Self {
+            name: workspace.name.clone(),
+            description: workspace.description.clone(),
+            repository: source.map(|source| source.repository.clone()).unwrap_or_default(),
+            reference: source.map(|source| source.reference.clone()).unwrap_or_default(),
+            working_directory: workspace.working_directory.to_string(),
+            engine: workspace.engine,
+            state_backend: workspace.state_backend.map_or("", StateBackend::as_str).to_owned(),
+            submodules: source.is_none_or(|source| source.submodules),
+            auto_apply: workspace.auto_apply,
+            allow_destroy_plan: workspace.allow_destroy_plan,
+        }
+    }
+
+    fn changes(&self) -> Changes {
+        let source = SourceChanges {
+            repository: Some(self.repository.clone()),
+            reference: Some(self.reference.clone()),
+            submodules: Some(self.submodules),
+        };
+        Changes {
+            name: Some(self.name.clone()),
+            description: Some(self.description.clone()),
+            engine: Some(self.engine),
+            source: Some(Some(source).filter(|_| !self.repository.trim().is_empty())),
+            working_directory: Some(self.working_directory.clone()),
+            state_backend: Some(self.state_backend.parse().ok()),
+            auto_apply: Some(self.auto_apply),
+            allow_destroy_plan: Some(self.allow_destroy_plan),
+        }
+    }
+}
+
+#[derive(Template)]
+#[template(path = "new_workspace.html")]
+struct New {
+    organization: Permitted<Organization>,
+    form: Fields,
+    refusal: Refusal,
+}
+
+pub async fn show_new(Seen(organization): Seen<Organization>) -> Result {
+    let form = Fields { submodules: true, allow_destroy_plan: true, ..Fields::default() };
+    page(New { organization, form, refusal: Refusal::default() })
+}
+
+pub async fn create(
+    State(app): State<App>,
+    Seen(organization): Seen<Organization>,
+    Form(form): Form<Fields>,
+) -> Result {
+    match workspaces::create(&app, &organization, form.changes()).await {
+        Ok(workspace) => go(&paths::workspace(&workspace)),
+        Err(error) => {
+            let refusal = Refusal::of(error)?;
+            form_page(refusal.status(), New { organization, form, refusal })
+        }
+    }
+}
+
+#[derive(Template)]
+#[template(path = "settings.html")]
+struct Settings {
+    workspace: Permitted<Workspace>,
+    form: Fields,
+    refusal: Refusal,
+}
+
+fn render(workspace: Permitted<Workspace>, form: Option<Fields>, refusal: Refusal) -> Result {
+    form_page(refusal.status(), Settings { form: form.unwrap_or_else(|| Fields::of(&workspace)), workspace, refusal })
+}
+
+async fn show(Seen(workspace): Seen<Workspace>) -> Result {
+    render(workspace, None, Refusal::default())
+}
+
+async fn update(State(app): State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Fields>) -> Result {
+    match workspaces::update(&app, &workspace, form.changes()).await {
+        Ok(workspace) => go(&paths::workspace(&workspace)),
+        Err(error) => render(workspace, Some(form), Refusal::of(error)?),
+    }
+}
+
+/// Typing the name shows that the right thing is being deleted.
+pub fn require_name(typed: &str, name: &str) -> furrow_core::Result<()> {
+    let is_right = typed.trim().eq_ignore_ascii_case(name);
+    if is_right { Ok(()) } else { Err(Error::invalid("name", format!("Nothing was deleted. Type {name} to confirm."))) }
+}
+
+#[derive(Deserialize)]
+struct Deletion {
+    name: String,
+    #[serde(default)]
+    force: bool,
+}
+
+async fn delete(State(app): State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Deletion>) -> Result {
+    let deleted = async {
+        require_name(&form.name, &workspace.name)?;
+        workspaces::delete(&app, &workspace, form.force).await
+    };
+    match deleted.await {
+        Ok(()) => go(&paths::organization(&workspace.organization)),
+        Err(error) => render(workspace, None, Refusal::of(error)?),
+    }
+}

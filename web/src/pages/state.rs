@@ -1,0 +1,100 @@
+//! A workspace's state history and recovery candidates.
+
+use std::io;
+
+use askama::Template;
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, Multipart, Query, State};
+use axum::routing::{get, post};
+use furrow_core::access::Permitted;
+use furrow_core::state::recovery::{self, Candidate};
+use furrow_core::state::{self, Declared, StateVersion};
+use furrow_core::workspaces::Workspace;
+use furrow_core::{App, Error, Paged};
+use futures::channel::mpsc;
+use futures::{StreamExt, TryStreamExt};
+
+use crate::extract::{Listing, Params, Seen};
+use crate::paths;
+use crate::render::{Refusal, Result, attachment, form_page, go};
+
+pub fn routes() -> Router<App> {
+    Router::new()
+        // The upload is streamed, and has a limit of its own.
+        .route("/state", get(show).post(upload).layer(DefaultBodyLimit::disable()))
+        .route("/state/{version}", get(download))
+        .route("/state/{version}/roll-back", post(roll_back))
+        .route("/recovery/{candidate}", get(download_candidate))
+        .route("/recovery/{candidate}/promote", post(promote))
+        .route("/recovery/{candidate}/discard", post(discard))
+}
+
+#[derive(Template)]
+#[template(path = "state.html")]
+struct History {
+    workspace: Permitted<Workspace>,
+    versions: Paged<Permitted<StateVersion>>,
+    candidates: Vec<Permitted<Candidate>>,
+    refusal: Refusal,
+}
+
+async fn render(app: &App, workspace: Permitted<Workspace>, listing: Listing, refusal: Refusal) -> Result {
+    let versions = state::list(app, &workspace, listing.page()).await?;
+    let mut candidates = recovery::list(app, &workspace).await?;
+    candidates.retain(|candidate| candidate.promoted_at.is_none());
+    form_page(refusal.status(), History { workspace, versions, candidates, refusal })
+}
+
+async fn show(State(app): State<App>, Seen(workspace): Seen<Workspace>, Query(listing): Query<Listing>) -> Result {
+    render(&app, workspace, listing, Refusal::default()).await
+}
+
+async fn conclude<T>(app: &App, workspace: Permitted<Workspace>, result: furrow_core::Result<T>) -> Result {
+    match result {
+        Ok(_) => go(&paths::tab(&workspace, "state")),
+        Err(error) => render(app, workspace, Listing::default(), Refusal::of(error)?).await,
+    }
+}
+
+async fn upload(State(app): State<App>, Seen(workspace): Seen<Workspace>, mut form: Multipart) -> Result {
+    let stored = async {
+        let Ok(Some(file)) = form.next_field().await else {
+            return Err(Error::invalid("state", "Choose a state file."));
+        };
+        let (sender, body) = mpsc::channel(1);
+        let feed = file.map_err(io::Error::other).map(Ok).forward(sender);
+        futures::join!(state::upload(&app, &workspace, Declared::default(), body.boxed()), feed).0
+    };
+    let stored = stored.await;
+    conclude(&app, workspace, stored).await
+}
+
+async fn download(State(app): State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
+    let version = state::find(&app, workspace.actor(), params.parse("version")?).await?;
+    attachment(&format!("{}-{}.tfstate", workspace.name, version.serial), state::download(&app, &version).await?.body)
+}
+
+async fn roll_back(State(app): State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
+    let version = state::find(&app, workspace.actor(), params.parse("version")?).await?;
+    let result = state::roll_back(&app, &workspace, &version).await;
+    conclude(&app, workspace, result).await
+}
+
+async fn candidate(app: &App, workspace: &Permitted<Workspace>, params: &Params) -> Result<Permitted<Candidate>> {
+    Ok(recovery::find(app, workspace.actor(), params.parse("candidate")?).await?)
+}
+
+async fn download_candidate(State(app): State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
+    let candidate = candidate(&app, &workspace, &params).await?;
+    attachment(&format!("{}.tfstate", candidate.id), recovery::download(&app, &candidate).await?.body)
+}
+
+async fn promote(State(app): State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
+    let result = recovery::promote(&app, &candidate(&app, &workspace, &params).await?).await;
+    conclude(&app, workspace, result).await
+}
+
+async fn discard(State(app): State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
+    let result = recovery::discard(&app, &candidate(&app, &workspace, &params).await?).await;
+    conclude(&app, workspace, result).await
+}

@@ -1,0 +1,97 @@
+//! Turning templates and errors into responses.
+
+use askama::Template;
+use axum::http::{StatusCode, header};
+use axum::response::{Html, IntoResponse, Redirect, Response};
+use furrow_core::Error;
+use furrow_core::storage::Body;
+
+pub type Result<T = Response, E = PageError> = std::result::Result<T, E>;
+
+pub fn page(template: impl Template) -> Result {
+    let html = template.render().map_err(|error| Error::Internal(format!("The page cannot be drawn: {error}.")))?;
+    Ok(Html(html).into_response())
+}
+
+pub fn go(path: &str) -> Result {
+    Ok(Redirect::to(path).into_response())
+}
+
+/// Why a form was not accepted.
+#[derive(Default)]
+pub struct Refusal(Option<Error>);
+
+impl Refusal {
+    /// The form is shown again for these, with what was typed. Other errors get a page of their own.
+    pub fn of(error: Error) -> Result<Self> {
+        match error {
+            Error::NotFound(_) | Error::Forbidden(_) => Err(error.into()),
+            error => Ok(Self(Some(error))),
+        }
+    }
+
+    pub fn message(&self) -> Option<String> {
+        self.0.as_ref().map(Error::to_string)
+    }
+
+    pub fn status(&self) -> StatusCode {
+        self.0.as_ref().map_or(StatusCode::OK, status_of)
+    }
+}
+
+pub fn form_page(status: StatusCode, template: impl Template) -> Result {
+    Ok((status, page(template)?).into_response())
+}
+
+/// `name` is made of names and ids, which need no quoting.
+pub fn attachment(name: &str, body: Body) -> Result {
+    let headers = [
+        (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
+        (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\"")),
+    ];
+    Ok((headers, axum::body::Body::from_stream(body)).into_response())
+}
+
+fn status_of(error: &Error) -> StatusCode {
+    StatusCode::from_u16(error.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+}
+
+pub enum PageError {
+    Failed(Error),
+    /// Carries the page to come back to.
+    SignIn(String),
+    /// A script was asking, which cannot show a form.
+    Reload,
+}
+
+impl From<Error> for PageError {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+#[derive(Template)]
+#[template(path = "error.html")]
+struct ErrorPage {
+    status: StatusCode,
+    message: String,
+}
+
+impl IntoResponse for PageError {
+    fn into_response(self) -> Response {
+        match self {
+            Self::Failed(error) => {
+                let (status, message) = (status_of(&error), error.to_string());
+                if status.is_server_error() {
+                    tracing::error!("{message}");
+                }
+                (status, Html(ErrorPage { status, message }.render().unwrap_or_default())).into_response()
+            }
+            Self::SignIn(back) => {
+                let query = url::form_urlencoded::Serializer::new(String::new()).append_pair("next", &back).finish();
+                Redirect::to(&format!("/login?{query}")).into_response()
+            }
+            Self::Reload => (StatusCode::UNAUTHORIZED, [("hx-refresh", "true")]).into_response(),
+        }
+    }
+}
