@@ -6,9 +6,8 @@ use hcl_edit::structure::Body;
 use hcl_edit::template::ForDirective;
 use hcl_edit::visit::{self, Visit};
 
-/// The parser recurses once per bracket or operator, and an overflowing stack would end the process.
-const MAX_NESTING: usize = 200;
-const STACK_BYTES: usize = 128 << 20;
+/// The parser limits nesting, but at that limit it needs more stack than an ordinary thread has.
+const STACK_BYTES: usize = 32 << 20;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}, column {column}: {message}")]
@@ -29,7 +28,6 @@ impl HclError {
 /// Parses a whole file and hands it to `read`.
 pub fn with_body<T: Send>(text: &str, read: impl FnOnce(&Body) -> T + Send) -> Result<T, HclError> {
     let text = text.trim_start_matches('\u{feff}');
-    check_nesting(text)?;
     let parse = || match hcl_edit::parser::parse_body(text) {
         Ok(body) => Ok(read(&body)),
         Err(error) => Err(HclError::at(text, error.location().offset(), error.message())),
@@ -39,33 +37,6 @@ pub fn with_body<T: Send>(text: &str, read: impl FnOnce(&Body) -> T + Send) -> R
         thread.ok().and_then(|thread| thread.join().ok())
     })
     .unwrap_or_else(|| Err(HclError::at(text, 0, "the parser gave up")))
-}
-
-fn check_nesting(text: &str) -> Result<(), HclError> {
-    // For each open bracket, the operators since its last comma or line end. Those inside strings are text.
-    let mut levels = vec![0];
-    let (mut quoted, mut escaped) = (false, false);
-    for (offset, byte) in text.bytes().enumerate() {
-        let innermost = levels.len() - 1;
-        match byte {
-            b'"' if !escaped => quoted = !quoted,
-            b'(' | b'[' if !quoted => levels.push(0),
-            b'{' => levels.push(0),
-            b')' | b']' if !quoted && innermost > 0 => levels.truncate(innermost),
-            b'}' if innermost > 0 => levels.truncate(innermost),
-            b'!' | b'-' | b'?' | b'+' | b'*' | b'/' | b'%' | b'&' | b'|' | b'<' | b'>' if !quoted => {
-                levels[innermost] += 1;
-            }
-            b',' => levels[innermost] = 0,
-            b'\n' => (quoted, levels[innermost]) = (false, 0),
-            _ => {}
-        }
-        escaped = byte == b'\\' && !escaped;
-        if levels.len() > MAX_NESTING || levels.last().is_some_and(|&operators| operators > MAX_NESTING) {
-            return Err(HclError::at(text, offset, format!("nested more than {MAX_NESTING} levels deep")));
-        }
-    }
-    Ok(())
 }
 
 /// Checks that `value` can stand after `name =` in a `.tfvars` file, and returns the strings in it.
@@ -175,10 +146,13 @@ mod tests {
 
     #[test]
     fn deep_nesting_is_refused_and_long_text_is_not() {
-        for opener in ["[", "(", "{a=", "!", "-", "\"${", "true?1:"] {
-            assert!(check_constant(&opener.repeat(100_000)).unwrap_err().message.contains("nested"), "{opener}");
+        for opener in ["[", "(", "{a=", "!", "-", "\"${", "true?1:", "1+"] {
+            assert!(
+                check_constant(&(opener.repeat(100_000) + "1")).unwrap_err().message.contains("at most"),
+                "{opener}"
+            );
         }
-        assert_eq!(check_constant(&format!("{}1{}", "[".repeat(150), "]".repeat(150))), Ok(vec![]));
+        assert_eq!(check_constant(&format!("{}1{}", "[".repeat(60), "]".repeat(60))), Ok(vec![]));
         assert!(check_constant(&format!("\"{}\"", "a/+(".repeat(10_000))).is_ok());
     }
 

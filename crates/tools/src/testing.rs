@@ -10,7 +10,7 @@ use crate::error::{Error, IoContext};
 use crate::toolbox::open_to_all;
 use crate::{PackageSet, Toolbox, files};
 
-const PROGRAMS: [&str; 5] = ["git-lfs", "shellcheck", "terraform", "terragrunt", "tofu"];
+const PROGRAMS: [&str; 6] = ["biome", "git-lfs", "shellcheck", "terraform", "terragrunt", "tofu"];
 /// Each engine looks for providers under its own registry's name.
 const REGISTRIES: [&str; 2] = ["registry.terraform.io", "registry.opentofu.org"];
 const FONTS: &str = r#"<fontconfig>
@@ -25,7 +25,7 @@ const FONTS: &str = r#"<fontconfig>
 
 #[derive(Clone, Debug)]
 pub struct Engines {
-    /// Holds `tofu`, `terraform`, `terragrunt`, `git-lfs` and `shellcheck`, and nothing else.
+    /// Holds `tofu`, `terraform`, `terragrunt`, `git-lfs` and the linters, and nothing else.
     pub bin: PathBuf,
     /// Unpacked providers, as `HOST/NAMESPACE/TYPE/VERSION/OS_ARCH/`.
     pub mirror: PathBuf,

@@ -1,0 +1,145 @@
+use crate::support::*;
+
+const PASSWORD: &str = "a long enough password";
+
+#[tokio::test]
+async fn a_new_user_gets_from_the_link_to_the_outputs() {
+    let mut server = Server::start().await;
+    let code = format!(
+        r#"
+        variable "greeting" {{}}
+        variable "key" {{ sensitive = true }}
+        resource "terraform_data" "it" {{
+          input = "${{var.greeting}} ${{file("../data/name")}}"
+          provisioner "local-exec" {{ command = "{}" }}
+        }}
+        output "message" {{ value = terraform_data.it.output }}
+        output "key" {{
+          value     = var.key
+          sensitive = true
+        }}
+        "#,
+        server.gate("go")
+    );
+    let repo = server.repo("infra", &[("data/name", "<b>world</b>"), ("terraform/main.tf", &code)]);
+    let secret = server.process.prints("/login/").await;
+    let link = format!("{}/login/{secret}", server.url);
+    let browser = Browser::start().await;
+    browser.go(&link).await;
+    browser.click("Set a password").await;
+    browser.fill("New password", PASSWORD).await;
+    browser.click("Set password").await;
+    browser.click("Sign out").await;
+    browser.go(&link).await;
+    browser.sees("This link has been used").await;
+
+    browser.go(&format!("{}/app/{ORG}/new-workspace", server.url)).await;
+    browser.fill("Username", "Admin").await;
+    browser.fill("Password", PASSWORD).await;
+    browser.click("Sign in").await;
+    browser.fill("Name", "my app").await;
+    browser.fill("Repository", &repo.url).await;
+    browser.fill("Working directory", "terraform").await;
+    browser.click("Create workspace").await;
+    browser.sees("A name has 1 to 90").await;
+    browser.fill("Name", "app").await;
+    browser.click("Create workspace").await;
+
+    browser.click("Variables").await;
+    browser.fill("Key", "greeting").await;
+    browser.fill("Value", "hello\nagain,").await;
+    browser.click("Save variable").await;
+    browser.fill("Key", "key").await;
+    browser.fill("Value", "hush-hush").await;
+    browser.choose("Sensitive").await;
+    browser.click("Save variable").await;
+    browser.sees("Sensitive").await;
+
+    browser.click("Start run").await;
+    browser.sees("1 to add, 0 to change, 0 to destroy").await;
+    browser.click("Discard").await;
+    browser.click("Run again").await;
+    browser.sees("Needs confirmation").await;
+    browser.fill("Comment", "<i>Looks right</i>").await;
+    browser.click("Confirm and apply").await;
+    browser.sees("): at gate go").await;
+    server.open("go");
+    browser.sees("Apply complete!").await;
+    browser.sees("Outputs\n").await;
+    let text = browser.text().await;
+    assert_has(&text, "hello\nagain, <b>world</b>");
+    assert_has(&text, "<i>Looks right</i>");
+    assert_eq!(text.matches("Apply complete!").count(), 1);
+
+    browser.click("app").await;
+    browser.sees("Discarded").await;
+    assert_lacks(browser.evaluate("document.documentElement.outerHTML").await.as_str().unwrap(), "hush");
+    browser.click("Reveal").await;
+    browser.sees("hush-hush").await;
+}
+
+#[tokio::test]
+async fn existing_state_is_moved_in_from_the_run_that_asks_for_it() {
+    let server = Server::with(&[("FURROW_ADMIN_PASSWORD", PASSWORD)]).await;
+    let workspace = server.project("app", &format!("{ECHO}terraform {{\n  backend \"s3\" {{}}\n}}"), json!({})).await;
+    let browser = Browser::start().await;
+    browser.sign_in(&server, PASSWORD).await;
+    browser.click("app").await;
+    browser.click("Start run").await;
+    browser.sees("The state may live elsewhere").await;
+    browser.click("Upload the existing state").await;
+    for (serial, text) in [(3, "older"), (4, "newer")] {
+        std::fs::write(server.path("my.tfstate"), state("theirs", serial, text)).unwrap();
+        browser.fill("State file", server.path("my.tfstate").to_str().unwrap()).await;
+        browser.click("Upload state").await;
+    }
+    browser.choose("Roll back").await;
+    browser.sees("resources made since are forgotten").await;
+    browser.click("Roll back to serial 3").await;
+    assert_eq!(workspace.outputs().await["text"], "older");
+
+    browser.click("Settings").await;
+    browser.fill("Type the name to confirm", "app").await;
+    browser.click("Delete workspace").await;
+    browser.click("Settings").await;
+    browser.sees("Deleted workspaces").await;
+    browser.click("Restore").await;
+    browser.sees("older").await;
+}
+
+#[tokio::test]
+async fn pages_need_a_session_and_forms_need_this_site() {
+    let server = Server::with(&[("FURROW_ADMIN_PASSWORD", PASSWORD)]).await;
+    assert_lacks(&server.process.output(), "/login/");
+    let run = server.project("app", ECHO, json!({})).await.plan().await;
+    let run_page = format!("/app/{ORG}/app/runs/{}", run.id);
+    let workspace_pages =
+        ["", "/variables", "/state", "/settings", "/new-run"].map(|tab| format!("/app/{ORG}/workspaces/app{tab}"));
+    let other_pages = [
+        "/app".into(),
+        "/account".into(),
+        format!("/app/{ORG}/settings"),
+        format!("{run_page}/logs/plan"),
+        run_page.clone(),
+    ];
+
+    let sign_in = async |password| {
+        Reply::to(server.anonymous("POST", "/login").form(&[("username", "admin"), ("password", password)])).await
+    };
+    assert_eq!(sign_in("wrong").await.status, 401);
+    let cookie = sign_in(PASSWORD).await.headers["set-cookie"].to_str().unwrap().to_owned();
+    assert_has(&cookie, "HttpOnly");
+    let session = cookie.split(';').next().unwrap();
+    for page in workspace_pages.iter().chain(&other_pages) {
+        assert_has(
+            Reply::to(server.anonymous("GET", page)).await.headers["location"].to_str().unwrap(),
+            "/login?next=",
+        );
+        assert_eq!(Reply::to(server.anonymous("GET", page).header("cookie", session)).await.status, 200, "{page}");
+    }
+
+    let confirm = || server.anonymous("POST", &format!("{run_page}/actions/apply")).form(&[("comment", "")]);
+    assert_eq!(Reply::to(confirm()).await.status, 303);
+    assert_eq!(Reply::to(confirm().header("cookie", session).header("sec-fetch-site", "cross-site")).await.status, 403);
+    assert_eq!(run.status().await, "planned");
+}

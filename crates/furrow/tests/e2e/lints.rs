@@ -1,0 +1,25 @@
+//! The linters for what is not Rust. They run here because the tests install them.
+
+use std::process::Command;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn scripts_styles_and_the_demo_pass_their_linters() {
+    let bin = engines().await.bin;
+    let checks: [&[&str]; 3] = [
+        &["shellcheck", ".ci/run"],
+        &["biome", "lint", "--error-on-warnings", "web/assets/furrow.css"],
+        &["tofu", "fmt", "-check", "-diff", "-recursive", "crates/furrow/demo"],
+    ];
+    for check in checks {
+        let mut linter = Command::new(bin.join(check[0]));
+        let output =
+            linter.args(&check[1..]).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).output().unwrap();
+        assert!(
+            output.status.success(),
+            "{check:?}:\n{}",
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+        );
+    }
+}

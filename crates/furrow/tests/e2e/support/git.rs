@@ -1,0 +1,79 @@
+use std::fs;
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub struct Repo {
+    pub path: PathBuf,
+    pub url: String,
+}
+
+impl Repo {
+    pub(super) fn create(path: &Path, url: String, files: &[(&str, &str)]) -> Self {
+        fs::create_dir_all(path).unwrap();
+        let repo = Self { path: path.to_owned(), url };
+        repo.git(&["init", "--quiet", "--initial-branch=main"]);
+        repo.commit(files);
+        repo
+    }
+
+    pub fn git(&self, words: &[&str]) -> String {
+        let mut git = Command::new("git");
+        git.env("GIT_CONFIG_GLOBAL", "/dev/null").args([
+            "-c",
+            "user.name=Test",
+            "-c",
+            "user.email=test@example.invalid",
+        ]);
+        let output = git.args(words).current_dir(&self.path).output().unwrap();
+        assert!(output.status.success(), "git {words:?}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    }
+
+    pub fn link(&self, name: &str, target: impl AsRef<Path>) {
+        std::os::unix::fs::symlink(target, self.path.join(name)).unwrap();
+    }
+
+    /// Returns the commit's id.
+    pub fn commit(&self, files: &[(&str, &str)]) -> String {
+        for (name, text) in files {
+            let path = self.path.join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(&path, text).unwrap();
+            if text.starts_with("#!") {
+                fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+            }
+        }
+        self.git(&["add", "--all", "--force"]);
+        self.git(&["commit", "--quiet", "--allow-empty", "--message=Change"]);
+        self.git(&["rev-parse", "HEAD"])
+    }
+}
+
+/// Serves the repositories in a folder over `git://`.
+pub struct GitHost {
+    root: PathBuf,
+    pub url: String,
+}
+
+impl GitHost {
+    pub fn start(root: PathBuf) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (url, base) =
+            (format!("git://{}", listener.local_addr().unwrap()), format!("--base-path={}", root.display()));
+        std::thread::spawn(move || {
+            for connection in listener.incoming().flatten().map(OwnedFd::from) {
+                let mut daemon = Command::new("git");
+                daemon.args(["daemon", "--inetd", "--export-all", "--log-destination=none", &base]);
+                daemon.stdin(connection.try_clone().unwrap()).stdout(connection);
+                std::thread::spawn(move || daemon.status());
+            }
+        });
+        Self { root, url }
+    }
+
+    pub fn repo(&self, name: &str, files: &[(&str, &str)]) -> Repo {
+        Repo::create(&self.root.join(name), format!("{}/{name}", self.url), files)
+    }
+}

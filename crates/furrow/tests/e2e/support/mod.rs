@@ -1,0 +1,75 @@
+mod client;
+mod git;
+mod process;
+mod server;
+mod webdriver;
+mod workspace;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::time::{Duration, Instant};
+
+pub use client::{Client, Reply};
+use furrow_tools::testing::Engines;
+use furrow_tools::{Toolbox, default_tools_dir};
+pub use git::{GitHost, Repo};
+pub use process::Process;
+pub use serde_json::{Value, json};
+pub use server::{Launch, ORG, Server, TOKEN};
+use tempfile::TempDir;
+pub use webdriver::Browser;
+pub use workspace::Workspace;
+
+pub const ENGINES: [&str; 2] = ["tofu", "terraform"];
+
+/// One resource and one output, which follow the variable `text`.
+pub const ECHO: &str = r#"
+variable "text" { default = "one" }
+resource "terraform_data" "echo" { input = var.text }
+output "text" { value = terraform_data.echo.output }
+"#;
+
+pub fn toolbox() -> Toolbox {
+    let mirror = std::env::var("FURROW_CONDA_MIRROR").ok().map(|url| url.parse().unwrap());
+    Toolbox::new(std::env::var_os("FURROW_TOOLS_DIR").map_or_else(default_tools_dir, Into::into), mirror)
+}
+
+pub async fn engines() -> Engines {
+    furrow_tools::testing::engines(&toolbox()).await.unwrap()
+}
+
+pub fn scratch() -> TempDir {
+    let folder = tempfile::Builder::new().prefix("furrow-test-").tempdir_in("/var/tmp").unwrap();
+    // Under root, Postgres runs as another user and must get through.
+    fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
+    folder
+}
+
+/// The limit only keeps a broken test from hanging.
+pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(180);
+    loop {
+        if let Some(found) = probe().await {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(40)).await;
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is missing from:\n{text}");
+}
+
+#[track_caller]
+pub fn assert_lacks(text: &str, part: &str) {
+    assert!(!text.contains(part), "{part:?} is in:\n{text}");
+}
+
+/// A state that has one output and no resources.
+pub fn state(lineage: &str, serial: u32, text: &str) -> String {
+    let outputs = json!({"text": {"value": text, "type": "string"}});
+    json!({"version": 4, "terraform_version": "1.5.0", "serial": serial, "lineage": lineage, "outputs": outputs, "resources": []})
+        .to_string()
+}

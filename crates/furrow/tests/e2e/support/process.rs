@@ -1,0 +1,70 @@
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::until;
+
+/// A program in the background, with its output in a file. It is stopped when dropped.
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    pub fn start(command: &mut Command, folder: &Path) -> Self {
+        let log = tempfile::Builder::new().suffix(".log").tempfile_in(folder).unwrap().keep().unwrap().1;
+        let output = File::options().append(true).open(&log).unwrap();
+        let child = command.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap();
+        Self { child, log }
+    }
+
+    pub fn output(&self) -> String {
+        fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    /// The rest of the first line that has `start` in it.
+    pub async fn prints(&mut self, start: &str) -> String {
+        until(start, async || {
+            let has_ended = self.child.try_wait().unwrap().is_some();
+            let output = self.output();
+            let rest = output.split_once(start).and_then(|(_, rest)| rest.split_once('\n'));
+            assert!(rest.is_some() || !has_ended, "it ended without printing {start:?}:\n{output}");
+            rest.map(|(line, _)| line.trim().to_owned())
+        })
+        .await
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub async fn ended(&mut self) -> ExitStatus {
+        until("a process to end", async || self.child.try_wait().unwrap()).await
+    }
+
+    pub async fn stop(&mut self, signal: Signal) -> ExitStatus {
+        self.signal(signal);
+        self.ended().await
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if self.child.try_wait().is_ok_and(|status| status.is_none()) {
+            self.signal(Signal::CONT);
+            self.signal(Signal::INT);
+            for _ in 0..1500 {
+                if self.child.try_wait().is_ok_and(|status| status.is_none()) {
+                    std::thread::sleep(Duration::from_millis(20));
+                }
+            }
+            _ = (self.child.kill(), self.child.wait());
+        }
+        if std::thread::panicking() {
+            eprintln!("--- {}\n{}", self.log.display(), self.output());
+        }
+    }
+}

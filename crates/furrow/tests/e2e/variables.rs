@@ -1,0 +1,114 @@
+use crate::support::*;
+
+#[tokio::test]
+async fn values_arrive_exactly_and_beat_the_repositorys_files() {
+    let server = Server::start().await;
+    let code = r#"
+        variable "plain" {}
+        variable "list" {}
+        variable "huge" {}
+        variable "port" { type = number }
+        variable "contested" {}
+        variable "from_file" {}
+        variable "from_env" {}
+        variable "passing" { ephemeral = true }
+        resource "terraform_data" "it" {
+          provisioner "local-exec" {
+            command     = "test \"$PASSING\" = here"
+            environment = { PASSING = var.passing }
+          }
+        }
+        output "all" { value = [var.plain, var.list, tostring(var.huge), var.port, var.contested, var.from_file, var.from_env] }
+    "#;
+    let repo = server
+        .repo("infra", &[("sub/main.tf", code), ("sub/z.auto.tfvars", "contested = \"file\"\nfrom_file = \"file\"")]);
+    let plain = "two\r\nlines \"quoted\" \\ ${var.x} %{if} é\n";
+    for engine in ENGINES {
+        let workspace = server.workspace(engine, &repo, json!({"engine": engine, "working-directory": "sub"})).await;
+        for variable in [
+            json!({"key": "plain", "value": plain}),
+            json!({"key": "list", "value": "\r\n[\r\n  \"a\", # first\r\n  {b = 2},\r\n]\r\n", "hcl": true}),
+            json!({"key": "huge", "value": "123456789012345678901234567890", "hcl": true}),
+            json!({"key": " port ", "value": "443"}),
+            json!({"key": "contested", "value": "workspace"}),
+            json!({"key": "passing", "value": "here"}),
+            json!({"key": "undeclared", "value": "only a warning"}),
+            json!({"key": "TF_VAR_from_env", "value": "env", "category": "env"}),
+        ] {
+            workspace.variable(variable).await;
+        }
+        workspace.apply().await;
+        let wanted = json!([plain, ["a", {"b": 2}], "123456789012345678901234567890", 443, "workspace", "file", "env"]);
+        assert_eq!(workspace.outputs().await["all"], wanted);
+    }
+}
+
+#[tokio::test]
+async fn a_run_keeps_the_values_that_it_was_created_with() {
+    let server = Server::start().await;
+    let workspace = server.project("app", ECHO, json!({})).await;
+    let variable = workspace.variable(json!({"key": "text", "value": "planned"})).await;
+    let run = workspace.plan().await;
+    server.send("PATCH", &workspace.path(&format!("/vars/{variable}")), json!({"value": "later"})).await.json();
+    run.act("apply").await.json();
+    run.reaching("applied").await;
+    assert_eq!(workspace.outputs().await["text"], "planned");
+}
+
+#[tokio::test]
+async fn a_sensitive_value_is_never_shown() {
+    let server = Server::start().await;
+    let code = r#"
+        variable "careless" {}
+        variable "keys" {}
+        resource "terraform_data" "leak" {
+          input = [var.careless, var.keys]
+          provisioner "local-exec" { command = "env; echo '${var.careless}' ${var.keys.inner}; exit 1" }
+        }
+    "#;
+    for engine in ENGINES {
+        let workspace = server.project(engine, code, json!({"engine": engine})).await;
+        let id =
+            workspace.variable(json!({"key": "careless", "value": "hush-one\nhush-<two>", "sensitive": true})).await;
+        workspace
+            .variable(json!({"key": "keys", "value": "{inner = \"hush-three\"}", "hcl": true, "sensitive": true}))
+            .await;
+        workspace.variable(json!({"key": "API_KEY", "value": "hush-four", "category": "env", "sensitive": true})).await;
+        let run = workspace.run(json!({"auto-apply": true})).await;
+        let told = [
+            run.failure("engine-failed").await,
+            run.log("plan").await,
+            run.log("apply").await,
+            json!([run.events("plan").await, run.events("apply").await, server.list(&workspace.path("/vars")).await])
+                .to_string(),
+        ];
+        assert_has(&told[2], "API_KEY=***");
+        assert_has(&told[2], "TF_HTTP_PASSWORD=***");
+        assert_lacks(&told.concat(), "hush");
+        server
+            .send("PATCH", &workspace.path(&format!("/vars/{id}")), json!({"sensitive": false}))
+            .await
+            .refused(422, "cannot be revealed");
+    }
+}
+
+#[tokio::test]
+async fn a_bad_variable_is_refused_with_its_cause() {
+    let server = Server::start().await;
+    let workspace = server.project("app", ECHO, json!({})).await;
+    workspace.variable(json!({"key": "taken", "value": ""})).await;
+    for (attributes, field, words) in [
+        (json!({"key": "a", "value": "{\n  a = oops\n}", "hcl": true}), "value", "line 2, column 7"),
+        (json!({"key": "a", "value": "x".repeat((1 << 20) + 1)}), "value", "1 MB"),
+        (json!({"key": "taken"}), "key", "already been taken"),
+        (json!({"key": "a b"}), "key", "starts with a letter"),
+        (json!({"key": "HOME", "category": "env"}), "key", "Furrow sets HOME"),
+        (json!({"key": "a", "category": "shell"}), "category", "terraform, env"),
+    ] {
+        let mut attributes = attributes;
+        attributes["category"] = attributes.get("category").cloned().unwrap_or("terraform".into());
+        let pointer = server.send("POST", &workspace.path("/vars"), attributes).await.refused(422, words);
+        assert_eq!(pointer, format!("/data/attributes/{field}"));
+    }
+    assert_eq!(server.list(&workspace.path("/vars")).await.len(), 1);
+}
