@@ -63,17 +63,56 @@ CREATE TABLE organizations (
 );
 CREATE UNIQUE INDEX organizations_by_name ON organizations (lower(name));
 
+CREATE TABLE pools (
+    id uuid PRIMARY KEY,
+    organization_id uuid NOT NULL REFERENCES organizations ON DELETE CASCADE,
+    name text NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE UNIQUE INDEX pools_by_name ON pools (organization_id, lower(name));
+
+CREATE TABLE pool_tokens (
+    id uuid PRIMARY KEY,
+    pool_id uuid NOT NULL REFERENCES pools ON DELETE CASCADE,
+    sha256 bytea NOT NULL UNIQUE,
+    description text NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    last_used_at timestamptz
+);
+CREATE INDEX pool_tokens_by_pool ON pool_tokens (pool_id);
+
+CREATE TABLE executors (
+    id uuid PRIMARY KEY,
+    -- The nil UUID for a server's local executor.
+    pool_id uuid NOT NULL,
+    name text NOT NULL,
+    version text NOT NULL,
+    isolation text NOT NULL,
+    slots integer NOT NULL,
+    phase text NOT NULL,
+    last_seen_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX executors_by_pool ON executors (pool_id);
+-- An executor reports every 15 seconds.
+CREATE VIEW connected_executors AS
+    SELECT id, pool_id, slots, phase FROM executors WHERE phase <> 'exited' AND last_seen_at > now() - interval '50 seconds';
+
 CREATE TABLE workspaces (
     id uuid PRIMARY KEY,
     organization_id uuid NOT NULL REFERENCES organizations ON DELETE CASCADE,
     name text NOT NULL,
     description text NOT NULL DEFAULT '',
     engine text NOT NULL DEFAULT 'tofu',
+    engine_version text NOT NULL DEFAULT '',
+    terragrunt boolean NOT NULL DEFAULT false,
+    pool_id uuid REFERENCES pools ON DELETE SET NULL,
     repository text,
     reference text NOT NULL DEFAULT '',
     submodules boolean NOT NULL DEFAULT true,
     working_directory text NOT NULL DEFAULT '',
     state_backend text,
+    -- A state of ours that is older than this no longer describes what exists.
+    own_backend_applied_at timestamptz,
     auto_apply boolean NOT NULL DEFAULT false,
     allow_destroy_plan boolean NOT NULL DEFAULT true,
     current_run_id uuid,
@@ -83,6 +122,7 @@ CREATE TABLE workspaces (
     deleted_at timestamptz
 );
 CREATE UNIQUE INDEX workspaces_by_name ON workspaces (organization_id, lower(name)) WHERE deleted_at IS NULL;
+CREATE INDEX workspaces_by_pool ON workspaces (pool_id) WHERE pool_id IS NOT NULL;
 CREATE INDEX workspaces_deleted ON workspaces (deleted_at) WHERE deleted_at IS NOT NULL;
 
 CREATE TABLE variables (
@@ -112,6 +152,8 @@ CREATE TABLE runs (
     plan_only boolean NOT NULL,
     auto_apply boolean NOT NULL,
     spec jsonb NOT NULL,
+    -- Here and in `jobs`, the nil UUID stands for the local executors.
+    pool_id uuid NOT NULL,
     -- Dropped when the run ends, so that a deleted secret does not live on here.
     sealed_variables bytea,
     binding jsonb,
@@ -148,6 +190,8 @@ CREATE TABLE jobs (
     step_id uuid NOT NULL REFERENCES steps ON DELETE CASCADE,
     run_id uuid NOT NULL,
     workspace_id uuid NOT NULL,
+    organization_id uuid NOT NULL,
+    pool_id uuid NOT NULL,
     status text NOT NULL DEFAULT 'queued',
     -- Lower goes first.
     priority integer NOT NULL,
@@ -164,7 +208,8 @@ CREATE TABLE jobs (
 );
 CREATE INDEX jobs_by_step ON jobs (step_id);
 CREATE UNIQUE INDEX jobs_open ON jobs (run_id) WHERE ended_at IS NULL;
-CREATE INDEX jobs_queued ON jobs (priority, created_at) WHERE status = 'queued';
+CREATE INDEX jobs_queued ON jobs (pool_id, organization_id, priority, created_at) WHERE status = 'queued';
+CREATE INDEX jobs_claimed ON jobs (organization_id, claimed_at);
 CREATE INDEX jobs_running ON jobs (ticket) WHERE status = 'running';
 
 CREATE TABLE segments (

@@ -3,18 +3,29 @@
 //! Invariant: once the engine has started, every doubt about the state is reported as `Incomplete`.
 
 use std::fs;
+use std::path::PathBuf;
 
-use furrow_model::protocol::{Job, Outcome};
+use furrow_model::protocol::Outcome;
 use furrow_model::{Problem, ProblemCode};
 
+use crate::bundle;
 use crate::context::{Context, Ended, Task};
 use crate::folder::{ERRORED_STATE, JobFolder};
 use crate::halt::Result;
+use crate::providers::needs;
 use crate::sandbox::shim::NOT_STARTED;
 use crate::stage::Stage;
-use crate::{bundle, checkout};
+use crate::transcript::Lengths;
 
-/// Holds the transcript's lengths from just before the engine started.
+/// Written just before the engine starts.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(crate) struct Started {
+    pub transcript: Lengths,
+    pub root_module: PathBuf,
+}
+
+const STORE_FAILED: &str = "The server's blob store is full or failing; its log has the cause. Repair that first. ";
+
 pub(crate) const STARTED: &str = "started.json";
 pub(crate) const OUTPUT: &str = "apply.out";
 
@@ -25,17 +36,22 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
     let Task { job, client, folder, stage, transcript, orders, .. } = task;
     let saved = folder.file("bundle");
     let download = async { Ok(client.download_bundle(&saved).await?) };
-    let (context, ()) = orders.unless_interrupted(async { tokio::try_join!(Context::build(task), download) }).await?;
+    let (mut context, ()) =
+        orders.unless_interrupted(async { tokio::try_join!(Context::build(task), download) }).await?;
     bundle::unpack(&saved, &stage.host(""))?;
+    let root = context.root_module()?;
+    let linked = needs::linked(job.spec.engine, stage, &root);
+    orders.unless_interrupted(context.providers.add_from_store(task, &root, linked)).await?;
     // One that was committed would be taken for this apply's.
-    _ = fs::remove_file(stage.confined(checkout::working_directory(job))?.join(ERRORED_STATE));
+    _ = fs::remove_file(stage.confined(&root)?.join(ERRORED_STATE));
 
     let mut args = context.args(&["apply", "-input=false", "-json"], context.engine.applies_with_variables());
     args.push(context.plan_file());
-    folder.save(STARTED, &transcript.lengths())?;
+    let started = Started { transcript: transcript.lengths(), root_module: root };
+    folder.save(STARTED, &started)?;
     let engine = context.start(args, &folder.file(OUTPUT), None).await?;
     let ended = context.follow(engine).await;
-    let unsaved = rescue_state(job, stage, folder);
+    let unsaved = rescue_state(&started, stage, folder);
     Ok(match ended {
         Ok(ended) => judge(&context, &ended, unsaved),
         Err(error) => {
@@ -48,19 +64,25 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
 
 fn judge(context: &Context<'_>, ended: &Ended, unsaved: bool) -> Outcome {
     let (counts, mut problem) = (ended.output.counts, context.failure("apply", ended));
+    // Terragrunt exits with 1 when its engine is killed, so the code alone does not tell.
+    let is_accounted_for = !ended.output.broke_off();
     match ended.code {
         _ if unsaved || ended.output.lost_state() => {
+            let cause = context.cause(ended);
+            // An engine shows only the status of the server's answer.
+            let meaning = if cause.contains("424") { STORE_FAILED } else { "" };
             let detail = format!(
-                "{}\n\nWhat the engine could not save is kept as a recovery candidate, if it could write it down. \
-                 Look at it on the workspace's state page, promote it, then unlock the workspace.",
-                context.cause(ended)
+                "{cause}\n\n{meaning}What the engine could not save is kept as a recovery candidate, if it could write it down. \
+                 Look at it on the workspace's state page, promote it, then unlock the workspace."
             );
             let problem = Problem::new(ProblemCode::StateNotSaved, "The engine could not save its state", detail);
             Outcome::Incomplete { problem, counts }
         }
         0 if !ended.output.has_errors() => Outcome::Applied { counts },
-        1 | DIED_OF_INTERRUPT if ended.interrupted => Outcome::Interrupted { counts },
-        code if code <= 1 || code == i32::from(NOT_STARTED) => Outcome::Failed { problem, counts },
+        1 | DIED_OF_INTERRUPT if is_accounted_for && ended.interrupted => Outcome::Interrupted { counts },
+        code if is_accounted_for && (code <= 1 || code == i32::from(NOT_STARTED)) => {
+            Outcome::Failed { problem, counts }
+        }
         _ => {
             problem.detail += " It may have changed things that are not in the state.";
             Outcome::Incomplete { problem, counts }
@@ -69,9 +91,9 @@ fn judge(context: &Context<'_>, ended: &Ended, unsaved: bool) -> Outcome {
 }
 
 /// Moves the state that an engine could not deliver out of the stage. Returns whether there is one.
-pub(crate) fn rescue_state(job: &Job, stage: &Stage, folder: &JobFolder) -> bool {
+pub(crate) fn rescue_state(started: &Started, stage: &Stage, folder: &JobFolder) -> bool {
     let target = folder.file(ERRORED_STATE);
-    if let Some(state) = stage.confined_file(checkout::working_directory(job).join(ERRORED_STATE))
+    if let Some(state) = stage.confined_file(started.root_module.join(ERRORED_STATE))
         && let Err(error) = fs::rename(&state, &target).or_else(|_| fs::copy(&state, &target).map(drop))
     {
         tracing::error!("Cannot move {}, which holds unsaved state, so its folder is kept: {error}", state.display());

@@ -8,9 +8,10 @@ use furrow_model::protocol::{Commit, Job};
 use furrow_vcs::{Address, Error, Mirrors};
 use walkdir::WalkDir;
 
-use crate::backend::is_configuration;
 use crate::halt::{Halt, Result, fail};
+use crate::module::is_configuration;
 use crate::stage::{self, Stage};
+use crate::terragrunt;
 
 /// From the stage. Named as `git clone` would name it, since code can read that name from `path.cwd`.
 fn root(job: &Job) -> PathBuf {
@@ -64,7 +65,8 @@ fn explain(job: &Job, error: Error) -> Halt {
             ProblemCode::CommitGone,
             "The planned commit is gone",
             format!(
-                "Commit {} was pushed over or deleted, so the plan is superseded and nothing was applied. Start a new run.",
+                "Commit {} was pushed over, or its branch was deleted, so the plan is superseded and nothing was applied. \
+                 Check the branch in the workspace's settings, then start a new run.",
                 job.binding.as_ref().map_or("", |bound| bound.commit.short_id())
             ),
         ),
@@ -89,8 +91,10 @@ fn some_of(names: &[String]) -> String {
     format!("{}{more}", names[..names.len().min(SHOWN)].join(", "))
 }
 
-/// The working directory on the host, once it is known to be a folder of the repository with code in it.
-pub(crate) fn enter(job: &Job, stage: &Stage) -> Result<PathBuf> {
+/// Checks that the working directory is a folder of the repository with code in it.
+pub(crate) fn check_working_directory(job: &Job, stage: &Stage) -> Result<()> {
+    let is_code = if job.spec.terragrunt { terragrunt::is_unit } else { is_configuration };
+    let has_code = |folder: &Path| holds(folder, is_code);
     let name = match job.spec.working_directory.as_str() {
         "" => "The repository's root".to_owned(),
         name => format!("The working directory {name}"),
@@ -100,7 +104,11 @@ pub(crate) fn enter(job: &Job, stage: &Stage) -> Result<PathBuf> {
         Ok(folder) if !folder.starts_with(&root) => "is a link that leads outside the repository",
         Ok(folder) if !folder.is_dir() => "is a file, not a folder",
         // Removing the code first is a usual way to destroy.
-        Ok(folder) if job.spec.options.destroy || has_code(&folder) => return Ok(folder),
+        Ok(folder) if job.spec.options.destroy || has_code(&folder) => return Ok(()),
+        Ok(_) if job.spec.terragrunt => "has no terragrunt.hcl",
+        Ok(folder) if holds(&folder, terragrunt::is_unit) => {
+            "is a Terragrunt unit, but the workspace has Terragrunt off"
+        }
         Ok(_) => "has no .tf or .tofu files",
         Err(error) if error.kind() == io::ErrorKind::CrossesDevices => "is a link that leads outside the repository",
         Err(_) => "does not exist in this commit",
@@ -120,11 +128,6 @@ pub(crate) fn enter(job: &Job, stage: &Stage) -> Result<PathBuf> {
     Err(fail(ProblemCode::WorkingDirectory, format!("{name} {fault}"), detail))
 }
 
-fn has_code(folder: &Path) -> bool {
-    folder
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .any(|entry| is_configuration(&entry.file_name().to_string_lossy()))
+fn holds(folder: &Path, is_wanted: fn(&str) -> bool) -> bool {
+    folder.read_dir().into_iter().flatten().flatten().any(|entry| is_wanted(&entry.file_name().to_string_lossy()))
 }

@@ -11,18 +11,22 @@ use furrow_model::lifecycle::StepKind;
 use furrow_model::protocol::{Binding, Job, Order};
 use furrow_model::{Problem, ProblemCode};
 
-use crate::engines::Installed;
+use crate::engines::{Installed, Wanted};
 use crate::folder::JobFolder;
 use crate::halt::{Halt, Result};
 use crate::lease::Orders;
+use crate::providers::Offer;
 use crate::sandbox::Process;
 use crate::sandbox::shim::{Launch, NOT_STARTED};
 use crate::stage::{self, Stage};
 use crate::transcript::{Output, Transcript};
-use crate::{Executor, checkout, inputs, providers};
+use crate::{Config, Executor, checkout, inputs, terragrunt};
 
 /// A plan whose executor has died is of no use to anyone.
 const ORPHANED_PLAN_GRACE: Duration = Duration::from_secs(2);
+
+const SANDBOX_HINT: &str = " If it works outside Furrow: a job writes only in its checkout, HOME and TMPDIR, and gets \
+    the executor's proxies, certificates and files only through --pass-env and --pass-path.";
 
 /// A job in the hands of this executor.
 #[derive(Clone, Copy)]
@@ -39,6 +43,9 @@ pub(crate) struct Task<'a> {
 pub(crate) struct Context<'a> {
     task: Task<'a>,
     pub engine: Installed,
+    pub providers: Offer,
+    /// If it stands between us and the engine.
+    terragrunt: Option<PathBuf>,
     variable_flags: Vec<String>,
     env: BTreeMap<String, String>,
     visible: Vec<PathBuf>,
@@ -56,21 +63,45 @@ impl<'a> Context<'a> {
     /// is how many the CLIs skip in the log of an apply.
     pub async fn build(task: Task<'a>) -> Result<Self> {
         let Task { executor, job, stage, transcript, .. } = task;
-        let pinned = job.binding.as_ref().map(|bound| bound.engine_version.as_str());
+        let Config { name, options, .. } = &executor.config;
+        transcript.say(&format!("Executor {name}, isolation: {}", executor.sandbox.level()));
         let commit = checkout::check_out(&executor.mirrors, job, stage).await?;
-        let engine = executor.engines.find(job.spec.engine, pinned).await?;
-        transcript.say(&format!("{} v{}", engine.engine.title(), engine.version));
         transcript.say(&format!("Commit {} by {}: {}", commit.short_id(), commit.author, commit.summary));
-        transcript.say(&format!("Isolation: {}", executor.sandbox.level()));
+        checkout::check_working_directory(job, stage)?;
+        let wanted = Wanted::of(job, stage)?;
+        let engine = executor.engines.find(job.spec.engine, &wanted).await?;
+        let reasons: String = wanted.reasons.iter().map(|reason| format!(", for {reason}")).collect();
+        transcript.say(&format!("{} v{}{reasons}", engine.engine.title(), engine.version));
         if job.binding.is_none() {
             task.client.bind(&Binding { commit, engine_version: engine.version.to_string() }).await?;
         }
 
-        let options = &executor.config.options;
-        let mut visible = providers::offer(options.provider_mirror.as_deref(), stage)?;
-        visible.extend([engine.program.clone(), options.tools_dir.clone()]);
-        let env = inputs::environment(executor, job, stage, &engine.program);
-        Ok(Self { task, variable_flags: inputs::write_variables(job, stage)?, env, visible, engine })
+        let mut context = Self {
+            task,
+            providers: Offer::of_mirror(options.provider_mirror.as_deref(), stage)?,
+            terragrunt: None,
+            variable_flags: inputs::write_variables(job, stage)?,
+            env: inputs::environment(executor, job, stage, &engine.program),
+            visible: vec![engine.files.clone()],
+            engine,
+        };
+        if job.spec.terragrunt {
+            let (program, files) = terragrunt::find(&options.toolbox()).await?;
+            terragrunt::configure(job, stage, &context.engine.program, &mut context.env)?;
+            context.terragrunt = Some(program);
+            context.visible.push(files);
+        }
+        Ok(context)
+    }
+
+    /// The root module's folder, from the stage. With Terragrunt, known once a plan has located it.
+    pub fn root_module(&self) -> Result<PathBuf> {
+        let Task { job, stage, .. } = self.task;
+        if job.spec.terragrunt { terragrunt::module(stage) } else { Ok(checkout::working_directory(job)) }
+    }
+
+    pub fn asks_for_upgrade(&self) -> bool {
+        self.env.iter().any(|(key, value)| key.starts_with("TF_CLI_ARGS") && value.contains("-upgrade"))
     }
 
     /// `words`, then the variable files if `with_variables`.
@@ -96,15 +127,17 @@ impl<'a> Context<'a> {
         let output = Output::open(messages)?;
         let grace = Duration::from_secs(job.grace_seconds);
         let launch = Launch {
-            program: self.engine.program.clone(),
-            args,
+            program: self.terragrunt.as_ref().unwrap_or(&self.engine.program).clone(),
+            args: self.terragrunt.iter().flat_map(|_| terragrunt::prefix()).chain(args).collect(),
+            engine: self.terragrunt.as_ref().and_then(|_| self.engine.program.canonicalize().ok()),
             env: self.env.clone(),
             cwd: stage.inside(checkout::working_directory(job)),
             grace,
             orphan_grace: if job.kind == StepKind::Apply { grace } else { ORPHANED_PLAN_GRACE },
             landlock: None,
         };
-        Ok((executor.sandbox.start(stage, &self.visible, launch, stdout, stderr).await?, output))
+        let visible = [&self.visible[..], &self.providers.visible].concat();
+        Ok((executor.sandbox.start(stage, &visible, launch, stdout, stderr).await?, output))
     }
 
     /// Logs the engine's output and passes on orders until it has ended.
@@ -136,12 +169,24 @@ impl<'a> Context<'a> {
         ended.output.cause(self.task.transcript)
     }
 
+    /// Runs a command of a plan to its end, and returns its exit code if that is among `fine`.
+    pub async fn run(&self, name: &str, args: Vec<String>, stdout: Option<&Path>, fine: &[i32]) -> Result<i32> {
+        let messages = self.task.folder.file(&format!("{name}.out"));
+        let ended = self.follow(self.start(args, &messages, stdout).await?).await?;
+        match (ended.interrupted, fine.contains(&ended.code) && !ended.output.has_errors()) {
+            (true, _) => Err(Halt::Interrupted),
+            (false, true) => Ok(ended.code),
+            (false, false) => Err(Halt::Failed(self.failure(name, &ended))),
+        }
+    }
+
     /// Why the command `name` failed, in the engine's words where it had any.
     pub fn failure(&self, name: &str, ended: &Ended) -> Problem {
-        let (engine, cause) = (self.engine.engine, self.cause(ended));
+        let engine = if self.terragrunt.is_some() { "terragrunt" } else { self.engine.engine.as_str() };
+        let cause = self.cause(ended);
         match ended.code {
             code if code == i32::from(NOT_STARTED) => {
-                Problem::new(ProblemCode::EngineUnavailable, format!("{} could not be started", engine.title()), cause)
+                Problem::new(ProblemCode::EngineUnavailable, format!("{engine} could not be started"), cause)
             }
             code if code > 128 => Problem::new(
                 ProblemCode::ExecutorFailed,
@@ -155,7 +200,10 @@ impl<'a> Context<'a> {
             code => {
                 let cause =
                     if cause.is_empty() { format!("It exited with code {code}, and said nothing.") } else { cause };
-                let detail = format!("{cause}\n\nCorrect the code or the variables, then start a new run.");
+                let signs =
+                    ["certificate", "permission denied", "read-only file system", "proxy", "not found in $path"];
+                let hint = if signs.iter().any(|sign| cause.to_lowercase().contains(sign)) { SANDBOX_HINT } else { "" };
+                let detail = format!("{cause}\n\nCorrect the code or the variables, then start a new run.{hint}");
                 Problem::new(ProblemCode::EngineFailed, format!("{engine} {name} failed"), detail)
             }
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::{fs, io};
 
+use furrow_model::hcl;
 use furrow_model::protocol::Job;
 use furrow_model::variables::Category;
 
@@ -22,7 +23,7 @@ pub(crate) fn write_variables(job: &Job, stage: &Stage) -> io::Result<Vec<String
     // One variable on each line, since an engine quotes the line of a value that it refuses.
     let plain = if plain.is_empty() { String::new() } else { serde_json::to_string_pretty(&plain)? };
     // Checked when it was saved, and passed on as typed, so that numbers keep every digit.
-    let hcl: String = hcl.iter().map(|variable| format!("{} = {}\n", variable.key, variable.value.trim())).collect();
+    let hcl: String = hcl.iter().map(|variable| hcl::assignment(&variable.key, &variable.value)).collect();
 
     let mut flags = Vec::new();
     for (name, text) in [("workspace.tfvars.json", plain), ("workspace.tfvars", hcl)] {
@@ -46,6 +47,8 @@ pub(crate) fn environment(executor: &Executor, job: &Job, stage: &Stage, program
     let path = std::env::var("PATH").unwrap_or_default();
     let is_listed = path.split(':').any(|folder| folder == engine_folder);
     set("PATH", if is_listed { path } else { format!("{engine_folder}:{path}") });
+    // Under Landlock the file is there but closed, which git takes for an error.
+    set("GIT_CONFIG_NOSYSTEM", "1".into());
     set("TFC_RUN_ID", job.run.to_string());
     set("TFC_WORKSPACE_ID", job.workspace.to_string());
     set("TFC_WORKSPACE_NAME", job.workspace_name.clone());

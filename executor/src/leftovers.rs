@@ -5,14 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use furrow_client::JobClient;
-use furrow_model::lifecycle::StepKind;
 use furrow_model::plan::Counts;
 use furrow_model::protocol::Outcome;
 use furrow_model::{Problem, ProblemCode};
 
 use crate::folder::{JobFolder, OUTCOME};
 use crate::stage::Stage;
-use crate::transcript::{Lengths, Output, Transcript};
+use crate::transcript::{Output, Transcript};
 use crate::{Executor, apply, job};
 
 pub(crate) async fn watch(executor: Arc<Executor>) {
@@ -28,7 +27,7 @@ pub(crate) async fn watch(executor: Arc<Executor>) {
                 });
             }
         }
-        tokio::time::sleep(Duration::from_secs(30)).await;
+        tokio::time::sleep(Duration::from_secs(10)).await;
     }
 }
 
@@ -39,16 +38,17 @@ async fn settle(executor: &Executor, folder: JobFolder) -> std::io::Result<()> {
     };
     let client = JobClient::new(executor.connection.clone(), &job);
     let saved: Option<Outcome> = folder.load(OUTCOME);
-    let started: Option<Lengths> = folder.load(apply::STARTED).filter(|_| saved.is_none());
+    let started: Option<apply::Started> = folder.load(apply::STARTED);
 
     // The shim has interrupted the engine, which may take a while to finish what it began.
-    for name in [apply::OUTPUT, "init.out", "plan.out"] {
-        while File::open(folder.file(name)).is_ok_and(|output| output.try_lock().is_err()) {
+    for file in folder.file("").read_dir()?.flatten().filter(|file| file.path().extension() == Some("out".as_ref())) {
+        while File::open(file.path()).is_ok_and(|output| output.try_lock().is_err()) {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }
     let stage = Stage::left_behind(&executor.config.options.checkout_root, &job, &folder);
-    let transcript = Transcript::open(&job, &folder, &client, started)?;
+    let transcript =
+        Transcript::open(&job, &folder, &client, started.as_ref().filter(|_| saved.is_none()).map(|it| it.transcript))?;
     let outcome = match (saved, Output::open(&folder.file(apply::OUTPUT))) {
         (Some(saved), _) => saved,
         // The same output gives the same transcript, so this goes on where the server's copy ends.
@@ -61,8 +61,8 @@ async fn settle(executor: &Executor, folder: JobFolder) -> std::io::Result<()> {
         }
         (None, _) => Outcome::Interrupted { counts: Counts::default() },
     };
-    if job.kind == StepKind::Apply && folder.file(apply::STARTED).exists() {
-        apply::rescue_state(&job, &stage, &folder);
+    if let Some(started) = &started {
+        apply::rescue_state(started, &stage, &folder);
     }
     let is_cleared = stage.clear();
     tracing::info!(run = %job.run, "Reporting an earlier {}", job.kind);

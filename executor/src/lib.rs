@@ -15,16 +15,19 @@ mod job;
 mod lease;
 mod leftovers;
 mod mask;
+mod module;
 mod options;
 mod plan;
 mod providers;
 mod sandbox;
 mod stage;
+mod terragrunt;
 mod transcript;
+mod upkeep;
 mod worker;
 
 pub use engines::on_path;
-pub use options::{Config, Options};
+pub use options::{Config, Options, host_name};
 pub use sandbox::shim;
 pub use worker::{Executor, Shutdown, StartError};
 

@@ -33,6 +33,9 @@ impl Mask {
                 let by_hcl = escaped.replace("${", "$${").replace("%{", "%%{");
                 if text.len() >= SHORTEST {
                     forms.extend([text.to_owned(), escaped.to_owned(), by_go, by_hcl]);
+                    let in_url = url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+                    let in_url = in_url.replace("%7E", "~").replace('*', "%2A");
+                    forms.extend([in_url.replace('+', "%20"), in_url]);
                 }
             }
             forms.insert(BASE64_STANDARD.encode(&secret));
@@ -71,7 +74,10 @@ impl Mask {
                     KEYWORDS.contains(&name) && field.as_str().is_some_and(is_word)
                 };
                 for (name, field) in fields {
-                    if !is_keyword(name, field) {
+                    // An output's value, whose keys and numbers are the user's too.
+                    if name == "value" && matches!(self.text(&field.to_string()), Cow::Owned(_)) {
+                        *field = HIDDEN.into();
+                    } else if !is_keyword(name, field) {
                         self.json(field);
                     }
                 }
@@ -96,6 +102,7 @@ mod tests {
         assert_eq!(mask(&["a\"b<c${d"], r#"a"b<c${d a\"b\u003cc${d a\"b<c$${d"#), "*** *** ***");
         assert_eq!(mask(&["first line\r\n  second line\r\n"], "    second line!"), "    ***!");
         assert_eq!(mask(&["hunter2"], "basic aHVudGVyMg=="), "basic ***");
+        assert_eq!(mask(&["p@ss w*rd~"], "db://me:p%40ss+w%2Ard~@host"), "db://me:***@host");
         assert_eq!(mask(&["abcde", "cdefg"], "-abcdefg-"), "-***-");
         assert_eq!(mask(&["no", ""], "no change"), "no change");
     }

@@ -21,6 +21,34 @@ pub struct Options {
     #[arg(long, env = "FURROW_PROVIDER_MIRROR", value_name = "DIR")]
     pub provider_mirror: Option<PathBuf>,
 
+    /// Ask URL for the providers of the registry HOST
+    #[arg(
+        long,
+        env = "FURROW_REGISTRY_MIRROR",
+        value_name = "HOST=URL",
+        value_delimiter = ',',
+        hide_env_values = true
+    )]
+    #[arg(value_parser = parse_registry_mirror)]
+    pub registry_mirror: Vec<(String, Url)>,
+
+    /// A mirror of OpenTofu's releases, with api.json and vVERSION/FILE
+    #[arg(long, env = "FURROW_OPENTOFU_MIRROR", value_name = "URL", hide_env_values = true, value_parser = parse_site)]
+    pub opentofu_mirror: Option<Url>,
+
+    /// A mirror of Terraform's releases, with index.json and VERSION/FILE
+    #[arg(long, env = "FURROW_TERRAFORM_MIRROR", value_name = "URL", hide_env_values = true, value_parser = parse_site)]
+    pub terraform_mirror: Option<Url>,
+
+    /// OpenPGP public keys to trust for engine releases, beside the makers' own
+    #[arg(long, env = "FURROW_RELEASE_KEY", value_name = "FILE", value_delimiter = ',')]
+    pub release_key: Vec<PathBuf>,
+
+    /// How much room git mirrors, downloaded engines and providers may take together
+    #[arg(long, env = "FURROW_CACHE_SIZE", value_name = "SIZE", default_value = "20GB")]
+    #[arg(value_parser = |text: &str| parse_size::parse_size(text.trim()))]
+    pub cache_size: u64,
+
     /// Insist on bubblewrap, landlock or none [default: the best that works]
     #[arg(long, env = "FURROW_ISOLATION", value_name = "LEVEL")]
     pub isolation: Option<Isolation>,
@@ -42,6 +70,20 @@ pub struct Options {
     pub checkout_root: PathBuf,
 }
 
+fn parse_site(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("expected an http:// or https:// address")
+}
+
+fn parse_registry_mirror(text: &str) -> Result<(String, Url), &'static str> {
+    let (host, url) = text.split_once('=').ok_or("expected HOST=URL")?;
+    Ok((host.trim().to_lowercase(), parse_site(url)?))
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
 impl Options {
     pub fn toolbox(&self) -> Toolbox {
         Toolbox::new(self.tools_dir.clone(), self.conda_mirror.clone())
@@ -52,7 +94,8 @@ impl Options {
 pub struct Config {
     pub address: Url,
     pub token: String,
-    /// Mirrors and the files of running jobs.
+    pub name: String,
+    /// The cache, and the files of running jobs.
     pub work_dir: PathBuf,
     pub slots: u16,
     pub options: Options,

@@ -2,16 +2,17 @@
 
 use std::fs::File;
 use std::io;
-use std::path::Path;
 
+use furrow_model::Engine;
 use furrow_model::plan::Counts;
 use furrow_model::protocol::{Artifact, Job, Outcome};
 
 use crate::bundle::{self, Snapshot};
 use crate::context::{Context, Task};
 use crate::halt::{Halt, Result};
+use crate::providers::needs;
 use crate::transcript::Output;
-use crate::{backend, checkout};
+use crate::{backend, module, terragrunt};
 
 /// What `-detailed-exitcode` gives when there is something to apply.
 const HAS_CHANGES: i32 = 2;
@@ -21,38 +22,22 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
     if job.log_offset > 0 {
         transcript.warn("\nThe executor of the attempt above was lost or shut down, so the plan starts again.\n");
     }
-    let context = orders.unless_interrupted(Context::build(task)).await?;
-    let directory = checkout::enter(job, stage)?;
+    let mut context = orders.unless_interrupted(Context::build(task)).await?;
     let pristine = (!job.plan_only).then(|| Snapshot::take(&stage.host(""))).transpose()?;
-    backend::prepare(job, stage, &directory, transcript)?;
-
-    let command = async |name: &str, args: Vec<String>, stdout: Option<&Path>| {
-        let messages = folder.file(&format!("{name}.out"));
-        let ended = context.follow(context.start(args, &messages, stdout).await?).await?;
-        let is_fine = ended.code == 0 || (name == "plan" && ended.code == HAS_CHANGES);
-        match (ended.interrupted, is_fine && !ended.output.has_errors()) {
-            (true, _) => Err(Halt::Interrupted),
-            (false, true) => Ok(ended.code),
-            (false, false) => Err(Halt::Failed(context.failure(name, &ended))),
-        }
-    };
-
-    // Without colour, messages are not drawn in boxes, whose line breaks could split a secret.
-    let init = context.args(&["init", "-input=false", "-no-color"], context.engine.inits_with_variables());
-    command("init", init, None).await?;
-    backend::verify(job, stage)?;
+    init(task, &mut context).await?;
     transcript.say("");
 
     let mut plan = context.args(&["plan", "-input=false", "-json", "-detailed-exitcode"], true);
     plan.extend(flags(job).chain([format!("-out={}", context.plan_file())]));
-    let changes = command("plan", plan, None).await? == HAS_CHANGES;
+    let changes = context.run("plan", plan, None, &[0, HAS_CHANGES]).await? == HAS_CHANGES;
 
     let (text, json) = (folder.file("plan.txt"), folder.file("plan.json"));
     let show = |words| [context.args(words, context.engine.shows_with_variables()), vec![context.plan_file()]].concat();
-    let shown = tokio::join!(
-        command("show", show(&["show"]), Some(&text)),
-        command("show -json", show(&["show", "-json"]), Some(&json)),
-    );
+    let show_text = context.run("show", show(&["show"]), Some(&text), &[0]);
+    let show_json = context.run("show -json", show(&["show", "-json"]), Some(&json), &[0]);
+    // Two Terragrunts would write the same generated files at once.
+    let shown =
+        if job.spec.terragrunt { (show_text.await, show_json.await) } else { tokio::join!(show_text, show_json) };
     shown.0.and(shown.1)?;
     Output::open(&text)?.read_to_end(transcript);
     let counts = Counts::of_plan(File::open(&json)?);
@@ -67,6 +52,35 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
     let save = async { Ok(tokio::try_join!(client.store_artifact(Artifact::PlanJson, &json), save_bundle)?) };
     orders.unless_interrupted(save).await?;
     Ok(Outcome::Planned { changes, counts })
+}
+
+/// Settles the backend and the providers, then lets the engine initialize.
+async fn init(task: Task<'_>, context: &mut Context<'_>) -> Result<()> {
+    let Task { job, stage, transcript, orders, .. } = task;
+    if job.spec.terragrunt {
+        context.run("run", context.args(&[terragrunt::LOCATE], false), None, &[0]).await?;
+    }
+    let (engine, root) = (job.spec.engine, context.root_module()?);
+    backend::prepare(job, stage, &root, transcript)?;
+
+    let mut wanted = needs::locked(engine, stage, &root);
+    if wanted.is_empty() || context.asks_for_upgrade() {
+        if module::read(engine, stage, &root).iter().any(|(_, facts)| facts.calls_modules) {
+            let get =
+                context.args(&["get", "-no-color"], engine == Engine::Tofu && context.engine.inits_with_variables());
+            // If it fails, so will `init`, which is the one to judge.
+            if let Err(Halt::Interrupted) = context.run("get", get, None, &[0]).await {
+                return Err(Halt::Interrupted);
+            }
+        }
+        wanted = needs::declared(engine, stage, &root).unwrap_or_default();
+    }
+    orders.unless_interrupted(context.providers.add_from_store(task, &root, wanted)).await?;
+
+    // Without colour, messages are not drawn in boxes, whose line breaks could split a secret.
+    let init = context.args(&["init", "-input=false", "-no-color"], context.engine.inits_with_variables());
+    context.run("init", init, None, &[0]).await?;
+    backend::verify(job, stage, &root)
 }
 
 fn flags(job: &Job) -> impl Iterator<Item = String> {

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use furrow_client::{Connection, PoolClient};
 use furrow_model::ids::ExecutorId;
-use furrow_model::protocol::{Claim, Isolation};
+use furrow_model::protocol::{Claim, Isolation, Job, Phase, Presence};
+use furrow_tools::providers::Store;
 use furrow_vcs::Mirrors;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
@@ -17,12 +18,19 @@ use crate::engines::Engines;
 use crate::folder::private_folder;
 use crate::halt::at;
 use crate::sandbox::Sandbox;
-use crate::{Config, job, leftovers};
+use crate::{Config, job, leftovers, upkeep};
+
+/// How long a draining executor waits for the answer to its last claim.
+const LAST_CLAIM: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
     Io(#[from] io::Error),
+    #[error(transparent)]
+    Tools(#[from] furrow_tools::Error),
+    #[error("The server refused the pool's token, which is wrong or was revoked. Create one on its Executors page.")]
+    Token,
     #[error(transparent)]
     Server(#[from] furrow_client::Error),
 }
@@ -48,8 +56,12 @@ pub struct Executor {
     pub(crate) connection: Connection,
     pub(crate) mirrors: Mirrors,
     pub(crate) engines: Engines,
+    pub(crate) providers: Store,
     pub(crate) sandbox: Sandbox,
     pub(crate) shutdown: Shutdown,
+    pub(crate) job_ended: Notify,
+    id: ExecutorId,
+    pool: PoolClient,
     threads: TaskTracker,
 }
 
@@ -76,10 +88,16 @@ impl Executor {
                  other workspaces' credentials included."
             );
         }
+        let connection = Connection::new(config.address.clone())?;
+        let registries = config.options.registry_mirror.iter().cloned().collect();
         Ok(Self {
-            connection: Connection::new(config.address.clone())?,
-            mirrors: Mirrors::open(config.work_dir.join("mirrors"))?,
-            engines: Engines::new(config.options.toolbox()),
+            id: ExecutorId::generate(),
+            pool: PoolClient::new(connection.clone(), config.token.clone()),
+            connection,
+            mirrors: Mirrors::open(config.work_dir.join(upkeep::MIRRORS))?,
+            engines: Engines::new(&config)?,
+            providers: Store::new(config.work_dir.join(upkeep::PROVIDERS), registries),
+            job_ended: Notify::new(),
             threads: TaskTracker::new(),
             config,
             sandbox,
@@ -100,35 +118,85 @@ impl Executor {
         self.threads.spawn_blocking(move || runtime.block_on(work(&executor)));
     }
 
+    pub(crate) async fn announce(&self, phase: Phase) -> Result<(), furrow_client::Error> {
+        let (name, version) = (self.config.name.clone(), env!("CARGO_PKG_VERSION").to_owned());
+        let presence =
+            Presence { executor: self.id, name, version, isolation: self.isolation(), slots: self.config.slots, phase };
+        self.pool.announce(&presence).await
+    }
+
     /// Works until it is shut down, or its token is refused. Jobs in hand are finished either way.
     pub async fn run(self) -> Result<(), StartError> {
         let executor = Arc::new(self);
         let janitor = AbortOnDropHandle::new(tokio::spawn(leftovers::watch(executor.clone())));
-        let refusal = executor.shutdown.drain.run_until_cancelled(executor.take_jobs()).await;
+        let _presence = AbortOnDropHandle::new(tokio::spawn(upkeep::stay_present(executor.clone())));
+        let _pruner = AbortOnDropHandle::new(tokio::spawn(upkeep::prune(executor.clone())));
+        let ended = executor.take_jobs().await;
         executor.shutdown.drain.cancel();
         drop(janitor);
         executor.threads.close();
-        executor.threads.wait().await;
-        refusal.map_or(Ok(()), |error| Err(error.into()))
+        tokio::select! {
+            () = executor.threads.wait() => {}
+            () = executor.explain_wait() => {}
+        }
+        _ = executor.announce(Phase::Exited).await;
+        ended
     }
 
-    async fn take_jobs(self: &Arc<Self>) -> furrow_client::Error {
-        let pool = PoolClient::new(self.connection.clone(), self.config.token.clone());
-        let slots = Arc::new(Semaphore::new(self.config.slots.into()));
-        let mut claim = Claim { executor: ExecutorId::generate(), ticket: uuid::Uuid::new_v4() };
+    /// Never returns.
+    async fn explain_wait(&self) {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        if !self.shutdown.interrupt.is_cancelled() {
+            tracing::info!("Stopping after the jobs in hand ({}). Ctrl-C interrupts them.", self.threads.len());
+            self.shutdown.interrupt.cancelled().await;
+        }
         loop {
-            let slot = slots.clone().acquire_owned().await;
-            match pool.claim(&claim).await {
-                Ok(None) => {}
-                Ok(Some(job)) => {
-                    claim.ticket = uuid::Uuid::new_v4();
-                    self.on_own_thread(async move |executor| {
-                        job::perform(executor, job).await;
-                        drop(slot);
-                    });
+            let left = self.threads.len();
+            tracing::info!(
+                "Interrupted jobs are saving their state ({left} left). Each has the server's --cancel-grace."
+            );
+            tokio::time::sleep(Duration::from_secs(15)).await;
+        }
+    }
+
+    async fn take_jobs(self: &Arc<Self>) -> Result<(), StartError> {
+        let (drain, slots) = (&self.shutdown.drain, Arc::new(Semaphore::new(self.config.slots.into())));
+        while let Some(slot) = drain.run_until_cancelled(slots.clone().acquire_owned()).await {
+            // Hanging up at once could drop a job that the server has just handed over.
+            let give_up = async {
+                drain.cancelled().await;
+                tokio::time::sleep(LAST_CLAIM).await;
+            };
+            let job = tokio::select! {
+                answer = self.claim() => answer?,
+                () = give_up => None,
+            };
+            if let Some(job) = job {
+                self.on_own_thread(async move |executor| {
+                    job::perform(executor, job).await;
+                    drop(slot);
+                    executor.job_ended.notify_one();
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks until the server has answered.
+    async fn claim(&self) -> Result<Option<Job>, StartError> {
+        let (ticket, mut failures) = (uuid::Uuid::new_v4(), 0);
+        loop {
+            let claim = Claim { executor: self.id, ticket, is_last: self.shutdown.drain.is_cancelled() };
+            match self.pool.claim(&claim).await {
+                Err(error) if error.may_pass() => {
+                    failures += 1;
+                    if failures == 5 {
+                        tracing::warn!("{error} Still trying {}", self.connection.url(""));
+                    }
+                    tokio::time::sleep(Duration::from_millis(100) * failures.min(20)).await;
                 }
-                Err(error) if error.may_pass() => tokio::time::sleep(Duration::from_secs(1)).await,
-                Err(error) => return error,
+                Err(error) if error.is_unauthorized() => return Err(StartError::Token),
+                answer => return Ok(answer?),
             }
         }
     }

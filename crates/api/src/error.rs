@@ -1,5 +1,7 @@
 //! Where errors become HTTP.
 
+use std::sync::atomic::{AtomicI64, Ordering};
+
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
@@ -46,10 +48,17 @@ impl ApiError {
     }
 }
 
+/// During an outage every client repeats its request, and one line every few seconds tells enough.
+fn is_repeated(error: &furrow_core::Error) -> bool {
+    static LOGGED_AT: AtomicI64 = AtomicI64::new(0);
+    let period = chrono::Utc::now().timestamp() / 5;
+    !matches!(error, furrow_core::Error::Internal(_)) && LOGGED_AT.swap(period, Ordering::Relaxed) == period
+}
+
 impl From<furrow_core::Error> for ApiError {
     fn from(error: furrow_core::Error) -> Self {
         let status = StatusCode::from_u16(error.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        if status.is_server_error() {
+        if status.is_server_error() && !is_repeated(&error) {
             tracing::error!("{error}");
         }
         let pointer = match error {

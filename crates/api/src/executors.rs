@@ -6,16 +6,18 @@ use axum::http::request::Parts;
 use axum::response::Response;
 use axum::routing::{get, post, put};
 use axum::{Json, Router};
-use furrow_core::jobs::{self, JobAccess, Pool};
+use furrow_core::jobs::{self, JobAccess};
+use furrow_core::pools::{executors, tokens};
 use furrow_core::state::recovery;
 use furrow_core::{App, logs};
-use furrow_model::protocol::{Artifact, Binding, Claim, Heartbeat, Job, Outcome, Stream};
+use furrow_model::protocol::{Artifact, Binding, Claim, Heartbeat, Job, Outcome, Presence, Stream};
 
 use crate::error::{ApiError, Result};
 use crate::extract::{self, Plain};
 
 pub fn router() -> Router<App> {
     Router::new()
+        .route("/presence", put(announce))
         .route("/claim", post(claim))
         .route("/job/heartbeat", post(heartbeat))
         .route("/job/binding", put(bind))
@@ -26,13 +28,13 @@ pub fn router() -> Router<App> {
         .route("/job/outcome", put(finish))
 }
 
-struct Member(Pool);
+struct Member(tokens::Member);
 
 impl FromRequestParts<App> for Member {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
-        Ok(Self(jobs::authenticate_pool(app, &extract::bearer(parts)?)?))
+        Ok(Self(tokens::authenticate(app, &extract::bearer(parts)?).await?))
     }
 }
 
@@ -44,6 +46,10 @@ impl FromRequestParts<App> for Worker {
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
         Ok(Self(jobs::authenticate(app, &extract::bearer(parts)?).await?))
     }
+}
+
+async fn announce(State(app): State<App>, Member(member): Member, Plain(presence): Plain<Presence>) -> Result<()> {
+    Ok(executors::announce(&app, &member, &presence).await?)
 }
 
 async fn claim(State(app): State<App>, Member(pool): Member, Plain(claim): Plain<Claim>) -> Result<Json<Option<Job>>> {

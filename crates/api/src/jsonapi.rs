@@ -8,7 +8,7 @@ use axum::Json;
 use axum::extract::{FromRequest, Request};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use furrow_core::Paged;
+use furrow_core::{Page, Paged};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -32,8 +32,10 @@ pub struct Identifier {
 }
 
 #[derive(Serialize, ToSchema)]
-pub struct Relationship {
-    data: Option<Identifier>,
+#[serde(untagged)]
+pub enum Relationship {
+    One { data: Option<Identifier> },
+    Many { data: Vec<Identifier> },
 }
 
 #[derive(Serialize, ToSchema)]
@@ -52,7 +54,13 @@ impl<A: Serialize> Resource<A> {
 
     pub fn related(mut self, name: &'static str, kind: &str, id: Option<impl Display>) -> Self {
         let data = id.map(|id| Identifier { kind: kind.to_owned(), id: id.to_string() });
-        self.relationships.insert(name, Relationship { data });
+        self.relationships.insert(name, Relationship::One { data });
+        self
+    }
+
+    pub fn related_many(mut self, name: &'static str, kind: &str, ids: impl IntoIterator<Item: Display>) -> Self {
+        let data = ids.into_iter().map(|id| Identifier { kind: kind.to_owned(), id: id.to_string() }).collect();
+        self.relationships.insert(name, Relationship::Many { data });
         self
     }
 
@@ -114,7 +122,7 @@ impl<A> Many<A> {
     pub fn of<T>(list: Paged<T>, resource: impl Fn(T) -> Resource<A>) -> Self {
         let pagination = Pagination {
             current_page: list.page.number,
-            page_size: list.page.size,
+            page_size: if list.page.size == Page::ALL.size { list.total.max(1) } else { list.page.size },
             prev_page: list.previous(),
             next_page: list.next(),
             total_pages: list.pages(),

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
-use furrow_model::protocol::{Artifact, Binding, Claim, Heartbeat, Job, Order, Outcome, PREFIX, Stream};
+use furrow_model::protocol::{Artifact, Binding, Claim, Heartbeat, Job, Order, Outcome, PREFIX, Presence, Stream};
 use reqwest::{Method, RequestBuilder};
 use tokio::fs::File;
 use tokio::io::AsyncWriteExt;
@@ -24,10 +24,16 @@ impl PoolClient {
         Self { connection, token }
     }
 
-    /// Waits a while for a job.
+    /// Tries once, since it is repeated anyway.
+    pub async fn announce(&self, presence: &Presence) -> Result<(), Error> {
+        let request = self.connection.request(Method::PUT, &format!("{PREFIX}/presence"), &self.token);
+        send(request.timeout(Duration::from_secs(5)).json(presence)).await.map(drop)
+    }
+
+    /// Waits a while for a job. Tries once, since the claim may have to change before the next try.
     pub async fn claim(&self, claim: &Claim) -> Result<Option<Job>, Error> {
-        let request = || self.connection.request(Method::POST, &format!("{PREFIX}/claim"), &self.token).json(claim);
-        persist(|| async { Ok(send(request()).await?.json().await?) }).await
+        let request = self.connection.request(Method::POST, &format!("{PREFIX}/claim"), &self.token);
+        Ok(send(request.json(claim)).await?.json().await?)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{App, Result, accounts, jobs, runs, workspaces};
+use crate::{App, Result, accounts, jobs, pools, runs, workspaces};
 
 pub(crate) fn start(app: &App) {
     tokio::spawn(app.closing.clone().run_until_cancelled_owned(jobs::watch_leases(app.clone())));
@@ -19,6 +19,7 @@ pub(crate) fn start(app: &App) {
 
 async fn discard_old(app: &App) -> Result<()> {
     accounts::discard_expired(app).await?;
+    pools::executors::forget_silent(app).await?;
     workspaces::purge_deleted(app).await?;
     if let Some(retention) = app.settings.run_retention {
         runs::discard_older_than(app, retention).await?;

@@ -13,6 +13,7 @@ pub mod logs;
 mod names;
 pub mod organizations;
 mod paging;
+pub mod pools;
 pub mod runs;
 mod signing;
 pub mod state;

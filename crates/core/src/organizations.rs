@@ -71,14 +71,18 @@ pub async fn delete(app: &App, organization: &Permitted<Organization>) -> Result
     let in_use = sqlx::query_scalar!(
         "SELECT w.name FROM workspaces w LEFT JOIN state_versions s ON s.id = w.state_version_id
          WHERE w.organization_id = $1 AND (
-             (s.id IS NOT NULL AND s.resources IS DISTINCT FROM 0) OR EXISTS (SELECT FROM locks WHERE workspace_id = w.id))
+             (s.id IS NOT NULL AND s.resources IS DISTINCT FROM 0) OR EXISTS (SELECT FROM locks WHERE workspace_id = w.id)
+             OR EXISTS (SELECT FROM recovery_candidates
+                        WHERE workspace_id = w.id AND promoted_at IS NULL AND resources IS DISTINCT FROM 0)
+             OR EXISTS (SELECT FROM runs WHERE workspace_id = w.id AND finished_at IS NULL))
          ORDER BY w.name LIMIT 5",
         id
     );
     let in_use = in_use.fetch_all(&mut *tx).await?;
     if !in_use.is_empty() {
         return Err(Error::Conflict(format!(
-            "These workspaces are locked or have resources: {}. Unlock them and destroy their resources first. \
+            "These workspaces are in use or have resources: {}. End their runs, unlock them, destroy their resources \
+             and discard their recovery candidates first. \
              A deleted workspace counts for as long as it can be restored.",
             in_use.join(", ")
         )));

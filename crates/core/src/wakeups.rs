@@ -17,16 +17,13 @@ use crate::{Result, Tx};
 
 const CHANNEL: &str = "furrow";
 
-/// Every other topic is the id of the run or job that changed.
-pub(crate) const JOB_QUEUED: Uuid = Uuid::nil();
-
 #[derive(Clone)]
 pub(crate) struct Wakeups {
     topics: Arc<Mutex<HashMap<Uuid, watch::Sender<()>>>>,
     closing: CancellationToken,
 }
 
-/// Wakes the watchers of `topic` when the transaction commits.
+/// Wakes the watchers of `topic`, the id of a run, a job or a pool, when the transaction commits.
 pub(crate) async fn wake(tx: &mut Tx, topic: Uuid) -> Result<()> {
     sqlx::query!("SELECT FROM pg_notify($1, $2)", CHANNEL, topic.to_string()).execute(tx).await?;
     Ok(())

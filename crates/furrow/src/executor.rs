@@ -1,11 +1,63 @@
 //! Running an executor in this process.
 
-use std::io;
+use std::path::PathBuf;
+use std::{fs, io};
 
-use anyhow::{Context, Result};
-use furrow_executor::{Config, Executor};
+use anyhow::{Context, Result, bail};
+use furrow_executor::{Config, Executor, Options};
+use url::Url;
 
-use crate::signals;
+use crate::{input, signals};
+
+#[derive(clap::Args)]
+#[command(after_help = "The pool's token comes from --token-file or from FURROW_EXECUTOR_TOKEN.")]
+pub struct Flags {
+    /// The server
+    #[arg(long, env = "FURROW_ADDRESS", value_name = "URL", value_parser = input::parse_server_url)]
+    address: Url,
+
+    /// A file that holds a token of the pool
+    #[arg(long, env = "FURROW_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+
+    /// How many jobs to run at once
+    #[arg(long, env = "FURROW_SLOTS", value_name = "N", default_value_t = 4)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=256))]
+    slots: u16,
+
+    /// What pages and logs call this executor
+    #[arg(long, env = "FURROW_NAME", default_value_t = furrow_executor::host_name())]
+    name: String,
+
+    /// The folder for the cache and for running jobs. Several executors may share it
+    #[arg(long, env = "FURROW_WORK_DIR", value_name = "DIR")]
+    #[arg(default_value_os_t = furrow_tools::default_data_dir().join("executor"))]
+    work_dir: PathBuf,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+pub async fn run(flags: Flags) -> Result<()> {
+    let Flags { address, token_file, slots, name, work_dir, mut options } = flags;
+    let token = match (&token_file, input::secret("FURROW_EXECUTOR_TOKEN")) {
+        (Some(_), Some(_)) => bail!("Both FURROW_EXECUTOR_TOKEN and --token-file are set. Keep one."),
+        (Some(file), None) => fs::read_to_string(file).with_context(|| format!("Cannot read {}", file.display()))?,
+        (None, Some(token)) => token,
+        (None, None) => bail!("Give a token of the pool with --token-file or FURROW_EXECUTOR_TOKEN."),
+    };
+    let token = token.trim_start_matches('\u{feff}').trim().to_owned();
+    if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        bail!("The token must be one word, as the server's Executors page showed it.");
+    }
+    options.hide_path.extend(token_file);
+    let shutdown = signals::listen()?;
+    let executor = Executor::new(Config { address, token, name, work_dir, slots, options }, shutdown.clone());
+    match shutdown.drain.run_until_cancelled(executor).await {
+        Some(executor) => Ok(executor?.run().await?),
+        None => Ok(()),
+    }
+}
 
 /// How `serve` starts its executor. Its settings and token are the first line of its input.
 pub const LOCAL_SUBCOMMAND: &str = "local-executor";

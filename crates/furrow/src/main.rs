@@ -1,6 +1,7 @@
 //! The `furrow` command.
 
 mod executor;
+mod input;
 mod serve;
 mod signals;
 
@@ -25,6 +26,8 @@ struct Cli {
 enum Command {
     /// Run the server, with its own Postgres and a local executor unless told otherwise
     Serve(Box<serve::Flags>),
+    /// Run the jobs of a pool, connecting out to the server
+    Executor(Box<executor::Flags>),
     #[command(name = executor::LOCAL_SUBCOMMAND, hide = true)]
     LocalExecutor,
     #[command(name = shim::SUBCOMMAND, hide = true)]
@@ -34,6 +37,7 @@ enum Command {
 fn main() -> ExitCode {
     let ended = match Cli::parse().command {
         Command::Serve(flags) => block_on(serve::run(*flags)),
+        Command::Executor(flags) => block_on(executor::run(*flags)),
         Command::LocalExecutor => block_on(executor::run_local()),
         Command::Shim => return shim::main(),
     };

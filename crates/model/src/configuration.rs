@@ -1,7 +1,10 @@
 //! The few facts that Furrow needs from a configuration file before an engine reads it.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use hcl_edit::expr::{Expression, ObjectKey};
 use hcl_edit::structure::Body;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::hcl;
 
@@ -9,43 +12,96 @@ use crate::hcl;
 pub struct Facts {
     /// The backend's type, or `cloud`.
     pub backend: Option<String>,
+    pub required_versions: Vec<String>,
+    /// By the provider's local name.
+    pub required_providers: BTreeMap<String, Requirement>,
+    /// The local names of the providers that blocks use.
+    pub used_providers: BTreeSet<String>,
+    pub calls_modules: bool,
+    /// Whether the file may require more of its providers than is listed here.
+    pub is_partial: bool,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Requirement {
+    pub source: Option<String>,
+    pub version: String,
 }
 
 /// Never fails: a file with a mistake is for the engine to explain.
 pub fn read(file_name: &str, text: &str) -> Facts {
-    if file_name.ends_with(".json") {
-        return from_json(&serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default());
-    }
-    hcl::with_body(text, from_hcl).unwrap_or_else(|_| from_lines(text))
+    let file = if file_name.ends_with(".json") {
+        serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()
+    } else {
+        hcl::with_body(text, body_as_json).ok()
+    };
+    file.map_or_else(|| from_lines(text), |file| from_json(&file))
 }
 
-fn from_hcl(file: &Body) -> Facts {
-    let mut facts = Facts::default();
-    for block in file.get_blocks("terraform").flat_map(|settings| settings.body.blocks()) {
-        match block.ident.as_str() {
-            "backend" => facts.backend = block.labels.first().map(|label| label.as_str().to_owned()),
-            "cloud" => facts.backend = Some("cloud".into()),
-            _ => {}
+/// The body in the engines' JSON syntax, as far as it is made of names and plain strings.
+fn body_as_json(body: &Body) -> Value {
+    let mut object = json!({});
+    for attribute in body.attributes() {
+        object[attribute.key.as_str()] = expression_as_json(&attribute.value);
+    }
+    for block in body.blocks() {
+        let content =
+            block.labels.iter().rev().fold(body_as_json(&block.body), |inner, label| json!({label.as_str(): inner}));
+        match &mut object[block.ident.as_str()] {
+            Value::Array(blocks) => blocks.push(content),
+            none => *none = json!([content]),
         }
     }
-    facts
+    object
+}
+
+fn expression_as_json(expression: &Expression) -> Value {
+    match expression {
+        Expression::String(text) => text.as_str().into(),
+        Expression::Variable(name) => name.as_str().into(),
+        Expression::Traversal(traversal) => expression_as_json(&traversal.expr),
+        Expression::Object(fields) => Value::from_iter(fields.iter().filter_map(|(key, value)| {
+            let key = match key {
+                ObjectKey::Ident(name) => name.as_str(),
+                ObjectKey::Expression(key) => key.as_str()?,
+            };
+            Some((key, expression_as_json(value.expr())))
+        })),
+        _ => Value::Null,
+    }
 }
 
 /// In JSON, a block is an object or a list of them.
-fn json_blocks<'a>(parent: &'a Value, name: &str) -> &'a [Value] {
-    match parent.get(name) {
-        Some(Value::Array(blocks)) => blocks,
-        Some(block) => std::slice::from_ref(block),
-        None => &[],
-    }
+fn blocks(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().filter(|block| block.is_object())
+}
+
+fn labelled(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    blocks(value).filter_map(Value::as_object).flatten().filter(|(label, _)| *label != "//")
 }
 
 fn from_json(file: &Value) -> Facts {
-    let mut facts = Facts::default();
-    for settings in json_blocks(file, "terraform") {
-        let kinds = json_blocks(settings, "backend").iter().filter_map(Value::as_object).flat_map(|block| block.keys());
-        let cloud = json_blocks(settings, "cloud").first().map(|_| "cloud".to_owned());
-        facts.backend = kinds.filter(|kind| *kind != "//").cloned().next_back().or(cloud).or(facts.backend);
+    let text = |value: &Value| value.as_str().map(str::to_owned);
+    let mut facts = Facts { calls_modules: labelled(&file["module"]).next().is_some(), ..Facts::default() };
+    for settings in blocks(&file["terraform"]) {
+        let cloud = blocks(&settings["cloud"]).next().map(|_| "cloud".to_owned());
+        facts.backend = labelled(&settings["backend"]).last().map(|(kind, _)| kind.clone()).or(cloud).or(facts.backend);
+        facts.required_versions.extend(text(&settings["required_version"]));
+        for (name, entry) in labelled(&settings["required_providers"]) {
+            let version = text(entry).or(text(&entry["version"])).unwrap_or_default();
+            facts.required_providers.insert(name.clone(), Requirement { source: text(&entry["source"]), version });
+        }
+    }
+    for (name, configurations) in labelled(&file["provider"]) {
+        facts.used_providers.insert(name.clone());
+        facts.is_partial |= blocks(configurations).any(|block| block.get("version").is_some());
+    }
+    for (kind, named) in ["resource", "data", "ephemeral"].into_iter().flat_map(|mode| labelled(&file[mode])) {
+        for block in labelled(named).flat_map(|(_, content)| blocks(content)) {
+            let name =
+                block["provider"].as_str().map_or(kind.split('_').next(), |reference| reference.split('.').next());
+            facts.used_providers.extend(name.map(str::to_owned));
+        }
     }
     facts
 }
@@ -53,15 +109,13 @@ fn from_json(file: &Value) -> Facts {
 /// An engine may know syntax that our parser does not, and a backend must not go unnoticed because of that.
 fn from_lines(text: &str) -> Facts {
     let opened = |line: &str| {
-        let header = line.split_once('{')?.0;
-        match header.split(|c: char| c.is_whitespace() || c == '"').filter(|word| !word.is_empty()).collect::<Vec<_>>()
-            [..]
-        {
+        let words = line.split_once('{')?.0.split(|c: char| c.is_whitespace() || c == '"');
+        match words.filter(|word| !word.is_empty()).collect::<Vec<_>>()[..] {
             ["backend", kind] | [kind @ "cloud"] => Some(kind.to_owned()),
             _ => None,
         }
     };
-    Facts { backend: text.lines().find_map(opened) }
+    Facts { backend: text.lines().find_map(opened), is_partial: true, ..Facts::default() }
 }
 
 #[cfg(test)]
@@ -81,5 +135,36 @@ mod tests {
         ] {
             assert_eq!(read(name, text).backend.as_deref(), backend, "{text}");
         }
+    }
+
+    #[test]
+    fn both_syntaxes_give_the_same_requirements() {
+        let native = r#"
+            terraform {
+              required_version = "~> 1.9"
+              required_providers {
+                dns = { source = "acme/dns", "version" = ">= 2", configuration_aliases = [dns.east] }
+                old = "1.0.0"
+              }
+            }
+            resource "random_id" "a" {}
+            data "google_zone" "b" { provider = google-beta.west }
+            module "m" { source = "./m" }
+        "#;
+        let json = r#"{
+            "terraform": {"required_version": "~> 1.9",
+                          "required_providers": {"dns": {"source": "acme/dns", "version": ">= 2"}, "old": "1.0.0"}},
+            "resource": {"//": "a comment", "random_id": {"a": {}}},
+            "data": [{"google_zone": {"b": [{"provider": "google-beta.west"}]}}],
+            "module": {"m": {"source": "./m"}}
+        }"#;
+        let facts = read("a.tf", native);
+        assert_eq!(facts, read("a.tf.json", json));
+        assert_eq!(facts.used_providers, ["google-beta".into(), "random".into()].into());
+        assert_eq!(
+            facts.required_providers["dns"],
+            Requirement { source: Some("acme/dns".into()), version: ">= 2".into() }
+        );
+        assert!(facts.calls_modules && !facts.is_partial && facts.required_versions == ["~> 1.9"]);
     }
 }

@@ -39,11 +39,16 @@ pub fn with_body<T: Send>(text: &str, read: impl FnOnce(&Body) -> T + Send) -> R
     .unwrap_or_else(|| Err(HclError::at(text, 0, "the parser gave up")))
 }
 
-/// Checks that `value` can stand after `name =` in a `.tfvars` file, and returns the strings in it.
+/// A line of a `.tfvars` file. The brackets let the value begin or end with a comment.
+pub fn assignment(name: &str, value: &str) -> String {
+    format!("{name} = (\n{}\n)\n", value.trim())
+}
+
+/// Checks that `value` can stand after `name =` in a `.tfvars` file, and returns its strings and numbers.
 pub fn check_constant(value: &str) -> Result<Vec<String>, HclError> {
-    const PREFIX: &str = "v = ";
+    const PREFIX: &str = "v = (\n";
     let blank = value.len() - value.trim_start().len();
-    let file = format!("{PREFIX}{}\n", value.trim());
+    let file = assignment("v", value);
     let in_value = |offset: usize, message: &str| {
         HclError::at(value, blank + offset.saturating_sub(PREFIX.len()).min(value.trim().len()), message)
     };
@@ -87,6 +92,7 @@ impl Visit for Constants {
             }
             Expression::FuncCall(_) => self.refuse(node.span(), "a value cannot call a function"),
             Expression::String(text) => self.strings.push(text.value().clone()),
+            Expression::Number(number) => self.strings.push(number.value().to_string()),
             _ => visit::visit_expr(self, node),
         }
     }
@@ -125,6 +131,7 @@ mod tests {
             "[\"10.0.0.1\"]",
             "\r\n{\r\n  a = 1 # why\r\n  b = { c = null }\r\n}\r\n",
             "<<-EOT\n  text\n  EOT",
+            "# first\n[1] # last",
             "[for n in [1, 2] : n * 2]",
             "\"$${not.a.template}\"",
             "{\"json\": [true, -1.5e3]}",
@@ -140,6 +147,7 @@ mod tests {
         assert_eq!(position("\n[\n  \"é\", var.x,\n]"), (3, 8));
         assert_eq!(position("{ a = upper(\"x\") }"), (1, 7));
         assert_eq!(position("1\nother = 2"), (2, 1));
+        assert_eq!(position("1)\nother = (2"), (2, 1));
         assert_eq!(position("{\n  a = 1\n  b = ]\n}").0, 3);
         assert!(check_constant("").is_err() && check_constant("\"open").is_err());
     }
@@ -152,7 +160,7 @@ mod tests {
                 "{opener}"
             );
         }
-        assert_eq!(check_constant(&format!("{}1{}", "[".repeat(60), "]".repeat(60))), Ok(vec![]));
+        assert_eq!(check_constant(&format!("{}1{}", "[".repeat(60), "]".repeat(60))), Ok(vec!["1".into()]));
         assert!(check_constant(&format!("\"{}\"", "a/+(".repeat(10_000))).is_ok());
     }
 

@@ -92,6 +92,7 @@ ids! {
     OrganizationId = "org",
     OutputId = "wsout",
     PlanId = "plan",
+    PoolId = "apool",
     RunId = "run",
     StateVersionId = "sv",
     StepId = "step",

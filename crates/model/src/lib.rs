@@ -9,10 +9,13 @@ pub mod ids;
 pub mod lifecycle;
 pub mod plan;
 mod problem;
+pub mod progress;
 pub mod protocol;
+pub mod providers;
 mod settings;
 pub mod state;
 pub mod variables;
+pub mod versions;
 
 pub use problem::{Problem, ProblemCode};
 pub use settings::{Engine, RunOptions, Source, StateBackend, WorkingDirectory};

@@ -13,6 +13,7 @@ crate::text_enum! {
         StateElsewhere = "state-elsewhere",
         BackendOverride = "backend-override",
         EngineUnavailable = "engine-unavailable",
+        ProviderUnavailable = "provider-unavailable",
         EngineFailed = "engine-failed",
         StateNotSaved = "state-not-saved",
         StalePlan = "stale-plan",

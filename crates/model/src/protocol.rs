@@ -14,12 +14,37 @@ pub const PREFIX: &str = "/api/executor/v1";
 pub const MAX_SEGMENT_BYTES: usize = 1 << 20;
 pub const MAX_LOG_BYTES: u64 = 1 << 30;
 
+/// How often an executor repeats its [`Presence`].
+pub const PRESENCE_PERIOD: std::time::Duration = std::time::Duration::from_secs(15);
+
+crate::text_enum! {
+    pub enum Phase {
+        Working = "working",
+        /// Takes no more jobs. Its open claim is answered at once.
+        Draining = "draining",
+        Exited = "exited",
+    }
+}
+
+/// What an executor says of itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Presence {
+    pub executor: ExecutorId,
+    pub name: String,
+    pub version: String,
+    pub isolation: Isolation,
+    pub slots: u16,
+    pub phase: Phase,
+}
+
 /// Asks for a job, and waits a while for one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Claim {
     pub executor: ExecutorId,
     /// The same until a job arrives, so that a job whose answer was lost is handed over again.
     pub ticket: uuid::Uuid,
+    /// Asks only for a job whose answer was lost, and not for a new one.
+    pub is_last: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -40,6 +65,8 @@ pub struct Job {
     pub variables: Vec<Variable>,
     /// Whether Furrow holds any state for the workspace.
     pub has_state: bool,
+    /// Whether a run has applied against the code's own backend since that state was written.
+    pub state_is_outdated: bool,
     /// What an earlier job of the run settled on.
     pub binding: Option<Binding>,
     /// Where this job's part of the log and of the events begins.
@@ -55,6 +82,9 @@ pub struct Spec {
     pub source: Source,
     pub working_directory: WorkingDirectory,
     pub engine: Engine,
+    /// A version or a constraint. Empty leaves the choice to the repository.
+    pub engine_version: String,
+    pub terragrunt: bool,
     pub state_backend: Option<StateBackend>,
     pub options: RunOptions,
 }

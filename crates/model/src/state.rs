@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::fmt;
-use std::io::{BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 
 use serde::de::{IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -51,8 +51,15 @@ pub struct Summary {
 
 impl Summary {
     pub fn read(state: impl Read) -> Result<Self, serde_json::Error> {
-        let summary: Self = serde_json::from_reader(BufReader::new(state))?;
         let refuse = |why| Err(serde::de::Error::custom(why));
+        let mut state = BufReader::new(state);
+        match state.fill_buf().map_err(serde_json::Error::io)? {
+            [] => return refuse("it is empty"),
+            [0xEF, ..] => return refuse("it begins with a byte-order mark, which the engines cannot read"),
+            [0xFE | 0xFF, ..] => return refuse("it is in UTF-16, which the engines cannot read"),
+            _ => {}
+        }
+        let summary: Self = serde_json::from_reader(state)?;
         if summary.version != Some(4) && !summary.is_encrypted() {
             return refuse("only state format 4 (Terraform 0.12 and later) can be stored");
         }
@@ -160,6 +167,9 @@ mod tests {
     fn encrypted_state_is_state_and_other_json_is_not() {
         let encrypted = r#"{"serial": 3, "lineage": "l", "meta": {}, "encrypted_data": "AAAA"}"#;
         assert!(Summary::read(encrypted.as_bytes()).unwrap().is_encrypted());
+        assert!(
+            Summary::read(format!("\u{feff}{STATE}").as_bytes()).err().unwrap().to_string().contains("byte-order mark")
+        );
         for text in ["", "{}", r#"{"version": 3, "serial": 1, "lineage": "l"}"#] {
             assert!(Summary::read(text.as_bytes()).is_err(), "{text}");
         }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::hcl;
 
@@ -49,6 +50,15 @@ impl Variable {
         if is_env && RESERVED.contains(&self.key.as_str()) {
             return Err(("key", format!("Furrow sets {} for every job, so a workspace cannot.", self.key)));
         }
+        if is_env
+            && self.key.starts_with("TF_CLI_ARGS")
+            && self.value.replace(['"', '\'', '\\'], "").contains("-destroy")
+        {
+            return Err((
+                "value",
+                "With -destroy here, every run would destroy unannounced. Start a destroy run.".into(),
+            ));
+        }
         if is_env && self.hcl {
             return Err(("hcl", "An environment variable is always plain text. Turn HCL off.".into()));
         }
@@ -70,6 +80,17 @@ impl Variable {
             return Vec::new();
         }
         let mut secrets = if self.hcl { hcl::check_constant(&self.value).unwrap_or_default() } else { Vec::new() };
+        // Credentials often come as JSON, which the code then takes apart.
+        let mut parts: Vec<Value> = serde_json::from_str(&self.value).into_iter().collect();
+        while let Some(part) = parts.pop() {
+            match part {
+                Value::String(text) => secrets.push(text),
+                Value::Number(number) => secrets.push(number.to_string()),
+                Value::Array(items) => parts.extend(items),
+                Value::Object(fields) => parts.extend(fields.into_values()),
+                _ => {}
+            }
+        }
         secrets.push(self.value.clone());
         secrets
     }
@@ -90,6 +111,7 @@ mod tests {
         assert_eq!(fault("TF_TOKEN_localhost:8443", "x", Category::Env, false), None);
         assert_eq!(fault("a = 1\nb", "1", Category::Terraform, true), Some("key"));
         assert_eq!(fault("TF_DATA_DIR", "/x", Category::Env, false), Some("key"));
+        assert_eq!(fault("TF_CLI_ARGS_plan", "-destroy", Category::Env, false), Some("value"));
         assert_eq!(fault("A", "1", Category::Env, true), Some("hcl"));
         assert_eq!(fault("A", "a\0b", Category::Env, false), Some("value"));
         assert_eq!(fault("a", "[1,", Category::Terraform, true), Some("value"));

@@ -66,6 +66,18 @@ pub enum Error {
     )]
     Spawn { program: PathBuf, cause: io::Error },
 
+    #[error("{0} does not exist")]
+    NotPublished(String),
+
+    #[error("cannot fetch {url}: {cause}")]
+    Download { url: String, cause: String },
+
+    #[error("{file} was not installed, because {reason}")]
+    Unverified { file: String, reason: String },
+
+    #[error("{} is not an OpenPGP public key in ASCII armor: {cause}", path.display())]
+    InvalidKey { path: PathBuf, cause: String },
+
     #[error("Postgres could not {action} ({status}). Its log, {}, ends:\n{tail}", log.display())]
     Postgres { action: &'static str, status: std::process::ExitStatus, log: PathBuf, tail: String },
 }

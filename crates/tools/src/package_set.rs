@@ -50,6 +50,11 @@ impl PackageSet {
         Self { way_out, ..Self::built_in("bubblewrap", include_str!("../locks/bubblewrap.lock")) }
     }
 
+    pub fn terragrunt() -> Self {
+        let way_out = "To use your own Terragrunt instead, put `terragrunt` on PATH";
+        Self { way_out, ..Self::built_in("terragrunt", include_str!("../locks/terragrunt.lock")) }
+    }
+
     pub(crate) fn built_in(name: &str, lock_text: &str) -> Self {
         Self::parse(name, lock_text).expect("built-in locks are valid")
     }
@@ -104,7 +109,7 @@ impl PackageSet {
     }
 
     /// The version of one of the set's packages on this machine.
-    pub(crate) fn version_of(&self, package: &str) -> Option<&str> {
+    pub fn version_of(&self, package: &str) -> Option<&str> {
         let mut files = self.packages(current_platform()).ok()?.iter().map(|package| &package.file.identifier);
         files.find(|file| file.name == package).map(|file| file.version.as_str())
     }

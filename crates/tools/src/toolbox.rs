@@ -13,6 +13,7 @@ use rattler_conda_types::ChannelConfig;
 use url::Url;
 use walkdir::WalkDir;
 
+use crate::download::{self, describe, split_credentials};
 use crate::error::{Error, IoContext};
 use crate::files;
 use crate::package_set::{PackageSet, current_platform};
@@ -109,13 +110,7 @@ async fn install_afresh(set: &PackageSet, channel: &Url, prefix: &Path) -> Resul
         cause: describe(error),
         way_out: set.way_out,
     };
-    let client = reqwest::Client::builder()
-        .user_agent(concat!("furrow/", env!("CARGO_PKG_VERSION")))
-        .default_headers(credentials)
-        .connect_timeout(Duration::from_secs(15))
-        .read_timeout(Duration::from_secs(60))
-        .build()
-        .map_err(|error| failed(&error))?;
+    let client = download::client().default_headers(credentials).build().map_err(|error| failed(&error))?;
     let mut installer = Installer::new()
         .with_download_client(client)
         .with_max_concurrent_requests(8)
@@ -135,32 +130,6 @@ async fn install_afresh(set: &PackageSet, channel: &Url, prefix: &Path) -> Resul
     files::write_atomically(&prefix.join(MARKER), prefix.as_os_str().as_bytes(), 0o644)
 }
 
-fn split_credentials(url: &Url) -> (Url, reqwest::header::HeaderMap) {
-    let mut headers = reqwest::header::HeaderMap::new();
-    let mut bare = url.clone();
-    if !url.username().is_empty() || url.password().is_some() {
-        let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-        let pair: Vec<u8> = percent_encoding::percent_decode_str(&pair).collect();
-        let encoded = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, pair);
-        let mut value = reqwest::header::HeaderValue::try_from(format!("Basic {encoded}")).expect("base64 is ASCII");
-        value.set_sensitive(true);
-        headers.insert(reqwest::header::AUTHORIZATION, value);
-        let _ = (bare.set_username(""), bare.set_password(None));
-    }
-    (bare, headers)
-}
-
-/// The error and its causes on one line, without those that an outer message already quotes.
-fn describe(error: &dyn std::error::Error) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |error| error.source()).map(ToString::to_string) {
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    text
-}
-
 /// Postgres and jobs may run as other users, who must be able to run the programs but not to change them.
 pub(crate) fn open_to_all(root: &Path) -> Result<(), Error> {
     for entry in WalkDir::new(root) {
@@ -174,7 +143,7 @@ pub(crate) fn open_to_all(root: &Path) -> Result<(), Error> {
 }
 
 /// Keeps a power cut from leaving the marker next to empty files.
-fn flush(prefix: &Path) -> Result<(), Error> {
+pub(crate) fn flush(prefix: &Path) -> Result<(), Error> {
     for entry in WalkDir::new(prefix) {
         let entry = entry.to("read", prefix)?;
         if !entry.path_is_symlink() {

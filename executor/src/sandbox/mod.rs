@@ -84,6 +84,7 @@ impl Sandbox {
         let launch = Launch {
             program: self.shim.clone(),
             args: vec!["--version".into()],
+            engine: None,
             env: Default::default(),
             cwd: "/".into(),
             grace: Duration::ZERO,

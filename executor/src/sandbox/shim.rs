@@ -7,8 +7,8 @@ use std::io::{self, BufRead};
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use furrow_model::protocol::Order;
 use rustix::process::{self, Pid, Signal, WaitOptions};
@@ -26,6 +26,8 @@ pub(crate) const NOT_STARTED: u8 = 125;
 pub(crate) struct Launch {
     pub program: PathBuf,
     pub args: Vec<String>,
+    /// A child of the program to interrupt in its place. Terragrunt would hold the signal back for 15 seconds.
+    pub engine: Option<PathBuf>,
     pub env: BTreeMap<String, String>,
     pub cwd: PathBuf,
     /// Between the interrupt and the kill.
@@ -46,7 +48,7 @@ enum Event {
 pub fn main() -> ExitCode {
     let (events, inbox) = mpsc::channel();
     match start(events) {
-        Ok(program) => supervise(program, &inbox).into(),
+        Ok((program, engine)) => supervise(program, engine, &inbox).into(),
         Err(error) => {
             eprintln!("Error: {error}");
             NOT_STARTED.into()
@@ -54,10 +56,10 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn start(events: Sender<Event>) -> io::Result<Pid> {
+fn start(events: Sender<Event>) -> io::Result<(Pid, Option<PathBuf>)> {
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
-    let Launch { program, args, env, cwd, grace, orphan_grace, landlock } = serde_json::from_str(&line)?;
+    let Launch { program, args, engine, env, cwd, grace, orphan_grace, landlock } = serde_json::from_str(&line)?;
     // Away from the terminal, whose Ctrl-C would be a second interrupt. Bubblewrap has done so already.
     _ = process::setsid();
     process::set_child_subreaper(Some(process::getpid()))?;
@@ -79,7 +81,7 @@ fn start(events: Sender<Event>) -> io::Result<Pid> {
         _ = orders.send(Event::Interrupt(orphan_grace));
     });
     thread::spawn(move || reap(program, &events));
-    Ok(program)
+    Ok((program, engine))
 }
 
 fn reap(program: Pid, events: &Sender<Event>) {
@@ -96,7 +98,7 @@ fn reap(program: Pid, events: &Sender<Event>) {
     _ = events.send(Event::AllGone);
 }
 
-fn supervise(program: Pid, inbox: &Receiver<Event>) -> u8 {
+fn supervise(program: Pid, engine: Option<PathBuf>, inbox: &Receiver<Event>) -> u8 {
     const SWEEP: Duration = Duration::from_millis(5);
     let (mut code, mut kill_at) = (255, None::<Instant>);
     loop {
@@ -105,28 +107,28 @@ fn supervise(program: Pid, inbox: &Receiver<Event>) -> u8 {
             Ok(Event::Interrupt(grace)) => {
                 // A second signal would make the engine quit without saving its state.
                 if kill_at.is_none() {
-                    _ = process::kill_process(program, Signal::INT);
+                    let is_engine = |pid: &Pid| fs::read_link(format!("/proc/{pid}/exe")).ok() == engine;
+                    let engine = engine.as_ref().and_then(|_| children(program).find(is_engine));
+                    _ = process::kill_process(engine.unwrap_or(program), Signal::INT);
                 }
                 kill_at = kill_at.into_iter().chain([Instant::now() + grace]).min();
             }
             Ok(Event::Kill) => kill_at = Some(Instant::now()),
             Ok(Event::Exited(status)) => (code, kill_at) = (status, Some(Instant::now())),
             Ok(Event::AllGone) => return code,
-            Err(_) => kill_children(),
+            // Their own children then become ours, and go in the next sweep.
+            Err(_) => children(process::getpid()).for_each(|child| _ = process::kill_process(child, Signal::KILL)),
         }
     }
 }
 
-/// Their own children then become ours, and go in the next sweep.
-fn kill_children() {
-    let me = process::getpid().as_raw_nonzero().to_string();
-    for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let Some(pid) = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?)) else { continue };
-        let stat = std::fs::read(entry.path().join("stat")).unwrap_or_default();
+fn children(parent: Pid) -> impl Iterator<Item = Pid> {
+    let parent = parent.to_string();
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let stat = fs::read(entry.path().join("stat")).ok()?;
         // The fields after the program's name, which may hold anything: state, then parent.
-        let after_name = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
-        if after_name.split(|&byte| byte == b' ').nth(2) == Some(me.as_bytes()) {
-            _ = process::kill_process(pid, Signal::KILL);
-        }
-    }
+        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+        (after_name.split(|&byte| byte == b' ').nth(2)? == parent.as_bytes()).then_some(pid)
+    })
 }

@@ -21,6 +21,7 @@ pub(crate) struct Output {
     /// What an apply has finished.
     pub counts: Counts,
     errors: Vec<Diagnostic>,
+    is_changing: bool,
     /// Plain text, from the first error or else the last lines.
     tail: String,
 }
@@ -28,7 +29,14 @@ pub(crate) struct Output {
 impl Output {
     pub fn open(path: &Path) -> io::Result<Self> {
         let reader = BufReader::new(File::open(path)?);
-        Ok(Self { reader, line: Vec::new(), counts: Counts::default(), errors: Vec::new(), tail: String::new() })
+        Ok(Self {
+            reader,
+            line: Vec::new(),
+            counts: Counts::default(),
+            errors: Vec::new(),
+            is_changing: false,
+            tail: String::new(),
+        })
     }
 
     /// Passes on whole lines. Returns whether more may be waiting.
@@ -57,10 +65,18 @@ impl Output {
         let text = String::from_utf8_lossy(&bytes);
         let text = text.trim_end_matches(['\n', '\r']);
         let Ok(event) = serde_json::from_str::<Event>(text) else {
+            if text.contains(crate::terragrunt::NOISE) {
+                return;
+            }
             self.remember(&transcript.mask.text(text));
             return transcript.say(text);
         };
         transcript.record_event(text);
+        match event.kind.as_str() {
+            "apply_start" => self.is_changing = true,
+            "change_summary" => self.is_changing = false,
+            _ => {}
+        }
         event.count_into(&mut self.counts);
         if let Some(text) = event.for_people() {
             transcript.say(&text);
@@ -83,6 +99,11 @@ impl Output {
     /// Terraform can report an error and still exit with 0.
     pub fn has_errors(&self) -> bool {
         !self.errors.is_empty()
+    }
+
+    /// Whether an apply began a change, and then gave neither a summary nor an error.
+    pub fn broke_off(&self) -> bool {
+        self.is_changing && !self.has_errors()
     }
 
     /// Whether the engine says that the backend did not take its state.

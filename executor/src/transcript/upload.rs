@@ -11,10 +11,8 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-/// Every upload becomes a stored segment, so lines are gathered for a while. Events are in less of a hurry.
-fn pause(stream: Stream) -> Duration {
-    Duration::from_millis(if stream == Stream::Log { 250 } else { 1000 })
-}
+/// Every upload becomes a stored segment, so lines are gathered for a while.
+const PAUSE: Duration = Duration::from_millis(250);
 
 pub(super) struct Upload {
     grown: Arc<Notify>,
@@ -33,7 +31,7 @@ impl Upload {
                 if sender.catch_up().await.is_err_and(|error| error.may_pass()) {
                     wake.notify_one();
                 }
-                close.run_until_cancelled(tokio::time::sleep(pause(stream))).await;
+                close.run_until_cancelled(tokio::time::sleep(PAUSE)).await;
             }
             sender.catch_up().await
         });

@@ -1,5 +1,6 @@
 //! Keeps an open run page current, over one long poll that names what the page has.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use askama::Template;
@@ -43,7 +44,9 @@ impl Progress {
 }
 
 fn fingerprint(run: &Run) -> String {
-    format!("{}.{}.{}", run.status, run.binding.is_some(), run.cancel_requested_at.is_some())
+    let mut hasher = DefaultHasher::new();
+    (run.binding.is_some(), run.cancel_requested_at, &run.waiting_for).hash(&mut hasher);
+    format!("{}.{:x}", run.status, hasher.finish())
 }
 
 pub struct Update {

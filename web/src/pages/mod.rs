@@ -1,4 +1,5 @@
 mod account;
+mod executors;
 mod live;
 mod new_run;
 mod organizations;
@@ -19,6 +20,7 @@ pub fn routes() -> Router<App> {
         .merge(sign_in::routes())
         .merge(account::routes())
         .merge(organizations::routes())
+        .merge(executors::routes())
         .nest("/app/{organization}/workspaces/{workspace}", workspace)
         .nest("/app/{organization}/{workspace}/runs/{run}", run::routes().merge(live::routes()))
 }

@@ -5,13 +5,14 @@ use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
 use furrow_core::access::{Action, Permitted};
+use furrow_core::locks::LockKind;
 use furrow_core::logs::Log;
 use furrow_core::runs::comments::{self, Comment};
-use furrow_core::runs::{self, Decision, Origin, Request, Run};
+use furrow_core::runs::{self, Decision, Origin, Request, Run, progress};
 use furrow_core::state::outputs::{self, Output};
 use furrow_core::workspaces::{self, Changes, Workspace};
-use furrow_core::{App, Error};
-use furrow_model::lifecycle::RunStatus;
+use furrow_core::{App, Error, Page, state};
+use furrow_model::lifecycle::{RunStatus, StepKind, StepStatus};
 use furrow_model::protocol::Stream;
 use furrow_model::{ProblemCode, StateBackend};
 use serde::Deserialize;
@@ -20,6 +21,8 @@ use super::live::{self, Progress, Update};
 use crate::extract::{Params, Seen};
 use crate::paths;
 use crate::render::{Result, attachment, go, page};
+
+const SHOWN_RESOURCES: usize = 500;
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -36,8 +39,12 @@ pub struct Summary {
     run: Permitted<Run>,
     workspace: Permitted<Workspace>,
     comments: Vec<Comment>,
+    /// Whether a state has been written since the run was created.
+    has_newer_state: bool,
     /// Those of the workspace, while this run is the last to have applied.
     outputs: Vec<Output>,
+    /// Of an apply that was cut short, while no later run has had the workspace.
+    resources: Vec<progress::Resource>,
 }
 
 impl Summary {
@@ -49,7 +56,30 @@ impl Summary {
         } else {
             Vec::new()
         };
-        Ok(Self { comments: comments::list(app, run).await?, run: run.clone(), workspace, outputs })
+        let was_cut_short = run
+            .step(StepKind::Apply)
+            .is_some_and(|apply| matches!(apply.status, StepStatus::Errored | StepStatus::Canceled));
+        let is_current = workspace.current_run.is_some_and(|(current, _)| current == run.id);
+        // The rest of the page must show even when the blob store is what failed.
+        let resources = if was_cut_short && is_current {
+            progress::of_apply(app, run).await.unwrap_or_default()
+        } else {
+            Vec::new()
+        };
+        let latest = state::list(app, &workspace, Page::new(None, Some(1))).await?.items.pop();
+        let has_newer_state = latest.is_some_and(|version| version.created_at > run.created_at);
+        Ok(Self {
+            has_newer_state,
+            comments: comments::list(app, run).await?,
+            run: run.clone(),
+            workspace,
+            outputs,
+            resources,
+        })
+    }
+
+    fn is_held(&self) -> bool {
+        self.workspace.lock.as_ref().is_some_and(|lock| lock.kind == LockKind::Hold && lock.run_id == Some(self.run.id))
     }
 
     fn offers(&self, decision: Decision) -> bool {
@@ -57,7 +87,7 @@ impl Summary {
     }
 
     fn asks_about_state(&self) -> bool {
-        let is_open = self.workspace.state_backend.is_none() && self.workspace.state_version.is_none();
+        let is_open = self.workspace.state_backend.is_none() && !self.has_newer_state;
         is_open && self.run.problem.as_ref().is_some_and(|problem| problem.code == ProblemCode::StateElsewhere)
     }
 }

@@ -5,7 +5,8 @@ use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
 use furrow_core::access::Permitted;
-use furrow_core::organizations::Organization;
+use furrow_core::organizations::{self, Organization};
+use furrow_core::pools::{self, Pool};
 use furrow_core::workspaces::{self, Changes, SourceChanges, Workspace};
 use furrow_core::{App, Error};
 use furrow_model::{Engine, StateBackend};
@@ -13,7 +14,7 @@ use serde::Deserialize;
 
 use crate::extract::Seen;
 use crate::paths;
-use crate::render::{Refusal, Result, form_page, go, page};
+use crate::render::{Refusal, Result, form_page, go};
 
 pub fn routes() -> Router<App> {
     Router::new().route("/settings", get(show).post(update)).route("/delete", post(delete))
@@ -28,6 +29,9 @@ pub struct Fields {
     reference: String,
     working_directory: String,
     engine: Engine,
+    engine_version: String,
+    terragrunt: bool,
+    pool: String,
     state_backend: String,
     submodules: bool,
     auto_apply: bool,
@@ -44,6 +48,9 @@ impl Fields {
             reference: source.map(|source| source.reference.clone()).unwrap_or_default(),
             working_directory: workspace.working_directory.to_string(),
             engine: workspace.engine,
+            engine_version: workspace.engine_version.clone(),
+            terragrunt: workspace.terragrunt,
+            pool: workspace.pool.map(String::from).unwrap_or_default(),
             state_backend: workspace.state_backend.map_or("", StateBackend::as_str).to_owned(),
             submodules: source.is_none_or(|source| source.submodules),
             auto_apply: workspace.auto_apply,
@@ -61,6 +68,9 @@ impl Fields {
             name: Some(self.name.clone()),
             description: Some(self.description.clone()),
             engine: Some(self.engine),
+            engine_version: Some(self.engine_version.clone()),
+            terragrunt: Some(self.terragrunt),
+            pool: Some(self.pool.parse().ok()),
             source: Some(Some(source).filter(|_| !self.repository.trim().is_empty())),
             working_directory: Some(self.working_directory.clone()),
             state_backend: Some(self.state_backend.parse().ok()),
@@ -74,13 +84,18 @@ impl Fields {
 #[template(path = "new_workspace.html")]
 struct New {
     organization: Permitted<Organization>,
+    pools: Vec<Permitted<Pool>>,
     form: Fields,
     refusal: Refusal,
 }
 
-pub async fn show_new(Seen(organization): Seen<Organization>) -> Result {
+async fn render_new(app: &App, organization: Permitted<Organization>, form: Fields, refusal: Refusal) -> Result {
+    form_page(refusal.status(), New { pools: pools::list(app, &organization).await?, organization, form, refusal })
+}
+
+pub async fn show_new(State(app): State<App>, Seen(organization): Seen<Organization>) -> Result {
     let form = Fields { submodules: true, allow_destroy_plan: true, ..Fields::default() };
-    page(New { organization, form, refusal: Refusal::default() })
+    render_new(&app, organization, form, Refusal::default()).await
 }
 
 pub async fn create(
@@ -90,10 +105,7 @@ pub async fn create(
 ) -> Result {
     match workspaces::create(&app, &organization, form.changes()).await {
         Ok(workspace) => go(&paths::workspace(&workspace)),
-        Err(error) => {
-            let refusal = Refusal::of(error)?;
-            form_page(refusal.status(), New { organization, form, refusal })
-        }
+        Err(error) => render_new(&app, organization, form, Refusal::of(error)?).await,
     }
 }
 
@@ -101,22 +113,25 @@ pub async fn create(
 #[template(path = "settings.html")]
 struct Settings {
     workspace: Permitted<Workspace>,
+    pools: Vec<Permitted<Pool>>,
     form: Fields,
     refusal: Refusal,
 }
 
-fn render(workspace: Permitted<Workspace>, form: Option<Fields>, refusal: Refusal) -> Result {
-    form_page(refusal.status(), Settings { form: form.unwrap_or_else(|| Fields::of(&workspace)), workspace, refusal })
+async fn render(app: &App, workspace: Permitted<Workspace>, form: Option<Fields>, refusal: Refusal) -> Result {
+    let pools = pools::list(app, &organizations::find(app, workspace.actor(), &workspace.organization).await?).await?;
+    let form = form.unwrap_or_else(|| Fields::of(&workspace));
+    form_page(refusal.status(), Settings { workspace, pools, form, refusal })
 }
 
-async fn show(Seen(workspace): Seen<Workspace>) -> Result {
-    render(workspace, None, Refusal::default())
+async fn show(State(app): State<App>, Seen(workspace): Seen<Workspace>) -> Result {
+    render(&app, workspace, None, Refusal::default()).await
 }
 
 async fn update(State(app): State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Fields>) -> Result {
     match workspaces::update(&app, &workspace, form.changes()).await {
         Ok(workspace) => go(&paths::workspace(&workspace)),
-        Err(error) => render(workspace, Some(form), Refusal::of(error)?),
+        Err(error) => render(&app, workspace, Some(form), Refusal::of(error)?).await,
     }
 }
 
@@ -140,6 +155,6 @@ async fn delete(State(app): State<App>, Seen(workspace): Seen<Workspace>, Form(f
     };
     match deleted.await {
         Ok(()) => go(&paths::organization(&workspace.organization)),
-        Err(error) => render(workspace, None, Refusal::of(error)?),
+        Err(error) => render(&app, workspace, None, Refusal::of(error)?).await,
     }
 }

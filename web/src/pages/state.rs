@@ -16,7 +16,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use crate::extract::{Listing, Params, Seen};
 use crate::paths;
-use crate::render::{Refusal, Result, attachment, form_page, go};
+use crate::render::{Refusal, Result, attachment, form_page, go, page};
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -24,7 +24,8 @@ pub fn routes() -> Router<App> {
         .route("/state", get(show).post(upload).layer(DefaultBodyLimit::disable()))
         .route("/state/{version}", get(download))
         .route("/state/{version}/roll-back", post(roll_back))
-        .route("/recovery/{candidate}", get(download_candidate))
+        .route("/recovery/{candidate}", get(inspect))
+        .route("/recovery/{candidate}/download", get(download_candidate))
         .route("/recovery/{candidate}/promote", post(promote))
         .route("/recovery/{candidate}/discard", post(discard))
 }
@@ -81,7 +82,23 @@ async fn roll_back(State(app): State<App>, Seen(workspace): Seen<Workspace>, par
 }
 
 async fn candidate(app: &App, workspace: &Permitted<Workspace>, params: &Params) -> Result<Permitted<Candidate>> {
-    Ok(recovery::find(app, workspace.actor(), params.parse("candidate")?).await?)
+    let candidate = recovery::find(app, workspace.actor(), params.parse("candidate")?).await?;
+    Ok(Some(candidate)
+        .filter(|found| found.workspace_id == workspace.id)
+        .ok_or(Error::NotFound("recovery candidate"))?)
+}
+
+#[derive(Template)]
+#[template(path = "candidate.html")]
+struct Inspection {
+    workspace: Permitted<Workspace>,
+    candidate: Permitted<Candidate>,
+    difference: Option<recovery::Difference>,
+}
+
+async fn inspect(State(app): State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
+    let candidate = candidate(&app, &workspace, &params).await?;
+    page(Inspection { difference: recovery::compare(&app, &candidate).await?, workspace, candidate })
 }
 
 async fn download_candidate(State(app): State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {

@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
 use furrow_core::access::Actor;
-use furrow_core::{App, Error, accounts};
+use furrow_core::{App, Error, accounts, pools};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -31,7 +31,7 @@ struct User {
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
-struct Token {
+pub struct Token {
     description: String,
     /// The secret. Only the answer to its creation has it.
     token: Option<String>,
@@ -49,7 +49,7 @@ struct TokenInput {
 
 impl Accepts for TokenInput {}
 
-fn resource(stored: accounts::Token, token: Option<String>) -> Resource<Token> {
+pub fn resource(stored: accounts::Token, token: Option<String>) -> Resource<Token> {
     let accounts::Token { id, description, created_at, last_used_at, expires_at: expired_at } = stored;
     Resource::new("authentication-tokens", id, Token { description, token, created_at, last_used_at, expired_at })
 }
@@ -93,15 +93,24 @@ async fn create_token(
     Ok(created(resource(token, Some(secret))))
 }
 
-/// Show an API token, without its secret
+/// Show a token of yours or of a pool, without its secret
 #[utoipa::path(get, path = "/authentication-tokens/{token_id}", responses((status = 200, body = One<Token>)))]
 async fn read_token(State(app): State<App>, Caller(actor): Caller, params: Params) -> Result<One<Token>> {
-    Ok(resource(accounts::find_token(&app, &actor, params.id("token")?).await?, None).into())
+    let id = params.id("token")?;
+    let token = match accounts::find_token(&app, &actor, id).await {
+        Err(Error::NotFound(_)) => pools::tokens::find(&app, &actor, id).await,
+        own => own,
+    };
+    Ok(resource(token?, None).into())
 }
 
-/// Revoke an API token
+/// Revoke a token of yours or of a pool
 #[utoipa::path(delete, path = "/authentication-tokens/{token_id}", responses((status = 204)))]
 async fn delete_token(State(app): State<App>, Caller(actor): Caller, params: Params) -> Result<StatusCode> {
-    accounts::delete_token(&app, &actor, params.id("token")?).await?;
+    let id = params.id("token")?;
+    match accounts::delete_token(&app, &actor, id).await {
+        Err(Error::NotFound(_)) => pools::tokens::revoke(&app, &actor, id).await?,
+        own => own?,
+    }
     Ok(StatusCode::NO_CONTENT)
 }

@@ -5,6 +5,7 @@ mod locks;
 mod logs;
 mod organizations;
 mod outputs;
+mod pools;
 mod recovery;
 mod runs;
 mod state;
@@ -33,6 +34,7 @@ pub fn router() -> Router<App> {
         account::routes(),
         organizations::routes(),
         workspaces::routes(),
+        pools::routes(),
         locks::routes(),
         variables::routes(),
         runs::routes(),

@@ -18,6 +18,7 @@ use crate::jsonapi::{Many, One, Resource, created};
 
 pub fn routes() -> Routes {
     Routes::new()
+        .routes(routes!(compare_recovery_candidate))
         .routes(routes!(list_recovery_candidates))
         .routes(routes!(read_recovery_candidate, delete_recovery_candidate))
         .routes(routes!(download_recovery_candidate))
@@ -98,4 +99,26 @@ async fn promote_recovery_candidate(State(app): State<App>, Seen(candidate): See
 async fn delete_recovery_candidate(State(app): State<App>, Seen(candidate): Seen<Candidate>) -> Result<StatusCode> {
     recovery::discard(&app, &candidate).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Addresses of resources.
+#[derive(Serialize, ToSchema)]
+struct StateDifference {
+    added: Vec<String>,
+    removed: Vec<String>,
+    /// In both, with different ids.
+    replaced: Vec<String>,
+}
+
+/// Show what promoting a recovery candidate would change
+#[utoipa::path(get, path = "/recovery-candidates/{recovery_candidate_id}/difference",
+    responses((status = 200, body = One<StateDifference>)))]
+async fn compare_recovery_candidate(
+    State(app): State<App>,
+    Seen(candidate): Seen<Candidate>,
+) -> Result<One<StateDifference>> {
+    let encrypted = || furrow_core::Error::Conflict("A state that the engine encrypted cannot be compared.".into());
+    let recovery::Difference { added, removed, replaced } =
+        recovery::compare(&app, &candidate).await?.ok_or_else(encrypted)?;
+    Ok(Resource::new("state-differences", candidate.id, StateDifference { added, removed, replaced }).into())
 }

@@ -51,6 +51,8 @@ struct RunAttributes {
     terraform_version: Option<String>,
     commit_sha: Option<String>,
     commit_message: Option<String>,
+    /// In words, while the run is pending or queued.
+    waiting_for: Option<String>,
     /// Why the run failed, and what to do.
     error: Option<RunError>,
     created_at: DateTime<Utc>,
@@ -105,6 +107,7 @@ fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
         terraform_version: binding.map(|binding| binding.engine_version.clone()),
         commit_sha: binding.map(|binding| binding.commit.id.clone()),
         commit_message: binding.map(|binding| binding.commit.summary.clone()),
+        waiting_for: run.waiting_for.clone(),
         error: run.problem.clone().map(|problem| RunError {
             code: problem.code.as_str(),
             summary: problem.summary,

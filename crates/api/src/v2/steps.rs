@@ -9,7 +9,7 @@ use chrono::{DateTime, Utc};
 use furrow_core::App;
 use furrow_core::access::{Actor, Permitted};
 use furrow_core::logs::Log;
-use furrow_core::runs::{self, Run, Step};
+use furrow_core::runs::{self, Run, Step, progress};
 use furrow_model::ids::{ApplyId, PlanId};
 use furrow_model::lifecycle::StepKind;
 use furrow_model::protocol::Stream;
@@ -19,11 +19,15 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{self, Caller, Params};
-use crate::jsonapi::{One, Resource};
+use crate::extract::{self, Caller, Paging, Params, Query};
+use crate::jsonapi::{Many, One, Resource};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(read_plan)).routes(routes!(read_apply)).routes(routes!(read_plan_json))
+    Routes::new()
+        .routes(routes!(read_plan))
+        .routes(routes!(read_apply))
+        .routes(routes!(read_plan_json))
+        .routes(routes!(list_applied_resources))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -98,4 +102,40 @@ async fn read_plan_json(State(app): State<App>, Caller(actor): Caller, params: P
         Some(json) => extract::send(json, "application/json"),
         None => StatusCode::NO_CONTENT.into_response(),
     })
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct AppliedResource {
+    address: String,
+    action: String,
+    /// `finished`, `failed`, or `in-flight` if the engine never said how it ended.
+    status: &'static str,
+    resource_id: Option<String>,
+    /// Whether it was or may have been created, and is not in the current state. `null` if that cannot be read.
+    missing_from_state: Option<bool>,
+}
+
+/// List how far an apply got with each resource
+#[utoipa::path(get, path = "/applies/{apply_id}/resources", params(Paging),
+    responses((status = 200, body = Many<AppliedResource>)))]
+async fn list_applied_resources(
+    State(app): State<App>,
+    Caller(actor): Caller,
+    params: Params,
+    Query(paging): Query<Paging>,
+) -> Result<Many<AppliedResource>> {
+    let (run, _) = find(&app, &actor, &params, StepKind::Apply).await?;
+    let resource = |progress::Resource { change, is_missing }| {
+        let (address, status) = (change.address.clone(), change.progress.as_str());
+        let attributes = AppliedResource {
+            address,
+            action: change.action,
+            status,
+            resource_id: change.id,
+            missing_from_state: is_missing,
+        };
+        Resource::new("applied-resources", change.address, attributes)
+    };
+    Ok(Many::of(paging.page_or_all().cut(progress::of_apply(&app, &run).await?), resource))
 }

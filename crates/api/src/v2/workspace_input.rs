@@ -15,8 +15,12 @@ pub struct WorkspaceInput {
     description: Option<String>,
     /// `tofu` or `terraform`.
     engine: Option<String>,
+    /// Of either engine: a version, a constraint, or `latest` to leave the choice to the repository.
     terraform_version: Option<String>,
+    terragrunt: Option<bool>,
+    /// `remote` for the servers' local executors, or `agent` for a pool.
     execution_mode: Option<String>,
+    agent_pool_id: Option<String>,
     /// From the repository's root.
     working_directory: Option<String>,
     /// `null` disconnects the repository.
@@ -43,7 +47,6 @@ struct VcsRepoInput {
 
 impl Accepts for WorkspaceInput {
     const UNSUPPORTED: &[&str] = &[
-        "attributes/agent-pool-id",
         "attributes/assessments-enabled",
         "attributes/auto-apply-run-trigger",
         "attributes/auto-destroy-activity-duration",
@@ -65,14 +68,20 @@ impl Accepts for WorkspaceInput {
     ];
 }
 
-pub fn changes(input: Input<WorkspaceInput>) -> Result<Changes> {
+/// `has_pool` tells whether the workspace has one now.
+pub fn changes(input: Input<WorkspaceInput>, has_pool: bool) -> Result<Changes> {
     let input = input.data.attributes;
-    if !matches!(input.terraform_version.as_deref(), None | Some("" | "latest")) {
-        return Err(Error::invalid("terraform-version", "Runs use the executor's own engine. Give latest.").into());
-    }
-    if !matches!(input.execution_mode.as_deref(), None | Some("" | "remote")) {
-        return Err(Error::invalid("execution-mode", "The only execution mode is remote.").into());
-    }
+    let refuse = |field, why: &str| Err(Error::invalid(field, why).into());
+    let mode = input.execution_mode.unwrap_or_default().trim().to_lowercase();
+    let pool = match (mode.as_str(), input.agent_pool_id.filter(|id| !id.is_empty()).map(|id| id.trim().parse())) {
+        ("", None) => None,
+        ("agent", None) if has_pool => None,
+        ("remote", None) => Some(None),
+        ("" | "agent", Some(Ok(pool))) => Some(Some(pool)),
+        ("" | "agent", _) => return refuse("agent-pool-id", "Give the id of a pool, which starts with apool-."),
+        ("remote", Some(_)) => return refuse("agent-pool-id", "A pool needs the execution mode agent."),
+        _ => return refuse("execution-mode", "The execution mode is remote or agent."),
+    };
     let source = |repo: VcsRepoInput| SourceChanges {
         repository: repo.identifier.filter(|identifier| !identifier.is_empty()),
         reference: repo.branch,
@@ -82,6 +91,9 @@ pub fn changes(input: Input<WorkspaceInput>) -> Result<Changes> {
         name: input.name,
         description: input.description,
         engine: word("engine", input.engine)?,
+        engine_version: input.terraform_version,
+        terragrunt: input.terragrunt,
+        pool,
         source: input.vcs_repo.map(|repo| repo.map(source)),
         working_directory: input.working_directory,
         state_backend: input.state_backend.map(|typed| word("state-backend", typed)).transpose()?,

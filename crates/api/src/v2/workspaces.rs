@@ -7,6 +7,7 @@ use furrow_core::access::{Action, Permitted};
 use furrow_core::locks::LockKind;
 use furrow_core::organizations::Organization;
 use furrow_core::workspaces::{self, Workspace};
+use furrow_model::versions::Constraint;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
@@ -34,7 +35,12 @@ pub struct WorkspaceAttributes {
     name: String,
     description: String,
     engine: &'static str,
+    /// The exact version that the workspace is set to, or else `latest`: the CLIs can read nothing else here.
     terraform_version: String,
+    /// The setting as it is, a constraint included.
+    version_constraint: Option<String>,
+    terragrunt: bool,
+    agent_pool_id: Option<String>,
     execution_mode: &'static str,
     working_directory: String,
     vcs_repo: Option<VcsRepo>,
@@ -80,12 +86,16 @@ struct WorkspacePermissions {
 pub fn resource(workspace: Permitted<Workspace>) -> Resource<WorkspaceAttributes> {
     let may = |action| workspace.allows(action);
     let lock = workspace.lock.as_ref();
+    let constraint: Constraint = workspace.engine_version.parse().unwrap_or_default();
     let attributes = WorkspaceAttributes {
         name: workspace.name.clone(),
         description: workspace.description.clone(),
         engine: workspace.engine.as_str(),
-        terraform_version: "latest".into(),
-        execution_mode: "remote",
+        terraform_version: constraint.exact().map_or("latest".into(), ToString::to_string),
+        version_constraint: (!constraint.is_any()).then(|| constraint.to_string()),
+        terragrunt: workspace.terragrunt,
+        agent_pool_id: workspace.pool.map(String::from),
+        execution_mode: if workspace.pool.is_some() { "agent" } else { "remote" },
         working_directory: workspace.working_directory.to_string(),
         vcs_repo: workspace.source.clone().map(|source| VcsRepo {
             identifier: source.repository,
@@ -118,6 +128,7 @@ pub fn resource(workspace: Permitted<Workspace>) -> Resource<WorkspaceAttributes
     };
     let resource = Resource::new("workspaces", workspace.id, attributes)
         .related("organization", "organizations", Some(&workspace.organization))
+        .related("agent-pool", "agent-pools", workspace.pool)
         .related("current-run", "runs", workspace.current_run.map(|(run, _)| run))
         .related("current-state-version", "state-versions", workspace.state_version);
     match lock.map(|lock| (lock.run_id, lock.user_id)) {
@@ -158,7 +169,7 @@ async fn create_workspace(
     Seen(organization): Seen<Organization>,
     input: Input<WorkspaceInput>,
 ) -> Result<Response> {
-    Ok(created(resource(workspaces::create(&app, &organization, changes(input)?).await?)))
+    Ok(created(resource(workspaces::create(&app, &organization, changes(input, false)?).await?)))
 }
 
 /// Show a workspace
@@ -182,7 +193,7 @@ async fn update_workspace(
     Seen(workspace): Seen<Workspace>,
     input: Input<WorkspaceInput>,
 ) -> Result<Document> {
-    Ok(resource(workspaces::update(&app, &workspace, changes(input)?).await?).into())
+    Ok(resource(workspaces::update(&app, &workspace, changes(input, workspace.pool.is_some())?).await?).into())
 }
 
 /// Change a workspace's settings

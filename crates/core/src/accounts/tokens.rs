@@ -29,13 +29,17 @@ pub struct Token {
     pub expires_at: Option<Time>,
 }
 
-fn sha256(secret: &str) -> Vec<u8> {
+/// The prefix lets secret scanners recognize a leaked token.
+pub(crate) fn new_secret() -> String {
+    format!("furrow_{}", hex::encode(random::<32>()))
+}
+
+pub(crate) fn sha256(secret: &str) -> Vec<u8> {
     digest::digest(&digest::SHA256, secret.as_bytes()).as_ref().to_vec()
 }
 
 async fn insert(app: &App, user: UserId, kind: Kind, description: &str, end: Option<Time>) -> Result<(Token, String)> {
-    // The prefix lets secret scanners recognize a leaked token.
-    let secret = format!("furrow_{}", hex::encode(random::<32>()));
+    let secret = new_secret();
     let token = sqlx::query_as!(
         Token,
         "INSERT INTO tokens (id, user_id, kind, sha256, description, expires_at) VALUES ($1, $2, $3, $4, $5, $6)

@@ -5,73 +5,83 @@ use std::time::Duration;
 use furrow_model::ids::JobId;
 use furrow_model::lifecycle::{Event, StepKind};
 use furrow_model::protocol::{Claim, Job, Stream};
-use furrow_model::{Problem, ProblemCode};
+use furrow_model::{Problem, ProblemCode, StateBackend};
 
-use super::TOKEN_LIFETIME;
+use super::{APPLY_PRIORITY, TOKEN_LIFETIME};
+use crate::pools::tokens::Member;
 use crate::signing::Purpose;
-use crate::wakeups::JOB_QUEUED;
 use crate::{App, Error, Result, Tx, logs, runs};
 
 /// Below the idle timeout of common load balancers.
 const LONG_POLL: Duration = Duration::from_secs(25);
-
-/// Proof that the caller may take jobs.
-pub struct Pool(());
-
-/// For the executor that a server starts beside itself.
-pub fn local_pool_token(app: &App) -> String {
-    app.signer.sign(Purpose::LocalPool, (), Duration::from_secs(10 * 365 * 24 * 3600))
-}
-
-pub fn authenticate_pool(app: &App, token: &str) -> Result<Pool> {
-    app.signer.verify(Purpose::LocalPool, token).map(Pool)
-}
 
 enum Attempt {
     Claimed(Box<Job>),
     /// There is work, but another transaction has its workspace for the moment.
     Busy,
     Idle,
+    /// The executor has said that it takes no more jobs.
+    Leaving,
 }
 
 /// Waits a while for a job, and starts its lease.
-pub async fn claim(app: &App, _pool: &Pool, claim: &Claim) -> Result<Option<Job>> {
-    let mut watch = app.wakeups.watch(JOB_QUEUED, LONG_POLL);
+pub async fn claim(app: &App, member: &Member, claim: &Claim) -> Result<Option<Job>> {
+    let mut watch = app.wakeups.watch(member.pool, LONG_POLL);
     loop {
         let mut tx = app.db.begin().await?;
-        let attempt = attempt(app, &mut tx, claim).await?;
+        let attempt = attempt(app, &mut tx, member, claim).await?;
         tx.commit().await?;
         match attempt {
             Attempt::Claimed(job) => return Ok(Some(*job)),
             // Nobody announces that a row lock was released.
             Attempt::Busy => tokio::time::sleep(Duration::from_millis(10)).await,
             Attempt::Idle if watch.woken().await => {}
-            Attempt::Idle => return Ok(None),
+            Attempt::Idle | Attempt::Leaving => return Ok(None),
         }
     }
 }
 
-async fn attempt(app: &App, tx: &mut Tx, claim: &Claim) -> Result<Attempt> {
+async fn attempt(app: &App, tx: &mut Tx, member: &Member, claim: &Claim) -> Result<Attempt> {
+    member.confirm(tx).await?;
     let unanswered = sqlx::query_scalar!(
-        "SELECT id FROM jobs WHERE status = 'running' AND ticket = $1 AND executor_id = $2",
+        "SELECT id FROM jobs WHERE status = 'running' AND ticket = $1 AND executor_id = $2 AND pool_id = $3",
         claim.ticket,
         claim.executor.uuid(),
+        member.pool,
     );
     if let Some(job) = unanswered.fetch_optional(&mut *tx).await? {
         return Ok(Attempt::Claimed(describe(app, tx, job).await?.into()));
     }
 
+    let leaving = sqlx::query!("SELECT id FROM executors WHERE id = $1 AND phase <> 'working'", claim.executor.uuid());
+    if claim.is_last || leaving.fetch_optional(&mut *tx).await?.is_some() {
+        return Ok(Attempt::Leaving);
+    }
+
+    // Applies first. Then the organization with the fewest running jobs, or the longest since its last. Within it,
+    // plans before plan-only runs, and the workspace with the fewest running jobs.
     let next = sqlx::query!(
-        r#"SELECT j.id, j.run_id, s.kind, w.state_version_id,
+        r#"WITH running AS MATERIALIZED (
+               SELECT organization_id, workspace_id FROM jobs WHERE status = 'running' AND pool_id = $1
+           ), shares AS MATERIALIZED (
+               SELECT o.id, (SELECT count(*) FROM running WHERE organization_id = o.id) AS busy,
+                      (SELECT max(claimed_at) FROM jobs WHERE organization_id = o.id) AS served_at
+               FROM (SELECT DISTINCT organization_id AS id FROM jobs WHERE status = 'queued' AND pool_id = $1) o
+           )
+           SELECT j.id, j.run_id, j.workspace_id, r.spec, s.kind, w.state_version_id,
                   w.state_version_id IS DISTINCT FROM r.state_version_id AS "state_moved!"
-           FROM jobs j JOIN workspaces w ON w.id = j.workspace_id JOIN runs r ON r.id = j.run_id
-           JOIN steps s ON s.id = j.step_id
-           WHERE j.status = 'queued' ORDER BY j.priority, j.created_at
-           LIMIT 1 FOR NO KEY UPDATE OF w, j SKIP LOCKED"#
+           FROM jobs j JOIN shares o ON o.id = j.organization_id JOIN workspaces w ON w.id = j.workspace_id
+           JOIN runs r ON r.id = j.run_id JOIN steps s ON s.id = j.step_id
+           WHERE j.status = 'queued' AND j.pool_id = $1
+           ORDER BY j.priority > $2, o.busy, o.served_at NULLS FIRST, j.priority,
+                    (SELECT count(*) FROM running WHERE workspace_id = j.workspace_id), j.created_at
+           LIMIT 1 FOR NO KEY UPDATE OF w, j SKIP LOCKED"#,
+        member.pool,
+        APPLY_PRIORITY,
     );
     let Some(next) = next.fetch_optional(&mut *tx).await? else {
-        let waiting = sqlx::query!("SELECT id FROM jobs WHERE status = 'queued' LIMIT 1").fetch_optional(tx).await?;
-        return Ok(if waiting.is_some() { Attempt::Busy } else { Attempt::Idle });
+        let waiting = sqlx::query!("SELECT id FROM jobs WHERE status = 'queued' AND pool_id = $1 LIMIT 1", member.pool);
+        return Ok(if waiting.fetch_optional(tx).await?.is_some() { Attempt::Busy } else { Attempt::Idle });
     };
     if next.kind == StepKind::Apply && next.state_moved {
         let detail = "The state has changed since the plan was made, so nothing was applied. Start a new run.";
@@ -81,6 +91,11 @@ async fn attempt(app: &App, tx: &mut Tx, claim: &Claim) -> Result<Attempt> {
     }
 
     runs::advance(app, tx, next.run_id, Event::Claimed, None).await?;
+    if next.kind == StepKind::Apply && next.spec.state_backend == Some(StateBackend::Own) {
+        sqlx::query!("UPDATE workspaces SET own_backend_applied_at = now() WHERE id = $1", next.workspace_id.uuid())
+            .execute(&mut *tx)
+            .await?;
+    }
     let settings = &app.settings;
     let time_limit = if next.kind == StepKind::Plan { settings.plan_timeout } else { settings.apply_timeout };
     sqlx::query!(
@@ -103,10 +118,12 @@ async fn attempt(app: &App, tx: &mut Tx, claim: &Claim) -> Result<Attempt> {
 
 async fn describe(app: &App, tx: &mut Tx, id: JobId) -> Result<Job> {
     let row = sqlx::query!(
-        "SELECT j.step_id, s.kind, j.run_id, r.plan_only, r.spec, r.sealed_variables, r.binding, r.state_version_id,
-                j.workspace_id, w.name AS workspace, w.organization_id, o.name AS organization
+        r#"SELECT j.step_id, s.kind, j.run_id, r.plan_only, r.spec, r.sealed_variables, r.binding, r.state_version_id,
+                j.workspace_id, w.name AS workspace, w.organization_id, o.name AS organization,
+                coalesce(w.own_backend_applied_at > (SELECT created_at FROM state_versions WHERE id = r.state_version_id),
+                         false) AS "state_is_outdated!"
          FROM jobs j JOIN steps s ON s.id = j.step_id JOIN runs r ON r.id = j.run_id
-         JOIN workspaces w ON w.id = j.workspace_id JOIN organizations o ON o.id = w.organization_id WHERE j.id = $1",
+         JOIN workspaces w ON w.id = j.workspace_id JOIN organizations o ON o.id = w.organization_id WHERE j.id = $1"#,
         id.uuid()
     );
     let row = row.fetch_one(&mut *tx).await?;
@@ -124,6 +141,7 @@ async fn describe(app: &App, tx: &mut Tx, id: JobId) -> Result<Job> {
         spec: row.spec.0,
         variables: app.keys.unseal_json(row.run_id.uuid(), &row.sealed_variables.ok_or(Error::JobEnded)?)?,
         has_state: row.state_version_id.is_some(),
+        state_is_outdated: row.state_is_outdated,
         binding: row.binding.map(|binding| binding.0),
         log_offset: logs::length(tx, row.step_id, Stream::Log).await?,
         events_offset: logs::length(tx, row.step_id, Stream::Events).await?,

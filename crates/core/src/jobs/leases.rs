@@ -115,7 +115,8 @@ fn lost(kind: StepKind) -> Problem {
         }
         StepKind::Apply => {
             "It stopped answering, and may have changed things that are not in the state. \
-             The apply is not repeated, and the workspace stays locked until a person has checked."
+             The apply is not repeated, and the workspace stays locked until a person has checked. \
+             If the executor reaches the server again, the state that it has becomes a recovery candidate."
         }
     };
     Problem::new(ProblemCode::ExecutorLost, format!("The executor was lost during the {kind}"), detail)

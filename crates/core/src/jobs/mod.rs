@@ -9,7 +9,7 @@ mod reports;
 
 use std::time::Duration;
 
-pub use claim::{Pool, authenticate_pool, claim, local_pool_token};
+pub use claim::claim;
 use furrow_model::ids::{JobId, RunId, StepId, WorkspaceId};
 use furrow_model::lifecycle::StepKind;
 use furrow_model::protocol::Order;
@@ -18,11 +18,13 @@ pub(crate) use leases::watch_leases;
 pub use reports::{bind, bundle, finish, store_artifact};
 
 use crate::signing::Purpose;
-use crate::wakeups::{JOB_QUEUED, wake};
+use crate::wakeups::wake;
 use crate::{App, Error, Result, Tx, workspaces};
 
 /// The database decides when a job's token ends. This only bounds how late a lost apply may hand in its state.
 const TOKEN_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
+
+const APPLY_PRIORITY: i32 = 10;
 
 furrow_model::text_enum! {
     pub enum JobStatus {
@@ -93,23 +95,23 @@ pub async fn authenticate(app: &App, token: &str) -> Result<JobAccess> {
 
 pub(crate) async fn queue(app: &App, tx: &mut Tx, run: RunId, kind: StepKind, plan_only: bool) -> Result<()> {
     let priority = match kind {
-        StepKind::Apply => 10,
+        StepKind::Apply => APPLY_PRIORITY,
         StepKind::Plan if plan_only => 30,
         StepKind::Plan => 20,
     };
-    sqlx::query!(
-        "INSERT INTO jobs (id, step_id, run_id, workspace_id, priority, deadline)
-         SELECT $1, s.id, r.id, r.workspace_id, $4, now() + make_interval(secs => $5)
-         FROM runs r JOIN steps s ON s.run_id = r.id WHERE r.id = $2 AND s.kind = $3",
+    let pool = sqlx::query_scalar!(
+        "INSERT INTO jobs (id, step_id, run_id, workspace_id, organization_id, pool_id, priority, deadline)
+         SELECT $1, s.id, r.id, w.id, w.organization_id, r.pool_id, $4, now() + make_interval(secs => $5)
+         FROM runs r JOIN steps s ON s.run_id = r.id JOIN workspaces w ON w.id = r.workspace_id
+         WHERE r.id = $2 AND s.kind = $3 RETURNING pool_id",
         JobId::generate().uuid(),
         run.uuid(),
         kind.as_str(),
         priority,
         app.settings.queue_timeout.as_secs_f64(),
-    )
-    .execute(&mut *tx)
-    .await?;
-    wake(tx, JOB_QUEUED).await
+    );
+    let pool = pool.fetch_one(&mut *tx).await?;
+    wake(tx, pool).await
 }
 
 /// Asks the run's executor to stop the engine, and gives it the grace period and a lease to do so.

@@ -1,6 +1,6 @@
 //! What people do with runs.
 
-use furrow_model::ids::{RunId, StepId, WorkspaceId};
+use furrow_model::ids::{PoolId, RunId, StepId, WorkspaceId};
 use furrow_model::lifecycle::{self, Event, Facts, RunStatus, StepKind};
 use furrow_model::protocol::Spec;
 use furrow_model::{Problem, ProblemCode, RunOptions};
@@ -9,7 +9,7 @@ use sqlx::types::Json;
 use super::{Origin, Run, advance, comments, find, start_next};
 use crate::access::{Action, Permitted};
 use crate::workspaces::{self, Workspace};
-use crate::{App, Error, Result, Tx, names, variables};
+use crate::{App, Error, Result, Tx, names, pools, variables};
 
 pub struct Request {
     pub origin: Origin,
@@ -45,6 +45,8 @@ pub async fn create(app: &App, workspace: &Permitted<Workspace>, request: Reques
         source,
         working_directory: now.working_directory,
         engine: now.engine,
+        engine_version: now.engine_version,
+        terragrunt: now.terragrunt,
         state_backend: now.state_backend,
         options: request.options,
     };
@@ -52,8 +54,8 @@ pub async fn create(app: &App, workspace: &Permitted<Workspace>, request: Reques
     let variables = variables::snapshot(app, &mut tx, now.id).await?;
     sqlx::query!(
         "INSERT INTO runs (id, workspace_id, status, message, origin, created_by, plan_only, auto_apply, spec,
-                           sealed_variables)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
+                           sealed_variables, pool_id)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
         id.uuid(),
         now.id.uuid(),
         RunStatus::Pending.as_str(),
@@ -64,6 +66,7 @@ pub async fn create(app: &App, workspace: &Permitted<Workspace>, request: Reques
         auto_apply,
         Json(spec) as _,
         app.keys.seal_json(id.uuid(), &variables),
+        now.pool.map_or(pools::LOCAL, PoolId::uuid),
     )
     .execute(&mut *tx)
     .await?;

@@ -2,7 +2,9 @@
 
 mod actions;
 pub mod comments;
+pub mod progress;
 mod transition;
+mod waiting;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -53,6 +55,8 @@ pub struct Run {
     pub cancel_requested_at: Option<Time>,
     pub created_at: Time,
     pub steps: Vec<Step>,
+    /// In words, while it is pending or queued.
+    pub waiting_for: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -85,8 +89,8 @@ async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
            WHERE r.id = ANY($1) AND w.deleted_at IS NULL ORDER BY array_position($1, r.id), s.position"#,
         ids
     );
-    let mut runs: Vec<Run> = Vec::new();
-    for row in rows.fetch_all(&app.db).await? {
+    let (mut runs, mut db) = (Vec::<Run>::new(), app.db.acquire().await?);
+    for row in rows.fetch_all(&mut *db).await? {
         let step = Step {
             id: row.step,
             kind: row.kind,
@@ -118,9 +122,11 @@ async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
                 cancel_requested_at: row.cancel_requested_at,
                 created_at: row.created_at,
                 steps: vec![step],
+                waiting_for: None,
             }),
         }
     }
+    waiting::explain(&mut db, &mut runs).await?;
     Ok(runs)
 }
 

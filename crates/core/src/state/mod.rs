@@ -9,6 +9,7 @@ mod uploads;
 mod write;
 
 use furrow_model::ids::{BlobId, RunId, StateVersionId, WorkspaceId};
+use furrow_model::progress::{Instances, read_instances};
 pub use uploads::{Declared, complete_upload, prepare_upload, roll_back, upload};
 use uuid::Uuid;
 
@@ -85,6 +86,23 @@ pub async fn list(app: &App, workspace: &Permitted<Workspace>, page: Page) -> Re
 pub async fn download(app: &App, version: &Permitted<StateVersion>) -> Result<Download> {
     version.require(Action::ReadState)?;
     version.open(app).await
+}
+
+async fn instances(app: &App, blob: BlobId) -> Result<Instances> {
+    let reader = app.blobs.blocking_reader(blob).await?;
+    tokio::task::spawn_blocking(|| read_instances(reader))
+        .await?
+        .map_err(|error| Error::internal("Cannot read the state", error))
+}
+
+/// `None` when the engine encrypted the state.
+pub(crate) async fn current_instances(app: &App, workspace: &Workspace) -> Result<Option<Instances>> {
+    let version = load_one(&mut *app.db.acquire().await?, workspace.state_version).await?;
+    match version {
+        None => Ok(Some(Instances::new())),
+        Some(version) if version.resources.is_none() => Ok(None),
+        Some(version) => instances(app, version.blob_id).await.map(Some),
+    }
 }
 
 impl StateVersion {

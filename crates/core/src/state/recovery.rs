@@ -87,6 +87,32 @@ pub async fn download(app: &App, candidate: &Permitted<Candidate>) -> Result<Dow
     Ok(Download { size: candidate.size, body: app.blobs.read(candidate.blob_id).await? })
 }
 
+/// The addresses of the resources that promoting a candidate would add, forget, or know by another id.
+pub struct Difference {
+    pub added: Vec<String>,
+    pub removed: Vec<String>,
+    pub replaced: Vec<String>,
+}
+
+/// `None` when the engine encrypted the candidate or the current state.
+pub async fn compare(app: &App, candidate: &Permitted<Candidate>) -> Result<Option<Difference>> {
+    candidate.require(Action::ReadState)?;
+    let workspace = workspaces::find(app, candidate.actor(), candidate.workspace_id).await?;
+    let Some(now) = super::current_instances(app, &workspace).await?.filter(|_| candidate.resources.is_some()) else {
+        return Ok(None);
+    };
+    let then = super::instances(app, candidate.blob_id).await?;
+    Ok(Some(Difference {
+        added: then.keys().filter(|address| !now.contains_key(*address)).cloned().collect(),
+        removed: now.keys().filter(|address| !then.contains_key(*address)).cloned().collect(),
+        replaced: then
+            .keys()
+            .filter(|address| now.get(*address).is_some_and(|id| *id != then[*address]))
+            .cloned()
+            .collect(),
+    }))
+}
+
 /// Makes the candidate the current state. A hold stays until the workspace is unlocked.
 pub async fn promote(app: &App, candidate: &Permitted<Candidate>) -> Result<Permitted<StateVersion>> {
     let workspace = workspaces::find(app, candidate.actor(), candidate.workspace_id).await?;

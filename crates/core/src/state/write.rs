@@ -39,7 +39,9 @@ impl Received {
             Err(error) if error.is_io() => Err(Error::Unavailable(format!("The state cannot be read back: {error}."))),
             Err(error) => Err(Error::invalid(
                 "state",
-                format!("This is not a state file: {error}. Use the output of `tofu state pull`, saved as UTF-8."),
+                format!(
+                    "This is not a state file: {error}. Use the output of `tofu state pull`, saved as plain UTF-8."
+                ),
             )),
         }
     }

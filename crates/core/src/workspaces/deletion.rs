@@ -25,6 +25,15 @@ pub async fn delete(app: &App, workspace: &Permitted<Workspace>, force: bool) ->
              they are then left running, and the state can be restored for {RESTORABLE_DAYS} days."
         )));
     }
+    let unjudged = sqlx::query!(
+        "SELECT id FROM recovery_candidates WHERE workspace_id = $1 AND promoted_at IS NULL AND resources IS DISTINCT FROM 0",
+        now.id.uuid()
+    );
+    if !force && unjudged.fetch_optional(&mut *tx).await?.is_some() {
+        let why =
+            "The workspace has a recovery candidate with resources. Promote or discard it, or force the deletion.";
+        return Err(Error::Conflict(why.into()));
+    }
     sqlx::query!("UPDATE workspaces SET deleted_at = now() WHERE id = $1", now.id.uuid()).execute(&mut *tx).await?;
     runs::end_all(app, &mut tx, now.id).await?;
     // A hold is a warning about the state, and comes back with it.

@@ -5,7 +5,7 @@ mod settings;
 
 pub(crate) use deletion::purge_deleted;
 pub use deletion::{RESTORABLE_DAYS, delete, find_deleted, list_deleted, restore};
-use furrow_model::ids::{OrganizationId, RunId, StateVersionId, WorkspaceId};
+use furrow_model::ids::{OrganizationId, PoolId, RunId, StateVersionId, WorkspaceId};
 use furrow_model::lifecycle::RunStatus;
 use furrow_model::{Engine, Source, StateBackend, WorkingDirectory};
 pub use settings::{Changes, SourceChanges, create, update};
@@ -24,6 +24,11 @@ pub struct Workspace {
     pub name: String,
     pub description: String,
     pub engine: Engine,
+    /// A version or a constraint. Empty leaves the choice to the repository.
+    pub engine_version: String,
+    pub terragrunt: bool,
+    /// `None` for the servers' local executors.
+    pub pool: Option<PoolId>,
     pub source: Option<Source>,
     pub working_directory: WorkingDirectory,
     pub state_backend: Option<StateBackend>,
@@ -46,7 +51,7 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
         r#"SELECT w.id, w.organization_id, o.name AS organization, w.name, w.description, w.engine, w.repository,
                   w.reference, w.submodules, w.working_directory, w.state_backend, w.auto_apply, w.allow_destroy_plan,
                   w.current_run_id, r.status AS "run_status?", w.state_version_id, s.resources,
-                  w.created_at, w.updated_at, w.deleted_at
+                  w.engine_version, w.terragrunt, w.pool_id, w.created_at, w.updated_at, w.deleted_at
            FROM workspaces w JOIN organizations o ON o.id = w.organization_id
            LEFT JOIN runs r ON r.id = w.current_run_id LEFT JOIN state_versions s ON s.id = w.state_version_id
            WHERE w.id = ANY($1) ORDER BY array_position($1, w.id)"#,
@@ -61,6 +66,9 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
         name: row.name,
         description: row.description,
         engine: row.engine,
+        engine_version: row.engine_version,
+        terragrunt: row.terragrunt,
+        pool: row.pool_id,
         source: row.repository.map(|repository| Source {
             repository,
             reference: row.reference,

@@ -1,13 +1,14 @@
 //! Creating a workspace and changing its settings.
 
-use furrow_model::ids::WorkspaceId;
+use furrow_model::ids::{PoolId, WorkspaceId};
+use furrow_model::versions::Constraint;
 use furrow_model::{Engine, Source, StateBackend, WorkingDirectory};
 use furrow_vcs::Address;
 
 use super::{Workspace, find, for_update};
 use crate::access::{Action, Actor, Permitted};
 use crate::organizations::Organization;
-use crate::{App, Error, Result, Tx, names};
+use crate::{App, Error, Result, Tx, names, pools};
 
 /// `None` leaves a setting as it is. `Some(None)` clears it.
 #[derive(Default)]
@@ -15,6 +16,9 @@ pub struct Changes {
     pub name: Option<String>,
     pub description: Option<String>,
     pub engine: Option<Engine>,
+    pub engine_version: Option<String>,
+    pub terragrunt: Option<bool>,
+    pub pool: Option<Option<PoolId>>,
     pub source: Option<Option<SourceChanges>>,
     pub working_directory: Option<String>,
     pub state_backend: Option<Option<StateBackend>>,
@@ -76,10 +80,15 @@ async fn save(tx: &mut Tx, actor: &Actor, id: WorkspaceId, changes: Changes) -> 
         Some(typed) => WorkingDirectory::parse(&typed).map_err(|why| Error::invalid("working-directory", why))?,
         None => now.working_directory,
     };
+    let version = changes.engine_version.as_ref().unwrap_or(&now.engine_version).parse::<Constraint>();
+    let version = version.map_err(|why| Error::invalid("terraform-version", format!("{why}.")))?;
+    if let Some(Some(pool)) = changes.pool {
+        pools::require_own(tx, now.organization_id, pool).await?;
+    }
     sqlx::query!(
         "UPDATE workspaces SET name = $2, description = $3, engine = $4, repository = $5, reference = $6,
              submodules = $7, working_directory = $8, state_backend = $9, auto_apply = $10, allow_destroy_plan = $11,
-             updated_at = now()
+             engine_version = $12, terragrunt = $13, pool_id = $14, updated_at = now()
          WHERE id = $1",
         id.uuid(),
         name,
@@ -92,6 +101,9 @@ async fn save(tx: &mut Tx, actor: &Actor, id: WorkspaceId, changes: Changes) -> 
         changes.state_backend.unwrap_or(now.state_backend).map(StateBackend::as_str),
         changes.auto_apply.unwrap_or(now.auto_apply),
         changes.allow_destroy_plan.unwrap_or(now.allow_destroy_plan),
+        version.to_string(),
+        changes.terragrunt.unwrap_or(now.terragrunt),
+        changes.pool.unwrap_or(now.pool).map(PoolId::uuid),
     )
     .execute(tx)
     .await

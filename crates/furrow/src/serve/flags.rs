@@ -8,6 +8,8 @@ use furrow_core::storage::MasterKeySource;
 use humantime::parse_duration;
 use url::Url;
 
+use crate::input::{parse_server_url, secret};
+
 #[derive(clap::Args)]
 #[command(after_help = "\
 Secrets come from the environment:
@@ -79,17 +81,6 @@ fn parse_limit(text: &str) -> Result<Duration> {
     let limit = parse_duration(text.trim())?;
     ensure!((1..100 * 365 * 24 * 3600).contains(&limit.as_secs()), "expected at least 1s and less than 100years");
     Ok(limit)
-}
-
-pub fn parse_server_url(text: &str) -> Result<Url> {
-    let is_bare = |url: &Url| url.path() == "/" && url.query().is_none() && url.username().is_empty();
-    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https") && is_bare(url));
-    url.ok_or_else(|| anyhow::anyhow!("expected an address with no path, such as https://furrow.example.com"))
-}
-
-/// An empty variable counts as unset, as container files often leave them.
-pub fn secret(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|text| text.trim_end_matches(['\r', '\n']).to_owned()).filter(|text| !text.is_empty())
 }
 
 /// The address at which this machine reaches a server that listens on `bound`.

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow};
 use axum::http::{HeaderValue, header};
 use axum::serve::ListenerExt;
 pub use flags::Flags;
-use furrow_core::{App, Settings, accounts, jobs};
+use furrow_core::{App, Settings, accounts, pools};
 use furrow_executor::{Config, Shutdown, on_path};
 use furrow_model::Engine;
 use furrow_tools::PackageSet;
@@ -25,7 +25,7 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use url::Url;
 
 use self::local_executor::LocalExecutor;
-use crate::signals;
+use crate::{input, signals};
 
 /// For requests still open when the server stops, such as a slow download.
 const LAST_REQUESTS: Duration = Duration::from_secs(10);
@@ -65,7 +65,7 @@ async fn serve(
 ) -> Result<()> {
     let starting = async {
         let app = App::open(database, &storage_url(flags)?, flags.master_key()?, settings).await?;
-        let (admin, link) = accounts::prepare_admin(&app, flags::secret("FURROW_ADMIN_PASSWORD").as_deref()).await?;
+        let (admin, link) = accounts::prepare_admin(&app, input::secret("FURROW_ADMIN_PASSWORD").as_deref()).await?;
         let engine = [Engine::Tofu, Engine::Terraform].into_iter().find(|engine| on_path(engine.as_str()).is_some());
         if flags.demo {
             demo::add(&app, &admin, &flags.data_dir, engine.unwrap_or_default()).await?;
@@ -95,16 +95,12 @@ async fn serve(
     announce(flags, &app, link.as_deref(), executor.as_ref());
 
     // The server stays up until the last job has saved its state.
-    let notice = async {
-        shutdown.drain.cancelled().await;
-        tracing::info!("Stopping once the local executor's jobs have ended.");
-    };
     let jobs = async {
         if let Some(executor) = executor {
             executor.supervise(shutdown).await;
         }
     };
-    tokio::join!(notice, jobs);
+    tokio::join!(shutdown.drain.cancelled(), jobs);
     app.begin_closing();
     closing.cancel();
     _ = tokio::time::timeout(LAST_REQUESTS, server).await;
@@ -126,8 +122,8 @@ fn executor_config(flags: &Flags, app: &App, postgres: Option<&Postgres>, addres
     options.hide_path.extend(flags.master_key_file.clone());
     options.hide_path.extend(postgres.map(|postgres| postgres.socket_dir().to_owned()));
     options.hide_path.extend(flags.storage_url.iter().filter(|url| url.scheme() == "file").flat_map(Url::to_file_path));
-    let (token, work_dir) = (jobs::local_pool_token(app), flags.data_dir.join("executor"));
-    Config { address, token, work_dir, slots: flags.local_slots, options }
+    let (token, work_dir) = (pools::tokens::for_local_executor(app), flags.data_dir.join("executor"));
+    Config { address, token, name: furrow_executor::host_name(), work_dir, slots: flags.local_slots, options }
 }
 
 fn announce(flags: &Flags, app: &App, link: Option<&str>, executor: Option<&LocalExecutor>) {

@@ -22,8 +22,13 @@ async fn every_route_needs_a_token() {
             assert_lacks(&Reply::to(server.request(&method, &target)).await.text, "No such route");
         }
     }
-    for (method, path) in [("POST", "claim"), ("POST", "job/heartbeat"), ("GET", "job/bundle"), ("PUT", "job/outcome")]
-    {
+    for (method, path) in [
+        ("PUT", "presence"),
+        ("POST", "claim"),
+        ("POST", "job/heartbeat"),
+        ("GET", "job/bundle"),
+        ("PUT", "job/outcome"),
+    ] {
         let reply = Reply::to(server.request(method, &format!("/api/executor/v1/{path}"))).await;
         assert_eq!(reply.status, 401, "a user's token must not do for {path}");
     }

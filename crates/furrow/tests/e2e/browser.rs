@@ -119,6 +119,7 @@ async fn pages_need_a_session_and_forms_need_this_site() {
         "/app".into(),
         "/account".into(),
         format!("/app/{ORG}/settings"),
+        format!("/app/{ORG}/executors"),
         format!("{run_page}/logs/plan"),
         run_page.clone(),
     ];
@@ -142,4 +143,49 @@ async fn pages_need_a_session_and_forms_need_this_site() {
     assert_eq!(Reply::to(confirm()).await.status, 303);
     assert_eq!(Reply::to(confirm().header("cookie", session).header("sec-fetch-site", "cross-site")).await.status, 403);
     assert_eq!(run.status().await, "planned");
+}
+
+#[tokio::test]
+async fn a_pool_is_set_up_and_a_lost_apply_is_recovered_from_the_pages() {
+    let server = Server::with(&[("FURROW_ADMIN_PASSWORD", PASSWORD), ("FURROW_LEASE", "4s")]).await;
+    let workspace = server.project("app", &server.gated_code("go"), json!({"auto-apply": true})).await;
+    let browser = Browser::start().await;
+    browser.sign_in(&server, PASSWORD).await;
+    browser.click("Executors").await;
+    browser.fill("Name", "<b>edge</b>").await;
+    browser.click("Create pool").await;
+    browser.fill("What the token is for", "Rack 4").await;
+    browser.click("Create token").await;
+    let token = browser.evaluate("document.getElementById('secret').innerText").await;
+
+    browser.click(ORG).await;
+    browser.click("app").await;
+    browser.click("Settings").await;
+    browser.choose("The pool <b>edge</b>").await;
+    browser.click("Save").await;
+    browser.click("Start run").await;
+    browser.sees("the pool <b>edge</b> has none").await;
+    let launch = server.launch.clone().env("FURROW_ADDRESS", &server.url).env("FURROW_WORK_DIR", server.path("work"));
+    let executor = launch.env("FURROW_EXECUTOR_TOKEN", token.as_str().unwrap()).spawn("executor");
+    browser.sees("): at gate go").await;
+    browser.click(ORG).await;
+    browser.click("Executors").await;
+    browser.sees("Apply of app").await;
+    browser.click("Apply of app").await;
+
+    executor.signal(rustix::process::Signal::STOP);
+    browser.sees("Missing from state").await;
+    server.open("go");
+    let has_ended =
+        || !processes().iter().any(|it| it.command.contains("tofu apply") && it.command.contains(&workspace.id));
+    until("the engine to end", async || has_ended().then_some(())).await;
+    executor.signal(rustix::process::Signal::CONT);
+    until("errored.tfstate", async || workspace.candidates().await.pop()).await;
+    browser.click("Look for recovery candidates").await;
+    browser.click("Inspect").await;
+    browser.sees("terraform_data.third").await;
+    browser.click("Make it the current state").await;
+    browser.click("Unlock").await;
+    assert_eq!(workspace.resources().await, ["first", "second", "third"]);
+    assert_eq!(workspace.attributes().await["locked"], false);
 }

@@ -8,7 +8,7 @@ use crate::support::*;
 async fn scripts_styles_and_the_demo_pass_their_linters() {
     let bin = engines().await.bin;
     let checks: [&[&str]; 3] = [
-        &["shellcheck", ".ci/run"],
+        &["shellcheck", ".ci/run", "executor/src/terragrunt.sh"],
         &["biome", "lint", "--error-on-warnings", "web/assets/furrow.css"],
         &["tofu", "fmt", "-check", "-diff", "-recursive", "crates/furrow/demo"],
     ];

@@ -43,6 +43,12 @@ async fn code_with_a_backend_of_its_own_stops_and_offers_three_ways_on() {
         assert_eq!(kept.apply().await.counts("apply").await, [0, 1, 0]);
         assert_eq!(old.outputs().await["text"], "two");
         assert_eq!(kept.state().await, "");
+
+        // Back from the code's own backend, the state that Furrow had before is not trusted.
+        kept.upload(&before, false).await.json();
+        kept.run(json!({"replace-addrs": ["terraform_data.echo"], "auto-apply": true})).await.reaching("applied").await;
+        kept.update(json!({"state-backend": null})).await;
+        assert_has(&kept.run(json!({})).await.failure("state-elsewhere").await, "out of date");
     }
 }
 
@@ -159,4 +165,44 @@ async fn a_workspace_with_resources_goes_only_by_force_and_can_come_back() {
     server.call("POST", &workspace.path("/actions/restore"), json!({"name": "app-old"})).await.json();
     assert_eq!(workspace.state().await, before);
     workspace.run(json!({})).await.reaching("planned_and_finished").await;
+}
+
+#[tokio::test]
+async fn every_sign_of_another_state_stops_the_run() {
+    let server = Server::start().await;
+    let committed = state("laptop", 3, "live");
+    let latin = server.repo("latin", &[]);
+    std::fs::write(latin.path.join("main.tf"), b"# Zust\xe4nde\nterraform {\n  backend \"s3\" {}\n}\n").unwrap();
+    latin.commit(&[]);
+    let selected =
+        server.repo("selected", &[("main.tf", ECHO), ("terraform.tfstate.d/prod/terraform.tfstate", &committed)]);
+    let linked = server.repo("linked", &[("main.tf", ECHO)]);
+    std::fs::write(server.path("gates/backend.tf"), "").unwrap();
+    linked.link("backend.tf", server.path("gates/backend.tf"));
+    linked.commit(&[]);
+    for (name, repo, words) in [
+        ("latin", latin, "main.tf declares the s3 backend"),
+        ("selected", selected, "holds terraform.tfstate.d/prod/terraform.tfstate"),
+        ("linked", linked, "backend.tf is a link out of the repository"),
+    ] {
+        assert_has(
+            &server.workspace(name, &repo, json!({})).await.run(json!({})).await.failure("state-elsewhere").await,
+            words,
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_recovery_candidate_with_resources_is_not_deleted_by_accident() {
+    let server = Server::start().await;
+    let workspace = server.project("app", ECHO, json!({})).await;
+    workspace.upload(&state("ours", 1, "empty"), false).await.json();
+    let foreign = state("theirs", 1, "x").replace("[]", r#"[{"mode": "managed", "instances": [{}]}]"#);
+    workspace.upload(&foreign, false).await.refused(409, "recovery candidate");
+    workspace.act("safe-delete").await.refused(409, "recovery candidate");
+    server.call("DELETE", &format!("/organizations/{ORG}"), Value::Null).await.refused(409, "app");
+
+    let candidate = workspace.candidates().await[0]["id"].take();
+    server.call("DELETE", &format!("/recovery-candidates/{}", candidate.as_str().unwrap()), Value::Null).await.json();
+    server.call("DELETE", &format!("/organizations/{ORG}"), Value::Null).await.json();
 }

@@ -27,7 +27,7 @@ async fn values_arrive_exactly_and_beat_the_repositorys_files() {
         let workspace = server.workspace(engine, &repo, json!({"engine": engine, "working-directory": "sub"})).await;
         for variable in [
             json!({"key": "plain", "value": plain}),
-            json!({"key": "list", "value": "\r\n[\r\n  \"a\", # first\r\n  {b = 2},\r\n]\r\n", "hcl": true}),
+            json!({"key": "list", "value": "\r\n# both\r\n[\r\n  \"a\", # first\r\n  {b = 2},\r\n]\r\n", "hcl": true}),
             json!({"key": "huge", "value": "123456789012345678901234567890", "hcl": true}),
             json!({"key": " port ", "value": "443"}),
             json!({"key": "contested", "value": "workspace"}),
@@ -61,6 +61,8 @@ async fn a_sensitive_value_is_never_shown() {
     let code = r#"
         variable "careless" {}
         variable "keys" {}
+        variable "account" {}
+        output "parts" { value = { (var.keys.inner) = var.keys.pin, key = urlencode(jsondecode(var.account).key) } }
         resource "terraform_data" "leak" {
           input = [var.careless, var.keys]
           provisioner "local-exec" { command = "env; echo '${var.careless}' ${var.keys.inner}; exit 1" }
@@ -71,9 +73,10 @@ async fn a_sensitive_value_is_never_shown() {
         let id =
             workspace.variable(json!({"key": "careless", "value": "hush-one\nhush-<two>", "sensitive": true})).await;
         workspace
-            .variable(json!({"key": "keys", "value": "{inner = \"hush-three\"}", "hcl": true, "sensitive": true}))
+            .variable(json!({"key": "keys", "value": "{inner = \"hush-three\", pin = 98765432}", "hcl": true, "sensitive": true}))
             .await;
         workspace.variable(json!({"key": "API_KEY", "value": "hush-four", "category": "env", "sensitive": true})).await;
+        workspace.variable(json!({"key": "account", "value": "{\"key\": \"hush five/5\"}", "sensitive": true})).await;
         let run = workspace.run(json!({"auto-apply": true})).await;
         let told = [
             run.failure("engine-failed").await,
@@ -85,6 +88,7 @@ async fn a_sensitive_value_is_never_shown() {
         assert_has(&told[2], "API_KEY=***");
         assert_has(&told[2], "TF_HTTP_PASSWORD=***");
         assert_lacks(&told.concat(), "hush");
+        assert_lacks(&told.concat(), "98765432");
         server
             .send("PATCH", &workspace.path(&format!("/vars/{id}")), json!({"sensitive": false}))
             .await

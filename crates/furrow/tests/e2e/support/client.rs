@@ -1,25 +1,42 @@
+use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder};
 
-use super::{ORG, Repo, Value, Workspace, assert_has, json};
+use super::{ORG, Repo, Value, Workspace, assert_has, json, until};
+
+/// Marks a request as one to repeat.
+const PATIENT: &str = "x-patient";
 
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
     pub url: String,
     token: String,
+    headers: HeaderMap,
 }
 
 pub struct Reply {
     pub status: u16,
-    pub headers: reqwest::header::HeaderMap,
+    pub headers: HeaderMap,
     pub text: String,
 }
 
 impl Reply {
     pub async fn to(request: RequestBuilder) -> Self {
-        let response = request.send().await.unwrap();
-        let (status, headers) = (response.status().as_u16(), response.headers().clone());
-        Self { status, headers, text: String::from_utf8_lossy(&response.bytes().await.unwrap()).into_owned() }
+        let (http, request) = request.build_split();
+        let request = request.unwrap();
+        let attempt = async || {
+            let response = http.execute(request.try_clone().unwrap()).await?;
+            let (status, headers) = (response.status().as_u16(), response.headers().clone());
+            reqwest::Result::Ok(Self {
+                status,
+                headers,
+                text: String::from_utf8_lossy(&response.bytes().await?).into_owned(),
+            })
+        };
+        if !request.headers().contains_key(PATIENT) {
+            return attempt().await.unwrap();
+        }
+        until("an answer", async || attempt().await.ok().filter(|reply| reply.status != 503)).await
     }
 
     #[track_caller]
@@ -49,13 +66,19 @@ impl Client {
         // No idle connections, which a restarted server would have closed.
         let http = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0);
         let http = http.redirect(reqwest::redirect::Policy::none()).tls_certs_only([]).build().unwrap();
-        Self { http, url: url.to_owned(), token: token.to_owned() }
+        Self { http, url: url.to_owned(), token: token.to_owned(), headers: HeaderMap::new() }
+    }
+
+    /// A client whose calls outlast a server's or the database's absence.
+    pub fn patient(&self) -> Self {
+        let headers = [(PATIENT.parse().unwrap(), 1.into())].into_iter().collect();
+        Self { headers, ..self.clone() }
     }
 
     /// `target` is a path from the server's root, or a whole URL.
     pub fn anonymous(&self, method: &str, target: &str) -> RequestBuilder {
         let url = if target.starts_with('/') { format!("{}{target}", self.url) } else { target.to_owned() };
-        self.http.request(Method::from_bytes(method.as_bytes()).unwrap(), url)
+        self.http.request(Method::from_bytes(method.as_bytes()).unwrap(), url).headers(self.headers.clone())
     }
 
     pub fn request(&self, method: &str, target: &str) -> RequestBuilder {

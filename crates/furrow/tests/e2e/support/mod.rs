@@ -2,6 +2,7 @@ mod client;
 mod git;
 mod process;
 mod server;
+mod site;
 mod webdriver;
 mod workspace;
 
@@ -13,12 +14,13 @@ pub use client::{Client, Reply};
 use furrow_tools::testing::Engines;
 use furrow_tools::{Toolbox, default_tools_dir};
 pub use git::{GitHost, Repo};
-pub use process::Process;
+pub use process::{Process, processes};
 pub use serde_json::{Value, json};
 pub use server::{Launch, ORG, Server, TOKEN};
+pub use site::{Mailbox, Site};
 use tempfile::TempDir;
 pub use webdriver::Browser;
-pub use workspace::Workspace;
+pub use workspace::{Run, Workspace};
 
 pub const ENGINES: [&str; 2] = ["tofu", "terraform"];
 
@@ -47,7 +49,7 @@ pub fn scratch() -> TempDir {
 
 /// The limit only keeps a broken test from hanging.
 pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(180);
+    let deadline = Instant::now() + Duration::from_secs(120);
     loop {
         if let Some(found) = probe().await {
             return found;

@@ -7,6 +7,26 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::until;
 
+pub struct Listed {
+    pub pid: Pid,
+    parent: Option<Pid>,
+    pub command: String,
+}
+
+pub fn processes() -> Vec<Listed> {
+    let describe = |entry: fs::DirEntry| {
+        let status = fs::read_to_string(entry.path().join("status")).ok()?;
+        let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()?;
+        let command = fs::read_to_string(entry.path().join("cmdline")).ok()?.replace('\0', " ").trim().to_owned();
+        Some(Listed {
+            pid: Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?,
+            parent: Pid::from_raw(parent),
+            command,
+        })
+    };
+    fs::read_dir("/proc").unwrap().flatten().filter_map(describe).collect()
+}
+
 /// A program in the background, with its output in a file. It is stopped when dropped.
 pub struct Process {
     child: Child,
@@ -39,6 +59,24 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// As when its machine dies: all are frozen first, so that none can react to another's end.
+    pub fn kill_with_descendants(&self) {
+        let mut doomed = vec![Pid::from_child(&self.child)];
+        let mut frozen = 0;
+        while frozen < doomed.len() {
+            doomed[frozen..].iter().for_each(|&pid| _ = kill_process(pid, Signal::STOP));
+            frozen = doomed.len();
+            let children =
+                processes().into_iter().filter(|it| it.parent.is_some_and(|parent| doomed.contains(&parent)));
+            doomed.extend(children.map(|it| it.pid).filter(|pid| !doomed.contains(pid)).collect::<Vec<_>>());
+        }
+        doomed.into_iter().for_each(|pid| _ = kill_process(pid, Signal::KILL));
     }
 
     pub async fn ended(&mut self) -> ExitStatus {

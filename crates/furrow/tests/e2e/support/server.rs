@@ -7,8 +7,9 @@ use std::process::Command;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::{Client, Process, Repo, Value, Workspace, engines, json, scratch};
+use super::{Client, Process, Repo, Value, Workspace, engines, json, scratch, toolbox};
 
+const BINARY: &str = env!("CARGO_BIN_EXE_furrow");
 pub const TOKEN: &str = "test-admin-token-0123456789";
 pub const ORG: &str = "acme";
 
@@ -17,13 +18,16 @@ pub const ORG: &str = "acme";
 pub struct Launch {
     folder: PathBuf,
     env: Vec<(String, OsString)>,
+    /// The command, up to its subcommand.
+    words: Vec<OsString>,
 }
 
 impl Launch {
     pub async fn new(folder: &Path) -> Self {
         let engines = engines().await;
         fs::create_dir_all(folder.join("gates")).unwrap();
-        Self { folder: folder.to_owned(), env: Vec::new() }
+        Self { folder: folder.to_owned(), env: Vec::new(), words: vec![BINARY.into()] }
+            .env("NO_PROXY", "127.0.0.1")
             .env("PATH", format!("{}:{}", engines.bin.display(), std::env::var("PATH").unwrap()))
             .env("FURROW_DATA_DIR", folder.join("data"))
             .env("FURROW_LISTEN", "127.0.0.1:0")
@@ -38,9 +42,17 @@ impl Launch {
         self
     }
 
+    /// Mounts a file system of 1 MB at `folder`, for this process alone.
+    pub async fn with_small_disk(self, folder: &Path) -> Self {
+        fs::create_dir_all(folder).unwrap();
+        let bwrap = toolbox().install(&furrow_tools::PackageSet::bubblewrap()).await.unwrap().join("bin/bwrap");
+        let flags = ["--die-with-parent", "--dev-bind", "/", "/", "--size", "1000000", "--tmpfs"].map(OsString::from);
+        Self { words: [bwrap.into()].into_iter().chain(flags).chain([folder.into(), BINARY.into()]).collect(), ..self }
+    }
+
     pub fn spawn(&self, subcommand: &str) -> Process {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_furrow"));
-        Process::start(command.arg(subcommand).envs(self.env.clone()), &self.folder)
+        let mut command = Command::new(&self.words[0]);
+        Process::start(command.args(&self.words[1..]).arg(subcommand).envs(self.env.clone()), &self.folder)
     }
 
     /// Returns the process and its address.
@@ -55,6 +67,18 @@ impl Launch {
         let mut process = self.spawn(subcommand);
         assert!(!process.ended().await.success(), "{}", process.output());
         process.output()
+    }
+}
+
+pub struct Pool {
+    pub id: String,
+    token: String,
+}
+
+impl Pool {
+    /// What makes a workspace use it.
+    pub fn setting(&self) -> Value {
+        json!({"execution-mode": "agent", "agent-pool-id": self.id})
     }
 }
 
@@ -80,11 +104,16 @@ impl Server {
     }
 
     pub async fn with(env: &[(&str, &str)]) -> Self {
+        let server = Self::without_organization(env).await;
+        server.create("/organizations", json!({"name": ORG})).await;
+        server
+    }
+
+    pub async fn without_organization(env: &[(&str, &str)]) -> Self {
         let folder = scratch();
         let launch = env.iter().fold(Launch::new(folder.path()).await, |launch, (name, value)| launch.env(name, value));
         let (process, url) = launch.serve().await;
         let client = Client::new(&url, TOKEN);
-        client.create("/organizations", json!({"name": ORG})).await;
         Self { process, launch: launch.env("FURROW_LISTEN", url.trim_start_matches("http://")), client, folder }
     }
 
@@ -96,6 +125,23 @@ impl Server {
     pub async fn restart(&mut self, signal: Signal) {
         self.process.stop(signal).await;
         self.resume().await;
+    }
+
+    pub async fn pool(&self, name: &str) -> Pool {
+        let id = self.create(&format!("/organizations/{ORG}/agent-pools"), json!({"name": name})).await;
+        let token = self.send("POST", &format!("/agent-pools/{id}/authentication-tokens"), json!({})).await.data();
+        Pool { id, token: token["attributes"]["token"].as_str().unwrap().to_owned() }
+    }
+
+    /// An executor that has joined the pool. Its work folder is `name`, and its token is in `name.token`.
+    pub async fn executor(&self, pool: &Pool, name: &str, env: &[(&str, &str)]) -> Process {
+        let token_file = self.path(&format!("{name}.token"));
+        fs::write(&token_file, format!("{}\r\n", pool.token)).unwrap();
+        let launch = self.launch.clone().env("FURROW_ADDRESS", &self.url).env("FURROW_TOKEN_FILE", token_file);
+        let launch = launch.env("FURROW_NAME", name).env("FURROW_WORK_DIR", self.path(name));
+        let mut executor = env.iter().fold(launch, |launch, (name, value)| launch.env(name, value)).spawn("executor");
+        executor.prints("takes jobs from").await;
+        executor
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -116,6 +116,29 @@ impl Run {
         self.client.post(&format!("/runs/{}/actions/{action}", self.id)).await
     }
 
+    pub async fn waiting_for(&self) -> String {
+        self.attributes().await["waiting-for"].as_str().unwrap_or_default().to_owned()
+    }
+
+    /// How far the apply got: an address, its status, and "missing" if it is not in the state.
+    pub async fn resources(&self) -> Vec<String> {
+        let apply = self.client.get(&format!("/runs/{}", self.id)).await["relationships"]["apply"]["data"]["id"].take();
+        let describe = |resource: &Value| {
+            let missing = if resource["attributes"]["missing-from-state"] == true { " missing" } else { "" };
+            format!(
+                "{} {}{missing}",
+                resource["id"].as_str().unwrap(),
+                resource["attributes"]["status"].as_str().unwrap()
+            )
+        };
+        self.client
+            .list(&format!("/applies/{}/resources", apply.as_str().unwrap()))
+            .await
+            .iter()
+            .map(describe)
+            .collect()
+    }
+
     /// Waits for `wanted`, and fails with the logs if the run ends otherwise.
     pub async fn reaching(self, wanted: &str) -> Self {
         let is_settled = |status: &String| status == wanted || FINAL.contains(&status.as_str());

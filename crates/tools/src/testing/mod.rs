@@ -1,9 +1,12 @@
 //! Real engines, providers and a real browser for Furrow's own tests.
 
+mod publisher;
+
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+pub use publisher::Publisher;
 use walkdir::WalkDir;
 
 use crate::error::{Error, IoContext};
@@ -40,7 +43,7 @@ pub struct Browser {
 }
 
 pub async fn engines(toolbox: &Toolbox) -> Result<Engines, Error> {
-    let set = PackageSet::built_in("test-engines", include_str!("../locks/test-engines.lock"));
+    let set = PackageSet::built_in("test-engines", include_str!("../../locks/test-engines.lock"));
     let prefix = toolbox.install(&set).await?;
     // A sibling of `bin`, so that libraries are still found at `../lib`.
     let bin = build_once(&prefix, "furrow-bin", |bin| {
@@ -61,7 +64,7 @@ pub async fn engines(toolbox: &Toolbox) -> Result<Engines, Error> {
 }
 
 pub async fn browser(toolbox: &Toolbox) -> Result<Browser, Error> {
-    let set = PackageSet::built_in("test-browser", include_str!("../locks/test-browser.lock"));
+    let set = PackageSet::built_in("test-browser", include_str!("../../locks/test-browser.lock"));
     let prefix = toolbox.install(&set).await?;
     // The packaged configuration prefers the system's fonts, which would make pages differ between machines.
     let fonts =

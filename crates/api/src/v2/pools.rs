@@ -1,0 +1,234 @@
+//! Pools, their tokens and their executors, under HCP Terraform's names for them.
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
+use chrono::{DateTime, Utc};
+use furrow_core::access::{Actor, Permitted};
+use furrow_core::organizations::Organization;
+use furrow_core::pools::executors::{self, Executor};
+use furrow_core::pools::{self, Pool, tokens};
+use furrow_core::{App, Error};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::Routes;
+use super::account::{self, Token};
+use crate::error::Result;
+use crate::extract::{Caller, InPath, Paging, Params, Query, Seen};
+use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_pools, create_pool))
+        .routes(routes!(read_pool, update_pool, delete_pool))
+        .routes(routes!(list_pool_tokens, create_pool_token))
+        .routes(routes!(list_agents))
+        .routes(routes!(list_local_agents))
+        .routes(routes!(read_agent))
+}
+
+impl InPath for Pool {
+    async fn find(app: &App, actor: &Actor, params: &Params) -> Result<Permitted<Self>> {
+        Ok(pools::find(app, actor, params.id("pool")?).await?)
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct AgentPool {
+    name: String,
+    /// The executors that are connected.
+    agent_count: i64,
+    organization_scoped: bool,
+    created_at: DateTime<Utc>,
+}
+
+fn resource(pool: Permitted<Pool>) -> Resource<AgentPool> {
+    let Pool { executors: agent_count, created_at, .. } = *pool;
+    Resource::new(
+        "agent-pools",
+        pool.id,
+        AgentPool { name: pool.name.clone(), agent_count, organization_scoped: true, created_at },
+    )
+    .related("organization", "organizations", Some(&pool.organization))
+    .related_many("workspaces", "workspaces", &pool.workspaces)
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct AgentPoolInput {
+    name: Option<String>,
+    organization_scoped: Option<bool>,
+}
+
+impl Accepts for AgentPoolInput {
+    const UNSUPPORTED: &[&str] =
+        &["relationships/allowed-workspaces", "relationships/allowed-projects", "relationships/excluded-workspaces"];
+}
+
+fn name(input: Input<AgentPoolInput>) -> Result<Option<String>> {
+    if input.data.attributes.organization_scoped == Some(false) {
+        return Err(Error::invalid("organization-scoped", "Every workspace of the organization may use a pool.").into());
+    }
+    Ok(input.data.attributes.name)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Search {
+    /// A part of the name, in any letter case.
+    q: Option<String>,
+}
+
+/// List an organization's pools
+#[utoipa::path(get, path = "/organizations/{organization}/agent-pools", params(Paging, Search),
+    responses((status = 200, body = Many<AgentPool>)))]
+async fn list_pools(
+    State(app): State<App>,
+    Seen(organization): Seen<Organization>,
+    Query(paging): Query<Paging>,
+    Query(search): Query<Search>,
+) -> Result<Many<AgentPool>> {
+    let (mut pools, part) = (pools::list(&app, &organization).await?, search.q.unwrap_or_default().to_lowercase());
+    pools.retain(|pool| pool.name.to_lowercase().contains(&part));
+    Ok(Many::of(paging.page().cut(pools), resource))
+}
+
+/// Create a pool
+#[utoipa::path(post, path = "/organizations/{organization}/agent-pools", request_body = Input<AgentPoolInput>,
+    responses((status = 201, body = One<AgentPool>)))]
+async fn create_pool(
+    State(app): State<App>,
+    Seen(organization): Seen<Organization>,
+    input: Input<AgentPoolInput>,
+) -> Result<Response> {
+    Ok(created(resource(pools::create(&app, &organization, &name(input)?.unwrap_or_default()).await?)))
+}
+
+/// Show a pool
+#[utoipa::path(get, path = "/agent-pools/{pool_id}", responses((status = 200, body = One<AgentPool>)))]
+async fn read_pool(Seen(pool): Seen<Pool>) -> One<AgentPool> {
+    resource(pool).into()
+}
+
+/// Rename a pool
+#[utoipa::path(patch, path = "/agent-pools/{pool_id}", request_body = Input<AgentPoolInput>,
+    responses((status = 200, body = One<AgentPool>)))]
+async fn update_pool(
+    State(app): State<App>,
+    Seen(pool): Seen<Pool>,
+    input: Input<AgentPoolInput>,
+) -> Result<One<AgentPool>> {
+    Ok(resource(pools::rename(&app, &pool, name(input)?.as_ref().unwrap_or(&pool.name)).await?).into())
+}
+
+/// Delete a pool that no workspace uses
+#[utoipa::path(delete, path = "/agent-pools/{pool_id}", responses((status = 204)))]
+async fn delete_pool(State(app): State<App>, Seen(pool): Seen<Pool>) -> Result<StatusCode> {
+    pools::delete(&app, &pool).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize, ToSchema)]
+struct AgentTokenInput {
+    description: Option<String>,
+}
+
+impl Accepts for AgentTokenInput {
+    const UNSUPPORTED: &[&str] = &["attributes/expired-at"];
+}
+
+/// List a pool's tokens
+#[utoipa::path(get, path = "/agent-pools/{pool_id}/authentication-tokens", params(Paging),
+    responses((status = 200, body = Many<Token>)))]
+async fn list_pool_tokens(
+    State(app): State<App>,
+    Seen(pool): Seen<Pool>,
+    Query(paging): Query<Paging>,
+) -> Result<Many<Token>> {
+    Ok(Many::of(paging.page_or_all().cut(tokens::list(&app, &pool).await?), |token| account::resource(token, None)))
+}
+
+/// Create a token with which executors join the pool
+#[utoipa::path(post, path = "/agent-pools/{pool_id}/authentication-tokens", request_body = Input<AgentTokenInput>,
+    responses((status = 201, body = One<Token>)))]
+async fn create_pool_token(
+    State(app): State<App>,
+    Seen(pool): Seen<Pool>,
+    input: Input<AgentTokenInput>,
+) -> Result<Response> {
+    let (token, secret) = tokens::create(&app, &pool, &input.data.attributes.description.unwrap_or_default()).await?;
+    Ok(created(account::resource(token, Some(secret))))
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct Agent {
+    name: String,
+    /// `idle`, `busy`, `unknown` or `exited`.
+    status: &'static str,
+    draining: bool,
+    /// `bubblewrap`, `landlock` or `none`.
+    isolation: &'static str,
+    version: String,
+    slots: i32,
+    busy_slots: usize,
+    last_ping_at: DateTime<Utc>,
+}
+
+fn agent(executor: Executor) -> Resource<Agent> {
+    let attributes = Agent {
+        name: executor.name,
+        status: executor.status.as_str(),
+        draining: executor.is_draining,
+        isolation: executor.isolation.as_str(),
+        version: executor.version,
+        slots: executor.slots,
+        busy_slots: executor.busy_slots,
+        last_ping_at: executor.last_seen_at,
+    };
+    Resource::new("agents", executor.id, attributes).related_many(
+        "runs",
+        "runs",
+        executor.jobs.iter().map(|job| job.run),
+    )
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Since {
+    #[serde(rename = "filter[last-ping-since]")]
+    time: Option<DateTime<Utc>>,
+}
+
+/// List the executors that a pool has heard from in the last six hours
+#[utoipa::path(get, path = "/agent-pools/{pool_id}/agents", params(Paging, Since), responses((status = 200, body = Many<Agent>)))]
+async fn list_agents(
+    State(app): State<App>,
+    Seen(pool): Seen<Pool>,
+    Query(paging): Query<Paging>,
+    Query(since): Query<Since>,
+) -> Result<Many<Agent>> {
+    let mut executors = executors::of_pool(&app, &pool).await?;
+    executors.retain(|executor| Some(executor.last_seen_at) >= since.time);
+    Ok(Many::of(paging.page().cut(executors), agent))
+}
+
+/// List the servers' local executors, which run the workspaces that have no pool
+#[utoipa::path(get, path = "/organizations/{organization}/local-agents", params(Paging),
+    responses((status = 200, body = Many<Agent>)))]
+async fn list_local_agents(
+    State(app): State<App>,
+    Seen(organization): Seen<Organization>,
+    Query(paging): Query<Paging>,
+) -> Result<Many<Agent>> {
+    Ok(Many::of(paging.page().cut(executors::local(&app, &organization).await?), agent))
+}
+
+/// Show an executor of a pool
+#[utoipa::path(get, path = "/agents/{executor_id}", responses((status = 200, body = One<Agent>)))]
+async fn read_agent(State(app): State<App>, Caller(actor): Caller, params: Params) -> Result<One<Agent>> {
+    Ok(agent(executors::find(&app, &actor, params.id("executor")?).await?).into())
+}

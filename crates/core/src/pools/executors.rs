@@ -1,0 +1,135 @@
+//! The executors that have been heard from, and what they are doing.
+
+use furrow_model::ids::{ExecutorId, PoolId, RunId};
+use furrow_model::lifecycle::StepKind;
+use furrow_model::protocol::{Isolation, Phase, Presence};
+use uuid::Uuid;
+
+use super::tokens::Member;
+use super::{LOCAL, Pool};
+use crate::access::{Actor, Permitted};
+use crate::organizations::Organization;
+use crate::wakeups::wake;
+use crate::{App, Error, Result, Time, names};
+
+furrow_model::text_enum! {
+    /// In HCP Terraform's words.
+    pub enum Status {
+        Idle = "idle",
+        Busy = "busy",
+        /// It has gone silent.
+        Unknown = "unknown",
+        Exited = "exited",
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Executor {
+    pub id: ExecutorId,
+    pub name: String,
+    pub version: String,
+    pub isolation: Isolation,
+    pub slots: i32,
+    pub status: Status,
+    pub is_draining: bool,
+    pub last_seen_at: Time,
+    /// Of all organizations.
+    pub busy_slots: usize,
+    /// Of the organization that is asking.
+    pub jobs: Vec<RunningJob>,
+}
+
+#[derive(Clone, Debug)]
+pub struct RunningJob {
+    pub run: RunId,
+    pub kind: StepKind,
+    pub workspace: String,
+}
+
+pub async fn announce(app: &App, member: &Member, presence: &Presence) -> Result<()> {
+    let mut tx = app.db.begin().await?;
+    sqlx::query!(
+        "INSERT INTO executors AS e (id, pool_id, name, version, isolation, slots, phase) VALUES ($1, $2, $3, $4, $5, $6, $7)
+         ON CONFLICT (id) DO UPDATE SET phase = $7, last_seen_at = now()
+         WHERE e.pool_id = $2 AND e.phase <> 'exited' AND (e.phase = 'working' OR $7 <> 'working')",
+        presence.executor.uuid(),
+        member.pool,
+        names::prose("name", &presence.name)?,
+        names::prose("version", &presence.version)?,
+        presence.isolation.as_str(),
+        i32::from(presence.slots),
+        presence.phase.as_str(),
+    )
+    .execute(&mut *tx)
+    .await?;
+    if presence.phase != Phase::Working {
+        wake(&mut tx, member.pool).await?;
+    }
+    Ok(tx.commit().await?)
+}
+
+/// Those that are connected come first.
+async fn load(app: &App, pool: Uuid, organization: &str) -> Result<Vec<Executor>> {
+    let jobs = sqlx::query!(
+        "SELECT j.executor_id, j.run_id, s.kind, w.name AS workspace, o.name AS organization
+         FROM jobs j JOIN steps s ON s.id = j.step_id JOIN workspaces w ON w.id = j.workspace_id
+         JOIN organizations o ON o.id = j.organization_id
+         WHERE j.status = 'running' AND j.pool_id = $1 ORDER BY j.claimed_at",
+        pool
+    );
+    let jobs = jobs.fetch_all(&app.db).await?;
+    let rows = sqlx::query!(
+        r#"SELECT id, name, version, isolation, slots, phase, last_seen_at,
+                  id IN (SELECT id FROM connected_executors) AS "is_connected!"
+           FROM executors WHERE pool_id = $1 ORDER BY 8 DESC, name, id DESC"#,
+        pool
+    );
+    let executors = rows.fetch_all(&app.db).await?.into_iter().map(|row| {
+        let its_jobs = || jobs.iter().filter(|job| job.executor_id == Some(row.id));
+        let visible = its_jobs().filter(|job| job.organization == organization);
+        Executor {
+            status: match row.phase {
+                Phase::Exited => Status::Exited,
+                _ if !row.is_connected => Status::Unknown,
+                _ if its_jobs().next().is_some() => Status::Busy,
+                _ => Status::Idle,
+            },
+            busy_slots: its_jobs().count(),
+            jobs: visible
+                .map(|job| RunningJob { run: job.run_id, kind: job.kind, workspace: job.workspace.clone() })
+                .collect(),
+            is_draining: row.phase == Phase::Draining,
+            id: row.id,
+            name: row.name,
+            version: row.version,
+            isolation: row.isolation,
+            slots: row.slots,
+            last_seen_at: row.last_seen_at,
+        }
+    });
+    Ok(executors.collect())
+}
+
+pub async fn of_pool(app: &App, pool: &Permitted<Pool>) -> Result<Vec<Executor>> {
+    load(app, pool.id.uuid(), &pool.organization).await
+}
+
+/// The servers' own, which every organization shares.
+pub async fn local(app: &App, organization: &Permitted<Organization>) -> Result<Vec<Executor>> {
+    let mut executors = load(app, LOCAL, &organization.name).await?;
+    // Every restart of a server leaves one.
+    executors.retain(|executor| matches!(executor.status, Status::Idle | Status::Busy) || executor.busy_slots > 0);
+    Ok(executors)
+}
+
+pub async fn find(app: &App, actor: &Actor, id: ExecutorId) -> Result<Executor> {
+    let pool = sqlx::query_scalar!("SELECT pool_id FROM executors WHERE id = $1 AND pool_id <> $2", id.uuid(), LOCAL);
+    let pool = PoolId::from(pool.fetch_optional(&app.db).await?.ok_or(Error::NotFound("executor"))?);
+    let executors = of_pool(app, &super::find(app, actor, pool).await?).await?;
+    executors.into_iter().find(|executor| executor.id == id).ok_or(Error::NotFound("executor"))
+}
+
+pub(crate) async fn forget_silent(app: &App) -> Result<()> {
+    sqlx::query!("DELETE FROM executors WHERE last_seen_at < now() - interval '6 hours'").execute(&app.db).await?;
+    Ok(())
+}

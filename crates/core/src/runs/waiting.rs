@@ -1,0 +1,54 @@
+//! What a run that is not moving waits for.
+
+use furrow_model::lifecycle::RunStatus;
+
+use super::Run;
+use crate::locks::{self, LockKind};
+use crate::{Result, Tx};
+
+pub(super) async fn explain(tx: &mut Tx, runs: &mut [Run]) -> Result<()> {
+    let pending: Vec<_> =
+        runs.iter().filter(|run| run.status == RunStatus::Pending).map(|run| run.workspace_id.uuid()).collect();
+    if !pending.is_empty() {
+        let locks = locks::load(tx, &pending).await?;
+        for run in runs.iter_mut().filter(|run| run.status == RunStatus::Pending) {
+            run.waiting_for = locks.get(&run.workspace_id).map(|lock| match lock.kind {
+                LockKind::Run => format!("Waiting for {}, which has the workspace, to end.", lock.holder()),
+                LockKind::Hold => {
+                    format!("Waiting for a person to check the state after {}, and unlock.", lock.holder())
+                }
+                LockKind::User | LockKind::Engine => format!("Waiting for {} to unlock the workspace.", lock.holder()),
+            });
+        }
+    }
+
+    let is_queued = |run: &&Run| matches!(run.status, RunStatus::PlanQueued | RunStatus::ApplyQueued);
+    let queued: Vec<_> = runs.iter().filter(is_queued).map(|run| run.id.uuid()).collect();
+    if queued.is_empty() {
+        return Ok(());
+    }
+    let jobs = sqlx::query!(
+        r#"SELECT j.run_id, p.name AS "pool?",
+                  (SELECT coalesce(sum(slots), 0) FROM connected_executors WHERE pool_id = j.pool_id AND phase = 'working')
+                      AS "slots!",
+                  (SELECT count(*) FROM jobs b JOIN connected_executors e ON e.id = b.executor_id
+                   WHERE b.status = 'running' AND b.pool_id = j.pool_id AND e.phase = 'working') AS "busy!"
+           FROM jobs j LEFT JOIN pools p ON p.id = j.pool_id WHERE j.run_id = ANY($1) AND j.ended_at IS NULL"#,
+        &queued
+    );
+    for job in jobs.fetch_all(tx).await? {
+        let place = job.pool.as_ref().map_or("the server".to_owned(), |pool| format!("the pool {pool}"));
+        let words = match (job.slots, job.pool) {
+            (0, Some(_)) => format!("Waiting for an executor: {place} has none that takes jobs. Start one."),
+            (0, None) => "Waiting for an executor: the server runs none. Start it with --local-slots, \
+                          or choose a pool in the workspace's settings and start a new run."
+                .to_owned(),
+            (slots, _) if job.busy >= slots => {
+                format!("Waiting for a free slot on {place}: {slots} of {slots} are busy.")
+            }
+            _ => format!("Waiting for an executor of {place} to take it."),
+        };
+        runs.iter_mut().filter(|run| run.id == job.run_id).for_each(|run| run.waiting_for = Some(words.clone()));
+    }
+    Ok(())
+}

@@ -1,0 +1,154 @@
+//! The provider store, filled from a stand-in registry that serves the real `random` provider.
+
+use std::fs;
+
+use furrow_tools::PLATFORM;
+use furrow_tools::testing::Publisher;
+use tempfile::TempDir;
+use walkdir::WalkDir;
+
+use crate::support::*;
+
+struct Registry {
+    site: Site,
+    /// Of the zips of 1.0.0 and 1.1.0.
+    checksums: Vec<String>,
+    _folder: TempDir,
+}
+
+impl Registry {
+    async fn start() -> Self {
+        let (folder, publisher) = (scratch(), Publisher::generate());
+        let site = Site::start(folder.path().to_owned()).await;
+        let mut files = WalkDir::new(engines().await.mirror).into_iter().flatten();
+        let real = files.find(|file| file.file_name().to_string_lossy().starts_with("terraform-provider-random"));
+        let program = fs::read(real.unwrap().path()).unwrap();
+
+        site.write(".well-known/terraform.json", json!({"providers.v1": "/v1/"}));
+        site.write(
+            "v1/acme/random/versions",
+            json!({"versions": [{"version": "1.0.0"}, {"version": "1.1.0"}, {"version": "2.0.0"}]}),
+        );
+        let publish = |version: &str| {
+            let about = json!({
+                "filename": "random.zip",
+                "download_url": format!("{}/{version}/random.zip", site.url()),
+                "shasums_url": format!("/{version}/sums"),
+                "shasums_signature_url": format!("/{version}/sums.sig"),
+                "signing_keys": {"gpg_public_keys": [{"ascii_armor": publisher.public_key()}]},
+            });
+            site.write(&format!("v1/acme/random/{version}/download/{}", PLATFORM.replace('_', "/")), about);
+            let name = format!("terraform-provider-random_v{version}");
+            publisher.publish(&site.root.join(version), ["random.zip", "sums", "sums.sig"], &name, &program)
+        };
+        Self { checksums: ["1.0.0", "1.1.0"].map(publish).into(), site, _folder: folder }
+    }
+
+    async fn server(&self, env: &[(&str, &str)]) -> Server {
+        let mirror = format!("{}={}", self.site.host, self.site.url());
+        Server::with(&[&[("FURROW_REGISTRY_MIRROR", mirror.as_str())], env].concat()).await
+    }
+
+    fn code(&self, constraint: &str) -> String {
+        let random = format!(r#"random = {{ source = "{}/acme/random", version = "{constraint}" }}"#, self.site.host);
+        format!(
+            "terraform {{\n required_providers {{\n {random}\n }}\n}}\nresource \"random_id\" \"it\" {{ byte_length = 2 }}\n"
+        )
+    }
+
+    /// As `init` writes it on another platform: that platform's `h1`, and the checksums of all platforms' zips.
+    fn foreign_lock(&self, zip_checksum: &str) -> String {
+        let hashes = json!([format!("h1:{}=", "A".repeat(43)), format!("zh:{zip_checksum}")]);
+        format!(
+            "provider \"{}/acme/random\" {{\r\n  version = \"1.0.0\"\r\n  hashes = {hashes}\r\n}}\r\n",
+            self.site.host
+        )
+    }
+}
+
+#[tokio::test]
+async fn ten_runs_on_a_cold_store_download_once() {
+    let registry = Registry::start().await;
+    let server = registry.server(&[("FURROW_LOCAL_SLOTS", "10")]).await;
+    // The limit is in a module, where only a look at all of the code finds it.
+    let root = registry.code(">= 1") + "module \"m\" { source = \"./m\" }";
+    let repo = server.repo("infra", &[("main.tf", &root), ("m/main.tf", &registry.code("< 2"))]);
+    let mut workspaces = Vec::new();
+    for number in 0..10 {
+        workspaces.push(server.workspace(&format!("w{number}"), &repo, json!({"engine": ENGINES[number % 2]})).await);
+    }
+    let runs =
+        futures::future::join_all(workspaces.iter().map(|workspace| workspace.run(json!({"auto-apply": true})))).await;
+    for run in runs {
+        assert_has(&run.reaching("applied").await.log("plan").await, "acme/random v1.1.0");
+    }
+    assert_eq!(registry.site.zips_fetched(), 1);
+}
+
+#[tokio::test]
+async fn a_lock_file_from_another_platform_is_obeyed() {
+    let registry = Registry::start().await;
+    let server = registry.server(&[("FURROW_LOCAL_SLOTS", "0")]).await;
+    let pool = server.pool("edge").await;
+    let tamper = r#"
+        resource "terraform_data" "tamper" {
+          provisioner "local-exec" { command = "for file in .terraform/providers/*/*/*/*/*/*; do ! echo >>$file || exit 1; done" }
+        }
+    "#;
+    let code = registry.code("~> 1.0") + tamper;
+    let honest = server
+        .repo("honest", &[("main.tf", &code), (".terraform.lock.hcl", &registry.foreign_lock(&registry.checksums[0]))]);
+    let other =
+        server.repo("other", &[("main.tf", &code), (".terraform.lock.hcl", &registry.foreign_lock(&"0".repeat(64)))]);
+    for engine in ENGINES {
+        let settings = json!({"engine": engine, "agent-pool-id": pool.id});
+        let mut planner = server.executor(&pool, "planner", &[]).await;
+        let run = server.workspace(engine, &honest, settings.clone()).await.plan().await;
+        assert_has(&run.log("plan").await, "acme/random v1.0.0");
+        let refused = server.workspace(&format!("{engine}-other"), &other, settings).await.run(json!({})).await;
+        assert_has(&refused.failure("engine-failed").await, "checksums");
+        planner.stop(rustix::process::Signal::TERM).await;
+
+        let _applier = server.executor(&pool, "applier", &[]).await;
+        run.act("apply").await.json();
+        run.reaching("applied").await;
+    }
+    assert_eq!(registry.site.zips_fetched(), 2, "once for each executor's store");
+}
+
+#[tokio::test]
+async fn a_forged_provider_is_refused_and_an_unknown_one_is_left_to_the_engine() {
+    let registry = Registry::start().await;
+    registry.site.write("1.0.0/random.zip", "swapped");
+    registry.site.write("1.1.0/sums", format!("{}  random.zip\n", registry.checksums[1]));
+    let server = registry.server(&[]).await;
+    for (name, version, words) in
+        [("a", "1.0.0", "its checksum is not the one"), ("b", "1.1.0", "not signed by a trusted key")]
+    {
+        let run = server.project(name, &registry.code(version), json!({})).await.run(json!({})).await;
+        assert_has(&run.failure("provider-unavailable").await, words);
+    }
+    let run = server.project("c", &registry.code("2.0.0"), json!({})).await.run(json!({})).await;
+    run.failure("engine-failed").await;
+    assert_has(&run.log("plan").await, "is left to the engine to install");
+}
+
+#[tokio::test]
+async fn the_cache_is_pruned_but_not_under_a_running_job() {
+    let registry = Registry::start().await;
+    let server = registry.server(&[("FURROW_CACHE_SIZE", "1kB")]).await;
+    let entries = |folder: &str| {
+        let found = fs::read_dir(server.path("data/executor").join(folder)).unwrap().flatten();
+        found.filter(|entry| entry.path().is_dir() && entry.file_name() != "home").count()
+    };
+    let code = registry.code("1.0.0") + &server.gated_code("go");
+    let run = server.project("slow", &code, json!({})).await.apply_until("go").await;
+    server.project("quick", ECHO, json!({})).await.apply().await;
+    until("the mirrors to go", async || (entries("mirrors") == 0).then_some(())).await;
+    assert_eq!(entries("providers"), 1);
+
+    server.open("go");
+    run.reaching("applied").await;
+    until("the provider and the trees to go", async || (entries("providers") + entries("jobs") == 0).then_some(()))
+        .await;
+}

@@ -1,0 +1,81 @@
+//! Stand-ins on loopback for what a job or an executor would reach over the internet.
+
+use std::io::Read;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use axum::http::{StatusCode, Uri};
+
+use super::until;
+
+/// Serves a folder, and counts the requests.
+pub struct Site {
+    pub root: PathBuf,
+    pub host: String,
+    requests: Arc<Mutex<Vec<String>>>,
+}
+
+impl Site {
+    pub async fn start(root: PathBuf) -> Self {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let site =
+            Self { root: root.clone(), host: listener.local_addr().unwrap().to_string(), requests: Arc::default() };
+        let requests = site.requests.clone();
+        let serve = async move |uri: Uri| {
+            requests.lock().unwrap().push(uri.path().to_owned());
+            tokio::fs::read(root.join(&uri.path()[1..])).await.map_err(|_| StatusCode::NOT_FOUND)
+        };
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(serve)).into_future());
+        site
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.host)
+    }
+
+    pub fn write(&self, path: &str, text: impl ToString) {
+        let path = self.root.join(path);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text.to_string()).unwrap();
+    }
+
+    pub fn zips_fetched(&self) -> usize {
+        self.requests.lock().unwrap().iter().filter(|path| path.ends_with(".zip")).count()
+    }
+}
+
+/// The "infrastructure" of a test: it keeps what jobs send it, where no sandbox or crash can take it back.
+pub struct Mailbox {
+    port: u16,
+    messages: Arc<Mutex<Vec<String>>>,
+}
+
+impl Mailbox {
+    pub fn open() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mailbox = Self { port: listener.local_addr().unwrap().port(), messages: Arc::default() };
+        let messages = mailbox.messages.clone();
+        std::thread::spawn(move || {
+            for mut sender in listener.incoming().flatten() {
+                let mut text = String::new();
+                _ = sender.read_to_string(&mut text);
+                messages.lock().unwrap().push(text.trim().to_owned());
+            }
+        });
+        mailbox
+    }
+
+    /// A shell command that sends `words`.
+    pub fn send(&self, words: &str) -> String {
+        format!("bash -c 'echo {words} >/dev/tcp/127.0.0.1/{}'", self.port)
+    }
+
+    pub fn messages(&self) -> Vec<String> {
+        self.messages.lock().unwrap().clone()
+    }
+
+    pub async fn message(&self, number: usize) -> String {
+        until("a job's message", async || self.messages().get(number).cloned()).await
+    }
+}

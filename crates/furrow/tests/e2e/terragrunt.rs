@@ -1,0 +1,93 @@
+use crate::support::*;
+
+const ROOT: &str = r#"
+remote_state {
+  backend = "http"
+  config  = { address = "http://127.0.0.1:1/${path_relative_to_include()}" }
+}
+generate "versions" {
+  path      = "generated.tf"
+  if_exists = "overwrite"
+  contents  = "terraform {\n  backend \"http\" {}\n}\noutput \"generated\" { value = true }\n"
+}
+inputs = {
+  region = yamldecode(file(find_in_parent_folders("site.yaml"))).region
+  size   = "from-terragrunt"
+}
+"#;
+
+const UNIT: &str = r#"
+include "root" { path = find_in_parent_folders("root.hcl") }
+terraform {
+  source = "../../../modules//app"
+  after_hook "announce" {
+    commands = ["apply"]
+    execute  = ["echo", "the hook ran"]
+  }
+}
+"#;
+
+fn repo(server: &Server, module: &str) -> Repo {
+    let files = [
+        ("live/root.hcl", ROOT),
+        ("live/site.yaml", "region: eu-1"),
+        ("live/prod/app/terragrunt.hcl", UNIT),
+        ("modules/app/main.tf", module),
+    ];
+    server.repo("infra", &files)
+}
+
+#[tokio::test]
+async fn a_unit_runs_with_its_includes_inputs_and_hooks() {
+    let server = Server::start().await;
+    let module = r#"
+        variable "region" {}
+        variable "size" {}
+        resource "random_id" "it" { byte_length = 2 }
+        output "chosen" { value = [var.region, var.size] }
+    "#;
+    let repo = repo(&server, module);
+    for engine in ENGINES {
+        let workspace =
+            server.workspace(engine, &repo, json!({"engine": engine, "working-directory": "live/prod/app"})).await;
+        assert_has(&workspace.run(json!({})).await.failure("working-directory").await, "has Terragrunt off");
+        workspace.update(json!({"terragrunt": true})).await;
+        assert_has(
+            &workspace.run(json!({})).await.failure("state-elsewhere").await,
+            "generated.tf declares the http backend",
+        );
+
+        workspace.update(json!({"state-backend": "furrow"})).await;
+        workspace.variable(json!({"key": "size", "value": "from-workspace"})).await;
+        let run = workspace.apply().await;
+        assert_has(&run.log("apply").await, "the hook ran");
+        assert_eq!(run.counts("apply").await, [1, 0, 0]);
+        assert_eq!(workspace.outputs().await, json!({"chosen": ["eu-1", "from-workspace"], "generated": true}));
+        workspace.run(json!({})).await.reaching("planned_and_finished").await;
+        workspace.run(json!({"is-destroy": true, "auto-apply": true})).await.reaching("applied").await;
+        assert_eq!(workspace.resources().await, [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn a_cancel_reaches_the_engine_behind_terragrunt() {
+    // Shorter than the 15 seconds for which Terragrunt would sit on the signal.
+    let server = Server::with(&[("FURROW_CANCEL_GRACE", "12s")]).await;
+    let settings = json!({"terragrunt": true, "working-directory": "live/prod/app", "state-backend": "furrow"});
+    let workspace = server.workspace("app", &repo(&server, &server.gated_code("never")), settings).await;
+    let run = workspace.apply_until("never").await;
+    run.act("cancel").await.json();
+    run.reaching("canceled").await;
+    assert_eq!(workspace.resources().await, ["first", "second"]);
+    assert_eq!(workspace.attributes().await["held"], false);
+}
+
+#[tokio::test]
+async fn an_engine_that_is_killed_behind_terragrunt_holds_the_workspace() {
+    let server = Server::start().await;
+    let module = "resource \"terraform_data\" \"it\" {\n  provisioner \"local-exec\" { command = \"sleep 0.2; kill -9 $PPID\" }\n}";
+    let settings = json!({"terragrunt": true, "working-directory": "live/prod/app", "state-backend": "furrow"});
+    let workspace = server.workspace("app", &repo(&server, module), settings).await;
+    workspace.run(json!({"auto-apply": true})).await.reaching("errored").await;
+    assert_eq!(workspace.attributes().await["held"], true);
+}

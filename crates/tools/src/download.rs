@@ -1,0 +1,142 @@
+//! Fetching files from sites that are not trusted until a checksum says so.
+
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use aws_lc_rs::digest;
+use reqwest::{Response, StatusCode};
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use crate::error::{Error, IoContext};
+
+/// This machine, as engines and providers name it.
+pub const PLATFORM: &str = if cfg!(target_arch = "aarch64") { "linux_arm64" } else { "linux_amd64" };
+
+const MAX_DOCUMENT_BYTES: u64 = 64 << 20;
+const MAX_ARCHIVE_BYTES: u64 = 2 << 30;
+const MAX_UNPACKED_BYTES: u128 = 8 << 30;
+
+pub(crate) fn client() -> reqwest::ClientBuilder {
+    let builder = reqwest::Client::builder().user_agent(concat!("furrow/", env!("CARGO_PKG_VERSION")));
+    builder.connect_timeout(Duration::from_secs(15)).read_timeout(Duration::from_secs(60))
+}
+
+/// `base` with more segments after its path.
+pub(crate) fn below(base: &Url, segments: &[&str]) -> Url {
+    let mut url = base.clone();
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.pop_if_empty().extend(segments);
+    }
+    url
+}
+
+/// Without credentials or a signed query, since messages reach a run's log.
+fn shown(url: &Url) -> String {
+    format!("{}{}", url.origin().ascii_serialization(), url.path())
+}
+
+fn failure(url: &Url, cause: impl ToString) -> Error {
+    Error::Download { url: shown(url), cause: cause.to_string() }
+}
+
+#[derive(Default)]
+pub(crate) struct Downloader(std::sync::OnceLock<reqwest::Client>);
+
+impl Downloader {
+    async fn get(&self, url: &Url) -> Result<Response, Error> {
+        let failed = |error: reqwest::Error| failure(url, describe(&error.without_url()));
+        // Made when first needed, since loading the system's certificates takes time and memory.
+        if self.0.get().is_none() {
+            _ = self.0.set(client().build().map_err(failed)?);
+        }
+        let response = self.0.wait().get(url.clone()).send().await.map_err(failed)?;
+        match response.status() {
+            StatusCode::NOT_FOUND => Err(Error::NotPublished(shown(url))),
+            status if status.is_success() => Ok(response),
+            status => Err(failure(url, format!("it answered {status}"))),
+        }
+    }
+
+    /// Returns the SHA-256 of what was copied, in hex.
+    async fn copy(&self, url: &Url, target: &mut impl Write, limit: u64) -> Result<String, Error> {
+        let mut response = self.get(url).await?;
+        let (mut sha256, mut size) = (digest::Context::new(&digest::SHA256), 0);
+        while let Some(piece) = response.chunk().await.map_err(|error| failure(url, describe(&error.without_url())))? {
+            size += piece.len() as u64;
+            if size > limit {
+                return Err(failure(url, format!("it is larger than {} MB", limit >> 20)));
+            }
+            sha256.update(&piece);
+            target.write_all(&piece).map_err(|error| failure(url, error))?;
+        }
+        Ok(hex::encode(sha256.finish()))
+    }
+
+    pub async fn bytes(&self, url: &Url) -> Result<Vec<u8>, Error> {
+        let mut bytes = Vec::new();
+        self.copy(url, &mut bytes, MAX_DOCUMENT_BYTES).await?;
+        Ok(bytes)
+    }
+
+    pub async fn json<T: DeserializeOwned>(&self, url: &Url) -> Result<T, Error> {
+        // The parser's message would quote the answer, which may come from an address inside the executor's network.
+        serde_json::from_slice(&self.bytes(url).await?).map_err(|_| failure(url, "the answer is not the expected JSON"))
+    }
+
+    /// Unpacks the zip at `url` into `folder`, if it has the checksum that `sums` lists for `name`. Returns that.
+    pub async fn unzip(&self, url: &Url, name: &str, sums: &[u8], folder: &Path) -> Result<String, Error> {
+        let refuse = |reason: &str| Error::Unverified { file: name.to_owned(), reason: reason.to_owned() };
+        let listed = listed_checksum(sums, name).ok_or_else(|| refuse("its release lists no checksum for it"))?;
+        let mut archive: File = tempfile::tempfile_in(folder).to("write in", folder)?;
+        if self.copy(url, &mut archive, MAX_ARCHIVE_BYTES).await? != listed {
+            return Err(refuse("its checksum is not the one that its release lists"));
+        }
+        archive.rewind().to("read in", folder)?;
+        let mut zip = zip::ZipArchive::new(archive).to("unpack into", folder)?;
+        if zip.decompressed_size().is_none_or(|size| size > MAX_UNPACKED_BYTES) {
+            return Err(refuse("it unpacks to more than 8 GB"));
+        }
+        zip.extract(folder).to("unpack into", folder)?;
+        // The executor reads these files, and shows their folder to jobs.
+        if walkdir::WalkDir::new(folder).into_iter().flatten().any(|entry| entry.path_is_symlink()) {
+            return Err(refuse("it holds a symbolic link"));
+        }
+        Ok(listed)
+    }
+}
+
+fn listed_checksum(sums: &[u8], name: &str) -> Option<String> {
+    String::from_utf8_lossy(sums).lines().find_map(|line| {
+        let (checksum, file) = line.trim().split_once(char::is_whitespace)?;
+        (file.trim_start().trim_start_matches('*') == name).then(|| checksum.to_ascii_lowercase())
+    })
+}
+
+pub(crate) fn split_credentials(url: &Url) -> (Url, reqwest::header::HeaderMap) {
+    let mut headers = reqwest::header::HeaderMap::new();
+    let mut bare = url.clone();
+    if !url.username().is_empty() || url.password().is_some() {
+        let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+        let pair: Vec<u8> = percent_encoding::percent_decode_str(&pair).collect();
+        let encoded = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, pair);
+        let mut value = reqwest::header::HeaderValue::try_from(format!("Basic {encoded}")).expect("base64 is ASCII");
+        value.set_sensitive(true);
+        headers.insert(reqwest::header::AUTHORIZATION, value);
+        let _ = (bare.set_username(""), bare.set_password(None));
+    }
+    (bare, headers)
+}
+
+/// The error and its causes on one line, without those that an outer message already quotes.
+pub(crate) fn describe(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |error| error.source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

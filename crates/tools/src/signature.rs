@@ -1,0 +1,36 @@
+//! OpenPGP signatures on lists of checksums.
+
+use pgp::composed::{Deserializable, DetachedSignature, SignedPublicKey};
+
+use crate::Error;
+
+#[derive(Clone, Default)]
+pub(crate) struct Keyring(Vec<SignedPublicKey>);
+
+impl Keyring {
+    pub fn add(&mut self, armored: &str) -> Result<(), pgp::errors::Error> {
+        for key in SignedPublicKey::from_string_many(armored.trim_start_matches('\u{feff}').trim())?.0 {
+            self.0.push(key?);
+        }
+        Ok(())
+    }
+
+    /// A key's expiry is not checked: a release stays good after the key that signed it has run out.
+    pub fn verify(&self, file: &str, sums: &[u8], signature: &[u8]) -> Result<(), Error> {
+        let is_by = |signature: &DetachedSignature, key: &SignedPublicKey| {
+            signature.verify(key, sums).is_ok()
+                || key.public_subkeys.iter().any(|subkey| signature.verify(subkey, sums).is_ok())
+        };
+        let mut signatures =
+            DetachedSignature::from_reader_many(signature).into_iter().flat_map(|(all, _)| all.map_while(Result::ok));
+        if signatures.any(|signature| self.0.iter().any(|key| is_by(&signature, key))) {
+            return Ok(());
+        }
+        Err(Error::Unverified { file: file.to_owned(), reason: "its checksums are not signed by a trusted key".into() })
+    }
+
+    #[cfg(test)]
+    pub fn fingerprints(&self) -> Vec<String> {
+        self.0.iter().map(|key| format!("{:X}", pgp::types::KeyDetails::fingerprint(key))).collect()
+    }
+}

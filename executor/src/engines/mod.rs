@@ -1,0 +1,173 @@
+//! Finding the engine for a job: on `PATH`, else the bundled OpenTofu, else from its maker.
+
+mod wanted;
+
+use std::collections::HashMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::SystemTime;
+
+use furrow_model::{Engine, ProblemCode};
+use furrow_tools::cache::Entry;
+use furrow_tools::releases::{Releases, Site};
+use furrow_tools::{Error, PackageSet, Toolbox};
+use semver::Version;
+use serde::Deserialize;
+use tokio::process::Command;
+use tokio::sync::Mutex;
+
+pub(crate) use self::wanted::Wanted;
+use crate::halt::{Result, fail};
+use crate::{Config, upkeep};
+
+pub fn on_path(program: &str) -> Option<PathBuf> {
+    all_on_path(program).into_iter().next()
+}
+
+fn all_on_path(program: &str) -> Vec<PathBuf> {
+    let runs =
+        |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&folders)
+        .filter(|folder| folder.is_absolute())
+        .map(|folder| folder.join(program))
+        .filter(runs)
+        .collect()
+}
+
+pub(crate) struct Installed {
+    pub engine: Engine,
+    pub program: PathBuf,
+    pub version: Version,
+    /// What a job must be able to read to run it.
+    pub files: PathBuf,
+    /// Keeps a download from being pruned.
+    _entry: Option<Entry>,
+}
+
+impl Installed {
+    /// Whether `show` takes variables, which OpenTofu needs for module sources and for encryption.
+    pub fn shows_with_variables(&self) -> bool {
+        self.engine == Engine::Tofu && self.is_at_least(8)
+    }
+
+    /// Whether `apply` takes variables with a saved plan, which holds no ephemeral values.
+    pub fn applies_with_variables(&self) -> bool {
+        self.is_at_least(if self.engine == Engine::Tofu { 9 } else { 10 })
+    }
+
+    pub fn inits_with_variables(&self) -> bool {
+        self.shows_with_variables() || (self.engine == Engine::Terraform && self.is_at_least(15))
+    }
+
+    fn is_at_least(&self, minor: u64) -> bool {
+        (self.version.major, self.version.minor) >= (1, minor)
+    }
+}
+
+pub(crate) struct Engines {
+    toolbox: Toolbox,
+    opentofu: Releases,
+    terraform: Releases,
+    versions: Mutex<HashMap<(PathBuf, SystemTime), Version>>,
+}
+
+impl Engines {
+    pub fn new(config: &Config) -> Result<Self, Error> {
+        let options = &config.options;
+        let releases = |site| Releases::new(site, config.work_dir.join(upkeep::ENGINES), &options.release_key);
+        Ok(Self {
+            toolbox: options.toolbox(),
+            opentofu: releases(Site::opentofu(options.opentofu_mirror.clone()))?,
+            terraform: releases(Site::terraform(options.terraform_mirror.clone()))?,
+            versions: Mutex::default(),
+        })
+    }
+
+    pub async fn find(&self, engine: Engine, wanted: &Wanted) -> Result<Installed> {
+        if !wanted.oldest
+            && let Some(installed) = self.at_hand(engine, wanted).await
+        {
+            return Ok(installed);
+        }
+        self.download(engine, wanted).await.map_err(|cause| {
+            let asked = match wanted.reasons.as_slice() {
+                [] => String::new(),
+                reasons => format!("The run needs version {}. ", reasons.join(" and ")),
+            };
+            let mirror = if engine == Engine::Tofu { "--opentofu-mirror" } else { "--terraform-mirror" };
+            let detail = format!(
+                "{asked}No fitting {engine} is on the executor's PATH, and {cause}. Change the engine or its version \
+                 in the workspace's settings, install it on the executor, or give the executor {mirror}."
+            );
+            fail(ProblemCode::EngineUnavailable, format!("{} is not available", engine.title()), detail)
+        })
+    }
+
+    async fn at_hand(&self, engine: Engine, wanted: &Wanted) -> Option<Installed> {
+        for program in all_on_path(engine.as_str()) {
+            match self.version_of(&program).await {
+                Ok(version) if wanted.constraint.admits(&version) => {
+                    return Some(Installed { engine, files: program.clone(), program, version, _entry: None });
+                }
+                Ok(_) => {}
+                Err(why) => tracing::warn!("{} does not tell its version: {why}", program.display()),
+            }
+        }
+        let bundled = Some(PackageSet::opentofu()).filter(|_| engine == Engine::Tofu)?;
+        let version =
+            bundled.version_of("opentofu")?.to_string().parse().ok().filter(|it| wanted.constraint.admits(it))?;
+        let files = self.toolbox.install(&bundled).await.inspect_err(|error| tracing::warn!("{error}")).ok()?;
+        Some(Installed { engine, program: files.join("bin/tofu"), version, files, _entry: None })
+    }
+
+    async fn download(&self, engine: Engine, wanted: &Wanted) -> Result<Installed, String> {
+        let releases = if engine == Engine::Tofu { &self.opentofu } else { &self.terraform };
+        let choose = |versions: &[Version]| {
+            let fitting = versions.iter().filter(|version| wanted.constraint.allows(version));
+            if wanted.oldest { fitting.min().cloned() } else { fitting.max().cloned() }
+        };
+        let version = match wanted.constraint.exact() {
+            Some(exact) => choose(std::slice::from_ref(exact)),
+            None => match releases.published().await {
+                Ok(versions) => choose(&versions),
+                Err(error) => {
+                    Some(choose(&releases.installed()).ok_or(format!("its releases cannot be listed: {error}"))?)
+                }
+            },
+        };
+        let version = version.ok_or("no release fits")?;
+        let entry =
+            releases.install(&version).await.map_err(|error| format!("{version} cannot be downloaded: {error}"))?;
+        Ok(Installed {
+            engine,
+            program: entry.path.join(engine.as_str()),
+            version,
+            files: entry.path.clone(),
+            _entry: Some(entry),
+        })
+    }
+
+    async fn version_of(&self, program: &Path) -> Result<Version, Box<dyn std::error::Error + Send + Sync>> {
+        #[derive(Deserialize)]
+        struct Answer {
+            terraform_version: Version,
+        }
+
+        let key = (program.to_owned(), program.metadata()?.modified()?);
+        let mut versions = self.versions.lock().await;
+        if let Some(version) = versions.get(&key) {
+            return Ok(version.clone());
+        }
+        let mut command = Command::new(program);
+        command.args(["version", "-json"]).current_dir("/").stdin(Stdio::null()).kill_on_drop(true);
+        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).env("CHECKPOINT_DISABLE", "1");
+        let output = command.output().await?;
+        if !output.status.success() {
+            return Err(String::from_utf8_lossy(&output.stderr).trim().into());
+        }
+        let answer: Answer = serde_json::from_slice(&output.stdout)?;
+        Ok(versions.entry(key).or_insert(answer.terraform_version).clone())
+    }
+}

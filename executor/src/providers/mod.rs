@@ -1,0 +1,143 @@
+//! The providers that a job finds ready: those of `--provider-mirror`, and those of the executor's store.
+//!
+//! `init` links to where it found a provider, and those links travel with the plan. So all are linked into the stage,
+//! whose path is the same on every executor.
+
+pub(crate) mod needs;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use furrow_model::ProblemCode;
+use furrow_model::lifecycle::StepKind;
+use furrow_model::providers::{LOCK_FILE, ProviderAddress, add_hashes};
+use furrow_tools::providers::{Package, Store};
+use furrow_tools::{Error, PLATFORM};
+use semver::Version;
+use serde_json::json;
+use walkdir::WalkDir;
+
+use self::needs::{Need, Needs};
+use crate::context::Task;
+use crate::halt::{Result, fail};
+use crate::inputs::CLI_CONFIG;
+use crate::stage::{self, Stage};
+use crate::{checkout, module};
+
+/// `HOST/NAMESPACE/TYPE/VERSION/OS_ARCH`.
+const DEPTH: usize = 5;
+
+#[derive(Default)]
+pub(crate) struct Offer {
+    /// What the job must be able to read.
+    pub visible: Vec<PathBuf>,
+    sources: BTreeSet<String>,
+    /// Kept from being pruned.
+    packages: Vec<Package>,
+}
+
+impl Offer {
+    pub fn of_mirror(mirror: Option<&Path>, stage: &Stage) -> io::Result<Self> {
+        let mut offer = Self::default();
+        if let Some(mirror) = mirror {
+            offer.visible.push(mirror.to_owned());
+            let found = WalkDir::new(mirror).follow_links(true).min_depth(DEPTH).max_depth(DEPTH);
+            for package in found.into_iter().flatten().filter(|entry| entry.file_type().is_dir()) {
+                let name = package.path().strip_prefix(mirror).expect("the walk stays below its root");
+                offer.link(stage, name, package.path().canonicalize()?)?;
+            }
+        }
+        offer.write_config(stage)?;
+        Ok(offer)
+    }
+
+    /// Adds what `needs` asks for and the mirror does not have. `root` is the module whose lock file applies.
+    pub async fn add_from_store(&mut self, task: Task<'_>, root: &Path, mut needs: Needs) -> Result<()> {
+        let Task { executor, job, stage, transcript, .. } = task;
+        needs.retain(|address, _| !self.sources.contains(&address.to_string()));
+        let fetched = needs.iter().map(|(address, need)| fetch(&executor.providers, address, need));
+        let mut more_hashes = BTreeMap::new();
+        for ((address, need), fetched) in needs.iter().zip(futures::future::join_all(fetched).await) {
+            let (version, package) = match fetched {
+                Ok(found) => found,
+                // It may need the workspace's credentials, which only the engine has.
+                Err(error @ (Error::NotPublished(_) | Error::Download { .. })) if job.kind == StepKind::Plan => {
+                    transcript.say(&format!("The provider {address} is left to the engine to install: {error}."));
+                    continue;
+                }
+                Err(error) => {
+                    let detail = format!(
+                        "{error}. Nothing was changed. Check the registry or its mirror, then start a new run."
+                    );
+                    return Err(fail(
+                        ProblemCode::ProviderUnavailable,
+                        format!("The provider {address} is not available"),
+                        detail,
+                    ));
+                }
+            };
+            // A lock file from another platform vouches for our zip, but the engine sees only what that unpacks to.
+            if let Need::Locked(locked) = need
+                && locked.hashes.contains(&package.zip_hash)
+                && !locked.hashes.contains(&package.content_hash)
+            {
+                more_hashes.insert(address.clone(), package.content_hash.clone());
+            }
+            self.link(stage, Path::new(&format!("{address}/{version}/{PLATFORM}")), package.path())?;
+            self.packages.push(package);
+        }
+        if !more_hashes.is_empty() {
+            // Terragrunt copies the unit's lock file over the module's.
+            for lock in BTreeSet::from([root.join(LOCK_FILE), checkout::working_directory(job).join(LOCK_FILE)]) {
+                let edited =
+                    module::read_text(stage, &lock).and_then(|text| add_hashes(&text, job.spec.engine, &more_hashes));
+                stage.confined_file(lock).zip(edited).map(|(path, text)| fs::write(path, text)).transpose()?;
+            }
+        }
+        Ok(self.write_config(stage)?)
+    }
+
+    fn link(&mut self, stage: &Stage, name: &Path, target: PathBuf) -> io::Result<()> {
+        let link = stage.host(stage::PROVIDERS).join(name);
+        fs::create_dir_all(link.parent().unwrap_or(&link))?;
+        symlink(&target, link)?;
+        self.visible
+            .extend(target.read_dir()?.flatten().filter_map(|file| Some(target.join(file.path().read_link().ok()?))));
+        self.visible.push(target);
+        self.sources.extend(name.ancestors().nth(2).map(|source| source.to_string_lossy().into_owned()));
+        Ok(())
+    }
+
+    fn write_config(&self, stage: &Stage) -> io::Result<()> {
+        let mut config = "disable_checkpoint = true\n".to_owned();
+        if !self.sources.is_empty() {
+            let (path, sources) = (json!(stage.inside(stage::PROVIDERS)), json!(self.sources));
+            config += &format!(
+                "provider_installation {{\n  filesystem_mirror {{\n    path = {path}\n    include = {sources}\n  }}\n  \
+                 direct {{\n    exclude = {sources}\n  }}\n}}\n"
+            );
+        }
+        fs::write(stage.host(stage::INPUTS).join(CLI_CONFIG), config)
+    }
+}
+
+async fn fetch(store: &Store, address: &ProviderAddress, need: &Need) -> Result<(Version, Package), Error> {
+    let source = address.parts();
+    let version = match need {
+        Need::Locked(locked) => locked.version.clone(),
+        Need::Matching(constraint) => {
+            let newest =
+                |versions: Vec<Version>| versions.into_iter().filter(|version| constraint.allows(version)).max();
+            match store.published(source).await {
+                Ok(versions) => {
+                    newest(versions).ok_or_else(|| Error::NotPublished(format!("a version {constraint}")))?
+                }
+                Err(error) => newest(store.installed(source)).ok_or(error)?,
+            }
+        }
+    };
+    let package = store.install(source, &version).await?;
+    Ok((version, package))
+}

@@ -1,0 +1,84 @@
+//! Running a workspace as one Terragrunt unit.
+//!
+//! Terragrunt runs the engine in a folder of its own making. Asking it to run a command that only records where it is
+//! tells which, and the backend and the providers are then prepared there as for any root module.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use furrow_model::ProblemCode;
+use furrow_model::protocol::Job;
+use furrow_tools::{PackageSet, Toolbox};
+
+use crate::halt::{Result, fail};
+use crate::stage::{self, Stage};
+use crate::{backend, engines};
+
+pub(crate) const LOCATE: &str = "furrow-locate";
+/// Furrow runs `init` itself, so this warning would only mislead.
+pub(crate) const NOISE: &str = "Detected that init is needed, but Auto-Init is disabled.";
+const WRAPPER: &str = "engine";
+/// In the plan's folder, so that it travels to the apply.
+const LOCATION: &str = "location";
+
+pub(crate) fn is_unit(name: &str) -> bool {
+    matches!(name, "terragrunt.hcl" | "terragrunt.hcl.json")
+}
+
+/// Returns the program, and what a job must be able to read for it.
+pub(crate) async fn find(toolbox: &Toolbox) -> Result<(PathBuf, PathBuf)> {
+    if let Some(program) = engines::on_path("terragrunt") {
+        return Ok((program.clone(), program));
+    }
+    let prefix = toolbox.install(&PackageSet::terragrunt()).await;
+    let prefix = prefix
+        .map_err(|error| fail(ProblemCode::EngineUnavailable, "Terragrunt is not available", error.to_string()))?;
+    Ok((prefix.join("bin/terragrunt"), prefix))
+}
+
+/// Puts our wrapper between Terragrunt and `engine`.
+pub(crate) fn configure(job: &Job, stage: &Stage, engine: &Path, env: &mut BTreeMap<String, String>) -> io::Result<()> {
+    let wrapper = Path::new(stage::INPUTS).join(WRAPPER);
+    let mut file = fs::File::options().write(true).create_new(true).mode(0o755).open(stage.host(&wrapper))?;
+    io::Write::write_all(&mut file, include_bytes!("terragrunt.sh"))?;
+
+    let text = |path: PathBuf| path.to_string_lossy().into_owned();
+    let settings = [
+        ("TG_TF_PATH", text(stage.inside(wrapper))),
+        ("FURROW_ENGINE", text(engine.to_owned())),
+        ("FURROW_LOCATION", text(stage.inside(stage::PLAN).join(LOCATION))),
+        ("FURROW_KEEPS_STATE", if backend::is_ours(job) { "yes".into() } else { String::new() }),
+    ];
+    env.extend(settings.map(|(name, value)| (name.to_owned(), value)));
+    // Its provider cache would be in HOME, which does not travel to the apply.
+    for switch in
+        ["NON_INTERACTIVE", "TF_FORWARD_STDOUT", "NO_AUTO_RETRY", "NO_AUTO_PROVIDER_CACHE_DIR", "NO_COLOR", "NO_TIPS"]
+    {
+        env.insert(format!("TG_{switch}"), "true".into());
+    }
+    env.entry("TG_LOG_FORMAT".into()).or_insert("bare".into());
+    Ok(())
+}
+
+/// What stands before the engine's own arguments.
+pub(crate) fn prefix() -> Vec<String> {
+    ["run", "--no-auto-init", "--"].map(str::to_owned).into()
+}
+
+/// The folder in which Terragrunt runs the engine, from the stage.
+pub(crate) fn module(stage: &Stage) -> Result<PathBuf> {
+    let record = stage.host(stage::PLAN).join(LOCATION);
+    let text = record.symlink_metadata().is_ok_and(|file| file.is_file()).then(|| fs::read_to_string(record));
+    let text = text.and_then(Result::ok).unwrap_or_default();
+    let root = stage.inside("");
+    let parts = Path::new(text.trim_end_matches('\n')).iter().skip_while(|part| Some(*part) != root.file_name());
+    let module: PathBuf = parts.skip(1).collect();
+    if stage.confined(&module).is_err() {
+        let detail = "It skipped the unit, or chose a folder outside the repository. \
+                      Remove the unit's exclude block or download_dir, and any TG_DOWNLOAD_DIR variable.";
+        return Err(fail(ProblemCode::EngineFailed, "Terragrunt did not run the engine in the checkout", detail));
+    }
+    Ok(module)
+}
