@@ -188,6 +188,12 @@ impl<'a> Context<'a> {
             code if code == i32::from(NOT_STARTED) => {
                 Problem::new(ProblemCode::EngineUnavailable, format!("{engine} could not be started"), cause)
             }
+            // An engine repeats a request that gets no answer, but not one whose answer breaks off.
+            1 if cause.contains("Failed to read remote state") => Problem::new(
+                ProblemCode::StateNotRead,
+                "The engine could not read the state",
+                format!("{cause}\n\nThe download broke off, as when a server restarts. Nothing was changed. Start a new run."),
+            ),
             code if code > 128 => Problem::new(
                 ProblemCode::ExecutorFailed,
                 format!("{engine} {name} was killed by signal {}", code - 128),

@@ -15,6 +15,7 @@ crate::text_enum! {
         EngineUnavailable = "engine-unavailable",
         ProviderUnavailable = "provider-unavailable",
         EngineFailed = "engine-failed",
+        StateNotRead = "state-not-read",
         StateNotSaved = "state-not-saved",
         StalePlan = "stale-plan",
         ExecutorFailed = "executor-failed",

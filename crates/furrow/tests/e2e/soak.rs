@@ -107,6 +107,8 @@ async fn check(workspace: &Workspace, witness: &Witness, applies: &[String], tal
         if status == "applied" {
             assert!(times == 1 && has_state, "{}", run.id);
             assert_eq!(run.log("apply").await.matches("Apply complete!").count(), 1, "{}", run.id);
+        } else if listed["attributes"]["error"]["code"] == "state-not-read" {
+            assert_eq!(times, 0, "{}", run.id);
         } else {
             run.failure("executor-lost").await;
         }
