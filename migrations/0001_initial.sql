@@ -63,6 +63,15 @@ CREATE TABLE organizations (
 );
 CREATE UNIQUE INDEX organizations_by_name ON organizations (lower(name));
 
+CREATE TABLE projects (
+    id uuid PRIMARY KEY,
+    organization_id uuid NOT NULL REFERENCES organizations ON DELETE CASCADE,
+    name text NOT NULL,
+    description text NOT NULL,
+    is_default boolean NOT NULL
+);
+CREATE UNIQUE INDEX projects_by_name ON projects (organization_id, lower(name));
+
 CREATE TABLE pools (
     id uuid PRIMARY KEY,
     organization_id uuid NOT NULL REFERENCES organizations ON DELETE CASCADE,
@@ -89,6 +98,7 @@ CREATE TABLE executors (
     version text NOT NULL,
     isolation text NOT NULL,
     slots integer NOT NULL,
+    engines jsonb NOT NULL,
     phase text NOT NULL,
     last_seen_at timestamptz NOT NULL DEFAULT now()
 );
@@ -102,8 +112,16 @@ CREATE TABLE workspaces (
     organization_id uuid NOT NULL REFERENCES organizations ON DELETE CASCADE,
     name text NOT NULL,
     description text NOT NULL DEFAULT '',
+    project_id uuid NOT NULL REFERENCES projects DEFERRABLE INITIALLY DEFERRED,
+    tags jsonb NOT NULL DEFAULT '{}',
     engine text NOT NULL DEFAULT 'tofu',
     engine_version text NOT NULL DEFAULT '',
+    -- What its latest run used.
+    resolved_version text,
+    -- Runs happen on people's own machines.
+    is_local boolean NOT NULL DEFAULT false,
+    terraform_workspace text NOT NULL DEFAULT '',
+    global_remote_state boolean NOT NULL DEFAULT false,
     terragrunt boolean NOT NULL DEFAULT false,
     pool_id uuid REFERENCES pools ON DELETE SET NULL,
     repository text,
@@ -115,6 +133,7 @@ CREATE TABLE workspaces (
     own_backend_applied_at timestamptz,
     auto_apply boolean NOT NULL DEFAULT false,
     allow_destroy_plan boolean NOT NULL DEFAULT true,
+    configuration_id uuid,
     current_run_id uuid,
     state_version_id uuid,
     created_at timestamptz NOT NULL DEFAULT now(),
@@ -122,20 +141,71 @@ CREATE TABLE workspaces (
     deleted_at timestamptz
 );
 CREATE UNIQUE INDEX workspaces_by_name ON workspaces (organization_id, lower(name)) WHERE deleted_at IS NULL;
+CREATE INDEX workspaces_by_project ON workspaces (project_id);
 CREATE INDEX workspaces_by_pool ON workspaces (pool_id) WHERE pool_id IS NOT NULL;
 CREATE INDEX workspaces_deleted ON workspaces (deleted_at) WHERE deleted_at IS NOT NULL;
 
-CREATE TABLE variables (
+CREATE TABLE state_consumers (
+    workspace_id uuid NOT NULL REFERENCES workspaces ON DELETE CASCADE,
+    consumer_id uuid NOT NULL REFERENCES workspaces ON DELETE CASCADE,
+    PRIMARY KEY (workspace_id, consumer_id)
+);
+CREATE INDEX state_consumers_by_consumer ON state_consumers (consumer_id);
+
+CREATE TABLE configurations (
     id uuid PRIMARY KEY,
     workspace_id uuid NOT NULL REFERENCES workspaces ON DELETE CASCADE,
+    -- These three are null until its bytes have arrived.
+    blob_id uuid UNIQUE REFERENCES blobs,
+    size bigint,
+    sha256 bytea,
+    speculative boolean NOT NULL,
+    provisional boolean NOT NULL,
+    auto_queue_runs boolean NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX configurations_by_workspace ON configurations (workspace_id, created_at);
+CREATE TRIGGER track_blob AFTER UPDATE OR DELETE ON configurations FOR EACH ROW EXECUTE FUNCTION track_blob();
+
+CREATE TABLE variable_sets (
+    id uuid PRIMARY KEY,
+    organization_id uuid NOT NULL REFERENCES organizations ON DELETE CASCADE,
+    name text NOT NULL,
+    description text NOT NULL DEFAULT '',
+    global boolean NOT NULL DEFAULT false,
+    priority boolean NOT NULL DEFAULT false
+);
+CREATE UNIQUE INDEX variable_sets_by_name ON variable_sets (organization_id, lower(name));
+
+CREATE TABLE variable_set_workspaces (
+    set_id uuid NOT NULL REFERENCES variable_sets ON DELETE CASCADE,
+    workspace_id uuid NOT NULL REFERENCES workspaces ON DELETE CASCADE,
+    PRIMARY KEY (set_id, workspace_id)
+);
+CREATE INDEX variable_sets_by_workspace ON variable_set_workspaces (workspace_id);
+
+CREATE TABLE variable_set_projects (
+    set_id uuid NOT NULL REFERENCES variable_sets ON DELETE CASCADE,
+    project_id uuid NOT NULL REFERENCES projects ON DELETE CASCADE,
+    PRIMARY KEY (set_id, project_id)
+);
+
+CREATE TABLE variables (
+    id uuid PRIMARY KEY,
+    workspace_id uuid REFERENCES workspaces ON DELETE CASCADE,
+    set_id uuid REFERENCES variable_sets ON DELETE CASCADE,
+    owner_id uuid NOT NULL GENERATED ALWAYS AS (coalesce(workspace_id, set_id)) STORED,
     key text NOT NULL,
     category text NOT NULL,
     sealed_value bytea NOT NULL,
     hcl boolean NOT NULL,
     sensitive boolean NOT NULL,
     description text NOT NULL,
-    UNIQUE (workspace_id, category, key)
+    UNIQUE (owner_id, category, key),
+    CHECK (num_nonnulls(workspace_id, set_id) = 1)
 );
+CREATE INDEX variables_by_workspace ON variables (workspace_id);
+CREATE INDEX variables_by_set ON variables (set_id);
 
 CREATE TABLE runs (
     id uuid PRIMARY KEY,
@@ -149,7 +219,9 @@ CREATE TABLE runs (
     origin text NOT NULL,
     created_by uuid REFERENCES users ON DELETE SET NULL,
     confirmed_by uuid REFERENCES users ON DELETE SET NULL,
+    configuration_id uuid REFERENCES configurations DEFERRABLE INITIALLY DEFERRED,
     plan_only boolean NOT NULL,
+    save_plan boolean NOT NULL,
     auto_apply boolean NOT NULL,
     spec jsonb NOT NULL,
     -- Here and in `jobs`, the nil UUID stands for the local executors.
@@ -159,6 +231,8 @@ CREATE TABLE runs (
     binding jsonb,
     -- What the plan is made against.
     state_version_id uuid,
+    -- Whether the CLI that started it has asked for its apply.
+    cli_saw_apply boolean NOT NULL DEFAULT false,
     has_changes boolean NOT NULL DEFAULT false,
     problem jsonb,
     cancel_requested_at timestamptz,
@@ -167,6 +241,7 @@ CREATE TABLE runs (
 );
 CREATE INDEX runs_by_workspace ON runs (workspace_id, position);
 CREATE INDEX runs_open ON runs (workspace_id, position) WHERE finished_at IS NULL;
+CREATE INDEX runs_by_configuration ON runs (configuration_id) WHERE configuration_id IS NOT NULL;
 CREATE INDEX runs_by_end ON runs (finished_at) WHERE finished_at IS NOT NULL;
 ALTER TABLE workspaces ADD FOREIGN KEY (current_run_id) REFERENCES runs ON DELETE SET NULL;
 CREATE INDEX workspaces_by_current_run ON workspaces (current_run_id);

@@ -49,7 +49,7 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
     args.push(context.plan_file());
     let started = Started { transcript: transcript.lengths(), root_module: root };
     folder.save(STARTED, &started)?;
-    let engine = context.start(args, &folder.file(OUTPUT), None).await?;
+    let engine = context.start("apply", args, None).await?;
     let ended = context.follow(engine).await;
     let unsaved = rescue_state(&started, stage, folder);
     Ok(match ended {
@@ -70,7 +70,7 @@ fn judge(context: &Context<'_>, ended: &Ended, unsaved: bool) -> Outcome {
         _ if unsaved || ended.output.lost_state() => {
             let cause = context.cause(ended);
             // An engine shows only the status of the server's answer.
-            let meaning = if cause.contains("424") { STORE_FAILED } else { "" };
+            let meaning = if cause.contains("error: 424") { STORE_FAILED } else { "" };
             let detail = format!(
                 "{cause}\n\n{meaning}What the engine could not save is kept as a recovery candidate, if it could write it down. \
                  Look at it on the workspace's state page, promote it, then unlock the workspace."
@@ -78,7 +78,14 @@ fn judge(context: &Context<'_>, ended: &Ended, unsaved: bool) -> Outcome {
             let problem = Problem::new(ProblemCode::StateNotSaved, "The engine could not save its state", detail);
             Outcome::Incomplete { problem, counts }
         }
-        0 if !ended.output.has_errors() => Outcome::Applied { counts },
+        0 if ended.output.is_complete && !ended.output.has_errors() => Outcome::Applied { counts },
+        0 if is_accounted_for && !ended.output.has_errors() => {
+            let detail = "Nothing was changed. With Terragrunt, look for an exclude block that covers apply.";
+            Outcome::Failed {
+                problem: Problem::new(ProblemCode::EngineFailed, "The engine never began the apply", detail),
+                counts,
+            }
+        }
         1 | DIED_OF_INTERRUPT if is_accounted_for && ended.interrupted => Outcome::Interrupted { counts },
         code if is_accounted_for && (code <= 1 || code == i32::from(NOT_STARTED)) => {
             Outcome::Failed { problem, counts }

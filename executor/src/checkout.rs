@@ -1,13 +1,14 @@
-//! A faithful copy of the whole repository, and the working directory in it.
+//! A faithful copy of the whole repository or upload, and the working directory in it.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-use furrow_model::ProblemCode;
-use furrow_model::protocol::{Commit, Job};
+use furrow_model::protocol::{Code, Commit, Job};
+use furrow_model::{ProblemCode, Source, archive};
 use furrow_vcs::{Address, Error, Mirrors};
 use walkdir::WalkDir;
 
+use crate::context::Task;
 use crate::halt::{Halt, Result, fail};
 use crate::module::is_configuration;
 use crate::stage::{self, Stage};
@@ -15,8 +16,8 @@ use crate::terragrunt;
 
 /// From the stage. Named as `git clone` would name it, since code can read that name from `path.cwd`.
 fn root(job: &Job) -> PathBuf {
-    let address = Address::parse(&job.spec.source.repository);
-    Path::new(stage::CHECKOUT).join(address.as_ref().map_or("repo", Address::folder_name))
+    let Code::Repository(source) = &job.spec.code else { return Path::new(stage::CHECKOUT).join("upload") };
+    Path::new(stage::CHECKOUT).join(Address::parse(&source.repository).as_ref().map_or("repo", Address::folder_name))
 }
 
 /// From the stage, links not followed.
@@ -24,23 +25,46 @@ pub(crate) fn working_directory(job: &Job) -> PathBuf {
     root(job).join(job.spec.working_directory.as_str()).components().collect()
 }
 
+/// Puts the run's code on the stage, and says in one line of the log which it is.
+pub(crate) async fn fetch(
+    Task { executor, job, client, folder, stage, transcript, .. }: Task<'_>,
+) -> Result<Option<Commit>> {
+    match &job.spec.code {
+        Code::Repository(source) => {
+            let commit = check_out(&executor.mirrors, job, source, stage).await?;
+            transcript.say(&format!("Commit {} by {}: {}", commit.short_id(), commit.author, commit.summary));
+            Ok(Some(commit))
+        }
+        Code::Upload(id) => {
+            let file = folder.file("upload");
+            client.download_code(&file).await?;
+            // The server has checked it, and unpacking refuses once more what would land outside.
+            archive::open(std::fs::File::open(file)?).unpack(stage.host(root(job)))?;
+            transcript.say(&format!("Uploaded configuration {id}"));
+            Ok(None)
+        }
+    }
+}
+
 /// Checks out the commit that the run is bound to, or else what its reference means now.
-pub(crate) async fn check_out(mirrors: &Mirrors, job: &Job, stage: &Stage) -> Result<Commit> {
-    let source = &job.spec.source;
+async fn check_out(mirrors: &Mirrors, job: &Job, source: &Source, stage: &Stage) -> Result<Commit> {
     let address = Address::parse(&source.repository).map_err(|why| {
         fail(ProblemCode::RepositoryUnreachable, "The repository's address is not valid", why.to_string())
     })?;
     let checked_out = async {
         let mirror = mirrors.fetch(&job.organization_id.to_string(), &address).await?;
-        let revision = mirror.resolve(&source.reference, job.binding.as_ref().map(|bound| bound.commit.id.as_str()))?;
+        let revision = mirror.resolve(&source.reference, planned(job).map(|commit| commit.id.as_str()))?;
         mirror.check_out(&revision, &stage.host(root(job)), source.submodules).await?;
         Ok(Commit { id: revision.commit, summary: revision.summary, author: revision.author })
     };
-    checked_out.await.map_err(|error| explain(job, error))
+    checked_out.await.map_err(|error| explain(job, source, error))
 }
 
-fn explain(job: &Job, error: Error) -> Halt {
-    let furrow_model::Source { repository, reference, .. } = &job.spec.source;
+fn planned(job: &Job) -> Option<&Commit> {
+    job.binding.as_ref()?.commit.as_ref()
+}
+
+fn explain(job: &Job, Source { repository, reference, .. }: &Source, error: Error) -> Halt {
     match error {
         Error::Fetch(said) => fail(
             ProblemCode::RepositoryUnreachable,
@@ -67,7 +91,7 @@ fn explain(job: &Job, error: Error) -> Halt {
             format!(
                 "Commit {} was pushed over, or its branch was deleted, so the plan is superseded and nothing was applied. \
                  Check the branch in the workspace's settings, then start a new run.",
-                job.binding.as_ref().map_or("", |bound| bound.commit.short_id())
+                planned(job).map_or("", Commit::short_id)
             ),
         ),
         Error::Submodules(said) => fail(
@@ -96,7 +120,7 @@ pub(crate) fn check_working_directory(job: &Job, stage: &Stage) -> Result<()> {
     let is_code = if job.spec.terragrunt { terragrunt::is_unit } else { is_configuration };
     let has_code = |folder: &Path| holds(folder, is_code);
     let name = match job.spec.working_directory.as_str() {
-        "" => "The repository's root".to_owned(),
+        "" => "The top folder".to_owned(),
         name => format!("The working directory {name}"),
     };
     let root = stage.confined(root(job))?;
@@ -111,6 +135,7 @@ pub(crate) fn check_working_directory(job: &Job, stage: &Stage) -> Result<()> {
         }
         Ok(_) => "has no .tf or .tofu files",
         Err(error) if error.kind() == io::ErrorKind::CrossesDevices => "is a link that leads outside the repository",
+        Err(_) if job.spec.upload().is_some() => "is not in the upload",
         Err(_) => "does not exist in this commit",
     };
     let folders = WalkDir::new(&root).sort_by_file_name().into_iter();
@@ -120,6 +145,10 @@ pub(crate) fn check_working_directory(job: &Job, stage: &Stage) -> Result<()> {
     let names: Vec<_> =
         with_code.filter_map(|entry| Some(format!("/{}", entry.path().strip_prefix(&root).ok()?.display()))).collect();
     let detail = match names.as_slice() {
+        _ if job.spec.is_from_cli => "A CLI uploads the whole tree only from a folder whose path ends in the working \
+                                      directory. Run it from there, or change the workspace's settings."
+            .into(),
+        [] if job.spec.upload().is_some() => "No folder of the upload has any.".into(),
         [] => {
             "No folder of this commit has any. Check the repository and the branch in the workspace's settings.".into()
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use furrow_client::JobClient;
 use furrow_model::lifecycle::StepKind;
@@ -27,6 +27,9 @@ const ORPHANED_PLAN_GRACE: Duration = Duration::from_secs(2);
 
 const SANDBOX_HINT: &str = " If it works outside Furrow: a job writes only in its checkout, HOME and TMPDIR, and gets \
     the executor's proxies, certificates and files only through --pass-env and --pass-path.";
+
+const UPLOAD_HINT: &str = " A CLI uploads only the current folder, unless the workspace's working directory is set \
+    to that folder's path from the top of your repository.";
 
 /// A job in the hands of this executor.
 #[derive(Clone, Copy)]
@@ -65,8 +68,7 @@ impl<'a> Context<'a> {
         let Task { executor, job, stage, transcript, .. } = task;
         let Config { name, options, .. } = &executor.config;
         transcript.say(&format!("Executor {name}, isolation: {}", executor.sandbox.level()));
-        let commit = checkout::check_out(&executor.mirrors, job, stage).await?;
-        transcript.say(&format!("Commit {} by {}: {}", commit.short_id(), commit.author, commit.summary));
+        let commit = checkout::fetch(task).await?;
         checkout::check_working_directory(job, stage)?;
         let wanted = Wanted::of(job, stage)?;
         let engine = executor.engines.find(job.spec.engine, &wanted).await?;
@@ -78,7 +80,7 @@ impl<'a> Context<'a> {
 
         let mut context = Self {
             task,
-            providers: Offer::of_mirror(options.provider_mirror.as_deref(), stage)?,
+            providers: Offer::of_mirror(task)?,
             terragrunt: None,
             variable_flags: inputs::write_variables(job, stage)?,
             env: inputs::environment(executor, job, stage, &engine.program),
@@ -114,9 +116,10 @@ impl<'a> Context<'a> {
         self.task.stage.inside(stage::PLAN).join("tfplan").to_string_lossy().into_owned()
     }
 
-    /// Starts the engine with its output in `messages`, but for what goes to `stdout`.
-    pub async fn start(&self, args: Vec<String>, messages: &Path, stdout: Option<&Path>) -> Result<(Process, Output)> {
-        let Task { executor, job, stage, orders, .. } = self.task;
+    /// Starts the engine with its output in the job's file `STEP.out`, but for what goes to `stdout`.
+    pub async fn start(&self, step: &str, args: Vec<String>, stdout: Option<&Path>) -> Result<(Process, Output)> {
+        let Task { executor, job, folder, stage, orders, .. } = self.task;
+        let messages = &folder.file(&format!("{step}.out"));
         if orders.interrupt.is_cancelled() {
             return Err(Halt::Interrupted);
         }
@@ -126,12 +129,17 @@ impl<'a> Context<'a> {
         let stdout = stdout.map_or_else(|| stderr.try_clone(), File::create)?;
         let output = Output::open(messages)?;
         let grace = Duration::from_secs(job.grace_seconds);
+        let terragrunt = self.terragrunt.as_ref().filter(|_| terragrunt::STEPS.contains(&step));
+        let folder = if terragrunt.is_some() { checkout::working_directory(job) } else { self.root_module()? };
+        let (cwd, mut env) = (stage.inside(folder), self.env.clone());
+        env.insert("PWD".into(), cwd.to_string_lossy().into_owned());
+        env.extend(terragrunt.map(|_| ("FURROW_STEP".into(), step.into())));
         let launch = Launch {
-            program: self.terragrunt.as_ref().unwrap_or(&self.engine.program).clone(),
-            args: self.terragrunt.iter().flat_map(|_| terragrunt::prefix()).chain(args).collect(),
-            engine: self.terragrunt.as_ref().and_then(|_| self.engine.program.canonicalize().ok()),
-            env: self.env.clone(),
-            cwd: stage.inside(checkout::working_directory(job)),
+            program: terragrunt.unwrap_or(&self.engine.program).clone(),
+            args: terragrunt.iter().flat_map(|_| ["run".into(), "--".into()]).chain(args).collect(),
+            engine: terragrunt.and_then(|_| self.engine.program.canonicalize().ok()),
+            env,
+            cwd,
             grace,
             orphan_grace: if job.kind == StepKind::Apply { grace } else { ORPHANED_PLAN_GRACE },
             landlock: None,
@@ -144,16 +152,26 @@ impl<'a> Context<'a> {
     pub async fn follow(&self, (mut process, mut output): (Process, Output)) -> io::Result<Ended> {
         let Task { transcript, orders, .. } = self.task;
         let (mut interrupted, mut killed) = (false, false);
+        let mut last_call = None;
         loop {
             let pause = Duration::from_millis(if output.read_some(transcript) { 0 } else { 50 });
+            let ended = async {
+                let code = process.wait().await?;
+                // If the sandbox itself was killed, the engine may still be at work, and needs its checkout.
+                while code > 128 && output.has_writers() && last_call.is_none_or(|time| Instant::now() < time) {
+                    tokio::time::sleep(Duration::from_millis(20)).await;
+                }
+                io::Result::Ok(code)
+            };
             tokio::select! {
                 biased;
-                code = process.wait() => {
+                code = ended => {
                     output.read_to_end(transcript);
                     return Ok(Ended { code: code?, output, interrupted });
                 }
                 () = orders.interrupt.cancelled(), if !interrupted => {
                     interrupted = true;
+                    last_call = Some(Instant::now() + Duration::from_secs(self.task.job.grace_seconds + 5));
                     process.order(Order::Interrupt).await;
                 }
                 () = orders.kill.cancelled(), if !killed => {
@@ -169,13 +187,12 @@ impl<'a> Context<'a> {
         ended.output.cause(self.task.transcript)
     }
 
-    /// Runs a command of a plan to its end, and returns its exit code if that is among `fine`.
-    pub async fn run(&self, name: &str, args: Vec<String>, stdout: Option<&Path>, fine: &[i32]) -> Result<i32> {
-        let messages = self.task.folder.file(&format!("{name}.out"));
-        let ended = self.follow(self.start(args, &messages, stdout).await?).await?;
+    /// Runs a command of a plan to its end, which must come with one of the exit codes `fine`.
+    pub async fn run(&self, name: &str, args: Vec<String>, stdout: Option<&Path>, fine: &[i32]) -> Result<Ended> {
+        let ended = self.follow(self.start(name, args, stdout).await?).await?;
         match (ended.interrupted, fine.contains(&ended.code) && !ended.output.has_errors()) {
             (true, _) => Err(Halt::Interrupted),
-            (false, true) => Ok(ended.code),
+            (false, true) => Ok(ended),
             (false, false) => Err(Halt::Failed(self.failure(name, &ended))),
         }
     }
@@ -183,7 +200,7 @@ impl<'a> Context<'a> {
     /// Why the command `name` failed, in the engine's words where it had any.
     pub fn failure(&self, name: &str, ended: &Ended) -> Problem {
         let engine = if self.terragrunt.is_some() { "terragrunt" } else { self.engine.engine.as_str() };
-        let cause = self.cause(ended);
+        let (cause, name) = (self.cause(ended), if name == "locate" { "init" } else { name });
         match ended.code {
             code if code == i32::from(NOT_STARTED) => {
                 Problem::new(ProblemCode::EngineUnavailable, format!("{engine} could not be started"), cause)
@@ -192,15 +209,17 @@ impl<'a> Context<'a> {
             1 if cause.contains("Failed to read remote state") => Problem::new(
                 ProblemCode::StateNotRead,
                 "The engine could not read the state",
-                format!("{cause}\n\nThe download broke off, as when a server restarts. Nothing was changed. Start a new run."),
+                format!(
+                    "{cause}\n\nThe download broke off, as when a server restarts. Nothing was changed. Start a new run."
+                ),
             ),
-            code if code > 128 => Problem::new(
+            code @ 129..=192 => Problem::new(
                 ProblemCode::ExecutorFailed,
-                format!("{engine} {name} was killed by signal {}", code - 128),
-                if ended.interrupted {
-                    "It did not stop in time after it was interrupted."
-                } else {
-                    "Signal 9 usually means that the executor ran out of memory."
+                format!("{engine} {name} was ended by signal {}", code - 128),
+                match code - 128 {
+                    _ if ended.interrupted => "It did not stop in time after it was interrupted.",
+                    9 => "This usually means that the executor ran out of memory.",
+                    _ => "The signal did not come from Furrow. Check the executor's machine.",
                 },
             ),
             code => {
@@ -209,6 +228,13 @@ impl<'a> Context<'a> {
                 let signs =
                     ["certificate", "permission denied", "read-only file system", "proxy", "not found in $path"];
                 let hint = if signs.iter().any(|sign| cause.to_lowercase().contains(sign)) { SANDBOX_HINT } else { "" };
+                let spec = &self.task.job.spec;
+                let is_cut_off =
+                    spec.is_from_cli && spec.working_directory.as_str().is_empty() && cause.contains("../");
+                let hint = if is_cut_off { UPLOAD_HINT } else { hint };
+                if !hint.is_empty() {
+                    self.task.transcript.warn(hint.trim());
+                }
                 let detail = format!("{cause}\n\nCorrect the code or the variables, then start a new run.{hint}");
                 Problem::new(ProblemCode::EngineFailed, format!("{engine} {name} failed"), detail)
             }

@@ -7,11 +7,35 @@ use std::{fs, io};
 use furrow_model::hcl;
 use furrow_model::protocol::Job;
 use furrow_model::variables::Category;
+use serde_json::json;
 
+use crate::context::Task;
 use crate::stage::{self, Stage};
-use crate::{Executor, backend, checkout};
+use crate::{Executor, backend};
 
-pub(crate) const CLI_CONFIG: &str = "cli.tfrc";
+const CLI_CONFIG: &str = "cli.tfrc";
+const SERVER_CA: &str = "ca";
+
+/// Sends `cloud` blocks and `terraform_remote_state` for this installation to the address that the executor uses.
+pub(crate) fn write_cli_config(
+    Task { executor, job, stage, .. }: Task<'_>,
+    provider_installation: &str,
+) -> io::Result<()> {
+    let (api, token) = (json!(executor.connection.url("/api/v2/")), json!(job.state_token));
+    let mut config = format!("disable_checkpoint = true\n{provider_installation}");
+    for host in [backend::OWN_HOST, &job.public_host].map(|host| json!(host)) {
+        config += &format!(
+            "host {host} {{\n  services = {{ \"tfe.v2\" = {api}, \"tfe.v2.1\" = {api}, \"state.v2\" = {api} }}\n}}\n\
+             credentials {host} {{\n  token = {token}\n}}\n"
+        );
+    }
+    if let Some(file) = &executor.config.ca_file {
+        let folder = stage.host(stage::INPUTS).join(SERVER_CA);
+        fs::create_dir_all(&folder)?;
+        fs::copy(file, folder.join("server.pem"))?;
+    }
+    fs::write(stage.host(stage::INPUTS).join(CLI_CONFIG), config)
+}
 
 /// Writes the workspace's variables, and returns the flags that name the files.
 ///
@@ -49,6 +73,8 @@ pub(crate) fn environment(executor: &Executor, job: &Job, stage: &Stage, program
     set("PATH", if is_listed { path } else { format!("{engine_folder}:{path}") });
     // Under Landlock the file is there but closed, which git takes for an error.
     set("GIT_CONFIG_NOSYSTEM", "1".into());
+    // With TFC_RUN_ID set, the engines refuse `import` blocks under `cloud` unless this is at least 1.10.
+    set("TFC_AGENT_VERSION", "1.10.0".into());
     set("TFC_RUN_ID", job.run.to_string());
     set("TFC_WORKSPACE_ID", job.workspace.to_string());
     set("TFC_WORKSPACE_NAME", job.workspace_name.clone());
@@ -63,14 +89,20 @@ pub(crate) fn environment(executor: &Executor, job: &Job, stage: &Stage, program
     }
     set("HOME", text(&stage.inside(stage::HOME)));
     set("TMPDIR", text(&stage.inside(stage::TMP)));
-    set("PWD", text(&stage.inside(checkout::working_directory(job))));
     set("TF_CLI_CONFIG_FILE", text(&stage.inside(stage::INPUTS).join(CLI_CONFIG)));
     set("TF_IN_AUTOMATION", "1".into());
     set("CHECKPOINT_DISABLE", "1".into());
     set("GIT_TERMINAL_PROMPT", "0".into());
 
+    if executor.config.ca_file.is_some() {
+        let others = env.get("SSL_CERT_DIR").map_or("/etc/ssl/certs:/etc/pki/tls/certs", String::as_str);
+        env.insert("SSL_CERT_DIR".into(), format!("{others}:{}", text(&stage.inside(stage::INPUTS).join(SERVER_CA))));
+    }
+    if !backend::is_ours(job) && !job.spec.terraform_workspace.is_empty() {
+        env.insert("TF_WORKSPACE".into(), job.spec.terraform_workspace.clone());
+    }
     if backend::is_ours(job) {
-        env.retain(|key, _| !key.starts_with("TF_HTTP_"));
+        env.retain(|key, _| !key.starts_with("TF_HTTP_") && !key.starts_with("TF_CLOUD_") && key != "TF_WORKSPACE");
         // In the environment, unlike in -backend-config, none of this reaches the saved plan. There is no lock
         // address, since the run holds the lock. The retries carry an apply through an hour without a server.
         let settings = [

@@ -44,6 +44,7 @@ pub(crate) async fn perform(executor: &Executor, job: Job) {
         }
     };
     let outcome = work.await.unwrap_or_else(Outcome::from);
+    transcript.complete_header();
     stage.iter_mut().for_each(Stage::retire);
     let is_settled = report(&job, &client, &folder, transcript, outcome).await;
     if stage.take().is_none_or(Stage::clear) && is_settled {

@@ -19,6 +19,7 @@ mod module;
 mod options;
 mod plan;
 mod providers;
+mod redact;
 mod sandbox;
 mod stage;
 mod terragrunt;

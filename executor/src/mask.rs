@@ -22,7 +22,7 @@ impl Mask {
         Self::new(job.variables.iter().flat_map(Variable::secrets).chain([job.state_token.clone()]))
     }
 
-    fn new(secrets: impl IntoIterator<Item = String>) -> Self {
+    pub fn new(secrets: impl IntoIterator<Item = String>) -> Self {
         let mut forms = BTreeSet::new();
         for secret in secrets.into_iter().filter(|secret| secret.trim().len() >= SHORTEST) {
             // Output is read line by line, and engines indent the lines of a value.

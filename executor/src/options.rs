@@ -94,6 +94,8 @@ impl Options {
 pub struct Config {
     pub address: Url,
     pub token: String,
+    /// Certificates to trust for the server, beside the system's.
+    pub ca_file: Option<PathBuf>,
     pub name: String,
     /// The cache, and the files of running jobs.
     pub work_dir: PathBuf,

@@ -12,7 +12,7 @@ use crate::context::{Context, Task};
 use crate::halt::{Halt, Result};
 use crate::providers::needs;
 use crate::transcript::Output;
-use crate::{backend, module, terragrunt};
+use crate::{backend, module, redact, stage, terragrunt};
 
 /// What `-detailed-exitcode` gives when there is something to apply.
 const HAS_CHANGES: i32 = 2;
@@ -29,19 +29,32 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
 
     let mut plan = context.args(&["plan", "-input=false", "-json", "-detailed-exitcode"], true);
     plan.extend(flags(job).chain([format!("-out={}", context.plan_file())]));
-    let changes = context.run("plan", plan, None, &[0, HAS_CHANGES]).await? == HAS_CHANGES;
+    if job.spec.options.generate_config {
+        plan.push(format!("-generate-config-out={}", stage.inside(stage::PLAN).join("generated.tf").display()));
+    }
+    let planned = context.run("plan", plan, None, &[0, HAS_CHANGES]).await?;
+    terragrunt::check_dependencies(job, stage, transcript, planned.output.used_mocks)?;
+    let changes = planned.code == HAS_CHANGES || job.spec.options.allow_empty_apply;
 
     let (text, json) = (folder.file("plan.txt"), folder.file("plan.json"));
     let show = |words| [context.args(words, context.engine.shows_with_variables()), vec![context.plan_file()]].concat();
     let show_text = context.run("show", show(&["show"]), Some(&text), &[0]);
     let show_json = context.run("show -json", show(&["show", "-json"]), Some(&json), &[0]);
-    // Two Terragrunts would write the same generated files at once.
-    let shown =
-        if job.spec.terragrunt { (show_text.await, show_json.await) } else { tokio::join!(show_text, show_json) };
+    let shown = tokio::join!(show_text, show_json);
     shown.0.and(shown.1)?;
     Output::open(&text)?.read_to_end(transcript);
     let counts = Counts::of_plan(File::open(&json)?);
     let counts = counts.map_err(|error| io::Error::other(format!("The engine's JSON plan cannot be read: {error}")))?;
+
+    if job.save_plan || job.spec.options.generate_config {
+        let (schemas, redacted) = (folder.file("schemas.json"), folder.file("redacted.json"));
+        let args = context.args(&["providers", "schema", "-json"], context.engine.shows_with_variables());
+        context.run("providers schema", args, Some(&schemas), &[0]).await?;
+        redact::write(&json, &schemas, &transcript.mask, &redacted)?;
+        orders
+            .unless_interrupted(async { Ok(client.store_artifact(Artifact::RedactedPlan, &redacted).await?) })
+            .await?;
+    }
 
     let save_bundle = async {
         let Some(pristine) = pristine.filter(|_| changes) else { return Ok(()) };
@@ -58,29 +71,31 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
 async fn init(task: Task<'_>, context: &mut Context<'_>) -> Result<()> {
     let Task { job, stage, transcript, orders, .. } = task;
     if job.spec.terragrunt {
-        context.run("run", context.args(&[terragrunt::LOCATE], false), None, &[0]).await?;
+        context.run("locate", context.args(&["init"], false), None, &[0]).await?;
     }
     let (engine, root) = (job.spec.engine, context.root_module()?);
-    backend::prepare(job, stage, &root, transcript)?;
+    let backend = backend::prepare(job, stage, &root, transcript)?;
 
-    let mut wanted = needs::locked(engine, stage, &root);
-    if wanted.is_empty() || context.asks_for_upgrade() {
-        if module::read(engine, stage, &root).iter().any(|(_, facts)| facts.calls_modules) {
-            let get =
-                context.args(&["get", "-no-color"], engine == Engine::Tofu && context.engine.inits_with_variables());
-            // If it fails, so will `init`, which is the one to judge.
-            if let Err(Halt::Interrupted) = context.run("get", get, None, &[0]).await {
-                return Err(Halt::Interrupted);
-            }
+    if module::read(engine, stage, &root).iter().any(|(_, facts)| facts.calls_modules) {
+        let get = context.args(&["get", "-no-color"], engine == Engine::Tofu && context.engine.inits_with_variables());
+        // If it fails, so will `init`, which is the one to judge.
+        if let Err(Halt::Interrupted) = context.run("get", get, None, &[0]).await {
+            return Err(Halt::Interrupted);
         }
-        wanted = needs::declared(engine, stage, &root).unwrap_or_default();
     }
+    let locked = if context.asks_for_upgrade() { Default::default() } else { needs::locked(engine, stage, &root) };
+    let declared = needs::declared(engine, stage, &root).unwrap_or_else(|| {
+        transcript
+            .say("Some code could not be read ahead, so providers that no lock file names are left to the engine.");
+        Default::default()
+    });
+    let wanted = needs::merge(locked, declared);
     orders.unless_interrupted(context.providers.add_from_store(task, &root, wanted)).await?;
 
     // Without colour, messages are not drawn in boxes, whose line breaks could split a secret.
     let init = context.args(&["init", "-input=false", "-no-color"], context.engine.inits_with_variables());
     context.run("init", init, None, &[0]).await?;
-    backend::verify(job, stage, &root)
+    backend.verify(stage, &root)
 }
 
 fn flags(job: &Job) -> impl Iterator<Item = String> {
@@ -90,7 +105,7 @@ fn flags(job: &Job) -> impl Iterator<Item = String> {
         (options.refresh_only, "-refresh-only"),
         (!options.refresh, "-refresh=false"),
         // With the code's own backend too, a plan-only run stands in nobody's way.
-        (job.plan_only, "-lock=false"),
+        (job.plan_only || job.save_plan, "-lock=false"),
     ];
     let switches = switches.into_iter().filter(|(on, _)| *on).map(|(_, flag)| flag.to_owned());
     let targets = options.targets.iter().map(|address| format!("-target={}", address.trim()));

@@ -1,7 +1,7 @@
 //! Running a workspace as one Terragrunt unit.
 //!
-//! Terragrunt runs the engine in a folder of its own making. Asking it to run a command that only records where it is
-//! tells which, and the backend and the providers are then prepared there as for any root module.
+//! Terragrunt runs the engine in a folder of its own making. A first `init`, of which the wrapper only records the
+//! place, tells which. The backend and the providers are then prepared there as for any root module.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::OpenOptionsExt;
@@ -14,14 +14,17 @@ use furrow_tools::{PackageSet, Toolbox};
 
 use crate::halt::{Result, fail};
 use crate::stage::{self, Stage};
-use crate::{backend, engines};
+use crate::transcript::Transcript;
+use crate::{backend, checkout, engines};
 
-pub(crate) const LOCATE: &str = "furrow-locate";
-/// Furrow runs `init` itself, so this warning would only mislead.
-pub(crate) const NOISE: &str = "Detected that init is needed, but Auto-Init is disabled.";
+/// The steps that go through Terragrunt. For the others, a unit's mocks and hooks would only get in the way.
+pub(crate) const STEPS: [&str; 4] = ["locate", "init", "plan", "apply"];
+/// Part of the warning with which Terragrunt falls back on `mock_outputs`.
+pub(crate) const MOCKED: &str = "but mock outputs provided";
 const WRAPPER: &str = "engine";
-/// In the plan's folder, so that it travels to the apply.
+/// The wrapper leaves these in the plan's folder, so that they travel to the apply.
 const LOCATION: &str = "location";
+const DEPENDENCY: &str = "dependency";
 
 pub(crate) fn is_unit(name: &str) -> bool {
     matches!(name, "terragrunt.hcl" | "terragrunt.hcl.json")
@@ -48,7 +51,8 @@ pub(crate) fn configure(job: &Job, stage: &Stage, engine: &Path, env: &mut BTree
     let settings = [
         ("TG_TF_PATH", text(stage.inside(wrapper))),
         ("FURROW_ENGINE", text(engine.to_owned())),
-        ("FURROW_LOCATION", text(stage.inside(stage::PLAN).join(LOCATION))),
+        ("FURROW_RECORDS", text(stage.inside(stage::PLAN))),
+        ("FURROW_UNIT", text(stage.inside(checkout::working_directory(job)))),
         ("FURROW_KEEPS_STATE", if backend::is_ours(job) { "yes".into() } else { String::new() }),
     ];
     env.extend(settings.map(|(name, value)| (name.to_owned(), value)));
@@ -62,9 +66,20 @@ pub(crate) fn configure(job: &Job, stage: &Stage, engine: &Path, env: &mut BTree
     Ok(())
 }
 
-/// What stands before the engine's own arguments.
-pub(crate) fn prefix() -> Vec<String> {
-    ["run", "--no-auto-init", "--"].map(str::to_owned).into()
+/// A dependency reads the other unit's own backend, which is empty or stale if Furrow keeps that unit's state.
+pub(crate) fn check_dependencies(job: &Job, stage: &Stage, transcript: &Transcript, used_mocks: bool) -> Result<()> {
+    if !backend::is_ours(job) {
+        return Ok(());
+    }
+    let advice = "Terragrunt reads a dependency's outputs from its own backend, never from a state that Furrow keeps. \
+                  Set state-backend to own for the units that others depend on, and apply those first.";
+    if used_mocks && !job.plan_only {
+        return Err(fail(ProblemCode::BackendOverride, "The plan would apply a dependency's mock outputs", advice));
+    }
+    if stage.host(stage::PLAN).join(DEPENDENCY).exists() {
+        transcript.warn(advice);
+    }
+    Ok(())
 }
 
 /// The folder in which Terragrunt runs the engine, from the stage.

@@ -1,17 +1,27 @@
 #!/bin/sh
-# Terragrunt runs this in place of the engine.
+# Terragrunt runs this in place of the engine. FURROW_STEP tells what the executor has asked Terragrunt for.
 
-if [ "$1" = furrow-locate ]; then
-  pwd -P >"$FURROW_LOCATION"
-  exit
-fi
+here=$(pwd -P)
+unit=$(cd "$FURROW_UNIT" && pwd -P)
+case $here in
+"$unit" | "$unit"/.terragrunt-cache/*) ;;
+*)
+  # Another unit, whose outputs this one depends on. The job's state is not its state.
+  [ "$1" = output ] && : >"$FURROW_RECORDS/dependency"
+  [ -n "$FURROW_KEEPS_STATE" ] && unset TF_HTTP_ADDRESS
+  exec "$FURROW_ENGINE" "$@"
+  ;;
+esac
 
-# The settings of a remote_state block must not reach Furrow's backend. Those of dependencies are left alone.
-if [ "$1" = init ] && [ -n "$FURROW_KEEPS_STATE" ] && [ "$(pwd -P)" = "$(cat "$FURROW_LOCATION" 2>/dev/null)" ]; then
+if [ "$1" = init ]; then
+  [ "$FURROW_STEP" = locate ] && echo "$here" >"$FURROW_RECORDS/location"
+  # Terragrunt would initialize again before every command, the apply included.
+  [ "$FURROW_STEP" = init ] || exit 0
+  # The settings of a remote_state block must not reach Furrow's backend.
   for word; do
     shift
-    case $word in
-    -backend-config=* | -backend=false) ;;
+    case $FURROW_KEEPS_STATE:$word in
+    yes:-backend-config=* | yes:-backend=false) ;;
     *) set -- "$@" "$word" ;;
     esac
   done

@@ -81,6 +81,9 @@ impl Executor {
             path.metadata().map_err(at(path))?;
             *path = std::path::absolute(&path)?;
         }
+        for missing in options.hide_path.iter().filter(|path| !path.exists()) {
+            tracing::warn!("{} is to be hidden from jobs, but does not exist. Check its spelling.", missing.display());
+        }
         let sandbox = Sandbox::choose(&config).await?;
         if sandbox.level() == Isolation::None {
             tracing::warn!(
@@ -88,7 +91,7 @@ impl Executor {
                  other workspaces' credentials included."
             );
         }
-        let connection = Connection::new(config.address.clone())?;
+        let connection = Connection::new(config.address.clone(), config.ca_file.as_deref())?;
         let registries = config.options.registry_mirror.iter().cloned().collect();
         Ok(Self {
             id: ExecutorId::generate(),
@@ -120,8 +123,16 @@ impl Executor {
 
     pub(crate) async fn announce(&self, phase: Phase) -> Result<(), furrow_client::Error> {
         let (name, version) = (self.config.name.clone(), env!("CARGO_PKG_VERSION").to_owned());
-        let presence =
-            Presence { executor: self.id, name, version, isolation: self.isolation(), slots: self.config.slots, phase };
+        let engines = self.engines.versions_at_hand().await;
+        let presence = Presence {
+            executor: self.id,
+            engines,
+            name,
+            version,
+            isolation: self.isolation(),
+            slots: self.config.slots,
+            phase,
+        };
         self.pool.announce(&presence).await
     }
 
@@ -186,12 +197,17 @@ impl Executor {
     async fn claim(&self) -> Result<Option<Job>, StartError> {
         let (ticket, mut failures) = (uuid::Uuid::new_v4(), 0);
         loop {
-            let claim = Claim { executor: self.id, ticket, is_last: self.shutdown.drain.is_cancelled() };
+            let claim = Claim {
+                executor: self.id,
+                ticket,
+                address: self.connection.url(""),
+                is_last: self.shutdown.drain.is_cancelled(),
+            };
             match self.pool.claim(&claim).await {
                 Err(error) if error.may_pass() => {
                     failures += 1;
                     if failures == 5 {
-                        tracing::warn!("{error} Still trying {}", self.connection.url(""));
+                        tracing::warn!("{error} Still trying.");
                     }
                     tokio::time::sleep(Duration::from_millis(100) * failures.min(20)).await;
                 }

@@ -105,9 +105,17 @@ impl InPath for Run {
 pub struct Listing {
     page: Option<i64>,
     pub search: String,
+    pub project: String,
+    pub tags: String,
 }
 
 impl Listing {
+    /// What a link to another page must keep.
+    pub fn query(&self) -> String {
+        let pairs = [("search", &self.search), ("project", &self.project), ("tags", &self.tags)];
+        url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
+    }
+
     pub fn page(&self) -> furrow_core::Page {
         furrow_core::Page::new(self.page, Some(30))
     }

@@ -28,3 +28,7 @@ pub fn run(run: &Run) -> String {
 pub fn run_in(workspace: &Workspace, run: impl Display) -> String {
     format!("/app/{}/{}/runs/{run}", workspace.organization, workspace.name)
 }
+
+pub fn variable_set(organization: &str, id: impl Display) -> String {
+    format!("/app/{organization}/variable-sets/{id}")
+}

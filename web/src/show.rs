@@ -16,6 +16,8 @@ pub fn status(status: &RunStatus) -> &'static str {
         RunStatus::PlanQueued => "Plan queued",
         RunStatus::Planning => "Planning",
         RunStatus::Planned => "Needs confirmation",
+        RunStatus::PlannedAndSaved => "Planned and saved",
+        RunStatus::Confirmed => "Confirmed",
         RunStatus::ApplyQueued => "Apply queued",
         RunStatus::Applying => "Applying",
         RunStatus::Applied => "Applied",
@@ -32,6 +34,7 @@ pub fn title(run: &Run) -> &str {
         "" if options.destroy => "Destroy",
         "" if options.refresh_only => "Refresh state",
         "" if run.plan_only => "Plan only",
+        "" if run.save_plan => "Saved plan",
         "" => "Plan and apply",
         message => message,
     }
@@ -63,4 +66,10 @@ pub fn value(output: &Output) -> String {
 
 pub fn resources(count: &Option<i64>) -> String {
     count.map_or("encrypted".into(), |count| count.to_string())
+}
+
+/// As people type them.
+pub fn tags(tags: &furrow_core::workspaces::Tags) -> String {
+    let tags = tags.iter().map(|(key, value)| if value.is_empty() { key.clone() } else { format!("{key}={value}") });
+    tags.collect::<Vec<_>>().join(", ")
 }

@@ -10,13 +10,14 @@ use axum::{Json, Router};
 use axum_extra::headers::authorization::Basic;
 use axum_extra::headers::{Authorization, HeaderMapExt};
 use base64::prelude::*;
+use furrow_core::state::MAX_STATE_BYTES;
 use furrow_core::state::backend::{Client, never_not_found};
 use furrow_core::{App, Error};
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::error::{ApiError, Result};
-use crate::extract::{self, Params, Plain, Query};
+use crate::extract::{self, Length, Params, Plain, Query};
 
 pub fn router() -> Router<App> {
     Router::new()
@@ -25,7 +26,7 @@ pub fn router() -> Router<App> {
         .fallback(async || refuse(Error::NotFound("state")))
 }
 
-fn refuse(error: Error) -> ApiError {
+pub fn refuse(error: Error) -> ApiError {
     let broken_store = matches!(error, Error::Storage(_));
     let mut refusal = ApiError::from(never_not_found(error));
     if broken_store {
@@ -77,8 +78,10 @@ async fn write(
     Authenticated(client): Authenticated,
     Query(lock): Query<LockInfo>,
     headers: HeaderMap,
+    length: Length,
     body: Body,
 ) -> Result<()> {
+    length.at_most("state", MAX_STATE_BYTES)?;
     let md5 = headers.get("content-md5").map(|header| BASE64_STANDARD.decode(header)).transpose();
     let md5 = md5.map_err(|_| ApiError::new(StatusCode::BAD_REQUEST, "Content-MD5 must be in base64."))?;
     client.write(&app, lock.id(), md5.as_deref(), extract::stream(body)).await.map_err(refuse)

@@ -23,6 +23,7 @@ pub fn router() -> Router<App> {
         .route("/job/binding", put(bind))
         .route("/job/streams/{stream}/{offset}", put(append))
         .route("/job/artifacts/{artifact}", put(store_artifact))
+        .route("/job/upload", get(upload))
         .route("/job/bundle", get(bundle))
         .route("/job/recovery-candidates", post(offer))
         .route("/job/outcome", put(finish))
@@ -88,6 +89,10 @@ async fn store_artifact(
 
 async fn bundle(State(app): State<App>, Worker(job): Worker) -> Result<Response> {
     Ok(extract::send(jobs::bundle(&app, job).await?, "application/octet-stream"))
+}
+
+async fn upload(State(app): State<App>, Worker(job): Worker) -> Result<Response> {
+    Ok(extract::send(jobs::upload(&app, job).await?, "application/gzip"))
 }
 
 async fn offer(State(app): State<App>, Worker(job): Worker, body: Body) -> Result<()> {

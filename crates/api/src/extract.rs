@@ -16,6 +16,7 @@ use furrow_core::runs::{self, Run};
 use furrow_core::storage::{Body, Download};
 use furrow_core::workspaces::{self, Workspace};
 use furrow_core::{App, Error, Page, accounts};
+use furrow_model::Engine;
 use futures::{StreamExt, TryStreamExt};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -42,6 +43,48 @@ impl FromRequestParts<App> for Caller {
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
         Ok(Self(accounts::authenticate(app, &bearer(parts)?).await?))
     }
+}
+
+/// The engine that sent the request, if one did.
+#[derive(Clone, Copy)]
+pub struct Cli(pub Option<Engine>);
+
+impl<S: Send + Sync> FromRequestParts<S> for Cli {
+    type Rejection = std::convert::Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
+        // Terraform names itself nowhere, but both engines send their version.
+        let is_tofu =
+            parts.headers.get(header::USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"OpenTofu"));
+        Ok(Self(parts.headers.contains_key("terraform-version").then_some(if is_tofu {
+            Engine::Tofu
+        } else {
+            Engine::Terraform
+        })))
+    }
+}
+
+/// The size that a request announces, by which one over a limit is refused before it is read.
+pub struct Length(u64);
+
+impl Length {
+    pub fn at_most(&self, noun: &str, limit: u64) -> Result<()> {
+        let refusal = || Error::TooLarge(format!("The {noun} is larger than the limit of {} MB.", limit >> 20));
+        if self.0 > limit { Err(refusal().into()) } else { Ok(()) }
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Length {
+    type Rejection = std::convert::Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
+        Ok(Self(parts.headers.typed_get::<axum_extra::headers::ContentLength>().map_or(0, |length| length.0)))
+    }
+}
+
+/// The items of a list with commas.
+pub fn words(list: &Option<String>) -> impl Iterator<Item = &str> {
+    list.iter().flat_map(|list| list.split(',')).map(str::trim).filter(|word| !word.is_empty())
 }
 
 /// The named parts of the path.
@@ -157,6 +200,15 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Plain<T> {
 
 pub fn stream(body: axum::body::Body) -> Body {
     body.into_data_stream().map_err(std::io::Error::other).boxed()
+}
+
+/// Reads a body that is of no use, since a client fails if it cannot send all of it.
+pub async fn discard(body: axum::body::Body) -> Result<()> {
+    let read = stream(body).try_fold(0, async |size, piece| match size + piece.len() {
+        size if size as u64 > 2 * furrow_core::state::MAX_STATE_BYTES => Err(std::io::Error::other("it is over 1 GB")),
+        size => Ok(size),
+    });
+    read.await.map(drop).map_err(|error| Error::invalid("", format!("The body cannot be read: {error}.")).into())
 }
 
 pub fn send(download: Download, content_type: &'static str) -> Response {

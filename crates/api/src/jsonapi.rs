@@ -43,7 +43,7 @@ pub struct Resource<A> {
     #[serde(rename = "type")]
     kind: &'static str,
     id: String,
-    attributes: A,
+    pub attributes: A,
     relationships: BTreeMap<&'static str, Relationship>,
 }
 
@@ -162,7 +162,39 @@ pub struct InputData<A> {
 impl<A> Input<A> {
     /// The id of the related resource, if the request names one.
     pub fn related(&self, name: &str) -> Option<&str> {
-        self.data.relationships[name]["data"]["id"].as_str()
+        self.data.relationships[name]["data"]["id"].as_str().filter(|id| !id.is_empty())
+    }
+
+    /// A relationship to many, if the request gives it.
+    pub fn related_list(&self, name: &str) -> Result<Option<Linkage>> {
+        let list = Some(&self.data.relationships[name]).filter(|list| !list["data"].is_null());
+        let refusal = |_| {
+            ApiError::invalid(format!("/data/relationships/{name}"), format!("The {name} must be a list of objects."))
+        };
+        list.map(Linkage::deserialize).transpose().map_err(refusal)
+    }
+}
+
+/// A list of related objects. Tags come without ids, and with their attributes.
+#[derive(Deserialize, ToSchema)]
+pub struct Linkage {
+    pub data: Vec<Linked>,
+}
+
+#[derive(Deserialize, ToSchema)]
+pub struct Linked {
+    #[serde(default)]
+    pub id: String,
+    #[serde(default)]
+    #[schema(value_type = Object)]
+    pub attributes: Value,
+}
+
+impl Linkage {
+    pub fn ids<T: FromStr<Err: Display>>(&self) -> Result<Vec<T>> {
+        let parse =
+            |one: &Linked| one.id.parse().map_err(|why| ApiError::invalid("/data".into(), format!("Wrong id: {why}.")));
+        self.data.iter().map(parse).collect()
     }
 }
 

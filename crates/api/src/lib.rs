@@ -1,6 +1,8 @@
 //! Furrow over HTTP: `/api/v2`, the state backend and the executor protocol. No rules and no SQL live here.
 
 mod backend;
+mod discovery;
+mod engines;
 mod error;
 mod executors;
 mod extract;
@@ -18,12 +20,13 @@ use crate::error::Result;
 /// For every body but a streamed one.
 const MAX_BODY_BYTES: usize = 4 << 20;
 
-pub fn router() -> Router<App> {
+pub fn router(app: &App) -> Router<App> {
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
-        .nest("/api/v2", v2::router())
-        .nest(furrow_model::protocol::PREFIX, executors::router())
+        .nest("/api/v2", v2::router(app))
+        .merge(discovery::router())
+        .nest(furrow_model::protocol::PREFIX, executors::router().merge(engines::upload_routes()))
         .nest("/state", backend::router())
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
 }

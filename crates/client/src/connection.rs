@@ -1,5 +1,6 @@
 //! Requests that outlast a server's restart.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
@@ -14,7 +15,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 pub enum Error {
     #[error("{detail}")]
     Refused { status: StatusCode, detail: String },
-    #[error("The server cannot be reached: {0}.")]
+    #[error("The server cannot be reached{0}.")]
     Unreachable(String),
     #[error(transparent)]
     Io(#[from] std::io::Error),
@@ -48,7 +49,10 @@ impl Error {
 impl From<reqwest::Error> for Error {
     fn from(error: reqwest::Error) -> Self {
         let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        Self::Unreachable(causes.last().map(ToString::to_string).unwrap_or_default())
+        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        let origin = error.url().map(|url| format!(" at {}", url.origin().ascii_serialization())).unwrap_or_default();
+        let advice = if cause.contains("certificate") { ". To trust its certificate, give --ca-file" } else { "" };
+        Self::Unreachable(format!("{origin}: {cause}{advice}"))
     }
 }
 
@@ -59,11 +63,18 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(address: Url) -> Result<Self, Error> {
+    /// Trusts the system's certificate authorities, and those in the PEM file `ca_file`.
+    pub fn new(address: Url, ca_file: Option<&Path>) -> Result<Self, Error> {
         let mut http = reqwest::Client::builder()
             .user_agent(concat!("furrow/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(Duration::from_secs(10))
             .redirect(reqwest::redirect::Policy::none());
+        if let Some(path) = ca_file {
+            let unusable = |why: &dyn std::fmt::Display| std::io::Error::other(format!("{}: {why}", path.display()));
+            let pem = std::fs::read(path).map_err(|error| unusable(&error))?;
+            let certificates = reqwest::Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty());
+            http = http.tls_certs_merge(certificates.ok_or_else(|| unusable(&"it holds no certificate in PEM form"))?);
+        }
         let loopback = match address.host() {
             Some(Host::Ipv4(ip)) => ip.is_loopback(),
             Some(Host::Ipv6(ip)) => ip.is_loopback(),

@@ -87,8 +87,16 @@ impl JobClient {
     }
 
     pub async fn download_bundle(&self, target: &Path) -> Result<(), Error> {
+        self.download("bundle", target).await
+    }
+
+    pub async fn download_code(&self, target: &Path) -> Result<(), Error> {
+        self.download("upload", target).await
+    }
+
+    async fn download(&self, path: &str, target: &Path) -> Result<(), Error> {
         persist(|| async {
-            let mut response = send(self.request(Method::GET, "bundle").timeout(TRANSFER_TIMEOUT)).await?;
+            let mut response = send(self.request(Method::GET, path).timeout(TRANSFER_TIMEOUT)).await?;
             let mut file = File::create(target).await?;
             while let Some(piece) = response.chunk().await? {
                 file.write_all(&piece).await?;

@@ -81,6 +81,11 @@ impl App {
         format!("{}{path}", self.settings.public_url.as_str().trim_end_matches('/'))
     }
 
+    /// The host, and any port, by which a `cloud` block names this installation.
+    pub fn public_host(&self) -> &str {
+        &self.settings.public_url[url::Position::BeforeHost..url::Position::AfterPort]
+    }
+
     pub async fn check_ready(&self) -> Result<()> {
         sqlx::query!("SELECT id FROM installation").fetch_one(&self.db).await?;
         Ok(())

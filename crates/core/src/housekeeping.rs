@@ -24,5 +24,7 @@ async fn discard_old(app: &App) -> Result<()> {
     if let Some(retention) = app.settings.run_retention {
         runs::discard_older_than(app, retention).await?;
     }
+    runs::discard_stale_plans(app).await?;
+    crate::configurations::discard_unused(app).await?;
     app.blobs.discard_unused().await
 }

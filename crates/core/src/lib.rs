@@ -5,6 +5,7 @@
 pub mod access;
 pub mod accounts;
 mod app;
+pub mod configurations;
 mod error;
 mod housekeeping;
 pub mod jobs;
@@ -14,6 +15,7 @@ mod names;
 pub mod organizations;
 mod paging;
 pub mod pools;
+pub mod projects;
 pub mod runs;
 mod signing;
 pub mod state;

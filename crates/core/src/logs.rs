@@ -141,7 +141,8 @@ impl Log {
         let mut bytes = stream::iter(ids).map(|id| app.blobs.read_whole(id)).buffered(4).try_concat().await?;
 
         let failed = self.stream == Stream::Log && matches!(step.status, StepStatus::Errored | StepStatus::Canceled);
-        let closing = step.problem.filter(|_| failed).map(|problem| closing_words(&problem)).unwrap_or_default();
+        let closing =
+            step.problem.filter(|_| failed).map(|problem| closing_words(&problem, stored == 0)).unwrap_or_default();
         if end > stored {
             bytes.extend_from_slice(closing.as_bytes());
         }
@@ -152,11 +153,12 @@ impl Log {
 }
 
 /// A failed step's log ends with the run's problem, which a lost executor could not have written there.
-fn closing_words(problem: &Problem) -> String {
+fn closing_words(problem: &Problem, is_alone: bool) -> String {
     let words = match problem.code {
         // The engine's own diagnostics are just above.
         ProblemCode::EngineFailed => format!("\n\x1b[1;31m{}\x1b[0m\n", problem.summary),
         _ => format!("\n\x1b[1;31mError: {}\x1b[0m\n\n{}\n", problem.summary, problem.detail),
     };
-    words.replace(['\x02', '\x03'], "")
+    // The CLIs drop the first three lines of an apply's log.
+    "\n".repeat(if is_alone { 2 } else { 0 }) + &words.replace(['\x02', '\x03'], "")
 }

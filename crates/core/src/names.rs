@@ -12,6 +12,15 @@ pub(crate) fn name(typed: &str) -> Result<&str> {
     Ok(name)
 }
 
+/// A name that only people read.
+pub(crate) fn title(typed: &str) -> Result<&str> {
+    let name = typed.trim();
+    if name.is_empty() || name.len() > 90 || name.contains(char::is_control) {
+        return Err(Error::invalid("name", "A name is one line of 1 to 90 bytes."));
+    }
+    Ok(name)
+}
+
 pub(crate) fn prose<'a>(field: &'static str, typed: &'a str) -> Result<&'a str> {
     if typed.len() > 4096 {
         return Err(Error::invalid(field, format!("The {field} is longer than the limit of 4096 bytes.")));

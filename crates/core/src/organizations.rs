@@ -1,7 +1,7 @@
 use furrow_model::ids::OrganizationId;
 
 use crate::access::{Action, Actor, Permitted};
-use crate::{App, Error, Result, Time, names};
+use crate::{App, Error, Result, Time, names, projects};
 
 #[derive(Clone, Debug)]
 pub struct Organization {
@@ -17,16 +17,19 @@ fn taken(name: &str) -> impl FnOnce(sqlx::Error) -> Error {
 
 pub async fn create(app: &App, actor: &Actor, name: &str, email: &str) -> Result<Permitted<Organization>> {
     actor.require(Action::CreateOrganization)?;
-    let name = names::name(name)?;
+    let (id, name) = (OrganizationId::generate(), names::name(name)?);
+    let mut tx = app.db.begin().await?;
     sqlx::query!(
         "INSERT INTO organizations (id, name, email) VALUES ($1, $2, $3)",
-        OrganizationId::generate().uuid(),
+        id.uuid(),
         name,
         names::prose("email", email)?,
     )
-    .execute(&app.db)
+    .execute(&mut *tx)
     .await
     .map_err(taken(name))?;
+    projects::insert(&mut tx, id, "Default Project", "").await?;
+    tx.commit().await?;
     find(app, actor, name).await
 }
 

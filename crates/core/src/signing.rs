@@ -17,6 +17,7 @@ pub(crate) enum Purpose {
     Job,
     JobState,
     Log,
+    ConfigurationUpload,
     StateUpload,
 }
 

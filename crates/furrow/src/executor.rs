@@ -16,6 +16,10 @@ pub struct Flags {
     #[arg(long, env = "FURROW_ADDRESS", value_name = "URL", value_parser = input::parse_server_url)]
     address: Url,
 
+    /// A PEM certificate to trust for the server
+    #[arg(long, env = "FURROW_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+
     /// A file that holds a token of the pool
     #[arg(long, env = "FURROW_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
@@ -39,7 +43,7 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
-    let Flags { address, token_file, slots, name, work_dir, mut options } = flags;
+    let Flags { address, ca_file, token_file, slots, name, work_dir, mut options } = flags;
     let token = match (&token_file, input::secret("FURROW_EXECUTOR_TOKEN")) {
         (Some(_), Some(_)) => bail!("Both FURROW_EXECUTOR_TOKEN and --token-file are set. Keep one."),
         (Some(file), None) => fs::read_to_string(file).with_context(|| format!("Cannot read {}", file.display()))?,
@@ -52,7 +56,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     }
     options.hide_path.extend(token_file);
     let shutdown = signals::listen()?;
-    let executor = Executor::new(Config { address, token, name, work_dir, slots, options }, shutdown.clone());
+    let executor = Executor::new(Config { address, ca_file, token, name, work_dir, slots, options }, shutdown.clone());
     match shutdown.drain.run_until_cancelled(executor).await {
         Some(executor) => Ok(executor?.run().await?),
         None => Ok(()),

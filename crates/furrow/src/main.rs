@@ -1,5 +1,6 @@
 //! The `furrow` command.
 
+mod commands;
 mod executor;
 mod input;
 mod serve;
@@ -8,7 +9,7 @@ mod signals;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use furrow_executor::shim;
 use tracing_subscriber::EnvFilter;
 
@@ -28,6 +29,10 @@ enum Command {
     Serve(Box<serve::Flags>),
     /// Run the jobs of a pool, connecting out to the server
     Executor(Box<executor::Flags>),
+    #[command(flatten)]
+    Client(Box<commands::Command>),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
     #[command(name = executor::LOCAL_SUBCOMMAND, hide = true)]
     LocalExecutor,
     #[command(name = shim::SUBCOMMAND, hide = true)]
@@ -35,20 +40,32 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    let done = |()| ExitCode::SUCCESS;
     let ended = match Cli::parse().command {
-        Command::Serve(flags) => block_on(serve::run(*flags)),
-        Command::Executor(flags) => block_on(executor::run(*flags)),
-        Command::LocalExecutor => block_on(executor::run_local()),
+        Command::Serve(flags) => block_on(serve::run(*flags)).map(done),
+        Command::Executor(flags) => block_on(executor::run(*flags)).map(done),
+        Command::Client(command) => block_on(commands::run(*command)),
+        Command::Completions { shell } => print_completions(shell).map(done),
+        Command::LocalExecutor => block_on(executor::run_local()).map(done),
         Command::Shim => return shim::main(),
     };
-    if let Err(error) = ended {
-        eprintln!("Error: {error:#}");
-        return ExitCode::FAILURE;
-    }
-    ExitCode::SUCCESS
+    ended.unwrap_or_else(|error| {
+        // A reader such as `head` has seen enough.
+        if !error.to_string().starts_with("Broken pipe") {
+            eprintln!("Error: {error:#}");
+        }
+        ExitCode::FAILURE
+    })
 }
 
-fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let public = Cli::command().get_subcommands().filter(|command| !command.is_hide_set()).cloned().collect::<Vec<_>>();
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut clap::Command::new("furrow").subcommands(public), "furrow", &mut script);
+    Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
+}
+
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let filter = EnvFilter::try_from_env("FURROW_LOG").unwrap_or_else(|_| DEFAULT_LOG.into());
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
     // Reporting a closed stderr to stderr would panic, and take running jobs along.

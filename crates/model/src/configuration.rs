@@ -1,6 +1,6 @@
 //! The few facts that Furrow needs from a configuration file before an engine reads it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use hcl_edit::expr::{Expression, ObjectKey};
 use hcl_edit::structure::Body;
@@ -12,13 +12,17 @@ use crate::hcl;
 pub struct Facts {
     /// The backend's type, or `cloud`.
     pub backend: Option<String>,
+    /// Of a `cloud` block or a `remote` backend.
+    pub hostname: Option<String>,
+    /// What a `remote` backend puts before the name of the CLI's workspace.
+    pub workspace_prefix: Option<String>,
     pub required_versions: Vec<String>,
     /// By the provider's local name.
     pub required_providers: BTreeMap<String, Requirement>,
-    /// The local names of the providers that blocks use.
-    pub used_providers: BTreeSet<String>,
+    /// The local names of the providers that blocks use, with any constraints in their `provider` blocks.
+    pub used_providers: BTreeMap<String, Vec<String>>,
     pub calls_modules: bool,
-    /// Whether the file may require more of its providers than is listed here.
+    /// Whether the file could not be parsed, and may require more than is listed here.
     pub is_partial: bool,
 }
 
@@ -86,6 +90,12 @@ fn from_json(file: &Value) -> Facts {
     for settings in blocks(&file["terraform"]) {
         let cloud = blocks(&settings["cloud"]).next().map(|_| "cloud".to_owned());
         facts.backend = labelled(&settings["backend"]).last().map(|(kind, _)| kind.clone()).or(cloud).or(facts.backend);
+        let remote =
+            labelled(&settings["backend"]).filter(|(kind, _)| *kind == "remote").flat_map(|(_, it)| blocks(it));
+        for block in blocks(&settings["cloud"]).chain(remote) {
+            facts.hostname = text(&block["hostname"]);
+            facts.workspace_prefix = blocks(&block["workspaces"]).find_map(|workspaces| text(&workspaces["prefix"]));
+        }
         facts.required_versions.extend(text(&settings["required_version"]));
         for (name, entry) in labelled(&settings["required_providers"]) {
             let version = text(entry).or(text(&entry["version"])).unwrap_or_default();
@@ -93,14 +103,14 @@ fn from_json(file: &Value) -> Facts {
         }
     }
     for (name, configurations) in labelled(&file["provider"]) {
-        facts.used_providers.insert(name.clone());
-        facts.is_partial |= blocks(configurations).any(|block| block.get("version").is_some());
+        let constraints = blocks(configurations).filter_map(|block| text(&block["version"]));
+        facts.used_providers.entry(name.clone()).or_default().extend(constraints);
     }
     for (kind, named) in ["resource", "data", "ephemeral"].into_iter().flat_map(|mode| labelled(&file[mode])) {
         for block in labelled(named).flat_map(|(_, content)| blocks(content)) {
             let name =
                 block["provider"].as_str().map_or(kind.split('_').next(), |reference| reference.split('.').next());
-            facts.used_providers.extend(name.map(str::to_owned));
+            facts.used_providers.entry(name.unwrap_or_default().to_owned()).or_default();
         }
     }
     facts
@@ -160,7 +170,7 @@ mod tests {
         }"#;
         let facts = read("a.tf", native);
         assert_eq!(facts, read("a.tf.json", json));
-        assert_eq!(facts.used_providers, ["google-beta".into(), "random".into()].into());
+        assert_eq!(facts.used_providers.keys().collect::<Vec<_>>(), ["google-beta", "random"]);
         assert_eq!(
             facts.required_providers["dns"],
             Requirement { source: Some("acme/dns".into()), version: ">= 2".into() }

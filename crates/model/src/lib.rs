@@ -2,6 +2,7 @@
 
 mod text_enum;
 
+pub mod archive;
 pub mod configuration;
 pub mod events;
 pub mod hcl;
@@ -14,11 +15,12 @@ pub mod protocol;
 pub mod providers;
 mod settings;
 pub mod state;
+pub mod variable_files;
 pub mod variables;
 pub mod versions;
 
 pub use problem::{Problem, ProblemCode};
-pub use settings::{Engine, RunOptions, Source, StateBackend, WorkingDirectory};
+pub use settings::{Engine, RunOptions, Source, StateBackend, WorkingDirectory, is_cli_workspace};
 pub use text_enum::UnknownWord;
 
 #[cfg(test)]

@@ -8,6 +8,10 @@ crate::text_enum! {
         PlanQueued = "plan_queued",
         Planning = "planning",
         Planned = "planned",
+        /// Planned without the workspace's lock, to be applied later.
+        PlannedAndSaved = "planned_and_saved",
+        /// A saved plan that waits for the workspace's lock.
+        Confirmed = "confirmed",
         ApplyQueued = "apply_queued",
         Applying = "applying",
         Applied = "applied",
@@ -57,6 +61,7 @@ pub const PLAN_ATTEMPTS: i32 = 3;
 pub struct Facts {
     pub status: RunStatus,
     pub plan_only: bool,
+    pub save_plan: bool,
     pub auto_apply: bool,
     pub cancel_requested: bool,
     /// How often an executor has taken the plan.
@@ -89,6 +94,8 @@ pub enum Event {
 pub enum Effect {
     Nothing,
     Queue(StepKind),
+    /// Join the runs that wait for the workspace.
+    AwaitTurn,
     /// Ask the executor to stop the engine gracefully.
     Interrupt,
     /// The run is over: free its workspace.
@@ -118,6 +125,7 @@ pub fn next(run: Facts, event: Event) -> Result<(RunStatus, Effect), IllegalTran
             (Canceled, Release)
         }
         (Planning, Event::Planned { changes }) if run.plan_only || !changes => (PlannedAndFinished, Release),
+        (Planning, Event::Planned { .. }) if run.save_plan => (PlannedAndSaved, Nothing),
         (Planning, Event::Planned { .. }) if run.auto_apply => (ApplyQueued, Queue(StepKind::Apply)),
         (Planning, Event::Planned { .. }) => (Planned, Nothing),
         (Planning, Event::Interrupted | Event::Lost) if run.plan_attempts < PLAN_ATTEMPTS => {
@@ -125,7 +133,8 @@ pub fn next(run: Facts, event: Event) -> Result<(RunStatus, Effect), IllegalTran
         }
         (Planning, Event::Interrupted | Event::Lost) => (Errored, Release),
 
-        (Planned, Event::Confirm) => (ApplyQueued, Queue(StepKind::Apply)),
+        (PlannedAndSaved, Event::Confirm) => (Confirmed, AwaitTurn),
+        (Planned, Event::Confirm) | (Confirmed, Event::Start) => (ApplyQueued, Queue(StepKind::Apply)),
         (Applying, Event::Applied) => (Applied, Release),
         (Applying, Event::Interrupted) if run.cancel_requested => (Canceled, Release),
         (Applying, Event::Interrupted) => (Errored, Release),
@@ -134,8 +143,8 @@ pub fn next(run: Facts, event: Event) -> Result<(RunStatus, Effect), IllegalTran
         (Applying, Event::Lost) => (Errored, Hold),
 
         (PlanQueued | Planning | Planned | ApplyQueued | Applying, Event::Failed) => (Errored, Release),
-        (Pending | Planned, Event::Discard) => (Discarded, Release),
-        (Pending | PlanQueued | ApplyQueued, Event::Cancel | Event::ForceCancel) => (Canceled, Release),
+        (Pending | Planned | PlannedAndSaved | Confirmed, Event::Discard) => (Discarded, Release),
+        (Pending | PlanQueued | Confirmed | ApplyQueued, Event::Cancel | Event::ForceCancel) => (Canceled, Release),
         (Planning | Applying, Event::Cancel) if !run.cancel_requested => (run.status, Interrupt),
         (Planning, Event::ForceCancel) => (Canceled, Release),
         (Applying, Event::ForceCancel) => (Canceled, Hold),
@@ -166,7 +175,14 @@ mod tests {
     ];
 
     fn run(status: RunStatus) -> Facts {
-        Facts { status, plan_only: false, auto_apply: false, cancel_requested: false, plan_attempts: 0 }
+        Facts {
+            status,
+            plan_only: false,
+            save_plan: false,
+            auto_apply: false,
+            cancel_requested: false,
+            plan_attempts: 0,
+        }
     }
 
     #[test]
@@ -191,17 +207,18 @@ mod tests {
         #[test]
         fn any_history_applies_at_most_once_and_only_with_consent(
             plan_only: bool,
+            save_plan: bool,
             auto_apply: bool,
             events in prop::collection::vec(prop::sample::select(EVENTS), 0..80),
         ) {
-            let mut facts = Facts { plan_only, auto_apply, ..run(RunStatus::Pending) };
+            let mut facts = Facts { plan_only, save_plan, auto_apply, ..run(RunStatus::Pending) };
             let (mut applies, mut confirmed) = (0, false);
             for event in events {
                 let Ok((status, effect)) = next(facts, event) else { continue };
                 confirmed |= event == Event::Confirm;
                 if effect == Effect::Queue(StepKind::Apply) {
                     applies += 1;
-                    prop_assert!(!plan_only && !facts.cancel_requested && (auto_apply || confirmed));
+                    prop_assert!(!plan_only && !facts.cancel_requested && (confirmed || auto_apply && !save_plan));
                 }
                 prop_assert_eq!(status.is_final(), matches!(effect, Effect::Release | Effect::Hold));
                 prop_assert!(effect != Effect::Hold || facts.status == RunStatus::Applying);

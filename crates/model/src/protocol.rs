@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{ExecutorId, JobId, RunId, WorkspaceId};
+use crate::ids::{ConfigurationId, ExecutorId, JobId, RunId, WorkspaceId};
 use crate::lifecycle::StepKind;
 use crate::plan::Counts;
 use crate::variables::Variable;
@@ -34,6 +34,8 @@ pub struct Presence {
     pub version: String,
     pub isolation: Isolation,
     pub slots: u16,
+    /// The versions that it has without a download, by engine, in the order in which it prefers them.
+    pub engines: std::collections::BTreeMap<String, Vec<String>>,
     pub phase: Phase,
 }
 
@@ -43,6 +45,8 @@ pub struct Claim {
     pub executor: ExecutorId,
     /// The same until a job arrives, so that a job whose answer was lost is handed over again.
     pub ticket: uuid::Uuid,
+    /// Where this executor, and so its engines, reach the server.
+    pub address: String,
     /// Asks only for a job whose answer was lost, and not for a new one.
     pub is_last: bool,
 }
@@ -60,7 +64,10 @@ pub struct Job {
     pub organization_id: crate::ids::OrganizationId,
     pub workspace: WorkspaceId,
     pub workspace_name: String,
+    /// The host, and any port, by which users' code names this installation.
+    pub public_host: String,
     pub plan_only: bool,
+    pub save_plan: bool,
     pub spec: Spec,
     pub variables: Vec<Variable>,
     /// Whether Furrow holds any state for the workspace.
@@ -79,20 +86,37 @@ pub struct Job {
 /// The settings that a run copies when it is created.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spec {
-    pub source: Source,
+    pub code: Code,
+    pub is_from_cli: bool,
     pub working_directory: WorkingDirectory,
     pub engine: Engine,
     /// A version or a constraint. Empty leaves the choice to the repository.
     pub engine_version: String,
     pub terragrunt: bool,
     pub state_backend: Option<StateBackend>,
+    /// The value of `terraform.workspace`. Empty leaves it to the code.
+    pub terraform_workspace: String,
     pub options: RunOptions,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Code {
+    Repository(Source),
+    Upload(ConfigurationId),
+}
+
+impl Spec {
+    pub fn upload(&self) -> Option<ConfigurationId> {
+        if let Code::Upload(id) = self.code { Some(id) } else { None }
+    }
 }
 
 /// The one commit and engine build of a run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Binding {
-    pub commit: Commit,
+    /// `None` for an upload.
+    pub commit: Option<Commit>,
     pub engine_version: String,
 }
 
@@ -147,6 +171,8 @@ crate::text_enum! {
         /// The saved plan with all that the plan wrote.
         Bundle = "bundle",
         PlanJson = "plan-json",
+        /// What the CLIs draw a saved plan from.
+        RedactedPlan = "redacted-plan",
     }
 }
 

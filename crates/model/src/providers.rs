@@ -34,6 +34,12 @@ impl ProviderAddress {
         parts.iter().all(is_plain).then(|| Self(parts.map(str::to_owned)))
     }
 
+    /// The same provider as a lock file written by Terraform names it.
+    pub fn in_terraforms_registry(&self) -> Option<Self> {
+        let [host, namespace, kind] = self.parts();
+        (host == "registry.opentofu.org").then(|| Self::parse(&format!("{namespace}/{kind}"), Engine::Terraform))?
+    }
+
     pub fn parts(&self) -> [&str; 3] {
         self.0.each_ref().map(String::as_str)
     }

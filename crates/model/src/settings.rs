@@ -46,11 +46,23 @@ pub struct RunOptions {
     pub refresh_only: bool,
     pub targets: Vec<String>,
     pub replace: Vec<String>,
+    /// Offer to apply a plan that changes nothing.
+    pub allow_empty_apply: bool,
+    /// Write code for `import` blocks that have none.
+    pub generate_config: bool,
 }
 
 impl Default for RunOptions {
     fn default() -> Self {
-        Self { destroy: false, refresh: true, refresh_only: false, targets: Vec::new(), replace: Vec::new() }
+        Self {
+            destroy: false,
+            refresh: true,
+            refresh_only: false,
+            targets: Vec::new(),
+            replace: Vec::new(),
+            allow_empty_apply: false,
+            generate_config: false,
+        }
     }
 }
 
@@ -70,6 +82,12 @@ impl RunOptions {
             Ok(())
         }
     }
+}
+
+/// Whether an engine can be given `name` as `terraform.workspace`.
+pub fn is_cli_workspace(name: &str) -> bool {
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
+    is_plain && name.len() <= 90 && !name.trim_matches('.').is_empty()
 }
 
 /// A folder of the repository, as one relative path with no `.` or `..`. Empty is the root.

@@ -75,7 +75,7 @@ pub enum Error {
     #[error("{file} was not installed, because {reason}")]
     Unverified { file: String, reason: String },
 
-    #[error("{} is not an OpenPGP public key in ASCII armor: {cause}", path.display())]
+    #[error("{} is not an OpenPGP public key as from `gpg --export --armor`: {cause}", path.display())]
     InvalidKey { path: PathBuf, cause: String },
 
     #[error("Postgres could not {action} ({status}). Its log, {}, ends:\n{tail}", log.display())]

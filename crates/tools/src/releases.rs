@@ -89,7 +89,7 @@ impl Releases {
         let mut keys = Keyring::default();
         keys.add(site.maker_key).expect("built-in keys are valid");
         for path in more_keys {
-            let added = keys.add(&std::fs::read_to_string(path).to("read", path)?);
+            let added = keys.add(&String::from_utf8_lossy(&std::fs::read(path).to("read", path)?));
             added.map_err(|cause| Error::InvalidKey { path: path.clone(), cause: cause.to_string() })?;
         }
         Ok(Self { site, keys, folder, downloader: Downloader::default(), index: Mutex::default() })
@@ -126,6 +126,8 @@ impl Releases {
             for ending in *signatures {
                 match self.downloader.bytes(&file(&format!("{list}.{ending}"))).await {
                     Err(Error::NotPublished(_)) => continue,
+                    // Some mirrors answer 403 for a file that they lack.
+                    Err(_) if signatures.last() != Some(ending) => continue,
                     found => signature = found?,
                 }
                 break;

@@ -2,7 +2,7 @@
 
 mod wanted;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -99,10 +99,26 @@ impl Engines {
             let mirror = if engine == Engine::Tofu { "--opentofu-mirror" } else { "--terraform-mirror" };
             let detail = format!(
                 "{asked}No fitting {engine} is on the executor's PATH, and {cause}. Change the engine or its version \
-                 in the workspace's settings, install it on the executor, or give the executor {mirror}."
+                 in the workspace's settings, install it on the executor, or check the executor's {mirror} and \
+                 --release-key."
             );
             fail(ProblemCode::EngineUnavailable, format!("{} is not available", engine.title()), detail)
         })
+    }
+
+    /// By engine, in the order of preference.
+    pub async fn versions_at_hand(&self) -> BTreeMap<String, Vec<String>> {
+        let mut all = BTreeMap::<String, Vec<String>>::new();
+        for engine in Engine::ALL {
+            let versions = all.entry(engine.to_string()).or_default();
+            for program in all_on_path(engine.as_str()) {
+                versions.extend(self.version_of(&program).await.map(|version| version.to_string()));
+            }
+        }
+        all.entry(Engine::Tofu.to_string())
+            .or_default()
+            .extend(PackageSet::opentofu().version_of("opentofu").map(ToString::to_string));
+        all
     }
 
     async fn at_hand(&self, engine: Engine, wanted: &Wanted) -> Option<Installed> {

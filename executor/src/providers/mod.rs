@@ -22,9 +22,8 @@ use walkdir::WalkDir;
 use self::needs::{Need, Needs};
 use crate::context::Task;
 use crate::halt::{Result, fail};
-use crate::inputs::CLI_CONFIG;
 use crate::stage::{self, Stage};
-use crate::{checkout, module};
+use crate::{checkout, inputs, module};
 
 /// `HOST/NAMESPACE/TYPE/VERSION/OS_ARCH`.
 const DEPTH: usize = 5;
@@ -39,9 +38,9 @@ pub(crate) struct Offer {
 }
 
 impl Offer {
-    pub fn of_mirror(mirror: Option<&Path>, stage: &Stage) -> io::Result<Self> {
-        let mut offer = Self::default();
-        if let Some(mirror) = mirror {
+    pub fn of_mirror(task: Task<'_>) -> io::Result<Self> {
+        let (mut offer, stage) = (Self::default(), task.stage);
+        if let Some(mirror) = &task.executor.config.options.provider_mirror {
             offer.visible.push(mirror.to_owned());
             let found = WalkDir::new(mirror).follow_links(true).min_depth(DEPTH).max_depth(DEPTH);
             for package in found.into_iter().flatten().filter(|entry| entry.file_type().is_dir()) {
@@ -49,7 +48,7 @@ impl Offer {
                 offer.link(stage, name, package.path().canonicalize()?)?;
             }
         }
-        offer.write_config(stage)?;
+        offer.write_config(task)?;
         Ok(offer)
     }
 
@@ -96,7 +95,7 @@ impl Offer {
                 stage.confined_file(lock).zip(edited).map(|(path, text)| fs::write(path, text)).transpose()?;
             }
         }
-        Ok(self.write_config(stage)?)
+        Ok(self.write_config(task)?)
     }
 
     fn link(&mut self, stage: &Stage, name: &Path, target: PathBuf) -> io::Result<()> {
@@ -110,16 +109,16 @@ impl Offer {
         Ok(())
     }
 
-    fn write_config(&self, stage: &Stage) -> io::Result<()> {
-        let mut config = "disable_checkpoint = true\n".to_owned();
+    fn write_config(&self, task: Task<'_>) -> io::Result<()> {
+        let mut config = String::new();
         if !self.sources.is_empty() {
-            let (path, sources) = (json!(stage.inside(stage::PROVIDERS)), json!(self.sources));
+            let (path, sources) = (json!(task.stage.inside(stage::PROVIDERS)), json!(self.sources));
             config += &format!(
                 "provider_installation {{\n  filesystem_mirror {{\n    path = {path}\n    include = {sources}\n  }}\n  \
                  direct {{\n    exclude = {sources}\n  }}\n}}\n"
             );
         }
-        fs::write(stage.host(stage::INPUTS).join(CLI_CONFIG), config)
+        inputs::write_cli_config(task, &config)
     }
 }
 

@@ -48,20 +48,61 @@ pub(crate) fn declared(engine: Engine, stage: &Stage, root: &Path) -> Option<Nee
 
     let mut constraints = BTreeMap::<ProviderAddress, Constraint>::new();
     for folder in folders {
-        let mut required = BTreeMap::<String, Requirement>::new();
+        let (mut required, mut used) = (BTreeMap::<String, Requirement>::new(), BTreeMap::<String, Vec<String>>::new());
         for (_, facts) in module::read(engine, stage, &root.join(folder)) {
             if facts.is_partial {
                 return None;
             }
             required.extend(facts.required_providers);
-            facts.used_providers.into_iter().for_each(|name| _ = required.entry(name).or_default());
+            for (name, constraints) in facts.used_providers {
+                required.entry(name.clone()).or_default();
+                used.entry(name).or_default().extend(constraints);
+            }
         }
         for (name, Requirement { source, version }) in required {
-            if let Some(address) = ProviderAddress::parse(&source.unwrap_or(name), engine) {
+            let Some(address) = ProviderAddress::parse(source.as_ref().unwrap_or(&name), engine) else { continue };
+            for text in used.remove(&name).into_iter().flatten().chain([version]) {
                 let so_far = constraints.remove(&address).unwrap_or_default();
-                constraints.insert(address, so_far.and(&version.parse().ok()?));
+                constraints.insert(address.clone(), so_far.and(&text.parse().ok()?));
             }
         }
     }
     Some(constraints.into_iter().map(|(address, constraint)| (address, Need::Matching(constraint))).collect())
+}
+
+/// The lock file decides where it has an entry.
+pub(crate) fn merge(mut locked: Needs, declared: Needs) -> Needs {
+    let mut needs = Needs::new();
+    for (address, need) in declared {
+        let by_terraform = address.in_terraforms_registry().filter(|_| !locked.contains_key(&address));
+        // OpenTofu keeps the version from such an entry, but takes the provider from its own registry.
+        let need = match by_terraform.and_then(|address| locked.remove(&address)) {
+            Some(Need::Locked(entry)) => entry.version.to_string().parse().map_or(need, Need::Matching),
+            _ => need,
+        };
+        needs.insert(address, need);
+    }
+    needs.extend(locked);
+    needs
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lock_file_by_terraform_pins_opentofus_providers_and_gaps_are_filled() {
+        let address = |source, engine| ProviderAddress::parse(source, engine).unwrap();
+        let entry = Need::Locked(Locked { version: "1.2.0".parse().unwrap(), hashes: Vec::new() });
+        let declared = ["a", "b"].map(|name| (address(name, Engine::Tofu), Need::Matching(">= 1".parse().unwrap())));
+        let describe = |(address, need)| match need {
+            Need::Matching(constraint) => format!("{address} {constraint}"),
+            Need::Locked(_) => format!("{address} locked"),
+        };
+        let merged: Vec<_> = merge([(address("a", Engine::Terraform), entry)].into(), declared.into())
+            .into_iter()
+            .map(describe)
+            .collect();
+        assert_eq!(merged, ["registry.opentofu.org/hashicorp/a 1.2.0", "registry.opentofu.org/hashicorp/b >= 1.0.0"]);
+    }
 }

@@ -62,6 +62,10 @@ fn start(events: Sender<Event>) -> io::Result<(Pid, Option<PathBuf>)> {
     let Launch { program, args, engine, env, cwd, grace, orphan_grace, landlock } = serde_json::from_str(&line)?;
     // Away from the terminal, whose Ctrl-C would be a second interrupt. Bubblewrap has done so already.
     _ = process::setsid();
+    // A signal to all of Furrow's processes is for the executor to act on. Ending here would orphan the engine.
+    for signal in [Signal::TERM, Signal::HUP, Signal::INT] {
+        signal_hook::flag::register(signal.as_raw(), std::sync::Arc::<std::sync::atomic::AtomicBool>::default())?;
+    }
     process::set_child_subreaper(Some(process::getpid()))?;
 
     // Landlock binds the calling thread alone, so this process stays out of the job's reach.

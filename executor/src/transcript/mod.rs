@@ -25,6 +25,7 @@ pub(crate) type Lengths = [u64; 2];
 
 pub(crate) struct Transcript {
     pub mask: Mask,
+    lines: Cell<usize>,
     log: Spool,
     events: Spool,
 }
@@ -46,6 +47,7 @@ impl Transcript {
         };
         Ok(Self {
             mask: Mask::of_job(job),
+            lines: Cell::new(0),
             log: spool(Stream::Log, job.log_offset, lengths.map(|[log, _]| log))?,
             events: spool(Stream::Events, job.events_offset, lengths.map(|[_, events]| events))?,
         })
@@ -59,7 +61,13 @@ impl Transcript {
     pub fn say(&self, text: &str) {
         // The CLIs take these two bytes for the start and the end of a log.
         let line = self.mask.text(&text.replace(['\x02', '\x03'], "")).into_owned() + "\n";
+        self.lines.set(self.lines.get() + 1);
         self.log.add(&line, CUT_NOTICE);
+    }
+
+    /// The CLIs drop the first three lines of an apply's log, which must not be those that say why it failed.
+    pub fn complete_header(&self) {
+        (self.lines.get()..3).for_each(|_| self.say(""));
     }
 
     /// Adds a line that must not be missed.

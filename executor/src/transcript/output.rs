@@ -22,6 +22,9 @@ pub(crate) struct Output {
     pub counts: Counts,
     errors: Vec<Diagnostic>,
     is_changing: bool,
+    /// Whether the engine has said that an apply is complete.
+    pub is_complete: bool,
+    pub used_mocks: bool,
     /// Plain text, from the first error or else the last lines.
     tail: String,
 }
@@ -35,8 +38,15 @@ impl Output {
             counts: Counts::default(),
             errors: Vec::new(),
             is_changing: false,
+            is_complete: false,
+            used_mocks: false,
             tail: String::new(),
         })
+    }
+
+    /// The job's processes hold a lock on the file for as long as any of them lives.
+    pub fn has_writers(&self) -> bool {
+        self.reader.get_ref().try_lock().is_err()
     }
 
     /// Passes on whole lines. Returns whether more may be waiting.
@@ -65,16 +75,14 @@ impl Output {
         let text = String::from_utf8_lossy(&bytes);
         let text = text.trim_end_matches(['\n', '\r']);
         let Ok(event) = serde_json::from_str::<Event>(text) else {
-            if text.contains(crate::terragrunt::NOISE) {
-                return;
-            }
+            self.used_mocks |= text.contains(crate::terragrunt::MOCKED);
             self.remember(&transcript.mask.text(text));
             return transcript.say(text);
         };
         transcript.record_event(text);
         match event.kind.as_str() {
             "apply_start" => self.is_changing = true,
-            "change_summary" => self.is_changing = false,
+            "change_summary" => (self.is_changing, self.is_complete) = (false, !event.message.starts_with("Plan:")),
             _ => {}
         }
         event.count_into(&mut self.counts);
@@ -87,8 +95,12 @@ impl Output {
     }
 
     fn remember(&mut self, line: &str) {
-        let has_error = self.tail.starts_with("Error: ");
-        if !has_error && (line.starts_with("Error: ") || self.tail.len() > LONGEST_CAUSE) {
+        let mut parts = line.split('\x1b');
+        let line: String =
+            parts.next().into_iter().chain(parts.map(|part| part.split_once('m').map_or(part, |it| it.1))).collect();
+        // The second is Terragrunt's.
+        let is_error = |text: &str| text.starts_with("Error: ") || text.starts_with("ERRO");
+        if !is_error(&self.tail) && (is_error(&line) || self.tail.len() > LONGEST_CAUSE) {
             self.tail.clear();
         }
         if self.tail.len() < LONGEST_CAUSE {

@@ -1,12 +1,16 @@
 mod account;
 mod executors;
 mod live;
+mod login;
 mod new_run;
 mod organizations;
+mod projects;
 mod run;
 mod settings;
 mod sign_in;
 mod state;
+mod variable_form;
+mod variable_sets;
 mod variables;
 mod workspace;
 
@@ -21,6 +25,9 @@ pub fn routes() -> Router<App> {
         .merge(account::routes())
         .merge(organizations::routes())
         .merge(executors::routes())
+        .merge(login::routes())
+        .merge(projects::routes())
+        .merge(variable_sets::routes())
         .nest("/app/{organization}/workspaces/{workspace}", workspace)
         .nest("/app/{organization}/{workspace}/runs/{run}", run::routes().merge(live::routes()))
 }

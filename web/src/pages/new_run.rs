@@ -51,19 +51,19 @@ async fn show(Seen(workspace): Seen<Workspace>) -> Result {
 async fn start(State(app): State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Fields>) -> Result {
     let addresses =
         |text: &str| text.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect();
+    let options = RunOptions {
+        destroy: form.kind == Kind::Destroy,
+        refresh_only: form.kind == Kind::RefreshOnly,
+        targets: addresses(&form.targets),
+        replace: addresses(&form.replace),
+        ..RunOptions::default()
+    };
     let request = Request {
-        origin: Origin::Ui,
         message: form.message.clone(),
         plan_only: form.kind == Kind::PlanOnly,
         // One wrong click must not destroy everything.
-        auto_apply: (form.kind == Kind::Destroy).then_some(false),
-        options: RunOptions {
-            destroy: form.kind == Kind::Destroy,
-            refresh: true,
-            refresh_only: form.kind == Kind::RefreshOnly,
-            targets: addresses(&form.targets),
-            replace: addresses(&form.replace),
-        },
+        auto_apply: options.destroy.then_some(false),
+        ..Request::new(Origin::Ui, options)
     };
     match runs::create(&app, &workspace, request).await {
         Ok(run) => go(&paths::run(&run)),

@@ -6,7 +6,8 @@ use axum::routing::{get, post};
 use axum::{Form, Router};
 use furrow_core::access::{Action, Actor, Permitted};
 use furrow_core::organizations::{self, Organization};
-use furrow_core::workspaces::{self, Workspace};
+use furrow_core::projects::{self, Project};
+use furrow_core::workspaces::{self, Filter, Workspace};
 use furrow_core::{App, Paged, accounts};
 use serde::Deserialize;
 
@@ -69,7 +70,8 @@ async fn create(State(app): State<App>, Visitor(actor): Visitor, Form(form): For
 struct Workspaces {
     organization: Permitted<Organization>,
     workspaces: Paged<Permitted<Workspace>>,
-    search: String,
+    projects: Vec<Permitted<Project>>,
+    listing: Listing,
     has_password: bool,
 }
 
@@ -78,9 +80,20 @@ async fn list_workspaces(
     Seen(organization): Seen<Organization>,
     Query(listing): Query<Listing>,
 ) -> Result {
-    let workspaces = workspaces::list(&app, &organization, &listing.search, listing.page()).await?;
+    let mut tags = workspaces::parse_tags(&listing.tags);
+    let with_tags = tags.keys().cloned().collect();
+    tags.retain(|_, value| !value.is_empty());
+    let filter = Filter {
+        search: listing.search.clone(),
+        project: listing.project.parse().ok(),
+        with_tags,
+        with_values: tags,
+        ..Filter::default()
+    };
+    let workspaces = workspaces::list(&app, &organization, &filter, listing.page()).await?;
+    let projects = projects::list(&app, &organization).await?;
     let has_password = accounts::has_password(&app, organization.actor()).await?;
-    page(Workspaces { organization, workspaces, search: listing.search, has_password })
+    page(Workspaces { organization, workspaces, projects, listing, has_password })
 }
 
 #[derive(Template)]

@@ -28,6 +28,7 @@ pub fn routes() -> Router<App> {
     Router::new()
         .route("/", get(show))
         .route("/logs/{step}", get(download_log))
+        .route("/comments", post(comment))
         .route("/again", post(again))
         .route("/actions/{decision}", post(decide))
 }
@@ -122,6 +123,11 @@ async fn decide(State(app): State<App>, Seen(run): Seen<Run>, params: Params, Fo
     go(&paths::run(&run))
 }
 
+async fn comment(State(app): State<App>, Seen(run): Seen<Run>, Form(form): Form<Fields>) -> Result {
+    comments::create(&app, &run, &form.comment).await?;
+    go(&paths::run(&run))
+}
+
 /// Starts a run with the same options, after settling where the state lives if that was the question.
 async fn again(State(app): State<App>, Seen(run): Seen<Run>, Form(form): Form<Fields>) -> Result {
     let workspace = workspaces::find(&app, run.actor(), run.workspace_id).await?;
@@ -130,11 +136,12 @@ async fn again(State(app): State<App>, Seen(run): Seen<Run>, Form(form): Form<Fi
             .await?;
     }
     let request = Request {
-        origin: Origin::Ui,
+        configuration: run.spec.upload(),
+        save_plan: run.save_plan,
         message: run.message.clone(),
         plan_only: run.plan_only,
         auto_apply: (!run.auto_apply || run.spec.options.destroy || form.state_backend.is_some()).then_some(false),
-        options: run.spec.options.clone(),
+        ..Request::new(Origin::Ui, run.spec.options.clone())
     };
     go(&paths::run(&*runs::create(&app, &workspace, request).await?))
 }

@@ -7,7 +7,8 @@ use axum::{Form, Router};
 use furrow_core::access::Permitted;
 use furrow_core::organizations::{self, Organization};
 use furrow_core::pools::{self, Pool};
-use furrow_core::workspaces::{self, Changes, SourceChanges, Workspace};
+use furrow_core::projects::{self, Project};
+use furrow_core::workspaces::{self, Changes, Execution, SourceChanges, TagEdit, Workspace};
 use furrow_core::{App, Error};
 use furrow_model::{Engine, StateBackend};
 use serde::Deserialize;
@@ -15,6 +16,9 @@ use serde::Deserialize;
 use crate::extract::Seen;
 use crate::paths;
 use crate::render::{Refusal, Result, form_page, go};
+
+/// Stands among the pools for the execution mode `local`.
+const LOCAL: &str = "local";
 
 pub fn routes() -> Router<App> {
     Router::new().route("/settings", get(show).post(update)).route("/delete", post(delete))
@@ -32,6 +36,9 @@ pub struct Fields {
     engine_version: String,
     terragrunt: bool,
     pool: String,
+    project: String,
+    tags: String,
+    terraform_workspace: String,
     state_backend: String,
     submodules: bool,
     auto_apply: bool,
@@ -50,7 +57,10 @@ impl Fields {
             engine: workspace.engine,
             engine_version: workspace.engine_version.clone(),
             terragrunt: workspace.terragrunt,
-            pool: workspace.pool.map(String::from).unwrap_or_default(),
+            pool: if workspace.is_local { LOCAL.into() } else { workspace.pool.map(String::from).unwrap_or_default() },
+            project: workspace.project_id.into(),
+            tags: crate::show::tags(&workspace.tags),
+            terraform_workspace: workspace.terraform_workspace.clone(),
             state_backend: workspace.state_backend.map_or("", StateBackend::as_str).to_owned(),
             submodules: source.is_none_or(|source| source.submodules),
             auto_apply: workspace.auto_apply,
@@ -70,7 +80,15 @@ impl Fields {
             engine: Some(self.engine),
             engine_version: Some(self.engine_version.clone()),
             terragrunt: Some(self.terragrunt),
-            pool: Some(self.pool.parse().ok()),
+            execution: Some(if self.pool == LOCAL {
+                Execution::Local
+            } else {
+                self.pool.parse().map_or(Execution::Server, Execution::Pool)
+            }),
+            project: self.project.parse().ok(),
+            tags: Some(TagEdit::Replace(workspaces::parse_tags(&self.tags))),
+            terraform_workspace: Some(self.terraform_workspace.clone()),
+            global_remote_state: None,
             source: Some(Some(source).filter(|_| !self.repository.trim().is_empty())),
             working_directory: Some(self.working_directory.clone()),
             state_backend: Some(self.state_backend.parse().ok()),
@@ -80,17 +98,28 @@ impl Fields {
     }
 }
 
+struct Choices {
+    pools: Vec<Permitted<Pool>>,
+    projects: Vec<Permitted<Project>>,
+}
+
+impl Choices {
+    async fn of(app: &App, organization: &Permitted<Organization>) -> Result<Self> {
+        Ok(Self { pools: pools::list(app, organization).await?, projects: projects::list(app, organization).await? })
+    }
+}
+
 #[derive(Template)]
 #[template(path = "new_workspace.html")]
 struct New {
     organization: Permitted<Organization>,
-    pools: Vec<Permitted<Pool>>,
+    choices: Choices,
     form: Fields,
     refusal: Refusal,
 }
 
 async fn render_new(app: &App, organization: Permitted<Organization>, form: Fields, refusal: Refusal) -> Result {
-    form_page(refusal.status(), New { pools: pools::list(app, &organization).await?, organization, form, refusal })
+    form_page(refusal.status(), New { choices: Choices::of(app, &organization).await?, organization, form, refusal })
 }
 
 pub async fn show_new(State(app): State<App>, Seen(organization): Seen<Organization>) -> Result {
@@ -113,15 +142,16 @@ pub async fn create(
 #[template(path = "settings.html")]
 struct Settings {
     workspace: Permitted<Workspace>,
-    pools: Vec<Permitted<Pool>>,
+    choices: Choices,
     form: Fields,
     refusal: Refusal,
 }
 
 async fn render(app: &App, workspace: Permitted<Workspace>, form: Option<Fields>, refusal: Refusal) -> Result {
-    let pools = pools::list(app, &organizations::find(app, workspace.actor(), &workspace.organization).await?).await?;
+    let choices =
+        Choices::of(app, &organizations::find(app, workspace.actor(), &workspace.organization).await?).await?;
     let form = form.unwrap_or_else(|| Fields::of(&workspace));
-    form_page(refusal.status(), Settings { workspace, pools, form, refusal })
+    form_page(refusal.status(), Settings { workspace, choices, form, refusal })
 }
 
 async fn show(State(app): State<App>, Seen(workspace): Seen<Workspace>) -> Result {

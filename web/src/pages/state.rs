@@ -3,13 +3,14 @@
 use std::io;
 
 use askama::Template;
-use axum::Router;
 use axum::extract::{DefaultBodyLimit, Multipart, Query, State};
 use axum::routing::{get, post};
+use axum::{Form, Router};
 use furrow_core::access::Permitted;
 use furrow_core::state::recovery::{self, Candidate};
-use furrow_core::state::{self, Declared, StateVersion};
-use furrow_core::workspaces::Workspace;
+use furrow_core::state::{self, Declared, StateVersion, sharing};
+use furrow_core::variables::sets::Edit;
+use furrow_core::workspaces::{self, Changes, Workspace};
 use furrow_core::{App, Error, Paged};
 use futures::channel::mpsc;
 use futures::{StreamExt, TryStreamExt};
@@ -22,6 +23,7 @@ pub fn routes() -> Router<App> {
     Router::new()
         // The upload is streamed, and has a limit of its own.
         .route("/state", get(show).post(upload).layer(DefaultBodyLimit::disable()))
+        .route("/state-readers", post(share))
         .route("/state/{version}", get(download))
         .route("/state/{version}/roll-back", post(roll_back))
         .route("/recovery/{candidate}", get(inspect))
@@ -36,6 +38,7 @@ struct History {
     workspace: Permitted<Workspace>,
     versions: Paged<Permitted<StateVersion>>,
     candidates: Vec<Permitted<Candidate>>,
+    readers: Vec<String>,
     refusal: Refusal,
 }
 
@@ -43,7 +46,8 @@ async fn render(app: &App, workspace: Permitted<Workspace>, listing: Listing, re
     let versions = state::list(app, &workspace, listing.page()).await?;
     let mut candidates = recovery::list(app, &workspace).await?;
     candidates.retain(|candidate| candidate.promoted_at.is_none());
-    form_page(refusal.status(), History { workspace, versions, candidates, refusal })
+    let readers = sharing::consumers(app, &workspace).await?.iter().map(|reader| reader.name.clone()).collect();
+    form_page(refusal.status(), History { readers, workspace, versions, candidates, refusal })
 }
 
 async fn show(State(app): State<App>, Seen(workspace): Seen<Workspace>, Query(listing): Query<Listing>) -> Result {
@@ -70,6 +74,24 @@ async fn upload(State(app): State<App>, Seen(workspace): Seen<Workspace>, mut fo
     conclude(&app, workspace, stored).await
 }
 
+#[derive(serde::Deserialize)]
+struct Readers {
+    names: String,
+    #[serde(default)]
+    all: bool,
+}
+
+async fn share(State(app): State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Readers>) -> Result {
+    let shared = async {
+        let readers = workspaces::find_named(&app, workspace.actor(), &workspace.organization, &form.names).await?;
+        sharing::edit_consumers(&app, &workspace, Edit::Replace(readers)).await?;
+        workspaces::update(&app, &workspace, Changes { global_remote_state: Some(form.all), ..Changes::default() })
+            .await
+    };
+    let shared = shared.await;
+    conclude(&app, workspace, shared).await
+}
+
 async fn download(State(app): State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
     let version = state::find(&app, workspace.actor(), params.parse("version")?).await?;
     attachment(&format!("{}-{}.tfstate", workspace.name, version.serial), state::download(&app, &version).await?.body)
@@ -94,11 +116,13 @@ struct Inspection {
     workspace: Permitted<Workspace>,
     candidate: Permitted<Candidate>,
     difference: Option<recovery::Difference>,
+    is_outdated: bool,
 }
 
 async fn inspect(State(app): State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
     let candidate = candidate(&app, &workspace, &params).await?;
-    page(Inspection { difference: recovery::compare(&app, &candidate).await?, workspace, candidate })
+    let is_outdated = state::current(&app, &workspace).await?.is_some_and(|now| now.created_at > candidate.created_at);
+    page(Inspection { is_outdated, difference: recovery::compare(&app, &candidate).await?, workspace, candidate })
 }
 
 async fn download_candidate(State(app): State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {

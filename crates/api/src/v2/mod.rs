@@ -1,39 +1,55 @@
 //! `/api/v2`. Each handler's `#[utoipa::path]` makes both its route and its description.
 
 mod account;
+mod comments;
+mod configurations;
 mod locks;
 mod logs;
 mod organizations;
 mod outputs;
 mod pools;
+mod projects;
 mod recovery;
 mod runs;
+mod sharing;
 mod state;
 mod steps;
+mod tags;
+mod variable_sets;
 mod variables;
 mod workspace_input;
+mod workspace_search;
 mod workspaces;
 
 use axum::Router;
 use axum::body::Bytes;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderName, StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use furrow_core::App;
+use tower_http::set_header::SetResponseHeaderLayer;
 use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::engines::{self, Diversion};
 use crate::error::ApiError;
 use crate::openapi;
 
 type Routes = OpenApiRouter<App>;
 
-pub fn router() -> Router<App> {
+pub fn router(app: &App) -> Router<App> {
     let areas = [
         account::routes(),
         organizations::routes(),
         workspaces::routes(),
+        workspace_search::routes(),
+        projects::routes(),
+        tags::routes(),
+        sharing::routes(),
+        configurations::routes(),
+        variable_sets::routes(),
+        comments::routes(),
         pools::routes(),
         locks::routes(),
         variables::routes(),
@@ -53,6 +69,12 @@ pub fn router() -> Router<App> {
         .method_not_allowed_fallback(async || {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "This route does not take that method.")
         })
+        .layer(axum::middleware::from_fn_with_state(Diversion::new(app), engines::divert))
+        // Without this, an engine under a `cloud` block saves no state until its apply ends.
+        .layer(SetResponseHeaderLayer::overriding(
+            HeaderName::from_static("x-terraform-snapshot-interval"),
+            header::HeaderValue::from(20),
+        ))
 }
 
 /// Tell which version of the API is served

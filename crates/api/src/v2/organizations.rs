@@ -15,11 +15,10 @@ use crate::extract::{Caller, Paging, Query, Seen};
 use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_organizations, create_organization)).routes(routes!(
-        read_organization,
-        update_organization,
-        delete_organization
-    ))
+    Routes::new()
+        .routes(routes!(list_organizations, create_organization))
+        .routes(routes!(read_entitlements))
+        .routes(routes!(read_organization, update_organization, delete_organization))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -119,4 +118,24 @@ async fn update_organization(
 async fn delete_organization(State(app): State<App>, Seen(organization): Seen<Organization>) -> Result<StatusCode> {
     organizations::delete(&app, &organization).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Show which of HCP Terraform's features there are
+#[utoipa::path(get, path = "/organizations/{organization}/entitlement-set",
+    responses((status = 200, body = One<Entitlements>)))]
+async fn read_entitlements(Seen(organization): Seen<Organization>) -> One<Entitlements> {
+    Resource::new(
+        "entitlement-sets",
+        organization.id,
+        Entitlements { operations: true, state_storage: true, agents: true },
+    )
+    .into()
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct Entitlements {
+    operations: bool,
+    state_storage: bool,
+    agents: bool,
 }

@@ -5,18 +5,19 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
 use furrow_core::access::Permitted;
-use furrow_core::runs::{self, Decision, Origin, Request, Run, comments};
+use furrow_core::organizations::Organization;
+use furrow_core::runs::{self, Decision, Origin, Request, Run};
 use furrow_core::workspaces::{self, Workspace};
-use furrow_core::{App, Page};
+use furrow_core::{App, configurations};
 use furrow_model::RunOptions;
-use furrow_model::lifecycle::StepKind;
+use furrow_model::lifecycle::{RunStatus, StepKind};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::{Routes, steps};
 use crate::error::{ApiError, Result};
-use crate::extract::{self, Caller, Paging, Plain, Query, Seen};
+use crate::extract::{self, Caller, Cli, Paging, Plain, Query, Seen, words};
 use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
 
 pub fn routes() -> Routes {
@@ -28,7 +29,8 @@ pub fn routes() -> Routes {
         .routes(routes!(discard_run))
         .routes(routes!(cancel_run))
         .routes(routes!(force_cancel_run))
-        .routes(routes!(list_comments))
+        .routes(routes!(list_queue))
+        .routes(routes!(read_capacity))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -40,6 +42,9 @@ struct RunAttributes {
     source: &'static str,
     has_changes: bool,
     plan_only: bool,
+    save_plan: bool,
+    allow_empty_apply: bool,
+    allow_config_generation: bool,
     auto_apply: bool,
     is_destroy: bool,
     refresh: bool,
@@ -89,6 +94,7 @@ struct RunPermissions {
 fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
     let may = |decision: Decision| run.allows(decision.action(run));
     let (options, binding) = (&run.spec.options, run.binding.as_ref());
+    let commit = binding.and_then(|binding| binding.commit.as_ref());
     let stamp = |(status, time): (&String, &DateTime<Utc>)| (format!("{}-at", status.replace('_', "-")), *time);
     let attributes = RunAttributes {
         status: run.status.as_str(),
@@ -97,6 +103,9 @@ fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
         source: run.origin.as_str(),
         has_changes: run.has_changes,
         plan_only: run.plan_only,
+        save_plan: run.save_plan,
+        allow_empty_apply: options.allow_empty_apply,
+        allow_config_generation: options.generate_config,
         auto_apply: run.auto_apply,
         is_destroy: options.destroy,
         refresh: options.refresh,
@@ -105,8 +114,8 @@ fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
         replace_addrs: options.replace.clone(),
         engine: run.spec.engine.as_str(),
         terraform_version: binding.map(|binding| binding.engine_version.clone()),
-        commit_sha: binding.map(|binding| binding.commit.id.clone()),
-        commit_message: binding.map(|binding| binding.commit.summary.clone()),
+        commit_sha: commit.map(|commit| commit.id.clone()),
+        commit_message: commit.map(|commit| commit.summary.clone()),
         waiting_for: run.waiting_for.clone(),
         error: run.problem.clone().map(|problem| RunError {
             code: problem.code.as_str(),
@@ -130,6 +139,7 @@ fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
     };
     Resource::new("runs", run.id, attributes)
         .related("workspace", "workspaces", Some(run.workspace_id))
+        .related("configuration-version", "configuration-versions", run.spec.upload())
         .related("plan", "plans", run.step(StepKind::Plan).map(steps::public_id))
         .related("apply", "applies", run.step(StepKind::Apply).map(steps::public_id))
 }
@@ -146,30 +156,49 @@ struct RunInput {
     refresh_only: Option<bool>,
     target_addrs: Option<Vec<String>>,
     replace_addrs: Option<Vec<String>>,
+    /// Plan without waiting for the workspace, to be applied later.
+    save_plan: Option<bool>,
+    allow_empty_apply: Option<bool>,
+    allow_config_generation: Option<bool>,
+    variables: Option<Vec<RunVariable>>,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct RunVariable {
+    key: String,
+    /// In HCL, so a string has its quotes.
+    value: String,
 }
 
 impl Accepts for RunInput {
     const UNSUPPORTED: &[&str] = &[
-        "attributes/allow-config-generation",
-        "attributes/allow-empty-apply",
         "attributes/debugging-mode",
-        "attributes/save-plan",
+        "attributes/invoke-action-addrs",
+        "attributes/policy-paths",
         "attributes/terraform-version",
-        "attributes/variables",
-        "relationships/configuration-version",
     ];
 }
 
 /// Start a run in the workspace named by the relationship `workspace`
 #[utoipa::path(post, path = "/runs", request_body = Input<RunInput>,
     responses((status = 201, body = One<RunAttributes>)))]
-async fn create_run(State(app): State<App>, Caller(actor): Caller, input: Input<RunInput>) -> Result<Response> {
+async fn create_run(
+    State(app): State<App>,
+    Caller(actor): Caller,
+    cli: Cli,
+    input: Input<RunInput>,
+) -> Result<Response> {
     let missing = || ApiError::invalid("/data/relationships/workspace".into(), "Name the workspace to run in.");
     let workspace = extract::id("workspace", input.related("workspace").ok_or_else(missing)?)?;
     let workspace = workspaces::find(&app, &actor, workspace).await?;
+    let configuration =
+        input.related("configuration-version").map(|id| extract::id("configuration version", id)).transpose()?;
     let input = input.data.attributes;
     let request = Request {
-        origin: Origin::Api,
+        origin: if cli.0.is_some() { Origin::Cli } else { Origin::Api },
+        configuration,
+        save_plan: input.save_plan.unwrap_or(false),
+        variables: input.variables.into_iter().flatten().map(|it| (it.key, it.value)).collect(),
         message: input.message.unwrap_or_default(),
         plan_only: input.plan_only.unwrap_or(false),
         auto_apply: input.auto_apply,
@@ -179,6 +208,8 @@ async fn create_run(State(app): State<App>, Caller(actor): Caller, input: Input<
             refresh_only: input.refresh_only.unwrap_or(false),
             targets: input.target_addrs.unwrap_or_default(),
             replace: input.replace_addrs.unwrap_or_default(),
+            allow_empty_apply: input.allow_empty_apply.unwrap_or(false),
+            generate_config: input.allow_config_generation.unwrap_or(false),
         },
     };
     Ok(created(resource(&runs::create(&app, &workspace, request).await?)))
@@ -190,10 +221,6 @@ struct Filter {
     /// Statuses, separated by commas.
     #[serde(rename = "filter[status]")]
     status: Option<String>,
-}
-
-fn words(list: &Option<String>) -> impl Iterator<Item = &str> {
-    list.iter().flat_map(|list| list.split(',')).map(str::trim).filter(|word| !word.is_empty())
 }
 
 /// List a workspace's runs, newest first
@@ -212,7 +239,7 @@ async fn list_runs(
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Include {
-    /// Any of `plan`, `apply` and `workspace`, separated by commas.
+    /// Any of `plan`, `apply`, `workspace` and `configuration_version`, separated by commas.
     include: Option<String>,
 }
 
@@ -222,16 +249,30 @@ async fn read_run(
     State(app): State<App>,
     Seen(run): Seen<Run>,
     Query(query): Query<Include>,
+    cli: Cli,
 ) -> Result<One<RunAttributes>> {
     let mut document = One::from(resource(&run));
+    if cli.0.is_some() {
+        document.data.attributes.status = run.status_for_cli().as_str();
+    }
     for name in words(&query.include).collect::<std::collections::BTreeSet<_>>() {
         document.included.push(match name.parse().ok().and_then(|kind| run.step(kind)) {
             Some(step) => steps::resource(&app, &run, step).erased(),
             None if name == "workspace" => {
-                super::workspaces::resource(workspaces::find(&app, run.actor(), run.workspace_id).await?).erased()
+                super::workspaces::resource_for(cli, workspaces::find(&app, run.actor(), run.workspace_id).await?)
+                    .erased()
             }
+            None if name == "configuration_version" => match run.spec.upload() {
+                Some(id) => {
+                    super::configurations::resource(&*configurations::find(&app, run.actor(), id).await?, None).erased()
+                }
+                None => continue,
+            },
+            // No run has any of these, so there is nothing to include.
+            None if matches!(name, "task_stages" | "cost_estimate") => continue,
             None => {
-                let why = format!("Invalid include parameter {name:?}. Use plan, apply or workspace.");
+                let why =
+                    format!("Invalid include parameter {name:?}. Use plan, apply, workspace or configuration_version.");
                 return Err(ApiError::new(StatusCode::BAD_REQUEST, why));
             }
         });
@@ -274,19 +315,31 @@ async fn force_cancel_run(app: State<App>, Seen(run): Seen<Run>, Plain(remark): 
     decide(&app, &run, Decision::ForceCancel, remark).await
 }
 
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "kebab-case")]
-struct Comment {
-    body: String,
-    author: Option<String>,
-    created_at: DateTime<Utc>,
+/// List the organization's runs that wait for an executor or have one, oldest first
+#[utoipa::path(get, path = "/organizations/{organization}/runs/queue", params(Paging), responses((status = 200, body = Many<RunAttributes>)))]
+async fn list_queue(
+    app: State<App>,
+    Seen(organization): Seen<Organization>,
+    Query(paging): Query<Paging>,
+) -> Result<Many<RunAttributes>> {
+    Ok(Many::of(paging.page().cut(runs::active(&app, &organization).await?), |run| resource(&run)))
 }
 
-/// List what was said with the decisions on a run
-#[utoipa::path(get, path = "/runs/{run_id}/comments", responses((status = 200, body = Many<Comment>)))]
-async fn list_comments(State(app): State<App>, Seen(run): Seen<Run>) -> Result<Many<Comment>> {
-    let resource = |comments::Comment { id, author, body, created_at }| {
-        Resource::new("comments", id, Comment { body, author, created_at })
-    };
-    Ok(Many::of(Page::ALL.cut(comments::list(&app, &run).await?), resource))
+#[derive(Serialize, ToSchema)]
+struct Capacity {
+    pending: usize,
+    running: usize,
+}
+
+/// Count the runs of the queue
+#[utoipa::path(get, path = "/organizations/{organization}/capacity", responses((status = 200, body = One<Capacity>)))]
+async fn read_capacity(app: State<App>, Seen(organization): Seen<Organization>) -> Result<One<Capacity>> {
+    let active = runs::active(&app, &organization).await?;
+    let running = active.iter().filter(|run| matches!(run.status, RunStatus::Planning | RunStatus::Applying)).count();
+    Ok(Resource::new(
+        "organization-capacity",
+        &organization.name,
+        Capacity { pending: active.len() - running, running },
+    )
+    .into())
 }

@@ -1,5 +1,6 @@
 use axum::body::Body;
 use axum::extract::State;
+use axum::http::HeaderMap;
 use axum::response::Response;
 use base64::prelude::*;
 use chrono::{DateTime, Utc};
@@ -13,7 +14,7 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::{ApiError, Result};
-use crate::extract::{self, Caller, InPath, Paging, Params, Query, Seen};
+use crate::extract::{self, Caller, InPath, Length, Paging, Params, Query, Seen};
 use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
 
 pub fn routes() -> Routes {
@@ -24,6 +25,7 @@ pub fn routes() -> Routes {
         .routes(routes!(read_state_version))
         .routes(routes!(download_state))
         .routes(routes!(upload_state))
+        .routes(routes!(upload_json_state))
 }
 
 impl InPath for StateVersion {
@@ -48,6 +50,7 @@ pub struct StateVersionAttributes {
     hosted_state_download_url: Option<String>,
     /// Takes one PUT, with no token, within an hour.
     hosted_state_upload_url: Option<String>,
+    hosted_json_state_upload_url: Option<String>,
 }
 
 pub fn resource(app: &App, version: &StateVersion) -> Resource<StateVersionAttributes> {
@@ -63,6 +66,7 @@ pub fn resource(app: &App, version: &StateVersion) -> Resource<StateVersionAttri
         created_at: version.created_at,
         hosted_state_download_url: Some(app.url(&format!("/api/v2/state-versions/{}/download", version.id))),
         hosted_state_upload_url: None,
+        hosted_json_state_upload_url: None,
     };
     Resource::new("state-versions", version.id, attributes)
         .related("workspace", "workspaces", Some(version.workspace_id))
@@ -122,11 +126,16 @@ impl Accepts for StateVersionInput {}
 async fn create_state_version(
     State(app): State<App>,
     Seen(workspace): Seen<Workspace>,
+    headers: HeaderMap,
     input: Input<StateVersionInput>,
 ) -> Result<Response> {
     let StateVersionInput { serial, lineage, md5, force, state } = input.data.attributes;
     let given = |text: Option<String>| text.filter(|text| !text.is_empty());
-    let declared = Declared { serial, lineage: given(lineage), md5: given(md5), force: force.unwrap_or(false) };
+    // Under a `cloud` block, a CLI checks lineage and serial itself, and never says when `-force` told it not to.
+    let has_lock = workspace.lock.as_ref().is_some_and(|lock| lock.user_id == Some(workspace.actor().id));
+    let is_checked = has_lock && headers.get("x-terraform-integration").is_some_and(|kind| kind == "cloud");
+    let declared =
+        Declared { serial, lineage: given(lineage), md5: given(md5), force: is_checked || force == Some(true) };
     let Some(encoded) = given(state) else {
         let (id, secret) = state::prepare_upload(&app, &workspace, declared)?;
         let attributes = StateVersionAttributes {
@@ -134,6 +143,7 @@ async fn create_state_version(
             serial,
             created_at: Utc::now(),
             hosted_state_upload_url: Some(app.url(&format!("/api/v2/state-uploads/{secret}"))),
+            hosted_json_state_upload_url: Some(app.url(&format!("/api/v2/json-state-uploads/{secret}"))),
             ..Default::default()
         };
         return Ok(created(Resource::new("state-versions", id, attributes)));
@@ -148,8 +158,17 @@ async fn create_state_version(
 /// Send the bytes of a pending state version
 #[utoipa::path(put, path = "/state-uploads/{secret}", security(()),
     request_body(content_type = "application/octet-stream"), responses((status = 200)))]
-async fn upload_state(State(app): State<App>, params: Params, body: Body) -> Result<()> {
+async fn upload_state(State(app): State<App>, params: Params, length: Length, body: Body) -> Result<()> {
+    length.at_most("state", state::MAX_STATE_BYTES)?;
     Ok(state::complete_upload(&app, params.text("secret"), extract::stream(body)).await?)
+}
+
+/// Take the `show -json` form that the CLIs send beside a state. It is not kept: all comes from the state itself
+#[utoipa::path(put, path = "/json-state-uploads/{secret}", security(()),
+    request_body(content_type = "application/octet-stream"), responses((status = 200)))]
+async fn upload_json_state(State(app): State<App>, params: Params, body: Body) -> Result<()> {
+    state::check_upload(&app, params.text("secret"))?;
+    extract::discard(body).await
 }
 
 #[derive(Deserialize, ToSchema)]

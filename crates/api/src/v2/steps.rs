@@ -19,7 +19,7 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{self, Caller, Paging, Params, Query};
+use crate::extract::{self, Caller, Cli, Paging, Params, Query};
 use crate::jsonapi::{Many, One, Resource};
 
 pub fn routes() -> Routes {
@@ -27,6 +27,7 @@ pub fn routes() -> Routes {
         .routes(routes!(read_plan))
         .routes(routes!(read_apply))
         .routes(routes!(read_plan_json))
+        .routes(routes!(read_redacted_plan))
         .routes(routes!(list_applied_resources))
 }
 
@@ -36,6 +37,7 @@ pub struct StepAttributes {
     status: &'static str,
     status_timestamps: BTreeMap<String, DateTime<Utc>>,
     has_changes: bool,
+    generated_configuration: bool,
     resource_additions: u32,
     resource_changes: u32,
     resource_destructions: u32,
@@ -60,6 +62,7 @@ pub fn resource(app: &App, run: &Permitted<Run>, step: &Step) -> Resource<StepAt
         status: step.status.as_str(),
         status_timestamps: times.into_iter().filter_map(|(name, time)| Some((name, time?))).collect(),
         has_changes: run.has_changes,
+        generated_configuration: run.spec.options.generate_config && step.counts.import > 0,
         resource_additions: step.counts.add,
         resource_changes: step.counts.change,
         resource_destructions: step.counts.destroy,
@@ -88,8 +91,16 @@ async fn read_plan(State(app): State<App>, Caller(actor): Caller, params: Params
 
 /// Show an apply
 #[utoipa::path(get, path = "/applies/{apply_id}", responses((status = 200, body = One<StepAttributes>)))]
-async fn read_apply(State(app): State<App>, Caller(actor): Caller, params: Params) -> Result<One<StepAttributes>> {
+async fn read_apply(
+    State(app): State<App>,
+    Caller(actor): Caller,
+    params: Params,
+    cli: Cli,
+) -> Result<One<StepAttributes>> {
     let (run, step) = find(&app, &actor, &params, StepKind::Apply).await?;
+    if cli.0.is_some() {
+        runs::note_that_cli_saw_apply(&app, &run).await?;
+    }
     Ok(resource(&app, &run, &step).into())
 }
 
@@ -102,6 +113,15 @@ async fn read_plan_json(State(app): State<App>, Caller(actor): Caller, params: P
         Some(json) => extract::send(json, "application/json"),
         None => StatusCode::NO_CONTENT.into_response(),
     })
+}
+
+/// Download what the CLIs draw a saved plan from, without sensitive values
+#[utoipa::path(get, path = "/plans/{plan_id}/json-output-redacted", responses((status = 200, content_type = "application/json")))]
+async fn read_redacted_plan(State(app): State<App>, Caller(actor): Caller, params: Params) -> Result<Response> {
+    let (run, _) = find(&app, &actor, &params, StepKind::Plan).await?;
+    let why = "Only a finished plan of a run with save-plan or allow-config-generation has this form. Use json-output.";
+    let plan = runs::redacted_plan(&app, &run).await?.ok_or_else(|| furrow_core::Error::Conflict(why.into()))?;
+    Ok(extract::send(plan, "application/json"))
 }
 
 #[derive(Serialize, ToSchema)]

@@ -1,9 +1,14 @@
+//! The variables of workspaces and of variable sets.
+
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use furrow_core::App;
-use furrow_core::variables::{self, Changes, Listed};
+use furrow_core::variables::effective::{self, Effective};
+use furrow_core::variables::sets::VariableSet;
+use furrow_core::variables::{self, Changes, Listed, Owner};
 use furrow_core::workspaces::Workspace;
+use furrow_model::ids::{VariableSetId, WorkspaceId};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -14,11 +19,12 @@ use crate::extract::{Paging, Params, Query, Seen};
 use crate::jsonapi::{Accepts, Input, Many, One, Resource, created, word};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_variables, create_variable)).routes(routes!(
-        read_variable,
-        update_variable,
-        delete_variable
-    ))
+    Routes::new()
+        .routes(routes!(list_variables, create_variable))
+        .routes(routes!(read_variable, update_variable, delete_variable))
+        .routes(routes!(list_effective_variables))
+        .routes(routes!(list_set_variables, create_set_variable))
+        .routes(routes!(read_set_variable, update_set_variable, delete_set_variable))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -50,68 +56,102 @@ fn changes(input: Input<VariableInput>) -> Result<Changes> {
     Ok(Changes { key, value, category: word("category", category)?, hcl, sensitive, description })
 }
 
-fn resource(
-    workspace: &Workspace,
-    Listed { id, key, value, category, hcl, description }: Listed,
-) -> Resource<Variable> {
-    let variable = Variable { key, sensitive: value.is_none(), value, category: category.as_str(), hcl, description };
-    Resource::new("vars", id, variable).related("configurable", "workspaces", Some(workspace.id))
+fn unowned(Listed { id, key, value, category, hcl, description }: Listed) -> Resource<Variable> {
+    Resource::new(
+        "vars",
+        id,
+        Variable { key, sensitive: value.is_none(), value, category: category.as_str(), hcl, description },
+    )
 }
 
-/// List a workspace's variables, all at once unless a page is asked for
-#[utoipa::path(get, path = "/workspaces/{workspace_id}/vars", params(Paging),
-    responses((status = 200, body = Many<Variable>)))]
-async fn list_variables(
-    State(app): State<App>,
+fn resource<T: Owner>(owner: &T, variable: Listed) -> Resource<Variable> {
+    match T::IS_SET {
+        true => unowned(variable).related("varset", "varsets", Some(VariableSetId::from(owner.uuid()))),
+        false => unowned(variable).related("configurable", "workspaces", Some(WorkspaceId::from(owner.uuid()))),
+    }
+}
+
+/// List the values that a run would get, each with the set that it comes from, if any
+#[utoipa::path(get, path = "/workspaces/{workspace_id}/all-vars", params(Paging), responses((status = 200, body = Many<Variable>)))]
+async fn list_effective_variables(
+    app: State<App>,
     Seen(workspace): Seen<Workspace>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<Variable>> {
-    let page = paging.page_or_all().cut(variables::list(&app, &workspace).await?);
-    Ok(Many::of(page, |variable| resource(&workspace, variable)))
+    let mut values = effective::list(&app, &workspace).await?;
+    values.retain(|value| !value.is_overridden);
+    let resource =
+        |Effective { variable, set, .. }| unowned(variable).related("varset", "varsets", set.map(|set| set.id));
+    Ok(Many::of(paging.page_or_all().cut(values), resource))
 }
 
-/// Create a variable
-#[utoipa::path(post, path = "/workspaces/{workspace_id}/vars", request_body = Input<VariableInput>,
-    responses((status = 201, body = One<Variable>)))]
-async fn create_variable(
-    State(app): State<App>,
-    Seen(workspace): Seen<Workspace>,
-    input: Input<VariableInput>,
-) -> Result<Response> {
-    Ok(created(resource(&workspace, variables::save(&app, &workspace, None, changes(input)?).await?)))
+/// Declares the five routes of one kind of owner.
+macro_rules! variable_routes {
+    ($owner:ty, $all:tt, $one:tt, $list:ident, $create:ident, $read:ident, $update:ident, $delete:ident) => {
+        /// List variables, all at once unless a page is asked for
+        #[utoipa::path(get, path = $all, params(Paging), responses((status = 200, body = Many<Variable>)))]
+        async fn $list(
+            app: State<App>,
+            Seen(owner): Seen<$owner>,
+            Query(paging): Query<Paging>,
+        ) -> Result<Many<Variable>> {
+            let page = paging.page_or_all().cut(variables::list(&app, &owner).await?);
+            Ok(Many::of(page, |variable| resource(&*owner, variable)))
+        }
+
+        /// Create a variable
+        #[utoipa::path(post, path = $all, request_body = Input<VariableInput>,
+                            responses((status = 201, body = One<Variable>)))]
+        async fn $create(app: State<App>, Seen(owner): Seen<$owner>, input: Input<VariableInput>) -> Result<Response> {
+            Ok(created(resource(&*owner, variables::save(&app, &owner, None, changes(input)?).await?)))
+        }
+
+        /// Show a variable
+        #[utoipa::path(get, path = $one, responses((status = 200, body = One<Variable>)))]
+        async fn $read(app: State<App>, Seen(owner): Seen<$owner>, params: Params) -> Result<One<Variable>> {
+            Ok(resource(&*owner, variables::find(&app, &owner, params.id("variable")?).await?).into())
+        }
+
+        /// Change a variable
+        #[utoipa::path(patch, path = $one, request_body = Input<VariableInput>,
+                            responses((status = 200, body = One<Variable>)))]
+        async fn $update(
+            app: State<App>,
+            Seen(owner): Seen<$owner>,
+            params: Params,
+            input: Input<VariableInput>,
+        ) -> Result<One<Variable>> {
+            let saved = variables::save(&app, &owner, Some(params.id("variable")?), changes(input)?).await?;
+            Ok(resource(&*owner, saved).into())
+        }
+
+        /// Delete a variable
+        #[utoipa::path(delete, path = $one, responses((status = 204)))]
+        async fn $delete(app: State<App>, Seen(owner): Seen<$owner>, params: Params) -> Result<StatusCode> {
+            variables::delete(&app, &owner, params.id("variable")?).await?;
+            Ok(StatusCode::NO_CONTENT)
+        }
+    };
 }
 
-/// Show a variable
-#[utoipa::path(get, path = "/workspaces/{workspace_id}/vars/{variable_id}",
-    responses((status = 200, body = One<Variable>)))]
-async fn read_variable(
-    State(app): State<App>,
-    Seen(workspace): Seen<Workspace>,
-    params: Params,
-) -> Result<One<Variable>> {
-    Ok(resource(&workspace, variables::find(&app, &workspace, params.id("variable")?).await?).into())
-}
+variable_routes!(
+    Workspace,
+    "/workspaces/{workspace_id}/vars",
+    "/workspaces/{workspace_id}/vars/{variable_id}",
+    list_variables,
+    create_variable,
+    read_variable,
+    update_variable,
+    delete_variable
+);
 
-/// Change a variable
-#[utoipa::path(patch, path = "/workspaces/{workspace_id}/vars/{variable_id}", request_body = Input<VariableInput>,
-    responses((status = 200, body = One<Variable>)))]
-async fn update_variable(
-    State(app): State<App>,
-    Seen(workspace): Seen<Workspace>,
-    params: Params,
-    input: Input<VariableInput>,
-) -> Result<One<Variable>> {
-    let id = params.id("variable")?;
-    Ok(resource(&workspace, variables::save(&app, &workspace, Some(id), changes(input)?).await?).into())
-}
-
-/// Delete a variable
-#[utoipa::path(delete, path = "/workspaces/{workspace_id}/vars/{variable_id}", responses((status = 204)))]
-async fn delete_variable(
-    State(app): State<App>,
-    Seen(workspace): Seen<Workspace>,
-    params: Params,
-) -> Result<StatusCode> {
-    variables::delete(&app, &workspace, params.id("variable")?).await?;
-    Ok(StatusCode::NO_CONTENT)
-}
+variable_routes!(
+    VariableSet,
+    "/varsets/{variable_set_id}/relationships/vars",
+    "/varsets/{variable_set_id}/relationships/vars/{variable_id}",
+    list_set_variables,
+    create_set_variable,
+    read_set_variable,
+    update_set_variable,
+    delete_set_variable
+);

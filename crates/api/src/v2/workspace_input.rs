@@ -1,11 +1,13 @@
 //! The settings of a workspace, as a request gives them.
 
 use furrow_core::Error;
-use furrow_core::workspaces::{Changes, SourceChanges};
+use furrow_core::workspaces::{Changes, Execution, SourceChanges, TagEdit, Tags};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
+use super::tags;
 use crate::error::Result;
+use crate::extract;
 use crate::jsonapi::{Accepts, Input, nullable, word};
 
 #[derive(Deserialize, ToSchema)]
@@ -18,7 +20,16 @@ pub struct WorkspaceInput {
     /// Of either engine: a version, a constraint, or `latest` to leave the choice to the repository.
     terraform_version: Option<String>,
     terragrunt: Option<bool>,
-    /// `remote` for the servers' local executors, or `agent` for a pool.
+    /// The value of `terraform.workspace`. `null` leaves it to the code.
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<String>)]
+    terraform_workspace: Option<Option<String>>,
+    /// Let the runs of all of the organization's workspaces read the state.
+    global_remote_state: Option<bool>,
+    tag_names: Option<Vec<String>>,
+    /// An older way to say the execution mode: `false` is `local`.
+    operations: Option<bool>,
+    /// `remote` for the servers' own executors, `agent` for a pool, or `local` to keep only the state.
     execution_mode: Option<String>,
     agent_pool_id: Option<String>,
     /// From the repository's root.
@@ -52,35 +63,41 @@ impl Accepts for WorkspaceInput {
         "attributes/auto-destroy-activity-duration",
         "attributes/auto-destroy-at",
         "attributes/convergence-check",
-        "attributes/global-remote-state",
         "attributes/module",
+        "attributes/project-remote-state",
         "attributes/queue-all-runs",
-        "attributes/tag-names",
-        "attributes/terraform-workspace",
         "attributes/trigger-patterns",
         "attributes/trigger-prefixes",
         "attributes/vcs-repo/github-app-installation-id",
         "attributes/vcs-repo/oauth-token-id",
         "attributes/vcs-repo/tags-regex",
-        "relationships/project",
-        "relationships/tag-bindings",
-        "relationships/tags",
     ];
 }
 
 /// `has_pool` tells whether the workspace has one now.
 pub fn changes(input: Input<WorkspaceInput>, has_pool: bool) -> Result<Changes> {
+    let project = input.related("project").map(|id| extract::id("project", id)).transpose()?;
+    let (plain, bindings) = (input.related_list("tags")?, input.related_list("tag-bindings")?);
     let input = input.data.attributes;
+    let named = input.tag_names.iter().flatten().map(|name| (name.clone(), String::new()));
+    let all: Tags = named.chain(plain.iter().chain(&bindings).flat_map(tags::read)).collect();
+    let replaces = input.tag_names.is_some() || bindings.is_some();
     let refuse = |field, why: &str| Err(Error::invalid(field, why).into());
-    let mode = input.execution_mode.unwrap_or_default().trim().to_lowercase();
-    let pool = match (mode.as_str(), input.agent_pool_id.filter(|id| !id.is_empty()).map(|id| id.trim().parse())) {
+    let mode = input
+        .execution_mode
+        .or(input.operations.map(|on| if on { "remote" } else { "local" }.into()))
+        .unwrap_or_default()
+        .trim()
+        .to_lowercase();
+    let execution = match (mode.as_str(), input.agent_pool_id.filter(|id| !id.is_empty()).map(|id| id.trim().parse())) {
         ("", None) => None,
         ("agent", None) if has_pool => None,
-        ("remote", None) => Some(None),
-        ("" | "agent", Some(Ok(pool))) => Some(Some(pool)),
+        ("remote", None) => Some(Execution::Server),
+        ("local", None) => Some(Execution::Local),
+        ("" | "agent", Some(Ok(pool))) => Some(Execution::Pool(pool)),
         ("" | "agent", _) => return refuse("agent-pool-id", "Give the id of a pool, which starts with apool-."),
-        ("remote", Some(_)) => return refuse("agent-pool-id", "A pool needs the execution mode agent."),
-        _ => return refuse("execution-mode", "The execution mode is remote or agent."),
+        ("remote" | "local", Some(_)) => return refuse("agent-pool-id", "A pool needs the execution mode agent."),
+        _ => return refuse("execution-mode", "The execution mode is remote, agent or local."),
     };
     let source = |repo: VcsRepoInput| SourceChanges {
         repository: repo.identifier.filter(|identifier| !identifier.is_empty()),
@@ -93,7 +110,11 @@ pub fn changes(input: Input<WorkspaceInput>, has_pool: bool) -> Result<Changes> 
         engine: word("engine", input.engine)?,
         engine_version: input.terraform_version,
         terragrunt: input.terragrunt,
-        pool,
+        execution,
+        project,
+        tags: Some(if replaces { TagEdit::Replace(all) } else { TagEdit::Add(all) }),
+        terraform_workspace: input.terraform_workspace.map(Option::unwrap_or_default),
+        global_remote_state: input.global_remote_state,
         source: input.vcs_repo.map(|repo| repo.map(source)),
         working_directory: input.working_directory,
         state_backend: input.state_backend.map(|typed| word("state-backend", typed)).transpose()?,

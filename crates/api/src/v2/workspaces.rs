@@ -9,18 +9,18 @@ use furrow_core::organizations::Organization;
 use furrow_core::workspaces::{self, Workspace};
 use furrow_model::versions::Constraint;
 use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use super::workspace_input::{WorkspaceInput, changes};
 use crate::error::Result;
-use crate::extract::{Caller, Paging, Params, Plain, Query, Seen};
+use crate::extract::{Caller, Cli, Paging, Params, Plain, Query, Seen};
 use crate::jsonapi::{Input, Many, One, Resource, created};
 
 pub fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(list_workspaces, create_workspace))
+        .routes(routes!(create_workspace))
         .routes(routes!(read_workspace, update_workspace, delete_workspace))
         .routes(routes!(read_workspace_by_name, update_workspace_by_name, delete_workspace_by_name))
         .routes(routes!(safe_delete_workspace))
@@ -35,10 +35,15 @@ pub struct WorkspaceAttributes {
     name: String,
     description: String,
     engine: &'static str,
-    /// The exact version that the workspace is set to, or else `latest`: the CLIs can read nothing else here.
+    /// The exact version that a run is expected to use. `latest` if none is known, and to a CLI unless it is pinned.
     terraform_version: String,
     /// The setting as it is, a constraint included.
     version_constraint: Option<String>,
+    terraform_workspace: Option<String>,
+    tag_names: Vec<String>,
+    global_remote_state: bool,
+    operations: bool,
+    structured_run_output_enabled: bool,
     terragrunt: bool,
     agent_pool_id: Option<String>,
     execution_mode: &'static str,
@@ -84,18 +89,33 @@ struct WorkspacePermissions {
 }
 
 pub fn resource(workspace: Permitted<Workspace>) -> Resource<WorkspaceAttributes> {
+    resource_for(Cli(None), workspace)
+}
+
+pub fn resource_for(cli: Cli, workspace: Permitted<Workspace>) -> Resource<WorkspaceAttributes> {
     let may = |action| workspace.allows(action);
     let lock = workspace.lock.as_ref();
     let constraint: Constraint = workspace.engine_version.parse().unwrap_or_default();
+    // A CLI refuses to write state for any version but its own.
+    let version = workspace.resolved_version.clone().filter(|_| cli.0.is_none() || constraint.exact().is_some());
     let attributes = WorkspaceAttributes {
         name: workspace.name.clone(),
         description: workspace.description.clone(),
         engine: workspace.engine.as_str(),
-        terraform_version: constraint.exact().map_or("latest".into(), ToString::to_string),
+        terraform_version: version.unwrap_or("latest".into()),
+        terraform_workspace: Some(workspace.terraform_workspace.clone()).filter(|name| !name.is_empty()),
+        tag_names: workspace.tags.keys().cloned().collect(),
+        global_remote_state: workspace.global_remote_state,
+        operations: !workspace.is_local,
+        structured_run_output_enabled: false,
         version_constraint: (!constraint.is_any()).then(|| constraint.to_string()),
         terragrunt: workspace.terragrunt,
         agent_pool_id: workspace.pool.map(String::from),
-        execution_mode: if workspace.pool.is_some() { "agent" } else { "remote" },
+        execution_mode: match workspace.pool {
+            _ if workspace.is_local => "local",
+            Some(_) => "agent",
+            None => "remote",
+        },
         working_directory: workspace.working_directory.to_string(),
         vcs_repo: workspace.source.clone().map(|source| VcsRepo {
             identifier: source.repository,
@@ -128,6 +148,8 @@ pub fn resource(workspace: Permitted<Workspace>) -> Resource<WorkspaceAttributes
     };
     let resource = Resource::new("workspaces", workspace.id, attributes)
         .related("organization", "organizations", Some(&workspace.organization))
+        .related("project", "projects", Some(workspace.project_id))
+        .related("current-configuration-version", "configuration-versions", workspace.configuration)
         .related("agent-pool", "agent-pools", workspace.pool)
         .related("current-run", "runs", workspace.current_run.map(|(run, _)| run))
         .related("current-state-version", "state-versions", workspace.state_version);
@@ -140,49 +162,31 @@ pub fn resource(workspace: Permitted<Workspace>) -> Resource<WorkspaceAttributes
 
 pub type Document = One<WorkspaceAttributes>;
 
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct Search {
-    /// A part of the name, in any letter case.
-    #[serde(rename = "search[name]")]
-    name: Option<String>,
-}
-
-/// List an organization's workspaces
-#[utoipa::path(get, path = "/organizations/{organization}/workspaces", params(Paging, Search),
-    responses((status = 200, body = Many<WorkspaceAttributes>)))]
-async fn list_workspaces(
-    State(app): State<App>,
-    Seen(organization): Seen<Organization>,
-    Query(paging): Query<Paging>,
-    Query(search): Query<Search>,
-) -> Result<Many<WorkspaceAttributes>> {
-    let found = workspaces::list(&app, &organization, &search.name.unwrap_or_default(), paging.page()).await?;
-    Ok(Many::of(found, resource))
-}
-
 /// Create a workspace, which starts no run
 #[utoipa::path(post, path = "/organizations/{organization}/workspaces", request_body = Input<WorkspaceInput>,
     responses((status = 201, body = One<WorkspaceAttributes>)))]
 async fn create_workspace(
     State(app): State<App>,
     Seen(organization): Seen<Organization>,
+    cli: Cli,
     input: Input<WorkspaceInput>,
 ) -> Result<Response> {
-    Ok(created(resource(workspaces::create(&app, &organization, changes(input, false)?).await?)))
+    let mut changes = changes(input, false)?;
+    changes.engine = changes.engine.or(cli.0);
+    Ok(created(resource_for(cli, workspaces::create(&app, &organization, changes).await?)))
 }
 
 /// Show a workspace
 #[utoipa::path(get, path = "/workspaces/{workspace_id}", responses((status = 200, body = One<WorkspaceAttributes>)))]
-async fn read_workspace(Seen(workspace): Seen<Workspace>) -> Document {
-    resource(workspace).into()
+async fn read_workspace(Seen(workspace): Seen<Workspace>, cli: Cli) -> Document {
+    resource_for(cli, workspace).into()
 }
 
 /// Show a workspace
 #[utoipa::path(get, path = "/organizations/{organization}/workspaces/{workspace_name}",
     responses((status = 200, body = One<WorkspaceAttributes>)))]
-async fn read_workspace_by_name(workspace: Seen<Workspace>) -> Document {
-    read_workspace(workspace).await
+async fn read_workspace_by_name(workspace: Seen<Workspace>, cli: Cli) -> Document {
+    read_workspace(workspace, cli).await
 }
 
 /// Change a workspace's settings

@@ -1,5 +1,6 @@
 //! Who is asking: users, their passwords, and the tokens that stand for them.
 
+pub mod login;
 mod tokens;
 mod users;
 

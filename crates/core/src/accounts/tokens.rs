@@ -18,6 +18,8 @@ furrow_model::text_enum! {
         Api = "api",
         Session = "session",
         Link = "link",
+        /// Of `tofu login`, to be exchanged for an API token.
+        Code = "code",
     }
 }
 
@@ -38,7 +40,13 @@ pub(crate) fn sha256(secret: &str) -> Vec<u8> {
     digest::digest(&digest::SHA256, secret.as_bytes()).as_ref().to_vec()
 }
 
-async fn insert(app: &App, user: UserId, kind: Kind, description: &str, end: Option<Time>) -> Result<(Token, String)> {
+pub(super) async fn insert(
+    app: &App,
+    user: UserId,
+    kind: Kind,
+    description: &str,
+    end: Option<Time>,
+) -> Result<(Token, String)> {
     let secret = new_secret();
     let token = sqlx::query_as!(
         Token,

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use furrow_model::StateBackend;
 use furrow_model::ids::JobId;
 use furrow_model::lifecycle::{Event, StepKind};
 use furrow_model::protocol::{Claim, Job, Stream};
-use furrow_model::{Problem, ProblemCode, StateBackend};
 
 use super::{APPLY_PRIORITY, TOKEN_LIFETIME};
 use crate::pools::tokens::Member;
@@ -50,7 +50,7 @@ async fn attempt(app: &App, tx: &mut Tx, member: &Member, claim: &Claim) -> Resu
         member.pool,
     );
     if let Some(job) = unanswered.fetch_optional(&mut *tx).await? {
-        return Ok(Attempt::Claimed(describe(app, tx, job).await?.into()));
+        return Ok(Attempt::Claimed(describe(app, tx, job, claim).await?.into()));
     }
 
     let leaving = sqlx::query!("SELECT id FROM executors WHERE id = $1 AND phase <> 'working'", claim.executor.uuid());
@@ -68,7 +68,7 @@ async fn attempt(app: &App, tx: &mut Tx, member: &Member, claim: &Claim) -> Resu
                       (SELECT max(claimed_at) FROM jobs WHERE organization_id = o.id) AS served_at
                FROM (SELECT DISTINCT organization_id AS id FROM jobs WHERE status = 'queued' AND pool_id = $1) o
            )
-           SELECT j.id, j.run_id, j.workspace_id, r.spec, s.kind, w.state_version_id,
+           SELECT j.id, j.run_id, j.workspace_id, r.spec, r.save_plan, s.kind, w.state_version_id,
                   w.state_version_id IS DISTINCT FROM r.state_version_id AS "state_moved!"
            FROM jobs j JOIN shares o ON o.id = j.organization_id JOIN workspaces w ON w.id = j.workspace_id
            JOIN runs r ON r.id = j.run_id JOIN steps s ON s.id = j.step_id
@@ -84,9 +84,7 @@ async fn attempt(app: &App, tx: &mut Tx, member: &Member, claim: &Claim) -> Resu
         return Ok(if waiting.fetch_optional(tx).await?.is_some() { Attempt::Busy } else { Attempt::Idle });
     };
     if next.kind == StepKind::Apply && next.state_moved {
-        let detail = "The state has changed since the plan was made, so nothing was applied. Start a new run.";
-        let problem = Problem::new(ProblemCode::StalePlan, "The plan is out of date", detail);
-        runs::advance(app, tx, next.run_id, Event::Failed, Some(problem)).await?;
+        runs::advance(app, tx, next.run_id, Event::Failed, Some(runs::stale_plan())).await?;
         return Ok(Attempt::Busy);
     }
 
@@ -95,6 +93,9 @@ async fn attempt(app: &App, tx: &mut Tx, member: &Member, claim: &Claim) -> Resu
         sqlx::query!("UPDATE workspaces SET own_backend_applied_at = now() WHERE id = $1", next.workspace_id.uuid())
             .execute(&mut *tx)
             .await?;
+    }
+    if let Some(upload) = next.spec.upload().filter(|_| next.kind == StepKind::Apply && next.save_plan) {
+        crate::configurations::make_current(tx, upload).await?;
     }
     let settings = &app.settings;
     let time_limit = if next.kind == StepKind::Plan { settings.plan_timeout } else { settings.apply_timeout };
@@ -113,12 +114,12 @@ async fn attempt(app: &App, tx: &mut Tx, member: &Member, claim: &Claim) -> Resu
     )
     .execute(&mut *tx)
     .await?;
-    Ok(Attempt::Claimed(describe(app, tx, next.id).await?.into()))
+    Ok(Attempt::Claimed(describe(app, tx, next.id, claim).await?.into()))
 }
 
-async fn describe(app: &App, tx: &mut Tx, id: JobId) -> Result<Job> {
+async fn describe(app: &App, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<Job> {
     let row = sqlx::query!(
-        r#"SELECT j.step_id, s.kind, j.run_id, r.plan_only, r.spec, r.sealed_variables, r.binding, r.state_version_id,
+        r#"SELECT j.step_id, s.kind, j.run_id, r.plan_only, r.save_plan, r.spec, r.sealed_variables, r.binding, r.state_version_id,
                 j.workspace_id, w.name AS workspace, w.organization_id, o.name AS organization,
                 coalesce(w.own_backend_applied_at > (SELECT created_at FROM state_versions WHERE id = r.state_version_id),
                          false) AS "state_is_outdated!"
@@ -130,14 +131,16 @@ async fn describe(app: &App, tx: &mut Tx, id: JobId) -> Result<Job> {
     Ok(Job {
         id,
         kind: row.kind,
-        token: app.signer.sign(Purpose::Job, id, TOKEN_LIFETIME),
-        state_token: app.signer.sign(Purpose::JobState, id, TOKEN_LIFETIME),
+        token: app.signer.sign(Purpose::Job, (id, ""), TOKEN_LIFETIME),
+        state_token: app.signer.sign(Purpose::JobState, (id, &claim.address), TOKEN_LIFETIME),
         run: row.run_id,
         organization: row.organization,
         organization_id: row.organization_id,
         workspace: row.workspace_id,
         workspace_name: row.workspace,
+        public_host: app.public_host().to_owned(),
         plan_only: row.plan_only,
+        save_plan: row.save_plan,
         spec: row.spec.0,
         variables: app.keys.unseal_json(row.run_id.uuid(), &row.sealed_variables.ok_or(Error::JobEnded)?)?,
         has_state: row.state_version_id.is_some(),

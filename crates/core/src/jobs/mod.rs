@@ -15,7 +15,7 @@ use furrow_model::lifecycle::StepKind;
 use furrow_model::protocol::Order;
 pub use leases::heartbeat;
 pub(crate) use leases::watch_leases;
-pub use reports::{bind, bundle, finish, store_artifact};
+pub use reports::{bind, bundle, finish, store_artifact, upload};
 
 use crate::signing::Purpose;
 use crate::wakeups::wake;
@@ -51,7 +51,7 @@ pub struct JobAccess {
 
 impl JobAccess {
     pub(crate) async fn verify(app: &App, purpose: Purpose, token: &str) -> Result<Self> {
-        let id: JobId = app.signer.verify(purpose, token)?;
+        let (id, _): (JobId, String) = app.signer.verify(purpose, token)?;
         let job = sqlx::query_as!(
             Self,
             "SELECT j.id, j.step_id, j.run_id, j.workspace_id, s.kind, j.status
@@ -91,6 +91,11 @@ impl JobAccess {
 /// Checks the token that an executor reports with.
 pub async fn authenticate(app: &App, token: &str) -> Result<JobAccess> {
     JobAccess::verify(app, Purpose::Job, token).await
+}
+
+/// Where the engine that holds this token reaches the server. `None` for any other token.
+pub fn address_for_engine(app: &App, token: &str) -> Option<String> {
+    app.signer.verify::<(JobId, String)>(Purpose::JobState, token).ok().map(|(_, address)| address)
 }
 
 pub(crate) async fn queue(app: &App, tx: &mut Tx, run: RunId, kind: StepKind, plan_only: bool) -> Result<()> {

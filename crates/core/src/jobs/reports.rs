@@ -23,6 +23,13 @@ pub async fn bind(app: &App, job: JobAccess, binding: Binding) -> Result<()> {
     )
     .execute(&mut *tx)
     .await?;
+    sqlx::query!(
+        "UPDATE workspaces w SET resolved_version = r.binding ->> 'engine_version' FROM runs r
+         WHERE r.id = $1 AND w.id = r.workspace_id AND w.engine = r.spec ->> 'engine'",
+        job.run_id.uuid()
+    )
+    .execute(&mut *tx)
+    .await?;
     wake(&mut tx, job.run_id.uuid()).await?;
     Ok(tx.commit().await?)
 }
@@ -51,6 +58,13 @@ pub async fn store_artifact(app: &App, job: JobAccess, kind: Artifact, body: Bod
 pub async fn bundle(app: &App, job: JobAccess) -> Result<Download> {
     job.require_running()?;
     runs::artifact(app, job.run_id, Artifact::Bundle).await?.ok_or(Error::NotFound("saved plan"))
+}
+
+/// The code of a run that has no repository.
+pub async fn upload(app: &App, job: JobAccess) -> Result<Download> {
+    job.require_running()?;
+    let spec = sqlx::query_scalar!("SELECT spec FROM runs WHERE id = $1", job.run_id.uuid()).fetch_one(&app.db).await?;
+    crate::configurations::open(app, spec.upload().ok_or(Error::NotFound("upload"))?).await
 }
 
 pub async fn finish(app: &App, job: JobAccess, outcome: Outcome) -> Result<()> {

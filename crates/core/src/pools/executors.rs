@@ -49,8 +49,9 @@ pub struct RunningJob {
 pub async fn announce(app: &App, member: &Member, presence: &Presence) -> Result<()> {
     let mut tx = app.db.begin().await?;
     sqlx::query!(
-        "INSERT INTO executors AS e (id, pool_id, name, version, isolation, slots, phase) VALUES ($1, $2, $3, $4, $5, $6, $7)
-         ON CONFLICT (id) DO UPDATE SET phase = $7, last_seen_at = now()
+        "INSERT INTO executors AS e (id, pool_id, name, version, isolation, slots, phase, engines)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+         ON CONFLICT (id) DO UPDATE SET phase = $7, engines = $8, last_seen_at = now()
          WHERE e.pool_id = $2 AND e.phase <> 'exited' AND (e.phase = 'working' OR $7 <> 'working')",
         presence.executor.uuid(),
         member.pool,
@@ -59,6 +60,7 @@ pub async fn announce(app: &App, member: &Member, presence: &Presence) -> Result
         presence.isolation.as_str(),
         i32::from(presence.slots),
         presence.phase.as_str(),
+        sqlx::types::Json(&presence.engines) as _,
     )
     .execute(&mut *tx)
     .await?;

@@ -48,21 +48,13 @@ pub async fn list(app: &App, organization: &Permitted<Organization>) -> Result<V
     Ok(organization.extend_to(load(app, Some(organization.id), None).await?))
 }
 
-fn checked_name(typed: &str) -> Result<&str> {
-    let name = names::prose("name", typed)?;
-    if name.is_empty() || name.len() > 90 || name.contains(char::is_control) {
-        return Err(Error::invalid("name", "A pool's name is one line of 1 to 90 bytes."));
-    }
-    Ok(name)
-}
-
 fn taken(name: &str) -> impl FnOnce(sqlx::Error) -> Error {
     Error::if_taken("name", format!("The name {name} has already been taken by another pool."))
 }
 
 pub async fn create(app: &App, organization: &Permitted<Organization>, name: &str) -> Result<Permitted<Pool>> {
     organization.require(Action::ManagePools)?;
-    let (id, name) = (PoolId::generate(), checked_name(name)?);
+    let (id, name) = (PoolId::generate(), names::title(name)?);
     sqlx::query!(
         "INSERT INTO pools (id, organization_id, name) VALUES ($1, $2, $3)",
         id.uuid(),
@@ -77,7 +69,7 @@ pub async fn create(app: &App, organization: &Permitted<Organization>, name: &st
 
 pub async fn rename(app: &App, pool: &Permitted<Pool>, name: &str) -> Result<Permitted<Pool>> {
     pool.require(Action::ManagePools)?;
-    let name = checked_name(name)?;
+    let name = names::title(name)?;
     sqlx::query!("UPDATE pools SET name = $2 WHERE id = $1", pool.id.uuid(), name)
         .execute(&app.db)
         .await

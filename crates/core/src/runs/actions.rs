@@ -1,95 +1,12 @@
 //! What people do with runs.
 
-use furrow_model::ids::{PoolId, RunId, StepId, WorkspaceId};
-use furrow_model::lifecycle::{self, Event, Facts, RunStatus, StepKind};
-use furrow_model::protocol::Spec;
-use furrow_model::{Problem, ProblemCode, RunOptions};
-use sqlx::types::Json;
+use furrow_model::ids::{RunId, WorkspaceId};
+use furrow_model::lifecycle::{self, Event, Facts, RunStatus};
+use furrow_model::{Problem, ProblemCode};
 
-use super::{Origin, Run, advance, comments, find, start_next};
+use super::{Run, advance, comments};
 use crate::access::{Action, Permitted};
-use crate::workspaces::{self, Workspace};
-use crate::{App, Error, Result, Tx, names, pools, variables};
-
-pub struct Request {
-    pub origin: Origin,
-    pub message: String,
-    pub plan_only: bool,
-    /// `None` follows the workspace.
-    pub auto_apply: Option<bool>,
-    pub options: RunOptions,
-}
-
-/// Copies the workspace's settings and variables, so that later changes to them do not reach this run.
-pub async fn create(app: &App, workspace: &Permitted<Workspace>, request: Request) -> Result<Permitted<Run>> {
-    workspace.require(Action::Plan)?;
-    if request.auto_apply == Some(true) {
-        workspace.require(Action::Apply)?;
-    }
-    request.options.check().map_err(|why| Error::invalid("", why))?;
-
-    let mut tx = app.db.begin().await?;
-    let now = workspaces::for_update(&mut tx, workspace.id).await?;
-    let source = now.source.ok_or_else(|| {
-        Error::invalid("", "The workspace has no repository, so there is nothing to run. Set one in its settings.")
-    })?;
-    if request.options.destroy && !now.allow_destroy_plan {
-        return Err(Error::invalid(
-            "is-destroy",
-            "The workspace does not allow destroy runs. Change its settings first.",
-        ));
-    }
-    let auto_apply =
-        !request.plan_only && request.auto_apply.unwrap_or(now.auto_apply && workspace.allows(Action::Apply));
-    let spec = Spec {
-        source,
-        working_directory: now.working_directory,
-        engine: now.engine,
-        engine_version: now.engine_version,
-        terragrunt: now.terragrunt,
-        state_backend: now.state_backend,
-        options: request.options,
-    };
-    let id = RunId::generate();
-    let variables = variables::snapshot(app, &mut tx, now.id).await?;
-    sqlx::query!(
-        "INSERT INTO runs (id, workspace_id, status, message, origin, created_by, plan_only, auto_apply, spec,
-                           sealed_variables, pool_id)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
-        id.uuid(),
-        now.id.uuid(),
-        RunStatus::Pending.as_str(),
-        names::prose("message", &request.message)?,
-        request.origin.as_str(),
-        workspace.actor().id.uuid(),
-        request.plan_only,
-        auto_apply,
-        Json(spec) as _,
-        app.keys.seal_json(id.uuid(), &variables),
-        now.pool.map_or(pools::LOCAL, PoolId::uuid),
-    )
-    .execute(&mut *tx)
-    .await?;
-    // A plan-only run has an apply too, which is never reached: HCP Terraform's clients expect one.
-    for (position, kind) in (0..).zip([StepKind::Plan, StepKind::Apply]) {
-        sqlx::query!(
-            "INSERT INTO steps (id, run_id, position, kind) VALUES ($1, $2, $3, $4)",
-            StepId::generate().uuid(),
-            id.uuid(),
-            position,
-            kind.as_str(),
-        )
-        .execute(&mut *tx)
-        .await?;
-    }
-    if request.plan_only {
-        advance(app, &mut tx, id, Event::Start, None).await?;
-    } else {
-        start_next(app, &mut tx, now.id).await?;
-    }
-    tx.commit().await?;
-    find(app, workspace.actor(), id).await
-}
+use crate::{App, Error, Result, Tx};
 
 furrow_model::text_enum! {
     pub enum Decision {
@@ -124,14 +41,17 @@ impl Run {
     /// Whether the run's status allows the decision. Force comes only after a plain cancel was tried.
     pub fn accepts(&self, decision: Decision) -> bool {
         let cancel_requested = self.cancel_requested_at.is_some();
-        let Self { status, plan_only, auto_apply, .. } = *self;
-        let facts = Facts { status, plan_only, auto_apply, cancel_requested, plan_attempts: 0 };
+        let Self { status, plan_only, save_plan, auto_apply, .. } = *self;
+        let facts = Facts { status, plan_only, save_plan, auto_apply, cancel_requested, plan_attempts: 0 };
         lifecycle::next(facts, decision.event()).is_ok() && (decision != Decision::ForceCancel || cancel_requested)
     }
 }
 
 pub async fn decide(app: &App, run: &Permitted<Run>, decision: Decision, comment: &str) -> Result<()> {
     run.require(decision.action(run))?;
+    if decision == Decision::Confirm && run.save_plan && discard_stale(app, Some(run.id)).await? {
+        return Err(Error::Conflict(stale_plan().detail));
+    }
     let forced = decision == Decision::ForceCancel;
     if forced && run.cancel_requested_at.is_none() && !run.status.is_final() {
         return Err(Error::Conflict("Cancel the run first, so that the engine has a chance to save its state.".into()));
@@ -151,6 +71,32 @@ pub async fn decide(app: &App, run: &Permitted<Run>, decision: Decision, comment
     Ok(tx.commit().await?)
 }
 
+pub(crate) fn stale_plan() -> Problem {
+    let detail = "The state has changed since the plan was made, so nothing was applied. Start a new run.";
+    Problem::new(ProblemCode::StalePlan, "The plan is out of date", detail)
+}
+
+pub(crate) async fn discard_stale_plans(app: &App) -> Result<()> {
+    discard_stale(app, None).await.map(drop)
+}
+
+/// Discards saved plans that can never be applied. Returns whether there were any.
+async fn discard_stale(app: &App, only: Option<RunId>) -> Result<bool> {
+    let stale = sqlx::query_scalar!(
+        "SELECT r.id FROM runs r JOIN workspaces w ON w.id = r.workspace_id
+         WHERE r.finished_at IS NULL AND r.status = 'planned_and_saved' AND coalesce(r.id = $1, true)
+           AND r.state_version_id IS DISTINCT FROM w.state_version_id",
+        only.map(RunId::uuid)
+    );
+    let stale = stale.fetch_all(&app.db).await?;
+    for &run in &stale {
+        let mut tx = app.db.begin().await?;
+        advance(app, &mut tx, run, Event::Discard, Some(stale_plan())).await?;
+        tx.commit().await?;
+    }
+    Ok(!stale.is_empty())
+}
+
 /// Ends the open runs of a workspace that is being deleted. Refused during an apply.
 pub(crate) async fn end_all(app: &App, tx: &mut Tx, workspace: WorkspaceId) -> Result<()> {
     let open =
@@ -161,7 +107,7 @@ pub(crate) async fn end_all(app: &App, tx: &mut Tx, workspace: WorkspaceId) -> R
                 let why = format!("The workspace is locked by Run {}, which is applying. Wait, or cancel it.", run.id);
                 return Err(Error::Conflict(why));
             }
-            RunStatus::Planned => Event::Discard,
+            RunStatus::Planned | RunStatus::PlannedAndSaved => Event::Discard,
             _ => Event::ForceCancel,
         };
         advance(app, tx, run.id, event, None).await?;

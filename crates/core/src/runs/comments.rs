@@ -1,10 +1,10 @@
-//! What people said when they decided on a run.
+//! What people said about a run.
 
 use furrow_model::ids::CommentId;
 
 use super::Run;
-use crate::access::Permitted;
-use crate::{App, Result, Time, Tx, names};
+use crate::access::{Action, Actor, Permitted};
+use crate::{App, Error, Result, Time, Tx, names};
 
 pub struct Comment {
     pub id: CommentId,
@@ -13,20 +13,35 @@ pub struct Comment {
     pub created_at: Time,
 }
 
-pub(super) async fn add(tx: &mut Tx, run: &Permitted<Run>, body: &str) -> Result<()> {
-    let body = names::prose("comment", body)?;
-    if !body.is_empty() {
-        sqlx::query!(
-            "INSERT INTO comments (id, run_id, user_id, body) VALUES ($1, $2, $3, $4)",
-            CommentId::generate().uuid(),
-            run.id.uuid(),
-            run.actor().id.uuid(),
-            body,
-        )
-        .execute(tx)
-        .await?;
+/// Adds nothing for an empty text.
+pub(super) async fn add(tx: &mut Tx, run: &Permitted<Run>, body: &str) -> Result<Option<CommentId>> {
+    let (id, body) = (CommentId::generate(), names::prose("comment", body)?);
+    if body.is_empty() {
+        return Ok(None);
     }
-    Ok(())
+    sqlx::query!(
+        "INSERT INTO comments (id, run_id, user_id, body) VALUES ($1, $2, $3, $4)",
+        id.uuid(),
+        run.id.uuid(),
+        run.actor().id.uuid(),
+        body
+    )
+    .execute(tx)
+    .await?;
+    Ok(Some(id))
+}
+
+pub async fn create(app: &App, run: &Permitted<Run>, body: &str) -> Result<Comment> {
+    run.require(Action::Comment)?;
+    let id = add(&mut *app.db.acquire().await?, run, body).await?;
+    find(app, run.actor(), id.ok_or_else(|| Error::invalid("body", "The comment is empty."))?).await
+}
+
+pub async fn find(app: &App, actor: &Actor, id: CommentId) -> Result<Comment> {
+    let run =
+        sqlx::query_scalar!("SELECT run_id FROM comments WHERE id = $1", id.uuid()).fetch_optional(&app.db).await?;
+    let run = super::find(app, actor, run.ok_or(Error::NotFound("comment"))?).await?;
+    list(app, &run).await?.into_iter().find(|comment| comment.id == id).ok_or(Error::NotFound("comment"))
 }
 
 /// Oldest first.

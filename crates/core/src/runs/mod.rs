@@ -1,7 +1,8 @@
-//! Runs: reading them here, asking for and deciding on them in `actions`, moving them on in `transition`.
+//! Runs: started in `creation`, read here, decided on in `actions`, and moved on in `transition`.
 
 mod actions;
 pub mod comments;
+mod creation;
 pub mod progress;
 mod transition;
 mod waiting;
@@ -9,8 +10,10 @@ mod waiting;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub(crate) use actions::end_all;
-pub use actions::{Decision, Request, create, decide};
+pub use actions::{Decision, decide};
+pub(crate) use actions::{discard_stale_plans, end_all, stale_plan};
+pub(crate) use creation::insert;
+pub use creation::{Request, create};
 use furrow_model::Problem;
 use furrow_model::ids::{RunId, StepId, WorkspaceId};
 use furrow_model::lifecycle::{RunStatus, StepKind, StepStatus};
@@ -20,6 +23,7 @@ pub(crate) use transition::{advance, start_next};
 use uuid::Uuid;
 
 use crate::access::{Action, Actor, Permitted};
+use crate::organizations::Organization;
 use crate::storage::Download;
 use crate::workspaces::Workspace;
 use crate::{App, Error, Page, Paged, Result, Time};
@@ -28,6 +32,8 @@ furrow_model::text_enum! {
     pub enum Origin {
         Api = "tfe-api",
         Ui = "tfe-ui",
+        Cli = "terraform+cloud",
+        Upload = "tfe-configuration-version",
     }
 }
 
@@ -47,10 +53,12 @@ pub struct Run {
     pub created_by: Option<String>,
     pub confirmed_by: Option<String>,
     pub plan_only: bool,
+    pub save_plan: bool,
     pub auto_apply: bool,
     pub spec: Spec,
     pub binding: Option<Binding>,
     pub has_changes: bool,
+    cli_saw_apply: bool,
     pub problem: Option<Problem>,
     pub cancel_requested_at: Option<Time>,
     pub created_at: Time,
@@ -71,6 +79,14 @@ pub struct Step {
 }
 
 impl Run {
+    /// A CLI that finds its run failed after reading the plan's log quits without a word. An automatic apply can fail
+    /// sooner than that, so until the CLI has turned to the apply, it is told that the apply is still running.
+    pub fn status_for_cli(&self) -> RunStatus {
+        let has_failed = self.step(StepKind::Apply).is_some_and(|apply| apply.status == StepStatus::Errored);
+        let is_unseen = self.spec.is_from_cli && self.auto_apply && !self.cli_saw_apply;
+        if has_failed && is_unseen { RunStatus::Applying } else { self.status }
+    }
+
     pub fn step(&self, kind: StepKind) -> Option<&Step> {
         self.steps.iter().find(|step| step.kind == kind)
     }
@@ -81,7 +97,7 @@ async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
     let rows = sqlx::query!(
         r#"SELECT r.id, r.workspace_id, w.name AS workspace, o.name AS organization, r.status, r.timestamps, r.message,
                   r.origin, author.username AS "created_by?", approver.username AS "confirmed_by?", r.plan_only,
-                  r.auto_apply, r.spec, r.binding, r.has_changes, r.problem, r.cancel_requested_at, r.created_at,
+                  r.save_plan, r.auto_apply, r.spec, r.binding, r.has_changes, r.cli_saw_apply, r.problem, r.cancel_requested_at, r.created_at,
                   s.id AS step, s.kind, s.status AS step_status, s.attempts, s.counts, s.started_at, s.finished_at
            FROM runs r JOIN workspaces w ON w.id = r.workspace_id JOIN organizations o ON o.id = w.organization_id
            JOIN steps s ON s.run_id = r.id
@@ -114,10 +130,12 @@ async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
                 created_by: row.created_by,
                 confirmed_by: row.confirmed_by,
                 plan_only: row.plan_only,
+                save_plan: row.save_plan,
                 auto_apply: row.auto_apply,
                 spec: row.spec.0,
                 binding: row.binding.map(|binding| binding.0),
                 has_changes: row.has_changes,
+                cli_saw_apply: row.cli_saw_apply,
                 problem: row.problem.map(|problem| problem.0),
                 cancel_requested_at: row.cancel_requested_at,
                 created_at: row.created_at,
@@ -139,6 +157,14 @@ pub async fn find_by_step(app: &App, actor: &Actor, step: StepId, kind: StepKind
     let run = find(app, actor, id.ok_or(Error::NotFound(kind.as_str()))?).await?;
     let step = run.step(kind).filter(|found| found.id == step).ok_or(Error::NotFound(kind.as_str()))?.clone();
     Ok((run, step))
+}
+
+/// See [`Run::status_for_cli`].
+pub async fn note_that_cli_saw_apply(app: &App, run: &Permitted<Run>) -> Result<()> {
+    sqlx::query!("UPDATE runs SET cli_saw_apply = true WHERE id = $1 AND NOT cli_saw_apply", run.id.uuid())
+        .execute(&app.db)
+        .await?;
+    Ok(())
 }
 
 /// Waits up to `patience` for the run to differ from what `is_known` recognizes.
@@ -179,6 +205,16 @@ pub async fn list(
     Ok(Paged { items: workspace.extend_to(load(app, &found.ids).await?), page, total: found.total })
 }
 
+/// The organization's runs that wait for an executor or have one, oldest first.
+pub async fn active(app: &App, organization: &Permitted<Organization>) -> Result<Vec<Permitted<Run>>> {
+    let ids = sqlx::query_scalar!(
+        "SELECT run_id FROM jobs WHERE ended_at IS NULL AND organization_id = $1 ORDER BY created_at",
+        organization.id.uuid()
+    );
+    let ids: Vec<_> = ids.fetch_all(&app.db).await?.into_iter().map(RunId::uuid).collect();
+    Ok(organization.extend_to(load(app, &ids).await?))
+}
+
 pub(crate) async fn artifact(app: &App, run: RunId, kind: Artifact) -> Result<Option<Download>> {
     let row =
         sqlx::query!("SELECT blob_id, size FROM artifacts WHERE run_id = $1 AND kind = $2", run.uuid(), kind.as_str());
@@ -190,6 +226,11 @@ pub(crate) async fn artifact(app: &App, run: RunId, kind: Artifact) -> Result<Op
 pub async fn plan_json(app: &App, run: &Permitted<Run>) -> Result<Option<Download>> {
     run.require(Action::ReadState)?;
     artifact(app, run.id, Artifact::PlanJson).await
+}
+
+/// Only a plan that was saved, or that generated code, has one.
+pub async fn redacted_plan(app: &App, run: &Permitted<Run>) -> Result<Option<Download>> {
+    artifact(app, run.id, Artifact::RedactedPlan).await
 }
 
 /// Keeps each workspace's current run, and any that explains a hold.

@@ -23,8 +23,11 @@ pub(crate) async fn advance(app: &App, tx: &mut Tx, id: RunId, event: Event, pro
         id.uuid()
     );
     let workspace = workspace.fetch_optional(&mut *tx).await?.ok_or(Error::NotFound("run"))?;
-    if change_status(app, tx, id, event, problem).await? == Effect::Release {
+    let effect = change_status(app, tx, id, event, problem).await?;
+    if effect == Effect::Release {
         sqlx::query!("DELETE FROM locks WHERE run_id = $1", id.uuid()).execute(&mut *tx).await?;
+    }
+    if matches!(effect, Effect::Release | Effect::AwaitTurn) {
         start_next(app, tx, workspace).await?;
     }
     Ok(())
@@ -35,7 +38,7 @@ pub(crate) async fn start_next(app: &App, tx: &mut Tx, workspace: WorkspaceId) -
     let next = sqlx::query_scalar!(
         "INSERT INTO locks (workspace_id, kind, run_id, reason)
          SELECT w.id, 'run', r.id, '' FROM runs r JOIN workspaces w ON w.id = r.workspace_id
-         WHERE w.id = $1 AND w.deleted_at IS NULL AND r.finished_at IS NULL AND r.status = 'pending'
+         WHERE w.id = $1 AND w.deleted_at IS NULL AND r.finished_at IS NULL AND r.status IN ('pending', 'confirmed')
          ORDER BY r.position LIMIT 1
          ON CONFLICT DO NOTHING RETURNING run_id",
         workspace.uuid()
@@ -52,7 +55,7 @@ pub(crate) async fn start_next(app: &App, tx: &mut Tx, workspace: WorkspaceId) -
 async fn change_status(app: &App, tx: &mut Tx, id: RunId, event: Event, problem: Option<Problem>) -> Result<Effect> {
     let facts = sqlx::query_as!(
         Facts,
-        r#"SELECT r.status, r.plan_only, r.auto_apply, r.cancel_requested_at IS NOT NULL AS "cancel_requested!",
+        r#"SELECT r.status, r.plan_only, r.save_plan, r.auto_apply, r.cancel_requested_at IS NOT NULL AS "cancel_requested!",
                   s.attempts AS plan_attempts
            FROM runs r JOIN steps s ON s.run_id = r.id AND s.kind = 'plan' WHERE r.id = $1 FOR NO KEY UPDATE OF r"#,
         id.uuid()
@@ -86,7 +89,7 @@ async fn change_status(app: &App, tx: &mut Tx, id: RunId, event: Event, problem:
     }
     update_steps(tx, id, event, status, effect).await?;
     match effect {
-        Effect::Nothing | Effect::Interrupt => {}
+        Effect::Nothing | Effect::AwaitTurn | Effect::Interrupt => {}
         Effect::Queue(kind) => jobs::queue(app, tx, id, kind, facts.plan_only).await?,
         Effect::Release | Effect::Hold => {
             sqlx::query!("DELETE FROM artifacts WHERE run_id = $1 AND kind = $2", id.uuid(), Artifact::Bundle.as_str())
@@ -146,7 +149,7 @@ fn refusal(run: Facts, event: Event) -> Error {
         (status, _) if status.is_final() => "It has ended. Start a new run.",
         (_, Event::Confirm) => "Only a finished plan that waits for confirmation can be applied.",
         (_, Event::Discard) => "Only a waiting run can be discarded. Cancel it instead.",
-        (RunStatus::Planned, _) => "Nothing is running. Discard it instead.",
+        (RunStatus::Planned | RunStatus::PlannedAndSaved, _) => "Nothing is running. Discard it instead.",
         (_, Event::Cancel) => {
             "It was canceled already, and its engine is stopping. Force-cancel it to kill the engine."
         }

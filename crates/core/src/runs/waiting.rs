@@ -6,12 +6,15 @@ use super::Run;
 use crate::locks::{self, LockKind};
 use crate::{Result, Tx};
 
+fn awaits_turn(run: &Run) -> bool {
+    matches!(run.status, RunStatus::Pending | RunStatus::Confirmed)
+}
+
 pub(super) async fn explain(tx: &mut Tx, runs: &mut [Run]) -> Result<()> {
-    let pending: Vec<_> =
-        runs.iter().filter(|run| run.status == RunStatus::Pending).map(|run| run.workspace_id.uuid()).collect();
+    let pending: Vec<_> = runs.iter().filter(|run| awaits_turn(run)).map(|run| run.workspace_id.uuid()).collect();
     if !pending.is_empty() {
         let locks = locks::load(tx, &pending).await?;
-        for run in runs.iter_mut().filter(|run| run.status == RunStatus::Pending) {
+        for run in runs.iter_mut().filter(|run| awaits_turn(run)) {
             run.waiting_for = locks.get(&run.workspace_id).map(|lock| match lock.kind {
                 LockKind::Run => format!("Waiting for {}, which has the workspace, to end.", lock.holder()),
                 LockKind::Hold => {

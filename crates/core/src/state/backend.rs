@@ -3,11 +3,11 @@
 //! Invariant: nothing here answers "not found". An engine takes that for an empty state, and would create
 //! everything again.
 
-use furrow_model::ids::StateVersionId;
+use furrow_model::ids::{StateVersionId, WorkspaceId};
 use furrow_model::lifecycle::StepKind;
 
-use super::load_one;
 use super::write::{self, Received, Write};
+use super::{StateVersion, load_one, sharing};
 use crate::access::{Action, Permitted};
 use crate::jobs::JobAccess;
 use crate::locks::{self, Lock, LockKind};
@@ -21,6 +21,8 @@ pub const BY_ID: &str = "-";
 
 pub enum Client {
     Job(JobAccess),
+    /// A job that reads the state of another workspace.
+    Consumer(WorkspaceId),
     User(Box<Permitted<Workspace>>),
 }
 
@@ -31,11 +33,21 @@ pub fn never_not_found(error: Error) -> Error {
     }
 }
 
+const READ_ONLY: &str = "A run can read the state of another workspace, but not lock or write it.";
+
 impl Client {
+    /// For a job, any name that is no id stands for its own workspace in the organization [`BY_ID`].
     pub async fn authenticate(app: &App, token: &str, organization: &str, name: &str) -> Result<Self> {
         match JobAccess::verify(app, Purpose::JobState, token).await {
-            Ok(job) if organization == BY_ID && name.parse().ok() == Some(job.workspace_id) => Ok(Self::Job(job)),
-            Ok(_) => Err(Error::Forbidden("A job's token is good for the state of its own workspace alone.".into())),
+            Ok(job)
+                if organization == BY_ID && name.parse().ok().is_none_or(|id: WorkspaceId| id == job.workspace_id) =>
+            {
+                Ok(Self::Job(job))
+            }
+            Ok(job) => {
+                job.require_running()?;
+                Ok(Self::Consumer(sharing::producer(app, job.workspace_id, organization, name).await?))
+            }
             Err(Error::Unauthenticated) => {
                 let actor = accounts::authenticate(app, token).await?;
                 let workspace = match name.parse() {
@@ -48,22 +60,43 @@ impl Client {
         }
     }
 
-    pub async fn read(&self, app: &App) -> Result<Option<Download>> {
+    pub fn workspace_id(&self) -> WorkspaceId {
+        match self {
+            Self::Job(job) => job.workspace_id,
+            Self::Consumer(id) => *id,
+            Self::User(workspace) => workspace.id,
+        }
+    }
+
+    /// The state that this client sees.
+    pub async fn version(&self, app: &App) -> Result<Option<StateVersion>> {
         let id = match self {
+            Self::Consumer(id) => {
+                sqlx::query_scalar!("SELECT state_version_id FROM workspaces WHERE id = $1", id.uuid())
+                    .fetch_one(&app.db)
+                    .await?
+            }
             Self::User(workspace) => workspace.require(Action::ReadState).map(|()| workspace.state_version)?,
             Self::Job(job) => {
-                job.require_running()?;
+                job.require_heard()?;
                 let versions = sqlx::query!(
                     "SELECT r.state_version_id AS pinned, w.state_version_id AS current
                      FROM runs r JOIN workspaces w ON w.id = r.workspace_id WHERE r.id = $1",
                     job.run_id.uuid()
                 );
                 let versions = versions.fetch_one(&app.db).await?;
+                // Before its first write an engine looks again for a state, and a lost apply must get to that write.
+                if job.require_running().is_err() {
+                    return versions.pinned.map_or(Ok(None), |_| Err(Error::JobEnded));
+                }
                 if job.kind == StepKind::Plan { versions.pinned } else { versions.current }
             }
         };
-        let version = load_one(&mut *app.db.acquire().await?, id).await?;
-        match version {
+        load_one(&mut *app.db.acquire().await?, id).await
+    }
+
+    pub async fn read(&self, app: &App) -> Result<Option<Download>> {
+        match self.version(app).await? {
             Some(version) => version.open(app).await.map(Some),
             None => Ok(None),
         }
@@ -72,6 +105,7 @@ impl Client {
     pub async fn write(&self, app: &App, lock_id: Option<&str>, md5: Option<&[u8]>, body: Body) -> Result<()> {
         match self {
             Self::Job(job) => job.require_apply().and_then(|()| job.require_heard())?,
+            Self::Consumer(_) => return Err(Error::Forbidden(READ_ONLY.into())),
             Self::User(workspace) => workspace.require(Action::WriteState)?,
         }
         let state = Received::from_body(app, body, md5).await?;
@@ -79,6 +113,7 @@ impl Client {
         let id = StateVersionId::generate();
         let mut write = Write { id, run: None, user: None, note: String::new(), force: false, obstacle: None };
         let now = match self {
+            Self::Consumer(_) => return Err(Error::Forbidden(READ_ONLY.into())),
             Self::Job(job) => {
                 let now = workspaces::for_update(&mut tx, job.workspace_id).await?;
                 write.run = Some(job.run_id);
@@ -108,6 +143,7 @@ impl Client {
     pub async fn lock(&self, app: &App, lock_id: &str, reason: &str) -> Result<Option<Lock>> {
         match self {
             Self::Job(job) => job.require_running().map(|()| None),
+            Self::Consumer(_) => Err(Error::Forbidden(READ_ONLY.into())),
             Self::User(_) if lock_id.is_empty() || lock_id.len() > 256 => {
                 Err(Error::invalid("ID", "A lock needs an ID of at most 256 bytes."))
             }

@@ -5,13 +5,15 @@
 pub mod backend;
 pub mod outputs;
 pub mod recovery;
+pub mod sharing;
 mod uploads;
 mod write;
 
 use furrow_model::ids::{BlobId, RunId, StateVersionId, WorkspaceId};
 use furrow_model::progress::{Instances, read_instances};
-pub use uploads::{Declared, complete_upload, prepare_upload, roll_back, upload};
+pub use uploads::{Declared, check_upload, complete_upload, prepare_upload, roll_back, upload};
 use uuid::Uuid;
+pub use write::MAX_STATE_BYTES;
 
 use crate::access::{Action, Actor, Permitted};
 use crate::storage::Download;

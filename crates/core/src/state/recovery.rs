@@ -115,6 +115,11 @@ pub async fn compare(app: &App, candidate: &Permitted<Candidate>) -> Result<Opti
 
 /// Makes the candidate the current state. A hold stays until the workspace is unlocked.
 pub async fn promote(app: &App, candidate: &Permitted<Candidate>) -> Result<Permitted<StateVersion>> {
+    if candidate.promoted_at.is_some() {
+        return Err(Error::Conflict(
+            "The candidate has been promoted already. To go back to it, roll the state back.".into(),
+        ));
+    }
     let workspace = workspaces::find(app, candidate.actor(), candidate.workspace_id).await?;
     let (serial, note) = (candidate.resources.map(|_| candidate.serial), format!("Promoted from {}", candidate.id));
     let version = uploads::reinstate(app, &workspace, candidate.blob_id, serial, note).await?;

@@ -58,6 +58,10 @@ pub fn prepare_upload(
     Ok((id, app.signer.sign(Purpose::StateUpload, ticket, Duration::from_secs(3600))))
 }
 
+pub fn check_upload(app: &App, secret: &str) -> Result<()> {
+    app.signer.verify::<Ticket>(Purpose::StateUpload, secret).map(drop).map_err(|_| Error::NotFound("upload"))
+}
+
 pub async fn complete_upload(app: &App, secret: &str, body: Body) -> Result<()> {
     let ticket: Ticket = app.signer.verify(Purpose::StateUpload, secret).map_err(|_| Error::NotFound("upload"))?;
     let workspace = workspaces::find(app, &accounts::actor(app, ticket.user).await?, ticket.workspace).await?;

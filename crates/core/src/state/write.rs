@@ -14,7 +14,7 @@ use crate::storage::{Blob, Body};
 use crate::workspaces::Workspace;
 use crate::{App, Error, Result};
 
-const MAX_STATE_BYTES: u64 = 512 << 20;
+pub const MAX_STATE_BYTES: u64 = 512 << 20;
 
 /// A state that is safely stored, and not yet part of any history.
 pub(super) struct Received {

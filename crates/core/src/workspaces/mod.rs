@@ -1,20 +1,25 @@
 //! Workspaces: one folder of one repository, with its variables, state and queue of runs.
 
 mod deletion;
+mod search;
 mod settings;
+mod tags;
 
 pub(crate) use deletion::purge_deleted;
 pub use deletion::{RESTORABLE_DAYS, delete, find_deleted, list_deleted, restore};
-use furrow_model::ids::{OrganizationId, PoolId, RunId, StateVersionId, WorkspaceId};
+use furrow_model::ids::{ConfigurationId, OrganizationId, PoolId, ProjectId, RunId, StateVersionId, WorkspaceId};
 use furrow_model::lifecycle::RunStatus;
+use furrow_model::versions::Constraint;
 use furrow_model::{Engine, Source, StateBackend, WorkingDirectory};
-pub use settings::{Changes, SourceChanges, create, update};
+pub(crate) use search::require_own;
+pub use search::{Filter, find_all, find_named, list};
+pub use settings::{Changes, Execution, SourceChanges, create, update};
+pub use tags::{TagEdit, Tags, parse_tags};
 use uuid::Uuid;
 
 use crate::access::{Actor, Permitted};
 use crate::locks::{self, Lock};
-use crate::organizations::Organization;
-use crate::{App, Error, Page, Paged, Result, Time, Tx};
+use crate::{App, Error, Result, Time, Tx};
 
 #[derive(Clone, Debug)]
 pub struct Workspace {
@@ -23,9 +28,22 @@ pub struct Workspace {
     pub organization: String,
     pub name: String,
     pub description: String,
+    pub project_id: ProjectId,
+    pub project: String,
+    pub tags: Tags,
     pub engine: Engine,
     /// A version or a constraint. Empty leaves the choice to the repository.
     pub engine_version: String,
+    /// The exact version that a run is expected to use, if any is known.
+    pub resolved_version: Option<String>,
+    /// Runs happen on people's own machines, and only the state is here.
+    pub is_local: bool,
+    /// The value of `terraform.workspace`. Empty leaves it to the code.
+    pub terraform_workspace: String,
+    /// Whether the runs of all of the organization's workspaces may read its state.
+    pub global_remote_state: bool,
+    /// The upload that runs use if there is no repository.
+    pub configuration: Option<ConfigurationId>,
     pub terragrunt: bool,
     /// `None` for the servers' local executors.
     pub pool: Option<PoolId>,
@@ -45,17 +63,29 @@ pub struct Workspace {
     pub deleted_at: Option<Time>,
 }
 
+/// The exact setting, else what the latest run used, else what an executor has, if the setting allows it.
+fn expected_version(setting: &str, latest: Option<String>, at_hand: Vec<String>) -> Option<String> {
+    let constraint: Constraint = setting.parse().ok()?;
+    let mut known = constraint.exact().map(ToString::to_string).into_iter().chain(latest).chain(at_hand);
+    known.find(|version| version.parse().is_ok_and(|version| constraint.admits(&version)))
+}
+
 /// In the order of `ids`.
 async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
     let rows = sqlx::query!(
         r#"SELECT w.id, w.organization_id, o.name AS organization, w.name, w.description, w.engine, w.repository,
                   w.reference, w.submodules, w.working_directory, w.state_backend, w.auto_apply, w.allow_destroy_plan,
                   w.current_run_id, r.status AS "run_status?", w.state_version_id, s.resources,
-                  w.engine_version, w.terragrunt, w.pool_id, w.created_at, w.updated_at, w.deleted_at
-           FROM workspaces w JOIN organizations o ON o.id = w.organization_id
+                  w.engine_version, w.terragrunt, w.pool_id, w.created_at, w.updated_at, w.deleted_at,
+                  w.project_id, p.name AS project, w.tags, w.resolved_version, w.is_local, w.terraform_workspace,
+                  w.global_remote_state, w.configuration_id,
+                  (SELECT engines -> w.engine FROM executors WHERE pool_id = coalesce(w.pool_id, $2)
+                   ORDER BY last_seen_at DESC LIMIT 1) AS "at_hand: sqlx::types::Json<Vec<String>>"
+           FROM workspaces w JOIN organizations o ON o.id = w.organization_id JOIN projects p ON p.id = w.project_id
            LEFT JOIN runs r ON r.id = w.current_run_id LEFT JOIN state_versions s ON s.id = w.state_version_id
            WHERE w.id = ANY($1) ORDER BY array_position($1, w.id)"#,
-        ids
+        ids,
+        crate::pools::LOCAL,
     );
     let rows = rows.fetch_all(&mut *tx).await?;
     let mut locks = locks::load(tx, ids).await?;
@@ -66,7 +96,19 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
         name: row.name,
         description: row.description,
         engine: row.engine,
+        resolved_version: expected_version(
+            &row.engine_version,
+            row.resolved_version,
+            row.at_hand.unwrap_or_default().0,
+        ),
         engine_version: row.engine_version,
+        project_id: row.project_id,
+        project: row.project,
+        tags: row.tags.0,
+        is_local: row.is_local,
+        terraform_workspace: row.terraform_workspace,
+        global_remote_state: row.global_remote_state,
+        configuration: row.configuration_id,
         terragrunt: row.terragrunt,
         pool: row.pool_id,
         source: row.repository.map(|repository| Source {
@@ -115,28 +157,4 @@ pub async fn find_by_name(app: &App, actor: &Actor, organization: &str, name: &s
         name
     );
     find(app, actor, id.fetch_optional(&app.db).await?.ok_or(Error::NotFound("workspace"))?).await
-}
-
-/// The workspaces whose name contains `search`, by name.
-pub async fn list(
-    app: &App,
-    organization: &Permitted<Organization>,
-    search: &str,
-    page: Page,
-) -> Result<Paged<Permitted<Workspace>>> {
-    let mut db = app.db.acquire().await?;
-    let found = sqlx::query!(
-        r#"WITH matching AS NOT MATERIALIZED (
-               SELECT id, name FROM workspaces
-               WHERE organization_id = $1 AND deleted_at IS NULL AND strpos(lower(name), lower($2)) > 0
-           )
-           SELECT (SELECT count(*) FROM matching) AS "total!",
-                  ARRAY(SELECT id FROM matching ORDER BY lower(name) LIMIT $3 OFFSET $4) AS "ids!""#,
-        organization.id.uuid(),
-        search.trim(),
-        page.size,
-        page.offset(),
-    );
-    let found = found.fetch_one(&mut *db).await?;
-    Ok(Paged { items: organization.extend_to(load(&mut db, &found.ids).await?), page, total: found.total })
 }

@@ -1,14 +1,14 @@
 //! Creating a workspace and changing its settings.
 
-use furrow_model::ids::{PoolId, WorkspaceId};
+use furrow_model::ids::{PoolId, ProjectId, WorkspaceId};
 use furrow_model::versions::Constraint;
 use furrow_model::{Engine, Source, StateBackend, WorkingDirectory};
 use furrow_vcs::Address;
 
-use super::{Workspace, find, for_update};
+use super::{TagEdit, Workspace, find, for_update};
 use crate::access::{Action, Actor, Permitted};
 use crate::organizations::Organization;
-use crate::{App, Error, Result, Tx, names, pools};
+use crate::{App, Error, Result, Tx, names, pools, projects};
 
 /// `None` leaves a setting as it is. `Some(None)` clears it.
 #[derive(Default)]
@@ -18,12 +18,24 @@ pub struct Changes {
     pub engine: Option<Engine>,
     pub engine_version: Option<String>,
     pub terragrunt: Option<bool>,
-    pub pool: Option<Option<PoolId>>,
+    pub execution: Option<Execution>,
+    pub project: Option<ProjectId>,
+    pub tags: Option<TagEdit>,
+    pub terraform_workspace: Option<String>,
+    pub global_remote_state: Option<bool>,
     pub source: Option<Option<SourceChanges>>,
     pub working_directory: Option<String>,
     pub state_backend: Option<Option<StateBackend>>,
     pub auto_apply: Option<bool>,
     pub allow_destroy_plan: Option<bool>,
+}
+
+/// Where runs happen.
+#[derive(Clone, Copy)]
+pub enum Execution {
+    Server,
+    Pool(PoolId),
+    Local,
 }
 
 #[derive(Default)]
@@ -46,7 +58,8 @@ pub async fn create(
     let (id, name) = (WorkspaceId::generate(), names::name(changes.name.as_deref().unwrap_or_default())?);
     let mut tx = app.db.begin().await?;
     sqlx::query!(
-        "INSERT INTO workspaces (id, organization_id, name) VALUES ($1, $2, $3)",
+        "INSERT INTO workspaces (id, organization_id, name, project_id)
+         SELECT $1, $2, $3, id FROM projects WHERE organization_id = $2 AND is_default",
         id.uuid(),
         organization.id.uuid(),
         name
@@ -82,18 +95,37 @@ async fn save(tx: &mut Tx, actor: &Actor, id: WorkspaceId, changes: Changes) -> 
     };
     let version = changes.engine_version.as_ref().unwrap_or(&now.engine_version).parse::<Constraint>();
     let version = version.map_err(|why| Error::invalid("terraform-version", format!("{why}.")))?;
-    if let Some(Some(pool)) = changes.pool {
-        pools::require_own(tx, now.organization_id, pool).await?;
+    let (is_local, pool) = match changes.execution {
+        None => (now.is_local, now.pool),
+        Some(Execution::Server) => (false, None),
+        Some(Execution::Local) => (true, None),
+        Some(Execution::Pool(pool)) => {
+            pools::require_own(tx, now.organization_id, pool).await.map(|()| (false, Some(pool)))?
+        }
+    };
+    if let Some(project) = changes.project {
+        projects::require_own(tx, now.organization_id, project).await?;
     }
+    let tags = match changes.tags {
+        Some(edit) => edit.apply(now.tags)?,
+        None => now.tags,
+    };
+    let terraform_workspace = changes.terraform_workspace.as_deref().unwrap_or(&now.terraform_workspace).trim();
+    if !terraform_workspace.is_empty() && !furrow_model::is_cli_workspace(terraform_workspace) {
+        return Err(Error::invalid("terraform-workspace", "Give at most 90 letters, digits, ., - and _."));
+    }
+    let engine = changes.engine.unwrap_or(now.engine);
     sqlx::query!(
         "UPDATE workspaces SET name = $2, description = $3, engine = $4, repository = $5, reference = $6,
              submodules = $7, working_directory = $8, state_backend = $9, auto_apply = $10, allow_destroy_plan = $11,
-             engine_version = $12, terragrunt = $13, pool_id = $14, updated_at = now()
+             engine_version = $12, terragrunt = $13, pool_id = $14, is_local = $15, project_id = $16, tags = $17,
+             terraform_workspace = $18, global_remote_state = $19,
+             resolved_version = CASE WHEN engine = $4 THEN resolved_version END, updated_at = now()
          WHERE id = $1",
         id.uuid(),
         name,
         names::prose("description", changes.description.as_deref().unwrap_or(&now.description))?,
-        changes.engine.unwrap_or(now.engine).as_str(),
+        engine.as_str(),
         source.as_ref().map(|source| source.repository.as_str()),
         source.as_ref().map_or("", |source| source.reference.as_str()),
         source.as_ref().is_none_or(|source| source.submodules),
@@ -103,7 +135,12 @@ async fn save(tx: &mut Tx, actor: &Actor, id: WorkspaceId, changes: Changes) -> 
         changes.allow_destroy_plan.unwrap_or(now.allow_destroy_plan),
         version.to_string(),
         changes.terragrunt.unwrap_or(now.terragrunt),
-        changes.pool.unwrap_or(now.pool).map(PoolId::uuid),
+        pool.map(PoolId::uuid),
+        is_local,
+        changes.project.unwrap_or(now.project_id).uuid(),
+        sqlx::types::Json(tags) as _,
+        terraform_workspace,
+        changes.global_remote_state.unwrap_or(now.global_remote_state),
     )
     .execute(tx)
     .await

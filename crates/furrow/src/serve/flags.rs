@@ -21,13 +21,25 @@ pub struct Flags {
     #[arg(long, env = "FURROW_DATA_DIR", value_name = "DIR", default_value_os_t = furrow_tools::default_data_dir())]
     pub data_dir: PathBuf,
 
-    /// Where to listen, with plain HTTP
+    /// Where to listen
     #[arg(long, env = "FURROW_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8080")]
     pub listen: String,
 
     /// Where people reach the server [default: the listen address]
     #[arg(long, env = "FURROW_PUBLIC_URL", value_name = "URL", value_parser = parse_server_url)]
     pub public_url: Option<Url>,
+
+    /// Serve HTTPS with this PEM certificate chain
+    #[arg(long, env = "FURROW_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key
+    #[arg(long, env = "FURROW_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+
+    /// Serve HTTPS with a certificate that is generated in the data folder, unless --tls-cert is given
+    #[arg(long, env = "FURROW_TLS_SELF_SIGNED", value_parser = clap::builder::BoolishValueParser::new())]
+    pub tls_self_signed: bool,
 
     /// Add a workspace that needs no provider and no cloud account
     #[arg(long, env = "FURROW_DEMO", value_parser = clap::builder::BoolishValueParser::new())]
@@ -100,8 +112,12 @@ impl Flags {
             admin_token.as_ref().is_none_or(|token| token.len() >= 16),
             "FURROW_ADMIN_TOKEN must have at least 16 characters. Make one with `openssl rand -hex 32`."
         );
+        let mut own_url = local_url(bound);
+        if self.tls_cert.is_some() || self.tls_self_signed {
+            own_url = format!("https://{}:{}", own_url.host_str().unwrap_or_default(), bound.port()).parse()?;
+        }
         Ok(Settings {
-            public_url: self.public_url.clone().unwrap_or_else(|| local_url(bound)),
+            public_url: self.public_url.clone().unwrap_or(own_url),
             admin_token,
             lease: self.lease,
             cancel_grace: self.cancel_grace,
@@ -110,6 +126,15 @@ impl Flags {
             apply_timeout: self.apply_timeout,
             run_retention: self.run_retention,
         })
+    }
+
+    /// The files of the certificate and of its key, if the server speaks HTTPS.
+    pub fn tls_files(&self, public_url: &Url) -> Result<Option<(PathBuf, PathBuf)>> {
+        if self.tls_cert.is_some() || !self.tls_self_signed {
+            return Ok(self.tls_cert.clone().zip(self.tls_key.clone()));
+        }
+        let host = public_url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        super::tls::self_signed(&self.data_dir.join("tls"), vec![host]).map(Some)
     }
 
     pub fn master_key(&self) -> Result<MasterKeySource> {

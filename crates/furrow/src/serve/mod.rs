@@ -4,6 +4,7 @@ mod data_dir;
 mod demo;
 mod flags;
 mod local_executor;
+mod tls;
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use axum::http::{HeaderValue, header};
-use axum::serve::ListenerExt;
+use axum::serve::Listener;
 pub use flags::Flags;
 use furrow_core::{App, Settings, accounts, pools};
 use furrow_executor::{Config, Shutdown, on_path};
@@ -25,6 +26,7 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use url::Url;
 
 use self::local_executor::LocalExecutor;
+use self::tls::Port;
 use crate::{input, signals};
 
 /// For requests still open when the server stops, such as a slow download.
@@ -41,6 +43,10 @@ pub async fn run(mut flags: Flags) -> Result<()> {
     let listener =
         listener.with_context(|| format!("Cannot listen on {}. Choose another address with --listen", flags.listen))?;
     let settings = flags.settings(listener.local_addr()?)?;
+    (flags.tls_cert, flags.tls_key) = flags.tls_files(&settings.public_url)?.unzip();
+    let tls =
+        flags.tls_cert.as_ref().zip(flags.tls_key.as_ref()).map(|(certificate, key)| tls::acceptor(certificate, key));
+    let listener = Port::new(listener, tls.transpose()?);
 
     if let Some(url) = &flags.database_url {
         return serve(&flags, url, None, settings, listener, &shutdown).await;
@@ -60,7 +66,7 @@ async fn serve(
     database: &str,
     postgres: Option<&Postgres>,
     settings: Settings,
-    listener: TcpListener,
+    listener: Port,
     shutdown: &Shutdown,
 ) -> Result<()> {
     let starting = async {
@@ -83,13 +89,12 @@ async fn serve(
     let Some(started) = shutdown.drain.run_until_cancelled(starting).await else { return Ok(()) };
     let (app, link, executor) = started?;
 
-    let router = furrow_api::router()
+    let router = furrow_api::router(&app)
         .merge(furrow_web::router(&app))
         .layer(SetResponseHeaderLayer::overriding(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")))
         .layer(CatchPanicLayer::new())
         .with_state(app.clone());
     let closing = CancellationToken::new();
-    let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
     let server = axum::serve(listener, router).with_graceful_shutdown(closing.clone().cancelled_owned());
     let server = tokio::spawn(server.into_future());
     announce(flags, &app, link.as_deref(), executor.as_ref());
@@ -119,11 +124,19 @@ fn storage_url(flags: &Flags) -> Result<Url> {
 fn executor_config(flags: &Flags, app: &App, postgres: Option<&Postgres>, address: Url) -> Config {
     let mut options = flags.executor.clone();
     options.hide_path.push(flags.data_dir.clone());
-    options.hide_path.extend(flags.master_key_file.clone());
+    options.hide_path.extend(flags.master_key_file.iter().chain(&flags.tls_key).cloned());
     options.hide_path.extend(postgres.map(|postgres| postgres.socket_dir().to_owned()));
     options.hide_path.extend(flags.storage_url.iter().filter(|url| url.scheme() == "file").flat_map(Url::to_file_path));
     let (token, work_dir) = (pools::tokens::for_local_executor(app), flags.data_dir.join("executor"));
-    Config { address, token, name: furrow_executor::host_name(), work_dir, slots: flags.local_slots, options }
+    Config {
+        address,
+        ca_file: None,
+        token,
+        name: furrow_executor::host_name(),
+        work_dir,
+        slots: flags.local_slots,
+        options,
+    }
 }
 
 fn announce(flags: &Flags, app: &App, link: Option<&str>, executor: Option<&LocalExecutor>) {
@@ -133,6 +146,9 @@ fn announce(flags: &Flags, app: &App, link: Option<&str>, executor: Option<&Loca
     };
     println!("\nFurrow is running at {}\n", app.url(""));
     println!("  Data:      {}\n  Executor:  {executor}", flags.data_dir.display());
+    if let Some(certificate) = flags.tls_cert.as_ref().filter(|file| file.starts_with(flags.data_dir.join("tls"))) {
+        println!("  To trust the certificate in tofu or terraform:  export SSL_CERT_FILE={}", certificate.display());
+    }
     match link {
         Some(secret) => println!(
             "\nSign in with this link, which works once:\n\n  {}\n",

@@ -1,7 +1,14 @@
 use crate::support::*;
 
 /// These carry a secret in their path, or tell nothing.
-const PUBLIC: [&str; 4] = ["/ping", "/logs/{secret}", "/events/{secret}", "/state-uploads/{secret}"];
+const PUBLIC: [&str; 6] = [
+    "/ping",
+    "/configuration-uploads/{secret}",
+    "/json-state-uploads/{secret}",
+    "/logs/{secret}",
+    "/events/{secret}",
+    "/state-uploads/{secret}",
+];
 
 #[tokio::test]
 async fn every_route_needs_a_token() {

@@ -120,6 +120,8 @@ async fn pages_need_a_session_and_forms_need_this_site() {
         "/account".into(),
         format!("/app/{ORG}/settings"),
         format!("/app/{ORG}/executors"),
+        format!("/app/{ORG}/projects"),
+        format!("/app/{ORG}/variable-sets"),
         format!("{run_page}/logs/plan"),
         run_page.clone(),
     ];
@@ -176,11 +178,8 @@ async fn a_pool_is_set_up_and_a_lost_apply_is_recovered_from_the_pages() {
     executor.signal(rustix::process::Signal::STOP);
     browser.sees("Missing from state").await;
     server.open("go");
-    let has_ended =
-        || !processes().iter().any(|it| it.command.contains("tofu apply") && it.command.contains(&workspace.id));
-    until("the engine to end", async || has_ended().then_some(())).await;
-    executor.signal(rustix::process::Signal::CONT);
-    until("errored.tfstate", async || workspace.candidates().await.pop()).await;
+    let is_whole = |candidate: &Value| candidate["attributes"]["resource-count"] == 3;
+    until("the late write", async || workspace.candidates().await.into_iter().find(is_whole)).await;
     browser.click("Look for recovery candidates").await;
     browser.click("Inspect").await;
     browser.sees("terraform_data.third").await;

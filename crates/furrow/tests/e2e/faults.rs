@@ -205,6 +205,7 @@ async fn promote_the_newest_candidate(workspace: &Workspace) {
         "terraform_data.third",
     );
     workspace.client.post(&format!("{candidate}/actions/promote")).await.json();
+    workspace.client.post(&format!("{candidate}/actions/promote")).await.refused(409, "promoted already");
     workspace.act("unlock").await.json();
     workspace.run(json!({})).await.reaching("planned_and_finished").await;
 }
@@ -218,8 +219,11 @@ async fn a_write_after_the_lease_becomes_a_candidate() {
         let workspace = server
             .project(engine, &server.gated_code(engine), json!({"engine": engine, "agent-pool-id": pool.id}))
             .await;
-        let before = state("ours", 1, "");
-        workspace.upload(&before, false).await.json();
+        // Without an earlier state, an engine asks for one again before it writes.
+        if engine == "tofu" {
+            workspace.upload(&state("ours", 1, ""), false).await.json();
+        }
+        let before = workspace.state().await;
         let run = workspace.apply_until(engine).await;
         executor.signal(Signal::STOP);
         run.failure("executor-lost").await;
@@ -287,4 +291,22 @@ async fn a_full_disk_is_named_and_the_state_stays_whole() {
     let run = server.workspace("large", &large, pool.setting()).await.run(json!({})).await;
     assert_has(&run.failure("checkout-failed").await, "free disk space");
     workspace.plan().await;
+}
+
+#[tokio::test]
+async fn a_signal_to_the_sandbox_does_not_take_the_checkout_from_the_engine() {
+    for level in ["landlock", "bubblewrap"] {
+        let server = Server::with(&[("FURROW_ISOLATION", level)]).await;
+        let workspace = server.project("app", &server.gated_code("go"), json!({})).await;
+        let run = workspace.apply_until("go").await;
+        let all = processes();
+        let engine =
+            all.iter().find(|it| it.command.contains("tofu apply") && it.command.contains(&workspace.id)).unwrap();
+        let above = std::iter::successors(Some(engine), |child| all.iter().find(|it| Some(it.pid) == child.parent));
+        above.filter(|it| it.command.ends_with("job-shim")).for_each(|it| kill_process(it.pid, Signal::TERM).unwrap());
+        server.open("go");
+        // Bubblewrap dies of it, and takes the engine's exit code along.
+        run.reaching(if level == "landlock" { "applied" } else { "errored" }).await;
+        assert_eq!(workspace.resources().await, ["first", "second", "third"]);
+    }
 }

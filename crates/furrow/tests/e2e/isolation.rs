@@ -112,11 +112,11 @@ async fn a_jobs_token_does_little_and_ends_with_the_job() {
     assert_eq!(try_with(&plan, "GET", &own).await, 204);
     assert_eq!(try_with(&plan, "POST", &own).await, 403);
     assert_eq!(try_with(&plan, "GET", &others).await, 403);
-    for (method, target) in
-        [("GET", "/api/v2/organizations"), ("PUT", "/api/executor/v1/job/outcome"), ("POST", "/api/executor/v1/claim")]
-    {
+    for (method, target) in [("PUT", "/api/executor/v1/job/outcome"), ("POST", "/api/executor/v1/claim")] {
         assert_eq!(try_with(&plan, method, target).await, 401, "{target}");
     }
+    assert_eq!(try_with(&plan, "GET", "/api/v2/organizations").await, 403);
+    assert_eq!(try_with(&plan, "GET", &format!("/api/v2{}", workspace.path("/vars"))).await, 403);
     server.open("plan");
 
     let apply = mailbox.message(1).await;

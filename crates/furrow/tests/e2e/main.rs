@@ -2,6 +2,10 @@
 
 mod api;
 mod browser;
+mod cli_state;
+mod cloud;
+mod commands;
+mod conformance;
 mod failures;
 mod faults;
 mod fidelity;
@@ -16,5 +20,7 @@ mod startup;
 mod state;
 mod support;
 mod terragrunt;
+mod uploads;
+mod variable_sets;
 mod variables;
 mod versions;

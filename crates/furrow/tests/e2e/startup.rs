@@ -103,3 +103,22 @@ async fn two_servers_on_an_outside_database_are_one_installation() {
     assert_has(&workspace.apply().await.log("apply").await, "Apply complete");
     assert_eq!(workspace.outputs().await["text"], "one");
 }
+
+#[tokio::test]
+async fn a_certificate_of_ones_own_is_served_and_a_wrong_one_is_named() {
+    let mut server = Server::with_tls().await;
+    server.process.stop(Signal::TERM).await;
+    let [certificate, key] = ["cert.pem", "key.pem"].map(|name| server.path(name));
+    for (name, copy) in [("cert.pem", &certificate), ("key.pem", &key)] {
+        fs::write(copy, fs::read_to_string(server.path("data/tls").join(name)).unwrap().replace('\n', "\r\n")).unwrap();
+    }
+    let launch = server.launch.clone().env("FURROW_TLS_CERT", &certificate);
+    assert_has(&launch.clone().env("FURROW_TLS_KEY", &certificate).refusal("serve").await, "private key");
+    server.launch = launch.env("FURROW_TLS_KEY", &key);
+    server.resume().await;
+
+    let address = format!("https://{}", server.host());
+    let words = ["workspace", "list", ORG, "--address", &address, "--ca-file", "cert.pem"];
+    server.furrow(&words, "").await.exits(0, "NAME");
+    server.furrow(&words[..5], "").await.exits(1, "--ca-file");
+}

@@ -67,7 +67,10 @@ async fn nothing_in_the_repository_can_send_the_state_elsewhere() {
     let repo = server.repo("infra", &files);
     for engine in ENGINES {
         let workspace = server.workspace(engine, &repo, json!({"engine": engine, "state-backend": "furrow"})).await;
-        assert_has(&workspace.apply().await.log("plan").await, "The repository's terraform.tfstate is not used");
+        assert_has(
+            &workspace.apply().await.log("plan").await,
+            "The terraform.tfstate that came with the code is not used",
+        );
         assert_eq!(workspace.outputs().await["text"], "one");
 
         let flag = format!("-backend-config=address={}/state/{ORG}/{engine}", server.url);
@@ -182,7 +185,7 @@ async fn every_sign_of_another_state_stops_the_run() {
     linked.commit(&[]);
     for (name, repo, words) in [
         ("latin", latin, "main.tf declares the s3 backend"),
-        ("selected", selected, "holds terraform.tfstate.d/prod/terraform.tfstate"),
+        ("selected", selected, "comes with terraform.tfstate.d/prod/terraform.tfstate"),
         ("linked", linked, "backend.tf is a link out of the repository"),
     ] {
         assert_has(

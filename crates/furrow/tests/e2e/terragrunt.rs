@@ -91,3 +91,53 @@ async fn an_engine_that_is_killed_behind_terragrunt_holds_the_workspace() {
     workspace.run(json!({"auto-apply": true})).await.reaching("errored").await;
     assert_eq!(workspace.attributes().await["held"], true);
 }
+
+#[tokio::test]
+async fn a_dependency_is_read_from_its_own_backend_and_mocks_are_not_applied_unnoticed() {
+    let server = Server::start().await;
+    for name in ["vpc-state", "app-state"] {
+        server.create(&format!("/organizations/{ORG}/workspaces"), json!({"name": name})).await;
+    }
+    let root = format!(
+        "generate \"backend\" {{\n path = \"backend.tf\"\n if_exists = \"overwrite\"\n contents = <<EOT\nterraform {{\n backend \"http\" {{\n \
+         address = \"{}/state/{ORG}/${{path_relative_to_include()}}-state\"\n username = \"me\"\n password = \"{TOKEN}\"\n }}\n}}\nEOT\n}}",
+        server.url
+    );
+    let include = "include \"root\" { path = find_in_parent_folders(\"root.hcl\") }\n";
+    let app = include.to_owned()
+        + r#"
+        dependency "vpc" {
+          config_path                             = "../vpc"
+          mock_outputs                            = { text = "mock" }
+          mock_outputs_allowed_terraform_commands = ["init", "validate", "plan"]
+        }
+        inputs = { text = dependency.vpc.outputs.text }"#;
+    let skipped = "exclude {\n if = true\n no_run = true\n actions = [\"apply\"]\n}";
+    let units = [
+        ("root.hcl", &*root),
+        ("vpc/terragrunt.hcl", include),
+        ("app/terragrunt.hcl", &app),
+        ("skipped/terragrunt.hcl", skipped),
+    ];
+    let repo = server.repo(
+        "infra",
+        &[&units[..], &[("vpc/main.tf", ECHO), ("app/main.tf", ECHO), ("skipped/main.tf", ECHO)]].concat(),
+    );
+    let unit = async |name: &str, folder, backend| {
+        server
+            .workspace(name, &repo, json!({"terragrunt": true, "working-directory": folder, "state-backend": backend}))
+            .await
+    };
+
+    let kept = unit("kept", "app", "furrow").await;
+    kept.run(json!({"plan-only": true})).await.reaching("planned_and_finished").await;
+    assert_has(&kept.run(json!({})).await.failure("backend-override").await, "mock outputs");
+    unit("vpc", "vpc", "own").await.apply().await;
+    assert_has(&kept.apply().await.log("plan").await, "from its own backend");
+    assert_eq!(kept.outputs().await["text"], "one");
+    unit("app", "app", "own").await.apply().await;
+    assert_eq!(server.find("app-state").await.outputs().await["text"], "one");
+
+    let run = unit("skipped", "skipped", "furrow").await.run(json!({"auto-apply": true})).await;
+    assert_has(&run.failure("engine-failed").await, "never began the apply");
+}

@@ -86,6 +86,11 @@ pub async fn browser(toolbox: &Toolbox) -> Result<Browser, Error> {
     })
 }
 
+/// Returns the folder that holds `go` and `gofmt`.
+pub async fn go(toolbox: &Toolbox) -> Result<PathBuf, Error> {
+    Ok(toolbox.install(&PackageSet::built_in("test-go", include_str!("../../locks/test-go.lock"))).await?.join("bin"))
+}
+
 /// Makes the folder appear whole. Tests may race to build it; the first one wins.
 fn build_once(prefix: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<(), Error>) -> Result<PathBuf, Error> {
     let target = prefix.join(name);

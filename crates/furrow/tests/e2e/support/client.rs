@@ -77,7 +77,8 @@ impl Client {
 
     /// `target` is a path from the server's root, or a whole URL.
     pub fn anonymous(&self, method: &str, target: &str) -> RequestBuilder {
-        let url = if target.starts_with('/') { format!("{}{target}", self.url) } else { target.to_owned() };
+        let url =
+            if target.starts_with('/') { format!("{}{target}", self.url) } else { target.replace("https:", "http:") };
         self.http.request(Method::from_bytes(method.as_bytes()).unwrap(), url).headers(self.headers.clone())
     }
 
@@ -108,6 +109,11 @@ impl Client {
 
     pub async fn create(&self, path: &str, attributes: Value) -> String {
         self.send("POST", path, attributes).await.data()["id"].as_str().unwrap().to_owned()
+    }
+
+    pub async fn find(&self, name: &str) -> Workspace {
+        let id = self.get(&format!("/organizations/{ORG}/workspaces/{name}")).await["id"].as_str().unwrap().to_owned();
+        Workspace { client: self.clone(), id }
     }
 
     pub async fn workspace(&self, name: &str, repo: &Repo, settings: Value) -> Workspace {

@@ -1,5 +1,6 @@
 mod client;
 mod git;
+mod laptop;
 mod process;
 mod server;
 mod site;
@@ -14,6 +15,7 @@ pub use client::{Client, Reply};
 use furrow_tools::testing::Engines;
 use furrow_tools::{Toolbox, default_tools_dir};
 pub use git::{GitHost, Repo};
+pub use laptop::Ran;
 pub use process::{Process, processes};
 pub use serde_json::{Value, json};
 pub use server::{Launch, ORG, Server, TOKEN};

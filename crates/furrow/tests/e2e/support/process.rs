@@ -9,7 +9,7 @@ use super::until;
 
 pub struct Listed {
     pub pid: Pid,
-    parent: Option<Pid>,
+    pub parent: Option<Pid>,
     pub command: String,
 }
 
@@ -37,7 +37,7 @@ impl Process {
     pub fn start(command: &mut Command, folder: &Path) -> Self {
         let log = tempfile::Builder::new().suffix(".log").tempfile_in(folder).unwrap().keep().unwrap().1;
         let output = File::options().append(true).open(&log).unwrap();
-        let child = command.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap();
+        let child = command.stdin(Stdio::piped()).stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap();
         Self { child, log }
     }
 
@@ -55,6 +55,10 @@ impl Process {
             rest.map(|(line, _)| line.trim().to_owned())
         })
         .await
+    }
+
+    pub fn type_in(&mut self, text: &str) {
+        std::io::Write::write_all(self.child.stdin.as_mut().unwrap(), text.as_bytes()).unwrap();
     }
 
     pub fn signal(&self, signal: Signal) {

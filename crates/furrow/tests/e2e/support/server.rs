@@ -59,7 +59,8 @@ impl Launch {
     pub async fn serve(&self) -> (Process, String) {
         let mut process = self.spawn("serve");
         let url = process.prints("Furrow is running at ").await;
-        (process, url)
+        // The tests' own client speaks plain HTTP, which a server with TLS still takes from loopback.
+        (process, url.replace("https:", "http:"))
     }
 
     /// What it says when it refuses to start.

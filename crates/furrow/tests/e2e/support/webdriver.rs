@@ -41,7 +41,8 @@ impl Browser {
             "network.captive-portal-service.enabled": false, "network.connectivity-service.enabled": false,
         });
         let options = json!({"binary": programs.firefox, "args": ["-headless"], "prefs": prefs});
-        let capabilities = json!({"capabilities": {"alwaysMatch": {"moz:firefoxOptions": options}}});
+        let capabilities =
+            json!({"capabilities": {"alwaysMatch": {"acceptInsecureCerts": true, "moz:firefoxOptions": options}}});
         let started = Reply::to(driver.anonymous("POST", "/session").json(&capabilities)).await.json()["value"].take();
         let firefox = rustix::process::Pid::from_raw(started["capabilities"]["moz:processID"].as_i64().unwrap() as i32);
         let session = format!("/session/{}", started["sessionId"].as_str().unwrap());

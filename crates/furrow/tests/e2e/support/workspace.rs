@@ -48,6 +48,13 @@ impl Workspace {
         }
     }
 
+    pub async fn latest_run(&self) -> Run {
+        Run {
+            client: self.client.clone(),
+            id: self.client.list(&self.path("/runs")).await[0]["id"].as_str().unwrap().to_owned(),
+        }
+    }
+
     /// A run that waits for confirmation.
     pub async fn plan(&self) -> Run {
         self.run(json!({})).await.reaching("planned").await

@@ -1,0 +1,52 @@
+//! How a CLI finds the API, and the half of `tofu login` that has no page.
+
+use axum::extract::State;
+use axum::extract::rejection::FormRejection;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Form, Json, Router};
+use furrow_core::accounts::login;
+use furrow_core::{App, Error};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::error::Result;
+
+pub fn router() -> Router<App> {
+    Router::new().route("/.well-known/terraform.json", get(services)).route("/oauth/token", post(token))
+}
+
+async fn services() -> Json<Value> {
+    let login = json!({
+        "client": "terraform-cli",
+        "grant_types": ["authz_code"],
+        "authz": "/oauth/authorize",
+        "token": "/oauth/token",
+        "ports": login::PORTS,
+    });
+    Json(
+        json!({"tfe.v2": "/api/v2/", "tfe.v2.1": "/api/v2/", "tfe.v2.2": "/api/v2/", "state.v2": "/api/v2/", "login.v1": login}),
+    )
+}
+
+#[derive(Deserialize)]
+struct Exchange {
+    code: String,
+    code_verifier: String,
+    redirect_uri: String,
+}
+
+async fn token(State(app): State<App>, form: Result<Form<Exchange>, FormRejection>) -> Result<Response> {
+    let refuse = |error, why: &str| (StatusCode::BAD_REQUEST, Json(json!({"error": error, "error_description": why})));
+    let Ok(Form(form)) = form else {
+        return Ok(refuse("invalid_request", "Send code, code_verifier and redirect_uri as a form.").into_response());
+    };
+    Ok(match login::exchange(&app, &form.code, &form.code_verifier, &form.redirect_uri).await {
+        Err(Error::Unauthenticated) => {
+            refuse("invalid_grant", "The code is wrong, used or expired. Log in again.").into_response()
+        }
+        token => ([(header::CACHE_CONTROL, "no-store")], Json(json!({"access_token": token?, "token_type": "bearer"})))
+            .into_response(),
+    })
+}

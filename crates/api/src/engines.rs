@@ -1,0 +1,140 @@
+//! `/api/v2` as a job's engine sees it: just enough for a `cloud` block in local mode and `terraform_remote_state`.
+//!
+//! Invariant: a request with a job's token is answered here, and never reaches the routes of users.
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post, put};
+use furrow_core::state::backend::{BY_ID, Client};
+use furrow_core::{App, Error, jobs};
+use furrow_model::ids::StateVersionId;
+use furrow_model::protocol::PREFIX;
+use serde_json::{Value, json};
+use tower::ServiceExt;
+
+use crate::backend;
+use crate::error::{ApiError, Result};
+use crate::extract::{self, Params};
+use crate::jsonapi::{One, Resource, created};
+
+#[derive(Clone)]
+pub struct Diversion {
+    app: App,
+    router: Router,
+}
+
+impl Diversion {
+    pub fn new(app: &App) -> Self {
+        let refuse = async || {
+            ApiError::new(StatusCode::FORBIDDEN, "A job's token is good for state alone. Give the run an API token.")
+        };
+        let router = Router::new()
+            .route("/organizations/{organization}/entitlement-set", get(entitlements))
+            .route("/organizations/{organization}/workspaces/{name}", get(workspace))
+            .route("/workspaces/{name}", get(workspace))
+            .route("/workspaces/{name}/actions/lock", post(join_lock))
+            .route("/workspaces/{name}/actions/unlock", post(workspace))
+            .route("/workspaces/{name}/current-state-version", get(current_version))
+            .route("/workspaces/{name}/state-versions", post(announce_version))
+            .route("/state-versions/{state_version_id}", get(written_version))
+            .fallback(refuse)
+            .method_not_allowed_fallback(refuse);
+        Self { app: app.clone(), router: router.with_state(app.clone()) }
+    }
+}
+
+pub async fn divert(State(Diversion { app, router }): State<Diversion>, request: Request, next: Next) -> Response {
+    let token =
+        request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+    if request.uri().path() != "/ping" && token.is_some_and(|token| jobs::address_for_engine(&app, token).is_some()) {
+        return router.oneshot(request).await.into_response();
+    }
+    next.run(request).await
+}
+
+/// These take no header, so the token is in the path.
+pub fn upload_routes() -> Router<App> {
+    Router::new()
+        .route("/engine/{token}/state", put(write_state))
+        .route("/engine/{token}/json-state", put(drop_json_state))
+}
+
+struct Engine {
+    client: Client,
+    token: String,
+}
+
+impl FromRequestParts<App> for Engine {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        let (token, path) = (extract::bearer(parts)?, Params::from_request_parts(parts, app).await?);
+        let organization = Some(path.text("organization")).filter(|name| !name.is_empty()).unwrap_or(BY_ID);
+        // The routes of users have left their own names for the parts of the path.
+        let organization = if parts.uri.path().starts_with("/organizations/") { organization } else { BY_ID };
+        Ok(Self { client: Client::authenticate(app, &token, organization, path.text("name")).await?, token })
+    }
+}
+
+async fn entitlements(path: Params) -> One<Value> {
+    Resource::new("entitlement-sets", path.text("organization"), json!({"operations": false, "state-storage": true}))
+        .into()
+}
+
+async fn workspace(Engine { client, .. }: Engine, path: Params) -> One<Value> {
+    let attributes =
+        json!({"name": path.text("name"), "execution-mode": "local", "terraform-version": "latest", "permissions": {}});
+    Resource::new("workspaces", client.workspace_id(), attributes)
+        .related("organization", "organizations", Some(BY_ID))
+        .into()
+}
+
+async fn join_lock(State(app): State<App>, engine: Engine, path: Params) -> Result<One<Value>> {
+    engine.client.lock(&app, "", "").await?;
+    Ok(workspace(engine, path).await)
+}
+
+async fn current_version(State(app): State<App>, Engine { client, .. }: Engine) -> Result<One<Value>> {
+    let version = client.version(&app).await?.ok_or(Error::NotFound("state"))?;
+    let download = format!("/state/{BY_ID}/{}", client.workspace_id());
+    Ok(Resource::new(
+        "state-versions",
+        version.id,
+        json!({"serial": version.serial, "hosted-state-download-url": download}),
+    )
+    .into())
+}
+
+async fn announce_version(State(app): State<App>, Engine { client, token }: Engine, body: Body) -> Result<Response> {
+    extract::discard(body).await?;
+    if matches!(client, Client::Consumer(_)) {
+        client.lock(&app, "", "").await?;
+    }
+    let base = format!("{}{PREFIX}/engine/{token}", jobs::address_for_engine(&app, &token).unwrap_or_default());
+    let attributes = json!({
+        "status": "pending",
+        "hosted-state-upload-url": format!("{base}/state"),
+        "hosted-json-state-upload-url": format!("{base}/json-state"),
+    });
+    Ok(created(Resource::new("state-versions", StateVersionId::generate(), attributes)))
+}
+
+/// Asked only after an upload has succeeded, and the answer goes unread.
+async fn written_version(path: Params) -> One<Value> {
+    Resource::new("state-versions", path.text("state_version_id"), json!({"status": "finalized"})).into()
+}
+
+async fn write_state(State(app): State<App>, path: Params, body: Body) -> Result<()> {
+    let client = Client::authenticate(&app, path.text("token"), BY_ID, "").await.map_err(backend::refuse)?;
+    client.write(&app, None, None, extract::stream(body)).await.map_err(backend::refuse)
+}
+
+async fn drop_json_state(State(app): State<App>, path: Params, body: Body) -> Result<()> {
+    jobs::address_for_engine(&app, path.text("token")).ok_or(Error::Unauthenticated)?;
+    extract::discard(body).await
+}

@@ -1,0 +1,88 @@
+//! What was said about a run, and what happened to it.
+
+use axum::extract::State;
+use axum::response::Response;
+use chrono::{DateTime, Utc};
+use furrow_core::runs::{Run, comments};
+use furrow_core::{App, Page};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::error::Result;
+use crate::extract::{Caller, Params, Seen};
+use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_comments, create_comment))
+        .routes(routes!(read_comment))
+        .routes(routes!(list_run_events))
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct Comment {
+    body: String,
+    author: Option<String>,
+    created_at: DateTime<Utc>,
+}
+
+fn resource(comments::Comment { id, author, body, created_at }: comments::Comment) -> Resource<Comment> {
+    Resource::new("comments", id, Comment { body, author, created_at })
+}
+
+#[derive(Deserialize, ToSchema)]
+struct CommentInput {
+    body: Option<String>,
+}
+
+impl Accepts for CommentInput {}
+
+/// List a run's comments, oldest first
+#[utoipa::path(get, path = "/runs/{run_id}/comments", responses((status = 200, body = Many<Comment>)))]
+async fn list_comments(State(app): State<App>, Seen(run): Seen<Run>) -> Result<Many<Comment>> {
+    Ok(Many::of(Page::ALL.cut(comments::list(&app, &run).await?), resource))
+}
+
+/// Comment on a run
+#[utoipa::path(post, path = "/runs/{run_id}/comments", request_body = Input<CommentInput>, responses((status = 201, body = One<Comment>)))]
+async fn create_comment(State(app): State<App>, Seen(run): Seen<Run>, input: Input<CommentInput>) -> Result<Response> {
+    Ok(created(resource(comments::create(&app, &run, &input.data.attributes.body.unwrap_or_default()).await?)))
+}
+
+/// Show a comment
+#[utoipa::path(get, path = "/comments/{comment_id}", responses((status = 200, body = One<Comment>)))]
+async fn read_comment(State(app): State<App>, Caller(actor): Caller, params: Params) -> Result<One<Comment>> {
+    Ok(resource(comments::find(&app, &actor, params.id("comment")?).await?).into())
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct RunEvent {
+    /// `created`, `commented`, or the status that the run entered.
+    action: String,
+    /// The text of a comment.
+    description: Option<String>,
+    created_at: DateTime<Utc>,
+}
+
+/// List what happened to a run, oldest first
+#[utoipa::path(get, path = "/runs/{run_id}/run-events", responses((status = 200, body = Many<RunEvent>)))]
+async fn list_run_events(State(app): State<App>, Seen(run): Seen<Run>) -> Result<Many<RunEvent>> {
+    let statuses = run.timestamps.iter().map(|(status, time)| (*time, status.as_str(), None));
+    let mut events: Vec<_> = [(run.created_at, "created", None)].into_iter().chain(statuses).collect();
+    events.extend(
+        comments::list(&app, &run).await?.into_iter().map(|comment| (comment.created_at, "commented", Some(comment))),
+    );
+    events.sort_by_key(|(time, ..)| *time);
+    let resource = |(created_at, action, comment): (_, &str, Option<comments::Comment>)| {
+        let comment_id = comment.as_ref().map(|comment| comment.id);
+        let id = comment_id.map_or(format!("re-{}-{action}", run.id), |comment| format!("re-{comment}"));
+        let event =
+            RunEvent { action: action.to_owned(), description: comment.map(|comment| comment.body), created_at };
+        Resource::new("run-events", id, event).related("comment", "comments", comment_id)
+    };
+    Ok(Many::of(Page::ALL.cut(events), resource))
+}

@@ -1,0 +1,44 @@
+//! `tofu login`: OAuth's authorization code flow with PKCE, for a program on the user's own machine.
+
+use aws_lc_rs::digest;
+use base64::prelude::*;
+use url::Url;
+
+use super::tokens::{self, Kind, sha256};
+use crate::access::Actor;
+use crate::{App, Error, Result};
+
+/// Where the CLIs may listen for the code.
+pub const PORTS: [u16; 2] = [10000, 10010];
+
+pub fn check_redirect(address: &str) -> Result<Url> {
+    let is_a_cli = |url: &Url| {
+        let is_near = matches!(url.host_str(), Some("localhost" | "127.0.0.1")) && url.scheme() == "http";
+        is_near && url.port().is_some_and(|port| (PORTS[0]..=PORTS[1]).contains(&port)) && url.path() == "/login"
+    };
+    let refusal =
+        || Error::invalid("redirect_uri", "This request did not come from `tofu login` or `terraform login`.");
+    Url::parse(address).ok().filter(is_a_cli).ok_or_else(refusal)
+}
+
+/// Returns a code that works once, for whoever knows what `challenge` is the hash of.
+pub async fn authorize(app: &App, actor: &Actor, challenge: &str, redirect: &Url) -> Result<String> {
+    if BASE64_URL_SAFE_NO_PAD.decode(challenge).is_ok_and(|hash| hash.len() == 32) {
+        let end = chrono::Utc::now() + chrono::Duration::minutes(5);
+        return Ok(tokens::insert(app, actor.id, Kind::Code, &format!("{challenge} {redirect}"), Some(end)).await?.1);
+    }
+    Err(Error::invalid("code_challenge", "The request needs a PKCE challenge made with S256."))
+}
+
+/// Uses up the code, and returns the secret of a new API token.
+pub async fn exchange(app: &App, code: &str, verifier: &str, redirect: &str) -> Result<String> {
+    let granted = sqlx::query!(
+        "DELETE FROM tokens WHERE sha256 = $1 AND kind = 'code' AND expires_at > now() RETURNING user_id, description",
+        sha256(code)
+    );
+    let challenge = BASE64_URL_SAFE_NO_PAD.encode(digest::digest(&digest::SHA256, verifier.as_bytes()));
+    let granted =
+        granted.fetch_optional(&app.db).await?.filter(|code| code.description == format!("{challenge} {redirect}"));
+    let user = granted.ok_or(Error::Unauthenticated)?.user_id;
+    Ok(tokens::insert(app, user, Kind::Api, "Command-line login", None).await?.1)
+}

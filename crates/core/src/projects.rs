@@ -1,0 +1,125 @@
+//! Projects: the groups into which an organization sorts its workspaces.
+
+use furrow_model::ids::{OrganizationId, ProjectId};
+
+use crate::access::{Action, Actor, Permitted};
+use crate::organizations::Organization;
+use crate::{App, Error, Result, Tx, names};
+
+#[derive(Clone, Debug)]
+pub struct Project {
+    pub id: ProjectId,
+    pub organization: String,
+    pub name: String,
+    pub description: String,
+    /// Takes the workspaces that name no project.
+    pub is_default: bool,
+    pub workspaces: i64,
+}
+
+async fn load(app: &App, organization: Option<OrganizationId>, id: Option<ProjectId>) -> Result<Vec<Project>> {
+    let projects = sqlx::query_as!(
+        Project,
+        r#"SELECT p.id, o.name AS organization, p.name, p.description, p.is_default,
+                  (SELECT count(*) FROM workspaces WHERE project_id = p.id AND deleted_at IS NULL) AS "workspaces!"
+           FROM projects p JOIN organizations o ON o.id = p.organization_id
+           WHERE p.organization_id = $1 OR p.id = $2 ORDER BY NOT p.is_default, lower(p.name)"#,
+        organization.map(OrganizationId::uuid),
+        id.map(ProjectId::uuid),
+    );
+    Ok(projects.fetch_all(&app.db).await?)
+}
+
+pub async fn find(app: &App, actor: &Actor, id: ProjectId) -> Result<Permitted<Project>> {
+    actor.see("project", load(app, None, Some(id)).await?.pop())
+}
+
+/// The default project comes first.
+pub async fn list(app: &App, organization: &Permitted<Organization>) -> Result<Vec<Permitted<Project>>> {
+    Ok(organization.extend_to(load(app, Some(organization.id), None).await?))
+}
+
+fn taken(name: &str) -> impl FnOnce(sqlx::Error) -> Error {
+    Error::if_taken("name", format!("The name {name} has already been taken by another project."))
+}
+
+pub(crate) async fn insert(
+    tx: &mut Tx,
+    organization: OrganizationId,
+    name: &str,
+    description: &str,
+) -> Result<ProjectId> {
+    let (id, name) = (ProjectId::generate(), names::title(name)?);
+    sqlx::query!(
+        "INSERT INTO projects (id, organization_id, name, description, is_default)
+         VALUES ($1, $2, $3, $4, NOT EXISTS (SELECT FROM projects WHERE organization_id = $2))",
+        id.uuid(),
+        organization.uuid(),
+        name,
+        names::prose("description", description)?,
+    )
+    .execute(tx)
+    .await
+    .map_err(taken(name))?;
+    Ok(id)
+}
+
+pub async fn create(
+    app: &App,
+    organization: &Permitted<Organization>,
+    name: &str,
+    description: &str,
+) -> Result<Permitted<Project>> {
+    organization.require(Action::ManageProjects)?;
+    let id = insert(&mut *app.db.acquire().await?, organization.id, name, description).await?;
+    find(app, organization.actor(), id).await
+}
+
+pub async fn update(
+    app: &App,
+    project: &Permitted<Project>,
+    name: Option<&str>,
+    description: Option<&str>,
+) -> Result<Permitted<Project>> {
+    project.require(Action::ManageProjects)?;
+    let name = names::title(name.unwrap_or(&project.name))?;
+    let description = names::prose("description", description.unwrap_or(&project.description))?;
+    sqlx::query!("UPDATE projects SET name = $2, description = $3 WHERE id = $1", project.id.uuid(), name, description)
+        .execute(&app.db)
+        .await
+        .map_err(taken(name))?;
+    find(app, project.actor(), project.id).await
+}
+
+/// Its deleted workspaces move to the default project.
+pub async fn delete(app: &App, project: &Permitted<Project>) -> Result<()> {
+    project.require(Action::ManageProjects)?;
+    if project.is_default {
+        return Err(Error::Conflict("The default project cannot be deleted. It can be renamed.".into()));
+    }
+    let mut tx = app.db.begin().await?;
+    sqlx::query!("SELECT id FROM projects WHERE id = $1 FOR UPDATE", project.id.uuid()).fetch_all(&mut *tx).await?;
+    let moved = sqlx::query_scalar!(
+        r#"UPDATE workspaces w SET project_id = (SELECT id FROM projects WHERE organization_id = w.organization_id AND is_default)
+           WHERE project_id = $1 RETURNING deleted_at IS NULL AS "is_live!""#,
+        project.id.uuid()
+    );
+    if moved.fetch_all(&mut *tx).await?.contains(&true) {
+        return Err(Error::Conflict("The project has workspaces. Move or delete them first.".into()));
+    }
+    sqlx::query!("DELETE FROM projects WHERE id = $1", project.id.uuid()).execute(&mut *tx).await?;
+    Ok(tx.commit().await?)
+}
+
+/// Checks that the project is the organization's, and keeps it from being deleted meanwhile.
+pub(crate) async fn require_own(tx: &mut Tx, organization: OrganizationId, project: ProjectId) -> Result<()> {
+    let own = sqlx::query!(
+        "SELECT id FROM projects WHERE id = $1 AND organization_id = $2 FOR KEY SHARE",
+        project.uuid(),
+        organization.uuid()
+    );
+    own.fetch_optional(tx)
+        .await?
+        .map(drop)
+        .ok_or_else(|| Error::invalid("", format!("The organization has no project {project}.")))
+}

@@ -1,0 +1,163 @@
+//! Starting a run.
+
+use furrow_model::ids::{ConfigurationId, PoolId, RunId, StepId};
+use furrow_model::lifecycle::{Event, RunStatus, StepKind};
+use furrow_model::protocol::{Code, Spec};
+use furrow_model::variables::{Category, Variable};
+use furrow_model::{RunOptions, StateBackend};
+use sqlx::types::Json;
+
+use super::{Origin, Run, advance, find, start_next};
+use crate::access::{Action, Permitted};
+use crate::variables::effective;
+use crate::workspaces::{self, Workspace};
+use crate::{App, Error, Result, Tx, configurations, names, pools};
+
+pub struct Request {
+    pub origin: Origin,
+    pub message: String,
+    pub plan_only: bool,
+    /// Plan without waiting for the workspace, and take it only when confirmed.
+    pub save_plan: bool,
+    /// `None` follows the workspace.
+    pub auto_apply: Option<bool>,
+    /// `None` is the workspace's repository, or else its current upload.
+    pub configuration: Option<ConfigurationId>,
+    /// Keys, and values in HCL.
+    pub variables: Vec<(String, String)>,
+    pub options: RunOptions,
+}
+
+impl Request {
+    pub fn new(origin: Origin, options: RunOptions) -> Self {
+        let (message, variables) = Default::default();
+        Self {
+            origin,
+            message,
+            plan_only: false,
+            save_plan: false,
+            auto_apply: None,
+            configuration: None,
+            variables,
+            options,
+        }
+    }
+}
+
+/// Copies the workspace's settings and variables, so that later changes to them do not reach this run.
+pub async fn create(app: &App, workspace: &Permitted<Workspace>, request: Request) -> Result<Permitted<Run>> {
+    let mut tx = app.db.begin().await?;
+    let id = insert(app, &mut tx, workspace, request).await?;
+    tx.commit().await?;
+    find(app, workspace.actor(), id).await
+}
+
+fn checked(variables: Vec<(String, String)>) -> Result<Vec<Variable>> {
+    let check = |(key, value)| {
+        let variable = Variable { key, value, category: Category::Terraform, hcl: true, sensitive: false };
+        let refusal = |(_, why)| Error::invalid("variables", format!("The run's variable {}: {why}", variable.key));
+        variable.check().map_err(refusal)?;
+        Ok(variable)
+    };
+    variables.into_iter().map(check).collect()
+}
+
+fn refuse_if_impossible(workspace: &Workspace, request: &Request) -> Result<()> {
+    let why = if workspace.is_local {
+        "The workspace's execution mode is local, so its runs happen on your own machine. Change its settings first."
+    } else if request.options.destroy && !workspace.allow_destroy_plan {
+        "The workspace does not allow destroy runs. Change its settings first."
+    } else if request.origin == Origin::Cli && workspace.state_backend == Some(StateBackend::Own) {
+        "The workspace keeps the code's own backend, which here is Furrow itself. Set its state-backend to furrow."
+    } else if request.save_plan && request.plan_only {
+        "A plan-only run cannot be saved for an apply. Choose one."
+    } else {
+        return request.options.check().map_err(|why| Error::invalid("", why));
+    };
+    Err(Error::invalid("", why))
+}
+
+pub(crate) async fn insert(
+    app: &App,
+    tx: &mut Tx,
+    workspace: &Permitted<Workspace>,
+    mut request: Request,
+) -> Result<RunId> {
+    workspace.require(Action::Plan)?;
+    if request.auto_apply == Some(true) {
+        workspace.require(Action::Apply)?;
+    }
+    let own_variables = std::mem::take(&mut request.variables);
+    let own_variables = tokio::task::spawn_blocking(|| checked(own_variables)).await??;
+
+    let now = workspaces::for_update(tx, workspace.id).await?;
+    let configuration = request.configuration.or(now.configuration.filter(|_| now.source.is_none()));
+    let code = match (configuration, now.source.clone()) {
+        (Some(id), _) => {
+            let configuration = configurations::for_run(tx, now.id, id).await?;
+            // A CLI's `plan` says so in no other way.
+            request.plan_only |= configuration.speculative;
+            Code::Upload(id)
+        }
+        (None, Some(source)) => Code::Repository(source),
+        (None, None) => {
+            let why = "The workspace has no repository and no uploaded code, so there is nothing to run. \
+                       Set a repository in its settings, or run from a CLI.";
+            return Err(Error::invalid("", why));
+        }
+    };
+    refuse_if_impossible(&now, &request)?;
+    let needs_no_lock = request.plan_only || request.save_plan;
+    let auto_apply = !needs_no_lock && request.auto_apply.unwrap_or(now.auto_apply && workspace.allows(Action::Apply));
+    let spec = Spec {
+        code,
+        is_from_cli: request.origin == Origin::Cli,
+        working_directory: now.working_directory,
+        engine: now.engine,
+        engine_version: now.engine_version,
+        terragrunt: now.terragrunt,
+        state_backend: now.state_backend,
+        terraform_workspace: now.terraform_workspace,
+        options: request.options,
+    };
+    let id = RunId::generate();
+    let variables = effective::snapshot(app, tx, now.id, own_variables).await?;
+    sqlx::query!(
+        "INSERT INTO runs (id, workspace_id, status, message, origin, created_by, plan_only, save_plan, auto_apply, spec,
+                           sealed_variables, pool_id, configuration_id)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
+        id.uuid(),
+        now.id.uuid(),
+        RunStatus::Pending.as_str(),
+        names::prose("message", &request.message)?,
+        request.origin.as_str(),
+        workspace.actor().id.uuid(),
+        request.plan_only,
+        request.save_plan,
+        auto_apply,
+        Json(spec) as _,
+        app.keys.seal_json(id.uuid(), &variables),
+        now.pool.map_or(pools::LOCAL, PoolId::uuid),
+        configuration.map(ConfigurationId::uuid),
+    )
+    .execute(&mut *tx)
+    .await?;
+    // A plan-only run has an apply too, which is never reached: HCP Terraform's clients expect one.
+    for (position, kind) in (0..).zip([StepKind::Plan, StepKind::Apply]) {
+        sqlx::query!(
+            "INSERT INTO steps (id, run_id, position, kind) VALUES ($1, $2, $3, $4)",
+            StepId::generate().uuid(),
+            id.uuid(),
+            position,
+            kind.as_str(),
+        )
+        .execute(&mut *tx)
+        .await?;
+    }
+    if needs_no_lock {
+        advance(app, tx, id, Event::Start, None).await?;
+    } else {
+        start_next(app, tx, now.id).await?;
+    }
+    Ok(id)
+}

@@ -1,0 +1,61 @@
+//! Which other workspaces' runs may read a workspace's state, for `terraform_remote_state`.
+
+use furrow_model::ids::WorkspaceId;
+
+use crate::access::{Action, Permitted};
+use crate::variables::sets::Edit;
+use crate::workspaces::{self, Workspace};
+use crate::{App, Error, Result, Tx};
+
+async fn consumer_ids(tx: &mut Tx, workspace: WorkspaceId) -> Result<Vec<WorkspaceId>> {
+    let ids = sqlx::query_scalar!(
+        "SELECT w.id FROM state_consumers c JOIN workspaces w ON w.id = c.consumer_id
+         WHERE c.workspace_id = $1 AND w.deleted_at IS NULL ORDER BY lower(w.name)",
+        workspace.uuid()
+    );
+    Ok(ids.fetch_all(tx).await?)
+}
+
+pub async fn consumers(app: &App, workspace: &Permitted<Workspace>) -> Result<Vec<Permitted<Workspace>>> {
+    let ids = consumer_ids(&mut *app.db.acquire().await?, workspace.id).await?;
+    workspaces::find_all(app, workspace.actor(), &ids).await
+}
+
+pub async fn edit_consumers(app: &App, workspace: &Permitted<Workspace>, edit: Edit<WorkspaceId>) -> Result<()> {
+    workspace.require(Action::ManageWorkspace)?;
+    let mut tx = app.db.begin().await?;
+    workspaces::lock_row(&mut tx, workspace.id).await?;
+    let wanted = edit.apply(&consumer_ids(&mut tx, workspace.id).await?);
+    let ids = workspaces::require_own(&mut tx, workspace.organization_id, &wanted).await?;
+    sqlx::query!(
+        "WITH gone AS (DELETE FROM state_consumers WHERE workspace_id = $1 AND consumer_id <> ALL($2))
+         INSERT INTO state_consumers SELECT $1, unnest($2::uuid[]) ON CONFLICT DO NOTHING",
+        workspace.id.uuid(),
+        &ids,
+    )
+    .execute(&mut *tx)
+    .await?;
+    Ok(tx.commit().await?)
+}
+
+/// The workspace that `consumer` asks for by name or by id, if it may read its state.
+pub(super) async fn producer(app: &App, consumer: WorkspaceId, organization: &str, name: &str) -> Result<WorkspaceId> {
+    let found = sqlx::query_scalar!(
+        "SELECT w.id FROM workspaces c JOIN organizations o ON o.id = c.organization_id
+         JOIN workspaces w ON w.organization_id = o.id AND w.deleted_at IS NULL
+         WHERE c.id = $1 AND (w.id = $4 OR lower(o.name) = lower($2) AND lower(w.name) = lower($3))
+           AND (w.id = c.id OR w.global_remote_state
+                OR EXISTS (SELECT FROM state_consumers WHERE workspace_id = w.id AND consumer_id = c.id))",
+        consumer.uuid(),
+        organization,
+        name,
+        name.parse().ok().filter(|_| organization == super::backend::BY_ID).map(WorkspaceId::uuid),
+    );
+    // Never "not found", on which an engine would try to create the workspace.
+    found.fetch_optional(&app.db).await?.ok_or_else(|| {
+        Error::Forbidden(format!(
+            "The workspace {organization}/{name} does not exist, or does not share its state with this run's. \
+             Add this workspace to its readers, on its State page."
+        ))
+    })
+}

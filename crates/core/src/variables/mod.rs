@@ -1,0 +1,171 @@
+//! The variables of workspaces and of sets. Every value is encrypted, and a sensitive one leaves only in a job.
+
+pub mod effective;
+pub mod sets;
+
+use furrow_model::ids::VariableId;
+use furrow_model::variables::{Category, Variable};
+
+use crate::access::{Action, Permitted};
+use crate::workspaces::Workspace;
+use crate::{App, Error, Result, Tx, names};
+
+/// What has variables.
+pub trait Owner: Send + Sync {
+    const IS_SET: bool;
+    fn uuid(&self) -> uuid::Uuid;
+}
+
+impl Owner for Workspace {
+    const IS_SET: bool = false;
+
+    fn uuid(&self) -> uuid::Uuid {
+        self.id.uuid()
+    }
+}
+
+impl Owner for sets::VariableSet {
+    const IS_SET: bool = true;
+
+    fn uuid(&self) -> uuid::Uuid {
+        self.id.uuid()
+    }
+}
+
+fn require_writable<T: Owner>(owner: &Permitted<T>) -> Result<()> {
+    owner.require(if T::IS_SET { Action::ManageVariableSets } else { Action::WriteVariables })
+}
+
+/// A variable as people may see it.
+pub struct Listed {
+    pub id: VariableId,
+    pub key: String,
+    /// `None` when sensitive.
+    pub value: Option<String>,
+    pub category: Category,
+    pub hcl: bool,
+    pub description: String,
+}
+
+/// `None` leaves a field as it is.
+#[derive(Default)]
+pub struct Changes {
+    pub key: Option<String>,
+    pub value: Option<String>,
+    pub category: Option<Category>,
+    pub hcl: Option<bool>,
+    pub sensitive: Option<bool>,
+    pub description: Option<String>,
+}
+
+struct Stored {
+    id: VariableId,
+    variable: Variable,
+    description: String,
+}
+
+impl From<Stored> for Listed {
+    fn from(Stored { id, variable, description }: Stored) -> Self {
+        let Variable { key, value, category, hcl, sensitive } = variable;
+        Self { id, key, value: (!sensitive).then_some(value), category, hcl, description }
+    }
+}
+
+async fn load(app: &App, tx: &mut Tx, owner: uuid::Uuid, only: Option<VariableId>) -> Result<Vec<Stored>> {
+    let rows = sqlx::query!(
+        "SELECT id, key, category, sealed_value, hcl, sensitive, description FROM variables
+         WHERE owner_id = $1 AND coalesce(id = $2, true) ORDER BY category DESC, key",
+        owner,
+        only.map(VariableId::uuid),
+    );
+    let open = rows.fetch_all(tx).await?.into_iter().map(|row| {
+        let value = app.keys.unseal_json(row.id.uuid(), &row.sealed_value)?;
+        let variable = Variable { key: row.key, value, category: row.category, hcl: row.hcl, sensitive: row.sensitive };
+        Ok(Stored { id: row.id, variable, description: row.description })
+    });
+    open.collect()
+}
+
+pub async fn list<T: Owner>(app: &App, owner: &Permitted<T>) -> Result<Vec<Listed>> {
+    owner.require(Action::ReadVariables)?;
+    Ok(load(app, &mut *app.db.acquire().await?, owner.uuid(), None).await?.into_iter().map(Listed::from).collect())
+}
+
+pub async fn find<T: Owner>(app: &App, owner: &Permitted<T>, id: VariableId) -> Result<Listed> {
+    owner.require(Action::ReadVariables)?;
+    let stored = load(app, &mut *app.db.acquire().await?, owner.uuid(), Some(id)).await?.pop();
+    stored.map(Listed::from).ok_or(Error::NotFound("variable"))
+}
+
+/// Changes the variable `id`, or creates one.
+pub async fn save<T: Owner>(
+    app: &App,
+    owner: &Permitted<T>,
+    id: Option<VariableId>,
+    changes: Changes,
+) -> Result<Listed> {
+    require_writable(owner)?;
+    let mut tx = app.db.begin().await?;
+    // Two changes at once must not undo each other.
+    sqlx::query!("SELECT id FROM variables WHERE id = $1 FOR UPDATE", id.map(VariableId::uuid))
+        .fetch_all(&mut *tx)
+        .await?;
+    let Stored { id, variable: now, description } = match id {
+        Some(_) => load(app, &mut tx, owner.uuid(), id).await?.pop().ok_or(Error::NotFound("variable"))?,
+        None => blank(),
+    };
+    if now.sensitive && changes.sensitive == Some(false) && changes.value.is_none() {
+        return Err(Error::invalid("sensitive", "A sensitive value cannot be revealed. Give a new value as well."));
+    }
+    let variable = Variable {
+        key: changes.key.map_or(now.key, |key| key.trim().to_owned()),
+        value: changes.value.unwrap_or(now.value),
+        category: changes.category.unwrap_or(now.category),
+        hcl: changes.hcl.unwrap_or(now.hcl),
+        sensitive: changes.sensitive.unwrap_or(now.sensitive),
+    };
+    let checked = tokio::task::spawn_blocking(move || variable.check().map(|()| variable)).await?;
+    let variable = checked.map_err(|(field, why)| Error::invalid(field, why))?;
+    let description = names::prose("description", &changes.description.unwrap_or(description))?.to_owned();
+    sqlx::query!(
+        "INSERT INTO variables (id, workspace_id, set_id, key, category, sealed_value, hcl, sensitive, description)
+         VALUES ($1, CASE WHEN NOT $9 THEN $2::uuid END, CASE WHEN $9 THEN $2 END, $3, $4, $5, $6, $7, $8)
+         ON CONFLICT (id) DO UPDATE
+         SET key = $3, category = $4, sealed_value = $5, hcl = $6, sensitive = $7, description = $8",
+        id.uuid(),
+        owner.uuid(),
+        variable.key,
+        variable.category.as_str(),
+        app.keys.seal_json(id.uuid(), &variable.value),
+        variable.hcl,
+        variable.sensitive,
+        description,
+        T::IS_SET,
+    )
+    .execute(&mut *tx)
+    .await
+    .map_err(Error::if_taken("key", format!("The key {} has already been taken here.", variable.key)))?;
+    tx.commit().await?;
+    Ok(Stored { id, variable, description }.into())
+}
+
+fn blank() -> Stored {
+    let variable = Variable {
+        key: String::new(),
+        value: String::new(),
+        category: Category::Terraform,
+        hcl: false,
+        sensitive: false,
+    };
+    Stored { id: VariableId::generate(), variable, description: String::new() }
+}
+
+pub async fn delete<T: Owner>(app: &App, owner: &Permitted<T>, id: VariableId) -> Result<()> {
+    require_writable(owner)?;
+    let deleted = sqlx::query_scalar!(
+        "DELETE FROM variables WHERE id = $1 AND owner_id = $2 RETURNING id",
+        id.uuid(),
+        owner.uuid()
+    );
+    deleted.fetch_optional(&app.db).await?.map(drop).ok_or(Error::NotFound("variable"))
+}

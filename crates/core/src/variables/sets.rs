@@ -1,0 +1,175 @@
+//! Variable sets: variables that many workspaces share.
+
+use furrow_model::ids::{OrganizationId, ProjectId, VariableSetId, WorkspaceId};
+use uuid::Uuid;
+
+use crate::access::{Action, Actor, Permitted};
+use crate::organizations::Organization;
+use crate::{App, Error, Result, Tx, names, workspaces};
+
+#[derive(Clone, Debug)]
+pub struct VariableSet {
+    pub id: VariableSetId,
+    organization_id: OrganizationId,
+    pub organization: String,
+    pub name: String,
+    pub description: String,
+    /// It reaches every workspace of the organization.
+    pub global: bool,
+    /// Its values beat those of workspaces and runs.
+    pub priority: bool,
+    pub workspaces: Vec<WorkspaceId>,
+    pub projects: Vec<ProjectId>,
+    pub variables: i64,
+}
+
+/// A change to a list of related objects.
+pub enum Edit<T> {
+    Add(Vec<T>),
+    Remove(Vec<T>),
+    Replace(Vec<T>),
+}
+
+impl<T: Ord + Copy> Edit<T> {
+    pub(crate) fn apply(self, now: &[T]) -> Vec<T> {
+        let mut list: Vec<T> = match self {
+            Self::Add(more) => [now, &more].concat(),
+            Self::Remove(gone) => now.iter().filter(|one| !gone.contains(one)).copied().collect(),
+            Self::Replace(all) => all,
+        };
+        list.sort();
+        list.dedup();
+        list
+    }
+}
+
+/// `None` leaves a field as it is.
+#[derive(Default)]
+pub struct Changes {
+    pub name: Option<String>,
+    pub description: Option<String>,
+    pub global: Option<bool>,
+    pub priority: Option<bool>,
+    pub workspaces: Option<Edit<WorkspaceId>>,
+    pub projects: Option<Edit<ProjectId>>,
+}
+
+async fn load(
+    tx: &mut Tx,
+    organization: Option<OrganizationId>,
+    id: Option<VariableSetId>,
+) -> Result<Vec<VariableSet>> {
+    let sets = sqlx::query_as!(
+        VariableSet,
+        r#"SELECT s.id, s.organization_id, o.name AS organization, s.name, s.description, s.global, s.priority,
+                  ARRAY(SELECT w.id FROM variable_set_workspaces l JOIN workspaces w ON w.id = l.workspace_id
+                        WHERE l.set_id = s.id AND w.deleted_at IS NULL ORDER BY w.id) AS "workspaces!: Vec<WorkspaceId>",
+                  ARRAY(SELECT project_id FROM variable_set_projects WHERE set_id = s.id ORDER BY project_id)
+                      AS "projects!: Vec<ProjectId>",
+                  (SELECT count(*) FROM variables WHERE owner_id = s.id) AS "variables!"
+           FROM variable_sets s JOIN organizations o ON o.id = s.organization_id
+           WHERE s.organization_id = $1 OR s.id = $2 ORDER BY lower(s.name)"#,
+        organization.map(OrganizationId::uuid),
+        id.map(VariableSetId::uuid),
+    );
+    Ok(sets.fetch_all(tx).await?)
+}
+
+pub async fn find(app: &App, actor: &Actor, id: VariableSetId) -> Result<Permitted<VariableSet>> {
+    actor.see("variable set", load(&mut *app.db.acquire().await?, None, Some(id)).await?.pop())
+}
+
+pub async fn list(app: &App, organization: &Permitted<Organization>) -> Result<Vec<Permitted<VariableSet>>> {
+    Ok(organization.extend_to(load(&mut *app.db.acquire().await?, Some(organization.id), None).await?))
+}
+
+impl VariableSet {
+    pub fn reaches(&self, project: ProjectId, workspace: Option<WorkspaceId>) -> bool {
+        self.global || self.projects.contains(&project) || workspace.is_some_and(|id| self.workspaces.contains(&id))
+    }
+}
+
+fn taken(name: &str) -> impl FnOnce(sqlx::Error) -> Error {
+    Error::if_taken("name", format!("The name {name} has already been taken by another variable set."))
+}
+
+pub async fn create(
+    app: &App,
+    organization: &Permitted<Organization>,
+    changes: Changes,
+) -> Result<Permitted<VariableSet>> {
+    organization.require(Action::ManageVariableSets)?;
+    let (id, name) = (VariableSetId::generate(), names::title(changes.name.as_deref().unwrap_or_default())?);
+    let mut tx = app.db.begin().await?;
+    sqlx::query!(
+        "INSERT INTO variable_sets (id, organization_id, name) VALUES ($1, $2, $3)",
+        id.uuid(),
+        organization.id.uuid(),
+        name
+    )
+    .execute(&mut *tx)
+    .await
+    .map_err(taken(name))?;
+    save(&mut tx, id, changes).await?;
+    tx.commit().await?;
+    find(app, organization.actor(), id).await
+}
+
+pub async fn update(app: &App, set: &Permitted<VariableSet>, changes: Changes) -> Result<Permitted<VariableSet>> {
+    set.require(Action::ManageVariableSets)?;
+    let mut tx = app.db.begin().await?;
+    save(&mut tx, set.id, changes).await?;
+    tx.commit().await?;
+    find(app, set.actor(), set.id).await
+}
+
+async fn save(tx: &mut Tx, id: VariableSetId, changes: Changes) -> Result<()> {
+    sqlx::query!("SELECT id FROM variable_sets WHERE id = $1 FOR NO KEY UPDATE", id.uuid()).fetch_all(&mut *tx).await?;
+    let now = load(tx, None, Some(id)).await?.pop().ok_or(Error::NotFound("variable set"))?;
+    let name = names::title(changes.name.as_deref().unwrap_or(&now.name))?;
+    sqlx::query!(
+        "UPDATE variable_sets SET name = $2, description = $3, global = $4, priority = $5 WHERE id = $1",
+        id.uuid(),
+        name,
+        names::prose("description", changes.description.as_deref().unwrap_or(&now.description))?,
+        changes.global.unwrap_or(now.global),
+        changes.priority.unwrap_or(now.priority),
+    )
+    .execute(&mut *tx)
+    .await
+    .map_err(taken(name))?;
+
+    if let Some(edit) = changes.workspaces {
+        let ids = workspaces::require_own(tx, now.organization_id, &edit.apply(&now.workspaces)).await?;
+        sqlx::query!(
+            "WITH gone AS (DELETE FROM variable_set_workspaces WHERE set_id = $1 AND workspace_id <> ALL($2))
+             INSERT INTO variable_set_workspaces SELECT $1, unnest($2::uuid[]) ON CONFLICT DO NOTHING",
+            id.uuid(),
+            &ids,
+        )
+        .execute(&mut *tx)
+        .await?;
+    }
+    if let Some(edit) = changes.projects {
+        let mut ids = Vec::<Uuid>::new();
+        for project in edit.apply(&now.projects) {
+            crate::projects::require_own(tx, now.organization_id, project).await?;
+            ids.push(project.uuid());
+        }
+        sqlx::query!(
+            "WITH gone AS (DELETE FROM variable_set_projects WHERE set_id = $1 AND project_id <> ALL($2))
+             INSERT INTO variable_set_projects SELECT $1, unnest($2::uuid[]) ON CONFLICT DO NOTHING",
+            id.uuid(),
+            &ids,
+        )
+        .execute(tx)
+        .await?;
+    }
+    Ok(())
+}
+
+pub async fn delete(app: &App, set: &Permitted<VariableSet>) -> Result<()> {
+    set.require(Action::ManageVariableSets)?;
+    sqlx::query!("DELETE FROM variable_sets WHERE id = $1", set.id.uuid()).execute(&app.db).await?;
+    Ok(())
+}

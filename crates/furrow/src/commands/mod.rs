@@ -1,0 +1,172 @@
+//! The commands that act on a server as a user.
+
+mod print;
+mod runs;
+mod state;
+mod variables;
+mod workspaces;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::str::FromStr;
+
+use anyhow::{Context, Result};
+use furrow_client::{ApiClient, Connection, Resource};
+use serde_json::{Value, json};
+use url::Url;
+
+use crate::input;
+
+#[derive(clap::Args)]
+#[command(
+    next_help_heading = "Server",
+    after_help = "\
+The API token comes from FURROW_TOKEN, or else from what `tofu login` has stored.
+
+Exit codes: 0 done, 1 refused or unreachable, 2 wrong usage, 3 the run failed or was stopped,
+4 the run has changes that are not applied."
+)]
+pub struct Common {
+    /// The server
+    #[arg(long, global = true, env = "FURROW_ADDRESS", value_name = "URL", default_value = "http://127.0.0.1:8080")]
+    #[arg(value_parser = input::parse_server_url)]
+    address: Url,
+
+    /// A PEM certificate to trust for the server
+    #[arg(long, global = true, env = "FURROW_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List, show and create workspaces
+    Workspace {
+        #[command(subcommand)]
+        command: workspaces::Command,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// List and set a workspace's variables
+    Var {
+        #[command(subcommand)]
+        command: variables::Command,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Start, follow and decide on runs
+    Run {
+        #[command(subcommand)]
+        command: runs::Command,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// List and download a workspace's states
+    State {
+        #[command(subcommand)]
+        command: state::Command,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Show a workspace's outputs
+    Outputs {
+        workspace: Name,
+        /// Print only this one, even if it is sensitive
+        name: Option<String>,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Print the CLI configuration with which tofu and terraform reach a server over plain HTTP
+    CliConfig {
+        #[command(flatten)]
+        common: Common,
+    },
+}
+
+/// `ORG/NAME`.
+#[derive(Clone)]
+pub struct Name {
+    organization: String,
+    workspace: String,
+}
+
+/// For what becomes part of a URL's path.
+fn word(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    let is_plain = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    is_plain.then(|| text.to_owned()).ok_or("expected letters, digits, - and _")
+}
+
+impl FromStr for Name {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (organization, workspace) = text.split_once('/').ok_or("expected ORGANIZATION/WORKSPACE")?;
+        Ok(Self { organization: word(organization)?, workspace: word(workspace)? })
+    }
+}
+
+struct Session {
+    api: ApiClient,
+    json: bool,
+}
+
+impl Session {
+    async fn workspace(&self, Name { organization, workspace }: &Name) -> Result<Resource> {
+        let found = self.api.get(&format!("/organizations/{organization}/workspaces/{workspace}")).await;
+        found.with_context(|| format!("{organization}/{workspace}"))
+    }
+}
+
+impl Common {
+    fn host(&self) -> &str {
+        &self.address[url::Position::BeforeHost..url::Position::AfterPort]
+    }
+
+    fn token(&self) -> Option<String> {
+        let stored = || {
+            let file = std::fs::read(std::env::home_dir()?.join(".terraform.d/credentials.tfrc.json")).ok()?;
+            Some(serde_json::from_slice::<Value>(&file).ok()?["credentials"][self.host()]["token"].as_str()?.to_owned())
+        };
+        input::secret("FURROW_TOKEN").map(|token| token.trim().to_owned()).or_else(stored)
+    }
+
+    fn connect(&self) -> Result<Session> {
+        let token =
+            self.token().with_context(|| format!("Set FURROW_TOKEN to an API token from {}account", self.address))?;
+        let connection = Connection::new(self.address.clone(), self.ca_file.as_deref())?;
+        Ok(Session { api: ApiClient::new(connection, token), json: self.json })
+    }
+
+    /// A `host` block replaces discovery, which the engines do over HTTPS alone.
+    fn print_cli_config(&self) -> Result<()> {
+        let (host, api) = (self.host(), format!("{}api/v2/", self.address));
+        let (services, token) = (json!({"tfe.v2": api, "tfe.v2.1": api, "state.v2": api}), self.token());
+        if self.json {
+            let credentials = token.map_or(json!({}), |token| json!({host: {"token": token}}));
+            return print::json(&json!({"host": {host: {"services": services}}, "credentials": credentials}));
+        }
+        let services: String =
+            services.as_object().into_iter().flatten().map(|(name, url)| format!("    \"{name}\" = {url}\n")).collect();
+        let token = json!(token.unwrap_or_else(|| format!("a token from {}account", self.address)));
+        print::line(&format!(
+            "# Save this as a file, name it in TF_CLI_CONFIG_FILE, and give your cloud block hostname = \"{host}\".\n\
+             host \"{host}\" {{\n  services = {{\n{services}  }}\n}}\n\ncredentials \"{host}\" {{\n  token = {token}\n}}"
+        ))
+    }
+}
+
+pub async fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Run { command, common } => return runs::run(&common.connect()?, command).await,
+        Command::Workspace { command, common } => workspaces::run(&common.connect()?, command).await?,
+        Command::Var { command, common } => variables::run(&common.connect()?, command).await?,
+        Command::State { command, common } => state::run(&common.connect()?, command).await?,
+        Command::Outputs { workspace, name, common } => state::outputs(&common.connect()?, &workspace, name).await?,
+        Command::CliConfig { common } => common.print_cli_config()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

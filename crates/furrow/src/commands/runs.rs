@@ -1,0 +1,182 @@
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use furrow_client::Resource;
+use furrow_model::ids::RunId;
+use furrow_model::lifecycle::RunStatus;
+use serde_json::{Value, json};
+
+use super::{Name, Session, print};
+
+const FAILED: u8 = 3;
+const HAS_CHANGES: u8 = 4;
+const DETAILS: &[&str] = &["id", "status", "message", "commit-sha", "waiting-for", "error/summary"];
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Start a run, and follow its log until it ends or needs confirmation
+    Start(Start),
+    /// List a workspace's runs, newest first
+    List {
+        workspace: Name,
+        #[arg(long, default_value_t = 20)]
+        limit: usize,
+    },
+    /// Show a run
+    Show { run: RunId },
+    /// Print a run's logs, and follow them until it ends or needs confirmation
+    Logs { run: RunId },
+    /// Apply a run's plan, and follow the log
+    Confirm {
+        #[command(flatten)]
+        decision: Decision,
+        /// Do not wait for the apply
+        #[arg(long)]
+        no_follow: bool,
+    },
+    /// Drop a run that is waiting
+    Discard(Decision),
+    /// Interrupt a run
+    Cancel(Decision),
+}
+
+#[derive(clap::Args)]
+pub struct Start {
+    /// ORGANIZATION/WORKSPACE
+    workspace: Name,
+    #[arg(long, short)]
+    message: Option<String>,
+    /// A plan that cannot be applied, and does not wait its turn
+    #[arg(long)]
+    plan_only: bool,
+    /// Apply without confirmation
+    #[arg(long, conflicts_with = "plan_only")]
+    auto_apply: bool,
+    /// Plan to destroy everything. Asks for confirmation unless --auto-apply is given
+    #[arg(long)]
+    destroy: bool,
+    #[arg(long)]
+    refresh_only: bool,
+    #[arg(long, value_name = "ADDRESS")]
+    target: Vec<String>,
+    #[arg(long, value_name = "ADDRESS")]
+    replace: Vec<String>,
+    /// Do not wait for the run
+    #[arg(long)]
+    no_follow: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Decision {
+    run: RunId,
+    #[arg(long)]
+    comment: Option<String>,
+}
+
+pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode> {
+    let decide = async |Decision { run, comment }, action| {
+        session.api.act(&format!("/runs/{run}/actions/{action}"), &json!({"comment": comment})).await.map(|()| run)
+    };
+    let (run, steps): (RunId, &[&str]) = match command {
+        Command::List { workspace, limit } => {
+            let path = format!("/workspaces/{}/runs", session.workspace(&workspace).await?.id);
+            session.table(&session.api.list(&path, &[], limit).await?, &["id", "status", "created-at", "message"])?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        Command::Start(start) => {
+            (create(session, &start).await?, if start.no_follow { &[] } else { &["plan", "apply"] })
+        }
+        Command::Show { run } => (run, &[]),
+        Command::Logs { run } => (run, &["plan", "apply"]),
+        Command::Confirm { decision, no_follow } => {
+            (decide(decision, "apply").await?, if no_follow { &[] } else { &["apply"] })
+        }
+        Command::Discard(decision) => (decide(decision, "discard").await?, &[]),
+        Command::Cancel(decision) => (decide(decision, "cancel").await?, &[]),
+    };
+    for step in steps {
+        follow(session, run, step).await?;
+    }
+    let now: Resource = session.api.get(&format!("/runs/{run}")).await?;
+    session.details(&now, DETAILS)?;
+    Ok(match status(&now)? {
+        _ if steps.is_empty() => ExitCode::SUCCESS,
+        RunStatus::Errored | RunStatus::Canceled | RunStatus::Discarded => FAILED.into(),
+        RunStatus::Planned | RunStatus::PlannedAndSaved => {
+            eprintln!("To apply it: furrow run confirm {run}");
+            HAS_CHANGES.into()
+        }
+        RunStatus::PlannedAndFinished if now.attributes["has-changes"] == true => HAS_CHANGES.into(),
+        _ => ExitCode::SUCCESS,
+    })
+}
+
+fn status(run: &Resource) -> Result<RunStatus> {
+    run.attributes["status"].as_str().unwrap_or_default().parse().context("The server is newer than this command")
+}
+
+async fn create(session: &Session, start: &Start) -> Result<RunId> {
+    let attributes = json!({
+        "message": start.message,
+        "plan-only": start.plan_only,
+        "auto-apply": (start.auto_apply || start.destroy).then_some(start.auto_apply),
+        "is-destroy": start.destroy,
+        "refresh-only": start.refresh_only,
+        "target-addrs": start.target,
+        "replace-addrs": start.replace,
+    });
+    let workspace = json!({"data": {"id": session.workspace(&start.workspace).await?.id}});
+    let run = session
+        .api
+        .create("/runs", json!({"attributes": attributes, "relationships": {"workspace": workspace}}))
+        .await?;
+    if !start.no_follow {
+        eprintln!("Started {}. Ctrl-C stops following it, but not the run.", run.id);
+    }
+    Ok(run.id.parse()?)
+}
+
+/// Prints a step's log to its end, unless the run stops before that step. With `--json`, to standard error.
+async fn follow(session: &Session, run: RunId, step: &str) -> Result<()> {
+    let mut sink: Box<dyn Write> =
+        if session.json { Box::new(anstream::stderr()) } else { Box::new(anstream::stdout()) };
+    let (mut offset, mut told, mut is_over) = (0, Value::Null, false);
+    let mut read_more = async || -> Result<bool> {
+        let now: Resource = session.api.get(&format!("/runs/{run}")).await?;
+        if step == "apply" && matches!(status(&now)?, RunStatus::Planned | RunStatus::PlannedAndSaved) {
+            return Ok(true);
+        }
+        if told != now.attributes["waiting-for"] && now.attributes["waiting-for"].is_string() {
+            told = now.attributes["waiting-for"].clone();
+            eprintln!("{}", print::cell(&told));
+        }
+        let link = &now.relationships[step]["data"];
+        let about: Resource =
+            session.api.get(&format!("/{}/{}", print::cell(&link["type"]), print::cell(&link["id"]))).await?;
+        // The server's public address may not be the one that this command reaches it by.
+        let url = print::cell(&about.attributes["log-read-url"]);
+        let path = format!("{}?offset={offset}", url.split_once("/api/v2").unwrap_or_default().1);
+        let copy = |piece: &[u8]| {
+            offset += piece.len();
+            is_over = piece.ends_with(b"\x03");
+            sink.write_all(&piece.iter().copied().filter(|byte| !matches!(byte, 2 | 3)).collect::<Vec<_>>())
+        };
+        session.api.download(&path, copy).await?;
+        Ok(is_over)
+    };
+    let mut failures = 0;
+    loop {
+        match read_more().await {
+            Ok(true) => return Ok(()),
+            Ok(false) => failures = 0,
+            // A run outlives its server's restart, and so should following it.
+            Err(error) if failures < 120 && error.downcast_ref().is_some_and(furrow_client::Error::may_pass) => {
+                failures += 1;
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}

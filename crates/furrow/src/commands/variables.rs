@@ -1,0 +1,132 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use furrow_client::Resource;
+use furrow_model::variable_files::{read_dotenv, read_tfvars, read_tfvars_json};
+use furrow_model::variables::{Category, Variable};
+use serde_json::json;
+
+use super::{Name, Session};
+
+const COLUMNS: &[&str] = &["key", "category", "hcl", "sensitive", "value"];
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the values that a run would get, those of variable sets included
+    List { workspace: Name },
+    /// Create or change a variable
+    Set {
+        workspace: Name,
+        key: String,
+        /// Read from standard input if left out, which keeps a secret out of the shell's history
+        #[arg(allow_hyphen_values = true)]
+        value: Option<String>,
+        /// An environment variable
+        #[arg(long)]
+        env: bool,
+        /// The value is HCL, such as a list
+        #[arg(long)]
+        hcl: bool,
+        /// Never show it again. One that is sensitive already stays so
+        #[arg(long)]
+        sensitive: bool,
+    },
+    /// Set the variables of a .tfvars, .tfvars.json or .env file. Others stay
+    Import {
+        workspace: Name,
+        file: PathBuf,
+        /// Make them all sensitive
+        #[arg(long)]
+        sensitive: bool,
+    },
+    /// Delete a variable
+    Delete {
+        workspace: Name,
+        key: String,
+        /// An environment variable
+        #[arg(long)]
+        env: bool,
+    },
+}
+
+fn category(is_env: bool) -> Category {
+    if is_env { Category::Env } else { Category::Terraform }
+}
+
+pub(super) async fn run(session: &Session, command: Command) -> Result<()> {
+    match command {
+        Command::List { workspace } => {
+            let path = format!("/workspaces/{}/all-vars", session.workspace(&workspace).await?.id);
+            session.table(&session.api.list(&path, &[], usize::MAX).await?, COLUMNS)
+        }
+        Command::Set { workspace, key, value, env, hcl, sensitive } => {
+            let value = match value {
+                Some(value) => value,
+                None => without_its_only_line_end(
+                    std::io::read_to_string(std::io::stdin()).context("Cannot read the value")?,
+                ),
+            };
+            save(session, &workspace, vec![Variable { key, value, category: category(env), hcl, sensitive }]).await
+        }
+        Command::Import { workspace, file, sensitive } => {
+            let variables = read(&file).with_context(|| format!("Nothing was set from {}", file.display()))?;
+            save(
+                session,
+                &workspace,
+                variables.into_iter().map(|variable| Variable { sensitive, ..variable }).collect(),
+            )
+            .await
+        }
+        Command::Delete { workspace, key, env } => {
+            let (path, stored) = own(session, &workspace).await?;
+            let found = find(&stored, &key, category(env))
+                .with_context(|| format!("There is no {} variable {key}", category(env)))?;
+            Ok(session.api.delete(&format!("{path}/{}", found.id)).await?)
+        }
+    }
+}
+
+/// `echo` adds one. A text of several lines, such as a key file, keeps its last.
+fn without_its_only_line_end(text: String) -> String {
+    let line = text.trim_end_matches(['\r', '\n']);
+    if line.contains('\n') { text } else { line.to_owned() }
+}
+
+fn read(file: &Path) -> Result<Vec<Variable>> {
+    let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let reader = match name.rsplit_once('.').map(|(_, ending)| ending) {
+        Some("tfvars") => read_tfvars,
+        Some("json") => read_tfvars_json,
+        ending if ending == Some("env") || name.starts_with(".env") => read_dotenv,
+        _ => bail!("its name must end in .tfvars, .tfvars.json or .env"),
+    };
+    reader(&std::fs::read_to_string(file)?).map_err(|why| anyhow!(why))
+}
+
+async fn own(session: &Session, workspace: &Name) -> Result<(String, Vec<Resource>)> {
+    let path = format!("/workspaces/{}/vars", session.workspace(workspace).await?.id);
+    let stored = session.api.list(&path, &[], usize::MAX).await?;
+    Ok((path, stored))
+}
+
+fn find<'a>(stored: &'a [Resource], key: &str, category: Category) -> Option<&'a Resource> {
+    stored.iter().find(|it| it.attributes["key"] == key && it.attributes["category"] == category.as_str())
+}
+
+async fn save(session: &Session, workspace: &Name, variables: Vec<Variable>) -> Result<()> {
+    // All are checked first, so that a mistake does not leave half a file set.
+    for variable in &variables {
+        variable.check().map_err(|(_, why)| anyhow!("Nothing was set. {}: {why}", variable.key))?;
+    }
+    let (path, stored) = own(session, workspace).await?;
+    let mut saved = Vec::new();
+    for Variable { key, value, category, hcl, sensitive } in variables {
+        let attributes = json!({"key": key, "value": value, "category": category, "hcl": hcl, "sensitive": sensitive.then_some(true)});
+        let answer = match find(&stored, &key, category) {
+            Some(found) => session.api.update(&format!("{path}/{}", found.id), json!({"attributes": attributes})).await,
+            None => session.api.create(&path, json!({"attributes": attributes})).await,
+        };
+        saved.push(answer.with_context(|| format!("{key} was not set; the {} before it were", saved.len()))?);
+    }
+    session.table(&saved, &COLUMNS[..4])
+}

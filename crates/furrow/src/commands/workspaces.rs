@@ -1,0 +1,107 @@
+use anyhow::Result;
+use furrow_core::workspaces::parse_tags;
+use furrow_model::Engine;
+use serde_json::json;
+
+use super::{Name, Session, word};
+
+const DETAILS: &[&str] = &[
+    "id",
+    "name",
+    "description",
+    "engine",
+    "terraform-version",
+    "execution-mode",
+    "vcs-repo/identifier",
+    "vcs-repo/branch",
+    "working-directory",
+    "auto-apply",
+    "tag-names",
+    "resource-count",
+    "locked",
+    "locked-reason",
+];
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List an organization's workspaces
+    List {
+        #[arg(value_parser = word)]
+        organization: String,
+        /// A part of the name
+        #[arg(long, default_value = "", hide_default_value = true)]
+        search: String,
+        /// Keys that they must all have, separated by commas
+        #[arg(long, default_value = "", hide_default_value = true)]
+        tags: String,
+    },
+    /// Show a workspace's settings
+    Show { workspace: Name },
+    /// Create a workspace, which starts no run
+    Create {
+        /// ORGANIZATION/WORKSPACE
+        workspace: Name,
+        /// A clone address. Without one, code is uploaded by tofu or terraform
+        #[arg(long, value_name = "URL")]
+        repository: Option<String>,
+        /// A branch, tag or commit
+        #[arg(long, requires = "repository")]
+        branch: Option<String>,
+        /// The folder with the code, from the repository's root
+        #[arg(long, value_name = "DIR")]
+        working_directory: Option<String>,
+        /// tofu or terraform
+        #[arg(long)]
+        engine: Option<Engine>,
+        /// A version or a constraint
+        #[arg(long, value_name = "VERSION")]
+        engine_version: Option<String>,
+        /// Apply without confirmation
+        #[arg(long)]
+        auto_apply: bool,
+        /// Such as app,env=prod
+        #[arg(long, default_value = "", hide_default_value = true)]
+        tags: String,
+    },
+}
+
+pub(super) async fn run(session: &Session, command: Command) -> Result<()> {
+    match command {
+        Command::List { organization, search, tags } => {
+            let (path, query) = (
+                format!("/organizations/{organization}/workspaces"),
+                [("search[name]", &*search), ("search[tags]", &tags)],
+            );
+            let columns = ["name", "engine", "resource-count", "locked", "tag-names"];
+            session.table(&session.api.list(&path, &query, usize::MAX).await?, &columns)
+        }
+        Command::Show { workspace } => session.details(&session.workspace(&workspace).await?, DETAILS),
+        Command::Create {
+            workspace,
+            repository,
+            branch,
+            working_directory,
+            engine,
+            engine_version,
+            auto_apply,
+            tags,
+        } => {
+            let attributes = json!({
+                "name": workspace.workspace,
+                "vcs-repo": {"identifier": repository, "branch": branch},
+                "working-directory": working_directory,
+                "engine": engine,
+                "terraform-version": engine_version,
+                "auto-apply": auto_apply,
+            });
+            let tags: Vec<_> = parse_tags(&tags)
+                .into_iter()
+                .map(|(key, value)| json!({"attributes": {"key": key, "value": value}}))
+                .collect();
+            let data = json!({"attributes": attributes, "relationships": {"tag-bindings": {"data": tags}}});
+            let created =
+                session.api.create(&format!("/organizations/{}/workspaces", workspace.organization), data).await?;
+            session.details(&created, DETAILS)
+        }
+    }
+}

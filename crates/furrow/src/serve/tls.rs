@@ -1,0 +1,146 @@
+//! HTTPS, on a port that still takes plain HTTP from this machine.
+//!
+//! So the local executor needs no certificate, and finds the server at the same address after any restart.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::serve::Listener;
+use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair};
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::{ServerConfig, crypto};
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
+
+const HANDSHAKE: u8 = 0x16;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
+const DAY: Duration = Duration::from_secs(24 * 3600);
+const USE_HTTPS: &[u8] = b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-length: 14\r\n\r\nUse https://.\n";
+
+pub fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
+    let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let chain = chain.with_context(|| format!("Cannot read the PEM certificate {}", certificate.display()))?;
+    let secret = PrivateKeyDer::from_pem_file(key);
+    let secret =
+        secret.with_context(|| format!("Cannot read an unencrypted PEM private key from {}", key.display()))?;
+    let config = ServerConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()));
+    let config = config.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, secret);
+    let mismatch = || format!("{} is not a PEM certificate for the key {}", certificate.display(), key.display());
+    Ok(Arc::new(config.with_context(mismatch)?).into())
+}
+
+/// Returns the files of a certificate and its key. They are made anew when the names change or the end is near.
+pub fn self_signed(folder: &Path, mut names: Vec<String>) -> Result<(PathBuf, PathBuf)> {
+    let [certificate, key, record] = ["cert.pem", "key.pem", "names"].map(|name| folder.join(name));
+    names.extend(["localhost", "127.0.0.1", "::1"].map(str::to_owned));
+    names.sort();
+    names.dedup();
+    let is_young = record
+        .metadata()
+        .and_then(|file| file.modified())
+        .is_ok_and(|time| time.elapsed().is_ok_and(|age| age < 700 * DAY));
+    if is_young && key.exists() && certificate.exists() && fs::read_to_string(&record)? == names.join("\n") {
+        return Ok((certificate, key));
+    }
+    let mut params = CertificateParams::new(names.clone())?;
+    params.distinguished_name.push(DnType::CommonName, "Furrow");
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    // macOS refuses a certificate that lasts longer than 825 days.
+    let now = std::time::SystemTime::now();
+    (params.not_before, params.not_after) = ((now - DAY).into(), (now + 800 * DAY).into());
+    let pair = KeyPair::generate()?;
+    fs::create_dir_all(folder)?;
+    _ = fs::remove_file(&record);
+    File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(&key)?
+        .write_all(pair.serialize_pem().as_bytes())?;
+    fs::write(&certificate, params.self_signed(&pair)?.pem())?;
+    fs::write(record, names.join("\n"))?;
+    Ok((certificate, key))
+}
+
+type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+pub struct Port {
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    /// Beside each other, so that a slow client holds up nobody.
+    handshakes: JoinSet<Option<(Stream, SocketAddr)>>,
+}
+
+impl Port {
+    pub fn new(listener: TcpListener, tls: Option<TlsAcceptor>) -> Self {
+        Self { listener, tls, handshakes: JoinSet::new() }
+    }
+}
+
+async fn greet(tls: TlsAcceptor, mut stream: TcpStream, peer: SocketAddr) -> io::Result<Stream> {
+    let mut first = [0];
+    stream.peek(&mut first).await?;
+    if first == [HANDSHAKE] {
+        return Ok(Either::Right(tls.accept(stream).await?.into()));
+    }
+    if is_same_machine(peer, stream.local_addr()?) {
+        return Ok(Either::Left(stream));
+    }
+    stream.write_all(USE_HTTPS).await?;
+    Err(io::ErrorKind::PermissionDenied.into())
+}
+
+fn is_same_machine(peer: SocketAddr, local: SocketAddr) -> bool {
+    peer.ip().to_canonical().is_loopback() || peer.ip() == local.ip()
+}
+
+impl Listener for Port {
+    type Io = Stream;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Stream, SocketAddr) {
+        loop {
+            tokio::select! {
+                (stream, peer) = Listener::accept(&mut self.listener) => {
+                    _ = stream.set_nodelay(true);
+                    let Some(tls) = self.tls.clone() else { return (Either::Left(stream), peer) };
+                    let greeting = tokio::time::timeout(HANDSHAKE_TIMEOUT, greet(tls, stream, peer));
+                    self.handshakes.spawn(async move { Some((greeting.await.ok()?.ok()?, peer)) });
+                }
+                Some(done) = self.handshakes.join_next() => {
+                    if let Ok(Some(connection)) = done {
+                        return connection;
+                    }
+                }
+            }
+        }
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.listener.local_addr()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plain_http_is_for_this_machine_alone() {
+        let allowed = |peer: &str, local: &str| is_same_machine(peer.parse().unwrap(), local.parse().unwrap());
+        assert!(allowed("[::ffff:127.0.0.1]:1", "[::]:2") && allowed("192.0.2.1:1", "192.0.2.1:2"));
+        assert!(!allowed("192.0.2.9:1", "192.0.2.1:2"));
+    }
+}

@@ -1,0 +1,134 @@
+//! A user's own machine: a folder with code, and a real engine that is set up for a server.
+
+use std::fs;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use super::{ORG, Process, Server, TOKEN, engines};
+
+pub struct Laptop {
+    pub root: PathBuf,
+    /// Where commands run, below `root`.
+    pub folder: &'static str,
+    pub env: Vec<(String, String)>,
+    program: PathBuf,
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub out: String,
+    /// Both streams, with an engine's line breaks and boxes taken out.
+    pub text: String,
+}
+
+impl Ran {
+    pub async fn of(command: Command, input: &str) -> Self {
+        let (mut command, input) = (command, input.to_owned());
+        let run = move || {
+            let mut child =
+                command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+            _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+            child.wait_with_output().unwrap()
+        };
+        let output = tokio::task::spawn_blocking(run).await.unwrap();
+        let [out, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let text =
+            format!("{out} {errors}").split_whitespace().filter(|word| *word != "│").collect::<Vec<_>>().join(" ");
+        Self { code: output.status.code().unwrap_or(-1), out, text }
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32, words: &str) -> Self {
+        assert!(
+            self.code == code && self.text.contains(words),
+            "wanted {code} and {words:?}, got {}:\n{}",
+            self.code,
+            self.text
+        );
+        self
+    }
+}
+
+impl Server {
+    pub async fn with_tls() -> Self {
+        Self::with(&[("FURROW_TLS_SELF_SIGNED", "true")]).await
+    }
+
+    pub fn host(&self) -> &str {
+        self.url.trim_start_matches("http://")
+    }
+
+    /// A `terraform` block for `kind`, which is `cloud` or `backend "remote"`.
+    pub fn block(&self, kind: &str, workspaces: &str) -> String {
+        let host = self.host();
+        format!(
+            "terraform {{\n {kind} {{\n hostname = \"{host}\"\n organization = \"{ORG}\"\n workspaces {{\n {workspaces}\n }}\n }}\n}}\n"
+        )
+    }
+
+    /// Runs one of Furrow's own client commands.
+    pub async fn furrow(&self, words: &[&str], input: &str) -> Ran {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_furrow"));
+        command.args(words).env("FURROW_ADDRESS", &self.url).env("FURROW_TOKEN", TOKEN).current_dir(self.path(""));
+        Ran::of(command, input).await
+    }
+
+    pub async fn laptop(&self, engine: &str, files: &[(&str, &str)]) -> Laptop {
+        let home = tempfile::tempdir_in(self.path("")).unwrap().keep();
+        let (text, tools) = (|path: PathBuf| path.display().to_string(), engines().await);
+        let certificate = self.path("data/tls/cert.pem");
+        let access = match certificate.exists() {
+            true => format!("credentials \"{}\" {{\n token = \"{TOKEN}\"\n}}", self.host()),
+            false => self.furrow(&["cli-config"], "").await.exits(0, "host").out,
+        };
+        let mirror =
+            format!("provider_installation {{\n filesystem_mirror {{\n path = \"{}\"\n }}\n}}", text(tools.mirror));
+        fs::write(home.join(".terraformrc"), format!("{mirror}\n{access}\n")).unwrap();
+        let env =
+            [("HOME", text(home.clone())), ("SSL_CERT_FILE", text(certificate)), ("PATH", "/usr/bin:/bin".into())];
+        let env = env.into_iter().chain([("CHECKPOINT_DISABLE", "1".into())]);
+        let laptop = Laptop {
+            root: home.join("code"),
+            folder: "",
+            env: env.map(|(name, value)| (name.into(), value)).collect(),
+            program: tools.bin.join(engine),
+        };
+        laptop.write(files);
+        laptop
+    }
+}
+
+impl Laptop {
+    pub fn write(&self, files: &[(&str, &str)]) {
+        super::git::write_files(&self.root, files);
+    }
+
+    /// Arguments are separated by spaces.
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(&self.program);
+        let (verb, rest) = line.split_once(' ').unwrap_or((line, ""));
+        let is_plain = ["init", "plan", "apply", "destroy", "show", "import", "output"].contains(&verb);
+        command.arg(verb).args(is_plain.then_some("-no-color")).args(rest.split_whitespace());
+        command.env_clear().envs(self.env.clone()).current_dir(self.root.join(self.folder));
+        command
+    }
+
+    pub async fn run(&self, line: &str) -> Ran {
+        self.answer(line, "").await
+    }
+
+    pub async fn answer(&self, line: &str, input: &str) -> Ran {
+        Ran::of(self.command(line), input).await
+    }
+
+    /// Runs a command that must succeed.
+    pub async fn ok(&self, line: &str) -> Ran {
+        self.run(line).await.exits(0, "")
+    }
+
+    pub fn start(&self, line: &str) -> Process {
+        Process::start(&mut self.command(line), self.root.parent().unwrap())
+    }
+}

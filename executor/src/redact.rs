@@ -1,0 +1,130 @@
+//! The document from which the CLIs draw a saved plan: its changes without their secrets, and the schemas they need.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+use crate::mask::Mask;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Plan {
+    format_version: String,
+    resource_changes: Vec<Value>,
+    resource_drift: Vec<Value>,
+    output_changes: Map<String, Value>,
+    relevant_attributes: Vec<Value>,
+}
+
+#[derive(Deserialize)]
+struct Schemas {
+    format_version: String,
+    #[serde(default)]
+    provider_schemas: BTreeMap<String, Provider>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Provider {
+    #[serde(default)]
+    resource_schemas: BTreeMap<String, Box<RawValue>>,
+    #[serde(default)]
+    data_source_schemas: BTreeMap<String, Box<RawValue>>,
+}
+
+pub(crate) fn write(plan: &Path, schemas: &Path, mask: &Mask, target: &Path) -> io::Result<()> {
+    let mut plan: Plan = serde_json::from_reader(BufReader::new(File::open(plan)?))?;
+    let mut schemas: Schemas = serde_json::from_reader(BufReader::new(File::open(schemas)?))?;
+    let resources = || plan.resource_changes.iter().chain(&plan.resource_drift);
+    let used: BTreeSet<_> = resources().filter_map(|resource| resource["type"].as_str()).collect();
+    for provider in schemas.provider_schemas.values_mut() {
+        provider.resource_schemas.retain(|kind, _| used.contains(kind.as_str()));
+        provider.data_source_schemas.retain(|kind, _| used.contains(kind.as_str()));
+    }
+
+    let resources =
+        plan.resource_changes.iter_mut().chain(&mut plan.resource_drift).filter_map(|it| it.get_mut("change"));
+    for change in resources.chain(plan.output_changes.values_mut()).filter_map(Value::as_object_mut) {
+        let mut take = |name: &str| change.get_mut(name).map(Value::take).unwrap_or_default();
+        let (mut before, mut after) = (take("before"), take("after"));
+        let marks = ["before_sensitive", "after_sensitive"].map(|name| change.get(name).unwrap_or(&Value::Null));
+        hide(&mut before, &mut after, marks, mask);
+        change.extend([("before".into(), before), ("after".into(), after)]);
+        change.get_mut("generated_config").into_iter().for_each(|code| mask.json(code));
+    }
+    let document = json!({
+        "plan_format_version": plan.format_version,
+        "resource_changes": plan.resource_changes,
+        "resource_drift": plan.resource_drift,
+        "output_changes": plan.output_changes,
+        "relevant_attributes": plan.relevant_attributes,
+        "provider_format_version": schemas.format_version,
+        "provider_schemas": schemas.provider_schemas,
+    });
+    let mut file = BufWriter::new(File::create(target)?);
+    serde_json::to_writer(&mut file, &document)?;
+    file.flush()
+}
+
+/// Blanks what either side marks as sensitive. Types stay, and so does whether it changes, since the CLIs need both.
+fn hide(before: &mut Value, after: &mut Value, marks: [&Value; 2], mask: &Mask) {
+    if marks.contains(&&Value::Bool(true)) {
+        let differs = before != after;
+        blank(before, false);
+        return blank(after, differs);
+    }
+    let keys = |value: &Value| -> Vec<String> {
+        match value {
+            Value::Object(fields) => fields.keys().map(|key| key.replace('~', "~0").replace('/', "~1")).collect(),
+            Value::Array(items) => (0..items.len()).map(|index| index.to_string()).collect(),
+            _ => Vec::new(),
+        }
+    };
+    for key in keys(before).into_iter().chain(keys(after)).collect::<BTreeSet<_>>() {
+        let (pointer, mut none) = (format!("/{key}"), [Value::Null, Value::Null]);
+        let [no_before, no_after] = &mut none;
+        let marks = marks.map(|mark| mark.pointer(&pointer).unwrap_or(&Value::Null));
+        hide(
+            before.pointer_mut(&pointer).unwrap_or(no_before),
+            after.pointer_mut(&pointer).unwrap_or(no_after),
+            marks,
+            mask,
+        );
+    }
+    for leaf in [before, after].into_iter().filter(|value| value.is_string()) {
+        mask.json(leaf);
+    }
+}
+
+fn blank(value: &mut Value, is_changed: bool) {
+    match value {
+        Value::Null => {}
+        Value::Bool(_) => *value = is_changed.into(),
+        Value::Number(_) => *value = u8::from(is_changed).into(),
+        Value::String(_) => *value = if is_changed { "(new sensitive value)" } else { "(sensitive value)" }.into(),
+        Value::Array(items) => items.iter_mut().for_each(|item| blank(item, is_changed)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| blank(field, is_changed)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_go_and_the_change_stays_visible() {
+        let mut before = json!({"a/b": ["old", "open"], "same": {"pin": 1234}, "plain": "my needle"});
+        let mut after = json!({"a/b": ["new", "open"], "same": {"pin": 1234}, "added": "hush"});
+        let marks = [json!({"a/b": [true, false]}), json!({"same": true, "added": true})];
+        hide(&mut before, &mut after, marks.each_ref(), &Mask::new(["needle".to_owned()]));
+        assert_eq!(before, json!({"a/b": ["(sensitive value)", "open"], "same": {"pin": 0}, "plain": "my ***"}));
+        assert_eq!(
+            after,
+            json!({"a/b": ["(new sensitive value)", "open"], "same": {"pin": 0}, "added": "(new sensitive value)"})
+        );
+    }
+}

@@ -1,0 +1,47 @@
+//! The page to which `tofu login` sends the browser.
+
+use askama::Template;
+use axum::Router;
+use axum::extract::{Query, State};
+use axum::http::header;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use furrow_core::App;
+use furrow_core::access::Actor;
+use furrow_core::accounts::login;
+use serde::Deserialize;
+
+use crate::extract::Visitor;
+use crate::render::{Result, go, page};
+
+pub fn routes() -> Router<App> {
+    Router::new().route("/oauth/authorize", get(ask).post(allow))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Request {
+    redirect_uri: String,
+    code_challenge: String,
+    state: String,
+}
+
+#[derive(Template)]
+#[template(path = "authorize.html")]
+struct Question {
+    actor: Actor,
+}
+
+async fn ask(Visitor(actor): Visitor, Query(request): Query<Request>) -> Result {
+    let cli = login::check_redirect(&request.redirect_uri)?.origin().ascii_serialization();
+    // Some browsers apply `form-action` to the redirect that answers a form.
+    let policy = crate::POLICY.replace("form-action 'self'", &format!("form-action 'self' {cli}"));
+    Ok(([(header::CONTENT_SECURITY_POLICY, policy)], page(Question { actor })?).into_response())
+}
+
+async fn allow(State(app): State<App>, Visitor(actor): Visitor, Query(request): Query<Request>) -> Result {
+    let mut cli = login::check_redirect(&request.redirect_uri)?;
+    let code = login::authorize(&app, &actor, &request.code_challenge, &cli).await?;
+    cli.query_pairs_mut().append_pair("code", &code).append_pair("state", &request.state);
+    go(cli.as_str())
+}

@@ -1,0 +1,70 @@
+//! The form for one variable, of a workspace or of a set.
+
+use furrow_core::App;
+use furrow_core::access::Permitted;
+use furrow_core::variables::{self, Changes, Listed, Owner};
+use furrow_model::variables::Category;
+use serde::Deserialize;
+
+use crate::extract::Params;
+use crate::render::{Refusal, Result};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Fields {
+    pub key: String,
+    pub value: String,
+    pub category: Option<Category>,
+    pub description: String,
+    pub hcl: bool,
+    pub sensitive: bool,
+}
+
+#[derive(Default)]
+pub struct VariableForm {
+    pub editing: Option<Listed>,
+    pub fields: Fields,
+    pub refusal: Refusal,
+}
+
+impl VariableForm {
+    /// For the variable that the path names, or else for a new one.
+    pub async fn open<T: Owner>(app: &App, owner: &Permitted<T>, params: &Params) -> Result<Self> {
+        if params.text("variable").is_empty() {
+            return Ok(Self::default());
+        }
+        let stored = variables::find(app, owner, params.parse("variable")?).await?;
+        let fields = Fields {
+            key: stored.key.clone(),
+            value: stored.value.clone().unwrap_or_default(),
+            category: Some(stored.category),
+            description: stored.description.clone(),
+            hcl: stored.hcl,
+            sensitive: stored.value.is_none(),
+        };
+        Ok(Self { editing: Some(stored), fields, refusal: Refusal::default() })
+    }
+
+    /// Returns the form to show again if the variable was refused.
+    pub async fn save<T: Owner>(
+        app: &App,
+        owner: &Permitted<T>,
+        params: &Params,
+        fields: Fields,
+    ) -> Result<Option<Self>> {
+        let editing = Self::open(app, owner, params).await?.editing;
+        // A browser sends every line break as CRLF, whatever was typed or stored.
+        let typed = fields.value.replace("\r\n", "\n");
+        let is_untouched = |stored: &Listed| stored.value.as_deref().unwrap_or_default().replace("\r\n", "\n") == typed;
+        let changes = Changes {
+            key: Some(fields.key.clone()),
+            value: (!editing.as_ref().is_some_and(is_untouched)).then_some(typed),
+            category: fields.category,
+            hcl: Some(fields.hcl),
+            sensitive: Some(fields.sensitive),
+            description: Some(fields.description.clone()),
+        };
+        let refused = variables::save(app, owner, editing.as_ref().map(|stored| stored.id), changes).await.err();
+        Ok(refused.map(Refusal::of).transpose()?.map(|refusal| Self { editing, fields, refusal }))
+    }
+}

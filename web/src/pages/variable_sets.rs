@@ -1,0 +1,182 @@
+use askama::Template;
+use axum::extract::State;
+use axum::routing::{get, post};
+use axum::{Form, Router};
+use furrow_core::App;
+use furrow_core::access::{Actor, Permitted};
+use furrow_core::organizations::{self, Organization};
+use furrow_core::projects::{self, Project};
+use furrow_core::variables::sets::{self, Changes, Edit, VariableSet};
+use furrow_core::variables::{self, Listed};
+use furrow_core::workspaces;
+use furrow_model::variables::Category;
+
+use super::settings::require_name;
+use super::variable_form::{Fields, VariableForm};
+use crate::extract::{InPath, Params, Seen};
+use crate::paths;
+use crate::render::{Refusal, Result, form_page, go};
+
+pub fn routes() -> Router<App> {
+    let one = Router::new()
+        .route("/", get(show))
+        .route("/variables", get(show).post(save_variable))
+        .route("/settings", post(update))
+        .route("/delete", post(delete))
+        .route("/variables/{variable}", get(show).post(save_variable))
+        .route("/variables/{variable}/delete", post(delete_variable));
+    Router::new()
+        .route("/app/{organization}/variable-sets", get(list).post(create))
+        .nest("/app/{organization}/variable-sets/{set}", one)
+}
+
+impl InPath for VariableSet {
+    async fn find(app: &App, actor: &Actor, params: &Params) -> Result<Permitted<Self>> {
+        Ok(sets::find(app, actor, params.parse("set")?).await?)
+    }
+}
+
+/// As pairs, since a form repeats a name for each project that is ticked.
+#[derive(Default, serde::Deserialize)]
+#[serde(transparent)]
+struct Settings(Vec<(String, String)>);
+
+impl Settings {
+    fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        self.0.iter().filter(move |(field, _)| field == name).map(|(_, value)| value.as_str())
+    }
+
+    fn text<'a>(&'a self, name: &'a str) -> &'a str {
+        self.all(name).next().unwrap_or_default()
+    }
+
+    fn is_on(&self, name: &str) -> bool {
+        self.text(name) == "true"
+    }
+
+    fn has(&self, project: &Project) -> bool {
+        self.all("project").any(|id| id == project.id.to_string())
+    }
+
+    async fn of(app: &App, set: &Permitted<VariableSet>) -> Result<Self> {
+        let names: Vec<_> =
+            workspaces::find_all(app, set.actor(), &set.workspaces).await?.iter().map(|it| it.name.clone()).collect();
+        let fields = [
+            ("name", set.name.clone()),
+            ("description", set.description.clone()),
+            ("global", set.global.to_string()),
+            ("priority", set.priority.to_string()),
+            ("workspaces", names.join(", ")),
+        ];
+        let projects = set.projects.iter().map(|id| ("project", id.to_string()));
+        Ok(Self(fields.into_iter().chain(projects).map(|(name, value)| (name.to_owned(), value)).collect()))
+    }
+}
+
+#[derive(Template)]
+#[template(path = "variable_sets.html")]
+struct List {
+    organization: Permitted<Organization>,
+    sets: Vec<Permitted<VariableSet>>,
+    refusal: Refusal,
+}
+
+async fn render_list(app: &App, organization: Permitted<Organization>, refusal: Refusal) -> Result {
+    form_page(refusal.status(), List { sets: sets::list(app, &organization).await?, organization, refusal })
+}
+
+async fn list(State(app): State<App>, Seen(organization): Seen<Organization>) -> Result {
+    render_list(&app, organization, Refusal::default()).await
+}
+
+async fn create(State(app): State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Settings>) -> Result {
+    match sets::create(&app, &organization, Changes { name: Some(form.text("name").into()), ..Changes::default() })
+        .await
+    {
+        Ok(set) => go(&paths::variable_set(&set.organization, set.id)),
+        Err(error) => render_list(&app, organization, Refusal::of(error)?).await,
+    }
+}
+
+#[derive(Template)]
+#[template(path = "variable_set.html")]
+struct One {
+    organization: Permitted<Organization>,
+    set: Permitted<VariableSet>,
+    variables: Vec<Listed>,
+    projects: Vec<Permitted<Project>>,
+    form: VariableForm,
+    settings: Settings,
+    refusal: Refusal,
+}
+
+async fn render(
+    app: &App,
+    set: Permitted<VariableSet>,
+    form: VariableForm,
+    settings: Option<Settings>,
+    refusal: Refusal,
+) -> Result {
+    let organization = organizations::find(app, set.actor(), &set.organization).await?;
+    let (variables, projects) = (variables::list(app, &set).await?, projects::list(app, &organization).await?);
+    let settings = match settings {
+        Some(typed) => typed,
+        None => Settings::of(app, &set).await?,
+    };
+    form_page(
+        refusal.status().max(form.refusal.status()),
+        One { organization, set, variables, projects, form, settings, refusal },
+    )
+}
+
+async fn show(State(app): State<App>, Seen(set): Seen<VariableSet>, params: Params) -> Result {
+    let form = VariableForm::open(&app, &set, &params).await?;
+    render(&app, set, form, None, Refusal::default()).await
+}
+
+async fn save_variable(
+    State(app): State<App>,
+    Seen(set): Seen<VariableSet>,
+    params: Params,
+    Form(fields): Form<Fields>,
+) -> Result {
+    match VariableForm::save(&app, &set, &params, fields).await? {
+        None => go(&paths::variable_set(&set.organization, set.id)),
+        Some(form) => render(&app, set, form, None, Refusal::default()).await,
+    }
+}
+
+async fn delete_variable(State(app): State<App>, Seen(set): Seen<VariableSet>, params: Params) -> Result {
+    variables::delete(&app, &set, params.parse("variable")?).await?;
+    go(&paths::variable_set(&set.organization, set.id))
+}
+
+async fn update(State(app): State<App>, Seen(set): Seen<VariableSet>, Form(form): Form<Settings>) -> Result {
+    let updated = async {
+        let named = workspaces::find_named(&app, set.actor(), &set.organization, form.text("workspaces")).await?;
+        let changes = Changes {
+            name: Some(form.text("name").into()),
+            description: Some(form.text("description").into()),
+            global: Some(form.is_on("global")),
+            priority: Some(form.is_on("priority")),
+            workspaces: Some(Edit::Replace(named)),
+            projects: Some(Edit::Replace(form.all("project").filter_map(|id| id.parse().ok()).collect())),
+        };
+        sets::update(&app, &set, changes).await
+    };
+    match updated.await {
+        Ok(set) => go(&paths::variable_set(&set.organization, set.id)),
+        Err(error) => render(&app, set, VariableForm::default(), Some(form), Refusal::of(error)?).await,
+    }
+}
+
+async fn delete(State(app): State<App>, Seen(set): Seen<VariableSet>, Form(form): Form<Settings>) -> Result {
+    let deleted = async {
+        require_name(form.text("name"), &set.name)?;
+        sets::delete(&app, &set).await
+    };
+    match deleted.await {
+        Ok(()) => go(&format!("/app/{}/variable-sets", set.organization)),
+        Err(error) => render(&app, set, VariableForm::default(), None, Refusal::of(error)?).await,
+    }
+}
