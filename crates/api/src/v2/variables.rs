@@ -100,8 +100,7 @@ macro_rules! variable_routes {
         }
 
         /// Create a variable
-        #[utoipa::path(post, path = $all, request_body = Input<VariableInput>,
-                            responses((status = 201, body = One<Variable>)))]
+        #[utoipa::path(post, path = $all, request_body = Input<VariableInput>, responses((status = 201, body = One<Variable>)))]
         async fn $create(app: State<App>, Seen(owner): Seen<$owner>, input: Input<VariableInput>) -> Result<Response> {
             Ok(created(resource(&*owner, variables::save(&app, &owner, None, changes(input)?).await?)))
         }
@@ -113,8 +112,7 @@ macro_rules! variable_routes {
         }
 
         /// Change a variable
-        #[utoipa::path(patch, path = $one, request_body = Input<VariableInput>,
-                            responses((status = 200, body = One<Variable>)))]
+        #[utoipa::path(patch, path = $one, request_body = Input<VariableInput>, responses((status = 200, body = One<Variable>)))]
         async fn $update(
             app: State<App>,
             Seen(owner): Seen<$owner>,
