@@ -131,6 +131,8 @@ CREATE TABLE workspaces (
     state_backend text,
     -- A state of ours that is older than this no longer describes what exists.
     own_backend_applied_at timestamptz,
+    -- When a person's lock was last taken from them. Their engine may still be running.
+    lock_broken_at timestamptz,
     auto_apply boolean NOT NULL DEFAULT false,
     allow_destroy_plan boolean NOT NULL DEFAULT true,
     configuration_id uuid,

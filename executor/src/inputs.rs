@@ -5,7 +5,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use furrow_model::hcl;
-use furrow_model::protocol::Job;
+use furrow_model::protocol::{Job, PREFIX};
 use furrow_model::variables::Category;
 use serde_json::json;
 
@@ -102,13 +102,15 @@ pub(crate) fn environment(executor: &Executor, job: &Job, stage: &Stage, program
         env.insert("TF_WORKSPACE".into(), job.spec.terraform_workspace.clone());
     }
     if backend::is_ours(job) {
-        env.retain(|key, _| !key.starts_with("TF_HTTP_") && !key.starts_with("TF_CLOUD_") && key != "TF_WORKSPACE");
+        // A `terraform_remote_state` of type http inherits these, so they stay the user's and our token is in the address.
+        let is_credential = |key: &str| matches!(key, "TF_HTTP_USERNAME" | "TF_HTTP_PASSWORD");
+        let redirects =
+            |key: &str| key.starts_with("TF_HTTP_") || key.starts_with("TF_CLOUD_") || key == "TF_WORKSPACE";
+        env.retain(|key, _| is_credential(key) || !redirects(key));
         // In the environment, unlike in -backend-config, none of this reaches the saved plan. There is no lock
         // address, since the run holds the lock. The retries carry an apply through an hour without a server.
         let settings = [
-            ("ADDRESS", executor.connection.url(&format!("/state/-/{}", job.workspace))),
-            ("USERNAME", "job".into()),
-            ("PASSWORD", job.state_token.clone()),
+            ("ADDRESS", executor.connection.url(&format!("{PREFIX}/engine/{}/state", job.state_token))),
             ("RETRY_MAX", "720".into()),
             ("RETRY_WAIT_MIN", "1".into()),
             ("RETRY_WAIT_MAX", "5".into()),

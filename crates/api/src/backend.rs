@@ -5,13 +5,13 @@ use axum::extract::{FromRequestParts, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{any, get};
+use axum::routing::{MethodRouter, any, get};
 use axum::{Json, Router};
 use axum_extra::headers::authorization::Basic;
 use axum_extra::headers::{Authorization, HeaderMapExt};
 use base64::prelude::*;
 use furrow_core::state::MAX_STATE_BYTES;
-use furrow_core::state::backend::{Client, never_not_found};
+use furrow_core::state::backend::{BY_ID, Client, never_not_found};
 use furrow_core::{App, Error};
 use serde::Deserialize;
 use serde_json::json;
@@ -26,7 +26,12 @@ pub fn router() -> Router<App> {
         .fallback(async || refuse(Error::NotFound("state")))
 }
 
-pub fn refuse(error: Error) -> ApiError {
+/// For a job's own state, with its token in the path.
+pub fn of_job() -> MethodRouter<App> {
+    get(read).post(write).put(write)
+}
+
+fn refuse(error: Error) -> ApiError {
     let broken_store = matches!(error, Error::Storage(_));
     let mut refusal = ApiError::from(never_not_found(error));
     if broken_store {
@@ -42,11 +47,14 @@ impl FromRequestParts<App> for Authenticated {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        let path = Params::from_request_parts(parts, app).await?;
+        if !path.text("token").is_empty() {
+            return Client::authenticate(app, path.text("token"), BY_ID, "").await.map(Self).map_err(refuse);
+        }
         let token = match parts.headers.typed_get::<Authorization<Basic>>() {
             Some(basic) => basic.password().to_owned(),
             None => extract::bearer(parts)?,
         };
-        let path = Params::from_request_parts(parts, app).await?;
         Client::authenticate(app, &token, path.text("organization"), path.text("name")).await.map(Self).map_err(refuse)
     }
 }

@@ -57,10 +57,10 @@ pub async fn divert(State(Diversion { app, router }): State<Diversion>, request:
     next.run(request).await
 }
 
-/// These take no header, so the token is in the path.
+/// An engine sends no header of ours to these, so the token is in the path.
 pub fn upload_routes() -> Router<App> {
     Router::new()
-        .route("/engine/{token}/state", put(write_state))
+        .route("/engine/{token}/state", backend::of_job())
         .route("/engine/{token}/json-state", put(drop_json_state))
 }
 
@@ -127,11 +127,6 @@ async fn announce_version(State(app): State<App>, Engine { client, token }: Engi
 /// Asked only after an upload has succeeded, and the answer goes unread.
 async fn written_version(path: Params) -> One<Value> {
     Resource::new("state-versions", path.text("state_version_id"), json!({"status": "finalized"})).into()
-}
-
-async fn write_state(State(app): State<App>, path: Params, body: Body) -> Result<()> {
-    let client = Client::authenticate(&app, path.text("token"), BY_ID, "").await.map_err(backend::refuse)?;
-    client.write(&app, None, None, extract::stream(body)).await.map_err(backend::refuse)
 }
 
 async fn drop_json_state(State(app): State<App>, path: Params, body: Body) -> Result<()> {

@@ -135,6 +135,11 @@ pub async fn unlock(app: &App, workspace: &Permitted<Workspace>, force: bool) ->
     if force {
         workspace.require(Action::ForceUnlock)?;
     }
+    if force && workspace.lock.as_ref().is_some_and(|lock| lock.kind == LockKind::User) {
+        sqlx::query!("UPDATE workspaces SET lock_broken_at = now() WHERE id = $1", workspace.id.uuid())
+            .execute(&app.db)
+            .await?;
+    }
     let released = release(app, workspace, |lock| force || lock.yields_to(workspace.actor().id)).await?;
     if released { Ok(()) } else { Err(Error::Conflict("The workspace is already unlocked.".into())) }
 }

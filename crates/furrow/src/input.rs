@@ -6,7 +6,9 @@ use url::Url;
 pub fn parse_server_url(text: &str) -> Result<Url> {
     let is_bare = |url: &Url| url.path() == "/" && url.query().is_none() && url.username().is_empty();
     let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https") && is_bare(url));
-    url.ok_or_else(|| anyhow::anyhow!("expected an address with no path, such as https://furrow.example.com"))
+    url.ok_or_else(|| {
+        anyhow::anyhow!("expected http:// or https:// and a host with no path, such as https://furrow.example.com")
+    })
 }
 
 /// An empty variable counts as unset, as container files often leave them.

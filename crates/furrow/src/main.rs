@@ -14,7 +14,7 @@ use furrow_executor::shim;
 use tracing_subscriber::EnvFilter;
 
 /// Chatty at their own `info` level, about nothing that an administrator acts on.
-const DEFAULT_LOG: &str = "warn,furrow=info,sqlx=error,rattler=error";
+const DEFAULT_LOG: &str = "warn,furrow=info,sqlx=error,rattler=error,rustls_platform_verifier=off";
 
 #[derive(Parser)]
 #[command(version, about)]

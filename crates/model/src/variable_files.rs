@@ -11,14 +11,22 @@ fn variable(category: Category, key: &str, value: String, hcl: bool) -> Variable
     Variable { key: key.to_owned(), value, category, hcl, sensitive: false }
 }
 
+fn with_plain_line_ends(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+}
+
 /// A `.tfvars` file. A plain string stays plain, and anything else becomes an HCL value as it was written.
 pub fn read_tfvars(text: &str) -> Result<Vec<Variable>, String> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let text = with_plain_line_ends(text);
     let assignment = |structure: &Structure| {
         let attribute = structure.as_attribute().ok_or("a .tfvars file holds only `name = value`, and no blocks")?;
         let (key, written) = (attribute.key.as_str(), &text[attribute.value.span().unwrap_or_default()]);
         Ok(match attribute.value.as_str().filter(|_| !written.contains("${") && !written.contains("%{")) {
             Some(plain) => variable(Category::Terraform, key, plain.to_owned(), false),
+            // The CLIs parse a value as it is, and a heredoc ends only with its line.
+            None if written.starts_with("<<") => {
+                variable(Category::Terraform, key, format!("{}\n", written.trim()), true)
+            }
             None => variable(Category::Terraform, key, written.trim().to_owned(), true),
         })
     };
@@ -44,7 +52,7 @@ pub fn read_tfvars_json(text: &str) -> Result<Vec<Variable>, String> {
 
 /// A `.env` file. Unlike in a shell, `$` is never expanded: it is more often part of a password.
 pub fn read_dotenv(text: &str) -> Result<Vec<Variable>, String> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let text = with_plain_line_ends(text);
     let (mut rest, mut variables) = (text.as_str(), Vec::<Variable>::new());
     loop {
         rest = rest.trim_start();
@@ -63,9 +71,25 @@ pub fn read_dotenv(text: &str) -> Result<Vec<Variable>, String> {
             Some(quote @ ('"' | '\'')) => unquote(&start[1..], quote).map_err(|why| format!("line {number}: {why}"))?,
             _ => (raw.replace("\t#", " #").split(" #").next().unwrap_or_default().trim().to_owned(), after),
         };
-        let key = key.trim().strip_prefix("export ").unwrap_or(key).trim();
+        let exported =
+            key.strip_prefix("export").filter(|name| name.starts_with([' ', '\t']) && !name.trim().is_empty());
+        let key = exported.unwrap_or(key).trim();
+        let unescaped = raw.replace("\\$", "");
+        if !start.starts_with('\'') && (unescaped.contains("${") || unescaped.contains(&format!("${key}"))) {
+            return Err(format!(
+                "line {number}: $NAME is not expanded. Write the value out, or put it in single quotes"
+            ));
+        }
+        // The line may be the tail of a secret, so the message does not quote it.
+        let variable = variable(Category::Env, key, value, false);
+        variable.check().map_err(|(_, why)| format!("line {number}: {why}"))?;
+        if raw.trim() == "=" {
+            return Err(format!(
+                "line {number}: this looks like the end of a value of several lines, which needs quotes"
+            ));
+        }
         variables.retain(|earlier| earlier.key != key);
-        variables.push(variable(Category::Env, key, value, false));
+        variables.push(variable);
     }
 }
 
@@ -110,6 +134,7 @@ mod tests {
             ["name=a\"b", "list:=[\n  1,\n]", "dollar:=\"$${x}\"", "big:=123456789012345678"]
         );
         assert_eq!(pairs(read_tfvars_json(r#"{"a": "${x}", "b": ["${x}"]}"#)), ["a=${x}", "b:=[\"$${x}\"]"]);
+        assert_eq!(pairs(read_tfvars("a = <<EOT\rx\rEOT\r")), ["a:=<<EOT\nx\nEOT\n"]);
         assert!(read_tfvars("a = 1\nb = [").unwrap_err().starts_with("line 2"));
     }
 
@@ -118,6 +143,11 @@ mod tests {
         let text = "\u{feff}# why\r\n\r\nexport A = pa$$#word # note\r\nB='two\r\nlines \\n'\r\n  C=\"q\\\"\\n\" # note\r\nD=\r\nE=1\r\nE=2";
         assert_eq!(pairs(read_dotenv(text)), ["A=pa$$#word", "B=two\nlines \\n", "C=q\"\n", "D=", "E=2"]);
         assert_eq!(read_dotenv("A=1\n\nsecret").unwrap_err(), "line 3: expected NAME=value");
+        assert_eq!(pairs(read_dotenv("# why\rexport\tA=1\rB='${A}'")), ["A=1", "B=${A}"]);
+        for line in ["hunter2/abc==", "hunter2==", "PATH=$PATH:/hunter2", "B=\"${hunter2}\""] {
+            let refusal = read_dotenv(&format!("A=1\n{line}")).unwrap_err();
+            assert!(refusal.starts_with("line 2: ") && !refusal.contains("hunter2"), "{refusal}");
+        }
         assert_eq!(read_dotenv("A=\"open\nB=1").unwrap_err(), "line 1: the quote is never closed");
     }
 

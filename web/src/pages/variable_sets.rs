@@ -90,9 +90,8 @@ async fn list(State(app): State<App>, Seen(organization): Seen<Organization>) ->
 }
 
 async fn create(State(app): State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Settings>) -> Result {
-    match sets::create(&app, &organization, Changes { name: Some(form.text("name").into()), ..Changes::default() })
-        .await
-    {
+    let changes = Changes { name: Some(form.text("name").into()), ..Changes::default() };
+    match sets::create(&app, &organization, changes, Vec::new()).await {
         Ok(set) => go(&paths::variable_set(&set.organization, set.id)),
         Err(error) => render_list(&app, organization, Refusal::of(error)?).await,
     }

@@ -131,11 +131,9 @@ async fn create_state_version(
 ) -> Result<Response> {
     let StateVersionInput { serial, lineage, md5, force, state } = input.data.attributes;
     let given = |text: Option<String>| text.filter(|text| !text.is_empty());
-    // Under a `cloud` block, a CLI checks lineage and serial itself, and never says when `-force` told it not to.
-    let has_lock = workspace.lock.as_ref().is_some_and(|lock| lock.user_id == Some(workspace.actor().id));
-    let is_checked = has_lock && headers.get("x-terraform-integration").is_some_and(|kind| kind == "cloud");
+    let may_be_forced = headers.get("x-terraform-integration").is_some_and(|kind| kind == "cloud");
     let declared =
-        Declared { serial, lineage: given(lineage), md5: given(md5), force: is_checked || force == Some(true) };
+        Declared { serial, lineage: given(lineage), md5: given(md5), force: force == Some(true), may_be_forced };
     let Some(encoded) = given(state) else {
         let (id, secret) = state::prepare_upload(&app, &workspace, declared)?;
         let attributes = StateVersionAttributes {

@@ -12,7 +12,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
-use crate::error::Result;
+use crate::error::{ApiError, Result};
 use crate::extract::{InPath, Paging, Params, Plain, Query, Seen};
 use crate::jsonapi::{Accepts, Input, Linkage, Many, One, Resource, created};
 
@@ -65,7 +65,7 @@ struct VarsetInput {
 }
 
 impl Accepts for VarsetInput {
-    const UNSUPPORTED: &[&str] = &["relationships/vars", "relationships/stacks"];
+    const UNSUPPORTED: &[&str] = &["relationships/stacks"];
 }
 
 fn changes(input: Input<VarsetInput>) -> Result<Changes> {
@@ -139,7 +139,7 @@ async fn list_sets_of_project(
     Listing(paging.0, search.0).of(&app, it.actor(), &it.organization, |set| set.reaches(it.id, None)).await
 }
 
-/// Create a variable set
+/// Create a variable set, with any variables given in the relationship `vars`
 #[utoipa::path(post, path = "/organizations/{organization}/varsets", request_body = Input<VarsetInput>,
     responses((status = 201, body = One<Varset>)))]
 async fn create_set(
@@ -147,7 +147,9 @@ async fn create_set(
     Seen(organization): Seen<Organization>,
     input: Input<VarsetInput>,
 ) -> Result<Response> {
-    Ok(created(resource(sets::create(&app, &organization, changes(input)?).await?)))
+    let variables = input.related_list("vars")?.into_iter().flat_map(|list| list.data);
+    let variables = variables.map(super::variables::inline).collect::<Result<_>>()?;
+    Ok(created(resource(sets::create(&app, &organization, changes(input)?, variables).await?)))
 }
 
 /// Show a variable set
@@ -159,6 +161,10 @@ async fn read_set(Seen(set): Seen<VariableSet>) -> One<Varset> {
 /// Change a variable set
 #[utoipa::path(patch, path = "/varsets/{variable_set_id}", request_body = Input<VarsetInput>, responses((status = 200, body = One<Varset>)))]
 async fn update_set(app: State<App>, Seen(set): Seen<VariableSet>, input: Input<VarsetInput>) -> Result<One<Varset>> {
+    if input.related_list("vars")?.is_some_and(|list| !list.data.is_empty()) {
+        let why = format!("Change the set's variables one by one, at /varsets/{}/relationships/vars.", set.id);
+        return Err(ApiError::invalid("/data/relationships/vars".into(), why));
+    }
     Ok(resource(sets::update(&app, &set, changes(input)?).await?).into())
 }
 

@@ -14,9 +14,9 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
-use crate::error::Result;
+use crate::error::{ApiError, Result};
 use crate::extract::{Paging, Params, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created, word};
+use crate::jsonapi::{Accepts, Input, Linked, Many, One, Resource, created, word};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -51,8 +51,14 @@ struct VariableInput {
 
 impl Accepts for VariableInput {}
 
-fn changes(input: Input<VariableInput>) -> Result<Changes> {
-    let VariableInput { key, value, category, hcl, sensitive, description } = input.data.attributes;
+/// A variable that comes inside the request for its set.
+pub fn inline(variable: Linked) -> Result<Changes> {
+    let why = "A variable's key, value, category and description are strings, and hcl and sensitive are booleans.";
+    let input = serde_json::from_value(variable.attributes);
+    changes(input.map_err(|_| ApiError::invalid("/data/relationships/vars".into(), why))?)
+}
+
+fn changes(VariableInput { key, value, category, hcl, sensitive, description }: VariableInput) -> Result<Changes> {
     Ok(Changes { key, value, category: word("category", category)?, hcl, sensitive, description })
 }
 
@@ -102,7 +108,7 @@ macro_rules! variable_routes {
         /// Create a variable
         #[utoipa::path(post, path = $all, request_body = Input<VariableInput>, responses((status = 201, body = One<Variable>)))]
         async fn $create(app: State<App>, Seen(owner): Seen<$owner>, input: Input<VariableInput>) -> Result<Response> {
-            Ok(created(resource(&*owner, variables::save(&app, &owner, None, changes(input)?).await?)))
+            Ok(created(resource(&*owner, variables::save(&app, &owner, None, changes(input.data.attributes)?).await?)))
         }
 
         /// Show a variable
@@ -119,7 +125,7 @@ macro_rules! variable_routes {
             params: Params,
             input: Input<VariableInput>,
         ) -> Result<One<Variable>> {
-            let saved = variables::save(&app, &owner, Some(params.id("variable")?), changes(input)?).await?;
+            let saved = variables::save(&app, &owner, Some(params.id("variable")?), changes(input.data.attributes)?).await?;
             Ok(resource(&*owner, saved).into())
         }
 

@@ -3,7 +3,7 @@
 //! Invariant: nothing here answers "not found". An engine takes that for an empty state, and would create
 //! everything again.
 
-use furrow_model::ids::{StateVersionId, WorkspaceId};
+use furrow_model::ids::WorkspaceId;
 use furrow_model::lifecycle::StepKind;
 
 use super::write::{self, Received, Write};
@@ -110,8 +110,8 @@ impl Client {
         }
         let state = Received::from_body(app, body, md5).await?;
         let mut tx = app.db.begin().await?;
-        let id = StateVersionId::generate();
-        let mut write = Write { id, run: None, user: None, note: String::new(), force: false, obstacle: None };
+        let mut write =
+            Write { announced: None, run: None, user: None, note: String::new(), force: false, obstacle: None };
         let now = match self {
             Self::Consumer(_) => return Err(Error::Forbidden(READ_ONLY.into())),
             Self::Job(job) => {

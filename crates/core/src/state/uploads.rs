@@ -11,7 +11,7 @@ use crate::access::{Action, Permitted};
 use crate::signing::Purpose;
 use crate::storage::Body;
 use crate::workspaces::{self, Workspace};
-use crate::{App, Error, Result, accounts};
+use crate::{App, Error, Result, Tx, accounts};
 
 /// What the sender says of a state. Each part that is given is checked.
 #[derive(Default, Serialize, Deserialize)]
@@ -22,6 +22,8 @@ pub struct Declared {
     pub md5: Option<String>,
     /// Accept another lineage, or a serial that is not higher.
     pub force: bool,
+    /// From a CLI under a `cloud` block, which never says when `state push` was given `-force`.
+    pub may_be_forced: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,7 +44,7 @@ pub async fn upload(
     declared: Declared,
     body: Body,
 ) -> Result<Permitted<StateVersion>> {
-    let id = store(app, workspace, StateVersionId::generate(), declared, body).await?;
+    let id = store(app, workspace, None, declared, body).await?;
     find(app, workspace.actor(), id).await
 }
 
@@ -65,13 +67,28 @@ pub fn check_upload(app: &App, secret: &str) -> Result<()> {
 pub async fn complete_upload(app: &App, secret: &str, body: Body) -> Result<()> {
     let ticket: Ticket = app.signer.verify(Purpose::StateUpload, secret).map_err(|_| Error::NotFound("upload"))?;
     let workspace = workspaces::find(app, &accounts::actor(app, ticket.user).await?, ticket.workspace).await?;
-    store(app, &workspace, ticket.id, ticket.declared, body).await.map(drop)
+    store(app, &workspace, Some(ticket.id), ticket.declared, body).await.map(drop)
+}
+
+/// A push is the first write under its sender's lock. Another CLI of the same user looks no different, so nothing
+/// counts as a push while one whose lock was broken may still be about to overwrite what has been written since.
+async fn looks_like_a_push(tx: &mut Tx, workspace: &Workspace, user: UserId, lineage: &str) -> Result<bool> {
+    let Some(lock) = workspace.lock.as_ref().filter(|lock| lock.user_id == Some(user)) else { return Ok(false) };
+    let suspect = sqlx::query!(
+        "SELECT w.id FROM workspaces w JOIN state_versions s ON s.id = w.state_version_id
+         WHERE w.id = $1 AND (s.created_at > $2
+             OR s.lineage = $3 AND s.created_at > w.lock_broken_at AND w.lock_broken_at > now() - interval '1 day')",
+        workspace.id.uuid(),
+        lock.created_at,
+        lineage,
+    );
+    Ok(suspect.fetch_optional(tx).await?.is_none())
 }
 
 async fn store(
     app: &App,
     workspace: &Permitted<Workspace>,
-    id: StateVersionId,
+    announced: Option<StateVersionId>,
     declared: Declared,
     body: Body,
 ) -> Result<StateVersionId> {
@@ -88,9 +105,16 @@ async fn store(
     let user = workspace.actor().id;
     let mut tx = app.db.begin().await?;
     let now = workspaces::for_update(&mut tx, workspace.id).await?;
-    let Declared { force, .. } = declared;
-    let write =
-        Write { id, run: None, user: Some(user), note: "Uploaded".into(), force, obstacle: obstacle(&now, user) };
+    let force = declared.force
+        || declared.may_be_forced && looks_like_a_push(&mut tx, &now, user, &state.summary.lineage).await?;
+    let write = Write {
+        announced,
+        run: None,
+        user: Some(user),
+        note: "Uploaded".into(),
+        force,
+        obstacle: obstacle(&now, user),
+    };
     write::commit(app, tx, &now, state, write).await
 }
 
@@ -129,7 +153,6 @@ pub(super) async fn reinstate(
     if now.state_version != workspace.state_version {
         return Err(Error::Conflict("The state has just changed. Look at the new one, then try again.".into()));
     }
-    let write =
-        Write { id: StateVersionId::generate(), run: None, user: Some(user), note, force: true, obstacle: None };
+    let write = Write { announced: None, run: None, user: Some(user), note, force: true, obstacle: None };
     find(app, workspace.actor(), write::commit(app, tx, &now, state, write).await?).await
 }

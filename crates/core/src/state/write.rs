@@ -81,7 +81,8 @@ impl Received {
 }
 
 pub(super) struct Write {
-    pub id: StateVersionId,
+    /// The id that the writer was promised, and will ask for.
+    pub announced: Option<StateVersionId>,
     pub run: Option<RunId>,
     pub user: Option<UserId>,
     pub note: String,
@@ -102,12 +103,18 @@ pub(super) async fn commit(
     write: Write,
 ) -> Result<StateVersionId> {
     let current = load_one(&mut tx, workspace.state_version).await?;
+    let same = current.as_ref().filter(|current| current.sha256 == state.blob.sha256);
     // A client repeats its write when the answer is lost.
-    if let Some(current) = current.as_ref().filter(|current| current.sha256 == state.blob.sha256) {
+    if let Some(current) = same.filter(|current| write.announced.is_none_or(|id| id == current.id)) {
         tx.commit().await?;
         return Ok(current.id);
     }
-    let objection = current.filter(|_| !write.force).and_then(|current| state.objection(&current));
+    let id = write.announced.unwrap_or_else(StateVersionId::generate);
+    let mut objection = current.as_ref().filter(|_| same.is_none()).and_then(|current| state.objection(current));
+    let note = match current.filter(|_| write.force && objection.take().is_some()) {
+        Some(current) => format!("{}, forced over serial {}", write.note, current.serial),
+        None => write.note,
+    };
     if let Some(reason) = write.obstacle.or(objection) {
         let candidate = recovery::keep(&mut tx, workspace.id, &state, write.run, &reason).await?;
         tx.commit().await?;
@@ -122,7 +129,7 @@ pub(super) async fn commit(
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)
          )
          UPDATE workspaces SET state_version_id = $1 WHERE id = $2",
-        write.id.uuid(),
+        id.uuid(),
         workspace.id.uuid(),
         state.blob.id.uuid(),
         state.blob.size,
@@ -133,12 +140,12 @@ pub(super) async fn commit(
         state.resources(),
         write.run.map(RunId::uuid),
         write.user.map(UserId::uuid),
-        write.note,
+        note,
     )
     .execute(&mut *tx)
     .await
     .map_err(Error::if_taken("", "This upload address has been used. Create a new state version.".into()))?;
-    outputs::store(app, &mut tx, write.id, &state.summary.outputs).await?;
+    outputs::store(app, &mut tx, id, &state.summary.outputs).await?;
     tx.commit().await?;
-    Ok(write.id)
+    Ok(id)
 }

@@ -106,12 +106,24 @@ pub async fn save<T: Owner>(
 ) -> Result<Listed> {
     require_writable(owner)?;
     let mut tx = app.db.begin().await?;
+    let saved = store(app, &mut tx, &**owner, id, changes).await?;
+    tx.commit().await?;
+    Ok(saved)
+}
+
+async fn store<T: Owner>(
+    app: &App,
+    tx: &mut Tx,
+    owner: &T,
+    id: Option<VariableId>,
+    changes: Changes,
+) -> Result<Listed> {
     // Two changes at once must not undo each other.
     sqlx::query!("SELECT id FROM variables WHERE id = $1 FOR UPDATE", id.map(VariableId::uuid))
         .fetch_all(&mut *tx)
         .await?;
     let Stored { id, variable: now, description } = match id {
-        Some(_) => load(app, &mut tx, owner.uuid(), id).await?.pop().ok_or(Error::NotFound("variable"))?,
+        Some(_) => load(app, tx, owner.uuid(), id).await?.pop().ok_or(Error::NotFound("variable"))?,
         None => blank(),
     };
     if now.sensitive && changes.sensitive == Some(false) && changes.value.is_none() {
@@ -145,7 +157,6 @@ pub async fn save<T: Owner>(
     .execute(&mut *tx)
     .await
     .map_err(Error::if_taken("key", format!("The key {} has already been taken here.", variable.key)))?;
-    tx.commit().await?;
     Ok(Stored { id, variable, description }.into())
 }
 

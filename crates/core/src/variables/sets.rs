@@ -97,6 +97,7 @@ pub async fn create(
     app: &App,
     organization: &Permitted<Organization>,
     changes: Changes,
+    variables: Vec<super::Changes>,
 ) -> Result<Permitted<VariableSet>> {
     organization.require(Action::ManageVariableSets)?;
     let (id, name) = (VariableSetId::generate(), names::title(changes.name.as_deref().unwrap_or_default())?);
@@ -111,6 +112,10 @@ pub async fn create(
     .await
     .map_err(taken(name))?;
     save(&mut tx, id, changes).await?;
+    let set = load(&mut tx, None, Some(id)).await?.remove(0);
+    for variable in variables {
+        super::store(app, &mut tx, &set, None, variable).await?;
+    }
     tx.commit().await?;
     find(app, organization.actor(), id).await
 }

@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use furrow_client::Resource;
 use furrow_model::variable_files::{read_dotenv, read_tfvars, read_tfvars_json};
 use furrow_model::variables::{Category, Variable};
@@ -18,15 +18,19 @@ pub enum Command {
     Set {
         workspace: Name,
         key: String,
-        /// Read from standard input if left out, which keeps a secret out of the shell's history
-        #[arg(allow_hyphen_values = true)]
+        /// Read from standard input if left out, which keeps a secret out of the shell's history. Put -- before one
+        /// that starts with a hyphen
+        #[arg(allow_negative_numbers = true)]
         value: Option<String>,
         /// An environment variable
         #[arg(long)]
         env: bool,
-        /// The value is HCL, such as a list
+        /// The value is HCL, such as a list. One that is HCL already stays so
         #[arg(long)]
         hcl: bool,
+        /// The value is a plain string, though the variable was HCL
+        #[arg(long, conflicts_with = "hcl")]
+        plain: bool,
         /// Never show it again. One that is sensitive already stays so
         #[arg(long)]
         sensitive: bool,
@@ -59,13 +63,11 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<()> {
             let path = format!("/workspaces/{}/all-vars", session.workspace(&workspace).await?.id);
             session.table(&session.api.list(&path, &[], usize::MAX).await?, COLUMNS)
         }
-        Command::Set { workspace, key, value, env, hcl, sensitive } => {
-            let value = match value {
-                Some(value) => value,
-                None => without_its_only_line_end(
-                    std::io::read_to_string(std::io::stdin()).context("Cannot read the value")?,
-                ),
-            };
+        Command::Set { workspace, key, value, env, hcl, plain, sensitive } => {
+            let value = value.map_or_else(read_value, Ok)?;
+            let (_, stored) = own(session, &workspace).await?;
+            let hcl =
+                hcl || !plain && find(&stored, &key, category(env)).is_some_and(|it| it.attributes["hcl"] == true);
             save(session, &workspace, vec![Variable { key, value, category: category(env), hcl, sensitive }]).await
         }
         Command::Import { workspace, file, sensitive } => {
@@ -86,10 +88,12 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<()> {
     }
 }
 
-/// `echo` adds one. A text of several lines, such as a key file, keeps its last.
-fn without_its_only_line_end(text: String) -> String {
+fn read_value() -> Result<String> {
+    let text = std::io::read_to_string(std::io::stdin()).context("Cannot read the value")?;
     let line = text.trim_end_matches(['\r', '\n']);
-    if line.contains('\n') { text } else { line.to_owned() }
+    ensure!(!line.is_empty(), "Nothing was set: standard input is empty. For an empty value, give '' as an argument");
+    // `echo` adds a line end. A text of several lines, such as a key file, keeps its last.
+    Ok(if line.contains('\n') { text } else { line.to_owned() })
 }
 
 fn read(file: &Path) -> Result<Vec<Variable>> {
@@ -100,7 +104,9 @@ fn read(file: &Path) -> Result<Vec<Variable>> {
         ending if ending == Some("env") || name.starts_with(".env") => read_dotenv,
         _ => bail!("its name must end in .tfvars, .tfvars.json or .env"),
     };
-    reader(&std::fs::read_to_string(file)?).map_err(|why| anyhow!(why))
+    let variables = reader(&std::fs::read_to_string(file)?).map_err(|why| anyhow!(why))?;
+    ensure!(!variables.is_empty(), "it holds no variables");
+    Ok(variables)
 }
 
 async fn own(session: &Session, workspace: &Name) -> Result<(String, Vec<Resource>)> {

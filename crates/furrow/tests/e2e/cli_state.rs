@@ -31,7 +31,11 @@ async fn local_state_moves_in_and_the_state_commands_work() {
         let before = server.list(&workspace.path("/state-versions")).await.len();
         laptop.ok("state push -force foreign").await;
         assert_eq!(workspace.outputs().await["text"], "pushed");
-        assert_eq!(server.list(&workspace.path("/state-versions")).await.len(), before + 1);
+        let versions = server.list(&workspace.path("/state-versions")).await;
+        assert_eq!(versions.len(), before + 1);
+        assert_has(versions[0]["attributes"]["note"].as_str().unwrap(), "forced over serial");
+        laptop.ok("state push -force foreign").await;
+        laptop.ok("state push -force foreign").await;
 
         workspace.update(json!({"execution-mode": "local"})).await;
         workspace.try_run(json!({})).await.refused(422, "");
@@ -43,6 +47,44 @@ async fn local_state_moves_in_and_the_state_commands_work() {
         assert_eq!(server.list(&workspace.path("/runs")).await.len(), 0);
         assert_eq!(workspace.attributes().await["locked"], false);
     }
+}
+
+#[tokio::test]
+async fn a_cli_whose_lock_was_broken_cannot_overwrite_a_newer_state() {
+    let server = Server::with_tls().await;
+    let code = format!("{}{}", server.block("cloud", "name = \"app\""), server.gated_code("slow"));
+    let laptop = server.laptop("tofu", &[("main.tf", &code)]).await;
+    laptop.ok("init").await;
+    let workspace = server.find("app").await;
+    workspace.update(json!({"execution-mode": "local"})).await;
+    workspace.upload(&state("ours", 1, "old"), false).await.json();
+
+    let mut stale = laptop.start("apply -auto-approve");
+    stale.prints("): at gate slow").await;
+    workspace.act("force-unlock").await.json();
+    workspace.upload(&state("ours", 9, "newer"), false).await.json();
+    // The same user again, as with a token that several pipelines share.
+    workspace.act("lock").await.json();
+    server.open("slow");
+    assert!(!stale.ended().await.success(), "{}", stale.output());
+    assert_eq!(workspace.outputs().await["text"], "newer");
+    assert_eq!(workspace.candidates().await[0]["attributes"]["resource-count"], 3);
+}
+
+#[tokio::test]
+async fn another_hosts_http_state_is_read_with_the_users_credentials_and_not_the_jobs() {
+    let (server, other) = tokio::join!(Server::start(), Server::start());
+    other.project("network", ECHO, json!({})).await.upload(&state("theirs", 1, "far"), false).await.json();
+    let config = json!({"address": format!("{}/state/{ORG}/network", other.url)});
+    let code = format!(
+        "data \"terraform_remote_state\" \"it\" {{\n backend = \"http\"\n config = {config}\n}}\noutput \"got\" {{ value = data.terraform_remote_state.it.outputs.text }}"
+    );
+    let workspace = server.project("app", &code, json!({})).await;
+    for (key, value) in [("TF_HTTP_USERNAME", "me"), ("TF_HTTP_PASSWORD", TOKEN)] {
+        workspace.variable(json!({"key": key, "value": value, "category": "env"})).await;
+    }
+    workspace.apply().await;
+    assert_eq!(workspace.outputs().await["got"], "far");
 }
 
 /// As GitLab documents it. Another workspace stands in for GitLab itself.

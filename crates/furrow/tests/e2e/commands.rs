@@ -39,6 +39,10 @@ async fn a_workspace_is_made_run_and_read_from_the_shell() {
     furrow("var import acme/app bad.tfvars").await.exits(1, "Nothing was set. list: Invalid HCL");
     server.furrow(&["var", "set", "acme/app", "key", "--sensitive"], "first\n").await.exits(0, "");
     server.furrow(&["var", "set", "acme/app", "key"], "hush\n").await.exits(0, "key terraform false true");
+    furrow("var set acme/app key --sensitve").await.exits(2, "--sensitive");
+    furrow("var set acme/app key").await.exits(1, "standard input is empty");
+    furrow("var set acme/app list [1]").await.exits(0, "list terraform true");
+    furrow("var set acme/app spare -1").await.exits(0, "");
     furrow("var set acme/app spare \x1b[2J").await.exits(0, "");
     let listed = furrow("var list acme/app").await.exits(0, "from a file").out;
     assert!(!listed.contains("hush") && !listed.contains('\x1b'), "{listed}");

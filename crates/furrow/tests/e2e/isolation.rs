@@ -89,7 +89,7 @@ async fn bubblewrap_is_the_default_and_its_absence_is_loud() {
 #[tokio::test]
 async fn a_jobs_token_does_little_and_ends_with_the_job() {
     let (server, mailbox) = (Server::start().await, Mailbox::open());
-    let tell = mailbox.send("$TF_HTTP_PASSWORD");
+    let tell = mailbox.send("$(basename $(dirname $TF_HTTP_ADDRESS))");
     let code = format!(
         r#"
         data "external" "plan" {{ program = ["sh", "-c", "{tell}; ({}) >&2; echo {{}}"] }}

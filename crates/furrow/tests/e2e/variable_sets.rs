@@ -141,3 +141,16 @@ async fn the_pages_show_where_each_value_comes_from() {
     browser.click("Search").await;
     browser.sees("No workspace matches").await;
 }
+
+#[tokio::test]
+async fn a_set_is_created_with_its_variables_or_not_at_all() {
+    let (server, sets) = (Server::start().await, format!("/organizations/{ORG}/varsets"));
+    let create = async |key: &str| {
+        let vars = json!({"data": [{"attributes": {"key": "a", "value": "1"}}, {"attributes": {"key": key}}]});
+        server
+            .call("POST", &sets, json!({"data": {"attributes": {"name": "s"}, "relationships": {"vars": vars}}}))
+            .await
+    };
+    create("no good").await.refused(422, "A key starts");
+    assert_eq!(create("b").await.data()["attributes"]["var-count"], 2);
+}

@@ -86,7 +86,7 @@ async fn a_sensitive_value_is_never_shown() {
                 .to_string(),
         ];
         assert_has(&told[2], "API_KEY=***");
-        assert_has(&told[2], "TF_HTTP_PASSWORD=***");
+        assert_has(&told[2], "/engine/***/state");
         assert_lacks(&told.concat(), "hush");
         assert_lacks(&told.concat(), "98765432");
         server
