@@ -4,9 +4,11 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/http/cookiejar"
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -117,3 +119,7 @@ func fetch(url string) string {
 	defer response.Body.Close()
 	return text(response.Body)
 }
+
+var secret = regexp.MustCompile(`furrow_[0-9a-f]{64}`)
+
+func newBrowser() *http.Client { return &http.Client{Jar: must(cookiejar.New(nil))} }

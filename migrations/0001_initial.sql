@@ -9,10 +9,27 @@ CREATE TABLE installation (
 );
 CREATE UNIQUE INDEX installation_is_single ON installation ((true));
 
+-- While the master key is being changed, each generation is here twice.
 CREATE TABLE data_keys (
-    generation integer PRIMARY KEY,
-    wrapped bytea NOT NULL
+    generation integer NOT NULL,
+    -- A fingerprint of the master key that wraps it.
+    master bytea NOT NULL,
+    wrapped bytea NOT NULL,
+    -- Running servers get a moment to load a key before any of them uses it.
+    active_at timestamptz NOT NULL,
+    PRIMARY KEY (master, generation)
 );
+
+-- The keys that sign workload identity tokens.
+CREATE TABLE identity_keys (
+    id uuid PRIMARY KEY,
+    status text NOT NULL,
+    sealed_key bytea NOT NULL,
+    public_key jsonb NOT NULL,
+    -- When it entered its status.
+    since timestamptz NOT NULL DEFAULT now()
+);
+CREATE UNIQUE INDEX identity_keys_in_use ON identity_keys (status) WHERE status <> 'retired';
 
 CREATE TABLE blobs (
     id uuid PRIMARY KEY,
@@ -34,27 +51,6 @@ BEGIN
     RETURN NULL;
 END $$;
 
-CREATE TABLE users (
-    id uuid PRIMARY KEY,
-    username text NOT NULL,
-    password_hash text,
-    site_admin boolean NOT NULL,
-    created_at timestamptz NOT NULL DEFAULT now()
-);
-CREATE UNIQUE INDEX users_by_name ON users (lower(username));
-
-CREATE TABLE tokens (
-    id uuid PRIMARY KEY,
-    user_id uuid NOT NULL REFERENCES users ON DELETE CASCADE,
-    kind text NOT NULL,
-    sha256 bytea NOT NULL UNIQUE,
-    description text NOT NULL,
-    created_at timestamptz NOT NULL DEFAULT now(),
-    last_used_at timestamptz,
-    expires_at timestamptz
-);
-CREATE INDEX tokens_by_user ON tokens (user_id);
-
 CREATE TABLE organizations (
     id uuid PRIMARY KEY,
     name text NOT NULL,
@@ -62,6 +58,87 @@ CREATE TABLE organizations (
     created_at timestamptz NOT NULL DEFAULT now()
 );
 CREATE UNIQUE INDEX organizations_by_name ON organizations (lower(name));
+
+CREATE TABLE teams (
+    id uuid PRIMARY KEY,
+    organization_id uuid NOT NULL REFERENCES organizations ON DELETE CASCADE,
+    name text NOT NULL,
+    is_owners boolean NOT NULL DEFAULT false,
+    is_secret boolean NOT NULL DEFAULT true,
+    privileges text[] NOT NULL DEFAULT '{}',
+    sso_group text NOT NULL DEFAULT '',
+    members_manage_tokens boolean NOT NULL DEFAULT false
+);
+CREATE UNIQUE INDEX teams_by_name ON teams (organization_id, lower(name));
+
+-- People, and the accounts that the tokens of teams and organizations act as.
+CREATE TABLE users (
+    id uuid PRIMARY KEY,
+    kind text NOT NULL DEFAULT 'person',
+    username text NOT NULL,
+    -- Never verified, so nothing may be granted on it.
+    email text NOT NULL DEFAULT '',
+    password_hash text,
+    sso_issuer text,
+    sso_subject text,
+    site_admin boolean NOT NULL DEFAULT false,
+    suspended boolean NOT NULL DEFAULT false,
+    organization_id uuid REFERENCES organizations ON DELETE CASCADE,
+    team_id uuid UNIQUE REFERENCES teams ON DELETE CASCADE,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    UNIQUE (sso_issuer, sso_subject),
+    CHECK ((kind = 'person') = (organization_id IS NULL) AND (kind = 'team') = (team_id IS NOT NULL))
+);
+CREATE UNIQUE INDEX users_by_name ON users (lower(username)) WHERE kind = 'person';
+CREATE UNIQUE INDEX users_of_organization ON users (organization_id, kind) WHERE team_id IS NULL;
+
+CREATE TABLE tokens (
+    id uuid PRIMARY KEY,
+    user_id uuid NOT NULL REFERENCES users ON DELETE CASCADE,
+    kind text NOT NULL,
+    sha256 bytea NOT NULL UNIQUE,
+    description text NOT NULL,
+    -- For a token of a team or an organization: the person who was shown it.
+    created_by uuid REFERENCES users ON DELETE SET NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    last_used_at timestamptz,
+    expires_at timestamptz
+);
+CREATE INDEX tokens_by_user ON tokens (user_id);
+
+-- Checks of a password that failed, or are still under way.
+CREATE TABLE password_attempts (
+    id uuid PRIMARY KEY,
+    -- Hashed, since people type passwords into the wrong field.
+    username_sha256 bytea NOT NULL,
+    network text NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX password_attempts_by_name ON password_attempts (username_sha256);
+CREATE INDEX password_attempts_by_network ON password_attempts (network);
+
+-- Without a user, an invitation.
+CREATE TABLE memberships (
+    id uuid PRIMARY KEY,
+    organization_id uuid NOT NULL REFERENCES organizations ON DELETE CASCADE,
+    user_id uuid REFERENCES users ON DELETE CASCADE,
+    invited_email text NOT NULL DEFAULT '',
+    sha256 bytea UNIQUE,
+    expires_at timestamptz,
+    by_sso boolean NOT NULL DEFAULT false,
+    UNIQUE (user_id, organization_id)
+);
+CREATE INDEX memberships_by_organization ON memberships (organization_id);
+CREATE UNIQUE INDEX invitations_by_email ON memberships (lower(invited_email), organization_id) WHERE user_id IS NULL;
+
+CREATE TABLE team_members (
+    team_id uuid NOT NULL REFERENCES teams ON DELETE CASCADE,
+    membership_id uuid NOT NULL REFERENCES memberships ON DELETE CASCADE,
+    -- A sign-in takes away only what a sign-in gave.
+    by_sso boolean NOT NULL DEFAULT false,
+    PRIMARY KEY (team_id, membership_id)
+);
+CREATE INDEX team_members_by_membership ON team_members (membership_id);
 
 CREATE TABLE projects (
     id uuid PRIMARY KEY,
@@ -82,7 +159,8 @@ CREATE UNIQUE INDEX pools_by_name ON pools (organization_id, lower(name));
 
 CREATE TABLE pool_tokens (
     id uuid PRIMARY KEY,
-    pool_id uuid NOT NULL REFERENCES pools ON DELETE CASCADE,
+    -- Null for a server's local executor.
+    pool_id uuid REFERENCES pools ON DELETE CASCADE,
     sha256 bytea NOT NULL UNIQUE,
     description text NOT NULL,
     created_at timestamptz NOT NULL DEFAULT now(),
@@ -135,6 +213,8 @@ CREATE TABLE workspaces (
     lock_broken_at timestamptz,
     auto_apply boolean NOT NULL DEFAULT false,
     allow_destroy_plan boolean NOT NULL DEFAULT true,
+    required_approvals integer NOT NULL DEFAULT 0,
+    approval_team_id uuid REFERENCES teams DEFERRABLE INITIALLY DEFERRED,
     configuration_id uuid,
     current_run_id uuid,
     state_version_id uuid,
@@ -146,6 +226,20 @@ CREATE UNIQUE INDEX workspaces_by_name ON workspaces (organization_id, lower(nam
 CREATE INDEX workspaces_by_project ON workspaces (project_id);
 CREATE INDEX workspaces_by_pool ON workspaces (pool_id) WHERE pool_id IS NOT NULL;
 CREATE INDEX workspaces_deleted ON workspaces (deleted_at) WHERE deleted_at IS NOT NULL;
+CREATE INDEX workspaces_by_approval_team ON workspaces (approval_team_id) WHERE approval_team_id IS NOT NULL;
+
+-- A team's access to a project or to a workspace.
+CREATE TABLE grants (
+    id uuid PRIMARY KEY,
+    team_id uuid NOT NULL REFERENCES teams ON DELETE CASCADE,
+    project_id uuid REFERENCES projects ON DELETE CASCADE,
+    workspace_id uuid REFERENCES workspaces ON DELETE CASCADE,
+    access jsonb NOT NULL,
+    UNIQUE (project_id, team_id),
+    UNIQUE (workspace_id, team_id),
+    CHECK (num_nonnulls(project_id, workspace_id) = 1)
+);
+CREATE INDEX grants_by_team ON grants (team_id);
 
 CREATE TABLE state_consumers (
     workspace_id uuid NOT NULL REFERENCES workspaces ON DELETE CASCADE,
@@ -220,6 +314,8 @@ CREATE TABLE runs (
     message text NOT NULL,
     origin text NOT NULL,
     created_by uuid REFERENCES users ON DELETE SET NULL,
+    -- The person behind `created_by`, who cannot approve the run.
+    author_id uuid REFERENCES users ON DELETE SET NULL,
     confirmed_by uuid REFERENCES users ON DELETE SET NULL,
     configuration_id uuid REFERENCES configurations DEFERRABLE INITIALLY DEFERRED,
     plan_only boolean NOT NULL,
@@ -247,6 +343,21 @@ CREATE INDEX runs_by_configuration ON runs (configuration_id) WHERE configuratio
 CREATE INDEX runs_by_end ON runs (finished_at) WHERE finished_at IS NOT NULL;
 ALTER TABLE workspaces ADD FOREIGN KEY (current_run_id) REFERENCES runs ON DELETE SET NULL;
 CREATE INDEX workspaces_by_current_run ON workspaces (current_run_id);
+
+CREATE TABLE approvals (
+    run_id uuid NOT NULL REFERENCES runs ON DELETE CASCADE,
+    user_id uuid NOT NULL REFERENCES users ON DELETE CASCADE,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (run_id, user_id)
+);
+-- An approval stops counting when its giver is suspended, or leaves the organization or the approving team.
+CREATE VIEW counted_approvals AS
+    SELECT a.run_id, a.user_id
+    FROM approvals a JOIN users u ON u.id = a.user_id JOIN runs r ON r.id = a.run_id
+    JOIN workspaces w ON w.id = r.workspace_id
+    LEFT JOIN memberships m ON m.user_id = u.id AND m.organization_id = w.organization_id
+    WHERE NOT u.suspended AND CASE WHEN w.approval_team_id IS NULL THEN u.site_admin OR m.id IS NOT NULL
+        ELSE EXISTS (SELECT FROM team_members WHERE team_id = w.approval_team_id AND membership_id = m.id) END;
 
 CREATE TABLE steps (
     id uuid PRIMARY KEY,
@@ -378,3 +489,36 @@ CREATE TABLE comments (
     created_at timestamptz NOT NULL DEFAULT now()
 );
 CREATE INDEX comments_by_run ON comments (run_id);
+
+-- With names as they were and no foreign keys, so that an entry outlives what it is about.
+CREATE TABLE audit_entries (
+    position bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    id uuid NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    action text NOT NULL,
+    organization_id uuid,
+    organization text,
+    workspace_id uuid,
+    workspace text,
+    actor_id text NOT NULL,
+    actor text NOT NULL,
+    via text NOT NULL,
+    token_id uuid,
+    address text,
+    target_id text NOT NULL,
+    target text NOT NULL,
+    details jsonb NOT NULL
+);
+CREATE INDEX audit_entries_by_organization ON audit_entries (organization_id, position);
+CREATE INDEX audit_entries_by_time ON audit_entries (created_at);
+
+-- Only retention removes entries, and it first names the time before which it does.
+CREATE FUNCTION guard_audit_entries() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF TG_OP = 'DELETE' AND OLD.created_at < nullif(current_setting('furrow.audit_cutoff', true), '')::timestamptz THEN
+        RETURN OLD;
+    END IF;
+    RAISE EXCEPTION 'the audit log is append-only';
+END $$;
+CREATE TRIGGER append_only BEFORE UPDATE OR DELETE ON audit_entries FOR EACH ROW EXECUTE FUNCTION guard_audit_entries();
+CREATE TRIGGER never_emptied BEFORE TRUNCATE ON audit_entries EXECUTE FUNCTION guard_audit_entries();

@@ -14,6 +14,7 @@ use furrow_model::{Problem, ProblemCode};
 use crate::engines::{Installed, Wanted};
 use crate::folder::JobFolder;
 use crate::halt::{Halt, Result};
+use crate::identity::{self, Identity};
 use crate::lease::Orders;
 use crate::providers::Offer;
 use crate::sandbox::Process;
@@ -41,6 +42,7 @@ pub(crate) struct Task<'a> {
     pub stage: &'a Stage,
     pub transcript: &'a Transcript,
     pub orders: &'a Orders,
+    pub identity: &'a Identity,
 }
 
 pub(crate) struct Context<'a> {
@@ -87,6 +89,7 @@ impl<'a> Context<'a> {
             visible: vec![engine.files.clone()],
             engine,
         };
+        identity::provide(task, &mut context.env).await?;
         if job.spec.terragrunt {
             let (program, files) = terragrunt::find(&options.toolbox()).await?;
             terragrunt::configure(job, stage, &context.engine.program, &mut context.env)?;

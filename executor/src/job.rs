@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use crate::context::Task;
 use crate::folder::{ERRORED_STATE, JobFolder, OUTCOME};
 use crate::halt::{Halt, Result};
+use crate::identity::Identity;
 use crate::lease::{self, Orders};
 use crate::stage::Stage;
 use crate::transcript::Transcript;
@@ -26,7 +27,7 @@ pub(crate) async fn perform(executor: &Executor, job: Job) {
         Ok(opened) => opened,
         Err(error) => return drop(client.finish(&Halt::from(error).into()).await),
     };
-    let mut stage = None;
+    let (mut stage, identity) = (None, Identity::default());
     let work = async {
         let stage = stage.insert(orders.unless_interrupted(set_stage(executor, &job, &folder)).await?);
         let task = Task {
@@ -37,6 +38,7 @@ pub(crate) async fn perform(executor: &Executor, job: Job) {
             stage,
             transcript: &transcript,
             orders: &orders,
+            identity: &identity,
         };
         match job.kind {
             StepKind::Plan => plan::run(task).await,
@@ -45,6 +47,7 @@ pub(crate) async fn perform(executor: &Executor, job: Job) {
     };
     let outcome = work.await.unwrap_or_else(Outcome::from);
     transcript.complete_header();
+    identity.end(&transcript).await;
     stage.iter_mut().for_each(Stage::retire);
     let is_settled = report(&job, &client, &folder, transcript, outcome).await;
     if stage.take().is_none_or(Stage::clear) && is_settled {

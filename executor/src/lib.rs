@@ -10,6 +10,7 @@ mod context;
 mod engines;
 mod folder;
 mod halt;
+mod identity;
 mod inputs;
 mod job;
 mod lease;

@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::{Arc, PoisonError, RwLock};
 
 use aho_corasick::AhoCorasick;
 use base64::prelude::*;
@@ -9,22 +12,46 @@ use furrow_model::protocol::Job;
 use furrow_model::variables::Variable;
 use serde_json::Value;
 
+use crate::folder::JobFolder;
+
 /// Hiding every `1` or `no` would ruin the log and give the value away too.
 const SHORTEST: usize = 4;
 const HIDDEN: &str = "***";
 /// The engine's own vocabulary, which readers of the events depend on.
 const KEYWORDS: &[&str] = &["type", "action", "severity", "@level", "@module", "@timestamp"];
 
-pub(crate) struct Mask(AhoCorasick);
+#[derive(Clone)]
+pub(crate) struct Mask {
+    known: Arc<RwLock<(Vec<String>, AhoCorasick)>>,
+    /// Secrets that came during the job, for an executor that takes over its folder.
+    learned: PathBuf,
+}
 
 impl Mask {
-    pub fn of_job(job: &Job) -> Self {
-        Self::new(job.variables.iter().flat_map(Variable::secrets).chain([job.state_token.clone()]))
+    pub fn of_job(job: &Job, folder: &JobFolder) -> Self {
+        let learned = folder.file("secrets");
+        let earlier = std::fs::read_to_string(&learned).unwrap_or_default();
+        let given = job.variables.iter().flat_map(Variable::secrets).chain([job.state_token.clone()]);
+        Self { learned, ..Self::new(given.chain(earlier.lines().map(str::to_owned))) }
     }
 
     pub fn new(secrets: impl IntoIterator<Item = String>) -> Self {
+        let secrets: Vec<_> = secrets.into_iter().collect();
+        let matcher = Self::matcher(&secrets);
+        Self { known: Arc::new(RwLock::new((secrets, matcher))), learned: PathBuf::new() }
+    }
+
+    /// Call it before the job can read the secret.
+    pub fn learn(&self, secret: &str) -> io::Result<()> {
+        let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
+        known.0.push(secret.to_owned());
+        known.1 = Self::matcher(&known.0);
+        writeln!(std::fs::File::options().create(true).append(true).open(&self.learned)?, "{secret}")
+    }
+
+    fn matcher(secrets: &[String]) -> AhoCorasick {
         let mut forms = BTreeSet::new();
-        for secret in secrets.into_iter().filter(|secret| secret.trim().len() >= SHORTEST) {
+        for secret in secrets.iter().filter(|secret| secret.trim().len() >= SHORTEST) {
             // Output is read line by line, and engines indent the lines of a value.
             for text in secret.lines().chain([secret.as_str()]).map(str::trim) {
                 let quoted = Value::from(text).to_string();
@@ -38,14 +65,15 @@ impl Mask {
                     forms.extend([in_url.replace('+', "%20"), in_url]);
                 }
             }
-            forms.insert(BASE64_STANDARD.encode(&secret));
+            forms.insert(BASE64_STANDARD.encode(secret));
         }
-        Self(AhoCorasick::new(forms).expect("variables are far below the automaton's limits"))
+        AhoCorasick::new(forms).expect("variables are far below the automaton's limits")
     }
 
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
         // Overlapping matches too, or the tail of one secret would show after the start of another.
-        let mut found: Vec<_> = self.0.find_overlapping_iter(text).map(|found| (found.start(), found.end())).collect();
+        let known = self.known.read().unwrap_or_else(PoisonError::into_inner);
+        let mut found: Vec<_> = known.1.find_overlapping_iter(text).map(|found| (found.start(), found.end())).collect();
         if found.is_empty() {
             return text.into();
         }

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use furrow_model::protocol::Isolation;
+use furrow_outbound::{Guard, Range};
 use furrow_tools::Toolbox;
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -65,6 +66,14 @@ pub struct Options {
     #[arg(long, env = "FURROW_HIDE_PATH", value_name = "PATH", value_delimiter = ',')]
     pub hide_path: Vec<PathBuf>,
 
+    /// Where repositories, registries and Vaults may not be: addresses, networks, loopback, private or all
+    #[arg(long, env = "FURROW_OUTBOUND_DENY", value_name = "RANGE", value_delimiter = ',')]
+    pub outbound_deny: Vec<Range>,
+
+    /// Exceptions to --outbound-deny. The narrower range decides
+    #[arg(long, env = "FURROW_OUTBOUND_ALLOW", value_name = "RANGE", value_delimiter = ',')]
+    pub outbound_allow: Vec<Range>,
+
     /// The folder in which jobs see their checkout. Must be the same on all executors of a pool
     #[arg(long, env = "FURROW_CHECKOUT_ROOT", value_name = "DIR", default_value = "/var/tmp")]
     pub checkout_root: PathBuf,
@@ -85,6 +94,10 @@ pub fn host_name() -> String {
 }
 
 impl Options {
+    pub fn guard(&self) -> Guard {
+        Guard { deny: self.outbound_deny.clone(), allow: self.outbound_allow.clone() }
+    }
+
     pub fn toolbox(&self) -> Toolbox {
         Toolbox::new(self.tools_dir.clone(), self.conda_mirror.clone())
     }

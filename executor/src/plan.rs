@@ -64,6 +64,7 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
     };
     let save = async { Ok(tokio::try_join!(client.store_artifact(Artifact::PlanJson, &json), save_bundle)?) };
     orders.unless_interrupted(save).await?;
+    job.approval_notice.iter().filter(|_| changes).for_each(|notice| transcript.warn(&format!("\n{notice}")));
     Ok(Outcome::Planned { changes, counts })
 }
 

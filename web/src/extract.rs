@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 use std::str::FromStr;
+use std::time::Duration;
 
 use axum::extract::{FromRequestParts, Path};
 use axum::http::Method;
 use axum::http::request::Parts;
+use axum::response::IntoResponse;
 use axum_extra::extract::CookieJar;
 use axum_extra::extract::cookie::{Cookie, SameSite};
 use furrow_core::access::{Actor, Permitted};
@@ -15,14 +17,20 @@ use furrow_core::workspaces::{self, Workspace};
 use furrow_core::{App, Error, accounts};
 use serde::Deserialize;
 
-use crate::render::{PageError, Result};
+use crate::paths;
+use crate::render::{PageError, Result, go};
 
 pub const SESSION: &str = "furrow_session";
 
-pub fn session_cookie(app: &App, secret: String) -> CookieJar {
-    let cookie = Cookie::build((SESSION, secret)).path("/").http_only(true).same_site(SameSite::Lax);
-    let cookie = cookie.secure(app.settings.public_url.scheme() == "https");
-    CookieJar::new().add(cookie.max_age(accounts::SESSION_LIFETIME.try_into().unwrap_or_default()))
+pub fn cookie(app: &App, name: &'static str, value: String, lifetime: Duration) -> Cookie<'static> {
+    let cookie = Cookie::build((name, value)).path("/").http_only(true).same_site(SameSite::Lax);
+    cookie.secure(app.settings.public_url.scheme() == "https").max_age(lifetime.try_into().unwrap_or_default()).build()
+}
+
+/// Answers a successful sign-in.
+pub fn enter(app: &App, session: String, next: &str) -> Result {
+    let cookies = CookieJar::new().add(cookie(app, SESSION, session, app.settings.session_lifetime));
+    Ok((cookies, go(paths::on_this_site(next))?).into_response())
 }
 
 /// The user who is signed in.
@@ -33,7 +41,8 @@ impl FromRequestParts<App> for Visitor {
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
         let cookies = CookieJar::from_headers(&parts.headers);
-        match accounts::resume_session(app, cookies.get(SESSION).map_or("", Cookie::value)).await {
+        let visit = parts.extensions.get().cloned().unwrap_or_default();
+        match accounts::sessions::resume(app, cookies.get(SESSION).map_or("", Cookie::value), &visit).await {
             Err(Error::Unauthenticated) if parts.headers.contains_key("hx-request") => Err(PageError::Reload),
             Err(Error::Unauthenticated) => {
                 let here = parts.uri.path_and_query().filter(|_| parts.method == Method::GET);
@@ -118,5 +127,32 @@ impl Listing {
 
     pub fn page(&self) -> furrow_core::Page {
         furrow_core::Page::new(self.page, Some(30))
+    }
+}
+
+/// A form that repeats a name for each box that is ticked.
+#[derive(Default, Deserialize)]
+#[serde(transparent)]
+pub struct Pairs(pub Vec<(String, String)>);
+
+impl Pairs {
+    pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        self.0.iter().filter(move |(field, _)| field == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn text<'a>(&'a self, name: &'a str) -> &'a str {
+        self.all(name).next().unwrap_or_default()
+    }
+
+    pub fn is_on(&self, name: &str) -> bool {
+        self.text(name) == "true"
+    }
+
+    pub fn has(&self, name: &str, value: impl ToString) -> bool {
+        self.all(name).any(|given| given == value.to_string())
+    }
+
+    pub fn parse_all<T: FromStr>(&self, name: &'static str) -> Result<Vec<T>, Error> {
+        self.all(name).map(|text| text.parse().map_err(|_| Error::NotFound(name))).collect()
     }
 }

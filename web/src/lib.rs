@@ -11,6 +11,7 @@ use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderValue, header};
 use axum::routing::get;
+use furrow_core::access::Action;
 use furrow_core::{App, Error};
 pub use paths::sign_in_link;
 use tower_http::csrf::CsrfLayer;
@@ -18,15 +19,18 @@ use tower_http::set_header::SetResponseHeaderLayer;
 
 use crate::render::PageError;
 
-/// Style attributes carry the colours of logs.
-const POLICY: &str =
-    "default-src 'self'; style-src-attr 'unsafe-inline'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+    base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
+
+/// Without their layers.
+pub fn routes() -> Router<App> {
+    pages::routes().route("/assets/{*path}", get(assets::serve))
+}
 
 pub fn router(app: &App) -> Router<App> {
     let origin = app.settings.public_url.origin().ascii_serialization();
     let set = |name, value| SetResponseHeaderLayer::if_not_present(name, HeaderValue::from_static(value));
-    pages::routes()
-        .route("/assets/{*path}", get(assets::serve))
+    routes()
         .fallback(async || PageError::from(Error::NotFound("page")))
         .layer(DefaultBodyLimit::max(4 << 20))
         .layer(CsrfLayer::new().add_trusted_origin(origin).expect("the public URL is an HTTP address"))

@@ -10,7 +10,11 @@ pub fn sign_in_link(secret: &str) -> String {
 }
 
 pub fn organization(name: &str) -> String {
-    format!("/app/{name}/workspaces")
+    organization_page(name, "workspaces")
+}
+
+pub fn organization_page(organization: &str, page: &str) -> String {
+    format!("/app/{organization}/{page}")
 }
 
 pub fn workspace(workspace: &Workspace) -> String {
@@ -31,4 +35,25 @@ pub fn run_in(workspace: &Workspace, run: impl Display) -> String {
 
 pub fn variable_set(organization: &str, id: impl Display) -> String {
     format!("/app/{organization}/variable-sets/{id}")
+}
+
+/// Browsers read `//host` and `/\host` as another site.
+pub fn on_this_site(path: &str) -> &str {
+    let is_plain = path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
+    if is_plain && path.starts_with('/') && !path.starts_with("//") { path } else { "/" }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn signing_in_never_leads_to_another_site() {
+        assert_eq!(on_this_site("/app/acme/workspaces?page=2"), "/app/acme/workspaces?page=2");
+        for elsewhere in
+            ["", "//example.invalid", "/\\example.invalid", "/\t/example.invalid", "https://example.invalid"]
+        {
+            assert_eq!(on_this_site(elsewhere), "/", "{elsewhere:?}");
+        }
+    }
 }

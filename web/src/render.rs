@@ -39,6 +39,32 @@ impl Refusal {
     }
 }
 
+/// What a page tells of the form that led to it.
+#[derive(Default)]
+pub struct News {
+    pub refusal: Refusal,
+    pub success: &'static str,
+    /// A token or a link that cannot be shown again.
+    pub secret: Option<String>,
+}
+
+impl News {
+    pub fn done<T>(result: Result<T, Error>, success: &'static str) -> Result<Self> {
+        Ok(match result {
+            Ok(_) => Self { success, ..Self::default() },
+            Err(error) => Self { refusal: Refusal::of(error)?, ..Self::default() },
+        })
+    }
+
+    pub fn secret(result: Result<String, Error>) -> Result<Self> {
+        Ok(Self { secret: result.as_ref().ok().cloned(), ..Self::done(result, "")? })
+    }
+
+    pub fn is_bad(&self) -> bool {
+        self.refusal.0.is_some()
+    }
+}
+
 pub fn form_page(status: StatusCode, template: impl Template) -> Result {
     Ok((status, page(template)?).into_response())
 }

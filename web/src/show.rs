@@ -10,6 +10,14 @@ pub fn time(time: &Time) -> String {
     time.format("%Y-%m-%d %H:%M UTC").to_string()
 }
 
+pub fn time_or_never(moment: &Option<Time>) -> String {
+    moment.as_ref().map_or("Never".into(), time)
+}
+
+pub fn is_past(moment: &Option<Time>) -> bool {
+    moment.is_some_and(|moment| moment < chrono::Utc::now())
+}
+
 pub fn status(status: &RunStatus) -> &'static str {
     match status {
         RunStatus::Pending => "Pending",

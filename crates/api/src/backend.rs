@@ -48,14 +48,18 @@ impl FromRequestParts<App> for Authenticated {
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
         let path = Params::from_request_parts(parts, app).await?;
+        let visit = extract::visit(parts);
         if !path.text("token").is_empty() {
-            return Client::authenticate(app, path.text("token"), BY_ID, "").await.map(Self).map_err(refuse);
+            return Client::authenticate(app, path.text("token"), BY_ID, "", &visit).await.map(Self).map_err(refuse);
         }
         let token = match parts.headers.typed_get::<Authorization<Basic>>() {
             Some(basic) => basic.password().to_owned(),
             None => extract::bearer(parts)?,
         };
-        Client::authenticate(app, &token, path.text("organization"), path.text("name")).await.map(Self).map_err(refuse)
+        Client::authenticate(app, &token, path.text("organization"), path.text("name"), &visit)
+            .await
+            .map(Self)
+            .map_err(refuse)
     }
 }
 

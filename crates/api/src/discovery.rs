@@ -1,20 +1,29 @@
-//! How a CLI finds the API, and the half of `tofu login` that has no page.
+//! How a CLI finds the API and a cloud finds our keys, and the half of `tofu login` that has no page.
 
 use axum::extract::State;
 use axum::extract::rejection::FormRejection;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Form, Json, Router};
+use axum::{Extension, Form, Json, Router};
+use furrow_core::access::Visit;
 use furrow_core::accounts::login;
-use furrow_core::{App, Error};
+use furrow_core::{App, Error, identity};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::error::Result;
 
 pub fn router() -> Router<App> {
-    Router::new().route("/.well-known/terraform.json", get(services)).route("/oauth/token", post(token))
+    Router::new()
+        .route("/.well-known/terraform.json", get(services))
+        .route("/oauth/token", post(token))
+        .route("/.well-known/openid-configuration", get(async |State(app): State<App>| Json(identity::discovery(&app))))
+        .route(identity::KEYS_PATH, get(keys))
+}
+
+async fn keys(State(app): State<App>) -> Result<Json<Value>> {
+    Ok(Json(identity::keys::published(&app).await?))
 }
 
 async fn services() -> Json<Value> {
@@ -37,12 +46,16 @@ struct Exchange {
     redirect_uri: String,
 }
 
-async fn token(State(app): State<App>, form: Result<Form<Exchange>, FormRejection>) -> Result<Response> {
+async fn token(
+    State(app): State<App>,
+    Extension(visit): Extension<Visit>,
+    form: Result<Form<Exchange>, FormRejection>,
+) -> Result<Response> {
     let refuse = |error, why: &str| (StatusCode::BAD_REQUEST, Json(json!({"error": error, "error_description": why})));
     let Ok(Form(form)) = form else {
         return Ok(refuse("invalid_request", "Send code, code_verifier and redirect_uri as a form.").into_response());
     };
-    Ok(match login::exchange(&app, &form.code, &form.code_verifier, &form.redirect_uri).await {
+    Ok(match login::exchange(&app, &form.code, &form.code_verifier, &form.redirect_uri, &visit).await {
         Err(Error::Unauthenticated) => {
             refuse("invalid_grant", "The code is wrong, used or expired. Log in again.").into_response()
         }

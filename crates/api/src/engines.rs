@@ -77,7 +77,10 @@ impl FromRequestParts<App> for Engine {
         let organization = Some(path.text("organization")).filter(|name| !name.is_empty()).unwrap_or(BY_ID);
         // The routes of users have left their own names for the parts of the path.
         let organization = if parts.uri.path().starts_with("/organizations/") { organization } else { BY_ID };
-        Ok(Self { client: Client::authenticate(app, &token, organization, path.text("name")).await?, token })
+        Ok(Self {
+            client: Client::authenticate(app, &token, organization, path.text("name"), &extract::visit(parts)).await?,
+            token,
+        })
     }
 }
 
@@ -112,7 +115,7 @@ async fn current_version(State(app): State<App>, Engine { client, .. }: Engine) 
 
 async fn announce_version(State(app): State<App>, Engine { client, token }: Engine, body: Body) -> Result<Response> {
     extract::discard(body).await?;
-    if matches!(client, Client::Consumer(_)) {
+    if matches!(client, Client::Consumer(..)) {
         client.lock(&app, "", "").await?;
     }
     let base = format!("{}{PREFIX}/engine/{token}", jobs::address_for_engine(&app, &token).unwrap_or_default());

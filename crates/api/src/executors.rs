@@ -9,8 +9,10 @@ use axum::{Json, Router};
 use furrow_core::jobs::{self, JobAccess};
 use furrow_core::pools::{executors, tokens};
 use furrow_core::state::recovery;
-use furrow_core::{App, logs};
-use furrow_model::protocol::{Artifact, Binding, Claim, Heartbeat, Job, Outcome, Presence, Stream};
+use furrow_core::{App, identity, logs};
+use furrow_model::protocol::{
+    Artifact, Binding, Claim, Heartbeat, IdentityRequest, IdentityToken, Job, Outcome, Presence, Stream,
+};
 
 use crate::error::{ApiError, Result};
 use crate::extract::{self, Plain};
@@ -21,6 +23,7 @@ pub fn router() -> Router<App> {
         .route("/claim", post(claim))
         .route("/job/heartbeat", post(heartbeat))
         .route("/job/binding", put(bind))
+        .route("/job/identity-token", post(identify))
         .route("/job/streams/{stream}/{offset}", put(append))
         .route("/job/artifacts/{artifact}", put(store_artifact))
         .route("/job/upload", get(upload))
@@ -67,6 +70,14 @@ async fn heartbeat(
 
 async fn bind(State(app): State<App>, Worker(job): Worker, Plain(binding): Plain<Binding>) -> Result<()> {
     Ok(jobs::bind(&app, job, binding).await?)
+}
+
+async fn identify(
+    app: State<App>,
+    Worker(job): Worker,
+    Plain(request): Plain<IdentityRequest>,
+) -> Result<Json<IdentityToken>> {
+    Ok(Json(identity::issue(&app, job, &request.audience).await?))
 }
 
 async fn append(

@@ -10,7 +10,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum_extra::headers::authorization::Bearer;
 use axum_extra::headers::{Authorization, HeaderMapExt};
-use furrow_core::access::{Actor, Permitted};
+use furrow_core::access::{Actor, Permitted, Visit};
 use furrow_core::organizations::{self, Organization};
 use furrow_core::runs::{self, Run};
 use furrow_core::storage::{Body, Download};
@@ -29,6 +29,10 @@ pub fn bearer(parts: &Parts) -> Result<String> {
     Ok(header.token().to_owned())
 }
 
+pub fn visit(parts: &Parts) -> Visit {
+    parts.extensions.get().cloned().unwrap_or_default()
+}
+
 /// An id that cannot be read names nothing.
 pub fn id<T: FromStr>(noun: &'static str, text: &str) -> Result<T> {
     Ok(text.parse().map_err(|_| Error::NotFound(noun))?)
@@ -41,7 +45,7 @@ impl FromRequestParts<App> for Caller {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
-        Ok(Self(accounts::authenticate(app, &bearer(parts)?).await?))
+        Ok(Self(accounts::authenticate(app, &bearer(parts)?, &visit(parts)).await?))
     }
 }
 
@@ -218,4 +222,23 @@ pub fn send(download: Download, content_type: &'static str) -> Response {
         (header::CACHE_CONTROL, HeaderValue::from_static("no-store")),
     ];
     (headers, axum::body::Body::from_stream(download.body)).into_response()
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Include {
+    /// Relationships, separated by commas, whose objects are to come along.
+    include: Option<String>,
+}
+
+impl Include {
+    /// Whether each of `known` is asked for.
+    pub fn of<const N: usize>(&self, known: [&str; N]) -> Result<[bool; N]> {
+        let asked: Vec<_> = words(&self.include).map(|name| name.replace('_', "-")).collect();
+        if let Some(name) = asked.iter().find(|name| !known.contains(&name.as_str())) {
+            let why = format!("Invalid include parameter {name:?}. Use {}.", known.join(" or "));
+            return Err(ApiError::new(StatusCode::BAD_REQUEST, why));
+        }
+        Ok(known.map(|name| asked.iter().any(|it| it == name)))
+    }
 }

@@ -99,6 +99,9 @@ pub fn created<A: Serialize>(resource: Resource<A>) -> Response {
 pub struct Many<A> {
     #[schema(inline)]
     data: Vec<Resource<A>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<Object>)]
+    pub included: Vec<Box<RawValue>>,
     meta: Meta,
 }
 
@@ -128,7 +131,7 @@ impl<A> Many<A> {
             total_pages: list.pages(),
             total_count: list.total,
         };
-        Self { data: list.items.into_iter().map(resource).collect(), meta: Meta { pagination } }
+        Self { data: list.items.into_iter().map(resource).collect(), included: Vec::new(), meta: Meta { pagination } }
     }
 }
 
@@ -142,6 +145,8 @@ impl<A: Serialize> IntoResponse for Many<A> {
 pub trait Accepts: DeserializeOwned {
     /// What HCP Terraform does and Furrow does not, as paths below `/data/`. Asking for one is refused, not ignored.
     const UNSUPPORTED: &[&str] = &[];
+    /// Whether a request may come without a body.
+    const MAY_BE_ABSENT: bool = false;
 }
 
 /// A request document. Clients leave out `type`, and some send no attributes at all.
@@ -163,6 +168,12 @@ impl<A> Input<A> {
     /// The id of the related resource, if the request names one.
     pub fn related(&self, name: &str) -> Option<&str> {
         self.data.relationships[name]["data"]["id"].as_str().filter(|id| !id.is_empty())
+    }
+
+    /// The id of a related resource that the request must name.
+    pub fn needed<T: FromStr>(&self, name: &'static str) -> Result<T> {
+        let missing = || ApiError::invalid(format!("/data/relationships/{name}"), format!("Name the {name}."));
+        crate::extract::id(name, self.related(name).ok_or_else(missing)?)
     }
 
     /// A relationship to many, if the request gives it.
@@ -214,6 +225,9 @@ impl<A: Accepts, S: Send + Sync> FromRequest<S> for Input<A> {
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
         let Plain::<Value>(mut document) = Plain::from_request(request, state).await?;
+        if A::MAY_BE_ABSENT && document.as_object().is_some_and(|fields| fields.is_empty()) {
+            document = serde_json::json!({"data": {}});
+        }
         let Some(data) = document.get_mut("data").and_then(Value::as_object_mut) else {
             return Err(ApiError::invalid("/data".into(), r#"Send {"data": {"attributes": {...}}}."#));
         };

@@ -21,14 +21,22 @@ use crate::error::Result;
 const MAX_BODY_BYTES: usize = 4 << 20;
 
 pub fn router(app: &App) -> Router<App> {
+    around(v2::finish(v2::routes(), app)).layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+}
+
+/// The same routes without their layers, for listing them.
+pub fn routes() -> Router<App> {
+    around(v2::routes())
+}
+
+fn around(v2: Router<App>) -> Router<App> {
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
-        .nest("/api/v2", v2::router(app))
+        .nest("/api/v2", v2)
         .merge(discovery::router())
         .nest(furrow_model::protocol::PREFIX, executors::router().merge(engines::upload_routes()))
         .nest("/state", backend::router())
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
 }
 
 async fn ready(State(app): State<App>) -> Result<&'static str> {

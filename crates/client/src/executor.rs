@@ -4,7 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
-use furrow_model::protocol::{Artifact, Binding, Claim, Heartbeat, Job, Order, Outcome, PREFIX, Presence, Stream};
+use furrow_model::protocol::{
+    Artifact, Binding, Claim, Heartbeat, IdentityRequest, IdentityToken, Job, Order, Outcome, PREFIX, Presence, Stream,
+};
 use reqwest::{Method, RequestBuilder};
 use tokio::fs::File;
 use tokio::io::AsyncWriteExt;
@@ -63,6 +65,12 @@ impl JobClient {
 
     pub async fn bind(&self, binding: &Binding) -> Result<(), Error> {
         persist(|| send(self.request(Method::PUT, "binding").json(binding))).await.map(drop)
+    }
+
+    pub async fn identity_token(&self, audience: &str) -> Result<IdentityToken, Error> {
+        let request = IdentityRequest { audience: audience.to_owned() };
+        persist(|| async { Ok(send(self.request(Method::POST, "identity-token").json(&request)).await?.json().await?) })
+            .await
     }
 
     pub async fn append(&self, stream: Stream, offset: u64, bytes: Bytes) -> Result<(), Error> {

@@ -26,6 +26,10 @@ pub struct Settings {
     pub apply_timeout: Duration,
     /// How long ended runs are kept. `None` keeps them all.
     pub run_retention: Option<Duration>,
+    pub audit_retention: Option<Duration>,
+    pub session_lifetime: Duration,
+    pub identity_lifetime: Duration,
+    pub sso: Option<crate::accounts::sso::Settings>,
 }
 
 /// Everything that an operation needs. Cheap to clone.
@@ -71,7 +75,10 @@ impl App {
         let (keys, blobs) = storage::open(&db, store, master_key).await?;
         let closing = CancellationToken::new();
         let wakeups = Wakeups::listen(&db, closing.clone()).await?;
-        let app = Self(Arc::new(Shared { settings, signer: Signer::new(&keys)?, db, keys, blobs, wakeups, closing }));
+        // A day more than any job can take, for handing in what it has.
+        let overlap = settings.apply_timeout.max(settings.plan_timeout) + Duration::from_secs(24 * 3600);
+        let signer = Signer { keys: keys.clone(), overlap };
+        let app = Self(Arc::new(Shared { settings, signer, db, keys, blobs, wakeups, closing }));
         housekeeping::start(&app);
         Ok(app)
     }

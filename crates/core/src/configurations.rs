@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use furrow_model::RunOptions;
 use furrow_model::archive::{self, MAX_PACKED_BYTES, Refusal};
-use furrow_model::ids::{BlobId, ConfigurationId, UserId, WorkspaceId};
+use furrow_model::ids::{BlobId, ConfigurationId, WorkspaceId};
 
-use crate::access::{Action, Actor, Permitted};
+use crate::access::{Action, Actor, Pass, Permitted};
 use crate::signing::Purpose;
 use crate::storage::{Body, Download};
 use crate::workspaces::{self, Workspace};
-use crate::{App, Error, Page, Paged, Result, Time, Tx, accounts, runs};
+use crate::{App, Error, Page, Paged, Result, Time, Tx, runs};
 
 #[derive(Clone, Debug)]
 pub struct Configuration {
@@ -62,7 +62,8 @@ async fn load_one(tx: &mut Tx, id: ConfigurationId) -> Result<Configuration> {
 
 pub async fn find(app: &App, actor: &Actor, id: ConfigurationId) -> Result<Permitted<Configuration>> {
     let configuration = load_one(&mut *app.db.acquire().await?, id).await?;
-    Ok(workspaces::find(app, actor, configuration.workspace_id).await?.extend_to(vec![configuration]).remove(0))
+    let workspace = workspaces::find(app, actor, configuration.workspace_id).await;
+    Ok(workspace.map_err(Error::as_missing("configuration version"))?.extend(configuration))
 }
 
 /// Newest first.
@@ -76,14 +77,20 @@ pub async fn list(app: &App, workspace: &Permitted<Workspace>, page: Page) -> Re
     Ok(Paged { items: workspace.extend_to(items), page, total })
 }
 
+/// An upload that becomes the workspace's code is what other people's runs then apply.
+fn require_uploader<T>(place: &Permitted<T>, becomes_current: bool) -> Result<()> {
+    place.require(Action::Plan)?;
+    if becomes_current { place.require(Action::Apply) } else { Ok(()) }
+}
+
 /// Also returns the secret of the URL to send its bytes to.
 pub async fn create(
     app: &App,
     workspace: &Permitted<Workspace>,
     request: Request,
 ) -> Result<(Permitted<Configuration>, String)> {
-    workspace.require(Action::Plan)?;
-    let id = ConfigurationId::generate();
+    require_uploader(workspace, !request.speculative && !request.provisional)?;
+    let (id, mut tx) = (ConfigurationId::generate(), app.db.begin().await?);
     sqlx::query!(
         "INSERT INTO configurations (id, workspace_id, speculative, provisional, auto_queue_runs) VALUES ($1, $2, $3, $4, $5)",
         id.uuid(),
@@ -92,17 +99,18 @@ pub async fn create(
         request.provisional,
         request.auto_queue_runs,
     )
-    .execute(&app.db)
+    .execute(&mut *tx)
     .await?;
-    let secret = app.signer.sign(Purpose::ConfigurationUpload, (id, workspace.actor().id), Duration::from_secs(3600));
+    workspace.did("configuration.create").on(id, "").commit(tx).await?;
+    let secret = app.signer.sign(Purpose::ConfigurationUpload, (id, workspace.actor().pass), Duration::from_secs(3600));
     Ok((find(app, workspace.actor(), id).await?, secret))
 }
 
 pub async fn upload(app: &App, secret: &str, body: Body) -> Result<()> {
-    let (id, user): (ConfigurationId, UserId) =
+    let (id, pass): (ConfigurationId, Pass) =
         app.signer.verify(Purpose::ConfigurationUpload, secret).map_err(|_| Error::NotFound("upload"))?;
-    let configuration = find(app, &accounts::actor(app, user).await?, id).await?;
-    configuration.require(Action::Plan)?;
+    let configuration = find(app, &Actor::load(app, pass).await?, id).await?;
+    require_uploader(&configuration, !configuration.speculative && !configuration.provisional)?;
     let blob = app.blobs.write(body, "configuration", MAX_PACKED_BYTES).await?;
     let reader = app.blobs.blocking_reader(blob.id).await?;
     tokio::task::spawn_blocking(|| archive::check(reader)).await?.map_err(|why| match why {
@@ -137,6 +145,8 @@ pub async fn upload(app: &App, secret: &str, body: Body) -> Result<()> {
     if !configuration.speculative && !configuration.provisional {
         make_current(&mut tx, id).await?;
     }
+    let details = serde_json::json!({"sha256": hex::encode(&blob.sha256)});
+    workspace.did("configuration.upload").on(id, "").with(details).record(&mut tx).await?;
     if configuration.auto_queue_runs {
         let options = RunOptions::default();
         let request = runs::Request { configuration: Some(id), ..runs::Request::new(runs::Origin::Upload, options) };
@@ -172,6 +182,7 @@ pub(crate) async fn open(app: &App, id: ConfigurationId) -> Result<Download> {
 /// An upload often holds `.tfvars` and `.env` files, so this takes the same right as reading state.
 pub async fn download(app: &App, configuration: &Permitted<Configuration>) -> Result<Download> {
     configuration.require(Action::ReadState)?;
+    configuration.did("configuration.read").on(configuration.id, "").record_alone(app).await?;
     open(app, configuration.id).await
 }
 

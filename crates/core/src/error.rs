@@ -15,6 +15,8 @@ pub enum Error {
     Conflict(String),
     #[error("{0}")]
     TooLarge(String),
+    #[error("{0}")]
+    Throttled(String),
     #[error("The job has ended or its lease has run out.")]
     JobEnded,
     /// Worth trying again.
@@ -46,10 +48,16 @@ impl Error {
             Self::JobEnded => 410,
             Self::TooLarge(_) => 413,
             Self::Invalid { .. } => 422,
+            Self::Throttled(_) => 429,
             Self::Internal(_) => 500,
             Self::Unavailable(_) => 503,
             Self::Storage(_) => 507,
         }
+    }
+
+    /// For `map_err`: a hidden parent must read the same as a missing child.
+    pub(crate) fn as_missing(noun: &'static str) -> impl FnOnce(Self) -> Self {
+        move |error| if matches!(error, Self::NotFound(_)) { Self::NotFound(noun) } else { error }
     }
 
     /// For `map_err`: blames `field` when a unique index refuses the row.

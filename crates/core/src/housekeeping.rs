@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use crate::{App, Result, accounts, jobs, pools, runs, workspaces};
+use crate::{App, Result, accounts, audit, identity, jobs, pools, runs, storage, workspaces};
 
 pub(crate) fn start(app: &App) {
     tokio::spawn(app.closing.clone().run_until_cancelled_owned(jobs::watch_leases(app.clone())));
+    tokio::spawn(app.closing.clone().run_until_cancelled_owned(storage::rotation::follow(app.clone())));
     let app = app.clone();
     tokio::spawn(app.closing.clone().run_until_cancelled_owned(async move {
         loop {
@@ -24,6 +25,10 @@ async fn discard_old(app: &App) -> Result<()> {
     if let Some(retention) = app.settings.run_retention {
         runs::discard_older_than(app, retention).await?;
     }
+    if let Some(retention) = app.settings.audit_retention {
+        audit::discard_older_than(app, retention).await?;
+    }
+    identity::keys::keep_fresh(app).await?;
     runs::discard_stale_plans(app).await?;
     crate::configurations::discard_unused(app).await?;
     app.blobs.discard_unused().await

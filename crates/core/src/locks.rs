@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use furrow_model::ids::{RunId, UserId, WorkspaceId};
 use furrow_model::lifecycle::{Event, RunStatus};
+use serde_json::json;
 use uuid::Uuid;
 
 use crate::access::{Action, Permitted};
@@ -79,7 +80,9 @@ pub(crate) async fn try_lock(
     let mut tx = app.db.begin().await?;
     if let Some(lock) = workspaces::for_update(&mut tx, workspace.id).await?.lock {
         // An engine repeats its request when the answer is lost.
-        let repeated = engine_lock_id.is_some() && lock.engine_lock_id.as_deref() == engine_lock_id;
+        let repeated = engine_lock_id.is_some()
+            && lock.engine_lock_id.as_deref() == engine_lock_id
+            && lock.user_id == Some(workspace.actor().id);
         return Ok((!repeated).then_some(lock));
     }
     sqlx::query!(
@@ -92,7 +95,12 @@ pub(crate) async fn try_lock(
     )
     .execute(&mut *tx)
     .await?;
-    tx.commit().await?;
+    workspace
+        .did("workspace.lock")
+        .on(workspace.id, &workspace.name)
+        .with(json!({"reason": reason}))
+        .commit(tx)
+        .await?;
     Ok(None)
 }
 
@@ -126,7 +134,9 @@ pub(crate) async fn release(
             runs::start_next(app, &mut tx, now.id).await?;
         }
     }
-    tx.commit().await?;
+    let is_forced = lock.kind != LockKind::Hold && lock.user_id != Some(workspace.actor().id);
+    let act = workspace.did(if is_forced { "workspace.force-unlock" } else { "workspace.unlock" });
+    act.on(workspace.id, &workspace.name).with(json!({"holder": lock.holder(), "kind": lock.kind})).commit(tx).await?;
     Ok(true)
 }
 

@@ -27,3 +27,14 @@ pub(crate) fn prose<'a>(field: &'static str, typed: &'a str) -> Result<&'a str> 
     }
     Ok(typed.trim())
 }
+
+/// Empty, or plausible. Furrow sends no mail, so nothing more can be checked.
+pub(crate) fn email(typed: &str) -> Result<&str> {
+    let email = typed.trim();
+    let has_parts = email.split_once('@').is_some_and(|(user, host)| !user.is_empty() && !host.is_empty());
+    let is_plain = email.len() <= 254 && !email.contains(|c: char| c.is_whitespace() || c.is_control() || c == ',');
+    if email.is_empty() || has_parts && is_plain {
+        return Ok(email);
+    }
+    Err(Error::invalid("email", "Give one email address, such as name@example.com."))
+}

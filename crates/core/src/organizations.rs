@@ -1,7 +1,11 @@
+use furrow_model::access::Rights;
 use furrow_model::ids::OrganizationId;
+use serde_json::json;
 
-use crate::access::{Action, Actor, Permitted};
-use crate::{App, Error, Result, Time, names, projects};
+use crate::access::{Action, Actor, Permitted, Protected, Scope};
+use crate::accounts::users;
+use crate::teams::{self, memberships};
+use crate::{App, Error, Result, Time, audit, names, projects};
 
 #[derive(Clone, Debug)]
 pub struct Organization {
@@ -11,12 +15,25 @@ pub struct Organization {
     pub created_at: Time,
 }
 
+impl Protected for Organization {
+    const NOUN: &str = "organization";
+
+    fn scope(&self) -> Scope {
+        Scope::organization(self.id)
+    }
+
+    fn is_visible(&self, _: &Actor, rights: Rights) -> bool {
+        rights.has(Action::SeeOrganization)
+    }
+}
+
 fn taken(name: &str) -> impl FnOnce(sqlx::Error) -> Error {
     Error::if_taken("name", format!("The name {name} has already been taken by another organization."))
 }
 
+/// Its creator becomes its first owner.
 pub async fn create(app: &App, actor: &Actor, name: &str, email: &str) -> Result<Permitted<Organization>> {
-    actor.require(Action::CreateOrganization)?;
+    actor.site().require(Action::CreateOrganization)?;
     let (id, name) = (OrganizationId::generate(), names::name(name)?);
     let mut tx = app.db.begin().await?;
     sqlx::query!(
@@ -29,7 +46,11 @@ pub async fn create(app: &App, actor: &Actor, name: &str, email: &str) -> Result
     .await
     .map_err(taken(name))?;
     projects::insert(&mut tx, id, "Default Project", "").await?;
-    tx.commit().await?;
+    users::name_organization_accounts(&mut tx, id, name).await?;
+    let owners = teams::insert(&mut tx, id, teams::OWNERS, false).await?;
+    let creator = memberships::join(&mut tx, id, actor.id, false).await?;
+    memberships::join_team(&mut tx, owners, creator, false).await?;
+    actor.did("organization.create").within(Scope::organization(id)).on(id, name).commit(tx).await?;
     find(app, actor, name).await
 }
 
@@ -39,13 +60,13 @@ pub async fn find(app: &App, actor: &Actor, name: &str) -> Result<Permitted<Orga
         "SELECT id, name, email, created_at FROM organizations WHERE lower(name) = lower($1)",
         name
     );
-    actor.see("organization", stored.fetch_optional(&app.db).await?)
+    actor.see(stored.fetch_optional(&app.db).await?)
 }
 
 pub async fn list(app: &App, actor: &Actor) -> Result<Vec<Permitted<Organization>>> {
     let all =
         sqlx::query_as!(Organization, "SELECT id, name, email, created_at FROM organizations ORDER BY lower(name)");
-    Ok(all.fetch_all(&app.db).await?.into_iter().filter_map(|one| actor.see("organization", Some(one)).ok()).collect())
+    Ok(actor.sift(all.fetch_all(&app.db).await?))
 }
 
 pub async fn update(
@@ -57,10 +78,15 @@ pub async fn update(
     organization.require(Action::ManageOrganization)?;
     let name = names::name(name.unwrap_or(&organization.name))?;
     let email = names::prose("email", email.unwrap_or(&organization.email))?;
+    let mut tx = app.db.begin().await?;
     sqlx::query!("UPDATE organizations SET name = $2, email = $3 WHERE id = $1", organization.id.uuid(), name, email)
-        .execute(&app.db)
+        .execute(&mut *tx)
         .await
         .map_err(taken(name))?;
+    users::name_organization_accounts(&mut tx, organization.id, name).await?;
+    let before = json!({"name": organization.name, "email": organization.email});
+    let change = audit::difference(&before, &json!({"name": name, "email": email}));
+    organization.did("organization.update").on(organization.id, name).with(change).commit(tx).await?;
     find(app, organization.actor(), name).await
 }
 
@@ -90,6 +116,7 @@ pub async fn delete(app: &App, organization: &Permitted<Organization>) -> Result
             in_use.join(", ")
         )));
     }
+    organization.did("organization.delete").on(organization.id, &organization.name).record(&mut tx).await?;
     sqlx::query!("DELETE FROM organizations WHERE id = $1", id).execute(&mut *tx).await?;
     Ok(tx.commit().await?)
 }

@@ -1,14 +1,17 @@
 //! Projects: the groups into which an organization sorts its workspaces.
 
+use furrow_model::access::Rights;
 use furrow_model::ids::{OrganizationId, ProjectId};
+use serde_json::json;
 
-use crate::access::{Action, Actor, Permitted};
+use crate::access::{Action, Actor, Permitted, Protected, Scope};
 use crate::organizations::Organization;
-use crate::{App, Error, Result, Tx, names};
+use crate::{App, Error, Result, Tx, audit, names};
 
 #[derive(Clone, Debug)]
 pub struct Project {
     pub id: ProjectId,
+    organization_id: OrganizationId,
     pub organization: String,
     pub name: String,
     pub description: String,
@@ -17,10 +20,22 @@ pub struct Project {
     pub workspaces: i64,
 }
 
+impl Protected for Project {
+    const NOUN: &str = "project";
+
+    fn scope(&self) -> Scope {
+        Scope::project(self.organization_id, self.id)
+    }
+
+    fn is_visible(&self, _: &Actor, rights: Rights) -> bool {
+        rights.has(Action::SeeProject)
+    }
+}
+
 async fn load(app: &App, organization: Option<OrganizationId>, id: Option<ProjectId>) -> Result<Vec<Project>> {
     let projects = sqlx::query_as!(
         Project,
-        r#"SELECT p.id, o.name AS organization, p.name, p.description, p.is_default,
+        r#"SELECT p.id, p.organization_id, o.name AS organization, p.name, p.description, p.is_default,
                   (SELECT count(*) FROM workspaces WHERE project_id = p.id AND deleted_at IS NULL) AS "workspaces!"
            FROM projects p JOIN organizations o ON o.id = p.organization_id
            WHERE p.organization_id = $1 OR p.id = $2 ORDER BY NOT p.is_default, lower(p.name)"#,
@@ -31,12 +46,12 @@ async fn load(app: &App, organization: Option<OrganizationId>, id: Option<Projec
 }
 
 pub async fn find(app: &App, actor: &Actor, id: ProjectId) -> Result<Permitted<Project>> {
-    actor.see("project", load(app, None, Some(id)).await?.pop())
+    actor.see(load(app, None, Some(id)).await?.pop())
 }
 
 /// The default project comes first.
 pub async fn list(app: &App, organization: &Permitted<Organization>) -> Result<Vec<Permitted<Project>>> {
-    Ok(organization.extend_to(load(app, Some(organization.id), None).await?))
+    Ok(organization.actor().sift(load(app, Some(organization.id), None).await?))
 }
 
 fn taken(name: &str) -> impl FnOnce(sqlx::Error) -> Error {
@@ -70,8 +85,10 @@ pub async fn create(
     name: &str,
     description: &str,
 ) -> Result<Permitted<Project>> {
-    organization.require(Action::ManageProjects)?;
-    let id = insert(&mut *app.db.acquire().await?, organization.id, name, description).await?;
+    organization.require(Action::CreateProject)?;
+    let mut tx = app.db.begin().await?;
+    let id = insert(&mut tx, organization.id, name, description).await?;
+    organization.did("project.create").on(id, name.trim()).commit(tx).await?;
     find(app, organization.actor(), id).await
 }
 
@@ -81,19 +98,23 @@ pub async fn update(
     name: Option<&str>,
     description: Option<&str>,
 ) -> Result<Permitted<Project>> {
-    project.require(Action::ManageProjects)?;
+    project.require(Action::UpdateProject)?;
     let name = names::title(name.unwrap_or(&project.name))?;
     let description = names::prose("description", description.unwrap_or(&project.description))?;
+    let mut tx = app.db.begin().await?;
     sqlx::query!("UPDATE projects SET name = $2, description = $3 WHERE id = $1", project.id.uuid(), name, description)
-        .execute(&app.db)
+        .execute(&mut *tx)
         .await
         .map_err(taken(name))?;
+    let before = json!({"name": project.name, "description": project.description});
+    let change = audit::difference(&before, &json!({"name": name, "description": description}));
+    project.did("project.update").on(project.id, name).with(change).commit(tx).await?;
     find(app, project.actor(), project.id).await
 }
 
 /// Its deleted workspaces move to the default project.
 pub async fn delete(app: &App, project: &Permitted<Project>) -> Result<()> {
-    project.require(Action::ManageProjects)?;
+    project.require(Action::DeleteProject)?;
     if project.is_default {
         return Err(Error::Conflict("The default project cannot be deleted. It can be renamed.".into()));
     }
@@ -108,7 +129,7 @@ pub async fn delete(app: &App, project: &Permitted<Project>) -> Result<()> {
         return Err(Error::Conflict("The project has workspaces. Move or delete them first.".into()));
     }
     sqlx::query!("DELETE FROM projects WHERE id = $1", project.id.uuid()).execute(&mut *tx).await?;
-    Ok(tx.commit().await?)
+    project.did("project.delete").on(project.id, &project.name).commit(tx).await
 }
 
 /// Checks that the project is the organization's, and keeps it from being deleted meanwhile.
@@ -118,8 +139,5 @@ pub(crate) async fn require_own(tx: &mut Tx, organization: OrganizationId, proje
         project.uuid(),
         organization.uuid()
     );
-    own.fetch_optional(tx)
-        .await?
-        .map(drop)
-        .ok_or_else(|| Error::invalid("", format!("The organization has no project {project}.")))
+    own.fetch_optional(tx).await?.map(drop).ok_or(Error::NotFound(Project::NOUN))
 }

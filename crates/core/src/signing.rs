@@ -1,5 +1,6 @@
 //! Job tokens and signed URLs: claims that any server of the installation can check.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
@@ -13,12 +14,12 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Purpose {
-    LocalPool,
     Job,
     JobState,
     Log,
     ConfigurationUpload,
     StateUpload,
+    SignOn,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -29,27 +30,25 @@ struct Claims<T> {
 }
 
 pub(crate) struct Signer {
-    encoding: EncodingKey,
-    decoding: DecodingKey,
+    pub keys: Arc<Keys>,
+    /// How long a token outlasts a rotation of the keys.
+    pub overlap: Duration,
 }
 
 impl Signer {
-    pub(crate) fn new(keys: &Keys) -> Result<Self> {
-        let secret = keys.signing_secret();
-        let failed = |error| Error::internal("Cannot make the signing key", error);
-        Ok(Self {
-            encoding: EncodingKey::from_secret(&secret).map_err(failed)?,
-            decoding: DecodingKey::from_secret(&secret).map_err(failed)?,
-        })
-    }
-
     pub(crate) fn sign(&self, purpose: Purpose, grant: impl Serialize, lifetime: Duration) -> String {
         let claims = Claims { purpose, exp: jsonwebtoken::get_current_timestamp() + lifetime.as_secs(), grant };
-        jsonwebtoken::encode(&Header::default(), &claims, &self.encoding).expect("an HMAC over plain data cannot fail")
+        let (generation, secret) = self.keys.signing_secret();
+        let header = Header { kid: Some(generation.to_string()), ..Header::default() };
+        let token = EncodingKey::from_secret(&secret).and_then(|key| jsonwebtoken::encode(&header, &claims, &key));
+        token.expect("an HMAC over plain data cannot fail")
     }
 
     pub(crate) fn verify<T: DeserializeOwned>(&self, purpose: Purpose, token: &str) -> Result<T> {
-        match jsonwebtoken::decode::<Claims<T>>(token, &self.decoding, &Validation::new(Algorithm::HS256)) {
+        let generation = jsonwebtoken::decode_header(token).ok().and_then(|header| header.kid?.parse().ok());
+        let secret = self.keys.verifying_secret(generation.ok_or(Error::Unauthenticated)?, self.overlap)?;
+        let key = DecodingKey::from_secret(&secret.ok_or(Error::Unauthenticated)?);
+        match key.and_then(|key| jsonwebtoken::decode::<Claims<T>>(token, &key, &Validation::new(Algorithm::HS256))) {
             Ok(token) if token.claims.purpose == purpose => Ok(token.claims.grant),
             _ => Err(Error::Unauthenticated),
         }

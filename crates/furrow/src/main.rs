@@ -3,6 +3,7 @@
 mod commands;
 mod executor;
 mod input;
+mod master_key;
 mod serve;
 mod signals;
 
@@ -11,6 +12,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use furrow_executor::shim;
+use furrow_vcs::{lfs, tunnel};
 use tracing_subscriber::EnvFilter;
 
 /// Chatty at their own `info` level, about nothing that an administrator acts on.
@@ -29,6 +31,8 @@ enum Command {
     Serve(Box<serve::Flags>),
     /// Run the jobs of a pool, connecting out to the server
     Executor(Box<executor::Flags>),
+    /// Change the master key while servers run
+    MasterKey(Box<master_key::Flags>),
     #[command(flatten)]
     Client(Box<commands::Command>),
     /// Print a script that completes these commands in a shell
@@ -37,6 +41,10 @@ enum Command {
     LocalExecutor,
     #[command(name = shim::SUBCOMMAND, hide = true)]
     Shim,
+    #[command(name = tunnel::SUBCOMMAND, hide = true)]
+    GitTunnel { host: String, port: u16 },
+    #[command(name = lfs::SUBCOMMAND, hide = true)]
+    GitLfs { port: u16 },
 }
 
 fn main() -> ExitCode {
@@ -44,9 +52,12 @@ fn main() -> ExitCode {
     let ended = match Cli::parse().command {
         Command::Serve(flags) => block_on(serve::run(*flags)).map(done),
         Command::Executor(flags) => block_on(executor::run(*flags)).map(done),
+        Command::MasterKey(flags) => block_on(master_key::run(*flags)).map(done),
+        Command::GitTunnel { host, port } => block_on(async { Ok(tunnel::run(&host, port).await?) }).map(done),
         Command::Client(command) => block_on(commands::run(*command)),
         Command::Completions { shell } => print_completions(shell).map(done),
         Command::LocalExecutor => block_on(executor::run_local()).map(done),
+        Command::GitLfs { port } => Err(lfs::run(port).into()),
         Command::Shim => return shim::main(),
     };
     ended.unwrap_or_else(|error| {

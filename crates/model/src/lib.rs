@@ -2,10 +2,12 @@
 
 mod text_enum;
 
+pub mod access;
 pub mod archive;
 pub mod configuration;
 pub mod events;
 pub mod hcl;
+pub mod identity;
 pub mod ids;
 pub mod lifecycle;
 pub mod plan;

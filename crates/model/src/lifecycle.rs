@@ -63,6 +63,10 @@ pub struct Facts {
     pub plan_only: bool,
     pub save_plan: bool,
     pub auto_apply: bool,
+    /// Someone who may apply has said to.
+    pub confirmed: bool,
+    /// Its workspace asks for more approvals than it has.
+    pub lacks_approvals: bool,
     pub cancel_requested: bool,
     /// How often an executor has taken the plan.
     pub plan_attempts: i32,
@@ -84,6 +88,8 @@ pub enum Event {
     /// The job ended and nobody can vouch for what it changed.
     Lost,
     Confirm,
+    /// One more approval has been counted.
+    Approve,
     Discard,
     Cancel,
     ForceCancel,
@@ -126,15 +132,21 @@ pub fn next(run: Facts, event: Event) -> Result<(RunStatus, Effect), IllegalTran
         }
         (Planning, Event::Planned { changes }) if run.plan_only || !changes => (PlannedAndFinished, Release),
         (Planning, Event::Planned { .. }) if run.save_plan => (PlannedAndSaved, Nothing),
-        (Planning, Event::Planned { .. }) if run.auto_apply => (ApplyQueued, Queue(StepKind::Apply)),
+        (Planning, Event::Planned { .. }) if run.auto_apply && !run.lacks_approvals => {
+            (ApplyQueued, Queue(StepKind::Apply))
+        }
         (Planning, Event::Planned { .. }) => (Planned, Nothing),
         (Planning, Event::Interrupted | Event::Lost) if run.plan_attempts < PLAN_ATTEMPTS => {
             (PlanQueued, Queue(StepKind::Plan))
         }
         (Planning, Event::Interrupted | Event::Lost) => (Errored, Release),
 
-        (PlannedAndSaved, Event::Confirm) => (Confirmed, AwaitTurn),
-        (Planned, Event::Confirm) | (Confirmed, Event::Start) => (ApplyQueued, Queue(StepKind::Apply)),
+        // An apply takes both the approvals and a confirmation, in either order.
+        (Planned | PlannedAndSaved, Event::Confirm | Event::Approve) if run.lacks_approvals => (run.status, Nothing),
+        (Planned, Event::Approve) if !run.confirmed && !run.auto_apply => (Planned, Nothing),
+        (PlannedAndSaved, Event::Approve) if !run.confirmed => (PlannedAndSaved, Nothing),
+        (PlannedAndSaved, Event::Confirm | Event::Approve) => (Confirmed, AwaitTurn),
+        (Planned, Event::Confirm | Event::Approve) | (Confirmed, Event::Start) => (ApplyQueued, Queue(StepKind::Apply)),
         (Applying, Event::Applied) => (Applied, Release),
         (Applying, Event::Interrupted) if run.cancel_requested => (Canceled, Release),
         (Applying, Event::Interrupted) => (Errored, Release),
@@ -169,6 +181,7 @@ mod tests {
         Event::Interrupted,
         Event::Lost,
         Event::Confirm,
+        Event::Approve,
         Event::Discard,
         Event::Cancel,
         Event::ForceCancel,
@@ -180,6 +193,8 @@ mod tests {
             plan_only: false,
             save_plan: false,
             auto_apply: false,
+            confirmed: false,
+            lacks_approvals: false,
             cancel_requested: false,
             plan_attempts: 0,
         }
@@ -205,21 +220,28 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 4000, ..crate::seeded() })]
 
         #[test]
-        fn any_history_applies_at_most_once_and_only_with_consent(
+        fn any_history_applies_at_most_once_and_only_with_consent_and_approvals(
             plan_only: bool,
             save_plan: bool,
             auto_apply: bool,
+            required in 0..3,
             events in prop::collection::vec(prop::sample::select(EVENTS), 0..80),
         ) {
             let mut facts = Facts { plan_only, save_plan, auto_apply, ..run(RunStatus::Pending) };
-            let (mut applies, mut confirmed) = (0, false);
+            let (mut applies, mut approvals) = (0, 0);
             for event in events {
+                let given = approvals + i32::from(event == Event::Approve);
+                facts.lacks_approvals = given < required;
                 let Ok((status, effect)) = next(facts, event) else { continue };
-                confirmed |= event == Event::Confirm;
+                approvals = given;
+                facts.confirmed |= event == Event::Confirm;
+                let has_consent = facts.confirmed || auto_apply && !save_plan;
                 if effect == Effect::Queue(StepKind::Apply) {
                     applies += 1;
-                    prop_assert!(!plan_only && !facts.cancel_requested && (confirmed || auto_apply && !save_plan));
+                    prop_assert!(!plan_only && !facts.cancel_requested && has_consent && approvals >= required);
                 }
+                let is_waiting = matches!(status, RunStatus::Planned | RunStatus::PlannedAndSaved);
+                prop_assert!(!(is_waiting && has_consent && approvals >= required), "it waits for nothing");
                 prop_assert_eq!(status.is_final(), matches!(effect, Effect::Release | Effect::Hold));
                 prop_assert!(effect != Effect::Hold || facts.status == RunStatus::Applying);
                 facts.plan_attempts += i32::from(event == Event::Claimed && status == RunStatus::Planning);

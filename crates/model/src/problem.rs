@@ -14,6 +14,7 @@ crate::text_enum! {
         BackendOverride = "backend-override",
         EngineUnavailable = "engine-unavailable",
         ProviderUnavailable = "provider-unavailable",
+        IdentityFailed = "identity-failed",
         EngineFailed = "engine-failed",
         StateNotRead = "state-not-read",
         StateNotSaved = "state-not-saved",

@@ -79,6 +79,8 @@ pub struct Job {
     /// Where this job's part of the log and of the events begins.
     pub log_offset: u64,
     pub events_offset: u64,
+    /// For the end of the log of a plan that has changes: what its apply will wait for.
+    pub approval_notice: Option<String>,
     pub lease_seconds: u64,
     pub grace_seconds: u64,
 }
@@ -110,6 +112,19 @@ impl Spec {
     pub fn upload(&self) -> Option<ConfigurationId> {
         if let Code::Upload(id) = self.code { Some(id) } else { None }
     }
+}
+
+/// Asks for a token that tells a cloud which job this is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct IdentityRequest {
+    pub audience: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct IdentityToken {
+    pub token: String,
+    pub subject: String,
+    pub lifetime_seconds: u64,
 }
 
 /// The one commit and engine build of a run.

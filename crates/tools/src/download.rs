@@ -6,7 +6,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use aws_lc_rs::digest;
-use reqwest::{Response, StatusCode};
+use furrow_outbound::{Client, Guard};
+use reqwest::{Method, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use url::Url;
 
@@ -43,16 +44,24 @@ fn failure(url: &Url, cause: impl ToString) -> Error {
 }
 
 #[derive(Default)]
-pub(crate) struct Downloader(std::sync::OnceLock<reqwest::Client>);
+pub(crate) struct Downloader {
+    guard: Guard,
+    /// Made when first needed, since loading the system's certificates takes time and memory.
+    client: std::sync::OnceLock<Client>,
+}
 
 impl Downloader {
+    pub fn new(guard: Guard) -> Self {
+        Self { guard, client: Default::default() }
+    }
+
     async fn get(&self, url: &Url) -> Result<Response, Error> {
         let failed = |error: reqwest::Error| failure(url, describe(&error.without_url()));
-        // Made when first needed, since loading the system's certificates takes time and memory.
-        if self.0.get().is_none() {
-            _ = self.0.set(client().build().map_err(failed)?);
+        if self.client.get().is_none() {
+            _ = self.client.set(Client::new(self.guard.clone(), client()).map_err(failed)?);
         }
-        let response = self.0.wait().get(url.clone()).send().await.map_err(failed)?;
+        let request = self.client.wait().request(Method::GET, url.clone()).map_err(|why| failure(url, why))?;
+        let response = request.send().await.map_err(failed)?;
         match response.status() {
             StatusCode::NOT_FOUND => Err(Error::NotPublished(shown(url))),
             status if status.is_success() => Ok(response),

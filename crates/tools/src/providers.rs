@@ -98,8 +98,8 @@ fn name_prefix(source: Source<'_>) -> String {
 }
 
 impl Store {
-    pub fn new(folder: PathBuf, mirrors: BTreeMap<String, Url>) -> Self {
-        Self { folder, mirrors, downloader: Downloader::default() }
+    pub fn new(folder: PathBuf, mirrors: BTreeMap<String, Url>, guard: furrow_outbound::Guard) -> Self {
+        Self { folder, mirrors, downloader: Downloader::new(guard) }
     }
 
     async fn locate(&self, [host, namespace, kind]: Source<'_>) -> Result<Url, Error> {

@@ -57,6 +57,11 @@ impl Address {
         &self.text
     }
 
+    /// `None` for one on the executor's disk.
+    pub fn url(&self) -> Option<Url> {
+        Url::parse(&self.text).ok().filter(|_| !self.local)
+    }
+
     /// Whether fetching it reads the executor's own disk.
     pub fn is_local(&self) -> bool {
         self.local

@@ -5,7 +5,9 @@
 
 mod address;
 mod git;
+pub mod lfs;
 mod mirror;
+pub mod tunnel;
 
 pub use address::{Address, InvalidAddress};
 pub use git::commit_folder;

@@ -5,14 +5,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest;
+use furrow_outbound::Guard;
 use git2::{Oid, Repository};
 
-use crate::git::{Git, run};
+use crate::git::{self, Git};
 use crate::{Address, Error};
 
 pub struct Mirrors {
     root: PathBuf,
-    git: Git,
+    guard: Guard,
 }
 
 /// A mirror that was just fetched, and that nobody else uses while this value lives.
@@ -33,8 +34,9 @@ pub struct Revision {
 }
 
 impl Mirrors {
-    pub fn open(root: PathBuf) -> io::Result<Self> {
-        Ok(Self { git: Git::new(root.join("home"))?, root })
+    pub fn open(root: PathBuf, guard: Guard) -> io::Result<Self> {
+        git::furnish(&root.join("home"))?;
+        Ok(Self { root, guard })
     }
 
     /// Brings `owner`'s mirror of the repository up to date. Owners never share a mirror.
@@ -50,13 +52,12 @@ impl Mirrors {
             _ = fs::remove_dir_all(&path);
             Repository::init_bare(&path)?;
         }
-        let mut git = self.git.clone();
-        git.allow_local = address.is_local();
+        let git = Git::start(&self.root.join("home"), &self.guard, address.is_local()).await?;
         let (mut fetch, mut head) = (git.command(&path), git.command(&path));
         fetch.args(["fetch", "--quiet", "--prune", "--", address.as_str()]);
         fetch.args(["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]);
         head.args(["ls-remote", "--symref", "--", address.as_str(), "HEAD"]);
-        let (fetched, head) = tokio::try_join!(run(&mut fetch), run(&mut head))?;
+        let (fetched, head) = tokio::try_join!(git.run(&mut fetch), git.run(&mut head))?;
         File::create(settled)?;
 
         let head = fetched.and(head).map_err(Error::Fetch)?;
@@ -101,7 +102,7 @@ impl Mirror {
         let mut clone = git.command(&path);
         clone.env("GIT_ALLOW_PROTOCOL", "file");
         clone.args(["clone", "--quiet", "--no-hardlinks", "--no-checkout", "--template=", "--"]).arg(&path).arg(target);
-        run(&mut clone).await?.map_err(Error::Checkout)?;
+        git.run(&mut clone).await?.map_err(Error::Checkout)?;
         drop(lock);
 
         // Relative submodule addresses and LFS objects are found from the origin.
@@ -111,12 +112,12 @@ impl Mirror {
             Some(branch) => checkout.args(["checkout", "--quiet", "--force", "-B", branch]),
             None => checkout.args(["checkout", "--quiet", "--force", "--detach"]),
         };
-        run(checkout.args([&revision.commit, "--"])).await?.map_err(Error::Checkout)?;
+        git.run(checkout.args([&revision.commit, "--"])).await?.map_err(Error::Checkout)?;
 
         if submodules && target.join(".gitmodules").exists() {
             let mut update = git.command(target);
             update.args(["submodule", "--quiet", "update", "--init", "--recursive", "--jobs=4"]);
-            run(&mut update).await?.map_err(Error::Submodules)?;
+            git.run(&mut update).await?.map_err(Error::Submodules)?;
         }
         Ok(())
     }

@@ -46,7 +46,7 @@ impl Transcript {
             io::Result::Ok(Spool { file, length, room: MAX_LOG_BYTES.saturating_sub(base), upload })
         };
         Ok(Self {
-            mask: Mask::of_job(job),
+            mask: Mask::of_job(job, folder),
             lines: Cell::new(0),
             log: spool(Stream::Log, job.log_offset, lengths.map(|[log, _]| log))?,
             events: spool(Stream::Events, job.events_offset, lengths.map(|[_, events]| events))?,

@@ -1,82 +1,78 @@
-//! The visitor's password and API tokens.
+//! The visitor's own password, email address, API tokens and sessions.
 
 use askama::Template;
 use axum::extract::State;
-use axum::response::IntoResponse;
 use axum::routing::{get, post};
-use axum::{Form, Router};
-use furrow_core::access::Actor;
-use furrow_core::{App, accounts};
-use serde::Deserialize;
+use axum::{Extension, Form, Router};
+use furrow_core::App;
+use furrow_core::access::{Actor, Visit};
+use furrow_core::accounts::users::{self, User};
+use furrow_core::accounts::{Token, api_tokens, passwords, sessions};
+use furrow_model::ids::TokenId;
 
-use crate::extract::{Params, Visitor, session_cookie};
-use crate::render::{Refusal, Result, form_page, go};
+use super::tokens::NewToken;
+use crate::extract::{Pairs, Params, Visitor};
+use crate::render::{News, Result, form_page, go};
 
 pub fn routes() -> Router<App> {
     Router::new()
-        .route("/account", get(show))
+        .route("/account", get(show).post(set_email))
         .route("/account/password", post(set_password))
         .route("/account/tokens", post(create_token))
-        .route("/account/tokens/{token}/delete", post(delete_token))
+        .route("/account/sessions/{session}/delete", post(end_session))
 }
 
 #[derive(Template)]
 #[template(path = "account.html")]
 struct Account {
-    actor: Actor,
-    has_password: bool,
-    tokens: Vec<accounts::Token>,
+    user: User,
+    may_have_password: bool,
+    may_link: bool,
+    tokens: Vec<Token>,
+    sessions: Vec<Token>,
+    current: Option<TokenId>,
     news: News,
 }
 
-#[derive(Default)]
-struct News {
-    refusal: Refusal,
-    password_changed: bool,
-    secret: Option<String>,
-}
-
 async fn render(app: &App, actor: Actor, news: News) -> Result {
-    let (has_password, tokens) =
-        (accounts::has_password(app, &actor).await?, accounts::list_tokens(app, &actor).await?);
-    form_page(news.refusal.status(), Account { actor, has_password, tokens, news })
+    let user = users::own(app, &actor).await?;
+    let account = Account {
+        may_have_password: user.require_password_allowed(app).is_ok(),
+        may_link: app.settings.sso.is_some() && !user.uses_sso && user.username != users::ADMIN,
+        tokens: api_tokens::list(app, &api_tokens::own(&actor)?).await?,
+        sessions: sessions::list(app, &actor).await?,
+        current: sessions::current(&actor),
+        user,
+        news,
+    };
+    form_page(account.news.refusal.status(), account)
 }
 
-async fn show(State(app): State<App>, Visitor(actor): Visitor) -> Result {
+async fn show(app: State<App>, Visitor(actor): Visitor) -> Result {
     render(&app, actor, News::default()).await
 }
 
-#[derive(Deserialize)]
-struct Passwords {
-    #[serde(default)]
-    current: String,
-    password: String,
-}
-
-async fn set_password(State(app): State<App>, Visitor(actor): Visitor, Form(form): Form<Passwords>) -> Result {
-    match accounts::set_password(&app, &actor, &form.current, &form.password).await {
-        Ok(session) => {
-            let page = render(&app, actor, News { password_changed: true, ..News::default() }).await?;
-            Ok((session_cookie(&app, session), page).into_response())
-        }
-        Err(error) => render(&app, actor, News { refusal: Refusal::of(error)?, ..News::default() }).await,
-    }
-}
-
-#[derive(Deserialize)]
-struct NewToken {
-    description: String,
-}
-
-async fn create_token(State(app): State<App>, Visitor(actor): Visitor, Form(form): Form<NewToken>) -> Result {
-    let news = match accounts::create_token(&app, &actor, &form.description, None).await {
-        Ok((_, secret)) => News { secret: Some(secret), ..News::default() },
-        Err(error) => News { refusal: Refusal::of(error)?, ..News::default() },
-    };
+async fn set_email(app: State<App>, Visitor(actor): Visitor, Form(form): Form<Pairs>) -> Result {
+    let news = News::done(users::set_email(&app, &actor, form.text("email")).await, "The email address is saved.")?;
     render(&app, actor, news).await
 }
 
-async fn delete_token(State(app): State<App>, Visitor(actor): Visitor, params: Params) -> Result {
-    accounts::delete_token(&app, &actor, params.parse("token")?).await?;
+async fn set_password(
+    app: State<App>,
+    Visitor(actor): Visitor,
+    visit: Extension<Visit>,
+    Form(form): Form<Pairs>,
+) -> Result {
+    let changed = passwords::change(&app, &actor, form.text("current"), form.text("password"), &visit).await;
+    render(&app, actor, News::done(changed, "The password is set. Other browsers are signed out.")?).await
+}
+
+async fn create_token(app: State<App>, Visitor(actor): Visitor, Form(form): Form<NewToken>) -> Result {
+    let news = News::secret(form.create(&app, &api_tokens::own(&actor)?).await)?;
+    render(&app, actor, news).await
+}
+
+async fn end_session(app: State<App>, Visitor(actor): Visitor, params: Params) -> Result {
+    sessions::revoke(&app, &actor, params.parse("session")?).await?;
     go("/account")
 }

@@ -45,7 +45,8 @@ impl Progress {
 
 fn fingerprint(run: &Run) -> String {
     let mut hasher = DefaultHasher::new();
-    (run.binding.is_some(), run.cancel_requested_at, &run.waiting_for).hash(&mut hasher);
+    (run.binding.is_some(), run.cancel_requested_at, &run.waiting_for, &run.confirmed_by, &run.approvals.given)
+        .hash(&mut hasher);
     format!("{}.{:x}", run.status, hasher.finish())
 }
 
@@ -76,7 +77,13 @@ pub async fn since(app: &App, run: &Permitted<Run>, shown: &Progress) -> Result<
             }
         }
         let html = ansi_to_html::convert(&text).or_else(|_| ansi_to_html::convert(&text.replace('\x1b', "")));
-        logs.push((step.kind, html.unwrap_or_default()));
+        // The content security policy allows no inline style, so the style sheet matches on these instead.
+        logs.push((
+            step.kind,
+            html.unwrap_or_default()
+                .replace("<span style='", "<span data-sgr='")
+                .replace("<u style='", "<u data-sgr='"),
+        ));
         next += &format!("&{}={offset}", step.kind);
     }
     Ok(Update { logs, next: (!is_complete).then_some(next) })

@@ -45,6 +45,7 @@ struct NewRun {
 }
 
 async fn show(Seen(workspace): Seen<Workspace>) -> Result {
+    workspace.require(crate::Action::Plan)?;
     page(NewRun { workspace, form: Fields::default(), refusal: Refusal::default() })
 }
 

@@ -45,13 +45,18 @@ struct Details {
 #[derive(Template)]
 #[template(path = "organizations.html")]
 struct Organizations {
+    may_create: bool,
     organizations: Vec<Permitted<Organization>>,
     form: Details,
     refusal: Refusal,
 }
 
 async fn render(app: &App, actor: &Actor, form: Details, refusal: Refusal) -> Result {
-    form_page(refusal.status(), Organizations { organizations: organizations::list(app, actor).await?, form, refusal })
+    let may_create = actor.site().allows(Action::CreateOrganization);
+    form_page(
+        refusal.status(),
+        Organizations { may_create, organizations: organizations::list(app, actor).await?, form, refusal },
+    )
 }
 
 async fn list(State(app): State<App>, Visitor(actor): Visitor) -> Result {
@@ -72,7 +77,7 @@ struct Workspaces {
     workspaces: Paged<Permitted<Workspace>>,
     projects: Vec<Permitted<Project>>,
     listing: Listing,
-    has_password: bool,
+    needs_password: bool,
 }
 
 async fn list_workspaces(
@@ -92,8 +97,9 @@ async fn list_workspaces(
     };
     let workspaces = workspaces::list(&app, &organization, &filter, listing.page()).await?;
     let projects = projects::list(&app, &organization).await?;
-    let has_password = accounts::has_password(&app, organization.actor()).await?;
-    page(Workspaces { organization, workspaces, projects, listing, has_password })
+    let user = accounts::users::own(&app, organization.actor()).await?;
+    let needs_password = !user.has_password() && !user.uses_sso;
+    page(Workspaces { organization, workspaces, projects, listing, needs_password })
 }
 
 #[derive(Template)]

@@ -67,7 +67,10 @@ impl Summary {
         } else {
             Vec::new()
         };
-        let latest = state::list(app, &workspace, Page::new(None, Some(1))).await?.items.pop();
+        let mut latest = None;
+        if run.allows(Action::ReadOutputs) {
+            latest = state::list(app, &workspace, Page::new(None, Some(1))).await?.items.pop();
+        }
         let has_newer_state = latest.is_some_and(|version| version.created_at > run.created_at);
         Ok(Self {
             has_newer_state,
@@ -84,11 +87,13 @@ impl Summary {
     }
 
     fn offers(&self, decision: Decision) -> bool {
-        self.run.accepts(decision) && self.run.allows(decision.action(&self.run))
+        let has_approved = self.run.approvals.given.contains(&self.run.actor().username);
+        self.run.accepts(decision) && self.run.may(decision) && !(decision == Decision::Approve && has_approved)
     }
 
     fn asks_about_state(&self) -> bool {
-        let is_open = self.workspace.state_backend.is_none() && !self.has_newer_state;
+        let is_open =
+            self.workspace.state_backend.is_none() && !self.has_newer_state && self.run.allows(Action::ManageWorkspace);
         is_open && self.run.problem.as_ref().is_some_and(|problem| problem.code == ProblemCode::StateElsewhere)
     }
 }

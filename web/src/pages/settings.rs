@@ -4,7 +4,7 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::access::Permitted;
+use furrow_core::access::{Action, Permitted};
 use furrow_core::organizations::{self, Organization};
 use furrow_core::pools::{self, Pool};
 use furrow_core::projects::{self, Project};
@@ -88,12 +88,12 @@ impl Fields {
             project: self.project.parse().ok(),
             tags: Some(TagEdit::Replace(workspaces::parse_tags(&self.tags))),
             terraform_workspace: Some(self.terraform_workspace.clone()),
-            global_remote_state: None,
             source: Some(Some(source).filter(|_| !self.repository.trim().is_empty())),
             working_directory: Some(self.working_directory.clone()),
             state_backend: Some(self.state_backend.parse().ok()),
             auto_apply: Some(self.auto_apply),
             allow_destroy_plan: Some(self.allow_destroy_plan),
+            ..Changes::default()
         }
     }
 }
@@ -119,7 +119,12 @@ struct New {
 }
 
 async fn render_new(app: &App, organization: Permitted<Organization>, form: Fields, refusal: Refusal) -> Result {
-    form_page(refusal.status(), New { choices: Choices::of(app, &organization).await?, organization, form, refusal })
+    let mut choices = Choices::of(app, &organization).await?;
+    choices.projects.retain(|project| project.allows(Action::CreateWorkspace));
+    if choices.projects.is_empty() {
+        organization.require(Action::CreateWorkspace)?;
+    }
+    form_page(refusal.status(), New { choices, organization, form, refusal })
 }
 
 pub async fn show_new(State(app): State<App>, Seen(organization): Seen<Organization>) -> Result {

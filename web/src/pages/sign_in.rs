@@ -1,22 +1,31 @@
+//! Signing in: with a password, with a link, or through the identity provider.
+
 use askama::Template;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
-use axum::{Form, Router};
+use axum::{Extension, Form, Router};
 use axum_extra::extract::CookieJar;
 use axum_extra::extract::cookie::Cookie;
-use furrow_core::{App, Error, accounts};
+use furrow_core::access::Visit;
+use furrow_core::accounts::{passwords, sessions, sso};
+use furrow_core::teams::invitations;
+use furrow_core::{App, Error};
 use serde::Deserialize;
 
-use crate::extract::{SESSION, session_cookie};
-use crate::render::{Result, form_page, go, page};
+use crate::extract::{SESSION, Visitor, cookie, enter};
+use crate::render::{PageError, Refusal, Result, form_page, go, page};
+
+const FLOW: &str = "furrow_sso";
 
 pub fn routes() -> Router<App> {
     Router::new()
         .route("/login", get(show).post(sign_in))
         .route("/login/{secret}", get(follow_link))
         .route("/logout", post(sign_out))
+        .route("/sso/start", get(start_sso).post(link_sso))
+        .route(sso::CALLBACK, get(finish_sso))
 }
 
 #[derive(Default, Deserialize)]
@@ -31,55 +40,106 @@ struct Credentials {
 #[template(path = "sign_in.html")]
 struct SignIn {
     form: Credentials,
-    refusal: &'static str,
+    has_sso: bool,
+    refusal: String,
 }
 
-async fn show(Query(form): Query<Credentials>) -> Result {
-    page(SignIn { form, refusal: "" })
+fn render(app: &App, status: StatusCode, form: Credentials, refusal: &str) -> Result {
+    form_page(status, SignIn { form, has_sso: app.settings.sso.is_some(), refusal: refusal.into() })
 }
 
-async fn sign_in(State(app): State<App>, Form(form): Form<Credentials>) -> Result {
-    match accounts::sign_in(&app, &form.username, &form.password).await {
-        Err(Error::Unauthenticated) => {
-            form_page(StatusCode::UNAUTHORIZED, SignIn { form, refusal: "The username or the password is wrong." })
-        }
-        session => Ok((session_cookie(&app, session?), go(on_this_site(&form.next))?).into_response()),
+/// `unknown` says what it means here when the credentials are not recognized.
+fn refuse(app: &App, form: Credentials, error: Error, unknown: &str) -> Result {
+    let message = if matches!(error, Error::Unauthenticated) { unknown.to_owned() } else { error.to_string() };
+    render(app, Refusal::of(error)?.status(), form, &message)
+}
+
+async fn show(State(app): State<App>, Query(form): Query<Credentials>) -> Result {
+    render(&app, StatusCode::OK, form, "")
+}
+
+async fn sign_in(State(app): State<App>, visit: Extension<Visit>, Form(form): Form<Credentials>) -> Result {
+    match passwords::sign_in(&app, &form.username, &form.password, &visit).await {
+        Ok(session) => enter(&app, session, &form.next),
+        Err(error) => refuse(&app, form, error, "The username or the password is wrong."),
     }
 }
 
-/// Browsers read `//host` and `/\host` as another site.
-fn on_this_site(path: &str) -> &str {
-    let is_plain = path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
-    if is_plain && path.starts_with('/') && !path.starts_with("//") { path } else { "/" }
-}
-
-async fn follow_link(State(app): State<App>, Path(secret): Path<String>) -> Result {
-    match accounts::redeem_link(&app, &secret).await {
-        Err(Error::Unauthenticated) => {
-            let refusal =
-                "This link has been used or has expired. Restart the server for a new one, or sign in with a password.";
-            form_page(StatusCode::UNAUTHORIZED, SignIn { form: Credentials::default(), refusal })
-        }
-        session => Ok((session_cookie(&app, session?), go("/")?).into_response()),
+async fn follow_link(State(app): State<App>, visit: Extension<Visit>, Path(secret): Path<String>) -> Result {
+    let used = "This link has been used or has expired. Restart the server for a new one, or sign in with a password.";
+    match sessions::redeem_link(&app, &secret, &visit).await {
+        Ok(session) => enter(&app, session, "/"),
+        Err(error) => refuse(&app, Credentials::default(), error, used),
     }
 }
 
-async fn sign_out(State(app): State<App>, cookies: CookieJar) -> Result {
-    accounts::sign_out(&app, cookies.get(SESSION).map_or("", Cookie::value)).await?;
+async fn sign_out(State(app): State<App>, visitor: Result<Visitor, PageError>, cookies: CookieJar) -> Result {
+    match visitor {
+        Ok(Visitor(actor)) => {
+            sessions::revoke(&app, &actor, sessions::current(&actor).ok_or(Error::NotFound("session"))?).await?
+        }
+        Err(error @ PageError::Failed(_)) => return Err(error),
+        Err(_) => {}
+    }
     Ok((cookies.remove(Cookie::build(SESSION).path("/")), go("/login")?).into_response())
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+fn flow_cookie(app: &App, flow: String) -> CookieJar {
+    CookieJar::new().add(cookie(app, FLOW, flow, sso::FLOW_LIFETIME))
+}
 
-    #[test]
-    fn signing_in_never_leads_to_another_site() {
-        assert_eq!(on_this_site("/app/acme/workspaces?page=2"), "/app/acme/workspaces?page=2");
-        for elsewhere in
-            ["", "//example.invalid", "/\\example.invalid", "/\t/example.invalid", "https://example.invalid"]
-        {
-            assert_eq!(on_this_site(elsewhere), "/", "{elsewhere:?}");
-        }
+async fn start_sso(State(app): State<App>, Query(form): Query<Credentials>) -> Result {
+    match sso::begin(&app, &form.next, None).await {
+        Ok((url, flow)) => Ok((flow_cookie(&app, flow), go(&url)?).into_response()),
+        Err(error) => refuse(&app, form, error, ""),
     }
+}
+
+#[derive(Template)]
+#[template(path = "leaving.html")]
+struct Leaving<'a> {
+    url: &'a str,
+}
+
+/// By way of a page, since `form-action` forbids a form's redirect to another site.
+async fn link_sso(State(app): State<App>, Visitor(actor): Visitor) -> Result {
+    let (url, flow) = sso::begin(&app, "/account", Some(&actor)).await?;
+    Ok((flow_cookie(&app, flow), [("refresh", format!("0; url={url}"))], page(Leaving { url: &url })?).into_response())
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Answer {
+    code: String,
+    state: String,
+    error: String,
+}
+
+async fn finish_sso(
+    State(app): State<App>,
+    visit: Extension<Visit>,
+    cookies: CookieJar,
+    Query(answer): Query<Answer>,
+) -> Result {
+    let completed = match answer.error.as_str() {
+        "" => {
+            sso::complete(&app, cookies.get(FLOW).map_or("", Cookie::value), &answer.state, &answer.code, &visit).await
+        }
+        // Anyone can link here, so no sentence of theirs may appear as ours.
+        error => {
+            let code: String = error.chars().take_while(|c| c.is_ascii_alphabetic() || *c == '_').take(40).collect();
+            Err(Error::Conflict(format!("The identity provider refused the sign-in ({code}).")))
+        }
+    };
+    let page = match completed {
+        Ok((session, next)) => match next.strip_prefix("/invitations/") {
+            // The sign-in itself has accepted it.
+            Some(secret) if invitations::find(&app, secret).await.is_err() => enter(&app, session, "/"),
+            _ => enter(&app, session, &next),
+        },
+        Err(error) => {
+            refuse(&app, Credentials::default(), error, "The session that began this has ended. Sign in again.")
+        }
+    };
+    Ok((cookies.remove(Cookie::build(FLOW).path("/")), page?).into_response())
 }

@@ -3,7 +3,7 @@ use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
 use furrow_core::App;
-use furrow_core::access::{Actor, Permitted};
+use furrow_core::access::{Action, Actor, Permitted};
 use furrow_core::organizations::{self, Organization};
 use furrow_core::projects::{self, Project};
 use furrow_core::variables::sets::{self, Changes, Edit, VariableSet};
@@ -13,7 +13,7 @@ use furrow_model::variables::Category;
 
 use super::settings::require_name;
 use super::variable_form::{Fields, VariableForm};
-use crate::extract::{InPath, Params, Seen};
+use crate::extract::{InPath, Pairs, Params, Seen};
 use crate::paths;
 use crate::render::{Refusal, Result, form_page, go};
 
@@ -36,41 +36,18 @@ impl InPath for VariableSet {
     }
 }
 
-/// As pairs, since a form repeats a name for each project that is ticked.
-#[derive(Default, serde::Deserialize)]
-#[serde(transparent)]
-struct Settings(Vec<(String, String)>);
-
-impl Settings {
-    fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
-        self.0.iter().filter(move |(field, _)| field == name).map(|(_, value)| value.as_str())
-    }
-
-    fn text<'a>(&'a self, name: &'a str) -> &'a str {
-        self.all(name).next().unwrap_or_default()
-    }
-
-    fn is_on(&self, name: &str) -> bool {
-        self.text(name) == "true"
-    }
-
-    fn has(&self, project: &Project) -> bool {
-        self.all("project").any(|id| id == project.id.to_string())
-    }
-
-    async fn of(app: &App, set: &Permitted<VariableSet>) -> Result<Self> {
-        let names: Vec<_> =
-            workspaces::find_all(app, set.actor(), &set.workspaces).await?.iter().map(|it| it.name.clone()).collect();
-        let fields = [
-            ("name", set.name.clone()),
-            ("description", set.description.clone()),
-            ("global", set.global.to_string()),
-            ("priority", set.priority.to_string()),
-            ("workspaces", names.join(", ")),
-        ];
-        let projects = set.projects.iter().map(|id| ("project", id.to_string()));
-        Ok(Self(fields.into_iter().chain(projects).map(|(name, value)| (name.to_owned(), value)).collect()))
-    }
+async fn settings_of(app: &App, set: &Permitted<VariableSet>) -> Result<Pairs> {
+    let names: Vec<_> =
+        workspaces::find_all(app, set.actor(), &set.workspaces).await?.iter().map(|it| it.name.clone()).collect();
+    let fields = [
+        ("name", set.name.clone()),
+        ("description", set.description.clone()),
+        ("global", set.global.to_string()),
+        ("priority", set.priority.to_string()),
+        ("workspaces", names.join(", ")),
+    ];
+    let projects = set.projects.iter().map(|id| ("project", id.to_string()));
+    Ok(Pairs(fields.into_iter().chain(projects).map(|(name, value)| (name.to_owned(), value)).collect()))
 }
 
 #[derive(Template)]
@@ -89,7 +66,7 @@ async fn list(State(app): State<App>, Seen(organization): Seen<Organization>) ->
     render_list(&app, organization, Refusal::default()).await
 }
 
-async fn create(State(app): State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Settings>) -> Result {
+async fn create(State(app): State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
     let changes = Changes { name: Some(form.text("name").into()), ..Changes::default() };
     match sets::create(&app, &organization, changes, Vec::new()).await {
         Ok(set) => go(&paths::variable_set(&set.organization, set.id)),
@@ -105,7 +82,7 @@ struct One {
     variables: Vec<Listed>,
     projects: Vec<Permitted<Project>>,
     form: VariableForm,
-    settings: Settings,
+    settings: Pairs,
     refusal: Refusal,
 }
 
@@ -113,14 +90,14 @@ async fn render(
     app: &App,
     set: Permitted<VariableSet>,
     form: VariableForm,
-    settings: Option<Settings>,
+    settings: Option<Pairs>,
     refusal: Refusal,
 ) -> Result {
     let organization = organizations::find(app, set.actor(), &set.organization).await?;
     let (variables, projects) = (variables::list(app, &set).await?, projects::list(app, &organization).await?);
     let settings = match settings {
         Some(typed) => typed,
-        None => Settings::of(app, &set).await?,
+        None => settings_of(app, &set).await?,
     };
     form_page(
         refusal.status().max(form.refusal.status()),
@@ -150,7 +127,7 @@ async fn delete_variable(State(app): State<App>, Seen(set): Seen<VariableSet>, p
     go(&paths::variable_set(&set.organization, set.id))
 }
 
-async fn update(State(app): State<App>, Seen(set): Seen<VariableSet>, Form(form): Form<Settings>) -> Result {
+async fn update(State(app): State<App>, Seen(set): Seen<VariableSet>, Form(form): Form<Pairs>) -> Result {
     let updated = async {
         let named = workspaces::find_named(&app, set.actor(), &set.organization, form.text("workspaces")).await?;
         let changes = Changes {
@@ -169,7 +146,7 @@ async fn update(State(app): State<App>, Seen(set): Seen<VariableSet>, Form(form)
     }
 }
 
-async fn delete(State(app): State<App>, Seen(set): Seen<VariableSet>, Form(form): Form<Settings>) -> Result {
+async fn delete(State(app): State<App>, Seen(set): Seen<VariableSet>, Form(form): Form<Pairs>) -> Result {
     let deleted = async {
         require_name(form.text("name"), &set.name)?;
         sets::delete(&app, &set).await

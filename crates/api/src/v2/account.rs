@@ -1,116 +1,153 @@
-//! The caller, and the caller's API tokens.
+//! Users, and the caller's own account.
 
+use axum::Extension;
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::access::Actor;
-use furrow_core::{App, Error, accounts, pools};
+use furrow_core::access::{Actor, Kind, Permitted, Visit};
+use furrow_core::accounts::users::{self, User};
+use furrow_core::accounts::{Token, passwords, sessions};
+use furrow_core::{App, Error, Page};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{Caller, Paging, Params, Query};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+use crate::extract::{Caller, InPath, Params, Seen};
+use crate::jsonapi::{Accepts, Input, Many, One, Resource};
 
 pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(read_account))
-        .routes(routes!(list_tokens, create_token))
-        .routes(routes!(read_token, delete_token))
+        .routes(routes!(update_account))
+        .routes(routes!(change_password))
+        .routes(routes!(list_sessions))
+        .routes(routes!(delete_session))
+        .routes(routes!(read_user))
+}
+
+impl InPath for User {
+    async fn find(app: &App, actor: &Actor, params: &Params) -> Result<Permitted<Self>> {
+        Ok(users::find(app, actor, params.id("user")?).await?)
+    }
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
-struct User {
+pub struct UserAttributes {
     username: String,
+    email: String,
     is_site_admin: bool,
+    /// The same.
+    is_admin: bool,
+    is_suspended: bool,
+    /// It stands for a token of a team or an organization.
+    is_service_account: bool,
+    is_sso_login: bool,
+    /// With which the user sets a password. Only the answer that made it has it.
+    pub reset_url: Option<String>,
+}
+
+pub fn resource(user: &User) -> Resource<UserAttributes> {
+    let attributes = UserAttributes {
+        username: user.username.clone(),
+        email: user.email.clone(),
+        is_site_admin: user.site_admin,
+        is_admin: user.site_admin,
+        is_suspended: user.suspended,
+        is_service_account: user.kind != Kind::Person,
+        is_sso_login: user.uses_sso,
+        reset_url: None,
+    };
+    Resource::new("users", user.id, attributes)
+}
+
+/// Show whom the token stands for
+#[utoipa::path(get, path = "/account/details", responses((status = 200, body = One<UserAttributes>)))]
+async fn read_account(app: State<App>, Caller(actor): Caller) -> Result<One<UserAttributes>> {
+    Ok(resource(&users::own(&app, &actor).await?).into())
+}
+
+/// Show a user who shares an organization with you
+#[utoipa::path(get, path = "/users/{user_id}", responses((status = 200, body = One<UserAttributes>)))]
+async fn read_user(Seen(user): Seen<User>) -> One<UserAttributes> {
+    resource(&user).into()
+}
+
+#[derive(Deserialize, ToSchema)]
+pub struct UserInput {
+    pub username: Option<String>,
+    pub email: Option<String>,
+}
+
+impl Accepts for UserInput {
+    const UNSUPPORTED: &[&str] = &["attributes/password", "attributes/is-admin", "attributes/is-site-admin"];
+}
+
+/// Change your email address
+#[utoipa::path(patch, path = "/account/update", request_body = Input<UserInput>, responses((status = 200, body = One<UserAttributes>)))]
+async fn update_account(app: State<App>, caller: Caller, input: Input<UserInput>) -> Result<One<UserAttributes>> {
+    let UserInput { username, email } = input.data.attributes;
+    if username.is_some_and(|name| !name.is_empty() && name != caller.0.username) {
+        return Err(
+            Error::invalid("username", "A username cannot be changed, since the audit log knows you by it.").into()
+        );
+    }
+    if let Some(email) = email {
+        users::set_email(&app, &caller.0, &email).await?;
+    }
+    read_account(app, caller).await
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default)]
+struct PasswordInput {
+    current_password: String,
+    password: String,
+    password_confirmation: Option<String>,
+}
+
+impl Accepts for PasswordInput {}
+
+/// Change your password, which ends your sessions
+#[utoipa::path(patch, path = "/account/password", request_body = Input<PasswordInput>, responses((status = 200, body = One<UserAttributes>)))]
+async fn change_password(
+    app: State<App>,
+    caller: Caller,
+    visit: Extension<Visit>,
+    input: Input<PasswordInput>,
+) -> Result<One<UserAttributes>> {
+    let PasswordInput { current_password, password, password_confirmation } = input.data.attributes;
+    if password_confirmation.is_some_and(|again| again != password) {
+        return Err(Error::invalid("password_confirmation", "The two new passwords differ.").into());
+    }
+    passwords::change(&app, &caller.0, &current_password, &password, &visit).await?;
+    read_account(app, caller).await
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
-pub struct Token {
+struct Session {
+    /// The address and the browser that began it.
     description: String,
-    /// The secret. Only the answer to its creation has it.
-    token: Option<String>,
     created_at: DateTime<Utc>,
     last_used_at: Option<DateTime<Utc>>,
     expired_at: Option<DateTime<Utc>>,
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "kebab-case")]
-struct TokenInput {
-    description: Option<String>,
-    expired_at: Option<DateTime<Utc>>,
-}
-
-impl Accepts for TokenInput {}
-
-pub fn resource(stored: accounts::Token, token: Option<String>) -> Resource<Token> {
-    let accounts::Token { id, description, created_at, last_used_at, expires_at: expired_at } = stored;
-    Resource::new("authentication-tokens", id, Token { description, token, created_at, last_used_at, expired_at })
-}
-
-/// Tokens are managed by their owner alone.
-fn require_self(actor: &Actor, params: &Params) -> Result<()> {
-    if params.text("user_id") == actor.id.to_string() { Ok(()) } else { Err(Error::NotFound("user").into()) }
-}
-
-/// Show whom the token stands for
-#[utoipa::path(get, path = "/account/details", responses((status = 200, body = One<User>)))]
-async fn read_account(Caller(actor): Caller) -> One<User> {
-    Resource::new("users", actor.id, User { username: actor.username, is_site_admin: actor.site_admin }).into()
-}
-
-/// List your API tokens
-#[utoipa::path(get, path = "/users/{user_id}/authentication-tokens", params(Paging),
-    responses((status = 200, body = Many<Token>)))]
-async fn list_tokens(
-    State(app): State<App>,
-    Caller(actor): Caller,
-    params: Params,
-    Query(paging): Query<Paging>,
-) -> Result<Many<Token>> {
-    require_self(&actor, &params)?;
-    Ok(Many::of(paging.page_or_all().cut(accounts::list_tokens(&app, &actor).await?), |token| resource(token, None)))
-}
-
-/// Create an API token
-#[utoipa::path(post, path = "/users/{user_id}/authentication-tokens", request_body = Input<TokenInput>,
-    responses((status = 201, body = One<Token>)))]
-async fn create_token(
-    State(app): State<App>,
-    Caller(actor): Caller,
-    params: Params,
-    input: Input<TokenInput>,
-) -> Result<Response> {
-    require_self(&actor, &params)?;
-    let TokenInput { description, expired_at } = input.data.attributes;
-    let (token, secret) = accounts::create_token(&app, &actor, &description.unwrap_or_default(), expired_at).await?;
-    Ok(created(resource(token, Some(secret))))
-}
-
-/// Show a token of yours or of a pool, without its secret
-#[utoipa::path(get, path = "/authentication-tokens/{token_id}", responses((status = 200, body = One<Token>)))]
-async fn read_token(State(app): State<App>, Caller(actor): Caller, params: Params) -> Result<One<Token>> {
-    let id = params.id("token")?;
-    let token = match accounts::find_token(&app, &actor, id).await {
-        Err(Error::NotFound(_)) => pools::tokens::find(&app, &actor, id).await,
-        own => own,
+/// List the browsers in which you are signed in
+#[utoipa::path(get, path = "/account/sessions", responses((status = 200, body = Many<Session>)))]
+async fn list_sessions(app: State<App>, Caller(actor): Caller) -> Result<Many<Session>> {
+    let resource = |Token { id, description, created_at, last_used_at, expires_at, .. }| {
+        Resource::new("sessions", id, Session { description, created_at, last_used_at, expired_at: expires_at })
     };
-    Ok(resource(token?, None).into())
+    Ok(Many::of(Page::ALL.cut(sessions::list(&app, &actor).await?), resource))
 }
 
-/// Revoke a token of yours or of a pool
-#[utoipa::path(delete, path = "/authentication-tokens/{token_id}", responses((status = 204)))]
-async fn delete_token(State(app): State<App>, Caller(actor): Caller, params: Params) -> Result<StatusCode> {
-    let id = params.id("token")?;
-    match accounts::delete_token(&app, &actor, id).await {
-        Err(Error::NotFound(_)) => pools::tokens::revoke(&app, &actor, id).await?,
-        own => own?,
-    }
+/// Sign a browser out
+#[utoipa::path(delete, path = "/account/sessions/{session_id}", responses((status = 204)))]
+async fn delete_session(app: State<App>, Caller(actor): Caller, params: Params) -> Result<StatusCode> {
+    sessions::revoke(&app, &actor, params.id("session")?).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,10 +1,14 @@
 //! `/api/v2`. Each handler's `#[utoipa::path]` makes both its route and its description.
 
 mod account;
+mod admin;
+mod audit;
 mod comments;
 mod configurations;
+mod identity;
 mod locks;
 mod logs;
+mod memberships;
 mod organizations;
 mod outputs;
 mod pools;
@@ -15,6 +19,9 @@ mod sharing;
 mod state;
 mod steps;
 mod tags;
+mod team_access;
+mod teams;
+mod tokens;
 mod variable_sets;
 mod variables;
 mod workspace_input;
@@ -38,10 +45,17 @@ use crate::openapi;
 
 type Routes = OpenApiRouter<App>;
 
-pub fn router(app: &App) -> Router<App> {
+pub fn routes() -> Router<App> {
     let areas = [
         account::routes(),
+        tokens::routes(),
+        admin::routes(),
         organizations::routes(),
+        memberships::routes(),
+        teams::routes(),
+        team_access::routes(),
+        audit::routes(),
+        identity::routes(),
         workspaces::routes(),
         workspace_search::routes(),
         projects::routes(),
@@ -63,8 +77,11 @@ pub fn router(app: &App) -> Router<App> {
     let base = Routes::with_openapi(openapi::Base::openapi()).routes(routes!(ping));
     let (router, description) = areas.into_iter().fold(base, Routes::merge).split_for_parts();
     let description = Bytes::from(openapi::complete(&description));
-    router
-        .route("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], description)))
+    router.route("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], description)))
+}
+
+pub fn finish(routes: Router<App>, app: &App) -> Router<App> {
+    routes
         .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "No such route. /api/v2/openapi.json lists them all."))
         .method_not_allowed_fallback(async || {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "This route does not take that method.")

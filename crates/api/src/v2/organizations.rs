@@ -37,6 +37,8 @@ struct OrganizationPermissions {
     can_update: bool,
     can_destroy: bool,
     can_create_workspace: bool,
+    can_create_team: bool,
+    can_update_api_token: bool,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -49,6 +51,7 @@ impl Accepts for OrganizationInput {
     const UNSUPPORTED: &[&str] = &[
         "attributes/assessments-enforced",
         "attributes/cost-estimation-enabled",
+        "attributes/owners-team-saml-role-id",
         "attributes/session-timeout",
         "attributes/session-remember",
         "relationships/default-agent-pool",
@@ -64,7 +67,9 @@ fn resource(organization: Permitted<Organization>) -> Resource<OrganizationAttri
         permissions: OrganizationPermissions {
             can_update: organization.allows(Action::ManageOrganization),
             can_destroy: organization.allows(Action::ManageOrganization),
-            can_create_workspace: organization.allows(Action::CreateWorkspace),
+            can_create_workspace: organization.allows_somewhere(Action::CreateWorkspace),
+            can_create_team: organization.allows(Action::ManageTeams),
+            can_update_api_token: organization.allows(Action::ManageOrganization),
         },
     };
     Resource::new("organizations", &organization.name, attributes)
@@ -127,7 +132,14 @@ async fn read_entitlements(Seen(organization): Seen<Organization>) -> One<Entitl
     Resource::new(
         "entitlement-sets",
         organization.id,
-        Entitlements { operations: true, state_storage: true, agents: true },
+        Entitlements {
+            operations: true,
+            state_storage: true,
+            agents: true,
+            teams: true,
+            sso: true,
+            audit_logging: true,
+        },
     )
     .into()
 }
@@ -138,4 +150,7 @@ struct Entitlements {
     operations: bool,
     state_storage: bool,
     agents: bool,
+    teams: bool,
+    sso: bool,
+    audit_logging: bool,
 }

@@ -1,5 +1,6 @@
 use axum::extract::State;
 use furrow_core::App;
+use furrow_core::access::Action;
 use furrow_core::state::{StateVersion, outputs};
 use furrow_core::workspaces::Workspace;
 use serde::Serialize;
@@ -9,7 +10,7 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{Caller, Paging, Params, Query, Seen};
+use crate::extract::{Caller, Cli, Paging, Params, Query, Seen};
 use crate::jsonapi::{Many, One, Resource};
 
 pub fn routes() -> Routes {
@@ -42,8 +43,12 @@ async fn list_current_outputs(
     State(app): State<App>,
     Seen(workspace): Seen<Workspace>,
     Query(paging): Query<Paging>,
+    cli: Cli,
 ) -> Result<Many<Output>> {
-    Ok(Many::of(paging.page_or_all().cut(outputs::current(&app, &workspace).await?), resource))
+    let mut outputs = outputs::current(&app, &workspace).await?;
+    // A CLI fetches every sensitive value, and shows nothing at all if one is refused.
+    outputs.retain(|output| !output.sensitive || cli.0.is_none() || workspace.allows(Action::ReadState));
+    Ok(Many::of(paging.page_or_all().cut(outputs), resource))
 }
 
 /// List the outputs of a state version, all at once unless a page is asked for

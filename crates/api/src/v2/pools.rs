@@ -14,7 +14,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::account::{self, Token};
+use super::tokens::{Token, resource as token_resource};
 use crate::error::Result;
 use crate::extract::{Caller, InPath, Paging, Params, Query, Seen};
 use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
@@ -148,7 +148,7 @@ async fn list_pool_tokens(
     Seen(pool): Seen<Pool>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<Token>> {
-    Ok(Many::of(paging.page_or_all().cut(tokens::list(&app, &pool).await?), |token| account::resource(token, None)))
+    Ok(Many::of(paging.page_or_all().cut(tokens::list(&app, &pool).await?), |token| token_resource(token, None)))
 }
 
 /// Create a token with which executors join the pool
@@ -160,7 +160,7 @@ async fn create_pool_token(
     input: Input<AgentTokenInput>,
 ) -> Result<Response> {
     let (token, secret) = tokens::create(&app, &pool, &input.data.attributes.description.unwrap_or_default()).await?;
-    Ok(created(account::resource(token, Some(secret))))
+    Ok(created(token_resource(token, Some(secret))))
 }
 
 #[derive(Serialize, ToSchema)]

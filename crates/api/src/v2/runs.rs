@@ -26,6 +26,7 @@ pub fn routes() -> Routes {
         .routes(routes!(list_runs))
         .routes(routes!(read_run))
         .routes(routes!(apply_run))
+        .routes(routes!(approve_run))
         .routes(routes!(discard_run))
         .routes(routes!(cancel_run))
         .routes(routes!(force_cancel_run))
@@ -56,7 +57,10 @@ struct RunAttributes {
     terraform_version: Option<String>,
     commit_sha: Option<String>,
     commit_message: Option<String>,
-    /// In words, while the run is pending or queued.
+    required_approvals: usize,
+    /// The usernames of those whose approval counts.
+    approved_by: Vec<String>,
+    /// In words, while the run is pending, queued or short of approvals.
     waiting_for: Option<String>,
     /// Why the run failed, and what to do.
     error: Option<RunError>,
@@ -77,6 +81,7 @@ struct RunError {
 #[serde(rename_all = "kebab-case")]
 struct RunActions {
     is_confirmable: bool,
+    is_approvable: bool,
     is_discardable: bool,
     is_cancelable: bool,
     is_force_cancelable: bool,
@@ -86,13 +91,14 @@ struct RunActions {
 #[serde(rename_all = "kebab-case")]
 struct RunPermissions {
     can_apply: bool,
+    can_approve: bool,
     can_discard: bool,
     can_cancel: bool,
     can_force_cancel: bool,
 }
 
 fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
-    let may = |decision: Decision| run.allows(decision.action(run));
+    let may = |decision| run.may(decision);
     let (options, binding) = (&run.spec.options, run.binding.as_ref());
     let commit = binding.and_then(|binding| binding.commit.as_ref());
     let stamp = |(status, time): (&String, &DateTime<Utc>)| (format!("{}-at", status.replace('_', "-")), *time);
@@ -116,6 +122,8 @@ fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
         terraform_version: binding.map(|binding| binding.engine_version.clone()),
         commit_sha: commit.map(|commit| commit.id.clone()),
         commit_message: commit.map(|commit| commit.summary.clone()),
+        required_approvals: run.approvals.required,
+        approved_by: run.approvals.given.clone(),
         waiting_for: run.waiting_for.clone(),
         error: run.problem.clone().map(|problem| RunError {
             code: problem.code.as_str(),
@@ -126,12 +134,14 @@ fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
         canceled_at: run.cancel_requested_at,
         actions: RunActions {
             is_confirmable: run.accepts(Decision::Confirm),
+            is_approvable: run.accepts(Decision::Approve),
             is_discardable: run.accepts(Decision::Discard),
             is_cancelable: run.accepts(Decision::Cancel),
             is_force_cancelable: run.accepts(Decision::ForceCancel),
         },
         permissions: RunPermissions {
             can_apply: may(Decision::Confirm),
+            can_approve: may(Decision::Approve),
             can_discard: may(Decision::Discard),
             can_cancel: may(Decision::Cancel),
             can_force_cancel: may(Decision::ForceCancel),
@@ -188,9 +198,7 @@ async fn create_run(
     cli: Cli,
     input: Input<RunInput>,
 ) -> Result<Response> {
-    let missing = || ApiError::invalid("/data/relationships/workspace".into(), "Name the workspace to run in.");
-    let workspace = extract::id("workspace", input.related("workspace").ok_or_else(missing)?)?;
-    let workspace = workspaces::find(&app, &actor, workspace).await?;
+    let workspace = workspaces::find(&app, &actor, input.needed("workspace")?).await?;
     let configuration =
         input.related("configuration-version").map(|id| extract::id("configuration version", id)).transpose()?;
     let input = input.data.attributes;
@@ -290,10 +298,16 @@ async fn decide(app: &App, run: &Permitted<Run>, decision: Decision, remark: Rem
     Ok(StatusCode::ACCEPTED)
 }
 
-/// Confirm a plan
+/// Confirm a plan. It is applied once it has the approvals that its workspace asks for
 #[utoipa::path(post, path = "/runs/{run_id}/actions/apply", request_body = Option<Remark>, responses((status = 202)))]
 async fn apply_run(app: State<App>, Seen(run): Seen<Run>, Plain(remark): Plain<Remark>) -> Result<StatusCode> {
     decide(&app, &run, Decision::Confirm, remark).await
+}
+
+/// Approve a plan that someone else started
+#[utoipa::path(post, path = "/runs/{run_id}/actions/approve", request_body = Option<Remark>, responses((status = 202)))]
+async fn approve_run(app: State<App>, Seen(run): Seen<Run>, Plain(remark): Plain<Remark>) -> Result<StatusCode> {
+    decide(&app, &run, Decision::Approve, remark).await
 }
 
 /// Drop a run that waits for its turn or for confirmation

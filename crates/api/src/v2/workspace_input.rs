@@ -44,6 +44,12 @@ pub struct WorkspaceInput {
     state_backend: Option<Option<String>>,
     auto_apply: Option<bool>,
     allow_destroy_plan: Option<bool>,
+    /// How many people other than a run's author must approve it before it applies.
+    required_approvals: Option<i32>,
+    /// The team that approves. `null` lets anyone approve who may apply.
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<String>)]
+    approval_team_id: Option<Option<String>>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -104,6 +110,7 @@ pub fn changes(input: Input<WorkspaceInput>, has_pool: bool) -> Result<Changes> 
         reference: repo.branch,
         submodules: repo.ingress_submodules,
     };
+    let team = |id: Option<String>| id.filter(|id| !id.is_empty()).map(|id| extract::id("team", id.trim())).transpose();
     Ok(Changes {
         name: input.name,
         description: input.description,
@@ -120,5 +127,7 @@ pub fn changes(input: Input<WorkspaceInput>, has_pool: bool) -> Result<Changes> 
         state_backend: input.state_backend.map(|typed| word("state-backend", typed)).transpose()?,
         auto_apply: input.auto_apply,
         allow_destroy_plan: input.allow_destroy_plan,
+        required_approvals: input.required_approvals,
+        approval_team: input.approval_team_id.map(team).transpose()?,
     })
 }

@@ -52,6 +52,8 @@ pub struct WorkspaceAttributes {
     state_backend: Option<&'static str>,
     auto_apply: bool,
     allow_destroy_plan: bool,
+    required_approvals: i32,
+    approval_team_id: Option<String>,
     locked: bool,
     locked_reason: Option<String>,
     /// Locked because an apply may have left the state incomplete.
@@ -125,6 +127,8 @@ pub fn resource_for(cli: Cli, workspace: Permitted<Workspace>) -> Resource<Works
         state_backend: workspace.state_backend.map(|backend| backend.as_str()),
         auto_apply: workspace.auto_apply,
         allow_destroy_plan: workspace.allow_destroy_plan,
+        required_approvals: workspace.required_approvals,
+        approval_team_id: workspace.approval_team.as_ref().map(|(team, _)| team.to_string()),
         locked: lock.is_some(),
         locked_reason: lock.map(|lock| lock.reason.clone()),
         held: lock.is_some_and(|lock| lock.kind == LockKind::Hold),
@@ -135,8 +139,8 @@ pub fn resource_for(cli: Cli, workspace: Permitted<Workspace>) -> Resource<Works
         permissions: WorkspacePermissions {
             can_read_settings: may(Action::See),
             can_update: may(Action::ManageWorkspace),
-            can_destroy: may(Action::ManageWorkspace),
-            can_force_delete: may(Action::ManageWorkspace),
+            can_destroy: may(Action::DeleteWorkspace),
+            can_force_delete: may(Action::DeleteWorkspace),
             can_update_variable: may(Action::WriteVariables),
             can_queue_run: may(Action::Plan),
             can_queue_apply: may(Action::Apply),

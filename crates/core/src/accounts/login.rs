@@ -4,8 +4,9 @@ use aws_lc_rs::digest;
 use base64::prelude::*;
 use url::Url;
 
-use super::tokens::{self, Kind, sha256};
-use crate::access::Actor;
+use super::tokens::{self, Kind};
+use crate::access::{Actor, Visit};
+use crate::audit::Act;
 use crate::{App, Error, Result};
 
 /// Where the CLIs may listen for the code.
@@ -25,20 +26,25 @@ pub fn check_redirect(address: &str) -> Result<Url> {
 pub async fn authorize(app: &App, actor: &Actor, challenge: &str, redirect: &Url) -> Result<String> {
     if BASE64_URL_SAFE_NO_PAD.decode(challenge).is_ok_and(|hash| hash.len() == 32) {
         let end = chrono::Utc::now() + chrono::Duration::minutes(5);
-        return Ok(tokens::insert(app, actor.id, Kind::Code, &format!("{challenge} {redirect}"), Some(end)).await?.1);
+        let (terms, mut db) = (format!("{challenge} {redirect}"), app.db.acquire().await?);
+        return Ok(tokens::insert(&mut db, actor.id, Kind::Code, &terms, Some(end), None).await?.1);
     }
     Err(Error::invalid("code_challenge", "The request needs a PKCE challenge made with S256."))
 }
 
 /// Uses up the code, and returns the secret of a new API token.
-pub async fn exchange(app: &App, code: &str, verifier: &str, redirect: &str) -> Result<String> {
-    let granted = sqlx::query!(
-        "DELETE FROM tokens WHERE sha256 = $1 AND kind = 'code' AND expires_at > now() RETURNING user_id, description",
-        sha256(code)
-    );
+pub async fn exchange(app: &App, code: &str, verifier: &str, redirect: &str, visit: &Visit) -> Result<String> {
+    let code = tokens::redeem(&mut *app.db.acquire().await?, Kind::Code, code).await?;
     let challenge = BASE64_URL_SAFE_NO_PAD.encode(digest::digest(&digest::SHA256, verifier.as_bytes()));
-    let granted =
-        granted.fetch_optional(&app.db).await?.filter(|code| code.description == format!("{challenge} {redirect}"));
-    let user = granted.ok_or(Error::Unauthenticated)?.user_id;
-    Ok(tokens::insert(app, user, Kind::Api, "Command-line login", None).await?.1)
+    if code.description != format!("{challenge} {redirect}") {
+        return Err(Error::Unauthenticated);
+    }
+    let mut tx = app.db.begin().await?;
+    let (token, secret) =
+        tokens::insert(&mut tx, code.user, Kind::Api, "Command-line login", None, Some(code.user)).await?;
+    Act::at_sign_in(Some((code.user, &code.username)), visit, "token.create")
+        .on(token.id, &token.description)
+        .commit(tx)
+        .await?;
+    Ok(secret)
 }

@@ -1,13 +1,22 @@
-//! Who is asking: users, their passwords, and the tokens that stand for them.
+//! Who is asking: users, how they sign in, and the tokens that stand for them.
 
+pub mod admin;
+pub mod api_tokens;
 pub mod login;
+pub mod passwords;
+pub mod sessions;
+pub mod sso;
+mod throttle;
 mod tokens;
-mod users;
+pub mod users;
 
-pub use tokens::{
-    SESSION_LIFETIME, Token, authenticate, create_token, delete_token, find_token, list_tokens, redeem_link,
-    resume_session, sign_out,
-};
-pub(crate) use tokens::{discard_expired, new_secret, sha256};
-pub(crate) use users::actor;
-pub use users::{has_password, prepare_admin, set_password, sign_in};
+pub use api_tokens::authenticate;
+pub use tokens::Token;
+pub(crate) use tokens::{new_secret, sha256};
+
+use crate::{App, Result};
+
+pub(crate) async fn discard_expired(app: &App) -> Result<()> {
+    tokens::discard_expired(app).await?;
+    throttle::forget_old(app).await
+}

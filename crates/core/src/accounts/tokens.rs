@@ -1,23 +1,20 @@
 //! Random secrets that stand for a user. Only their hashes are stored.
 
-use std::time::Duration;
-
-use aws_lc_rs::{constant_time, digest};
+use aws_lc_rs::digest;
 use furrow_model::ids::{TokenId, UserId};
 
-use super::users;
-use crate::access::Actor;
+use crate::access::{Actor, Pass, Via, Visit};
 use crate::storage::random;
-use crate::{App, Error, Result, Time, names};
-
-pub const SESSION_LIFETIME: Duration = Duration::from_secs(14 * 24 * 3600);
-const LINK_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+use crate::{App, Error, Result, Time, Tx};
 
 furrow_model::text_enum! {
     pub enum Kind {
         Api = "api",
         Session = "session",
+        /// Signs `admin` in, once.
         Link = "link",
+        /// Sets a password, once.
+        Reset = "reset",
         /// Of `tofu login`, to be exchanged for an API token.
         Code = "code",
     }
@@ -27,6 +24,7 @@ pub struct Token {
     pub id: TokenId,
     pub description: String,
     pub created_at: Time,
+    pub created_by: Option<UserId>,
     pub last_used_at: Option<Time>,
     pub expires_at: Option<Time>,
 }
@@ -41,107 +39,95 @@ pub(crate) fn sha256(secret: &str) -> Vec<u8> {
 }
 
 pub(super) async fn insert(
-    app: &App,
+    tx: &mut Tx,
     user: UserId,
     kind: Kind,
     description: &str,
     end: Option<Time>,
+    creator: Option<UserId>,
 ) -> Result<(Token, String)> {
     let secret = new_secret();
     let token = sqlx::query_as!(
         Token,
-        "INSERT INTO tokens (id, user_id, kind, sha256, description, expires_at) VALUES ($1, $2, $3, $4, $5, $6)
-         RETURNING id, description, created_at, last_used_at, expires_at",
+        "INSERT INTO tokens (id, user_id, kind, sha256, description, expires_at, created_by)
+         VALUES ($1, $2, $3, $4, $5, $6, $7) RETURNING id, description, created_at, created_by, last_used_at, expires_at",
         TokenId::generate().uuid(),
         user.uuid(),
         kind.as_str(),
         sha256(&secret),
         description,
         end,
+        creator.map(UserId::uuid),
     );
-    Ok((token.fetch_one(&app.db).await?, secret))
+    Ok((token.fetch_one(tx).await?, secret))
 }
 
-/// Starts a session or makes a sign-in link.
-pub(super) async fn grant(app: &App, user: UserId, kind: Kind) -> Result<String> {
-    let lifetime = if kind == Kind::Link { LINK_LIFETIME } else { SESSION_LIFETIME };
-    Ok(insert(app, user, kind, "", Some(chrono::Utc::now() + lifetime)).await?.1)
+/// Newest first.
+pub(super) async fn list(tx: &mut Tx, user: UserId, kind: Kind) -> Result<Vec<Token>> {
+    let tokens = sqlx::query_as!(
+        Token,
+        "SELECT id, description, created_at, created_by, last_used_at, expires_at FROM tokens
+         WHERE user_id = $1 AND kind = $2 AND (kind = 'api' OR expires_at > now()) ORDER BY id DESC",
+        user.uuid(),
+        kind.as_str(),
+    );
+    Ok(tokens.fetch_all(tx).await?)
 }
 
-async fn holder(app: &App, kind: Kind, secret: &str) -> Result<Actor> {
+pub(super) async fn holder(app: &App, kind: Kind, secret: &str, visit: &Visit) -> Result<Actor> {
     // Noting each use would make every read a write.
-    let user = sqlx::query_as!(
-        Actor,
-        "WITH token AS (
-             SELECT id, user_id FROM tokens WHERE sha256 = $1 AND kind = $2 AND coalesce(expires_at > now(), true)
-         ), used AS (
-             UPDATE tokens SET last_used_at = now()
-             WHERE id IN (SELECT id FROM token) AND coalesce(last_used_at < now() - interval '1 minute', true)
+    let token = sqlx::query!(
+        "WITH used AS (
+             UPDATE tokens SET last_used_at = now() WHERE sha256 = $1 AND coalesce(expires_at > now(), true)
+             AND coalesce(last_used_at < now() - interval '1 minute', true)
          )
-         SELECT u.id, u.username, u.site_admin FROM users u JOIN token ON token.user_id = u.id",
+         SELECT id, user_id FROM tokens WHERE sha256 = $1 AND kind = $2",
         sha256(secret),
         kind.as_str(),
     );
-    user.fetch_optional(&app.db).await?.ok_or(Error::Unauthenticated)
+    let token = token.fetch_optional(&app.db).await?.ok_or(Error::Unauthenticated)?;
+    let via = if kind == Kind::Session { Via::Session } else { Via::Token };
+    Actor::load(app, Pass { user: token.user_id, via, token: Some(token.id), address: visit.address }).await
 }
 
-pub async fn authenticate(app: &App, api_token: &str) -> Result<Actor> {
-    let same = |admin: &str| constant_time::verify_slices_are_equal(&sha256(admin), &sha256(api_token)).is_ok();
-    if app.settings.admin_token.as_deref().is_some_and(same) {
-        return users::admin(app).await;
-    }
-    holder(app, Kind::Api, api_token).await
+pub(super) struct Redeemed {
+    pub user: UserId,
+    pub username: String,
+    pub description: String,
 }
 
-pub async fn resume_session(app: &App, secret: &str) -> Result<Actor> {
-    holder(app, Kind::Session, secret).await
-}
-
-/// Uses up a sign-in link, and returns the secret of a new session.
-pub async fn redeem_link(app: &App, secret: &str) -> Result<String> {
-    let user = sqlx::query_scalar!(
-        "DELETE FROM tokens WHERE sha256 = $1 AND kind = 'link' AND expires_at > now() RETURNING user_id",
-        sha256(secret)
+/// Uses up a token that works once.
+pub(super) async fn redeem(tx: &mut Tx, kind: Kind, secret: &str) -> Result<Redeemed> {
+    let redeemed = sqlx::query_as!(
+        Redeemed,
+        r#"DELETE FROM tokens t USING users u
+           WHERE u.id = t.user_id AND NOT u.suspended AND t.sha256 = $1 AND t.kind = $2 AND t.expires_at > now()
+           RETURNING u.id AS "user", u.username, t.description"#,
+        sha256(secret),
+        kind.as_str(),
     );
-    grant(app, user.fetch_optional(&app.db).await?.ok_or(Error::Unauthenticated)?, Kind::Session).await
+    redeemed.fetch_optional(tx).await?.ok_or(Error::Unauthenticated)
 }
 
-pub async fn sign_out(app: &App, secret: &str) -> Result<()> {
-    sqlx::query!("DELETE FROM tokens WHERE sha256 = $1 AND kind = 'session'", sha256(secret)).execute(&app.db).await?;
+/// Ends a user's sessions, links and codes. API tokens stay.
+pub(super) async fn end_all_but(tx: &mut Tx, user: UserId, spared: Option<TokenId>) -> Result<()> {
+    sqlx::query!(
+        "DELETE FROM tokens WHERE user_id = $1 AND kind <> 'api' AND id IS DISTINCT FROM $2",
+        user.uuid(),
+        spared.map(TokenId::uuid)
+    )
+    .execute(tx)
+    .await?;
     Ok(())
 }
 
-/// Returns the token with its secret, which cannot be read again.
-pub async fn create_token(app: &App, actor: &Actor, description: &str, end: Option<Time>) -> Result<(Token, String)> {
-    if end.is_some_and(|end| end <= chrono::Utc::now()) {
-        return Err(Error::invalid("expired-at", "The expiry is in the past."));
-    }
-    insert(app, actor.id, Kind::Api, names::prose("description", description)?, end).await
-}
-
-/// The actor's own API tokens, newest first.
-pub async fn list_tokens(app: &App, actor: &Actor) -> Result<Vec<Token>> {
-    let tokens = sqlx::query_as!(
-        Token,
-        "SELECT id, description, created_at, last_used_at, expires_at FROM tokens
-         WHERE user_id = $1 AND kind = 'api' ORDER BY id DESC",
-        actor.id.uuid()
-    );
-    Ok(tokens.fetch_all(&app.db).await?)
-}
-
-pub async fn find_token(app: &App, actor: &Actor, id: TokenId) -> Result<Token> {
-    list_tokens(app, actor).await?.into_iter().find(|token| token.id == id).ok_or(Error::NotFound("token"))
-}
-
-pub async fn delete_token(app: &App, actor: &Actor, id: TokenId) -> Result<()> {
-    let token = find_token(app, actor, id).await?;
-    sqlx::query!("DELETE FROM tokens WHERE id = $1", token.id.uuid()).execute(&app.db).await?;
+pub(super) async fn delete(tx: &mut Tx, id: TokenId) -> Result<()> {
+    sqlx::query!("DELETE FROM tokens WHERE id = $1", id.uuid()).execute(tx).await?;
     Ok(())
 }
 
 /// Expired API tokens stay listed, so that their owner can see why a script stopped working.
-pub(crate) async fn discard_expired(app: &App) -> Result<()> {
+pub(super) async fn discard_expired(app: &App) -> Result<()> {
     sqlx::query!("DELETE FROM tokens WHERE kind <> 'api' AND expires_at < now()").execute(&app.db).await?;
     Ok(())
 }

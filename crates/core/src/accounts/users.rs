@@ -1,45 +1,183 @@
-use argon2::Argon2;
-use argon2::password_hash::phc::PasswordHash;
-use argon2::password_hash::{PasswordHasher, PasswordVerifier};
-use furrow_model::ids::UserId;
-use tokio::sync::Semaphore;
+//! People, and the accounts that hold the tokens of teams and organizations.
 
-use super::tokens::{self, Kind};
-use crate::access::Actor;
-use crate::{App, Error, Result};
+use std::time::Duration;
 
-const ADMIN: &str = "admin";
+use furrow_model::access::Rights;
+use furrow_model::ids::{OrganizationId, TeamId, UserId};
+use serde_json::json;
+use uuid::Uuid;
 
-/// Each hash takes 19 MB and a core, so a flood of sign-ins must queue.
-static HASHING: Semaphore = Semaphore::const_new(2);
+use super::{passwords, tokens};
+use crate::access::{Action, Actor, Kind, Pass, Permitted, Protected, Scope, Via, Visit};
+use crate::audit::{self, Act};
+use crate::{App, Error, Result, Time, Tx, names};
 
-async fn with_argon2<T: Send + 'static>(work: impl FnOnce(Argon2) -> T + Send + 'static) -> Result<T> {
-    let turn = HASHING.acquire().await;
-    Ok(tokio::task::spawn_blocking(move || (work(Argon2::default()), turn)).await?.0)
+pub const ADMIN: &str = "admin";
+const LINK_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Clone)]
+pub struct User {
+    pub id: UserId,
+    pub kind: Kind,
+    pub username: String,
+    pub email: String,
+    pub(super) password_hash: Option<String>,
+    pub uses_sso: bool,
+    pub site_admin: bool,
+    pub suspended: bool,
+    pub created_at: Time,
+    organizations: Vec<OrganizationId>,
 }
 
-async fn hash(password: &str) -> Result<String> {
-    let password = password.to_owned();
-    let hash = with_argon2(move |argon2| argon2.hash_password(password.as_bytes()).map(|hash| hash.to_string()));
-    hash.await?.map_err(|error| Error::internal("Cannot hash the password", error))
+impl Protected for User {
+    const NOUN: &str = "user";
+
+    fn scope(&self) -> Scope {
+        Scope::default()
+    }
+
+    fn is_visible(&self, actor: &Actor, rights: Rights) -> bool {
+        let is_shared = |&id| actor.rights(Scope::organization(id)).has(Action::Browse);
+        self.id == actor.id || rights.has(Action::ManageSite) || self.organizations.iter().any(is_shared)
+    }
 }
 
-async fn matches(password: &str, hash: String) -> Result<bool> {
-    let password = password.to_owned();
-    with_argon2(move |argon2| {
-        PasswordHash::new(&hash).is_ok_and(|hash| argon2.verify_password(password.as_bytes(), &hash).is_ok())
-    })
+impl User {
+    pub fn has_password(&self) -> bool {
+        self.password_hash.is_some()
+    }
+
+    /// A password would let them in after the identity provider has shut them out.
+    pub fn require_password_allowed(&self, app: &App) -> Result<()> {
+        if self.uses_sso && app.settings.sso.is_some() {
+            return Err(Error::Conflict(format!(
+                "{} signs in with single sign-on, and has no password.",
+                self.username
+            )));
+        }
+        passwords::require_allowed(app, &self.username)
+    }
+}
+
+/// By name.
+pub(super) async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<User>> {
+    let users = sqlx::query_as!(
+        User,
+        r#"SELECT id, kind, username, email, password_hash, sso_subject IS NOT NULL AS "uses_sso!", site_admin, suspended, created_at,
+                  ARRAY(SELECT organization_id FROM memberships WHERE user_id = u.id
+                        UNION SELECT u.organization_id WHERE u.organization_id IS NOT NULL) AS "organizations!: Vec<OrganizationId>"
+           FROM users u WHERE id = ANY($1) ORDER BY lower(username)"#,
+        ids
+    );
+    Ok(users.fetch_all(&app.db).await?)
+}
+
+pub async fn find(app: &App, actor: &Actor, id: UserId) -> Result<Permitted<User>> {
+    actor.see(load(app, &[id.uuid()]).await?.pop())
+}
+
+pub async fn own(app: &App, actor: &Actor) -> Result<User> {
+    load(app, &[actor.id.uuid()]).await?.pop().ok_or(Error::Unauthenticated)
+}
+
+async fn id_of(app: &App, username: &str) -> Result<Option<UserId>> {
+    let id = sqlx::query_scalar!(
+        "SELECT id FROM users WHERE kind = 'person' AND lower(username) = lower($1)",
+        username.trim()
+    );
+    Ok(id.fetch_optional(&app.db).await?)
+}
+
+pub(crate) async fn named(app: &App, username: &str) -> Result<Option<User>> {
+    Ok(load(app, id_of(app, username).await?.map(UserId::uuid).as_slice()).await?.pop())
+}
+
+pub(super) fn suspended() -> Error {
+    Error::Conflict("This account is suspended. Ask a site administrator.".into())
+}
+
+pub(super) fn is_name_character(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "-_.".contains(c)
+}
+
+/// `api-` begins the names of teams' and organizations' tokens, and `run-` those of runs, in the audit log too.
+pub(super) fn check_name(typed: &str) -> Result<&str> {
+    let name = typed.trim();
+    let is_reserved = ["api-", "run-"].iter().any(|prefix| name.to_lowercase().starts_with(prefix));
+    if name.len() > 64
+        || !name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        || !name.chars().all(is_name_character)
+        || is_reserved
+    {
+        let rule = "A username has 1 to 64 letters, digits, ., - and _. It starts with a letter or a digit, and not with api- or run-.";
+        return Err(Error::invalid("username", rule));
+    }
+    Ok(name)
+}
+
+pub(crate) async fn insert(tx: &mut Tx, id: UserId, username: &str, email: &str, hash: Option<String>) -> Result<()> {
+    let username = check_name(username)?;
+    sqlx::query!(
+        "INSERT INTO users (id, username, email, password_hash) VALUES ($1, $2, $3, $4)",
+        id.uuid(),
+        username,
+        names::email(email)?,
+        hash
+    )
+    .execute(tx)
     .await
+    .map_err(Error::if_taken("username", format!("The username {username} has already been taken.")))?;
+    Ok(())
 }
 
-pub(crate) async fn actor(app: &App, id: UserId) -> Result<Actor> {
-    let user = sqlx::query_as!(Actor, "SELECT id, username, site_admin FROM users WHERE id = $1", id.uuid());
-    user.fetch_optional(&app.db).await?.ok_or(Error::Unauthenticated)
+/// Creates, or renames, the account that a team's tokens act as.
+pub(crate) async fn name_team_account(
+    tx: &mut Tx,
+    organization: OrganizationId,
+    team: TeamId,
+    name: &str,
+) -> Result<()> {
+    sqlx::query!(
+        "INSERT INTO users (id, kind, username, organization_id, team_id) VALUES ($1, 'team', 'api-team_' || $2, $3, $4)
+         ON CONFLICT (team_id) DO UPDATE SET username = excluded.username",
+        UserId::generate().uuid(),
+        name,
+        organization.uuid(),
+        team.uuid(),
+    )
+    .execute(tx)
+    .await?;
+    Ok(())
 }
 
-pub(super) async fn admin(app: &App) -> Result<Actor> {
-    let user = sqlx::query_as!(Actor, "SELECT id, username, site_admin FROM users WHERE lower(username) = $1", ADMIN);
-    Ok(user.fetch_one(&app.db).await?)
+/// The same for an organization's two tokens.
+pub(crate) async fn name_organization_accounts(tx: &mut Tx, organization: OrganizationId, name: &str) -> Result<()> {
+    sqlx::query!(
+        "INSERT INTO users (id, kind, username, organization_id)
+         VALUES ($1, 'organization', 'api-org_' || $3, $4), ($2, 'audit', 'api-audit_' || $3, $4)
+         ON CONFLICT (organization_id, kind) WHERE team_id IS NULL DO UPDATE SET username = excluded.username",
+        UserId::generate().uuid(),
+        UserId::generate().uuid(),
+        name,
+        organization.uuid(),
+    )
+    .execute(tx)
+    .await?;
+    Ok(())
+}
+
+pub async fn set_email(app: &App, actor: &Actor, email: &str) -> Result<()> {
+    actor.require_person()?;
+    let (before, email) = (own(app, actor).await?.email, names::email(email)?);
+    let mut tx = app.db.begin().await?;
+    sqlx::query!("UPDATE users SET email = $2 WHERE id = $1", actor.id.uuid(), email).execute(&mut *tx).await?;
+    let change = audit::difference(&json!({"email": before}), &json!({"email": email}));
+    actor.did("user.update").on(actor.id, &actor.username).with(change).commit(tx).await
+}
+
+pub(super) async fn admin(app: &App, via: Via, visit: &Visit) -> Result<Actor> {
+    let user = id_of(app, ADMIN).await?.ok_or(Error::Unauthenticated)?;
+    Actor::load(app, Pass { user, via, token: None, address: visit.address }).await
 }
 
 /// Makes sure that `admin` exists, with `password` if one is given.
@@ -47,60 +185,25 @@ pub(super) async fn admin(app: &App) -> Result<Actor> {
 /// While `admin` has no password, also returns the secret of a new one-time sign-in link.
 pub async fn prepare_admin(app: &App, password: Option<&str>) -> Result<(Actor, Option<String>)> {
     let hash = match password {
-        Some(password) => Some(hash(password).await?),
+        Some(password) => Some(passwords::hash(password).await?),
         None => None,
     };
-    sqlx::query!(
+    let mut tx = app.db.begin().await?;
+    let stored = sqlx::query!(
         "INSERT INTO users (id, username, password_hash, site_admin) VALUES ($1, $2, $3, true)
-         ON CONFLICT (lower(username)) DO UPDATE SET password_hash = coalesce($3, users.password_hash)",
+         ON CONFLICT (lower(username)) WHERE kind = 'person' DO UPDATE SET password_hash = coalesce($3, users.password_hash)
+         RETURNING id, password_hash",
         UserId::generate().uuid(),
         ADMIN,
         hash,
-    )
-    .execute(&app.db)
-    .await?;
-    let admin = admin(app).await?;
-    let link =
-        if has_password(app, &admin).await? { None } else { Some(tokens::grant(app, admin.id, Kind::Link).await?) };
-    Ok((admin, link))
-}
-
-async fn password_hash(app: &App, actor: &Actor) -> Result<Option<String>> {
-    Ok(sqlx::query_scalar!("SELECT password_hash FROM users WHERE id = $1", actor.id.uuid()).fetch_one(&app.db).await?)
-}
-
-pub async fn has_password(app: &App, actor: &Actor) -> Result<bool> {
-    Ok(password_hash(app, actor).await?.is_some())
-}
-
-/// Returns the secret of a new session.
-pub async fn sign_in(app: &App, username: &str, password: &str) -> Result<String> {
-    let user = sqlx::query!("SELECT id, password_hash FROM users WHERE lower(username) = lower($1)", username.trim());
-    match user.fetch_optional(&app.db).await?.and_then(|user| Some((user.id, user.password_hash?))) {
-        Some((id, hash)) if matches(password, hash.clone()).await? => tokens::grant(app, id, Kind::Session).await,
-        Some(_) => Err(Error::Unauthenticated),
-        // Takes as long as a wrong password, so that the answer's speed names no user.
-        None => hash(password).await.and(Err(Error::Unauthenticated)),
+    );
+    let (stored, mut link) = (stored.fetch_one(&mut *tx).await?, None);
+    if stored.password_hash.is_none() {
+        let end = chrono::Utc::now() + LINK_LIFETIME;
+        link = Some(tokens::insert(&mut tx, stored.id, tokens::Kind::Link, "", Some(end), None).await?.1);
+    } else if hash.is_some() {
+        Act::by_server("user.set-password").on(stored.id, ADMIN).record(&mut tx).await?;
     }
-}
-
-/// Ends the user's sessions and links, and returns the secret of a new session.
-pub async fn set_password(app: &App, actor: &Actor, current: &str, new: &str) -> Result<String> {
-    if let Some(hash) = password_hash(app, actor).await?
-        && !matches(current, hash).await?
-    {
-        return Err(Error::invalid("current", "The current password is wrong."));
-    }
-    if new.chars().count() < 12 {
-        return Err(Error::invalid("password", "A password has at least 12 characters."));
-    }
-    sqlx::query!(
-        "WITH ended AS (DELETE FROM tokens WHERE user_id = $1 AND kind <> 'api')
-         UPDATE users SET password_hash = $2 WHERE id = $1",
-        actor.id.uuid(),
-        hash(new).await?,
-    )
-    .execute(&app.db)
-    .await?;
-    tokens::grant(app, actor.id, Kind::Session).await
+    tx.commit().await?;
+    Ok((admin(app, Via::Server, &Visit::default()).await?, link))
 }

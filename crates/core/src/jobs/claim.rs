@@ -121,6 +121,7 @@ async fn describe(app: &App, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<Jo
     let row = sqlx::query!(
         r#"SELECT j.step_id, s.kind, j.run_id, r.plan_only, r.save_plan, r.spec, r.sealed_variables, r.binding, r.state_version_id,
                 j.workspace_id, w.name AS workspace, w.organization_id, o.name AS organization,
+                w.required_approvals, (SELECT name FROM teams WHERE id = w.approval_team_id) AS approval_team,
                 coalesce(w.own_backend_applied_at > (SELECT created_at FROM state_versions WHERE id = r.state_version_id),
                          false) AS "state_is_outdated!"
          FROM jobs j JOIN steps s ON s.id = j.step_id JOIN runs r ON r.id = j.run_id
@@ -128,7 +129,13 @@ async fn describe(app: &App, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<Jo
         id.uuid()
     );
     let row = row.fetch_one(&mut *tx).await?;
+    let approval_notice = (row.required_approvals > 0 && !row.plan_only).then(|| {
+        let approvals = runs::approvals::describe(row.required_approvals as usize, row.approval_team.as_deref());
+        let page = app.url(&format!("/app/{}/{}/runs/{}", row.organization, row.workspace, row.run_id));
+        format!("The apply will wait for {approvals}:\n{page}")
+    });
     Ok(Job {
+        approval_notice,
         id,
         kind: row.kind,
         token: app.signer.sign(Purpose::Job, (id, ""), TOKEN_LIFETIME),

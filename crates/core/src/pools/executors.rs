@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::tokens::Member;
 use super::{LOCAL, Pool};
-use crate::access::{Actor, Permitted};
+use crate::access::{Action, Actor, Permitted, Scope};
 use crate::organizations::Organization;
 use crate::wakeups::wake;
 use crate::{App, Error, Result, Time, names};
@@ -35,7 +35,7 @@ pub struct Executor {
     pub last_seen_at: Time,
     /// Of all organizations.
     pub busy_slots: usize,
-    /// Of the organization that is asking.
+    /// Of the organization that is asking, in workspaces that the actor may see.
     pub jobs: Vec<RunningJob>,
 }
 
@@ -71,11 +71,10 @@ pub async fn announce(app: &App, member: &Member, presence: &Presence) -> Result
 }
 
 /// Those that are connected come first.
-async fn load(app: &App, pool: Uuid, organization: &str) -> Result<Vec<Executor>> {
+async fn load<T>(app: &App, pool: Uuid, place: &Permitted<T>) -> Result<Vec<Executor>> {
     let jobs = sqlx::query!(
-        "SELECT j.executor_id, j.run_id, s.kind, w.name AS workspace, o.name AS organization
+        "SELECT j.executor_id, j.run_id, s.kind, w.name AS workspace, w.organization_id, w.project_id, j.workspace_id
          FROM jobs j JOIN steps s ON s.id = j.step_id JOIN workspaces w ON w.id = j.workspace_id
-         JOIN organizations o ON o.id = j.organization_id
          WHERE j.status = 'running' AND j.pool_id = $1 ORDER BY j.claimed_at",
         pool
     );
@@ -88,7 +87,10 @@ async fn load(app: &App, pool: Uuid, organization: &str) -> Result<Vec<Executor>
     );
     let executors = rows.fetch_all(&app.db).await?.into_iter().map(|row| {
         let its_jobs = || jobs.iter().filter(|job| job.executor_id == Some(row.id));
-        let visible = its_jobs().filter(|job| job.organization == organization);
+        let visible = its_jobs().filter(|job| {
+            let scope = Scope::workspace(job.organization_id, job.project_id, job.workspace_id);
+            scope.organization == place.place().organization && place.actor().rights(scope).has(Action::See)
+        });
         Executor {
             status: match row.phase {
                 Phase::Exited => Status::Exited,
@@ -113,12 +115,13 @@ async fn load(app: &App, pool: Uuid, organization: &str) -> Result<Vec<Executor>
 }
 
 pub async fn of_pool(app: &App, pool: &Permitted<Pool>) -> Result<Vec<Executor>> {
-    load(app, pool.id.uuid(), &pool.organization).await
+    load(app, pool.id.uuid(), pool).await
 }
 
 /// The servers' own, which every organization shares.
 pub async fn local(app: &App, organization: &Permitted<Organization>) -> Result<Vec<Executor>> {
-    let mut executors = load(app, LOCAL, &organization.name).await?;
+    organization.require(Action::Browse)?;
+    let mut executors = load(app, LOCAL, organization).await?;
     // Every restart of a server leaves one.
     executors.retain(|executor| matches!(executor.status, Status::Idle | Status::Busy) || executor.busy_slots > 0);
     Ok(executors)
@@ -127,7 +130,7 @@ pub async fn local(app: &App, organization: &Permitted<Organization>) -> Result<
 pub async fn find(app: &App, actor: &Actor, id: ExecutorId) -> Result<Executor> {
     let pool = sqlx::query_scalar!("SELECT pool_id FROM executors WHERE id = $1 AND pool_id <> $2", id.uuid(), LOCAL);
     let pool = PoolId::from(pool.fetch_optional(&app.db).await?.ok_or(Error::NotFound("executor"))?);
-    let executors = of_pool(app, &super::find(app, actor, pool).await?).await?;
+    let executors = of_pool(app, &super::find(app, actor, pool).await.map_err(Error::as_missing("executor"))?).await?;
     executors.into_iter().find(|executor| executor.id == id).ok_or(Error::NotFound("executor"))
 }
 

@@ -5,9 +5,10 @@
 pub mod executors;
 pub mod tokens;
 
+use furrow_model::access::Rights;
 use furrow_model::ids::{OrganizationId, PoolId, WorkspaceId};
 
-use crate::access::{Action, Actor, Permitted};
+use crate::access::{Action, Actor, Permitted, Protected, Scope};
 use crate::organizations::Organization;
 use crate::{App, Error, Result, Time, Tx, names};
 
@@ -17,6 +18,7 @@ pub(crate) const LOCAL: uuid::Uuid = uuid::Uuid::nil();
 #[derive(Clone, Debug)]
 pub struct Pool {
     pub id: PoolId,
+    organization_id: OrganizationId,
     pub organization: String,
     pub name: String,
     /// Those that are connected.
@@ -25,10 +27,22 @@ pub struct Pool {
     pub created_at: Time,
 }
 
+impl Protected for Pool {
+    const NOUN: &str = "pool";
+
+    fn scope(&self) -> Scope {
+        Scope::organization(self.organization_id)
+    }
+
+    fn is_visible(&self, _: &Actor, rights: Rights) -> bool {
+        rights.has(Action::Browse)
+    }
+}
+
 async fn load(app: &App, organization: Option<OrganizationId>, id: Option<PoolId>) -> Result<Vec<Pool>> {
     let pools = sqlx::query_as!(
         Pool,
-        r#"SELECT p.id, o.name AS organization, p.name, p.created_at,
+        r#"SELECT p.id, p.organization_id, o.name AS organization, p.name, p.created_at,
                   (SELECT count(*) FROM connected_executors WHERE pool_id = p.id) AS "executors!",
                   ARRAY(SELECT id FROM workspaces WHERE pool_id = p.id AND deleted_at IS NULL ORDER BY id)
                       AS "workspaces!: Vec<WorkspaceId>"
@@ -41,11 +55,11 @@ async fn load(app: &App, organization: Option<OrganizationId>, id: Option<PoolId
 }
 
 pub async fn find(app: &App, actor: &Actor, id: PoolId) -> Result<Permitted<Pool>> {
-    actor.see("pool", load(app, None, Some(id)).await?.pop())
+    actor.see(load(app, None, Some(id)).await?.pop())
 }
 
 pub async fn list(app: &App, organization: &Permitted<Organization>) -> Result<Vec<Permitted<Pool>>> {
-    Ok(organization.extend_to(load(app, Some(organization.id), None).await?))
+    Ok(organization.actor().sift(load(app, Some(organization.id), None).await?))
 }
 
 fn taken(name: &str) -> impl FnOnce(sqlx::Error) -> Error {
@@ -55,25 +69,30 @@ fn taken(name: &str) -> impl FnOnce(sqlx::Error) -> Error {
 pub async fn create(app: &App, organization: &Permitted<Organization>, name: &str) -> Result<Permitted<Pool>> {
     organization.require(Action::ManagePools)?;
     let (id, name) = (PoolId::generate(), names::title(name)?);
+    let mut tx = app.db.begin().await?;
     sqlx::query!(
         "INSERT INTO pools (id, organization_id, name) VALUES ($1, $2, $3)",
         id.uuid(),
         organization.id.uuid(),
         name
     )
-    .execute(&app.db)
+    .execute(&mut *tx)
     .await
     .map_err(taken(name))?;
+    organization.did("pool.create").on(id, name).commit(tx).await?;
     find(app, organization.actor(), id).await
 }
 
 pub async fn rename(app: &App, pool: &Permitted<Pool>, name: &str) -> Result<Permitted<Pool>> {
     pool.require(Action::ManagePools)?;
     let name = names::title(name)?;
+    let mut tx = app.db.begin().await?;
     sqlx::query!("UPDATE pools SET name = $2 WHERE id = $1", pool.id.uuid(), name)
-        .execute(&app.db)
+        .execute(&mut *tx)
         .await
         .map_err(taken(name))?;
+    let change = serde_json::json!({"name": {"from": pool.name, "to": name}});
+    pool.did("pool.update").on(pool.id, name).with(change).commit(tx).await?;
     find(app, pool.actor(), pool.id).await
 }
 
@@ -95,7 +114,7 @@ pub async fn delete(app: &App, pool: &Permitted<Pool>) -> Result<()> {
         return Err(Error::Conflict(why));
     }
     sqlx::query!("DELETE FROM pools WHERE id = $1", pool.id.uuid()).execute(&mut *tx).await?;
-    Ok(tx.commit().await?)
+    pool.did("pool.delete").on(pool.id, &pool.name).commit(tx).await
 }
 
 /// Checks that a workspace of `organization` may use the pool, and keeps the pool from being deleted meanwhile.

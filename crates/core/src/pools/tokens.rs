@@ -1,40 +1,43 @@
 //! The secrets with which executors join a pool.
 
-use std::time::Duration;
-
 use furrow_model::ids::{PoolId, TokenId};
 use uuid::Uuid;
 
 use super::{LOCAL, Pool};
 use crate::access::{Action, Actor, Permitted};
 use crate::accounts::{Token, new_secret, sha256};
-use crate::signing::Purpose;
 use crate::{App, Error, Result, Tx, names};
 
 /// Proof that the caller may take a pool's jobs.
 pub struct Member {
     pub(crate) pool: Uuid,
-    token: Option<TokenId>,
+    token: TokenId,
 }
 
 impl Member {
     /// A claim stays open for a while, and its token may have been revoked since it began.
     pub(crate) async fn confirm(&self, tx: &mut Tx) -> Result<()> {
-        let Some(token) = self.token else { return Ok(()) };
-        let found = sqlx::query!("SELECT id FROM pool_tokens WHERE id = $1", token.uuid()).fetch_optional(tx).await?;
+        let found =
+            sqlx::query!("SELECT id FROM pool_tokens WHERE id = $1", self.token.uuid()).fetch_optional(tx).await?;
         found.map(drop).ok_or(Error::Unauthenticated)
     }
 }
 
 /// For the executor that a server starts beside itself.
-pub fn for_local_executor(app: &App) -> String {
-    app.signer.sign(Purpose::LocalPool, (), Duration::from_secs(10 * 365 * 24 * 3600))
+pub async fn for_local_executor(app: &App) -> Result<String> {
+    let secret = new_secret();
+    sqlx::query!(
+        "WITH stale AS (DELETE FROM pool_tokens WHERE pool_id IS NULL AND coalesce(last_used_at, created_at) < now() - interval '2 days')
+         INSERT INTO pool_tokens (id, sha256, description) VALUES ($1, $2, '')",
+        TokenId::generate().uuid(),
+        sha256(&secret),
+    )
+    .execute(&app.db)
+    .await?;
+    Ok(secret)
 }
 
 pub async fn authenticate(app: &App, secret: &str) -> Result<Member> {
-    if app.signer.verify::<()>(Purpose::LocalPool, secret).is_ok() {
-        return Ok(Member { pool: LOCAL, token: None });
-    }
     let token = sqlx::query!(
         "WITH used AS (
              UPDATE pool_tokens SET last_used_at = now()
@@ -44,7 +47,7 @@ pub async fn authenticate(app: &App, secret: &str) -> Result<Member> {
         sha256(secret)
     );
     let token = token.fetch_optional(&app.db).await?.ok_or(Error::Unauthenticated)?;
-    Ok(Member { pool: token.pool_id.uuid(), token: Some(token.id) })
+    Ok(Member { pool: token.pool_id.map_or(LOCAL, PoolId::uuid), token: token.id })
 }
 
 /// Returns the token with its secret, which cannot be read again.
@@ -54,13 +57,16 @@ pub async fn create(app: &App, pool: &Permitted<Pool>, description: &str) -> Res
     let token = sqlx::query_as!(
         Token,
         "INSERT INTO pool_tokens (id, pool_id, sha256, description) VALUES ($1, $2, $3, $4)
-         RETURNING id, description, created_at, last_used_at, NULL::timestamptz AS expires_at",
+         RETURNING id, description, created_at, last_used_at, NULL::timestamptz AS expires_at, NULL::uuid AS \"created_by: _\"",
         TokenId::generate().uuid(),
         pool.id.uuid(),
         sha256(&secret),
         names::prose("description", description)?,
     );
-    Ok((token.fetch_one(&app.db).await?, secret))
+    let mut tx = app.db.begin().await?;
+    let token = token.fetch_one(&mut *tx).await?;
+    act(pool, "token.create", &token).commit(tx).await?;
+    Ok((token, secret))
 }
 
 /// Newest first.
@@ -68,23 +74,30 @@ pub async fn list(app: &App, pool: &Permitted<Pool>) -> Result<Vec<Token>> {
     pool.require(Action::ManagePools)?;
     let tokens = sqlx::query_as!(
         Token,
-        "SELECT id, description, created_at, last_used_at, NULL::timestamptz AS expires_at
+        "SELECT id, description, created_at, last_used_at, NULL::timestamptz AS expires_at, NULL::uuid AS \"created_by: _\"
          FROM pool_tokens WHERE pool_id = $1 ORDER BY id DESC",
         pool.id.uuid()
     );
     Ok(tokens.fetch_all(&app.db).await?)
 }
 
-pub async fn find(app: &App, actor: &Actor, id: TokenId) -> Result<Token> {
-    let pool: Option<PoolId> =
+fn act(pool: &Permitted<Pool>, action: &str, token: &Token) -> crate::audit::Act {
+    pool.did(action).on(token.id, &token.description).with(serde_json::json!({"pool": pool.name}))
+}
+
+pub async fn find(app: &App, actor: &Actor, id: TokenId) -> Result<(Permitted<Pool>, Token)> {
+    let pool =
         sqlx::query_scalar!("SELECT pool_id FROM pool_tokens WHERE id = $1", id.uuid()).fetch_optional(&app.db).await?;
-    let pool = super::find(app, actor, pool.ok_or(Error::NotFound("token"))?).await?;
-    list(app, &pool).await?.into_iter().find(|token| token.id == id).ok_or(Error::NotFound("token"))
+    let pool = super::find(app, actor, pool.flatten().ok_or(Error::NotFound("token"))?)
+        .await
+        .map_err(Error::as_missing("token"))?;
+    let token = list(app, &pool).await?.into_iter().find(|token| token.id == id).ok_or(Error::NotFound("token"))?;
+    Ok((pool, token))
 }
 
 /// Its executors finish the jobs that they have, and get no more.
 pub async fn revoke(app: &App, actor: &Actor, id: TokenId) -> Result<()> {
-    let token = find(app, actor, id).await?;
-    sqlx::query!("DELETE FROM pool_tokens WHERE id = $1", token.id.uuid()).execute(&app.db).await?;
-    Ok(())
+    let ((pool, token), mut tx) = (find(app, actor, id).await?, app.db.begin().await?);
+    sqlx::query!("DELETE FROM pool_tokens WHERE id = $1", id.uuid()).execute(&mut *tx).await?;
+    act(&pool, "token.revoke", &token).commit(tx).await
 }

@@ -4,13 +4,14 @@ use furrow_model::ids::{RunId, WorkspaceId};
 use furrow_model::lifecycle::{self, Event, Facts, RunStatus};
 use furrow_model::{Problem, ProblemCode};
 
-use super::{Run, advance, comments};
+use super::{Run, advance, approvals, comments};
 use crate::access::{Action, Permitted};
-use crate::{App, Error, Result, Tx};
+use crate::{App, Error, Result, Tx, workspaces};
 
 furrow_model::text_enum! {
     pub enum Decision {
         Confirm = "apply",
+        Approve = "approve",
         Discard = "discard",
         Cancel = "cancel",
         ForceCancel = "force-cancel",
@@ -21,35 +22,67 @@ impl Decision {
     fn event(self) -> Event {
         match self {
             Self::Confirm => Event::Confirm,
+            Self::Approve => Event::Approve,
             Self::Discard => Event::Discard,
             Self::Cancel => Event::Cancel,
             Self::ForceCancel => Event::ForceCancel,
         }
     }
+}
 
-    /// The right that it takes on `run`.
-    pub fn action(self, run: &Run) -> Action {
-        match self {
-            Self::ForceCancel => Action::ManageWorkspace,
-            Self::Cancel | Self::Discard if run.plan_only => Action::Plan,
-            _ => Action::Apply,
+impl Run {
+    /// Whether the decision would move the run on. Force comes only after a plain cancel was tried.
+    pub fn accepts(&self, decision: Decision) -> bool {
+        let (cancel_requested, lacks_approvals) = (self.cancel_requested_at.is_some(), self.approvals.missing() > 0);
+        let Self { status, plan_only, save_plan, auto_apply, .. } = *self;
+        let confirmed = self.confirmed_by.is_some();
+        let facts = Facts {
+            status,
+            plan_only,
+            save_plan,
+            auto_apply,
+            confirmed,
+            lacks_approvals,
+            cancel_requested,
+            plan_attempts: 0,
+        };
+        let is_of_use = match decision {
+            Decision::Confirm => !(lacks_approvals && self.has_consent()),
+            Decision::Approve => lacks_approvals,
+            Decision::ForceCancel => cancel_requested,
+            Decision::Discard | Decision::Cancel => true,
+        };
+        is_of_use && lifecycle::next(facts, decision.event()).is_ok()
+    }
+}
+
+impl Permitted<Run> {
+    pub fn may(&self, decision: Decision) -> bool {
+        self.require_for(decision).is_ok()
+    }
+
+    fn require_for(&self, decision: Decision) -> Result<()> {
+        let is_own = self.creator == Some(self.actor().id)
+            && !matches!(self.status, RunStatus::ApplyQueued | RunStatus::Applying);
+        match decision {
+            Decision::Approve => approvals::require_approver(self),
+            Decision::ForceCancel => self.require(Action::ManageWorkspace),
+            Decision::Discard if self.approvals.required > 0 && self.may(Decision::Approve) => Ok(()),
+            Decision::Cancel | Decision::Discard if self.plan_only || is_own => self.require(Action::Plan),
+            Decision::Confirm | Decision::Cancel | Decision::Discard => self.require(Action::Apply),
         }
     }
 }
 
-impl Run {
-    /// Whether the run's status allows the decision. Force comes only after a plain cancel was tried.
-    pub fn accepts(&self, decision: Decision) -> bool {
-        let cancel_requested = self.cancel_requested_at.is_some();
-        let Self { status, plan_only, save_plan, auto_apply, .. } = *self;
-        let facts = Facts { status, plan_only, save_plan, auto_apply, cancel_requested, plan_attempts: 0 };
-        lifecycle::next(facts, decision.event()).is_ok() && (decision != Decision::ForceCancel || cancel_requested)
-    }
-}
-
+/// A confirmation also counts as its giver's approval, and takes effect once there are enough of those.
 pub async fn decide(app: &App, run: &Permitted<Run>, decision: Decision, comment: &str) -> Result<()> {
-    run.require(decision.action(run))?;
-    if decision == Decision::Confirm && run.save_plan && discard_stale(app, Some(run.id)).await? {
+    run.require_for(decision)?;
+    let is_in_favour = matches!(decision, Decision::Confirm | Decision::Approve);
+    let approves = is_in_favour && run.approvals.required > 0 && run.may(Decision::Approve);
+    if decision == Decision::Approve && !approves {
+        return Err(Error::Conflict("The run needs no approvals.".into()));
+    }
+    if is_in_favour && run.save_plan && discard_stale(app, Some(run.id)).await? {
         return Err(Error::Conflict(stale_plan().detail));
     }
     let forced = decision == Decision::ForceCancel;
@@ -61,12 +94,22 @@ pub async fn decide(app: &App, run: &Permitted<Run>, decision: Decision, comment
         Problem::new(ProblemCode::ForceCanceled, summary, "The engine was killed without waiting for it to stop.")
     });
     let mut tx = app.db.begin().await?;
+    workspaces::lock_row(&mut tx, run.workspace_id).await?;
+    let approved = approves && approvals::add(&mut tx, run).await?;
+    if approved && decision == Decision::Confirm {
+        run.did("run.approve").on(run.id, "").record(&mut tx).await?;
+    }
+    run.did(&format!("run.{decision}")).on(run.id, "").record(&mut tx).await?;
     advance(app, &mut tx, run.id, decision.event(), problem).await?;
     comments::add(&mut tx, run, comment).await?;
     if decision == Decision::Confirm {
-        sqlx::query!("UPDATE runs SET confirmed_by = $2 WHERE id = $1", run.id.uuid(), run.actor().id.uuid())
-            .execute(&mut *tx)
-            .await?;
+        sqlx::query!(
+            "UPDATE runs SET confirmed_by = coalesce(confirmed_by, $2) WHERE id = $1",
+            run.id.uuid(),
+            run.actor().id.uuid()
+        )
+        .execute(&mut *tx)
+        .await?;
     }
     Ok(tx.commit().await?)
 }

@@ -26,21 +26,25 @@ pub(super) async fn add(tx: &mut Tx, run: &Permitted<Run>, body: &str) -> Result
         run.actor().id.uuid(),
         body
     )
-    .execute(tx)
+    .execute(&mut *tx)
     .await?;
+    run.did("run.comment").on(run.id, "").with(serde_json::json!({"comment": id})).record(tx).await?;
     Ok(Some(id))
 }
 
 pub async fn create(app: &App, run: &Permitted<Run>, body: &str) -> Result<Comment> {
     run.require(Action::Comment)?;
-    let id = add(&mut *app.db.acquire().await?, run, body).await?;
+    let mut tx = app.db.begin().await?;
+    let id = add(&mut tx, run, body).await?;
+    tx.commit().await?;
     find(app, run.actor(), id.ok_or_else(|| Error::invalid("body", "The comment is empty."))?).await
 }
 
 pub async fn find(app: &App, actor: &Actor, id: CommentId) -> Result<Comment> {
     let run =
         sqlx::query_scalar!("SELECT run_id FROM comments WHERE id = $1", id.uuid()).fetch_optional(&app.db).await?;
-    let run = super::find(app, actor, run.ok_or(Error::NotFound("comment"))?).await?;
+    let run =
+        super::find(app, actor, run.ok_or(Error::NotFound("comment"))?).await.map_err(Error::as_missing("comment"))?;
     list(app, &run).await?.into_iter().find(|comment| comment.id == id).ok_or(Error::NotFound("comment"))
 }
 

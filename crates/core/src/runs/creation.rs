@@ -121,11 +121,16 @@ pub(crate) async fn insert(
         options: request.options,
     };
     let id = RunId::generate();
+    let details = serde_json::json!({
+        "source": request.origin, "plan-only": request.plan_only, "auto-apply": auto_apply, "is-destroy": spec.options.destroy,
+        "variables": own_variables.iter().map(|variable| &variable.key).collect::<Vec<_>>(),
+    });
+    workspace.did("run.create").on(id, "").with(details).record(tx).await?;
     let variables = effective::snapshot(app, tx, now.id, own_variables).await?;
     sqlx::query!(
         "INSERT INTO runs (id, workspace_id, status, message, origin, created_by, plan_only, save_plan, auto_apply, spec,
-                           sealed_variables, pool_id, configuration_id)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
+                           sealed_variables, pool_id, configuration_id, author_id)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)",
         id.uuid(),
         now.id.uuid(),
         RunStatus::Pending.as_str(),
@@ -139,6 +144,7 @@ pub(crate) async fn insert(
         app.keys.seal_json(id.uuid(), &variables),
         now.pool.map_or(pools::LOCAL, PoolId::uuid),
         configuration.map(ConfigurationId::uuid),
+        workspace.actor().person.map(|person| person.uuid()),
     )
     .execute(&mut *tx)
     .await?;

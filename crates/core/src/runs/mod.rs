@@ -1,6 +1,7 @@
 //! Runs: started in `creation`, read here, decided on in `actions`, and moved on in `transition`.
 
 mod actions;
+pub mod approvals;
 pub mod comments;
 mod creation;
 pub mod progress;
@@ -15,14 +16,16 @@ pub(crate) use actions::{discard_stale_plans, end_all, stale_plan};
 pub(crate) use creation::insert;
 pub use creation::{Request, create};
 use furrow_model::Problem;
-use furrow_model::ids::{RunId, StepId, WorkspaceId};
+use furrow_model::access::Rights;
+use furrow_model::ids::{RunId, StepId, UserId, WorkspaceId};
 use furrow_model::lifecycle::{RunStatus, StepKind, StepStatus};
 use furrow_model::plan::Counts;
 use furrow_model::protocol::{Artifact, Binding, Spec};
 pub(crate) use transition::{advance, start_next};
 use uuid::Uuid;
 
-use crate::access::{Action, Actor, Permitted};
+use self::approvals::Approvals;
+use crate::access::{Action, Actor, Permitted, Protected, Scope};
 use crate::organizations::Organization;
 use crate::storage::Download;
 use crate::workspaces::Workspace;
@@ -44,6 +47,7 @@ pub type Timestamps = BTreeMap<String, Time>;
 pub struct Run {
     pub id: RunId,
     pub workspace_id: WorkspaceId,
+    scope: Scope,
     pub workspace: String,
     pub organization: String,
     pub status: RunStatus,
@@ -52,6 +56,10 @@ pub struct Run {
     pub origin: Origin,
     pub created_by: Option<String>,
     pub confirmed_by: Option<String>,
+    creator: Option<UserId>,
+    /// The person behind `created_by`.
+    author: Option<UserId>,
+    pub approvals: Approvals,
     pub plan_only: bool,
     pub save_plan: bool,
     pub auto_apply: bool,
@@ -63,7 +71,7 @@ pub struct Run {
     pub cancel_requested_at: Option<Time>,
     pub created_at: Time,
     pub steps: Vec<Step>,
-    /// In words, while it is pending or queued.
+    /// In words, while it is pending, queued or short of approvals.
     pub waiting_for: Option<String>,
 }
 
@@ -78,13 +86,36 @@ pub struct Step {
     pub finished_at: Option<Time>,
 }
 
+impl Protected for Run {
+    const NOUN: &str = "run";
+
+    fn scope(&self) -> Scope {
+        self.scope
+    }
+
+    fn is_visible(&self, _: &Actor, rights: Rights) -> bool {
+        rights.has(Action::See)
+    }
+}
+
 impl Run {
     /// A CLI that finds its run failed after reading the plan's log quits without a word. An automatic apply can fail
     /// sooner than that, so until the CLI has turned to the apply, it is told that the apply is still running.
+    ///
+    /// A CLI that waited for approvals would also take a discarded run for a success.
     pub fn status_for_cli(&self) -> RunStatus {
         let has_failed = self.step(StepKind::Apply).is_some_and(|apply| apply.status == StepStatus::Errored);
         let is_unseen = self.spec.is_from_cli && self.auto_apply && !self.cli_saw_apply;
-        if has_failed && is_unseen { RunStatus::Applying } else { self.status }
+        match self.status {
+            RunStatus::Discarded if self.has_consent() => RunStatus::Canceled,
+            _ if has_failed && is_unseen => RunStatus::Applying,
+            status => status,
+        }
+    }
+
+    /// Whether it applies as soon as it has a plan and its approvals.
+    pub fn has_consent(&self) -> bool {
+        self.auto_apply || self.confirmed_by.is_some()
     }
 
     pub fn step(&self, kind: StepKind) -> Option<&Step> {
@@ -98,6 +129,11 @@ async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
         r#"SELECT r.id, r.workspace_id, w.name AS workspace, o.name AS organization, r.status, r.timestamps, r.message,
                   r.origin, author.username AS "created_by?", approver.username AS "confirmed_by?", r.plan_only,
                   r.save_plan, r.auto_apply, r.spec, r.binding, r.has_changes, r.cli_saw_apply, r.problem, r.cancel_requested_at, r.created_at,
+                  w.organization_id, w.project_id, r.created_by AS creator, r.author_id, w.required_approvals, w.approval_team_id,
+                  (SELECT name FROM teams WHERE id = w.approval_team_id) AS approval_team,
+                  ARRAY(SELECT u.username FROM approvals a JOIN users u ON u.id = a.user_id WHERE a.run_id = r.id
+                        AND (r.timestamps ?| '{confirmed,apply_queued}' OR (r.id, u.id) IN (SELECT * FROM counted_approvals WHERE run_id = r.id))
+                        ORDER BY a.created_at) AS "approved_by!",
                   s.id AS step, s.kind, s.status AS step_status, s.attempts, s.counts, s.started_at, s.finished_at
            FROM runs r JOIN workspaces w ON w.id = r.workspace_id JOIN organizations o ON o.id = w.organization_id
            JOIN steps s ON s.run_id = r.id
@@ -121,6 +157,14 @@ async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
             None => runs.push(Run {
                 id: row.id,
                 workspace_id: row.workspace_id,
+                scope: Scope::workspace(row.organization_id, row.project_id, row.workspace_id),
+                creator: row.creator,
+                author: row.author_id,
+                approvals: Approvals {
+                    required: if row.plan_only { 0 } else { row.required_approvals as usize },
+                    team: row.approval_team_id.zip(row.approval_team),
+                    given: row.approved_by,
+                },
                 workspace: row.workspace,
                 organization: row.organization,
                 status: row.status,
@@ -149,12 +193,13 @@ async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
 }
 
 pub async fn find(app: &App, actor: &Actor, id: RunId) -> Result<Permitted<Run>> {
-    actor.see("run", load(app, &[id.uuid()]).await?.pop())
+    actor.see(load(app, &[id.uuid()]).await?.pop())
 }
 
 pub async fn find_by_step(app: &App, actor: &Actor, step: StepId, kind: StepKind) -> Result<(Permitted<Run>, Step)> {
     let id = sqlx::query_scalar!("SELECT run_id FROM steps WHERE id = $1", step.uuid()).fetch_optional(&app.db).await?;
-    let run = find(app, actor, id.ok_or(Error::NotFound(kind.as_str()))?).await?;
+    let run =
+        find(app, actor, id.ok_or(Error::NotFound(kind.as_str()))?).await.map_err(Error::as_missing(kind.as_str()))?;
     let step = run.step(kind).filter(|found| found.id == step).ok_or(Error::NotFound(kind.as_str()))?.clone();
     Ok((run, step))
 }
@@ -212,7 +257,7 @@ pub async fn active(app: &App, organization: &Permitted<Organization>) -> Result
         organization.id.uuid()
     );
     let ids: Vec<_> = ids.fetch_all(&app.db).await?.into_iter().map(RunId::uuid).collect();
-    Ok(organization.extend_to(load(app, &ids).await?))
+    Ok(organization.actor().sift(load(app, &ids).await?))
 }
 
 pub(crate) async fn artifact(app: &App, run: RunId, kind: Artifact) -> Result<Option<Download>> {
@@ -225,6 +270,7 @@ pub(crate) async fn artifact(app: &App, run: RunId, kind: Artifact) -> Result<Op
 /// The engine's `show -json` of the plan. It holds sensitive values in the clear, as state does.
 pub async fn plan_json(app: &App, run: &Permitted<Run>) -> Result<Option<Download>> {
     run.require(Action::ReadState)?;
+    run.did("plan.read").on(run.id, "").record_alone(app).await?;
     artifact(app, run.id, Artifact::PlanJson).await
 }
 

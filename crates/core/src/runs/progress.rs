@@ -6,7 +6,7 @@ use furrow_model::protocol::Stream;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::Run;
-use crate::access::Permitted;
+use crate::access::{Action, Permitted};
 use crate::logs::Log;
 use crate::{App, Error, Result, state, workspaces};
 
@@ -18,6 +18,7 @@ pub struct Resource {
 
 /// Those missing from the state come first.
 pub async fn of_apply(app: &App, run: &Permitted<Run>) -> Result<Vec<Resource>> {
+    run.require(Action::ReadOutputs)?;
     let step = run.step(StepKind::Apply).ok_or(Error::NotFound("apply"))?;
     let events = SyncIoBridge::new(StreamReader::new(Log::of(run, step, Stream::Events).download(app)));
     let changes = tokio::task::spawn_blocking(|| progress::read_changes(events)).await?;

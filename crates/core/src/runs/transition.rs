@@ -9,6 +9,7 @@ use furrow_model::lifecycle::{self, Effect, Event, Facts, RunStatus, StepKind, S
 use furrow_model::protocol::Artifact;
 use sqlx::types::Json;
 
+use crate::audit::Act;
 use crate::jobs::{self, JobStatus};
 use crate::wakeups::wake;
 use crate::{App, Error, Result, Tx};
@@ -56,32 +57,37 @@ async fn change_status(app: &App, tx: &mut Tx, id: RunId, event: Event, problem:
     let facts = sqlx::query_as!(
         Facts,
         r#"SELECT r.status, r.plan_only, r.save_plan, r.auto_apply, r.cancel_requested_at IS NOT NULL AS "cancel_requested!",
-                  s.attempts AS plan_attempts
-           FROM runs r JOIN steps s ON s.run_id = r.id AND s.kind = 'plan' WHERE r.id = $1 FOR NO KEY UPDATE OF r"#,
+                  s.attempts AS plan_attempts, r.confirmed_by IS NOT NULL AS "confirmed!",
+                  (SELECT count(*) FROM counted_approvals WHERE run_id = r.id) < w.required_approvals AS "lacks_approvals!"
+           FROM runs r JOIN workspaces w ON w.id = r.workspace_id JOIN steps s ON s.run_id = r.id AND s.kind = 'plan' WHERE r.id = $1 FOR NO KEY UPDATE OF r"#,
         id.uuid()
     );
     let facts = facts.fetch_one(&mut *tx).await?;
     let (status, effect) = lifecycle::next(facts, event).map_err(|_| refusal(facts, event))?;
 
-    sqlx::query!(
+    let code = problem.as_ref().map(|problem| problem.code);
+    let workspace = sqlx::query_scalar!(
         "UPDATE runs SET status = $2, has_changes = has_changes OR $3, problem = $4,
              timestamps = timestamps || CASE WHEN status = $2 THEN '{}' ELSE jsonb_build_object($2, now()) END,
              cancel_requested_at = CASE WHEN $5 THEN now() ELSE cancel_requested_at END,
              finished_at = CASE WHEN $6 THEN now() END,
              sealed_variables = CASE WHEN NOT $6 THEN sealed_variables END
-         WHERE id = $1",
+         WHERE id = $1 RETURNING workspace_id",
         id.uuid(),
         status.as_str(),
         event == Event::Planned { changes: true },
         problem.filter(|_| status.is_final()).map(Json) as _,
         effect == Effect::Interrupt,
         status.is_final(),
-    )
-    .execute(&mut *tx)
-    .await?;
+    );
+    let workspace = workspace.fetch_one(&mut *tx).await?;
+    if status.is_final() {
+        let details = serde_json::json!({"status": status, "error": code, "held": effect == Effect::Hold});
+        Act::by_run(id, workspace, "run.finish").on(id, "").with(details).record(tx).await?;
+    }
 
     match event {
-        Event::Start | Event::Claimed | Event::Confirm => {}
+        Event::Start | Event::Claimed | Event::Confirm | Event::Approve => {}
         Event::Cancel if effect == Effect::Interrupt => jobs::interrupt(app, tx, id).await?,
         Event::Lost => jobs::end(tx, id, JobStatus::Lost).await?,
         Event::ForceCancel => jobs::end(tx, id, JobStatus::Revoked).await?,
@@ -148,6 +154,7 @@ fn refusal(run: Facts, event: Event) -> Error {
     let way_out = match (run.status, event) {
         (status, _) if status.is_final() => "It has ended. Start a new run.",
         (_, Event::Confirm) => "Only a finished plan that waits for confirmation can be applied.",
+        (_, Event::Approve) => "Only a finished plan that has not gone on to its apply can be approved.",
         (_, Event::Discard) => "Only a waiting run can be discarded. Cancel it instead.",
         (RunStatus::Planned | RunStatus::PlannedAndSaved, _) => "Nothing is running. Discard it instead.",
         (_, Event::Cancel) => {

@@ -2,7 +2,7 @@
 
 use furrow_model::lifecycle::RunStatus;
 
-use super::Run;
+use super::{Decision, Run, approvals};
 use crate::locks::{self, LockKind};
 use crate::{Result, Tx};
 
@@ -11,6 +11,10 @@ fn awaits_turn(run: &Run) -> bool {
 }
 
 pub(super) async fn explain(tx: &mut Tx, runs: &mut [Run]) -> Result<()> {
+    for run in runs.iter_mut().filter(|run| run.accepts(Decision::Approve)) {
+        let team = run.approvals.team.as_ref().map(|(_, name)| name.as_str());
+        run.waiting_for = Some(format!("Waiting for {}.", approvals::describe(run.approvals.missing(), team)));
+    }
     let pending: Vec<_> = runs.iter().filter(|run| awaits_turn(run)).map(|run| run.workspace_id.uuid()).collect();
     if !pending.is_empty() {
         let locks = locks::load(tx, &pending).await?;

@@ -3,12 +3,13 @@
 //! Invariant: nothing here answers "not found". An engine takes that for an empty state, and would create
 //! everything again.
 
-use furrow_model::ids::WorkspaceId;
+use furrow_model::ids::{RunId, WorkspaceId};
 use furrow_model::lifecycle::StepKind;
 
-use super::write::{self, Received, Write};
-use super::{StateVersion, load_one, sharing};
-use crate::access::{Action, Permitted};
+use super::write::{self, Received, WRITE, Write};
+use super::{READ, StateVersion, load_one, sharing};
+use crate::access::{Action, Permitted, Visit};
+use crate::audit::Act;
 use crate::jobs::JobAccess;
 use crate::locks::{self, Lock, LockKind};
 use crate::signing::Purpose;
@@ -22,7 +23,7 @@ pub const BY_ID: &str = "-";
 pub enum Client {
     Job(JobAccess),
     /// A job that reads the state of another workspace.
-    Consumer(WorkspaceId),
+    Consumer(WorkspaceId, RunId),
     User(Box<Permitted<Workspace>>),
 }
 
@@ -37,7 +38,7 @@ const READ_ONLY: &str = "A run can read the state of another workspace, but not 
 
 impl Client {
     /// For a job, any name that is no id stands for its own workspace in the organization [`BY_ID`].
-    pub async fn authenticate(app: &App, token: &str, organization: &str, name: &str) -> Result<Self> {
+    pub async fn authenticate(app: &App, token: &str, organization: &str, name: &str, visit: &Visit) -> Result<Self> {
         match JobAccess::verify(app, Purpose::JobState, token).await {
             Ok(job)
                 if organization == BY_ID && name.parse().ok().is_none_or(|id: WorkspaceId| id == job.workspace_id) =>
@@ -46,10 +47,10 @@ impl Client {
             }
             Ok(job) => {
                 job.require_running()?;
-                Ok(Self::Consumer(sharing::producer(app, job.workspace_id, organization, name).await?))
+                Ok(Self::Consumer(sharing::producer(app, job.workspace_id, organization, name).await?, job.run_id))
             }
             Err(Error::Unauthenticated) => {
-                let actor = accounts::authenticate(app, token).await?;
+                let actor = accounts::authenticate(app, token, visit).await?;
                 let workspace = match name.parse() {
                     Ok(id) if organization == BY_ID => workspaces::find(app, &actor, id).await,
                     _ => workspaces::find_by_name(app, &actor, organization, name).await,
@@ -63,7 +64,7 @@ impl Client {
     pub fn workspace_id(&self) -> WorkspaceId {
         match self {
             Self::Job(job) => job.workspace_id,
-            Self::Consumer(id) => *id,
+            Self::Consumer(id, _) => *id,
             Self::User(workspace) => workspace.id,
         }
     }
@@ -71,7 +72,7 @@ impl Client {
     /// The state that this client sees.
     pub async fn version(&self, app: &App) -> Result<Option<StateVersion>> {
         let id = match self {
-            Self::Consumer(id) => {
+            Self::Consumer(id, _) => {
                 sqlx::query_scalar!("SELECT state_version_id FROM workspaces WHERE id = $1", id.uuid())
                     .fetch_one(&app.db)
                     .await?
@@ -97,23 +98,39 @@ impl Client {
 
     pub async fn read(&self, app: &App) -> Result<Option<Download>> {
         match self.version(app).await? {
-            Some(version) => version.open(app).await.map(Some),
+            Some(version) => version.open(app, self.did(READ)).await.map(Some),
             None => Ok(None),
+        }
+    }
+
+    fn did(&self, action: &str) -> Act {
+        match self {
+            Self::Job(JobAccess { run_id: run, .. }) | Self::Consumer(_, run) => {
+                Act::by_run(*run, self.workspace_id(), action)
+            }
+            Self::User(workspace) => workspace.did(action),
         }
     }
 
     pub async fn write(&self, app: &App, lock_id: Option<&str>, md5: Option<&[u8]>, body: Body) -> Result<()> {
         match self {
             Self::Job(job) => job.require_apply().and_then(|()| job.require_heard())?,
-            Self::Consumer(_) => return Err(Error::Forbidden(READ_ONLY.into())),
+            Self::Consumer(..) => return Err(Error::Forbidden(READ_ONLY.into())),
             Self::User(workspace) => workspace.require(Action::WriteState)?,
         }
         let state = Received::from_body(app, body, md5).await?;
         let mut tx = app.db.begin().await?;
-        let mut write =
-            Write { announced: None, run: None, user: None, note: String::new(), force: false, obstacle: None };
+        let mut write = Write {
+            act: self.did(WRITE),
+            announced: None,
+            run: None,
+            user: None,
+            note: String::new(),
+            force: false,
+            obstacle: None,
+        };
         let now = match self {
-            Self::Consumer(_) => return Err(Error::Forbidden(READ_ONLY.into())),
+            Self::Consumer(..) => return Err(Error::Forbidden(READ_ONLY.into())),
             Self::Job(job) => {
                 let now = workspaces::for_update(&mut tx, job.workspace_id).await?;
                 write.run = Some(job.run_id);
@@ -129,7 +146,11 @@ impl Client {
                 write.obstacle = match (&now.lock, lock_id) {
                     (None, None) => None,
                     (None, Some(_)) => Some("Its writer's lock has been released.".into()),
-                    (Some(lock), Some(_)) if lock.engine_lock_id.as_deref() == lock_id => None,
+                    (Some(lock), Some(_))
+                        if lock.engine_lock_id.as_deref() == lock_id && lock.user_id == Some(user) =>
+                    {
+                        None
+                    }
                     (Some(lock), None) if lock.yields_to(user) => None,
                     (Some(lock), _) => Some(lock.conflict().to_string()),
                 };
@@ -143,7 +164,7 @@ impl Client {
     pub async fn lock(&self, app: &App, lock_id: &str, reason: &str) -> Result<Option<Lock>> {
         match self {
             Self::Job(job) => job.require_running().map(|()| None),
-            Self::Consumer(_) => Err(Error::Forbidden(READ_ONLY.into())),
+            Self::Consumer(..) => Err(Error::Forbidden(READ_ONLY.into())),
             Self::User(_) if lock_id.is_empty() || lock_id.len() > 256 => {
                 Err(Error::invalid("ID", "A lock needs an ID of at most 256 bytes."))
             }
@@ -157,8 +178,12 @@ impl Client {
         if lock_id.is_none() {
             workspace.require(Action::ForceUnlock)?;
         }
+        // Whoever is refused a lock is told its id, so knowing that proves nothing.
         let is_mine = |lock: &Lock| {
-            lock.kind == LockKind::Engine && (lock_id.is_none() || lock.engine_lock_id.as_deref() == lock_id)
+            let may_break = lock.user_id == Some(workspace.actor().id) || workspace.allows(Action::ForceUnlock);
+            may_break
+                && lock.kind == LockKind::Engine
+                && (lock_id.is_none() || lock.engine_lock_id.as_deref() == lock_id)
         };
         locks::release(app, workspace, is_mine).await.map(drop)
     }

@@ -16,9 +16,12 @@ use uuid::Uuid;
 pub use write::MAX_STATE_BYTES;
 
 use crate::access::{Action, Actor, Permitted};
+use crate::audit::Act;
 use crate::storage::Download;
 use crate::workspaces::{self, Workspace};
 use crate::{App, Error, Page, Paged, Result, Time, Tx};
+
+const READ: &str = "state.read";
 
 #[derive(Clone, Debug)]
 pub struct StateVersion {
@@ -57,11 +60,10 @@ async fn load_one(tx: &mut Tx, id: Option<StateVersionId>) -> Result<Option<Stat
 
 pub async fn find(app: &App, actor: &Actor, id: StateVersionId) -> Result<Permitted<StateVersion>> {
     let version = load_one(&mut *app.db.acquire().await?, Some(id)).await?.ok_or(Error::NotFound("state version"))?;
-    let workspace = workspaces::find(app, actor, version.workspace_id).await.map_err(|error| match error {
-        Error::NotFound(_) => Error::NotFound("state version"),
-        other => other,
-    })?;
-    Ok(workspace.extend_to(vec![version]).remove(0))
+    let workspace =
+        workspaces::find(app, actor, version.workspace_id).await.map_err(Error::as_missing("state version"))?;
+    workspace.require(Action::ReadOutputs)?;
+    Ok(workspace.extend(version))
 }
 
 pub async fn current(app: &App, workspace: &Permitted<Workspace>) -> Result<Option<Permitted<StateVersion>>> {
@@ -72,6 +74,7 @@ pub async fn current(app: &App, workspace: &Permitted<Workspace>) -> Result<Opti
 }
 
 pub async fn list(app: &App, workspace: &Permitted<Workspace>, page: Page) -> Result<Paged<Permitted<StateVersion>>> {
+    workspace.require(Action::ReadOutputs)?;
     let mut db = app.db.acquire().await?;
     let found = sqlx::query!(
         r#"SELECT (SELECT count(*) FROM state_versions WHERE workspace_id = $1) AS "total!",
@@ -87,7 +90,7 @@ pub async fn list(app: &App, workspace: &Permitted<Workspace>, page: Page) -> Re
 
 pub async fn download(app: &App, version: &Permitted<StateVersion>) -> Result<Download> {
     version.require(Action::ReadState)?;
-    version.open(app).await
+    version.open(app, version.did(READ)).await
 }
 
 async fn instances(app: &App, blob: BlobId) -> Result<Instances> {
@@ -108,7 +111,9 @@ pub(crate) async fn current_instances(app: &App, workspace: &Workspace) -> Resul
 }
 
 impl StateVersion {
-    async fn open(&self, app: &App) -> Result<Download> {
+    /// The only way to a state's bytes, so no read goes unrecorded.
+    async fn open(&self, app: &App, read: Act) -> Result<Download> {
+        read.on(self.id, &format!("serial {}", self.serial)).record_alone(app).await?;
         Ok(Download { size: self.size, body: app.blobs.read(self.blob_id).await? })
     }
 }

@@ -75,8 +75,11 @@ pub async fn of_version(app: &App, version: &Permitted<StateVersion>) -> Result<
 pub async fn reveal(app: &App, actor: &Actor, id: OutputId) -> Result<Output> {
     let row = sqlx::query!("SELECT state_version_id, name, sealed_output FROM outputs WHERE id = $1", id.uuid());
     let row = row.fetch_optional(&app.db).await?.ok_or(Error::NotFound("output"))?;
-    let version = super::find(app, actor, row.state_version_id).await?;
+    let version = super::find(app, actor, row.state_version_id).await.map_err(Error::as_missing("output"))?;
     let output = open(app, id, row.name, &row.sealed_output, true)?;
-    version.require(if output.sensitive { Action::ReadState } else { Action::ReadOutputs })?;
+    if output.sensitive {
+        version.require(Action::ReadState)?;
+        version.did("output.read").on(id, &output.name).record_alone(app).await?;
+    }
     Ok(output)
 }

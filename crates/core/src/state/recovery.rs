@@ -2,9 +2,10 @@
 
 use furrow_model::ids::{BlobId, CandidateId, RunId, WorkspaceId};
 
-use super::write::Received;
+use super::write::{Received, WRITE};
 use super::{StateVersion, uploads};
 use crate::access::{Action, Actor, Permitted};
+use crate::audit::Act;
 use crate::jobs::JobAccess;
 use crate::storage::{Body, Download};
 use crate::wakeups::wake;
@@ -33,6 +34,7 @@ pub(super) async fn keep(
     state: &Received,
     run: Option<RunId>,
     reason: &str,
+    by: Act,
 ) -> Result<CandidateId> {
     if let Some(run) = run {
         wake(tx, run.uuid()).await?;
@@ -52,7 +54,9 @@ pub(super) async fn keep(
         run.map(RunId::uuid),
         reason,
     );
-    Ok(id.fetch_one(tx).await?)
+    let id = id.fetch_one(&mut *tx).await?;
+    by.named("candidate.create").on(id, "").with(serde_json::json!({"reason": reason})).record(tx).await?;
+    Ok(id)
 }
 
 /// Takes the `errored.tfstate` that an engine wrote when it could not reach its backend.
@@ -61,11 +65,14 @@ pub async fn offer(app: &App, job: JobAccess, body: Body) -> Result<()> {
     job.require_apply()?;
     let state = Received::from_body(app, body, None).await?;
     let reason = "The engine could not save this state, and left it as errored.tfstate.";
-    keep(&mut *app.db.acquire().await?, job.workspace_id, &state, Some(job.run_id), reason).await.map(drop)
+    let (by, mut tx) = (Act::by_run(job.run_id, job.workspace_id, WRITE), app.db.begin().await?);
+    keep(&mut tx, job.workspace_id, &state, Some(job.run_id), reason, by).await?;
+    Ok(tx.commit().await?)
 }
 
 /// Newest first.
 pub async fn list(app: &App, workspace: &Permitted<Workspace>) -> Result<Vec<Permitted<Candidate>>> {
+    workspace.require(Action::ReadOutputs)?;
     let candidates = sqlx::query_as!(
         Candidate,
         "SELECT id, workspace_id, blob_id, size, serial, lineage, resources, run_id, reason, created_at, promoted_at
@@ -78,12 +85,14 @@ pub async fn list(app: &App, workspace: &Permitted<Workspace>) -> Result<Vec<Per
 pub async fn find(app: &App, actor: &Actor, id: CandidateId) -> Result<Permitted<Candidate>> {
     let missing = || Error::NotFound("recovery candidate");
     let workspace = sqlx::query_scalar!("SELECT workspace_id FROM recovery_candidates WHERE id = $1", id.uuid());
-    let workspace = workspaces::find(app, actor, workspace.fetch_optional(&app.db).await?.ok_or_else(missing)?).await?;
+    let workspace = workspaces::find(app, actor, workspace.fetch_optional(&app.db).await?.ok_or_else(missing)?).await;
+    let workspace = workspace.map_err(Error::as_missing("recovery candidate"))?;
     list(app, &workspace).await?.into_iter().find(|candidate| candidate.id == id).ok_or_else(missing)
 }
 
 pub async fn download(app: &App, candidate: &Permitted<Candidate>) -> Result<Download> {
     candidate.require(Action::ReadState)?;
+    candidate.did("candidate.read").on(candidate.id, "").record_alone(app).await?;
     Ok(Download { size: candidate.size, body: app.blobs.read(candidate.blob_id).await? })
 }
 
@@ -101,6 +110,7 @@ pub async fn compare(app: &App, candidate: &Permitted<Candidate>) -> Result<Opti
     let Some(now) = super::current_instances(app, &workspace).await?.filter(|_| candidate.resources.is_some()) else {
         return Ok(None);
     };
+    candidate.did("candidate.compare").on(candidate.id, "").record_alone(app).await?;
     let then = super::instances(app, candidate.blob_id).await?;
     Ok(Some(Difference {
         added: then.keys().filter(|address| !now.contains_key(*address)).cloned().collect(),
@@ -115,6 +125,7 @@ pub async fn compare(app: &App, candidate: &Permitted<Candidate>) -> Result<Opti
 
 /// Makes the candidate the current state. A hold stays until the workspace is unlocked.
 pub async fn promote(app: &App, candidate: &Permitted<Candidate>) -> Result<Permitted<StateVersion>> {
+    candidate.require(Action::WriteState)?;
     if candidate.promoted_at.is_some() {
         return Err(Error::Conflict(
             "The candidate has been promoted already. To go back to it, roll the state back.".into(),
@@ -131,6 +142,7 @@ pub async fn promote(app: &App, candidate: &Permitted<Candidate>) -> Result<Perm
 
 pub async fn discard(app: &App, candidate: &Permitted<Candidate>) -> Result<()> {
     candidate.require(Action::WriteState)?;
-    sqlx::query!("DELETE FROM recovery_candidates WHERE id = $1", candidate.id.uuid()).execute(&app.db).await?;
-    Ok(())
+    let mut tx = app.db.begin().await?;
+    sqlx::query!("DELETE FROM recovery_candidates WHERE id = $1", candidate.id.uuid()).execute(&mut *tx).await?;
+    candidate.did("candidate.delete").on(candidate.id, "").commit(tx).await
 }

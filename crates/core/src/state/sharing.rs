@@ -21,11 +21,20 @@ pub async fn consumers(app: &App, workspace: &Permitted<Workspace>) -> Result<Ve
     workspaces::find_all(app, workspace.actor(), &ids).await
 }
 
+/// Readers that the actor cannot see stay as they are.
 pub async fn edit_consumers(app: &App, workspace: &Permitted<Workspace>, edit: Edit<WorkspaceId>) -> Result<()> {
     workspace.require(Action::ManageWorkspace)?;
     let mut tx = app.db.begin().await?;
     workspaces::lock_row(&mut tx, workspace.id).await?;
-    let wanted = edit.apply(&consumer_ids(&mut tx, workspace.id).await?);
+    let before = consumer_ids(&mut tx, workspace.id).await?;
+    let mut wanted = edit.apply(&before);
+    let visible = workspaces::sift(&mut tx, workspace.actor(), &[&before[..], &wanted].concat()).await?;
+    let is_hidden = |id: &WorkspaceId| !visible.iter().any(|seen| seen.id == *id);
+    if wanted.iter().any(|id| is_hidden(id) && !before.contains(id)) {
+        return Err(Error::NotFound("workspace"));
+    }
+    wanted.retain(|id| !is_hidden(id));
+    wanted.extend(before.iter().copied().filter(is_hidden));
     let ids = workspaces::require_own(&mut tx, workspace.organization_id, &wanted).await?;
     sqlx::query!(
         "WITH gone AS (DELETE FROM state_consumers WHERE workspace_id = $1 AND consumer_id <> ALL($2))
@@ -35,7 +44,8 @@ pub async fn edit_consumers(app: &App, workspace: &Permitted<Workspace>, edit: E
     )
     .execute(&mut *tx)
     .await?;
-    Ok(tx.commit().await?)
+    let details = serde_json::json!({"remote-state-consumers": {"from": before, "to": wanted}});
+    workspace.did("workspace.share-state").on(workspace.id, &workspace.name).with(details).commit(tx).await
 }
 
 /// The workspace that `consumer` asks for by name or by id, if it may read its state.

@@ -5,13 +5,13 @@ use std::time::Duration;
 use furrow_model::ids::{BlobId, StateVersionId, UserId, WorkspaceId};
 use serde::{Deserialize, Serialize};
 
-use super::write::{self, Received, Write};
+use super::write::{self, Received, WRITE, Write};
 use super::{StateVersion, find, load_one};
-use crate::access::{Action, Permitted};
+use crate::access::{Action, Actor, Pass, Permitted};
 use crate::signing::Purpose;
 use crate::storage::Body;
 use crate::workspaces::{self, Workspace};
-use crate::{App, Error, Result, Tx, accounts};
+use crate::{App, Error, Result, Tx};
 
 /// What the sender says of a state. Each part that is given is checked.
 #[derive(Default, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ pub struct Declared {
 struct Ticket {
     id: StateVersionId,
     workspace: WorkspaceId,
-    user: UserId,
+    pass: Pass,
     declared: Declared,
 }
 
@@ -56,7 +56,7 @@ pub fn prepare_upload(
 ) -> Result<(StateVersionId, String)> {
     workspace.require(Action::WriteState)?;
     let id = StateVersionId::generate();
-    let ticket = Ticket { id, workspace: workspace.id, user: workspace.actor().id, declared };
+    let ticket = Ticket { id, workspace: workspace.id, pass: workspace.actor().pass, declared };
     Ok((id, app.signer.sign(Purpose::StateUpload, ticket, Duration::from_secs(3600))))
 }
 
@@ -66,7 +66,7 @@ pub fn check_upload(app: &App, secret: &str) -> Result<()> {
 
 pub async fn complete_upload(app: &App, secret: &str, body: Body) -> Result<()> {
     let ticket: Ticket = app.signer.verify(Purpose::StateUpload, secret).map_err(|_| Error::NotFound("upload"))?;
-    let workspace = workspaces::find(app, &accounts::actor(app, ticket.user).await?, ticket.workspace).await?;
+    let workspace = workspaces::find(app, &Actor::load(app, ticket.pass).await?, ticket.workspace).await?;
     store(app, &workspace, Some(ticket.id), ticket.declared, body).await.map(drop)
 }
 
@@ -108,6 +108,7 @@ async fn store(
     let force = declared.force
         || declared.may_be_forced && looks_like_a_push(&mut tx, &now, user, &state.summary.lineage).await?;
     let write = Write {
+        act: workspace.did(WRITE),
         announced,
         run: None,
         user: Some(user),
@@ -153,6 +154,14 @@ pub(super) async fn reinstate(
     if now.state_version != workspace.state_version {
         return Err(Error::Conflict("The state has just changed. Look at the new one, then try again.".into()));
     }
-    let write = Write { announced: None, run: None, user: Some(user), note, force: true, obstacle: None };
+    let write = Write {
+        act: workspace.did(WRITE),
+        announced: None,
+        run: None,
+        user: Some(user),
+        note,
+        force: true,
+        obstacle: None,
+    };
     find(app, workspace.actor(), write::commit(app, tx, &now, state, write).await?).await
 }

@@ -10,10 +10,12 @@ use sqlx::PgTransaction;
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
 use super::{StateVersion, load_one, outputs, recovery};
+use crate::audit::Act;
 use crate::storage::{Blob, Body};
 use crate::workspaces::Workspace;
 use crate::{App, Error, Result};
 
+pub(super) const WRITE: &str = "state.write";
 pub const MAX_STATE_BYTES: u64 = 512 << 20;
 
 /// A state that is safely stored, and not yet part of any history.
@@ -81,6 +83,7 @@ impl Received {
 }
 
 pub(super) struct Write {
+    pub act: Act,
     /// The id that the writer was promised, and will ask for.
     pub announced: Option<StateVersionId>,
     pub run: Option<RunId>,
@@ -116,7 +119,7 @@ pub(super) async fn commit(
         None => write.note,
     };
     if let Some(reason) = write.obstacle.or(objection) {
-        let candidate = recovery::keep(&mut tx, workspace.id, &state, write.run, &reason).await?;
+        let candidate = recovery::keep(&mut tx, workspace.id, &state, write.run, &reason, write.act).await?;
         tx.commit().await?;
         return Err(Error::Conflict(format!(
             "The state was not made current. {reason} It is kept as recovery candidate {candidate}."
@@ -146,6 +149,7 @@ pub(super) async fn commit(
     .await
     .map_err(Error::if_taken("", "This upload address has been used. Create a new state version.".into()))?;
     outputs::store(app, &mut tx, id, &state.summary.outputs).await?;
-    tx.commit().await?;
+    let details = serde_json::json!({"lineage": state.summary.lineage, "note": note});
+    write.act.on(id, &format!("serial {}", state.summary.serial)).with(details).commit(tx).await?;
     Ok(id)
 }

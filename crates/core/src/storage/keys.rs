@@ -1,19 +1,17 @@
 //! The master key wraps the data keys, and the newest data key seals secrets and the keys of blobs.
 //!
-//! Changing the master key therefore rewrites a few rows, and none that a running server reads.
+//! Changing the master key therefore rewrites a few rows, and none that a request reads.
 
 use std::collections::BTreeMap;
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard};
+use std::time::Duration;
 
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use aws_lc_rs::hmac;
-use base64::prelude::*;
 use uuid::Uuid;
 
-use crate::{Error, Result, Tx};
+use super::MasterKeySource;
+use crate::{Error, Result, Time, Tx};
 
 pub(crate) type Key = [u8; 32];
 
@@ -22,106 +20,141 @@ const HEADER_BYTES: usize = 5;
 /// The generation in the header of what the master key itself wraps.
 const MASTER: i32 = 0;
 
-pub enum MasterKeySource {
-    Text(String),
-    File(PathBuf),
-    /// Created if the database is empty.
-    Generated(PathBuf),
-}
-
 pub(crate) fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     aws_lc_rs::rand::fill(&mut bytes).expect("the system has a random source");
     bytes
 }
 
-impl MasterKeySource {
-    fn read(&self, empty_database: bool) -> Result<Key> {
-        let text = match self {
-            Self::Text(text) => text.clone(),
-            Self::Generated(path) if !path.exists() && !empty_database => {
-                return Err(Error::Internal(format!(
-                    "The database is encrypted under a master key, but {} does not exist. \
-                     Restore that file, or give the key with --master-key-file or FURROW_MASTER_KEY.",
-                    path.display()
-                )));
-            }
-            Self::Generated(path) if !path.exists() => generate(path)
-                .map_err(|error| Error::internal(&format!("Cannot write the master key {}", path.display()), error))?,
-            Self::File(path) | Self::Generated(path) => fs::read_to_string(path)
-                .map_err(|error| Error::internal(&format!("Cannot read the master key {}", path.display()), error))?,
-        };
-        parse(&text).ok_or_else(|| {
-            Error::Internal(
-                "The master key must be 32 bytes in base64 or hex, as from `openssl rand -base64 32`.".into(),
-            )
-        })
+fn derive(key: &Key, purpose: &str) -> Vec<u8> {
+    hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), purpose.as_bytes()).as_ref().to_vec()
+}
+
+pub(super) fn fingerprint(master: &Key) -> Vec<u8> {
+    derive(master, "furrow master key 1")[..8].to_vec()
+}
+
+/// GCM-SIV stays safe however many random nonces one key sees.
+fn cipher(key: &Key) -> LessSafeKey {
+    LessSafeKey::new(UnboundKey::new(&AES_256_GCM_SIV, key).expect("the key has the right length"))
+}
+
+fn seal(generation: i32, key: &Key, owner: Uuid, plain: &[u8]) -> Vec<u8> {
+    let (nonce, mut body) = (random::<NONCE_LEN>(), plain.to_vec());
+    cipher(key)
+        .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(owner), &mut body)
+        .expect("values are far below the cipher's limit");
+    [&[FORMAT][..], &generation.to_be_bytes(), &nonce, &body].concat()
+}
+
+fn generation_of(sealed: &[u8]) -> Option<i32> {
+    let &[FORMAT, ref generation @ ..] = sealed.first_chunk::<HEADER_BYTES>()? else { return None };
+    Some(i32::from_be_bytes(*generation))
+}
+
+fn open(key: &Key, owner: Uuid, sealed: &[u8]) -> Option<Vec<u8>> {
+    let (nonce, body) = sealed.get(HEADER_BYTES..)?.split_first_chunk::<NONCE_LEN>()?;
+    Some(
+        cipher(key)
+            .open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(owner), &mut body.to_vec())
+            .ok()?
+            .to_vec(),
+    )
+}
+
+/// The data keys by generation, each with the time from which it is used.
+pub(super) type Ring = BTreeMap<i32, (Key, Time)>;
+
+pub(super) async fn unwrap(tx: &mut Tx, master: &Key) -> Result<Ring> {
+    let rows =
+        sqlx::query!("SELECT generation, wrapped, active_at FROM data_keys WHERE master = $1", fingerprint(master));
+    let rows = rows.fetch_all(tx).await?.into_iter();
+    let ring = rows
+        .map(|row| Some((row.generation, (open(master, Uuid::nil(), &row.wrapped)?.try_into().ok()?, row.active_at))));
+    ring.collect::<Option<Ring>>().filter(|ring| !ring.is_empty()).ok_or_else(|| {
+        let why = "The master key is not the one that this database was encrypted under, or it has been retired. \
+                   Check --master-key-file and FURROW_MASTER_KEY.";
+        Error::Internal(why.into())
+    })
+}
+
+/// Stores those of `ring` that `master` does not wrap yet.
+pub(super) async fn wrap(tx: &mut Tx, master: &Key, ring: &Ring) -> Result<()> {
+    for (generation, (key, active_at)) in ring {
+        sqlx::query!(
+            "INSERT INTO data_keys (generation, master, wrapped, active_at) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+            generation,
+            fingerprint(master),
+            seal(MASTER, master, Uuid::nil(), key),
+            active_at,
+        )
+        .execute(&mut *tx)
+        .await?;
     }
+    Ok(())
 }
 
-fn parse(text: &str) -> Option<Key> {
-    let text = text.trim_start_matches('\u{feff}').trim();
-    hex::decode(text).ok().or_else(|| BASE64_STANDARD.decode(text).ok())?.try_into().ok()
+pub(crate) struct Keys {
+    source: MasterKeySource,
+    held: RwLock<(Key, Ring)>,
 }
-
-/// The key is on disk, whole, before the database depends on it.
-fn generate(path: &Path) -> io::Result<String> {
-    let text = BASE64_STANDARD.encode(random::<32>());
-    let draft = path.with_extension("new");
-    let mut file = fs::OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    writeln!(file, "{text}")?;
-    file.sync_all()?;
-    fs::rename(draft, path)?;
-    path.parent().map_or(Ok(()), |folder| fs::File::open(folder)?.sync_all())?;
-    Ok(text)
-}
-
-pub(crate) struct Keys(BTreeMap<i32, Key>);
 
 impl Keys {
     pub(super) async fn load(tx: &mut Tx, source: MasterKeySource) -> Result<Self> {
-        let rows = sqlx::query!("SELECT generation, wrapped FROM data_keys").fetch_all(&mut *tx).await?;
-        let master = Self([(MASTER, source.read(rows.is_empty())?)].into());
-        if rows.is_empty() {
-            let key = random();
-            sqlx::query!("INSERT INTO data_keys (generation, wrapped) VALUES (1, $1)", master.seal(Uuid::nil(), &key))
-                .execute(tx)
-                .await?;
-            return Ok(Self([(1, key)].into()));
+        let is_empty =
+            sqlx::query!("SELECT generation FROM data_keys LIMIT 1").fetch_optional(&mut *tx).await?.is_none();
+        let master = source.read(is_empty)?;
+        if is_empty {
+            wrap(tx, &master, &[(1, (random(), chrono::Utc::now()))].into()).await?;
         }
-        let unwrap = |wrapped: &[u8]| master.unseal(Uuid::nil(), wrapped).ok()?.try_into().ok();
-        let keys = rows.iter().map(|row| Some((row.generation, unwrap(&row.wrapped)?))).collect::<Option<_>>();
-        keys.map(Self).ok_or_else(|| {
-            Error::Internal(
-                "The master key is not the one that this database was encrypted under. \
-                 Check --master-key-file and FURROW_MASTER_KEY."
-                    .into(),
-            )
-        })
+        Ok(Self { held: RwLock::new((master, unwrap(tx, &master).await?)), source })
+    }
+
+    /// Picks up what a rotation has added. Once the master key in hand is retired, its file is read again.
+    pub(crate) async fn refresh(&self, tx: &mut Tx) -> Result<()> {
+        let mut master = self.held().0;
+        let ring = match unwrap(tx, &master).await {
+            Err(Error::Internal(_)) => {
+                master = self.source.read(false)?;
+                unwrap(tx, &master).await?
+            }
+            ring => ring?,
+        };
+        *self.held.write().unwrap_or_else(PoisonError::into_inner) = (master, ring);
+        Ok(())
+    }
+
+    fn held(&self) -> RwLockReadGuard<'_, (Key, Ring)> {
+        self.held.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The generation that was in use at `time`.
+    fn active(&self, time: Time) -> (i32, Key) {
+        let ring = &self.held().1;
+        let active = ring.iter().rfind(|(_, (_, from))| *from <= time).or(ring.first_key_value());
+        active.map(|(generation, (key, _))| (*generation, *key)).expect("there is always a data key")
+    }
+
+    fn key(&self, generation: i32) -> Result<Option<Key>> {
+        let ring = &self.held().1;
+        if ring.last_key_value().is_some_and(|(newest, _)| generation == newest + 1) {
+            return Err(Error::Unavailable(
+                "This server lacks the newest data key. Give it the new master key.".into(),
+            ));
+        }
+        Ok(ring.get(&generation).map(|(key, _)| *key))
     }
 
     /// Encrypts a value so that it opens only as part of the row `owner`.
     pub(crate) fn seal(&self, owner: Uuid, plain: &[u8]) -> Vec<u8> {
-        let (generation, key) = self.0.last_key_value().expect("there is always a data key");
-        let nonce = random::<NONCE_LEN>();
-        let mut body = plain.to_vec();
-        cipher(key)
-            .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(owner), &mut body)
-            .expect("values are far below the cipher's limit");
-        [&[FORMAT][..], &generation.to_be_bytes(), &nonce, &body].concat()
+        let (generation, key) = self.active(chrono::Utc::now());
+        seal(generation, &key, owner, plain)
     }
 
     pub(crate) fn unseal(&self, owner: Uuid, sealed: &[u8]) -> Result<Vec<u8>> {
-        let open = || {
-            let (&[FORMAT, ref generation @ ..], rest) = sealed.split_first_chunk::<HEADER_BYTES>()? else {
-                return None;
-            };
-            let (nonce, body) = rest.split_first_chunk::<NONCE_LEN>()?;
-            let cipher = cipher(self.0.get(&i32::from_be_bytes(*generation))?);
-            let mut body = body.to_vec();
-            Some(cipher.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(owner), &mut body).ok()?.to_vec())
-        };
-        open().ok_or_else(|| Error::Internal(format!("The encrypted value of {owner} is damaged. Restore a backup.")))
+        let key = generation_of(sealed).map(|generation| self.key(generation)).transpose()?.flatten();
+        key.and_then(|key| open(&key, owner, sealed))
+            .ok_or_else(|| Error::Internal(format!("The encrypted value of {owner} is damaged. Restore a backup.")))
     }
 
     pub(crate) fn seal_json(&self, owner: Uuid, value: &impl serde::Serialize) -> Vec<u8> {
@@ -133,24 +166,49 @@ impl Keys {
             .map_err(|_| Error::Internal(format!("The encrypted value of {owner} is in an unknown format.")))
     }
 
-    pub(crate) fn signing_secret(&self) -> Vec<u8> {
-        let oldest = self.0.values().next().expect("there is always a data key");
-        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, oldest), b"furrow signing 1").as_ref().to_vec()
+    /// The generation that signs now, and its secret.
+    pub(crate) fn signing_secret(&self) -> (i32, Vec<u8>) {
+        let (generation, key) = self.active(chrono::Utc::now());
+        (generation, derive(&key, SIGNING))
+    }
+
+    /// `None` once `overlap` has passed since the generation was succeeded, so that a leaked key stops being of use.
+    pub(crate) fn verifying_secret(&self, generation: i32, overlap: Duration) -> Result<Option<Vec<u8>>> {
+        let (oldest, _) = self.active(chrono::Utc::now() - overlap);
+        Ok(self.key(generation)?.filter(|_| generation >= oldest).map(|key| derive(&key, SIGNING)))
     }
 }
 
-/// GCM-SIV stays safe however many random nonces one key sees.
-fn cipher(key: &Key) -> LessSafeKey {
-    LessSafeKey::new(UnboundKey::new(&AES_256_GCM_SIV, key).expect("the key has the right length"))
-}
+const SIGNING: &str = "furrow signing 1";
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// Each key has been active for so many hours.
+    fn keys(ages: &[i64]) -> Keys {
+        let key = |(generation, &age)| {
+            (generation, ([6 + generation as u8; 32], chrono::Utc::now() - chrono::Duration::hours(age)))
+        };
+        Keys {
+            source: MasterKeySource::Text(String::new()),
+            held: RwLock::new((random(), (1..).zip(ages).map(key).collect())),
+        }
+    }
+
+    #[test]
+    fn a_new_key_is_used_from_its_time_and_an_old_one_verifies_for_a_while() {
+        let (day, sealed) = (Duration::from_secs(24 * 3600), keys(&[99, 1]).seal(Uuid::nil(), b"new"));
+        assert_eq!(keys(&[99, -1]).signing_secret().0, 1);
+        assert_eq!(keys(&[99, -1]).unseal(Uuid::nil(), &sealed).unwrap(), b"new");
+        assert!(matches!(keys(&[99]).unseal(Uuid::nil(), &sealed), Err(Error::Unavailable(_))));
+        assert!(keys(&[99, 23]).verifying_secret(1, day).unwrap().is_some());
+        assert!(keys(&[99, 25]).verifying_secret(1, day).unwrap().is_none());
+    }
+
     #[test]
     fn a_sealed_value_opens_only_in_its_own_row_and_undamaged() {
-        let (keys, owner) = (Keys([(1, random())].into()), Uuid::new_v4());
+        let (keys, owner) = (keys(&[0]), Uuid::new_v4());
         let sealed = keys.seal(owner, b"secret");
         assert_eq!(keys.unseal(owner, &sealed).unwrap(), b"secret");
         assert!(keys.unseal(Uuid::new_v4(), &sealed).is_err());
@@ -166,15 +224,6 @@ mod tests {
     fn format_1_opens() {
         let sealed =
             hex::decode("0100000001000102030405060708090a0b0b4a1c61306fad879bd4a147738017ac53e50c0fe6f825ea").unwrap();
-        assert_eq!(Keys([(1, [7; 32])].into()).unseal(Uuid::from_u128(9), &sealed).unwrap(), b"format 1");
-    }
-
-    #[test]
-    fn a_master_key_is_read_however_an_editor_saved_it() {
-        let (base64, hex) = (BASE64_STANDARD.encode([0xab; 32]), hex::encode_upper([0xab; 32]));
-        for text in [format!("{base64}\r\n"), format!("\u{feff}\n {base64} \n\n"), hex] {
-            assert_eq!(parse(&text), Some([0xab; 32]), "{text:?}");
-        }
-        assert_eq!(parse("too short"), None);
+        assert_eq!(keys(&[0]).unseal(Uuid::from_u128(9), &sealed).unwrap(), b"format 1");
     }
 }

@@ -5,14 +5,16 @@
 mod blobs;
 mod chunks;
 mod keys;
+mod master_key;
+pub mod rotation;
 
 use std::sync::Arc;
 
 pub(crate) use blobs::Blob;
 pub(crate) use blobs::Blobs;
 pub use blobs::{Body, Download};
-pub use keys::MasterKeySource;
 pub(crate) use keys::{Keys, random};
+pub use master_key::MasterKeySource;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;

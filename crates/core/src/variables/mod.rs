@@ -5,8 +5,10 @@ pub mod sets;
 
 use furrow_model::ids::VariableId;
 use furrow_model::variables::{Category, Variable};
+use serde_json::{Value, json};
 
 use crate::access::{Action, Permitted};
+use crate::audit::{self, Act};
 use crate::workspaces::Workspace;
 use crate::{App, Error, Result, Tx, names};
 
@@ -14,6 +16,7 @@ use crate::{App, Error, Result, Tx, names};
 pub trait Owner: Send + Sync {
     const IS_SET: bool;
     fn uuid(&self) -> uuid::Uuid;
+    fn name(&self) -> &str;
 }
 
 impl Owner for Workspace {
@@ -21,6 +24,10 @@ impl Owner for Workspace {
 
     fn uuid(&self) -> uuid::Uuid {
         self.id.uuid()
+    }
+
+    fn name(&self) -> &str {
+        &self.name
     }
 }
 
@@ -30,6 +37,27 @@ impl Owner for sets::VariableSet {
     fn uuid(&self) -> uuid::Uuid {
         self.id.uuid()
     }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+/// A set is seen only by those who may read it.
+fn require_readable<T: Owner>(owner: &Permitted<T>) -> Result<()> {
+    if T::IS_SET { Ok(()) } else { owner.require(Action::ReadVariables) }
+}
+
+fn act<T: Owner>(owner: &Permitted<T>, verb: &str, id: VariableId, key: &str, mut details: Value) -> Act {
+    if T::IS_SET {
+        details["set"] = owner.name().into();
+    }
+    owner.did(&format!("variable.{verb}")).on(id, key).with(details)
+}
+
+fn describe(variable: &Variable, description: &str) -> Value {
+    let Variable { key, category, hcl, sensitive, .. } = variable;
+    json!({"key": key, "category": category, "hcl": hcl, "sensitive": sensitive, "description": description})
 }
 
 fn require_writable<T: Owner>(owner: &Permitted<T>) -> Result<()> {
@@ -87,12 +115,12 @@ async fn load(app: &App, tx: &mut Tx, owner: uuid::Uuid, only: Option<VariableId
 }
 
 pub async fn list<T: Owner>(app: &App, owner: &Permitted<T>) -> Result<Vec<Listed>> {
-    owner.require(Action::ReadVariables)?;
+    require_readable(owner)?;
     Ok(load(app, &mut *app.db.acquire().await?, owner.uuid(), None).await?.into_iter().map(Listed::from).collect())
 }
 
 pub async fn find<T: Owner>(app: &App, owner: &Permitted<T>, id: VariableId) -> Result<Listed> {
-    owner.require(Action::ReadVariables)?;
+    require_readable(owner)?;
     let stored = load(app, &mut *app.db.acquire().await?, owner.uuid(), Some(id)).await?.pop();
     stored.map(Listed::from).ok_or(Error::NotFound("variable"))
 }
@@ -106,7 +134,7 @@ pub async fn save<T: Owner>(
 ) -> Result<Listed> {
     require_writable(owner)?;
     let mut tx = app.db.begin().await?;
-    let saved = store(app, &mut tx, &**owner, id, changes).await?;
+    let saved = store(app, &mut tx, owner, id, changes).await?;
     tx.commit().await?;
     Ok(saved)
 }
@@ -114,7 +142,7 @@ pub async fn save<T: Owner>(
 async fn store<T: Owner>(
     app: &App,
     tx: &mut Tx,
-    owner: &T,
+    owner: &Permitted<T>,
     id: Option<VariableId>,
     changes: Changes,
 ) -> Result<Listed> {
@@ -122,6 +150,7 @@ async fn store<T: Owner>(
     sqlx::query!("SELECT id FROM variables WHERE id = $1 FOR UPDATE", id.map(VariableId::uuid))
         .fetch_all(&mut *tx)
         .await?;
+    let is_new = id.is_none();
     let Stored { id, variable: now, description } = match id {
         Some(_) => load(app, tx, owner.uuid(), id).await?.pop().ok_or(Error::NotFound("variable"))?,
         None => blank(),
@@ -129,6 +158,7 @@ async fn store<T: Owner>(
     if now.sensitive && changes.sensitive == Some(false) && changes.value.is_none() {
         return Err(Error::invalid("sensitive", "A sensitive value cannot be revealed. Give a new value as well."));
     }
+    let (before, has_new_value) = (describe(&now, &description), changes.value.is_some());
     let variable = Variable {
         key: changes.key.map_or(now.key, |key| key.trim().to_owned()),
         value: changes.value.unwrap_or(now.value),
@@ -157,6 +187,12 @@ async fn store<T: Owner>(
     .execute(&mut *tx)
     .await
     .map_err(Error::if_taken("key", format!("The key {} has already been taken here.", variable.key)))?;
+    let (mut verb, mut details) = ("create", describe(&variable, &description));
+    if !is_new {
+        (verb, details) = ("update", audit::difference(&before, &details));
+        details["value-set"] = has_new_value.into();
+    }
+    act(owner, verb, id, &variable.key, details).record(tx).await?;
     Ok(Stored { id, variable, description }.into())
 }
 
@@ -174,9 +210,11 @@ fn blank() -> Stored {
 pub async fn delete<T: Owner>(app: &App, owner: &Permitted<T>, id: VariableId) -> Result<()> {
     require_writable(owner)?;
     let deleted = sqlx::query_scalar!(
-        "DELETE FROM variables WHERE id = $1 AND owner_id = $2 RETURNING id",
+        "DELETE FROM variables WHERE id = $1 AND owner_id = $2 RETURNING key",
         id.uuid(),
         owner.uuid()
     );
-    deleted.fetch_optional(&app.db).await?.map(drop).ok_or(Error::NotFound("variable"))
+    let mut tx = app.db.begin().await?;
+    let key = deleted.fetch_optional(&mut *tx).await?.ok_or(Error::NotFound("variable"))?;
+    act(owner, "delete", id, &key, json!({})).commit(tx).await
 }

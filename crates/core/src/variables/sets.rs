@@ -1,11 +1,13 @@
 //! Variable sets: variables that many workspaces share.
 
+use furrow_model::access::Rights;
 use furrow_model::ids::{OrganizationId, ProjectId, VariableSetId, WorkspaceId};
+use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::access::{Action, Actor, Permitted};
+use crate::access::{Action, Actor, Permitted, Protected, Scope};
 use crate::organizations::Organization;
-use crate::{App, Error, Result, Tx, names, workspaces};
+use crate::{App, Error, Result, Tx, audit, names, workspaces};
 
 #[derive(Clone, Debug)]
 pub struct VariableSet {
@@ -20,7 +22,26 @@ pub struct VariableSet {
     pub priority: bool,
     pub workspaces: Vec<WorkspaceId>,
     pub projects: Vec<ProjectId>,
+    /// Those of its workspaces.
+    touched_projects: Vec<ProjectId>,
     pub variables: i64,
+}
+
+impl Protected for VariableSet {
+    const NOUN: &str = "variable set";
+
+    fn scope(&self) -> Scope {
+        Scope::organization(self.organization_id)
+    }
+
+    fn is_visible(&self, actor: &Actor, rights: Rights) -> bool {
+        let is_reached = |place: &Scope| match (place.project, place.workspace) {
+            (Some(project), None) => self.reaches(project, None) || self.touched_projects.contains(&project),
+            (project, workspace) => project.is_none_or(|project| self.reaches(project, workspace)),
+        };
+        let mut reached = actor.places(self.scope()).filter(is_reached);
+        rights.has(Action::ManageVariableSets) || reached.any(|place| actor.rights(place).has(Action::ReadVariables))
+    }
 }
 
 /// A change to a list of related objects.
@@ -66,6 +87,8 @@ async fn load(
                         WHERE l.set_id = s.id AND w.deleted_at IS NULL ORDER BY w.id) AS "workspaces!: Vec<WorkspaceId>",
                   ARRAY(SELECT project_id FROM variable_set_projects WHERE set_id = s.id ORDER BY project_id)
                       AS "projects!: Vec<ProjectId>",
+                  ARRAY(SELECT DISTINCT w.project_id FROM variable_set_workspaces l JOIN workspaces w ON w.id = l.workspace_id
+                        WHERE l.set_id = s.id AND w.deleted_at IS NULL) AS "touched_projects!: Vec<ProjectId>",
                   (SELECT count(*) FROM variables WHERE owner_id = s.id) AS "variables!"
            FROM variable_sets s JOIN organizations o ON o.id = s.organization_id
            WHERE s.organization_id = $1 OR s.id = $2 ORDER BY lower(s.name)"#,
@@ -76,14 +99,19 @@ async fn load(
 }
 
 pub async fn find(app: &App, actor: &Actor, id: VariableSetId) -> Result<Permitted<VariableSet>> {
-    actor.see("variable set", load(&mut *app.db.acquire().await?, None, Some(id)).await?.pop())
+    actor.see(load(&mut *app.db.acquire().await?, None, Some(id)).await?.pop())
 }
 
 pub async fn list(app: &App, organization: &Permitted<Organization>) -> Result<Vec<Permitted<VariableSet>>> {
-    Ok(organization.extend_to(load(&mut *app.db.acquire().await?, Some(organization.id), None).await?))
+    Ok(organization.actor().sift(load(&mut *app.db.acquire().await?, Some(organization.id), None).await?))
 }
 
 impl VariableSet {
+    fn describe(&self) -> Value {
+        let Self { name, description, global, priority, workspaces, projects, .. } = self;
+        json!({"name": name, "description": description, "global": global, "priority": priority, "workspaces": workspaces, "projects": projects})
+    }
+
     pub fn reaches(&self, project: ProjectId, workspace: Option<WorkspaceId>) -> bool {
         self.global || self.projects.contains(&project) || workspace.is_some_and(|id| self.workspaces.contains(&id))
     }
@@ -111,8 +139,8 @@ pub async fn create(
     .execute(&mut *tx)
     .await
     .map_err(taken(name))?;
-    save(&mut tx, id, changes).await?;
-    let set = load(&mut tx, None, Some(id)).await?.remove(0);
+    let set = organization.extend(save(&mut tx, id, changes).await?.1);
+    set.did("variable-set.create").on(id, &set.name).with(set.describe()).record(&mut tx).await?;
     for variable in variables {
         super::store(app, &mut tx, &set, None, variable).await?;
     }
@@ -123,12 +151,14 @@ pub async fn create(
 pub async fn update(app: &App, set: &Permitted<VariableSet>, changes: Changes) -> Result<Permitted<VariableSet>> {
     set.require(Action::ManageVariableSets)?;
     let mut tx = app.db.begin().await?;
-    save(&mut tx, set.id, changes).await?;
-    tx.commit().await?;
-    find(app, set.actor(), set.id).await
+    let (before, after) = save(&mut tx, set.id, changes).await?;
+    let change = audit::difference(&before.describe(), &after.describe());
+    set.did("variable-set.update").on(set.id, &after.name).with(change).commit(tx).await?;
+    Ok(set.extend(after))
 }
 
-async fn save(tx: &mut Tx, id: VariableSetId, changes: Changes) -> Result<()> {
+/// Returns the set before and after.
+async fn save(tx: &mut Tx, id: VariableSetId, changes: Changes) -> Result<(VariableSet, VariableSet)> {
     sqlx::query!("SELECT id FROM variable_sets WHERE id = $1 FOR NO KEY UPDATE", id.uuid()).fetch_all(&mut *tx).await?;
     let now = load(tx, None, Some(id)).await?.pop().ok_or(Error::NotFound("variable set"))?;
     let name = names::title(changes.name.as_deref().unwrap_or(&now.name))?;
@@ -167,14 +197,15 @@ async fn save(tx: &mut Tx, id: VariableSetId, changes: Changes) -> Result<()> {
             id.uuid(),
             &ids,
         )
-        .execute(tx)
+        .execute(&mut *tx)
         .await?;
     }
-    Ok(())
+    Ok((now, load(tx, None, Some(id)).await?.remove(0)))
 }
 
 pub async fn delete(app: &App, set: &Permitted<VariableSet>) -> Result<()> {
     set.require(Action::ManageVariableSets)?;
-    sqlx::query!("DELETE FROM variable_sets WHERE id = $1", set.id.uuid()).execute(&app.db).await?;
-    Ok(())
+    let mut tx = app.db.begin().await?;
+    sqlx::query!("DELETE FROM variable_sets WHERE id = $1", set.id.uuid()).execute(&mut *tx).await?;
+    set.did("variable-set.delete").on(set.id, &set.name).commit(tx).await
 }

@@ -3,7 +3,8 @@
 use furrow_model::ids::WorkspaceId;
 
 use super::{Workspace, find, for_update, load, settings};
-use crate::access::{Action, Actor, Permitted};
+use crate::access::{Action, Actor, Permitted, Scope};
+use crate::audit::Act;
 use crate::locks::{self, LockKind};
 use crate::organizations::Organization;
 use crate::{App, Error, Result, names, runs};
@@ -12,7 +13,7 @@ pub const RESTORABLE_DAYS: i32 = 30;
 
 /// Without `force`, refused while the workspace is locked or has resources.
 pub async fn delete(app: &App, workspace: &Permitted<Workspace>, force: bool) -> Result<()> {
-    workspace.require(Action::ManageWorkspace)?;
+    workspace.require(Action::DeleteWorkspace)?;
     let mut tx = app.db.begin().await?;
     let now = for_update(&mut tx, workspace.id).await?;
     if let Some(lock) = now.lock.as_ref().filter(|_| !force) {
@@ -40,7 +41,8 @@ pub async fn delete(app: &App, workspace: &Permitted<Workspace>, force: bool) ->
     if now.lock.is_some_and(|lock| lock.kind != LockKind::Hold) {
         locks::remove(&mut tx, now.id).await?;
     }
-    Ok(tx.commit().await?)
+    let details = serde_json::json!({"forced": force, "resource-count": now.resources});
+    workspace.did("workspace.delete").on(now.id, &now.name).with(details).commit(tx).await
 }
 
 pub async fn list_deleted(app: &App, organization: &Permitted<Organization>) -> Result<Vec<Permitted<Workspace>>> {
@@ -51,28 +53,37 @@ pub async fn list_deleted(app: &App, organization: &Permitted<Organization>) -> 
         organization.id.uuid()
     );
     let ids: Vec<_> = ids.fetch_all(&mut *db).await?.into_iter().map(WorkspaceId::uuid).collect();
-    Ok(organization.extend_to(load(&mut db, &ids).await?))
+    Ok(organization.actor().sift(load(&mut db, &ids).await?))
 }
 
 pub async fn find_deleted(app: &App, actor: &Actor, id: WorkspaceId) -> Result<Permitted<Workspace>> {
     let stored = load(&mut *app.db.acquire().await?, &[id.uuid()]).await?.pop();
-    actor.see("deleted workspace", stored.filter(|workspace| workspace.deleted_at.is_some()))
+    actor.see(stored.filter(|workspace| workspace.deleted_at.is_some())).map_err(Error::as_missing("deleted workspace"))
 }
 
 /// Brings the workspace back with its state, variables and runs, under a new name if its own was taken since.
 pub async fn restore(app: &App, deleted: &Permitted<Workspace>, name: Option<&str>) -> Result<Permitted<Workspace>> {
     deleted.require(Action::ManageOrganization)?;
     let name = names::name(name.unwrap_or(&deleted.name))?;
+    let mut tx = app.db.begin().await?;
     sqlx::query!("UPDATE workspaces SET deleted_at = NULL, name = $2 WHERE id = $1", deleted.id.uuid(), name)
-        .execute(&app.db)
+        .execute(&mut *tx)
         .await
         .map_err(settings::taken(name))?;
+    deleted.did("workspace.restore").on(deleted.id, name).commit(tx).await?;
     find(app, deleted.actor(), deleted.id).await
 }
 
 pub(crate) async fn purge_deleted(app: &App) -> Result<()> {
-    sqlx::query!("DELETE FROM workspaces WHERE deleted_at < now() - make_interval(days => $1)", RESTORABLE_DAYS)
-        .execute(&app.db)
-        .await?;
-    Ok(())
+    let mut tx = app.db.begin().await?;
+    let expired = sqlx::query!(
+        "SELECT id, name, organization_id, project_id FROM workspaces WHERE deleted_at < now() - make_interval(days => $1) FOR UPDATE",
+        RESTORABLE_DAYS
+    );
+    for it in expired.fetch_all(&mut *tx).await? {
+        let scope = Scope::workspace(it.organization_id, it.project_id, it.id);
+        Act::by_server("workspace.purge").within(scope).on(it.id, &it.name).record(&mut tx).await?;
+        sqlx::query!("DELETE FROM workspaces WHERE id = $1", it.id.uuid()).execute(&mut *tx).await?;
+    }
+    Ok(tx.commit().await?)
 }

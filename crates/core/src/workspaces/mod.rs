@@ -7,17 +7,20 @@ mod tags;
 
 pub(crate) use deletion::purge_deleted;
 pub use deletion::{RESTORABLE_DAYS, delete, find_deleted, list_deleted, restore};
-use furrow_model::ids::{ConfigurationId, OrganizationId, PoolId, ProjectId, RunId, StateVersionId, WorkspaceId};
+use furrow_model::access::Rights;
+use furrow_model::ids::{
+    ConfigurationId, OrganizationId, PoolId, ProjectId, RunId, StateVersionId, TeamId, WorkspaceId,
+};
 use furrow_model::lifecycle::RunStatus;
 use furrow_model::versions::Constraint;
 use furrow_model::{Engine, Source, StateBackend, WorkingDirectory};
-pub(crate) use search::require_own;
 pub use search::{Filter, find_all, find_named, list};
+pub(crate) use search::{require_own, sift};
 pub use settings::{Changes, Execution, SourceChanges, create, update};
 pub use tags::{TagEdit, Tags, parse_tags};
 use uuid::Uuid;
 
-use crate::access::{Actor, Permitted};
+use crate::access::{Action, Actor, Permitted, Protected, Scope};
 use crate::locks::{self, Lock};
 use crate::{App, Error, Result, Time, Tx};
 
@@ -52,6 +55,9 @@ pub struct Workspace {
     pub state_backend: Option<StateBackend>,
     pub auto_apply: bool,
     pub allow_destroy_plan: bool,
+    pub required_approvals: i32,
+    /// With its name. `None` lets anyone approve who may apply.
+    pub approval_team: Option<(TeamId, String)>,
     /// The latest run that was allowed to apply.
     pub current_run: Option<(RunId, RunStatus)>,
     pub state_version: Option<StateVersionId>,
@@ -61,6 +67,18 @@ pub struct Workspace {
     pub created_at: Time,
     pub updated_at: Time,
     pub deleted_at: Option<Time>,
+}
+
+impl Protected for Workspace {
+    const NOUN: &str = "workspace";
+
+    fn scope(&self) -> Scope {
+        Scope::workspace(self.organization_id, self.project_id, self.id)
+    }
+
+    fn is_visible(&self, _: &Actor, rights: Rights) -> bool {
+        rights.has(Action::See)
+    }
 }
 
 /// The exact setting, else what the latest run used, else what an executor has, if the setting allows it.
@@ -78,7 +96,8 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
                   w.current_run_id, r.status AS "run_status?", w.state_version_id, s.resources,
                   w.engine_version, w.terragrunt, w.pool_id, w.created_at, w.updated_at, w.deleted_at,
                   w.project_id, p.name AS project, w.tags, w.resolved_version, w.is_local, w.terraform_workspace,
-                  w.global_remote_state, w.configuration_id,
+                  w.global_remote_state, w.configuration_id, w.required_approvals, w.approval_team_id,
+                  (SELECT name FROM teams WHERE id = w.approval_team_id) AS approval_team,
                   (SELECT engines -> w.engine FROM executors WHERE pool_id = coalesce(w.pool_id, $2)
                    ORDER BY last_seen_at DESC LIMIT 1) AS "at_hand: sqlx::types::Json<Vec<String>>"
            FROM workspaces w JOIN organizations o ON o.id = w.organization_id JOIN projects p ON p.id = w.project_id
@@ -120,6 +139,8 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
         state_backend: row.state_backend,
         auto_apply: row.auto_apply,
         allow_destroy_plan: row.allow_destroy_plan,
+        required_approvals: row.required_approvals,
+        approval_team: row.approval_team_id.zip(row.approval_team),
         current_run: row.current_run_id.zip(row.run_status),
         state_version: row.state_version_id,
         resources: if row.state_version_id.is_some() { row.resources } else { Some(0) },
@@ -146,7 +167,7 @@ pub(crate) async fn for_update(tx: &mut Tx, id: WorkspaceId) -> Result<Workspace
 
 pub async fn find(app: &App, actor: &Actor, id: WorkspaceId) -> Result<Permitted<Workspace>> {
     let stored = load(&mut *app.db.acquire().await?, &[id.uuid()]).await?.pop();
-    actor.see("workspace", stored.filter(|workspace| workspace.deleted_at.is_none()))
+    actor.see(stored.filter(|workspace| workspace.deleted_at.is_none()))
 }
 
 pub async fn find_by_name(app: &App, actor: &Actor, organization: &str, name: &str) -> Result<Permitted<Workspace>> {

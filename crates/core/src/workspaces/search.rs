@@ -5,7 +5,7 @@ use sqlx::types::Json;
 use uuid::Uuid;
 
 use super::{Tags, Workspace, load};
-use crate::access::{Actor, Permitted};
+use crate::access::{Action, Actor, Permitted};
 use crate::organizations::Organization;
 use crate::{App, Error, Page, Paged, Result, Tx};
 
@@ -31,6 +31,11 @@ pub async fn list(
 ) -> Result<Paged<Permitted<Workspace>>> {
     let like =
         |pattern: &String| pattern.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_").replace('*', "%");
+    let actor = organization.actor();
+    let granted = actor.places(organization.place()).filter(|&place| actor.rights(place).has(Action::See));
+    let granted =
+        granted.filter_map(|place| place.workspace.map(WorkspaceId::uuid).or(place.project.map(ProjectId::uuid)));
+    let granted: Option<Vec<_>> = (!organization.allows(Action::See)).then(|| granted.collect());
     let mut db = app.db.acquire().await?;
     let found = sqlx::query!(
         r#"WITH matching AS NOT MATERIALIZED (
@@ -38,6 +43,7 @@ pub async fn list(
                WHERE organization_id = $1 AND deleted_at IS NULL AND strpos(lower(name), lower($2)) > 0
                  AND coalesce(name ILIKE $5, true) AND coalesce(project_id = $6, true)
                  AND tags ?& $7 AND tags @> $8 AND NOT tags ?| $9
+                 AND ($10::uuid[] IS NULL OR id IN (SELECT unnest($10)) OR project_id IN (SELECT unnest($10)))
            )
            SELECT (SELECT count(*) FROM matching) AS "total!",
                   ARRAY(SELECT id FROM matching ORDER BY lower(name) LIMIT $3 OFFSET $4) AS "ids!""#,
@@ -50,16 +56,19 @@ pub async fn list(
         &filter.with_tags,
         Json(&filter.with_values) as _,
         &filter.without_tags,
+        granted.as_deref(),
     );
     let found = found.fetch_one(&mut *db).await?;
-    Ok(Paged { items: organization.extend_to(load(&mut db, &found.ids).await?), page, total: found.total })
+    Ok(Paged { items: actor.sift(load(&mut db, &found.ids).await?), page, total: found.total })
 }
 
 /// Those of `ids` that the actor may see, in that order.
 pub async fn find_all(app: &App, actor: &Actor, ids: &[WorkspaceId]) -> Result<Vec<Permitted<Workspace>>> {
-    let ids: Vec<_> = ids.iter().map(|id| id.uuid()).collect();
-    let all = load(&mut *app.db.acquire().await?, &ids).await?;
-    Ok(all.into_iter().filter_map(|workspace| actor.see("workspace", Some(workspace)).ok()).collect())
+    sift(&mut *app.db.acquire().await?, actor, ids).await
+}
+
+pub(crate) async fn sift(tx: &mut Tx, actor: &Actor, ids: &[WorkspaceId]) -> Result<Vec<Permitted<Workspace>>> {
+    Ok(actor.sift(load(tx, &ids.iter().map(|id| id.uuid()).collect::<Vec<_>>()).await?))
 }
 
 /// The workspaces named in a list that a person typed, with commas or spaces.
@@ -83,8 +92,5 @@ pub(crate) async fn require_own(tx: &mut Tx, organization: OrganizationId, ids: 
         &uuids
     );
     let own = own.fetch_all(tx).await?;
-    match ids.iter().find(|id| !own.contains(id)) {
-        Some(foreign) => Err(Error::invalid("", format!("The organization has no workspace {foreign}."))),
-        None => Ok(uuids),
-    }
+    if ids.iter().all(|id| own.contains(id)) { Ok(uuids) } else { Err(Error::NotFound("workspace")) }
 }

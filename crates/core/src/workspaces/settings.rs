@@ -1,14 +1,18 @@
 //! Creating a workspace and changing its settings.
 
-use furrow_model::ids::{PoolId, ProjectId, WorkspaceId};
+use furrow_model::ids::{PoolId, ProjectId, TeamId, WorkspaceId};
 use furrow_model::versions::Constraint;
 use furrow_model::{Engine, Source, StateBackend, WorkingDirectory};
+use furrow_outbound::Guard;
 use furrow_vcs::Address;
+use serde_json::{Value, json};
 
-use super::{TagEdit, Workspace, find, for_update};
-use crate::access::{Action, Actor, Permitted};
+use super::{TagEdit, Workspace, for_update};
+use crate::access::{Action, Actor, Permitted, Scope};
 use crate::organizations::Organization;
-use crate::{App, Error, Result, Tx, names, pools, projects};
+use crate::{App, Error, Result, Tx, audit, names, pools, projects, teams};
+
+const MAX_APPROVALS: i32 = 10;
 
 /// `None` leaves a setting as it is. `Some(None)` clears it.
 #[derive(Default)]
@@ -28,6 +32,8 @@ pub struct Changes {
     pub state_backend: Option<Option<StateBackend>>,
     pub auto_apply: Option<bool>,
     pub allow_destroy_plan: Option<bool>,
+    pub required_approvals: Option<i32>,
+    pub approval_team: Option<Option<TeamId>>,
 }
 
 /// Where runs happen.
@@ -54,7 +60,10 @@ pub async fn create(
     organization: &Permitted<Organization>,
     changes: Changes,
 ) -> Result<Permitted<Workspace>> {
-    organization.require(Action::CreateWorkspace)?;
+    let actor = organization.actor();
+    if !organization.allows_somewhere(Action::CreateWorkspace) {
+        organization.require(Action::CreateWorkspace)?;
+    }
     let (id, name) = (WorkspaceId::generate(), names::name(changes.name.as_deref().unwrap_or_default())?);
     let mut tx = app.db.begin().await?;
     sqlx::query!(
@@ -67,22 +76,52 @@ pub async fn create(
     .execute(&mut *tx)
     .await
     .map_err(taken(name))?;
-    save(&mut tx, organization.actor(), id, changes).await?;
-    tx.commit().await?;
-    find(app, organization.actor(), id).await
+    let (blank, saved) = save(&mut tx, actor, id, changes).await?;
+    actor.require(Scope::project(organization.id, saved.project_id), Action::CreateWorkspace)?;
+    let details = audit::difference(&describe(&blank), &describe(&saved));
+    let workspace = actor.see(Some(saved))?;
+    workspace.did("workspace.create").on(id, &workspace.name).with(details).commit(tx).await?;
+    Ok(workspace)
 }
 
 /// Runs that exist already keep the settings that they were created with.
 pub async fn update(app: &App, workspace: &Permitted<Workspace>, changes: Changes) -> Result<Permitted<Workspace>> {
-    workspace.require(Action::ManageWorkspace)?;
-    let mut tx = app.db.begin().await?;
-    save(&mut tx, workspace.actor(), workspace.id, changes).await?;
-    tx.commit().await?;
-    find(app, workspace.actor(), workspace.id).await
+    if !workspace.allows(Action::MoveWorkspace) {
+        workspace.require(Action::ManageWorkspace)?;
+    }
+    let (actor, mut tx) = (workspace.actor(), app.db.begin().await?);
+    let (before, after) = save(&mut tx, actor, workspace.id, changes).await?;
+    let change = audit::difference(&describe(&before), &describe(&after));
+    if change.as_object().is_some_and(|change| change.keys().any(|name| name != "project")) {
+        workspace.require(Action::ManageWorkspace)?;
+    }
+    // A project decides who has access, which variable sets apply and which cloud roles a run may take.
+    for project in [before.project_id, after.project_id].into_iter().filter(|_| before.project_id != after.project_id) {
+        actor.require(Scope::project(after.organization_id, project), Action::MoveWorkspace)?;
+    }
+    workspace.did("workspace.update").on(after.id, &after.name).with(change).commit(tx).await?;
+    actor.see(Some(after))
 }
 
-async fn save(tx: &mut Tx, actor: &Actor, id: WorkspaceId, changes: Changes) -> Result<()> {
-    let now = for_update(tx, id).await?;
+/// Every setting, under its name in the API.
+fn describe(it: &Workspace) -> Value {
+    let source = it.source.as_ref();
+    let repository = source
+        .map(|it| json!({"identifier": it.repository, "branch": it.reference, "ingress-submodules": it.submodules}));
+    json!({
+        "name": it.name, "description": it.description, "project": it.project, "tags": it.tags, "engine": it.engine,
+        "terraform-version": it.engine_version, "terragrunt": it.terragrunt, "operations": !it.is_local,
+        "agent-pool-id": it.pool, "terraform-workspace": it.terraform_workspace, "vcs-repo": repository,
+        "global-remote-state": it.global_remote_state, "working-directory": it.working_directory,
+        "state-backend": it.state_backend, "auto-apply": it.auto_apply, "allow-destroy-plan": it.allow_destroy_plan,
+        "required-approvals": it.required_approvals, "approval-team": it.approval_team.as_ref().map(|team| &team.1),
+    })
+}
+
+/// Returns the workspace before and after.
+async fn save(tx: &mut Tx, actor: &Actor, id: WorkspaceId, changes: Changes) -> Result<(Workspace, Workspace)> {
+    let before = for_update(tx, id).await?;
+    let now = before.clone();
     let name = names::name(changes.name.as_deref().unwrap_or(&now.name))?;
     let source = match changes.source {
         None => now.source,
@@ -105,6 +144,21 @@ async fn save(tx: &mut Tx, actor: &Actor, id: WorkspaceId, changes: Changes) -> 
     };
     if let Some(project) = changes.project {
         projects::require_own(tx, now.organization_id, project).await?;
+        actor
+            .require(Scope::project(now.organization_id, project), Action::SeeProject)
+            .map_err(|_| Error::NotFound("project"))?;
+    }
+    let required_approvals = changes.required_approvals.unwrap_or(now.required_approvals);
+    if !(0..=MAX_APPROVALS).contains(&required_approvals) {
+        return Err(Error::invalid(
+            "required-approvals",
+            format!("A workspace requires 0 to {MAX_APPROVALS} approvals."),
+        ));
+    }
+    let team_before = now.approval_team.map(|(team, _)| team);
+    let approval_team = changes.approval_team.unwrap_or(team_before);
+    if let Some(team) = approval_team.filter(|_| approval_team != team_before) {
+        teams::find_own(tx, actor, Some(now.organization_id), team).await?;
     }
     let tags = match changes.tags {
         Some(edit) => edit.apply(now.tags)?,
@@ -119,7 +173,7 @@ async fn save(tx: &mut Tx, actor: &Actor, id: WorkspaceId, changes: Changes) -> 
         "UPDATE workspaces SET name = $2, description = $3, engine = $4, repository = $5, reference = $6,
              submodules = $7, working_directory = $8, state_backend = $9, auto_apply = $10, allow_destroy_plan = $11,
              engine_version = $12, terragrunt = $13, pool_id = $14, is_local = $15, project_id = $16, tags = $17,
-             terraform_workspace = $18, global_remote_state = $19,
+             terraform_workspace = $18, global_remote_state = $19, required_approvals = $20, approval_team_id = $21,
              resolved_version = CASE WHEN engine = $4 THEN resolved_version END, updated_at = now()
          WHERE id = $1",
         id.uuid(),
@@ -141,11 +195,13 @@ async fn save(tx: &mut Tx, actor: &Actor, id: WorkspaceId, changes: Changes) -> 
         sqlx::types::Json(tags) as _,
         terraform_workspace,
         changes.global_remote_state.unwrap_or(now.global_remote_state),
+        required_approvals,
+        approval_team.map(TeamId::uuid),
     )
-    .execute(tx)
+    .execute(&mut *tx)
     .await
     .map_err(taken(name))?;
-    Ok(())
+    Ok((before, for_update(tx, id).await?))
 }
 
 fn changed_source(actor: &Actor, now: Option<Source>, changes: SourceChanges) -> Result<Option<Source>> {
@@ -157,7 +213,11 @@ fn changed_source(actor: &Actor, now: Option<Source>, changes: SourceChanges) ->
     };
     let address = Address::parse(repository).map_err(|why| Error::invalid("vcs-repo/identifier", why.to_string()))?;
     if address.is_local() && now.as_ref().is_none_or(|now| now.repository != address.as_str()) {
-        actor.require(Action::UseLocalPaths)?;
+        actor.site().require(Action::UseLocalPaths)?;
+    }
+    // For an early answer. The executor judges each connection, under its own settings.
+    if let Some(Err(why)) = address.url().map(|url| Guard::default().check_url(&url)) {
+        return Err(Error::invalid("vcs-repo/identifier", format!("{why}.")));
     }
     let reference = changes.reference.as_deref().or(now.as_ref().map(|now| now.reference.as_str()));
     let reference = reference.unwrap_or_default().trim();

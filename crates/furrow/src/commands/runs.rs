@@ -36,6 +36,8 @@ pub enum Command {
         #[arg(long)]
         no_follow: bool,
     },
+    /// Approve a plan that someone else started
+    Approve(Decision),
     /// Drop a run that is waiting
     Discard(Decision),
     /// Interrupt a run
@@ -93,6 +95,7 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
         Command::Confirm { decision, no_follow } => {
             (decide(decision, "apply").await?, if no_follow { &[] } else { &["apply"] })
         }
+        Command::Approve(decision) => (decide(decision, "approve").await?, &[]),
         Command::Discard(decision) => (decide(decision, "discard").await?, &[]),
         Command::Cancel(decision) => (decide(decision, "cancel").await?, &[]),
     };
@@ -105,7 +108,9 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
         _ if steps.is_empty() => ExitCode::SUCCESS,
         RunStatus::Errored | RunStatus::Canceled | RunStatus::Discarded => FAILED.into(),
         RunStatus::Planned | RunStatus::PlannedAndSaved => {
-            eprintln!("To apply it: furrow run confirm {run}");
+            let offers = |action: &str| now.attributes["actions"][action] == true;
+            offers("is-approvable").then(|| eprintln!("To approve it, someone else runs: furrow run approve {run}"));
+            offers("is-confirmable").then(|| eprintln!("To apply it: furrow run confirm {run}"));
             HAS_CHANGES.into()
         }
         RunStatus::PlannedAndFinished if now.attributes["has-changes"] == true => HAS_CHANGES.into(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use furrow_core::Settings;
-use furrow_core::storage::MasterKeySource;
+use furrow_outbound::Range;
 use humantime::parse_duration;
 use url::Url;
 
@@ -13,9 +13,10 @@ use crate::input::{parse_server_url, secret};
 #[derive(clap::Args)]
 #[command(after_help = "\
 Secrets come from the environment:
-  FURROW_ADMIN_PASSWORD  Sets the password of the user admin
-  FURROW_ADMIN_TOKEN     An API token of admin, of at least 16 characters
-  FURROW_MASTER_KEY      The master key, in place of --master-key-file")]
+  FURROW_ADMIN_PASSWORD      Sets the password of the user admin
+  FURROW_ADMIN_TOKEN         An API token of admin, of at least 16 characters
+  FURROW_MASTER_KEY          The master key, in place of --master-key-file
+  FURROW_OIDC_CLIENT_SECRET  The secret that goes with --oidc-client-id")]
 pub struct Flags {
     /// The folder for all that must be backed up
     #[arg(long, env = "FURROW_DATA_DIR", value_name = "DIR", default_value_os_t = furrow_tools::default_data_dir())]
@@ -85,6 +86,25 @@ pub struct Flags {
     #[arg(long, env = "FURROW_RUN_RETENTION", value_name = "TIME", value_parser = parse_limit)]
     pub run_retention: Option<Duration>,
 
+    /// Delete entries of the audit log after this long [default: keep them]
+    #[arg(long, env = "FURROW_AUDIT_RETENTION", value_name = "TIME", value_parser = parse_limit)]
+    pub audit_retention: Option<Duration>,
+
+    /// How long a job's token for a cloud lasts. The executor renews it
+    #[arg(long, env = "FURROW_IDENTITY_TOKEN_LIFETIME", value_name = "TIME", default_value = "1h", value_parser = parse_limit)]
+    pub identity_token_lifetime: Duration,
+
+    /// How long a browser stays signed in
+    #[arg(long, env = "FURROW_SESSION_LIFETIME", value_name = "TIME", default_value = "14d", value_parser = parse_limit)]
+    pub session_lifetime: Duration,
+
+    /// Proxies whose X-Forwarded-For is believed: addresses, networks, loopback or private
+    #[arg(long, env = "FURROW_TRUSTED_PROXY", value_name = "RANGE", value_delimiter = ',')]
+    pub trusted_proxy: Vec<Range>,
+
+    #[command(flatten)]
+    sso: super::sso::SsoFlags,
+
     #[command(flatten)]
     pub executor: furrow_executor::Options,
 }
@@ -125,6 +145,10 @@ impl Flags {
             plan_timeout: self.plan_timeout,
             apply_timeout: self.apply_timeout,
             run_retention: self.run_retention,
+            audit_retention: self.audit_retention,
+            session_lifetime: self.session_lifetime,
+            identity_lifetime: self.identity_token_lifetime,
+            sso: self.sso.settings()?,
         })
     }
 
@@ -135,14 +159,5 @@ impl Flags {
         }
         let host = public_url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
         super::tls::self_signed(&self.data_dir.join("tls"), vec![host]).map(Some)
-    }
-
-    pub fn master_key(&self) -> Result<MasterKeySource> {
-        Ok(match (secret("FURROW_MASTER_KEY"), &self.master_key_file) {
-            (Some(_), Some(_)) => anyhow::bail!("Both FURROW_MASTER_KEY and --master-key-file are set. Keep one."),
-            (Some(text), None) => MasterKeySource::Text(text),
-            (None, Some(file)) => MasterKeySource::File(file.clone()),
-            (None, None) => MasterKeySource::Generated(self.data_dir.join("master.key")),
-        })
     }
 }

@@ -1,10 +1,12 @@
 //! `furrow serve`: starts the parts in order, and stops them in the opposite one.
 
-mod data_dir;
+pub mod data_dir;
 mod demo;
 mod flags;
 mod local_executor;
+mod sso;
 mod tls;
+mod visit;
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
@@ -12,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use axum::http::{HeaderValue, header};
-use axum::serve::Listener;
+use axum::serve::{Listener, ListenerExt};
 pub use flags::Flags;
 use furrow_core::{App, Settings, accounts, pools};
 use furrow_executor::{Config, Shutdown, on_path};
@@ -27,7 +29,7 @@ use url::Url;
 
 use self::local_executor::LocalExecutor;
 use self::tls::Port;
-use crate::{input, signals};
+use crate::{input, master_key, signals};
 
 /// For requests still open when the server stops, such as a slow download.
 const LAST_REQUESTS: Duration = Duration::from_secs(10);
@@ -70,8 +72,10 @@ async fn serve(
     shutdown: &Shutdown,
 ) -> Result<()> {
     let starting = async {
-        let app = App::open(database, &storage_url(flags)?, flags.master_key()?, settings).await?;
-        let (admin, link) = accounts::prepare_admin(&app, input::secret("FURROW_ADMIN_PASSWORD").as_deref()).await?;
+        let key = master_key::source(&flags.data_dir, flags.master_key_file.as_deref())?;
+        let app = App::open(database, &storage_url(flags)?, key, settings).await?;
+        let (admin, link) =
+            accounts::users::prepare_admin(&app, input::secret("FURROW_ADMIN_PASSWORD").as_deref()).await?;
         let engine = [Engine::Tofu, Engine::Terraform].into_iter().find(|engine| on_path(engine.as_str()).is_some());
         if flags.demo {
             demo::add(&app, &admin, &flags.data_dir, engine.unwrap_or_default()).await?;
@@ -81,7 +85,12 @@ async fn serve(
             if engine.is_none() {
                 flags.executor.toolbox().install(&PackageSet::opentofu()).await?;
             }
-            let config = executor_config(flags, &app, postgres, flags::local_url(listener.local_addr()?));
+            let config = executor_config(
+                flags,
+                pools::tokens::for_local_executor(&app).await?,
+                postgres,
+                flags::local_url(listener.local_addr()?),
+            );
             executor = Some(LocalExecutor::start(std::env::current_exe()?, config).await?);
         }
         anyhow::Ok((app, link, executor))
@@ -92,10 +101,13 @@ async fn serve(
     let router = furrow_api::router(&app)
         .merge(furrow_web::router(&app))
         .layer(SetResponseHeaderLayer::overriding(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")))
+        .layer(axum::middleware::map_request_with_state(flags.trusted_proxy.clone().into(), visit::note))
         .layer(CatchPanicLayer::new())
-        .with_state(app.clone());
+        .with_state(app.clone())
+        .into_make_service_with_connect_info::<std::net::SocketAddr>();
     let closing = CancellationToken::new();
-    let server = axum::serve(listener, router).with_graceful_shutdown(closing.clone().cancelled_owned());
+    // axum tells the peer's address only for a listener of its own kinds.
+    let server = axum::serve(listener.tap_io(|_| {}), router).with_graceful_shutdown(closing.clone().cancelled_owned());
     let server = tokio::spawn(server.into_future());
     announce(flags, &app, link.as_deref(), executor.as_ref());
 
@@ -121,13 +133,13 @@ fn storage_url(flags: &Flags) -> Result<Url> {
     Url::from_directory_path(&folder).map_err(|()| anyhow!("{} is not an absolute path", folder.display()))
 }
 
-fn executor_config(flags: &Flags, app: &App, postgres: Option<&Postgres>, address: Url) -> Config {
+fn executor_config(flags: &Flags, token: String, postgres: Option<&Postgres>, address: Url) -> Config {
     let mut options = flags.executor.clone();
     options.hide_path.push(flags.data_dir.clone());
     options.hide_path.extend(flags.master_key_file.iter().chain(&flags.tls_key).cloned());
     options.hide_path.extend(postgres.map(|postgres| postgres.socket_dir().to_owned()));
     options.hide_path.extend(flags.storage_url.iter().filter(|url| url.scheme() == "file").flat_map(Url::to_file_path));
-    let (token, work_dir) = (pools::tokens::for_local_executor(app), flags.data_dir.join("executor"));
+    let work_dir = flags.data_dir.join("executor");
     Config {
         address,
         ca_file: None,

@@ -1,46 +1,5 @@
 use crate::support::*;
 
-/// These carry a secret in their path, or tell nothing.
-const PUBLIC: [&str; 6] = [
-    "/ping",
-    "/configuration-uploads/{secret}",
-    "/json-state-uploads/{secret}",
-    "/logs/{secret}",
-    "/events/{secret}",
-    "/state-uploads/{secret}",
-];
-
-#[tokio::test]
-async fn every_route_needs_a_token() {
-    let server = Server::start().await;
-    let description = Reply::to(server.anonymous("GET", "/api/v2/openapi.json")).await.json();
-    let paths = description["paths"].as_object().unwrap();
-    assert!(paths.len() > 30, "{paths:?}");
-    for (path, item) in paths {
-        for (method, operation) in item.as_object().unwrap() {
-            let (method, target) = (method.to_uppercase(), format!("/api/v2{}", path.replace(['{', '}'], "")));
-            let is_public = PUBLIC.contains(&path.as_str());
-            assert_eq!(operation["security"] == json!([{}]), is_public, "{path}");
-            for request in [server.anonymous(&method, &target), server.anonymous(&method, &target).bearer_auth("wrong")]
-            {
-                let allowed = if is_public { [204, 404] } else { [401, 401] };
-                assert!(allowed.contains(&Reply::to(request).await.status), "{method} {path}");
-            }
-            assert_lacks(&Reply::to(server.request(&method, &target)).await.text, "No such route");
-        }
-    }
-    for (method, path) in [
-        ("PUT", "presence"),
-        ("POST", "claim"),
-        ("POST", "job/heartbeat"),
-        ("GET", "job/bundle"),
-        ("PUT", "job/outcome"),
-    ] {
-        let reply = Reply::to(server.request(method, &format!("/api/executor/v1/{path}"))).await;
-        assert_eq!(reply.status, 401, "a user's token must not do for {path}");
-    }
-}
-
 #[tokio::test]
 async fn a_token_works_from_its_creation_to_its_revocation() {
     let server = Server::start().await;

@@ -188,3 +188,60 @@ async fn a_pool_is_set_up_and_a_lost_apply_is_recovered_from_the_pages() {
     assert_eq!(workspace.resources().await, ["first", "second", "third"]);
     assert_eq!(workspace.attributes().await["locked"], false);
 }
+
+#[tokio::test]
+async fn an_owner_invites_a_reviewer_who_approves_a_run() {
+    let (server, browser) = tokio::join!(Server::with(&[("FURROW_ADMIN_PASSWORD", PASSWORD)]), Browser::start());
+    let workspace = server.project("app", ECHO, json!({"auto-apply": true})).await;
+    let secret =
+        async || browser.evaluate("document.getElementById('secret').innerText").await.as_str().unwrap().to_owned();
+    browser.sign_in(&server, PASSWORD).await;
+    browser.click("Teams").await;
+    browser.fill("Name", "reviewers").await;
+    browser.click("Create team").await;
+    browser.choose("Read the audit log").await;
+    browser.click("Save").await;
+    browser.sees("The settings are saved.").await;
+    browser.click("Members").await;
+    browser.fill("Email address", "reviewer@example.invalid").await;
+    browser.choose("Into the team reviewers").await;
+    browser.click("Create invitation").await;
+    browser.sees("Send this link").await;
+    let invitation = secret().await;
+
+    browser.click("Workspaces").await;
+    browser.click("app").await;
+    browser.click("Access").await;
+    browser.choose("Custom access").await;
+    browser.choose("read-outputs").await;
+    browser.click("Save access").await;
+    browser.sees("State: read-outputs").await;
+    browser.fill("Approvals before an apply", "1").await;
+    browser.choose("Members of reviewers").await;
+    browser.click("Save rule").await;
+    browser.click("Cloud access").await;
+    browser.sees("workspace:app:run_phase:apply").await;
+    browser.click("Start run").await;
+    browser.sees("Waiting for 1 approval from the team reviewers").await;
+    browser.click("Sign out").await;
+
+    browser.go(&invitation).await;
+    browser.sees("Join acme").await;
+    browser.fill("Username", "reviewer").await;
+    browser.fill("New password", PASSWORD).await;
+    browser.click("Create account and join").await;
+    browser.click("Needs confirmation").await;
+    browser.sees("It then applies at once.").await;
+    let coloured = "getComputedStyle(document.querySelector('[data-sgr*=yellow]')).color";
+    assert_eq!(browser.evaluate(coloured).await, "rgb(230, 184, 92)", "logs keep their colours under the policy");
+    browser.click("Approve").await;
+    browser.sees("1, by reviewer").await;
+    assert_eq!(workspace.outputs().await["text"], "one");
+
+    browser.click(ORG).await;
+    browser.click("Audit log").await;
+    browser.fill("Who", "reviewer").await;
+    browser.click("Filter").await;
+    browser.sees("run.approve").await;
+    assert_lacks(&browser.text().await, "run.create");
+}

@@ -1,6 +1,9 @@
 //! The built binary, driven from outside with real Postgres, engines, git and Firefox, all on loopback.
 
+mod access;
 mod api;
+mod approvals;
+mod audit;
 mod browser;
 mod cli_state;
 mod cloud;
@@ -9,12 +12,17 @@ mod conformance;
 mod failures;
 mod faults;
 mod fidelity;
+mod identity;
 mod isolation;
 mod lints;
 mod logs;
+mod master_key;
+mod matrix;
+mod outbound;
 mod pools;
 mod providers;
 mod runs;
+mod sign_in;
 mod soak;
 mod startup;
 mod state;

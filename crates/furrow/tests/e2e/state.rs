@@ -77,6 +77,9 @@ async fn nothing_in_the_repository_can_send_the_state_elsewhere() {
         workspace.variable(json!({"key": "TF_CLI_ARGS_init", "value": "-backend=false", "category": "env"})).await;
         assert_has(&workspace.run(json!({})).await.failure("backend-override").await, "TF_CLI_ARGS_init");
         let variable = server.list(&workspace.path("/vars")).await[0]["id"].take();
+        for (key, value) in [("TF_HTTP_USERNAME", "me"), ("TF_HTTP_PASSWORD", TOKEN)] {
+            workspace.variable(json!({"key": key, "value": value, "category": "env"})).await;
+        }
         let by_id = flag.replace(&format!("{ORG}/{engine}"), &format!("-/{}", workspace.id));
         server
             .send("PATCH", &workspace.path(&format!("/vars/{}", variable.as_str().unwrap())), json!({"value": by_id}))

@@ -26,6 +26,11 @@ pub(super) struct Cluster {
     pub needs_read_capability: bool,
 }
 
+pub(super) fn tag(dir: &Path) -> Result<String, Error> {
+    let identity = dir.metadata().to("read", dir)?;
+    Ok(format!("furrow-{:x}-{:x}", identity.dev(), identity.ino()))
+}
+
 impl Cluster {
     pub fn open(prefix: &Path, dir: &Path) -> Result<Self, Error> {
         files::create_dirs(dir, 0o711)?;
@@ -61,8 +66,7 @@ impl Cluster {
             }
         }
 
-        let identity = dir.metadata().to("read", &dir)?;
-        let tag = format!("furrow-{:x}-{:x}", identity.dev(), identity.ino());
+        let tag = tag(&dir)?;
         let socket_dir = socket::choose_dir(&dir, &tag);
         Ok(Self { prefix: prefix.to_owned(), dir, data, socket_dir, tag, account, shortcut, needs_read_capability })
     }

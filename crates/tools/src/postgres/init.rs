@@ -14,6 +14,8 @@ use crate::files;
 
 const DRAFT_PREFIX: &str = "cluster.new-";
 
+pub(super) const PASSWORD_FILE: &str = "password";
+
 /// Leaves a cluster that Postgres `version` can serve, and returns its password.
 pub(super) async fn prepare(cluster: &Cluster, version: &str) -> Result<String, Error> {
     let existing = files::read_optional(&cluster.data.join("PG_VERSION"))?;
@@ -25,7 +27,7 @@ pub(super) async fn prepare(cluster: &Cluster, version: &str) -> Result<String, 
 
     let lock = leftovers::clear(cluster).await?;
     remove_drafts(&cluster.dir)?;
-    let password_file = cluster.dir.join("password");
+    let password_file = cluster.dir.join(PASSWORD_FILE);
     // A damaged cluster is never replaced: Postgres will say what is wrong with it.
     if fs::read_dir(&cluster.data).is_ok_and(|mut entries| entries.next().is_some()) {
         cluster.hand_over(&cluster.data)?;

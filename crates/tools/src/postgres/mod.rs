@@ -17,6 +17,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::oneshot;
 
 use self::cluster::Cluster;
+use crate::error::IoContext;
 use crate::worker::Worker;
 use crate::{Error, PackageSet, Toolbox};
 
@@ -34,6 +35,14 @@ pub struct Postgres {
 struct Endpoint {
     socket_dir: PathBuf,
     password: String,
+}
+
+impl Endpoint {
+    fn url(&self) -> String {
+        let host = self.socket_dir.to_string_lossy();
+        let [host, password] = [&*host, &self.password].map(|text| utf8_percent_encode(text, NON_ALPHANUMERIC));
+        format!("postgres://{NAME}:{password}@localhost:{PORT}/{NAME}?host={host}&sslmode=disable")
+    }
 }
 
 impl Postgres {
@@ -66,10 +75,14 @@ impl Postgres {
 
     /// The address for sqlx or libpq. It holds the password, and stays the same when Postgres is restarted.
     pub fn url(&self) -> String {
-        let Endpoint { socket_dir, password } = &self.endpoint;
-        let host = socket_dir.to_string_lossy();
-        let [host, password] = [&*host, password].map(|text| utf8_percent_encode(text, NON_ALPHANUMERIC));
-        format!("postgres://{NAME}:{password}@localhost:{PORT}/{NAME}?host={host}&sslmode=disable")
+        self.endpoint.url()
+    }
+
+    /// The address of the Postgres that another process runs in `dir`.
+    pub fn url_in(dir: &Path) -> Result<String, Error> {
+        let (dir, file) = (dir.canonicalize().to("open", dir)?, dir.join(init::PASSWORD_FILE));
+        let password = std::fs::read_to_string(&file).to("read", &file)?.trim().to_owned();
+        Ok(Endpoint { socket_dir: socket::choose_dir(&dir, &cluster::tag(&dir)?), password }.url())
     }
 
     pub fn socket_dir(&self) -> &Path {

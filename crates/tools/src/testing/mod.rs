@@ -91,6 +91,11 @@ pub async fn go(toolbox: &Toolbox) -> Result<PathBuf, Error> {
     Ok(toolbox.install(&PackageSet::built_in("test-go", include_str!("../../locks/test-go.lock"))).await?.join("bin"))
 }
 
+/// Returns the folder that holds `bin/gitea`, `bin/vault` and, under `plugins`, the Vault provider.
+pub async fn services(toolbox: &Toolbox) -> Result<PathBuf, Error> {
+    toolbox.install(&PackageSet::built_in("test-services", include_str!("../../locks/test-services.lock"))).await
+}
+
 /// Makes the folder appear whole. Tests may race to build it; the first one wins.
 fn build_once(prefix: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<(), Error>) -> Result<PathBuf, Error> {
     let target = prefix.join(name);

@@ -10,7 +10,7 @@ const PATIENT: &str = "x-patient";
 pub struct Client {
     http: reqwest::Client,
     pub url: String,
-    token: String,
+    pub token: String,
     headers: HeaderMap,
 }
 
@@ -50,6 +50,16 @@ impl Reply {
         self.json()["data"].take()
     }
 
+    #[track_caller]
+    pub fn id(&self) -> String {
+        self.data()["id"].as_str().unwrap().to_owned()
+    }
+
+    #[track_caller]
+    pub fn attribute(&self, name: &str) -> String {
+        self.data()["attributes"][name].as_str().unwrap().to_owned()
+    }
+
     /// Checks a JSON:API error, and returns the pointer to its cause.
     #[track_caller]
     pub fn refused(&self, status: u16, words: &str) -> String {
@@ -73,6 +83,20 @@ impl Client {
     pub fn patient(&self) -> Self {
         let headers = [(PATIENT.parse().unwrap(), 1.into())].into_iter().collect();
         Self { headers, ..self.clone() }
+    }
+
+    pub fn with_header(&self, name: &'static str, value: &str) -> Self {
+        let mut client = self.clone();
+        client.headers.insert(name, value.parse().unwrap());
+        client
+    }
+
+    pub async fn page(&self, target: &str) -> Reply {
+        Reply::to(self.anonymous("GET", target)).await
+    }
+
+    pub async fn submit(&self, target: &str, fields: &[(&str, &str)]) -> Reply {
+        Reply::to(self.anonymous("POST", target).form(fields)).await
     }
 
     /// `target` is a path from the server's root, or a whole URL.

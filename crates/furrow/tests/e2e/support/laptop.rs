@@ -105,6 +105,11 @@ impl Laptop {
         super::git::write_files(&self.root, files);
     }
 
+    pub fn use_token(&self, token: &str) {
+        let file = self.root.with_file_name(".terraformrc");
+        fs::write(&file, fs::read_to_string(&file).unwrap().replace(TOKEN, token)).unwrap();
+    }
+
     /// Arguments are separated by spaces.
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new(&self.program);

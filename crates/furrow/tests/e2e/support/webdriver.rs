@@ -64,6 +64,11 @@ impl Browser {
         self.click("Sign in").await;
     }
 
+    /// Those of the site that is open.
+    pub async fn forget_cookies(&self) {
+        Reply::to(self.driver.anonymous("DELETE", &format!("{}/cookie", self.session))).await.json();
+    }
+
     pub async fn evaluate(&self, expression: &str) -> Value {
         let reply = self.command("/execute/sync", json!({"script": format!("return {expression}"), "args": []})).await;
         if reply.status == 200 { reply.json()["value"].take() } else { Value::Null }

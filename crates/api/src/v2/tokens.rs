@@ -1,0 +1,242 @@
+//! The API tokens of users, teams and organizations.
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
+use chrono::{DateTime, Utc};
+use furrow_core::access::{Actor, Permitted};
+use furrow_core::accounts::api_tokens::{self, Holder};
+use furrow_core::organizations::Organization;
+use furrow_core::teams::{self, Team};
+use furrow_core::{App, Error, accounts, pools};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::error::Result;
+use crate::extract::{Caller, Paging, Params, Query, Seen};
+use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_tokens, create_token))
+        .routes(routes!(read_token, delete_token))
+        .routes(routes!(list_team_tokens))
+        .routes(routes!(create_team_token))
+        .routes(routes!(read_single_team_token, replace_single_team_token, delete_single_team_token))
+        .routes(routes!(read_organization_token, replace_organization_token, delete_organization_token))
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct Token {
+    description: String,
+    /// The secret. Only the answer to its creation has it.
+    token: Option<String>,
+    created_at: DateTime<Utc>,
+    /// To the minute.
+    last_used_at: Option<DateTime<Utc>>,
+    expired_at: Option<DateTime<Utc>>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct TokenInput {
+    description: Option<String>,
+    expired_at: Option<DateTime<Utc>>,
+}
+
+impl Accepts for TokenInput {
+    const MAY_BE_ABSENT: bool = true;
+}
+
+pub fn resource(stored: accounts::Token, token: Option<String>) -> Resource<Token> {
+    let accounts::Token { id, description, created_at, created_by, last_used_at, expires_at: expired_at } = stored;
+    Resource::new("authentication-tokens", id, Token { description, token, created_at, last_used_at, expired_at })
+        .related("created-by", "users", created_by)
+}
+
+fn held(holder: &Holder, stored: accounts::Token, secret: Option<String>) -> Resource<Token> {
+    holder.team.iter().fold(resource(stored, secret), |token, team| token.related("team", "teams", Some(team)))
+}
+
+async fn create(app: &App, holder: Permitted<Holder>, input: TokenInput) -> Result<Response> {
+    let (token, secret) =
+        api_tokens::create(app, &holder, &input.description.unwrap_or_default(), input.expired_at).await?;
+    Ok(created(held(&holder, token, Some(secret))))
+}
+
+async fn read_single(app: &App, holder: Permitted<Holder>) -> Result<One<Token>> {
+    Ok(held(&holder, api_tokens::single(app, &holder).await?, None).into())
+}
+
+async fn delete_single(app: &App, holder: Permitted<Holder>) -> Result<StatusCode> {
+    api_tokens::revoke(app, holder.actor(), api_tokens::single(app, &holder).await?.id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// A person's tokens are managed by that person alone.
+fn own(actor: &Actor, params: &Params) -> Result<Permitted<Holder>> {
+    if params.text("user_id") != actor.id.to_string() {
+        return Err(Error::NotFound("user").into());
+    }
+    Ok(api_tokens::own(actor)?)
+}
+
+/// List your API tokens
+#[utoipa::path(get, path = "/users/{user_id}/authentication-tokens", params(Paging), responses((status = 200, body = Many<Token>)))]
+async fn list_tokens(
+    app: State<App>,
+    Caller(actor): Caller,
+    params: Params,
+    Query(paging): Query<Paging>,
+) -> Result<Many<Token>> {
+    let tokens = api_tokens::list(&app, &own(&actor, &params)?).await?;
+    Ok(Many::of(paging.page_or_all().cut(tokens), |token| resource(token, None)))
+}
+
+/// Create an API token
+#[utoipa::path(post, path = "/users/{user_id}/authentication-tokens", request_body = Input<TokenInput>,
+    responses((status = 201, body = One<Token>)))]
+async fn create_token(
+    app: State<App>,
+    Caller(actor): Caller,
+    params: Params,
+    input: Input<TokenInput>,
+) -> Result<Response> {
+    create(&app, own(&actor, &params)?, input.data.attributes).await
+}
+
+/// Show a token of yours, or of a team, an organization or a pool, without its secret
+#[utoipa::path(get, path = "/authentication-tokens/{token_id}", responses((status = 200, body = One<Token>)))]
+async fn read_token(app: State<App>, Caller(actor): Caller, params: Params) -> Result<One<Token>> {
+    let id = params.id("token")?;
+    Ok(match api_tokens::find(&app, &actor, id).await {
+        Err(Error::NotFound(_)) => resource(pools::tokens::find(&app, &actor, id).await?.1, None).into(),
+        found => found.map(|(holder, token)| held(&holder, token, None))?.into(),
+    })
+}
+
+/// Revoke a token of yours, or of a team, an organization or a pool
+#[utoipa::path(delete, path = "/authentication-tokens/{token_id}", responses((status = 204)))]
+async fn delete_token(app: State<App>, Caller(actor): Caller, params: Params) -> Result<StatusCode> {
+    let id = params.id("token")?;
+    match api_tokens::revoke(&app, &actor, id).await {
+        Err(Error::NotFound(_)) => pools::tokens::revoke(&app, &actor, id).await?,
+        revoked => revoked?,
+    }
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct TeamSearch {
+    /// A part of the team's name.
+    q: Option<String>,
+}
+
+/// List the team tokens that you may manage
+#[utoipa::path(get, path = "/organizations/{organization}/team-tokens", params(Paging, TeamSearch), responses((status = 200, body = Many<Token>)))]
+async fn list_team_tokens(
+    app: State<App>,
+    Seen(organization): Seen<Organization>,
+    Query(paging): Query<Paging>,
+    Query(search): Query<TeamSearch>,
+) -> Result<Many<Token>> {
+    let (mut all, part) = (Vec::new(), search.q.unwrap_or_default().to_lowercase());
+    for team in
+        teams::list(&app, &organization).await?.into_iter().filter(|team| team.name.to_lowercase().contains(&part))
+    {
+        let holder = match api_tokens::of_team(&app, &team).await {
+            Err(Error::Forbidden(_)) => continue,
+            holder => holder?,
+        };
+        all.extend(api_tokens::list(&app, &holder).await?.into_iter().map(|token| held(&holder, token, None)));
+    }
+    Ok(Many::of(paging.page().cut(all), |token| token))
+}
+
+/// Create one of a team's tokens
+#[utoipa::path(post, path = "/teams/{team_id}/authentication-tokens", request_body = Input<TokenInput>,
+    responses((status = 201, body = One<Token>)))]
+async fn create_team_token(app: State<App>, Seen(team): Seen<Team>, input: Input<TokenInput>) -> Result<Response> {
+    let (holder, input) = (api_tokens::of_team(&app, &team).await?, input.data.attributes);
+    if input.description.as_ref().is_none_or(|text| text.trim().is_empty()) {
+        return Err(Error::invalid("description", "Say what the token is for.").into());
+    }
+    create(&app, holder, input).await
+}
+
+/// Show the team's one token that has no description
+#[utoipa::path(get, path = "/teams/{team_id}/authentication-token", responses((status = 200, body = One<Token>)))]
+async fn read_single_team_token(app: State<App>, Seen(team): Seen<Team>) -> Result<One<Token>> {
+    read_single(&app, api_tokens::of_team(&app, &team).await?).await
+}
+
+/// Create that token, in place of the one before it
+#[utoipa::path(post, path = "/teams/{team_id}/authentication-token", request_body = Input<TokenInput>,
+    responses((status = 201, body = One<Token>)))]
+async fn replace_single_team_token(
+    app: State<App>,
+    Seen(team): Seen<Team>,
+    input: Input<TokenInput>,
+) -> Result<Response> {
+    create(&app, api_tokens::of_team(&app, &team).await?, input.data.attributes).await
+}
+
+/// Revoke that token
+#[utoipa::path(delete, path = "/teams/{team_id}/authentication-token", responses((status = 204)))]
+async fn delete_single_team_token(app: State<App>, Seen(team): Seen<Team>) -> Result<StatusCode> {
+    delete_single(&app, api_tokens::of_team(&app, &team).await?).await
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Which {
+    /// `audit-trails` for the token that reads the audit log and does nothing else.
+    token: Option<String>,
+}
+
+impl Which {
+    async fn holder(self, app: &App, organization: &Permitted<Organization>) -> Result<Permitted<Holder>> {
+        match self.token.as_deref().unwrap_or_default() {
+            kind @ ("" | "organization" | "audit-trails") => {
+                Ok(api_tokens::of_organization(app, organization, kind == "audit-trails").await?)
+            }
+            _ => Err(Error::invalid("", "The parameter token is audit-trails, or absent.").into()),
+        }
+    }
+}
+
+/// Show an organization's token
+#[utoipa::path(get, path = "/organizations/{organization}/authentication-token", params(Which), responses((status = 200, body = One<Token>)))]
+async fn read_organization_token(
+    app: State<App>,
+    Seen(organization): Seen<Organization>,
+    Query(which): Query<Which>,
+) -> Result<One<Token>> {
+    read_single(&app, which.holder(&app, &organization).await?).await
+}
+
+/// Create an organization's token, in place of the one before it
+#[utoipa::path(post, path = "/organizations/{organization}/authentication-token", params(Which),
+    request_body = Input<TokenInput>, responses((status = 201, body = One<Token>)))]
+async fn replace_organization_token(
+    app: State<App>,
+    Seen(organization): Seen<Organization>,
+    Query(which): Query<Which>,
+    input: Input<TokenInput>,
+) -> Result<Response> {
+    create(&app, which.holder(&app, &organization).await?, input.data.attributes).await
+}
+
+/// Revoke an organization's token
+#[utoipa::path(delete, path = "/organizations/{organization}/authentication-token", params(Which), responses((status = 204)))]
+async fn delete_organization_token(
+    app: State<App>,
+    Seen(organization): Seen<Organization>,
+    Query(which): Query<Which>,
+) -> Result<StatusCode> {
+    delete_single(&app, which.holder(&app, &organization).await?).await
+}

@@ -1,0 +1,73 @@
+//! Where the master key comes from.
+
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use base64::prelude::*;
+
+use super::keys::{Key, random};
+use crate::{Error, Result};
+
+pub enum MasterKeySource {
+    Text(String),
+    File(PathBuf),
+    /// Created if the database is empty.
+    Generated(PathBuf),
+}
+
+impl MasterKeySource {
+    pub(super) fn read(&self, empty_database: bool) -> Result<Key> {
+        let text = match self {
+            Self::Text(text) => text.clone(),
+            Self::Generated(path) if !path.exists() && !empty_database => {
+                return Err(Error::Internal(format!(
+                    "The database is encrypted under a master key, but {} does not exist. \
+                     Restore that file, or give the key with --master-key-file or FURROW_MASTER_KEY.",
+                    path.display()
+                )));
+            }
+            Self::Generated(path) if !path.exists() => generate(path)
+                .map_err(|error| Error::internal(&format!("Cannot write the master key {}", path.display()), error))?,
+            Self::File(path) | Self::Generated(path) => fs::read_to_string(path)
+                .map_err(|error| Error::internal(&format!("Cannot read the master key {}", path.display()), error))?,
+        };
+        parse(&text).ok_or_else(|| {
+            Error::Internal(
+                "The master key must be 32 bytes in base64 or hex, as from `openssl rand -base64 32`.".into(),
+            )
+        })
+    }
+}
+
+fn parse(text: &str) -> Option<Key> {
+    let text = text.trim_start_matches('\u{feff}').trim();
+    hex::decode(text).ok().or_else(|| BASE64_STANDARD.decode(text).ok())?.try_into().ok()
+}
+
+/// The key is on disk, whole, before the database depends on it.
+fn generate(path: &Path) -> io::Result<String> {
+    let text = BASE64_STANDARD.encode(random::<32>());
+    let draft = path.with_added_extension("draft");
+    let mut file = fs::OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    writeln!(file, "{text}")?;
+    file.sync_all()?;
+    fs::rename(draft, path)?;
+    std::path::absolute(path)?.parent().map_or(Ok(()), |folder| fs::File::open(folder)?.sync_all())?;
+    Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_master_key_is_read_however_an_editor_saved_it() {
+        let (base64, hex) = (BASE64_STANDARD.encode([0xab; 32]), hex::encode_upper([0xab; 32]));
+        for text in [format!("{base64}\r\n"), format!("\u{feff}\n {base64} \n\n"), hex] {
+            assert_eq!(parse(&text), Some([0xab; 32]), "{text:?}");
+        }
+        assert_eq!(parse("too short"), None);
+    }
+}

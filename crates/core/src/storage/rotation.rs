@@ -1,0 +1,97 @@
+//! Changing the master key while servers run.
+//!
+//! Invariant: at every moment, each key that a server may be started with opens all that is stored.
+
+use std::path::Path;
+use std::time::Duration;
+
+use serde_json::json;
+use sqlx::{Connection, PgConnection};
+use uuid::Uuid;
+
+use super::MasterKeySource;
+use super::keys::{self, Key, Ring, fingerprint, random};
+use crate::audit::Act;
+use crate::wakeups::wake;
+use crate::{App, Error, Result, Tx};
+
+const TOPIC: Uuid = Uuid::max();
+/// For servers to load a new data key before any of them uses it.
+const NOTICE: Duration = Duration::from_secs(5);
+
+/// Keeps a server's keys current.
+pub(crate) async fn follow(app: App) {
+    let mut has_warned = false;
+    loop {
+        let mut watch = app.wakeups.watch(TOPIC, Duration::from_secs(60));
+        let refreshed = async { app.keys.refresh(&mut *app.db.acquire().await?).await }.await;
+        if let Err(error @ Error::Internal(_)) = &refreshed
+            && !has_warned
+        {
+            tracing::warn!("{error} This server goes on with the keys that it has, but would not start again.");
+        }
+        has_warned = matches!(refreshed, Err(Error::Internal(_)));
+        watch.woken().await;
+    }
+}
+
+/// The data keys, and the fingerprints of the other master keys that wrap them.
+async fn open(tx: &mut Tx, master: &Key) -> Result<(Ring, Vec<Vec<u8>>)> {
+    sqlx::query!("LOCK TABLE data_keys IN EXCLUSIVE MODE").execute(&mut *tx).await?;
+    let others = sqlx::query_scalar!("SELECT DISTINCT master FROM data_keys WHERE master <> $1", fingerprint(master));
+    let others = others.fetch_all(&mut *tx).await?;
+    Ok((keys::unwrap(tx, master).await?, others))
+}
+
+async fn connect(database: &str) -> Result<PgConnection> {
+    PgConnection::connect(database).await.map_err(|error| Error::internal("Cannot connect to the database", error))
+}
+
+/// Lets the key in `new_file`, which is created if need be, open all that `current` does. Both work afterwards.
+///
+/// Also starts a new data key, so that an old backup with the old key opens nothing that is written from now on.
+pub async fn rotate(database: &str, current: &MasterKeySource, new_file: &Path) -> Result<()> {
+    let (current, mut db) = (current.read(false)?, connect(database).await?);
+    let mut tx = db.begin().await?;
+    let (mut ring, others) = open(&mut tx, &current).await?;
+    let unfinished = || {
+        Error::Conflict(
+            "An earlier rotation is not finished. Run `furrow master-key retire` with the key that is to stay.".into(),
+        )
+    };
+    if !others.is_empty() && !new_file.exists() {
+        return Err(unfinished());
+    }
+    let new = MasterKeySource::Generated(new_file.to_owned()).read(true)?;
+    if new == current {
+        return Err(Error::Conflict("The new key is the same as the current one.".into()));
+    }
+    if !others.is_empty() {
+        return if others == [fingerprint(&new)] { Ok(()) } else { Err(unfinished()) };
+    }
+    let generation = ring.keys().max().map_or(1, |newest| newest + 1);
+    ring.insert(generation, (random(), chrono::Utc::now() + NOTICE));
+    for master in [current, new] {
+        keys::wrap(&mut tx, &master, &ring).await?;
+    }
+    wake(&mut tx, TOPIC).await?;
+    Act::by_server("master-key.rotate")
+        .on(hex::encode(fingerprint(&new)), "")
+        .with(json!({"generation": generation}))
+        .commit(tx)
+        .await
+}
+
+/// Makes `current` the only master key. Returns whether there was another.
+pub async fn retire_others(database: &str, current: &MasterKeySource) -> Result<bool> {
+    let (current, mut db) = (current.read(false)?, connect(database).await?);
+    let mut tx = db.begin().await?;
+    let (_, others) = open(&mut tx, &current).await?;
+    for other in &others {
+        sqlx::query!("DELETE FROM data_keys WHERE master = $1", other).execute(&mut *tx).await?;
+        Act::by_server("master-key.retire").on(hex::encode(other), "").record(&mut tx).await?;
+    }
+    wake(&mut tx, TOPIC).await?;
+    tx.commit().await?;
+    Ok(!others.is_empty())
+}

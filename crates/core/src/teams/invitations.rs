@@ -1,0 +1,135 @@
+//! Invitations. Furrow sends no mail, so whoever invites hands the link over.
+
+use std::time::Duration;
+
+use furrow_model::ids::{MembershipId, TeamId, UserId};
+use serde_json::json;
+
+use super::memberships::{self, Membership};
+use crate::access::{Action, Actor, Permitted, Scope, Visit};
+use crate::accounts::{new_secret, passwords, sessions, sha256, users};
+use crate::audit::Act;
+use crate::organizations::Organization;
+use crate::{App, Error, Result, Tx, names};
+
+const LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Also returns the link, which cannot be read again.
+pub async fn create(
+    app: &App,
+    organization: &Permitted<Organization>,
+    email: &str,
+    teams: &[TeamId],
+) -> Result<(Permitted<Membership>, String)> {
+    organization.require(Action::ManageMembership)?;
+    let (id, email, secret) = (MembershipId::generate(), names::email(email)?, new_secret());
+    if email.is_empty() {
+        return Err(Error::invalid("email", "Give the email address of the person to invite."));
+    }
+    let mut tx = app.db.begin().await?;
+    sqlx::query!(
+        "DELETE FROM memberships WHERE organization_id = $1 AND lower(invited_email) = lower($2) AND expires_at < now()",
+        organization.id.uuid(),
+        email
+    )
+    .execute(&mut *tx)
+    .await?;
+    sqlx::query!(
+        "INSERT INTO memberships (id, organization_id, invited_email, sha256, expires_at) VALUES ($1, $2, $3, $4, $5)",
+        id.uuid(),
+        organization.id.uuid(),
+        email,
+        sha256(&secret),
+        chrono::Utc::now() + LIFETIME,
+    )
+    .execute(&mut *tx)
+    .await
+    .map_err(Error::if_taken(
+        "email",
+        format!("{email} is invited already. For a new link, remove that invitation first."),
+    ))?;
+    let teams = memberships::enrol(&mut tx, organization, id, teams).await?;
+    organization.did("membership.invite").on(id, email).with(json!({"teams": teams})).commit(tx).await?;
+    Ok((memberships::find(app, organization.actor(), id).await?, app.url(&format!("/invitations/{secret}"))))
+}
+
+async fn open(tx: &mut Tx, secret: &str) -> Result<Membership> {
+    let id = sqlx::query_scalar!(
+        "SELECT id FROM memberships WHERE sha256 = $1 AND expires_at > now() FOR UPDATE",
+        sha256(secret)
+    );
+    let id = id.fetch_optional(&mut *tx).await?;
+    let gone =
+        || Error::Forbidden("This invitation has been used or withdrawn, or has expired. Ask for a new one.".into());
+    memberships::load(tx, None, id).await?.pop().ok_or_else(gone)
+}
+
+/// Holding the link is the permission.
+pub async fn find(app: &App, secret: &str) -> Result<Membership> {
+    open(&mut *app.db.acquire().await?, secret).await
+}
+
+async fn take(tx: &mut Tx, invitation: &Membership, user: UserId, act: Act) -> Result<()> {
+    // The invitation becomes the membership and keeps its id, unless the user has one already.
+    sqlx::query!(
+        "UPDATE memberships m SET user_id = $2, sha256 = NULL, expires_at = NULL WHERE id = $1
+         AND NOT EXISTS (SELECT FROM memberships WHERE user_id = $2 AND organization_id = m.organization_id)",
+        invitation.id.uuid(),
+        user.uuid(),
+    )
+    .execute(&mut *tx)
+    .await?;
+    sqlx::query!("DELETE FROM memberships WHERE id = $1 AND user_id IS NULL", invitation.id.uuid())
+        .execute(&mut *tx)
+        .await?;
+    let member = memberships::join(tx, invitation.organization_id, user, false).await?;
+    for &team in &invitation.teams {
+        memberships::join_team(tx, team, member, false).await?;
+    }
+    act.within(Scope::organization(invitation.organization_id)).on(member, &invitation.email).record(tx).await
+}
+
+const ACCEPT: &str = "membership.accept";
+
+/// Returns the organization's name.
+pub async fn accept(app: &App, actor: &Actor, secret: &str) -> Result<String> {
+    actor.require_person()?;
+    let mut tx = app.db.begin().await?;
+    let invitation = open(&mut tx, secret).await?;
+    take(&mut tx, &invitation, actor.id, actor.did(ACCEPT)).await?;
+    tx.commit().await?;
+    Ok(invitation.organization)
+}
+
+/// Creates the account too, and returns the secret of its first session.
+pub async fn accept_as_new(app: &App, secret: &str, username: &str, password: &str, visit: &Visit) -> Result<String> {
+    find(app, secret).await?;
+    passwords::require_allowed(app, username)?;
+    let hash = passwords::hash_new(password).await?;
+    let mut tx = app.db.begin().await?;
+    let invitation = open(&mut tx, secret).await?;
+    // The id that the API has shown for the invited user.
+    let who = (UserId::from(invitation.id.uuid()), username.trim());
+    users::insert(&mut tx, who.0, username, &invitation.email, Some(hash)).await?;
+    Act::at_sign_in(Some(who), visit, "user.create").record(&mut tx).await?;
+    take(&mut tx, &invitation, who.0, Act::at_sign_in(Some(who), visit, ACCEPT)).await?;
+    let session = sessions::start(app, &mut tx, who, visit, "invitation").await?;
+    tx.commit().await?;
+    Ok(session)
+}
+
+/// For an address that the identity provider has verified.
+pub(crate) async fn accept_all_for(tx: &mut Tx, user: (UserId, &str), email: &str, visit: &Visit) -> Result<()> {
+    // Beyond ASCII, different addresses can be the same in lower case.
+    let ids = sqlx::query_scalar!(
+        r#"SELECT id FROM memberships WHERE user_id IS NULL AND expires_at > now()
+           AND lower(invited_email COLLATE "C") = lower($1 COLLATE "C") FOR UPDATE"#,
+        email
+    );
+    for id in ids.fetch_all(&mut *tx).await? {
+        for invitation in memberships::load(tx, None, Some(id)).await? {
+            take(tx, &invitation, user.0, Act::at_sign_in(Some(user), visit, ACCEPT)).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,171 @@
+//! Walks every route and page as every role, against `matrix.txt`.
+//!
+//! After a change that is meant, run it with `FURROW_WRITE_MATRIX=1` and read the file's diff.
+
+mod objects;
+mod routes;
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use self::objects::Objects;
+use crate::support::*;
+
+const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/matrix/matrix.txt");
+
+const LEGEND: &str = "\
+# The status that each role gets from each route. A page that sends to the sign-in form counts as 401.
+#
+# ano  nobody                              red  read on the workspace     man  manages teams, pools and the audit log
+# out  an owner of another organization    pln  plan on the workspace     own  an owner
+# mem  a member with no access             wri  write on the workspace    tok  the organization's token
+# oup  custom: may read outputs            adm  admin on the workspace    aud  the organization's audit token
+# apl  custom: may apply, sees no state    prj  admin on the project      sit  a site administrator
+#
+ano out mem oup apl red pln wri adm prj man own tok aud sit
+";
+
+/// Refused to every role: they take another kind of secret, someone's own object, or what would end this test.
+const NEVER_ACCEPTED: [&str; 9] = [
+    "{secret}",
+    "/api/executor/",
+    "/oauth/token",
+    "/sso/",
+    "/account/password",
+    "/account/sessions/",
+    "/users/{user_id}/authentication-tokens",
+    "DELETE /api/v2/organizations/{organization}$",
+    "POST /app/{organization}/delete",
+];
+
+/// Accepted, and changes nothing that lasts.
+const UNRECORDED: [&str; 1] = ["POST /oauth/authorize"];
+
+async fn renew_tokens(server: &Server, roles: &mut [Client]) {
+    for (place, query) in [(12, ""), (13, "?token=audit-trails")] {
+        let token = server.post(&format!("/organizations/{ORG}/authentication-token{query}")).await.attribute("token");
+        roles[place] = Client::new(&server.url, &token);
+    }
+}
+
+async fn cast(server: &Server) -> (Vec<Client>, Vec<String>, Vec<(String, &'static str, Value)>) {
+    let (mut people, mut grants) = (Vec::new(), Vec::new());
+    let [outsider, owner, administrator] =
+        [server.person("outsider").await, server.person("owner").await, server.person("root").await];
+    server.create("/organizations", json!({"name": "rival"})).await;
+    server.join("rival", &outsider, &[&server.owners("rival").await]).await;
+    server.join(ORG, &owner, &[&server.owners(ORG).await]).await;
+    server.post(&format!("/admin/users/{}/actions/grant_admin", administrator.id)).await.json();
+    people.extend([outsider, server.member("member", &[]).await.0]);
+    for (name, kind, access) in [
+        ("outputs", "workspace", json!({"access": "custom", "state-versions": "read-outputs"})),
+        ("applier", "workspace", json!({"access": "custom", "runs": "apply"})),
+        ("reader", "workspace", json!({"access": "read"})),
+        ("planner", "workspace", json!({"access": "plan"})),
+        ("writer", "workspace", json!({"access": "write"})),
+        ("keeper", "workspace", json!({"access": "admin"})),
+        ("lead", "project", json!({"access": "admin"})),
+    ] {
+        let (person, team) = server.member(name, &[]).await;
+        people.push(person);
+        grants.push((team, kind, access));
+    }
+    people.extend([
+        server.member("manager", &["manage-organization-access", "manage-agent-pools", "read-audit-log"]).await.0,
+        owner,
+    ]);
+    let nobody = || Person { name: String::new(), id: String::new(), client: Client::new(&server.url, "") };
+    let people: Vec<_> = [nobody()].into_iter().chain(people).chain([nobody(), nobody(), administrator]).collect();
+    (people.iter().map(|it| it.client.clone()).collect(), people.into_iter().map(|it| it.name).collect(), grants)
+}
+
+async fn newest_entry(server: &Server) -> Value {
+    server.list("/admin/audit-entries?page[size]=1").await[0]["id"].take()
+}
+
+async fn attempt(objects: &mut Objects<'_>, role: &Client) -> u16 {
+    let (route, server) = (objects.route.clone(), objects.server);
+    let (method, (target, kind, body)) = (route.split(' ').next().unwrap(), routes::request(&route));
+    if route.ends_with("/unlock") {
+        objects.made.clear();
+    }
+    let (target, body) = (objects.fill(&target).await, objects.fill(&body).await);
+    if route.ends_with("/force-unlock") {
+        objects.workspace().await.act("lock").await;
+    } else if route.ends_with("/unlock") {
+        role.in_workspace(&objects.workspace().await).act("lock").await;
+    } else if route.ends_with("/relationships/users") {
+        objects.get("membership_id").await;
+    } else if route.contains("current-state-version") || route == "GET /state/{organization}/{name}" {
+        objects.get("state_version_id").await;
+    } else if route.contains("/teams/") && route.ends_with("/authentication-token") {
+        server.post(target.trim_start_matches("/api/v2")).await.json();
+    }
+    let before = if method == "GET" { Value::Null } else { newest_entry(server).await };
+    let request = if role.token.is_empty() { role.anonymous(method, &target) } else { role.request(method, &target) };
+    let reply = Reply::to(request.header("content-type", kind).body(body)).await;
+    let is_sent_away = reply.headers.get("location").is_some_and(|to| to.as_bytes().starts_with(b"/login?"));
+    if method != "GET" {
+        let is_recorded = newest_entry(server).await != before;
+        if reply.status < 400 && !is_sent_away {
+            let changes_nothing = UNRECORDED.contains(&route.as_str()) || method == "UNLOCK" || route == "POST /logout";
+            assert!(is_recorded || changes_nothing, "{route} left no audit entry");
+            objects.made.clear();
+        } else {
+            assert!(!is_recorded, "{route} was refused, and still changed something");
+        }
+    }
+    assert!(reply.status < 500, "{route}: {}", reply.text);
+    if is_sent_away { 401 } else { reply.status }
+}
+
+#[tokio::test]
+async fn every_route_answers_every_role_as_the_matrix_says() {
+    // A lease that ran out would leave an audit entry in the middle of a request.
+    let server = Server::with(&[("FURROW_LOCAL_SLOTS", "0"), ("FURROW_LEASE", "1h")]).await;
+    let (mut roles, names, grants) = cast(&server).await;
+    renew_tokens(&server, &mut roles).await;
+    // A lock keeps the organization from being deleted.
+    let anchor = server.create(&format!("/organizations/{ORG}/workspaces"), json!({"name": "anchor"})).await;
+    server.post(&format!("/workspaces/{anchor}/actions/lock")).await.json();
+
+    let mut objects = Objects { server: &server, grants, route: String::new(), made: HashMap::new(), count: 0 };
+    let (mut matrix, mut faults) = (LEGEND.to_owned(), Vec::new());
+    for route in routes::all() {
+        (objects.route, objects.made) = (route.clone(), HashMap::new());
+        let mut statuses = Vec::new();
+        for (place, name) in names.iter().enumerate() {
+            let status = attempt(&mut objects, &roles[place]).await;
+            if route == "POST /logout" && !name.is_empty() {
+                roles[place] = roles[place].signed_in(&server.sign_in(name, PASSWORD).await);
+            } else if route.ends_with("{organization}/authentication-token") || route.ends_with("{organization}/tokens")
+            {
+                renew_tokens(&server, &mut roles).await;
+            }
+            write!(matrix, "{status} ").unwrap();
+            statuses.push(status);
+        }
+        writeln!(matrix, "{route}").unwrap();
+        // These hold whatever the file says.
+        if route.contains('{') && !route.contains("/assets/") && statuses[..2].iter().any(|&status| status < 400) {
+            faults.push(format!("{route} lets strangers in"));
+        }
+        if statuses.iter().all(|&status| status >= 400)
+            && !NEVER_ACCEPTED.iter().any(|part| format!("{route}$").contains(part))
+        {
+            faults.push(format!("{route} accepts nobody, so its request in routes.rs proves nothing: {statuses:?}"));
+        }
+    }
+    if std::env::var_os("FURROW_WRITE_MATRIX").is_some() {
+        std::fs::write(FILE, &matrix).unwrap();
+    }
+    let wanted = std::fs::read_to_string(FILE).unwrap();
+    let only_in = |one: &str, other: &str, sign: &str| {
+        one.lines()
+            .filter(|line| !other.lines().any(|it| it == *line))
+            .map(|line| format!("{sign} {line}"))
+            .collect::<Vec<_>>()
+    };
+    faults.extend([only_in(&wanted, &matrix, "-"), only_in(&matrix, &wanted, "+")].concat());
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}

@@ -1,0 +1,198 @@
+//! The objects that a route names, made when they are first needed. The test itself plays the executor.
+
+use std::collections::HashMap;
+
+use base64::prelude::*;
+
+use crate::support::*;
+
+const SENSITIVE: &str = r#"{"version": 4, "serial": 1, "lineage": "a", "outputs": {"key": {"value": "x", "type": "string", "sensitive": true}}}"#;
+
+pub struct Objects<'a> {
+    pub server: &'a Server,
+    /// A team, `workspace` or `project`, and the access that it has to each of that kind.
+    pub grants: Vec<(String, &'static str, Value)>,
+    pub route: String,
+    pub made: HashMap<String, String>,
+    pub count: usize,
+}
+
+impl Objects<'_> {
+    pub async fn fill(&mut self, text: &str) -> String {
+        let mut filled = text.to_owned();
+        for name in text.split('{').filter_map(|part| Some(part.split_once('}')?.0)) {
+            if !name.is_empty() && name.chars().all(|c| c.is_ascii_lowercase() || "_*".contains(c)) {
+                filled = filled.replace(&format!("{{{name}}}"), &self.get(name).await);
+            }
+        }
+        filled
+    }
+
+    pub async fn get(&mut self, name: &str) -> String {
+        if !self.made.contains_key(name) {
+            let made = Box::pin(self.make(name)).await;
+            self.made.insert(name.to_owned(), made);
+        }
+        self.made[name].clone()
+    }
+
+    fn fresh(&mut self) -> String {
+        self.count += 1;
+        format!("n{}", self.count)
+    }
+
+    async fn post(&mut self, path: &str, attributes: Value) -> Reply {
+        self.server.send("POST", &self.fill(path).await, attributes).await
+    }
+
+    async fn read(&mut self, path: &str, pointer: &str) -> String {
+        let data = self.server.get(&self.fill(path).await).await;
+        data.pointer(pointer).and_then(Value::as_str).unwrap_or_else(|| panic!("{path}: {data}")).to_owned()
+    }
+
+    async fn open_to_teams(&self, kind: &str, id: String) -> String {
+        for (team, _, access) in self.grants.iter().filter(|grant| grant.1 == kind) {
+            self.server.grant(team, kind, &id, access.clone()).await.json();
+        }
+        id
+    }
+
+    pub async fn workspace(&mut self) -> Workspace {
+        Workspace { client: Client::clone(self.server), id: self.get("workspace_id").await }
+    }
+
+    async fn make(&mut self, name: &str) -> String {
+        let (server, fresh) = (self.server, self.fresh());
+        let named =
+            json!({"name": fresh, "description": fresh, "key": fresh, "body": fresh, "visibility": "organization"});
+        let route = self.route.clone();
+        match name {
+            "new" => fresh,
+            "organization" => ORG.into(),
+            "password" => PASSWORD.into(),
+            "step" => "plan".into(),
+            "*path" => "furrow.css".into(),
+            "state" => state("a", 9, "new"),
+            "encoded_state" => BASE64_STANDARD.encode(state("a", 9, "new")),
+            "project_id" => {
+                let id = self.post("/organizations/{organization}/projects", named).await.id();
+                self.open_to_teams("project", id).await
+            }
+            "workspace_id" => {
+                let attributes =
+                    json!({"name": fresh, "vcs-repo": {"identifier": "https://git.invalid/never-fetched"}});
+                let data = json!({"attributes": attributes, "relationships": {"project": link(&self.get("project_id").await)}});
+                let id =
+                    server.call("POST", &format!("/organizations/{ORG}/workspaces"), json!({"data": data})).await.id();
+                let id = self.open_to_teams("workspace", id).await;
+                if route.contains("restore") {
+                    server.call("DELETE", &format!("/workspaces/{id}"), Value::Null).await.json();
+                }
+                id
+            }
+            "workspace" if route.contains("restore") => self.get("workspace_id").await,
+            "workspace" | "workspace_name" | "name" => {
+                self.read("/workspaces/{workspace_id}", "/attributes/name").await
+            }
+            "variable_set_id" => {
+                let data = json!({"attributes": named, "relationships": {"workspaces": links(&[&self.get("workspace_id").await])}});
+                server.call("POST", &format!("/organizations/{ORG}/varsets"), json!({"data": data})).await.id()
+            }
+            "set_name" => self.read("/varsets/{variable_set_id}", "/attributes/name").await,
+            "variable_id" if route.contains("set") => {
+                self.post("/varsets/{variable_set_id}/relationships/vars", named).await.id()
+            }
+            "variable_id" => self.post("/workspaces/{workspace_id}/vars", named).await.id(),
+            "configuration_version_id" => {
+                let version = self
+                    .post("/workspaces/{workspace_id}/configuration-versions", json!({"auto-queue-runs": false}))
+                    .await;
+                let archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), Default::default()));
+                let archive = archive.into_inner().unwrap().finish().unwrap();
+                Reply::to(server.anonymous("PUT", &version.attribute("upload-url")).body(archive)).await.json();
+                version.id()
+            }
+            "state_version_id" => self.workspace().await.upload(SENSITIVE, false).await.id(),
+            "output_id" => self.read("/state-versions/{state_version_id}/outputs", "/0/id").await,
+            "recovery_candidate_id" => {
+                self.get("state_version_id").await;
+                self.workspace().await.upload(&state("other", 1, "refused"), false).await;
+                self.read("/workspaces/{workspace_id}/recovery-candidates", "/0/id").await
+            }
+            "pool_id" => self.post("/organizations/{organization}/agent-pools", named).await.id(),
+            "pool_secret" => self.post("/agent-pools/{pool_id}/authentication-tokens", named).await.attribute("token"),
+            "executor_id" => {
+                let id = furrow_model::ids::ExecutorId::generate();
+                let presence = json!({"executor": id, "name": "test", "version": "1", "isolation": "none", "slots": 1, "engines": {}, "phase": "working"});
+                Reply::to(
+                    server
+                        .anonymous("PUT", "/api/executor/v1/presence")
+                        .bearer_auth(self.get("pool_secret").await)
+                        .json(&presence),
+                )
+                .await
+                .json();
+                id.into()
+            }
+            "run_id" => self.run().await,
+            "plan_id" => self.read("/runs/{run_id}", "/relationships/plan/data/id").await,
+            "apply_id" => self.read("/runs/{run_id}", "/relationships/apply/data/id").await,
+            "comment_id" => self.post("/runs/{run_id}/comments", named).await.id(),
+            "team_id" => self.post("/organizations/{organization}/teams", named).await.id(),
+            "team_name" => self.read("/teams/{team_id}", "/attributes/name").await,
+            "token" if route.contains("pool-tokens") => {
+                self.post("/agent-pools/{pool_id}/authentication-tokens", named).await.id()
+            }
+            "token_id" => self.post("/teams/{team_id}/authentication-tokens", named).await.id(),
+            "workspace_access_id" | "project_access_id" => {
+                let kind = name.trim_end_matches("_access_id");
+                let (team, place) = (self.get("team_id").await, self.get(&format!("{kind}_id")).await);
+                server.grant(&team, kind, &place, json!({"access": "read"})).await.id()
+            }
+            "username" => self.post("/admin/users", json!({"username": fresh})).await.attribute("username"),
+            "membership_id" => {
+                let username = self.get("username").await;
+                self.post("/organizations/{organization}/organization-memberships", json!({"username": username}))
+                    .await
+                    .id()
+            }
+            "user_id" => self.read("/organization-memberships/{membership_id}", "/relationships/user/data/id").await,
+            "session_id" => {
+                let browser = server.person(&fresh).await;
+                browser.list("/account/sessions").await[0]["id"].as_str().unwrap().to_owned()
+            }
+            "set" => self.get("variable_set_id").await,
+            "version" => self.get("state_version_id").await,
+            "candidate" => self.get("recovery_candidate_id").await,
+            "secret" | "stream" | "offset" | "artifact" => "wrong".into(),
+            "token" if route.contains("/engine/") => "wrong".into(),
+            _ if name.ends_with("_id") => panic!("the test cannot make a {name} yet"),
+            _ => self.get(&format!("{name}_id")).await,
+        }
+    }
+
+    /// Started by `admin`. It has planned, unless the route is one that stops it.
+    async fn run(&mut self) -> String {
+        let (workspace, pool) = (self.workspace().await, self.get("pool_id").await);
+        workspace.update(json!({"agent-pool-id": pool, "required-approvals": 1})).await;
+        let run = workspace.run(json!({})).await;
+        let send = async |method, path: &str, token: &str, body: Value| {
+            Reply::to(run.client.anonymous(method, &format!("/api/executor/v1/{path}")).bearer_auth(token).json(&body))
+                .await
+                .json()
+        };
+        let executor = furrow_model::ids::ExecutorId::generate();
+        let claim = json!({"executor": executor, "ticket": executor.uuid(), "address": "", "is_last": false});
+        let job = send("POST", "claim", &self.get("pool_secret").await, claim).await;
+        let token = job["token"].as_str().unwrap();
+        if self.route.ends_with("force-cancel") {
+            run.act("cancel").await.json();
+        } else if !self.route.ends_with("cancel") {
+            for artifact in ["plan-json", "redacted-plan"].into_iter().filter(|_| self.route.contains("json-output")) {
+                send("PUT", &format!("job/artifacts/{artifact}"), token, json!({})).await;
+            }
+            send("PUT", "job/outcome", token, json!({"result": "planned", "changes": true, "counts": {}})).await;
+        }
+        run.id
+    }
+}

@@ -1,0 +1,115 @@
+//! Every route that the server has, and a request for each that would be accepted.
+
+use std::collections::BTreeSet;
+
+const DECISIONS: [&str; 5] = ["apply", "approve", "discard", "cancel", "force-cancel"];
+
+/// As `METHOD PATH`, in order of path. axum lists its routes only in its debug output.
+pub fn all() -> Vec<String> {
+    let mut routes = BTreeSet::new();
+    for router in [furrow_api::routes(), furrow_web::routes()] {
+        let text = format!("{router:?}");
+        let (handlers, paths) = text.split("fallback_router").next().unwrap().split_once("node:").unwrap();
+        for (id, handler) in handlers.split("RouteId(").skip(1).map(|part| part.split_once("):").unwrap()) {
+            let path = paths.split_once(&format!("RouteId({id}): \"")).unwrap().1.split('"').next().unwrap();
+            let methods =
+                handler.split_once("Bytes(b\"").map_or("LOCK,UNLOCK", |(_, rest)| rest.split('"').next().unwrap());
+            for method in methods.split(',').filter(|method| *method != "HEAD") {
+                routes.extend(DECISIONS.map(|decision| (path.replace("{decision}", decision), method.to_owned())));
+            }
+        }
+    }
+    routes.into_iter().map(|(path, method)| format!("{method} {path}")).collect()
+}
+
+/// By how a route ends. The first that fits is taken.
+const DOCUMENTS: &[(&str, &str)] = &[
+    ("POST /api/v2/runs", r#"{"relationships": {"workspace": {"data": {"id": "{workspace_id}"}}}}"#),
+    (
+        "POST /api/v2/team-workspaces",
+        r#"{"attributes": {"access": "read"}, "relationships": {"workspace": {"data": {"id": "{workspace_id}"}}, "team": {"data": {"id": "{team_id}"}}}}"#,
+    ),
+    (
+        "POST /api/v2/team-projects",
+        r#"{"attributes": {"access": "read"}, "relationships": {"project": {"data": {"id": "{project_id}"}}, "team": {"data": {"id": "{team_id}"}}}}"#,
+    ),
+    (
+        "POST /api/v2/organizations/{organization}/workspaces",
+        r#"{"attributes": {"name": "{new}"}, "relationships": {"project": {"data": {"id": "{project_id}"}}}}"#,
+    ),
+    ("PATCH /api/v2/organizations/{organization}", r#"{"attributes": {"email": "{new}@example.invalid"}}"#),
+    ("PATCH /api/v2/account/update", r#"{"attributes": {"email": "{new}@example.invalid"}}"#),
+    ("POST /api/v2/workspaces/{workspace_id}/state-versions", r#"{"attributes": {"state": "{encoded_state}"}}"#),
+    ("/state-versions", r#"{"relationships": {"rollback-state-version": {"data": {"id": "{state_version_id}"}}}}"#),
+    ("/organization-memberships", r#"{"attributes": {"email": "{new}@example.invalid"}}"#),
+    (
+        "",
+        r#"{"attributes": {"name": "{new}", "username": "{new}", "key": "{new}", "description": "{new}", "body": "{new}"}}"#,
+    ),
+];
+
+const LISTS: &[(&str, &str)] = &[
+    ("/relationships/organization-memberships", "{membership_id}"),
+    ("/relationships/users", "{username}"),
+    ("/relationships/workspaces", "{workspace_id}"),
+    ("/relationships/projects", "{project_id}"),
+    ("/remote-state-consumers", "{workspace_id}"),
+    ("/relationships/tags", "tag-a"),
+    ("/tag-bindings", "tag-a"),
+];
+
+const FORMS: &[(&str, &str)] = &[
+    ("/login", "username=member&password={password}"),
+    ("/app/{organization}/settings", "name={organization}"),
+    ("/app/{organization}/delete", "name={organization}"),
+    ("/app/{organization}/members", "who={new}@example.invalid"),
+    ("/new-workspace", "name={new}&project={project_id}"),
+    ("/{workspace}/delete", "name={workspace}"),
+    ("/{set}/delete", "name={set_name}"),
+    ("/{team}/delete", "name={team_name}"),
+    ("/{team}/members", "membership={membership_id}"),
+    ("/access", "team={team_id}&access=read"),
+    ("/approvals", "count=1"),
+    ("/state-readers", "names="),
+    ("/admin/users/{user}", "measure=suspend"),
+    ("/unlock", "force=false"),
+    ("", "name={new}&username={new}&key={new}&description={new}&comment={new}"),
+];
+
+const QUERIES: &[(&str, &str)] = &[
+    ("GET /api/v2/team-workspaces", "?filter[workspace][id]={workspace_id}"),
+    ("GET /api/v2/team-projects", "?filter[project][id]={project_id}"),
+    ("GET /api/v2/state-versions", "?filter[organization][name]={organization}&filter[workspace][name]={workspace}"),
+    (
+        "/oauth/authorize",
+        "?redirect_uri=http://localhost:10000/login&code_challenge=E9Melhoa2OwvFrEMTJguCHaoeK1t8URWbuGJSstw-cM",
+    ),
+    ("/live", "?status=none&plan=0&apply=0"),
+];
+
+fn pick(table: &[(&str, &'static str)], route: &str) -> Option<&'static str> {
+    table.iter().find(|(end, _)| route.ends_with(end)).map(|(_, text)| *text)
+}
+
+pub fn is_page(route: &str) -> bool {
+    !["/api/", " /state/"].iter().any(|part| route.contains(part))
+}
+
+/// The path with its query, the content type and the body, each with `{names}` to fill in.
+pub fn request(route: &str) -> (String, &'static str, String) {
+    let (method, path) = route.split_once(' ').unwrap();
+    let target = format!("{path}{}", pick(QUERIES, route).unwrap_or_default());
+    let (kind, body) = match pick(LISTS, route) {
+        _ if method == "GET" => ("text/plain", String::new()),
+        _ if path.ends_with("{name}/lock") => ("application/json", r#"{"ID": "one"}"#.into()),
+        _ if path.starts_with("/state/") => ("application/json", "{state}".into()),
+        _ if path.ends_with("{workspace}/state") => (
+            "multipart/form-data; boundary=b",
+            "--b\r\nContent-Disposition: form-data; name=\"file\"\r\n\r\n{state}\r\n--b--\r\n".into(),
+        ),
+        _ if is_page(route) => ("application/x-www-form-urlencoded", pick(FORMS, route).unwrap().into()),
+        Some(id) => ("application/json", format!(r#"{{"data": [{{"id": "{id}"}}]}}"#)),
+        None => ("application/json", format!(r#"{{"data": {}}}"#, pick(DOCUMENTS, route).unwrap())),
+    };
+    (target, kind, body)
+}

@@ -1,0 +1,110 @@
+//! A real Gitea and a real Vault on loopback.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::{Client, PASSWORD, Process, Ran, Reply, Value, json, scratch, toolbox, until};
+
+async fn installed() -> PathBuf {
+    furrow_tools::testing::services(&toolbox()).await.unwrap()
+}
+
+/// On an address of its own, where nothing else takes ports meanwhile.
+fn free_address(host: &str) -> std::net::SocketAddr {
+    std::net::TcpListener::bind((host, 0)).unwrap().local_addr().unwrap()
+}
+
+async fn answering(client: &Client, path: &str) {
+    until(path, async || client.anonymous("GET", path).send().await.ok().filter(|answer| answer.status() == 200)).await;
+}
+
+pub struct Gitea {
+    pub url: String,
+    client: Client,
+    _process: Process,
+    _home: TempDir,
+}
+
+impl Gitea {
+    pub async fn start() -> Self {
+        let (home, address) = (scratch(), free_address("127.0.0.3"));
+        let (url, folder) = (format!("http://{address}"), home.path());
+        let config = format!(
+            "[server]\nHTTP_ADDR = {}\nHTTP_PORT = {}\nROOT_URL = {url}/\nDISABLE_SSH = true\nOFFLINE_MODE = true\n\
+             [database]\nDB_TYPE = sqlite3\n[security]\nINSTALL_LOCK = true\n[cron.update_checker]\nENABLED = false\n",
+            address.ip(),
+            address.port()
+        );
+        fs::write(folder.join("app.ini"), config).unwrap();
+        // It refuses to run as root, and another user may not reach root's tools.
+        fs::copy(installed().await.join("bin/gitea"), folder.join("gitea")).unwrap();
+        let user = rustix::process::geteuid().is_root().then_some(65534);
+        for path in [folder, &folder.join("app.ini")] {
+            std::os::unix::fs::chown(path, user, user).unwrap();
+        }
+        let gitea = |line: &str| {
+            // Through `env`, since a file that was just written may still be open in a thread that is forking.
+            let mut command = Command::new("env");
+            command
+                .arg(folder.join("gitea"))
+                .arg("--work-path")
+                .arg(folder)
+                .arg("--config")
+                .arg(folder.join("app.ini"))
+                .args(line.split(' '));
+            command.env_clear().env("HOME", folder).env("PATH", "/usr/bin:/bin").current_dir(folder);
+            user.map(|user| command.uid(user).gid(user));
+            command
+        };
+        Ran::of(gitea("migrate"), "").await.exits(0, "");
+        Ran::of(gitea("admin user create --username root --random-password --email root@example.invalid --admin --must-change-password=false"), "").await.exits(0, "");
+        let token = Ran::of(gitea("admin user generate-access-token --username root --scopes all --raw"), "")
+            .await
+            .exits(0, "")
+            .out;
+        let (process, client) = (Process::start(&mut gitea("web"), folder), Client::new(&url, token.trim()));
+        answering(&client, "/api/healthz").await;
+        Self { url, client, _process: process, _home: home }
+    }
+
+    pub async fn call(&self, method: &str, path: &str, body: Value) -> Value {
+        Reply::to(self.client.request(method, &format!("/api/v1{path}")).json(&body)).await.json()
+    }
+
+    pub async fn user(&self, name: &str) {
+        let user = json!({"username": name, "email": format!("{name}@example.invalid"), "password": PASSWORD, "must_change_password": false});
+        self.call("POST", "/admin/users", user).await;
+    }
+}
+
+pub struct Vault {
+    pub url: String,
+    /// Holds the Vault provider.
+    pub mirror: PathBuf,
+    client: Client,
+    _process: Process,
+    _home: TempDir,
+}
+
+impl Vault {
+    pub async fn start() -> Self {
+        let (prefix, home, address) = (installed().await, scratch(), free_address("127.0.0.4"));
+        let mut command = Command::new(prefix.join("bin/vault"));
+        command.args(["server", "-dev", "-dev-root-token-id=root", &format!("-dev-listen-address={address}")]);
+        let mut process = Process::start(
+            command.env_clear().env("HOME", home.path()).env("DBUS_SESSION_BUS_ADDRESS", "disabled:"),
+            home.path(),
+        );
+        process.prints("Root Token:").await;
+        let url = format!("http://{address}");
+        Self { client: Client::new(&url, "root"), url, mirror: prefix.join("plugins"), _process: process, _home: home }
+    }
+
+    pub async fn call(&self, method: &str, path: &str, body: Value) -> Value {
+        Reply::to(self.client.request(method, &format!("/v1/{path}")).json(&body)).await.json()
+    }
+}

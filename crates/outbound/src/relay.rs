@@ -1,0 +1,88 @@
+//! A SOCKS proxy on loopback, which puts programs that follow redirects themselves behind the guard.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Arc, OnceLock};
+
+use fast_socks5::server::Socks5ServerProtocol;
+use fast_socks5::util::target_addr::TargetAddr;
+use fast_socks5::{ReplyError, Socks5Command};
+use hyper_util::client::proxy::matcher::Matcher;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::Guard;
+
+/// Stops when it is dropped.
+pub struct Relay {
+    address: SocketAddr,
+    shared: Arc<Shared>,
+    _task: AbortOnDropHandle<()>,
+}
+
+struct Shared {
+    guard: Guard,
+    proxies: Matcher,
+    /// Jobs share loopback, and must not borrow the credentials of the machine's proxy.
+    password: String,
+    failure: OnceLock<String>,
+}
+
+impl Relay {
+    pub async fn start(guard: Guard) -> io::Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let password = uuid::Uuid::new_v4().simple().to_string();
+        let shared = Arc::new(Shared { guard, proxies: Matcher::from_env(), password, failure: OnceLock::new() });
+        let (address, its_own) = (listener.local_addr()?, shared.clone());
+        let task = tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((stream, _)) = listener.accept().await {
+                connections.spawn(its_own.clone().serve(stream));
+                while connections.try_join_next().is_some() {}
+            }
+        });
+        Ok(Self { address, shared, _task: AbortOnDropHandle::new(task) })
+    }
+
+    /// With `socks5h`, names are resolved here.
+    pub fn url(&self) -> String {
+        format!("socks5h://furrow:{}@{}", self.shared.password, self.address)
+    }
+
+    pub fn port(&self) -> u16 {
+        self.address.port()
+    }
+
+    /// Why the first connection failed, for which SOCKS has no words.
+    pub fn failure(&self) -> Option<&str> {
+        self.shared.failure.get().map(String::as_str)
+    }
+}
+
+impl Shared {
+    async fn serve(self: Arc<Self>, stream: TcpStream) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        let local = stream.local_addr()?;
+        stream.set_nodelay(true)?;
+        let (socks, _) = Socks5ServerProtocol::accept_password_auth(stream, |_, given| given == self.password).await?;
+        let (socks, host, port) = match socks.read_command().await? {
+            (socks, Socks5Command::TCPConnect, TargetAddr::Domain(name, port)) => (socks, name, port),
+            (socks, Socks5Command::TCPConnect, TargetAddr::Ip(target)) => {
+                (socks, target.ip().to_string(), target.port())
+            }
+            (socks, ..) => return Ok(socks.reply_error(&ReplyError::CommandNotSupported).await?),
+        };
+        let host = if host.parse::<std::net::Ipv6Addr>().is_ok() { format!("[{host}]") } else { host };
+        match self.guard.connect_for_http(&self.proxies, &host, port).await {
+            Ok(mut remote) => {
+                remote.set_nodelay(true)?;
+                tokio::io::copy_bidirectional(&mut socks.reply_success(local).await?, &mut remote).await?;
+            }
+            Err(error) => {
+                _ = self.failure.set(format!("No connection to {host}:{port}: {error}."));
+                socks.reply_error(&ReplyError::ConnectionNotAllowed).await?;
+            }
+        }
+        Ok(())
+    }
+}

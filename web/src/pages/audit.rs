@@ -1,0 +1,96 @@
+//! The audit log of an organization, and that of the whole site.
+
+use askama::Template;
+use axum::Router;
+use axum::extract::{Query, State};
+use axum::routing::get;
+use furrow_core::access::Permitted;
+use furrow_core::audit::{self, Entry, Filter, Format};
+use furrow_core::organizations::Organization;
+use furrow_core::{App, Error, Page, Paged};
+
+use crate::extract::{Pairs, Seen, Visitor};
+use crate::render::{Refusal, Result, attachment, form_page};
+
+pub fn routes() -> Router<App> {
+    Router::new()
+        .route("/app/{organization}/audit", get(of_organization))
+        .route(
+            "/app/{organization}/audit/export",
+            get(async |app: State<App>, Seen::<Organization>(it), Query(query)| export(&app, &it, query).await),
+        )
+        .route("/admin/audit", get(of_site))
+        .route(
+            "/admin/audit/export",
+            get(async |app: State<App>, Visitor(actor), Query(query)| export(&app, &actor.site(), query).await),
+        )
+}
+
+fn filter(query: &Pairs) -> Filter {
+    let [actor, action, workspace, target, since, until] =
+        ["actor", "action", "workspace", "target", "since", "until"].map(|name| query.text(name).to_owned());
+    Filter { actor, action, workspace, target, since, until }
+}
+
+#[derive(Template)]
+#[template(path = "audit_entries.html")]
+struct Entries {
+    entries: Paged<Entry>,
+    query: Pairs,
+    is_of_site: bool,
+    refusal: Refusal,
+}
+
+impl Entries {
+    async fn of<T>(app: &App, place: &Permitted<T>, query: Pairs, is_of_site: bool) -> Result<Self> {
+        let page = Page::new(query.text("page").parse().ok(), Some(50));
+        let (entries, refusal) = match audit::list(app, place, &filter(&query), page).await {
+            Ok(entries) => (entries, Refusal::default()),
+            Err(error) => (page.cut(Vec::new()), Refusal::of(error)?),
+        };
+        Ok(Self { entries, query, is_of_site, refusal })
+    }
+
+    /// What a link must keep.
+    fn kept(&self) -> String {
+        url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(self.query.0.iter().filter(|(name, _)| name != "page"))
+            .finish()
+    }
+}
+
+#[derive(Template)]
+#[template(path = "audit.html")]
+struct OfOrganization {
+    organization: Permitted<Organization>,
+    entries: Entries,
+}
+
+async fn of_organization(
+    app: State<App>,
+    Seen(organization): Seen<Organization>,
+    Query(query): Query<Pairs>,
+) -> Result {
+    let entries = Entries::of(&app, &organization, query, false).await?;
+    form_page(entries.refusal.status(), OfOrganization { organization, entries })
+}
+
+#[derive(Template)]
+#[template(path = "admin_audit.html")]
+struct OfSite {
+    entries: Entries,
+}
+
+async fn of_site(app: State<App>, Visitor(actor): Visitor, Query(query): Query<Pairs>) -> Result {
+    let entries = Entries::of(&app, &actor.site(), query, true).await?;
+    form_page(entries.refusal.status(), OfSite { entries })
+}
+
+async fn export<T>(app: &App, place: &Permitted<T>, query: Pairs) -> Result {
+    let format = query
+        .parse_all("format")
+        .map_err(|_| Error::invalid("", "The format is csv or jsonl."))?
+        .pop()
+        .unwrap_or(Format::Csv);
+    attachment(&format!("audit.{format}"), audit::export(app, place, &filter(&query), format).await?)
+}

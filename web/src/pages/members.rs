@@ -1,0 +1,59 @@
+//! An organization's members and invitations.
+
+use askama::Template;
+use axum::extract::State;
+use axum::routing::{get, post};
+use axum::{Form, Router};
+use furrow_core::App;
+use furrow_core::access::{Action, Permitted};
+use furrow_core::organizations::Organization;
+use furrow_core::teams::memberships::{self, Membership};
+use furrow_core::teams::{self, Team, invitations};
+
+use crate::extract::{Pairs, Params, Seen};
+use crate::render::{News, Result, form_page, go};
+
+pub fn routes() -> Router<App> {
+    Router::new()
+        .route("/app/{organization}/members", get(show).post(invite))
+        .route("/app/{organization}/members/{membership}/delete", post(remove))
+}
+
+#[derive(Template)]
+#[template(path = "members.html")]
+struct Members {
+    organization: Permitted<Organization>,
+    members: Vec<Permitted<Membership>>,
+    teams: Vec<Permitted<Team>>,
+    form: Pairs,
+    news: News,
+}
+
+async fn render(app: &App, organization: Permitted<Organization>, form: Pairs, news: News) -> Result {
+    let (members, teams) = (memberships::list(app, &organization).await?, teams::list(app, &organization).await?);
+    let form = if news.is_bad() { form } else { Pairs::default() };
+    form_page(news.refusal.status(), Members { organization, members, teams, form, news })
+}
+
+async fn show(app: State<App>, Seen(organization): Seen<Organization>) -> Result {
+    render(&app, organization, Pairs::default(), News::default()).await
+}
+
+async fn invite(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
+    let (who, teams) = (form.text("who"), form.parse_all("team")?);
+    let news = if organization.allows(Action::ManageSite) && !who.contains('@') {
+        News::done(memberships::add(&app, &organization, who, &teams).await, "The user is a member now.")?
+    } else {
+        News::secret(invitations::create(&app, &organization, who, &teams).await.map(|(_, link)| link))?
+    };
+    render(&app, organization, form, news).await
+}
+
+async fn remove(app: State<App>, Seen(organization): Seen<Organization>, params: Params) -> Result {
+    let member = memberships::find(&app, organization.actor(), params.parse("membership")?).await?;
+    match memberships::remove(&app, &member).await {
+        Ok(()) if member.user_id == Some(organization.actor().id) => go("/app"),
+        Ok(()) => go(&format!("/app/{}/members", organization.name)),
+        refused => render(&app, organization, Pairs::default(), News::done(refused, "")?).await,
+    }
+}

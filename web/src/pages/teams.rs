@@ -1,0 +1,147 @@
+//! An organization's teams, each with its members, settings and tokens.
+
+use askama::Template;
+use axum::extract::State;
+use axum::routing::{get, post};
+use axum::{Form, Router};
+use furrow_core::access::{Action, Actor, Permitted};
+use furrow_core::accounts::{Token, api_tokens};
+use furrow_core::organizations::{self, Organization};
+use furrow_core::teams::memberships::{self, Membership};
+use furrow_core::teams::{self, Changes, Team};
+use furrow_core::{App, Error};
+use furrow_model::access::Privilege;
+
+use super::settings::require_name;
+use super::tokens::NewToken;
+use crate::extract::{InPath, Pairs, Params, Seen};
+use crate::render::{News, Result, form_page, go};
+
+/// Those that have an effect in Furrow.
+const PRIVILEGES: [(Privilege, &str); 10] = [
+    (Privilege::ReadWorkspaces, "Read all workspaces, their state included"),
+    (Privilege::ReadProjects, "Read all projects and their workspaces"),
+    (Privilege::ManageWorkspaces, "Manage all workspaces and variable sets"),
+    (Privilege::ManageProjects, "Manage all projects, workspaces and variable sets"),
+    (Privilege::ManageMembership, "Manage members"),
+    (Privilege::ManageTeams, "Manage members and teams"),
+    (Privilege::ManageOrganizationAccess, "Manage members, teams and these rights"),
+    (Privilege::AccessSecretTeams, "See secret teams"),
+    (Privilege::ManageAgentPools, "Manage executor pools"),
+    (Privilege::ReadAuditLog, "Read the audit log"),
+];
+
+pub fn routes() -> Router<App> {
+    let one = Router::new()
+        .route("/", get(show).post(update))
+        .route("/members", post(set_member))
+        .route("/tokens", post(create_token))
+        .route("/delete", post(delete));
+    Router::new()
+        .route("/app/{organization}/teams", get(list).post(create))
+        .nest("/app/{organization}/teams/{team}", one)
+}
+
+impl InPath for Team {
+    async fn find(app: &App, actor: &Actor, params: &Params) -> Result<Permitted<Self>> {
+        Ok(teams::find(app, actor, params.parse("team")?).await?)
+    }
+}
+
+fn path(team: &Team) -> String {
+    format!("/app/{}/teams/{}", team.organization, team.id)
+}
+
+fn rights_of(team: &Team) -> String {
+    let held: Vec<_> =
+        PRIVILEGES.iter().filter(|(privilege, _)| team.has(*privilege)).map(|(_, words)| *words).collect();
+    if team.is_owners { "Everything".into() } else { held.join(". ") }
+}
+
+#[derive(Template)]
+#[template(path = "teams.html")]
+struct List {
+    organization: Permitted<Organization>,
+    teams: Vec<Permitted<Team>>,
+    news: News,
+}
+
+async fn render_list(app: &App, organization: Permitted<Organization>, news: News) -> Result {
+    form_page(news.refusal.status(), List { teams: teams::list(app, &organization).await?, organization, news })
+}
+
+async fn list(app: State<App>, Seen(organization): Seen<Organization>) -> Result {
+    render_list(&app, organization, News::default()).await
+}
+
+async fn create(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
+    let changes = Changes { name: Some(form.text("name").into()), is_secret: Some(false), ..Changes::default() };
+    match teams::create(&app, &organization, changes).await {
+        Ok(team) => go(&path(&team)),
+        refused => render_list(&app, organization, News::done(refused, "")?).await,
+    }
+}
+
+#[derive(Template)]
+#[template(path = "team.html")]
+struct One {
+    organization: Permitted<Organization>,
+    team: Permitted<Team>,
+    members: Vec<Permitted<Membership>>,
+    others: Vec<Permitted<Membership>>,
+    /// `None` for whoever may not manage them.
+    tokens: Option<Vec<Token>>,
+    news: News,
+}
+
+async fn render(app: &App, team: Permitted<Team>, news: News) -> Result {
+    let organization = organizations::find(app, team.actor(), &team.organization).await?;
+    let (members, others) =
+        memberships::list(app, &team).await?.into_iter().partition(|member| team.members.contains(&member.id));
+    let tokens = match api_tokens::of_team(app, &team).await {
+        Err(Error::Forbidden(_)) => None,
+        holder => Some(api_tokens::list(app, &holder?).await?),
+    };
+    form_page(news.refusal.status(), One { organization, team, members, others, tokens, news })
+}
+
+async fn conclude<T>(app: &App, team: Permitted<Team>, result: Result<T, Error>, next: &str) -> Result {
+    if result.is_ok() { go(next) } else { render(app, team, News::done(result, "")?).await }
+}
+
+async fn show(app: State<App>, Seen(team): Seen<Team>) -> Result {
+    render(&app, team, News::default()).await
+}
+
+async fn update(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<Pairs>) -> Result {
+    let offered = PRIVILEGES.iter().filter(|_| !team.is_owners && team.allows(Action::GrantPrivileges));
+    let changes = Changes {
+        name: Some(form.text("name").into()),
+        is_secret: Some(form.is_on("secret")),
+        privileges: offered.map(|&(privilege, _)| (privilege, form.is_on(privilege.as_str()))).collect(),
+        sso_group: Some(form.text("sso_group").into()),
+        members_manage_tokens: Some(form.is_on("members_manage_tokens")),
+    };
+    match teams::update(&app, &team, changes).await {
+        Ok(team) => render(&app, team, News::done(Ok(()), "The settings are saved.")?).await,
+        refused => render(&app, team, News::done(refused, "")?).await,
+    }
+}
+
+async fn set_member(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<Pairs>) -> Result {
+    let changed = memberships::set_in_team(&app, &team, &form.parse_all("membership")?, !form.is_on("remove")).await;
+    conclude(&app, team.clone(), changed, &path(&team)).await
+}
+
+async fn create_token(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<NewToken>) -> Result {
+    let news = News::secret(form.create(&app, &api_tokens::of_team(&app, &team).await?).await)?;
+    render(&app, team, news).await
+}
+
+async fn delete(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<Pairs>) -> Result {
+    let deleted = async {
+        require_name(form.text("name"), &team.name)?;
+        teams::delete(&app, &team).await
+    };
+    conclude(&app, team.clone(), deleted.await, &format!("/app/{}/teams", team.organization)).await
+}

@@ -1,0 +1,54 @@
+//! All users, for site administrators.
+
+use askama::Template;
+use axum::extract::{Query, State};
+use axum::routing::{get, post};
+use axum::{Form, Router};
+use furrow_core::access::{Actor, Permitted};
+use furrow_core::accounts::admin::{self, Filter};
+use furrow_core::accounts::users::{self, User};
+use furrow_core::{App, Error, Paged};
+
+use crate::extract::{Listing, Pairs, Params, Visitor};
+use crate::render::{News, Result, form_page};
+
+pub fn routes() -> Router<App> {
+    Router::new().route("/admin/users", get(show).post(create)).route("/admin/users/{user}", post(act))
+}
+
+#[derive(Template)]
+#[template(path = "users.html")]
+struct Users {
+    users: Paged<Permitted<User>>,
+    listing: Listing,
+    news: News,
+}
+
+async fn render(app: &App, actor: &Actor, listing: Listing, news: News) -> Result {
+    let filter = Filter { search: listing.search.clone(), ..Filter::default() };
+    form_page(
+        news.refusal.status(),
+        Users { users: admin::list(app, actor, &filter, listing.page()).await?, listing, news },
+    )
+}
+
+async fn show(app: State<App>, Visitor(actor): Visitor, Query(listing): Query<Listing>) -> Result {
+    render(&app, &actor, listing, News::default()).await
+}
+
+async fn create(app: State<App>, Visitor(actor): Visitor, Form(form): Form<Pairs>) -> Result {
+    let created = admin::create(&app, &actor, form.text("username"), form.text("email")).await;
+    render(&app, &actor, Listing::default(), News::secret(created.map(|(_, link)| link))?).await
+}
+
+async fn act(app: State<App>, Visitor(actor): Visitor, params: Params, Form(form): Form<Pairs>) -> Result {
+    let user = users::find(&app, &actor, params.parse("user")?).await?;
+    let news = match form.text("measure") {
+        "reset" => News::secret(admin::reset_link(&app, &user).await)?,
+        measure => News::done(
+            admin::take(&app, &user, measure.parse().map_err(|_| Error::NotFound("action"))?).await,
+            "Done.",
+        )?,
+    };
+    render(&app, &actor, Listing::default(), news).await
+}

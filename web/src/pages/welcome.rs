@@ -1,0 +1,93 @@
+//! The pages behind the links that people are handed: an invitation, and setting a password.
+
+use askama::Template;
+use axum::extract::{Path, State};
+use axum::routing::get;
+use axum::{Extension, Form, Router};
+use furrow_core::App;
+use furrow_core::access::{Actor, Visit};
+use furrow_core::accounts::passwords;
+use furrow_core::teams::invitations;
+use furrow_core::teams::memberships::Membership;
+use serde::Deserialize;
+
+use crate::extract::{Visitor, enter};
+use crate::paths;
+use crate::render::{PageError, Refusal, Result, form_page, go};
+
+pub fn routes() -> Router<App> {
+    Router::new()
+        .route("/invitations/{secret}", get(show_invitation).post(accept))
+        .route("/reset/{secret}", get(show_reset).post(reset))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Fields {
+    username: String,
+    password: String,
+}
+
+#[derive(Template)]
+#[template(path = "invitation.html")]
+struct Invitation {
+    invitation: Membership,
+    secret: String,
+    actor: Option<Actor>,
+    allows_password: bool,
+    username: String,
+    refusal: Refusal,
+}
+
+async fn render(app: &App, secret: String, actor: Option<Actor>, username: String, refusal: Refusal) -> Result {
+    let allows_password = app.settings.sso.as_ref().is_none_or(|sso| !sso.is_required);
+    let invitation = invitations::find(app, &secret).await?;
+    form_page(refusal.status(), Invitation { invitation, secret, actor, allows_password, username, refusal })
+}
+
+async fn show_invitation(app: State<App>, visitor: Result<Visitor, PageError>, Path(secret): Path<String>) -> Result {
+    render(&app, secret, visitor.ok().map(|visitor| visitor.0), String::new(), Refusal::default()).await
+}
+
+async fn accept(
+    app: State<App>,
+    visitor: Result<Visitor, PageError>,
+    visit: Extension<Visit>,
+    Path(secret): Path<String>,
+    Form(form): Form<Fields>,
+) -> Result {
+    if let Ok(Visitor(actor)) = visitor {
+        return go(&paths::organization(&invitations::accept(&app, &actor, &secret).await?));
+    }
+    match invitations::accept_as_new(&app, &secret, &form.username, &form.password, &visit).await {
+        Ok(session) => enter(&app, session, "/"),
+        Err(error) => render(&app, secret, None, form.username, Refusal::of(error)?).await,
+    }
+}
+
+#[derive(Template)]
+#[template(path = "reset.html")]
+struct Reset {
+    username: String,
+    refusal: Refusal,
+}
+
+async fn render_reset(app: &App, secret: &str, refusal: Refusal) -> Result {
+    form_page(refusal.status(), Reset { username: passwords::check_reset(app, secret).await?, refusal })
+}
+
+async fn show_reset(app: State<App>, Path(secret): Path<String>) -> Result {
+    render_reset(&app, &secret, Refusal::default()).await
+}
+
+async fn reset(
+    app: State<App>,
+    visit: Extension<Visit>,
+    Path(secret): Path<String>,
+    Form(form): Form<Fields>,
+) -> Result {
+    match passwords::reset(&app, &secret, &form.password, &visit).await {
+        Ok(session) => enter(&app, session, "/"),
+        Err(error) => render_reset(&app, &secret, Refusal::of(error)?).await,
+    }
+}
