@@ -17,6 +17,7 @@ CREATE TABLE data_keys (
     wrapped bytea NOT NULL,
     -- Running servers get a moment to load a key before any of them uses it.
     active_at timestamptz NOT NULL,
+    wrapped_at timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (master, generation)
 );
 
@@ -76,11 +77,14 @@ CREATE TABLE users (
     id uuid PRIMARY KEY,
     kind text NOT NULL DEFAULT 'person',
     username text NOT NULL,
-    -- Never verified, so nothing may be granted on it.
     email text NOT NULL DEFAULT '',
+    -- Whether an administrator, an inviter or the identity provider stands behind `email`, and not the user alone.
+    email_is_vouched boolean NOT NULL DEFAULT true,
     password_hash text,
     sso_issuer text,
     sso_subject text,
+    -- As of the last sign-in, for people to compare with what teams ask for.
+    sso_groups text[] NOT NULL DEFAULT '{}',
     site_admin boolean NOT NULL DEFAULT false,
     suspended boolean NOT NULL DEFAULT false,
     organization_id uuid REFERENCES organizations ON DELETE CASCADE,
@@ -123,6 +127,8 @@ CREATE TABLE memberships (
     organization_id uuid NOT NULL REFERENCES organizations ON DELETE CASCADE,
     user_id uuid REFERENCES users ON DELETE CASCADE,
     invited_email text NOT NULL DEFAULT '',
+    -- Null once it is accepted.
+    invited_by uuid REFERENCES users ON DELETE CASCADE,
     sha256 bytea UNIQUE,
     expires_at timestamptz,
     by_sso boolean NOT NULL DEFAULT false,
@@ -346,9 +352,11 @@ CREATE INDEX workspaces_by_current_run ON workspaces (current_run_id);
 
 CREATE TABLE approvals (
     run_id uuid NOT NULL REFERENCES runs ON DELETE CASCADE,
-    user_id uuid NOT NULL REFERENCES users ON DELETE CASCADE,
+    user_id uuid REFERENCES users ON DELETE SET NULL,
+    -- For the run's history, which outlives the user.
+    username text NOT NULL,
     created_at timestamptz NOT NULL DEFAULT now(),
-    PRIMARY KEY (run_id, user_id)
+    UNIQUE (run_id, user_id)
 );
 -- An approval stops counting when its giver is suspended, or leaves the organization or the approving team.
 CREATE VIEW counted_approvals AS

@@ -70,8 +70,8 @@ fn explain(job: &Job, Source { repository, reference, .. }: &Source, error: Erro
             ProblemCode::RepositoryUnreachable,
             format!("The repository {repository} cannot be fetched"),
             format!(
-                "Check the address in the workspace's settings. The repository must be public, \
-                 and within the executor's reach. Git said:\n\n{said}"
+                "{said}\n\nCheck the address in the workspace's settings. The repository must be public, \
+                 and within the executor's reach."
             ),
         ),
         Error::RefNotFound { branches } if branches.is_empty() => {

@@ -108,18 +108,24 @@ pub async fn lock(app: &App, workspace: &Permitted<Workspace>, reason: &str) -> 
     try_lock(app, workspace, None, reason).await?.map_or(Ok(()), |lock| Err(lock.conflict()))
 }
 
-/// Releases the lock if `is_mine` says so. Returns whether there was one.
+/// Releases the lock with `force`, or if `is_mine` says so. Returns whether there was one.
 pub(crate) async fn release(
     app: &App,
     workspace: &Permitted<Workspace>,
+    force: bool,
     is_mine: impl FnOnce(&Lock) -> bool,
 ) -> Result<bool> {
     workspace.require(Action::Lock)?;
     let mut tx = app.db.begin().await?;
     let now = workspaces::for_update(&mut tx, workspace.id).await?;
     let Some(lock) = now.lock else { return Ok(false) };
-    if !is_mine(&lock) {
+    if !force && !is_mine(&lock) {
         return Err(lock.conflict());
+    }
+    if force && lock.kind == LockKind::User {
+        sqlx::query!("UPDATE workspaces SET lock_broken_at = now() WHERE id = $1", now.id.uuid())
+            .execute(&mut *tx)
+            .await?;
     }
     match now.current_run.filter(|_| lock.kind == LockKind::Run) {
         Some((run, RunStatus::Applying)) => {
@@ -145,11 +151,6 @@ pub async fn unlock(app: &App, workspace: &Permitted<Workspace>, force: bool) ->
     if force {
         workspace.require(Action::ForceUnlock)?;
     }
-    if force && workspace.lock.as_ref().is_some_and(|lock| lock.kind == LockKind::User) {
-        sqlx::query!("UPDATE workspaces SET lock_broken_at = now() WHERE id = $1", workspace.id.uuid())
-            .execute(&app.db)
-            .await?;
-    }
-    let released = release(app, workspace, |lock| force || lock.yields_to(workspace.actor().id)).await?;
+    let released = release(app, workspace, force, |lock| lock.yields_to(workspace.actor().id)).await?;
     if released { Ok(()) } else { Err(Error::Conflict("The workspace is already unlocked.".into())) }
 }

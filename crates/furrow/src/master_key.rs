@@ -1,6 +1,7 @@
 //! `furrow master-key`.
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -45,7 +46,11 @@ enum Step {
         new_key_file: Option<PathBuf>,
     },
     /// Make the given key the only one
-    Retire,
+    Retire {
+        /// Keep the old key, and retire the new one
+        #[arg(long)]
+        abandon: bool,
+    },
 }
 
 pub fn source(data_dir: &Path, file: Option<&Path>) -> Result<MasterKeySource> {
@@ -79,9 +84,9 @@ pub async fn run(flags: Flags) -> Result<()> {
 async fn take(flags: &Flags, database: &str) -> Result<()> {
     let current = source(&flags.data_dir, flags.master_key_file.as_deref())?;
     match (&flags.step, &current) {
-        (Step::Retire, _) => match rotation::retire_others(database, &current).await? {
+        (Step::Retire { abandon }, _) => match rotation::retire_others(database, &current, *abandon).await? {
             true => println!(
-                "This is now the only master key. Keep the old one for as long as you keep backups made under it."
+                "This is now the only master key, and no server starts without it. Keep the other for as long as you keep backups made under it."
             ),
             false => println!("This is the only master key already."),
         },
@@ -90,15 +95,18 @@ async fn take(flags: &Flags, database: &str) -> Result<()> {
             let file = file.display();
             println!(
                 "Both keys work now. Back up {file} and give it to every server; none needs a restart.\n\
-                 Then finish with: furrow master-key retire --master-key-file {file}"
+                 Then finish, with the same --data-dir or --database-url: furrow master-key retire --master-key-file {file}"
             );
         }
         (Step::Rotate { .. }, MasterKeySource::Generated(file)) if flags.database_url.is_none() => {
             let next = file.with_file_name("next-master.key");
             rotation::rotate(database, &current, &next).await?;
+            // The server may run as another user than this command.
+            let old = fs::metadata(file)?;
+            std::os::unix::fs::chown(&next, Some(old.uid()), Some(old.gid()))?;
             let replaced = fs::rename(&next, file).and_then(|()| File::open(&flags.data_dir)?.sync_all());
             replaced.with_context(|| format!("Cannot replace {}. Both keys work; run this again", file.display()))?;
-            rotation::retire_others(database, &current).await?;
+            rotation::retire_others(database, &current, false).await?;
             println!("{} holds a new master key, and the old one no longer works. Make a new backup.", file.display());
         }
         (Step::Rotate { .. }, _) => {

@@ -16,17 +16,28 @@ const MAX_REDIRECTS: usize = 10;
 
 #[derive(Clone)]
 pub struct Client {
-    guard: Arc<Guard>,
+    judge: Judge,
     http: reqwest::Client,
 }
 
-struct Resolver {
+#[derive(Clone)]
+struct Judge {
     guard: Arc<Guard>,
     /// The machine's own proxies, which may lie in a closed range.
     proxies: Vec<String>,
 }
 
-impl Resolve for Resolver {
+impl Judge {
+    /// Judges what the resolver does not: addresses in numbers, and a target that has a proxy's name.
+    fn check(&self, url: &Url) -> Result<(), Refused> {
+        if self.proxies.iter().any(|proxy| url.domain() == Some(proxy)) {
+            url.socket_addrs(|| None).into_iter().flatten().try_for_each(|address| self.guard.check(address.ip()))?;
+        }
+        self.guard.check_url(url)
+    }
+}
+
+impl Resolve for Judge {
     fn resolve(&self, name: Name) -> Resolving {
         let (guard, is_proxy) = (self.guard.clone(), self.proxies.iter().any(|proxy| proxy == name.as_str()));
         Box::pin(async move {
@@ -38,22 +49,22 @@ impl Resolve for Resolver {
 
 impl Client {
     pub fn new(guard: Guard, builder: ClientBuilder) -> reqwest::Result<Self> {
-        let (guard, matcher) = (Arc::new(guard), Matcher::from_env());
-        let proxies = ["http://a.invalid", "https://a.invalid"].map(http::Uri::from_static);
-        let proxies = proxies.iter().filter_map(|any| Some(matcher.intercept(any)?.uri().host()?.to_owned())).collect();
-        let judge = guard.clone();
-        // Only names reach the resolver, so addresses in numbers are judged here.
-        let redirects = Policy::custom(move |attempt| match judge.check_url(attempt.url()) {
+        let (matcher, proxies) =
+            (Matcher::from_env(), ["http://a.invalid", "https://a.invalid"].map(http::Uri::from_static));
+        let proxies =
+            proxies.iter().filter_map(|any| Some(matcher.intercept(any)?.uri().host()?.to_lowercase())).collect();
+        let judge = Judge { guard: guard.into(), proxies };
+        let checker = judge.clone();
+        let redirects = Policy::custom(move |attempt| match checker.check(attempt.url()) {
             Err(why) => attempt.error(why),
             Ok(()) if attempt.previous().len() > MAX_REDIRECTS => attempt.error("too many redirects"),
             Ok(()) => attempt.follow(),
         });
-        let http = builder.redirect(redirects).dns_resolver(Resolver { guard: guard.clone(), proxies }).build()?;
-        Ok(Self { guard, http })
+        Ok(Self { http: builder.redirect(redirects).dns_resolver(judge.clone()).build()?, judge })
     }
 
     pub fn request(&self, method: Method, url: Url) -> Result<RequestBuilder, Refused> {
-        self.guard.check_url(&url)?;
+        self.judge.check(&url)?;
         Ok(self.http.request(method, url))
     }
 }
@@ -84,6 +95,13 @@ mod tests {
             Ok(request) => format!("{:?}", request.send().await.map(|answer| answer.status())),
             Err(why) => format!("{why:?}"),
         }
+    }
+
+    #[test]
+    fn a_proxys_name_opens_nothing_for_a_target() {
+        let guard = Guard { deny: vec!["loopback".parse().unwrap()], allow: Vec::new() };
+        let judge = Judge { guard: guard.into(), proxies: vec!["localhost".into()] };
+        assert!(judge.check(&"http://localhost:1/".parse().unwrap()).is_err());
     }
 
     #[tokio::test]

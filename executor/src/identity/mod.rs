@@ -125,7 +125,10 @@ pub(crate) async fn provide(task: Task<'_>, env: &mut Env) -> Result<()> {
                     let facts = format!("The token had the subject {} and the audience {audience}.", issued.subject);
                     failed(
                         "The job could not sign in to Vault",
-                        format!("{why}\n\n{facts} Check the role {}, then start a new run.", vault.role),
+                        format!(
+                            "{why}\n\n{facts} Put that right, here or in the role {}, then start a new run.",
+                            vault.role
+                        ),
                     )
                 })?;
                 identity.vaults.borrow_mut().push(session.clone());

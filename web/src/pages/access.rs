@@ -128,6 +128,7 @@ async fn change<T>(app: &App, place: &Permitted<T>, form: &Pairs) -> Result<News
 #[template(path = "workspace_access.html")]
 struct WorkspaceAccess {
     workspace: Permitted<Workspace>,
+    lacks_approvers: bool,
     access: Grants,
     news: News,
 }
@@ -137,9 +138,10 @@ fn approves(workspace: &Workspace, team: &Team) -> bool {
 }
 
 async fn render_workspace(app: &App, workspace: Permitted<Workspace>, query: &Pairs, news: News) -> Result {
+    let lacks_approvers = furrow_core::runs::approvals::are_out_of_reach(app, &workspace).await?;
     form_page(
         news.refusal.status(),
-        WorkspaceAccess { access: Grants::of(app, &workspace, query).await?, workspace, news },
+        WorkspaceAccess { lacks_approvers, access: Grants::of(app, &workspace, query).await?, workspace, news },
     )
 }
 

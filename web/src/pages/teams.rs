@@ -89,6 +89,7 @@ struct One {
     team: Permitted<Team>,
     members: Vec<Permitted<Membership>>,
     others: Vec<Permitted<Membership>>,
+    may_fill: bool,
     /// `None` for whoever may not manage them.
     tokens: Option<Vec<Token>>,
     news: News,
@@ -102,7 +103,18 @@ async fn render(app: &App, team: Permitted<Team>, news: News) -> Result {
         Err(Error::Forbidden(_)) => None,
         holder => Some(api_tokens::list(app, &holder?).await?),
     };
-    form_page(news.refusal.status(), One { organization, team, members, others, tokens, news })
+    form_page(
+        news.refusal.status(),
+        One {
+            may_fill: teams::may_choose_members(app, &team).await?,
+            organization,
+            team,
+            members,
+            others,
+            tokens,
+            news,
+        },
+    )
 }
 
 async fn conclude<T>(app: &App, team: Permitted<Team>, result: Result<T, Error>, next: &str) -> Result {

@@ -19,16 +19,23 @@ pub fn routes() -> Router<App> {
 #[derive(Template)]
 #[template(path = "users.html")]
 struct Users {
+    app: App,
     users: Paged<Permitted<User>>,
     listing: Listing,
     news: News,
+}
+
+impl Users {
+    fn is_sso_required(&self) -> bool {
+        self.app.settings.sso.as_ref().is_some_and(|sso| sso.is_required)
+    }
 }
 
 async fn render(app: &App, actor: &Actor, listing: Listing, news: News) -> Result {
     let filter = Filter { search: listing.search.clone(), ..Filter::default() };
     form_page(
         news.refusal.status(),
-        Users { users: admin::list(app, actor, &filter, listing.page()).await?, listing, news },
+        Users { app: app.clone(), users: admin::list(app, actor, &filter, listing.page()).await?, listing, news },
     )
 }
 

@@ -122,7 +122,9 @@ async fn list_memberships(
         |list, text: &str| words(list).next().is_none() || words(list).any(|word| word.eq_ignore_ascii_case(text));
     members.retain(|member| {
         let has_part = format!("{} {}", member.name(), member.email).to_lowercase().contains(&part);
-        has_part && admits(&filter.emails, &member.email) && admits(&filter.status, status(member))
+        // Scripts give access to whoever has an address, and anyone can type one into their account.
+        let email = if member.email_is_vouched { member.email.as_str() } else { "" };
+        has_part && admits(&filter.emails, email) && admits(&filter.status, status(member))
     });
     let page = paging.page().cut(members);
     let included = included(&include, &page.items, &teams)?;

@@ -52,7 +52,7 @@ impl Accepts for TokenInput {
 }
 
 pub fn resource(stored: accounts::Token, token: Option<String>) -> Resource<Token> {
-    let accounts::Token { id, description, created_at, created_by, last_used_at, expires_at: expired_at } = stored;
+    let accounts::Token { id, description, created_at, created_by, last_used_at, expires_at: expired_at, .. } = stored;
     Resource::new("authentication-tokens", id, Token { description, token, created_at, last_used_at, expired_at })
         .related("created-by", "users", created_by)
 }

@@ -8,7 +8,7 @@ use furrow_model::ids::{TeamId, TokenId, UserId};
 use serde::{Deserialize, Serialize};
 
 use super::{Holdings, Scope};
-use crate::{App, Error, Result};
+use crate::{App, Error, Result, Tx};
 
 furrow_model::text_enum! {
     /// All but a person exist only to hold tokens.
@@ -64,7 +64,10 @@ pub struct Actor {
 impl Actor {
     /// Rights are read anew for each request, so that taking one away needs no cache to expire.
     pub(crate) async fn load(app: &App, pass: Pass) -> Result<Self> {
-        let mut db = app.db.acquire().await?;
+        Self::load_in(&mut *app.db.acquire().await?, pass).await
+    }
+
+    pub(crate) async fn load_in(db: &mut Tx, pass: Pass) -> Result<Self> {
         let user = sqlx::query!(
             r#"SELECT u.kind, u.username, u.site_admin, u.organization_id, t.created_by AS "created_by?",
                       ARRAY(SELECT organization_id FROM memberships WHERE user_id = u.id) AS "organizations!",
@@ -78,7 +81,7 @@ impl Actor {
         let user = user.fetch_optional(&mut *db).await?.ok_or(Error::Unauthenticated)?;
         let mut holdings = Holdings::default();
         if !user.site_admin {
-            holdings = Holdings::of_teams(&mut db, &user.teams).await?;
+            holdings = Holdings::of_teams(db, &user.teams, false).await?;
         }
         holdings.teams = user.teams.into_iter().map(TeamId::from).collect();
         let own = match user.kind {

@@ -22,7 +22,8 @@ fn ids(Scope { organization, project, workspace }: Scope) -> impl Iterator<Item 
 }
 
 impl Holdings {
-    pub(crate) async fn of_teams(tx: &mut Tx, teams: &[Uuid]) -> Result<Self> {
+    /// `with_deleted` counts access to workspaces that may yet be restored.
+    pub(crate) async fn of_teams(tx: &mut Tx, teams: &[Uuid], with_deleted: bool) -> Result<Self> {
         let mut holdings = Self::default();
         let wide = sqlx::query!("SELECT organization_id, is_owners, privileges FROM teams WHERE id = ANY($1)", teams);
         for team in wide.fetch_all(&mut *tx).await? {
@@ -33,8 +34,10 @@ impl Holdings {
         let grants = sqlx::query!(
             r#"SELECT p.organization_id, p.id AS project, g.workspace_id, g.access
                FROM grants g LEFT JOIN workspaces w ON w.id = g.workspace_id
-               JOIN projects p ON p.id = coalesce(g.project_id, w.project_id) WHERE g.team_id = ANY($1)"#,
-            teams
+               JOIN projects p ON p.id = coalesce(g.project_id, w.project_id)
+               WHERE g.team_id = ANY($1) AND ($2 OR w.deleted_at IS NULL)"#,
+            teams,
+            with_deleted
         );
         for grant in grants.fetch_all(tx).await? {
             let project = Scope::project(grant.organization_id, grant.project);

@@ -35,7 +35,8 @@ pub fn own(actor: &Actor) -> Result<Permitted<Holder>> {
 
 pub async fn of_team(app: &App, team: &Permitted<Team>) -> Result<Permitted<Holder>> {
     let mut db = app.db.acquire().await?;
-    if !(team.members_manage_tokens && team.actor().is_in(team.id)) {
+    // A token that could make others would never expire.
+    if !(team.members_manage_tokens && team.actor().is_in(team.id) && team.actor().kind == access::Kind::Person) {
         teams::require_manager(&mut db, team, Action::ManageTeams).await?;
     }
     let holder = sqlx::query_as!(

@@ -27,7 +27,7 @@ pub(super) async fn hash(password: &str) -> Result<String> {
     hash.await?.map_err(|error| Error::internal("Cannot hash the password", error))
 }
 
-async fn matches(password: &str, hash: String) -> Result<bool> {
+pub(super) async fn matches(password: &str, hash: String) -> Result<bool> {
     let password = password.to_owned();
     with_argon2(move |argon2| {
         PasswordHash::new(&hash).is_ok_and(|hash| argon2.verify_password(password.as_bytes(), &hash).is_ok())
@@ -62,7 +62,11 @@ pub async fn sign_in(app: &App, username: &str, password: &str, visit: &Visit) -
     };
     let who = user.as_ref().map(|user| (user.id, user.username.as_str()));
     let Some(who) = who.filter(|_| is_right && user.as_ref().is_some_and(|user| !user.suspended)) else {
-        Act::at_sign_in(who, visit, "session.refuse").record_alone(app).await?;
+        let reason = if is_right { "The account is suspended." } else { "The name or the password is wrong." };
+        Act::at_sign_in(who, visit, "session.refuse")
+            .with(serde_json::json!({"reason": reason}))
+            .record_alone(app)
+            .await?;
         return Err(if is_right { users::suspended() } else { Error::Unauthenticated });
     };
     attempt.succeeded(app).await?;
@@ -74,6 +78,7 @@ pub async fn sign_in(app: &App, username: &str, password: &str, visit: &Visit) -
 
 async fn store(tx: &mut Tx, user: UserId, hash: String, spared: Option<TokenId>) -> Result<()> {
     sqlx::query!("UPDATE users SET password_hash = $2 WHERE id = $1", user.uuid(), hash).execute(&mut *tx).await?;
+    throttle::forgive(tx, user).await?;
     tokens::end_all_but(tx, user, spared).await
 }
 
@@ -85,6 +90,7 @@ pub async fn change(app: &App, actor: &Actor, current: &str, new: &str, visit: &
     if let Some(hash) = user.password_hash {
         let attempt = throttle::begin(app, &user.username, visit).await?;
         if !matches(current, hash).await? {
+            actor.did("session.refuse").on(actor.id, &actor.username).record_alone(app).await?;
             return Err(Error::invalid("current_password", "The current password is wrong."));
         }
         attempt.succeeded(app).await?;

@@ -64,6 +64,18 @@ impl Attempt {
     }
 }
 
+/// Guesses at an old password say nothing about a new one.
+pub(super) async fn forgive(tx: &mut crate::Tx, user: furrow_model::ids::UserId) -> Result<()> {
+    sqlx::query!(
+        "DELETE FROM password_attempts a USING users u
+         WHERE u.id = $1 AND a.username_sha256 = sha256(convert_to(lower(u.username), 'UTF8'))",
+        user.uuid()
+    )
+    .execute(tx)
+    .await?;
+    Ok(())
+}
+
 pub(super) async fn forget_old(app: &App) -> Result<()> {
     sqlx::query!("DELETE FROM password_attempts WHERE created_at < now() - make_interval(mins => $1)", WINDOW_MINUTES)
         .execute(&app.db)

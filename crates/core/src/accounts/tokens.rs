@@ -25,6 +25,8 @@ pub struct Token {
     pub description: String,
     pub created_at: Time,
     pub created_by: Option<UserId>,
+    /// The name of `created_by`.
+    pub creator: Option<String>,
     pub last_used_at: Option<Time>,
     pub expires_at: Option<Time>,
 }
@@ -50,7 +52,7 @@ pub(super) async fn insert(
     let token = sqlx::query_as!(
         Token,
         "INSERT INTO tokens (id, user_id, kind, sha256, description, expires_at, created_by)
-         VALUES ($1, $2, $3, $4, $5, $6, $7) RETURNING id, description, created_at, created_by, last_used_at, expires_at",
+         VALUES ($1, $2, $3, $4, $5, $6, $7) RETURNING id, description, created_at, created_by, (SELECT username FROM users WHERE id = created_by) AS creator, last_used_at, expires_at",
         TokenId::generate().uuid(),
         user.uuid(),
         kind.as_str(),
@@ -66,7 +68,8 @@ pub(super) async fn insert(
 pub(super) async fn list(tx: &mut Tx, user: UserId, kind: Kind) -> Result<Vec<Token>> {
     let tokens = sqlx::query_as!(
         Token,
-        "SELECT id, description, created_at, created_by, last_used_at, expires_at FROM tokens
+        "SELECT id, description, created_at, created_by, last_used_at, expires_at,
+                (SELECT username FROM users WHERE id = created_by) AS creator FROM tokens
          WHERE user_id = $1 AND kind = $2 AND (kind = 'api' OR expires_at > now()) ORDER BY id DESC",
         user.uuid(),
         kind.as_str(),

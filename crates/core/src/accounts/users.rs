@@ -23,6 +23,8 @@ pub struct User {
     pub email: String,
     pub(super) password_hash: Option<String>,
     pub uses_sso: bool,
+    /// What the identity provider named at the last sign-in.
+    pub sso_groups: Vec<String>,
     pub site_admin: bool,
     pub suspended: bool,
     pub created_at: Time,
@@ -63,7 +65,7 @@ impl User {
 pub(super) async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<User>> {
     let users = sqlx::query_as!(
         User,
-        r#"SELECT id, kind, username, email, password_hash, sso_subject IS NOT NULL AS "uses_sso!", site_admin, suspended, created_at,
+        r#"SELECT id, kind, username, email, password_hash, sso_subject IS NOT NULL AS "uses_sso!", sso_groups, site_admin, suspended, created_at,
                   ARRAY(SELECT organization_id FROM memberships WHERE user_id = u.id
                         UNION SELECT u.organization_id WHERE u.organization_id IS NOT NULL) AS "organizations!: Vec<OrganizationId>"
            FROM users u WHERE id = ANY($1) ORDER BY lower(username)"#,
@@ -80,9 +82,10 @@ pub async fn own(app: &App, actor: &Actor) -> Result<User> {
     load(app, &[actor.id.uuid()]).await?.pop().ok_or(Error::Unauthenticated)
 }
 
+/// Beyond ASCII, Postgres would take other spellings for a name, and each would be throttled on its own.
 async fn id_of(app: &App, username: &str) -> Result<Option<UserId>> {
     let id = sqlx::query_scalar!(
-        "SELECT id FROM users WHERE kind = 'person' AND lower(username) = lower($1)",
+        r#"SELECT id FROM users WHERE kind = 'person' AND lower(username) = lower($1) AND $1 !~ '[^ -~]'"#,
         username.trim()
     );
     Ok(id.fetch_optional(&app.db).await?)
@@ -170,7 +173,13 @@ pub async fn set_email(app: &App, actor: &Actor, email: &str) -> Result<()> {
     actor.require_person()?;
     let (before, email) = (own(app, actor).await?.email, names::email(email)?);
     let mut tx = app.db.begin().await?;
-    sqlx::query!("UPDATE users SET email = $2 WHERE id = $1", actor.id.uuid(), email).execute(&mut *tx).await?;
+    sqlx::query!(
+        "UPDATE users SET email = $2, email_is_vouched = email_is_vouched AND email = $2 WHERE id = $1",
+        actor.id.uuid(),
+        email
+    )
+    .execute(&mut *tx)
+    .await?;
     let change = audit::difference(&json!({"email": before}), &json!({"email": email}));
     actor.did("user.update").on(actor.id, &actor.username).with(change).commit(tx).await
 }
@@ -184,10 +193,13 @@ pub(super) async fn admin(app: &App, via: Via, visit: &Visit) -> Result<Actor> {
 ///
 /// While `admin` has no password, also returns the secret of a new one-time sign-in link.
 pub async fn prepare_admin(app: &App, password: Option<&str>) -> Result<(Actor, Option<String>)> {
-    let hash = match password {
-        Some(password) => Some(passwords::hash(password).await?),
-        None => None,
-    };
+    let mut hash = None;
+    if let Some(password) = password {
+        let stored = named(app, ADMIN).await?.and_then(|admin| admin.password_hash);
+        if stored.is_none() || !passwords::matches(password, stored.unwrap_or_default()).await? {
+            hash = Some(passwords::hash(password).await?);
+        }
+    }
     let mut tx = app.db.begin().await?;
     let stored = sqlx::query!(
         "INSERT INTO users (id, username, password_hash, site_admin) VALUES ($1, $2, $3, true)
@@ -202,6 +214,7 @@ pub async fn prepare_admin(app: &App, password: Option<&str>) -> Result<(Actor, 
         let end = chrono::Utc::now() + LINK_LIFETIME;
         link = Some(tokens::insert(&mut tx, stored.id, tokens::Kind::Link, "", Some(end), None).await?.1);
     } else if hash.is_some() {
+        tokens::end_all_but(&mut tx, stored.id, None).await?;
         Act::by_server("user.set-password").on(stored.id, ADMIN).record(&mut tx).await?;
     }
     tx.commit().await?;

@@ -89,6 +89,14 @@ async fn attempt(app: &App, tx: &mut Tx, member: &Member, claim: &Claim) -> Resu
     }
 
     runs::advance(app, tx, next.run_id, Event::Claimed, None).await?;
+    if member.pool != crate::pools::LOCAL {
+        let details = serde_json::json!({"phase": next.kind, "pool-token": member.token, "executor": claim.executor});
+        crate::audit::Act::by_run(next.run_id, next.workspace_id, "run.claim")
+            .on(next.run_id, "")
+            .with(details)
+            .record(tx)
+            .await?;
+    }
     if next.kind == StepKind::Apply && next.spec.state_backend == Some(StateBackend::Own) {
         sqlx::query!("UPDATE workspaces SET own_backend_applied_at = now() WHERE id = $1", next.workspace_id.uuid())
             .execute(&mut *tx)

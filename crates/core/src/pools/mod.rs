@@ -102,15 +102,18 @@ pub async fn delete(app: &App, pool: &Permitted<Pool>) -> Result<()> {
     let mut tx = app.db.begin().await?;
     sqlx::query!("SELECT id FROM pools WHERE id = $1 FOR UPDATE", pool.id.uuid()).fetch_all(&mut *tx).await?;
     let users = sqlx::query_scalar!(
-        "SELECT name FROM workspaces WHERE deleted_at IS NULL
+        "SELECT id FROM workspaces WHERE deleted_at IS NULL
          AND (pool_id = $1 OR id IN (SELECT workspace_id FROM runs WHERE finished_at IS NULL AND pool_id = $1))
          ORDER BY name LIMIT 5",
         pool.id.uuid()
     );
     let users = users.fetch_all(&mut *tx).await?;
     if !users.is_empty() {
+        let seen = crate::workspaces::sift(&mut tx, pool.actor(), &users).await?;
+        let mut names: Vec<_> = seen.iter().map(|workspace| workspace.name.as_str()).collect();
+        names.extend((seen.len() < users.len()).then_some("some that you cannot see"));
         let why =
-            format!("These workspaces use the pool, or have a run that does: {}. Move them first.", users.join(", "));
+            format!("These workspaces use the pool, or have a run that does: {}. Move them first.", names.join(", "));
         return Err(Error::Conflict(why));
     }
     sqlx::query!("DELETE FROM pools WHERE id = $1", pool.id.uuid()).execute(&mut *tx).await?;

@@ -6,12 +6,12 @@ use uuid::Uuid;
 use super::{LOCAL, Pool};
 use crate::access::{Action, Actor, Permitted};
 use crate::accounts::{Token, new_secret, sha256};
-use crate::{App, Error, Result, Tx, names};
+use crate::{App, Error, Result, Tx, names, workspaces};
 
 /// Proof that the caller may take a pool's jobs.
 pub struct Member {
     pub(crate) pool: Uuid,
-    token: TokenId,
+    pub(crate) token: TokenId,
 }
 
 impl Member {
@@ -51,13 +51,21 @@ pub async fn authenticate(app: &App, secret: &str) -> Result<Member> {
 }
 
 /// Returns the token with its secret, which cannot be read again.
+///
+/// Its holder gets the secrets and the state of the pool's workspaces.
 pub async fn create(app: &App, pool: &Permitted<Pool>, description: &str) -> Result<(Token, String)> {
     pool.require(Action::ManagePools)?;
+    let seen = workspaces::find_all(app, pool.actor(), &pool.workspaces).await?;
+    if seen.iter().filter(|workspace| workspace.allows(Action::ManageWorkspace)).count() < pool.workspaces.len() {
+        let why =
+            "A pool's token gets the secrets of its workspaces, so making one takes admin access to each of them.";
+        return Err(Error::Forbidden(why.into()));
+    }
     let secret = new_secret();
     let token = sqlx::query_as!(
         Token,
         "INSERT INTO pool_tokens (id, pool_id, sha256, description) VALUES ($1, $2, $3, $4)
-         RETURNING id, description, created_at, last_used_at, NULL::timestamptz AS expires_at, NULL::uuid AS \"created_by: _\"",
+         RETURNING id, description, created_at, last_used_at, NULL::timestamptz AS expires_at, NULL AS creator, NULL::uuid AS \"created_by: _\"",
         TokenId::generate().uuid(),
         pool.id.uuid(),
         sha256(&secret),
@@ -74,7 +82,7 @@ pub async fn list(app: &App, pool: &Permitted<Pool>) -> Result<Vec<Token>> {
     pool.require(Action::ManagePools)?;
     let tokens = sqlx::query_as!(
         Token,
-        "SELECT id, description, created_at, last_used_at, NULL::timestamptz AS expires_at, NULL::uuid AS \"created_by: _\"
+        "SELECT id, description, created_at, last_used_at, NULL::timestamptz AS expires_at, NULL AS creator, NULL::uuid AS \"created_by: _\"
          FROM pool_tokens WHERE pool_id = $1 ORDER BY id DESC",
         pool.id.uuid()
     );

@@ -6,8 +6,9 @@
 use furrow_model::ids::TeamId;
 
 use super::Run;
-use crate::access::{Action, Permitted};
-use crate::{Error, Result, Tx};
+use crate::access::{Action, Actor, Pass, Permitted, Via};
+use crate::workspaces::Workspace;
+use crate::{App, Error, Result, Tx};
 
 #[derive(Clone, Debug)]
 pub struct Approvals {
@@ -40,17 +41,37 @@ pub(super) fn require_approver(run: &Permitted<Run>) -> Result<()> {
     }
     actor.require_person()?;
     if run.author == Some(actor.id) {
-        return Err(Error::Forbidden("You started this run, so someone else must approve it.".into()));
+        let how = if run.creator == run.author { "" } else { ", in that you made the token that did" };
+        return Err(Error::Forbidden(format!("You started this run{how}, so someone else must approve it.")));
     }
     Ok(())
+}
+
+/// Whether the approving team has too few members who can see the workspace.
+pub async fn are_out_of_reach(app: &App, workspace: &Permitted<Workspace>) -> Result<bool> {
+    let Some((team, _)) = workspace.approval_team else { return Ok(false) };
+    let members = sqlx::query_scalar!(
+        "SELECT u.id FROM team_members JOIN memberships m ON m.id = membership_id JOIN users u ON u.id = m.user_id
+         WHERE team_members.team_id = $1 AND NOT u.suspended",
+        team.uuid()
+    );
+    let mut missing = workspace.required_approvals;
+    for user in members.fetch_all(&app.db).await? {
+        if missing > 0 {
+            let member = Actor::load(app, Pass { user, via: Via::Server, token: None, address: None }).await?;
+            missing -= i32::from(member.rights(workspace.place()).has(Action::See));
+        }
+    }
+    Ok(missing > 0)
 }
 
 /// Returns whether it is new.
 pub(super) async fn add(tx: &mut Tx, run: &Permitted<Run>) -> Result<bool> {
     let added = sqlx::query!(
-        "INSERT INTO approvals (run_id, user_id) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+        "INSERT INTO approvals (run_id, user_id, username) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
         run.id.uuid(),
-        run.actor().id.uuid()
+        run.actor().id.uuid(),
+        run.actor().username
     );
     Ok(added.execute(tx).await?.rows_affected() > 0)
 }

@@ -131,8 +131,8 @@ async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
                   r.save_plan, r.auto_apply, r.spec, r.binding, r.has_changes, r.cli_saw_apply, r.problem, r.cancel_requested_at, r.created_at,
                   w.organization_id, w.project_id, r.created_by AS creator, r.author_id, w.required_approvals, w.approval_team_id,
                   (SELECT name FROM teams WHERE id = w.approval_team_id) AS approval_team,
-                  ARRAY(SELECT u.username FROM approvals a JOIN users u ON u.id = a.user_id WHERE a.run_id = r.id
-                        AND (r.timestamps ?| '{confirmed,apply_queued}' OR (r.id, u.id) IN (SELECT * FROM counted_approvals WHERE run_id = r.id))
+                  ARRAY(SELECT a.username FROM approvals a WHERE a.run_id = r.id
+                        AND (r.timestamps ?| '{confirmed,apply_queued}' OR (r.id, a.user_id) IN (SELECT * FROM counted_approvals WHERE run_id = r.id))
                         ORDER BY a.created_at) AS "approved_by!",
                   s.id AS step, s.kind, s.status AS step_status, s.attempts, s.counts, s.started_at, s.finished_at
            FROM runs r JOIN workspaces w ON w.id = r.workspace_id JOIN organizations o ON o.id = w.organization_id
@@ -274,8 +274,10 @@ pub async fn plan_json(app: &App, run: &Permitted<Run>) -> Result<Option<Downloa
     artifact(app, run.id, Artifact::PlanJson).await
 }
 
-/// Only a plan that was saved, or that generated code, has one.
+/// Only a plan that was saved, or that generated code, has one. It shows the resources that do not change too.
 pub async fn redacted_plan(app: &App, run: &Permitted<Run>) -> Result<Option<Download>> {
+    run.require(Action::ReadState)?;
+    run.did("plan.read").on(run.id, "").record_alone(app).await?;
     artifact(app, run.id, Artifact::RedactedPlan).await
 }
 

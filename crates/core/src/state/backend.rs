@@ -185,6 +185,6 @@ impl Client {
                 && lock.kind == LockKind::Engine
                 && (lock_id.is_none() || lock.engine_lock_id.as_deref() == lock_id)
         };
-        locks::release(app, workspace, is_mine).await.map(drop)
+        locks::release(app, workspace, false, is_mine).await.map(drop)
     }
 }

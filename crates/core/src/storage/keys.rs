@@ -137,7 +137,7 @@ impl Keys {
 
     fn key(&self, generation: i32) -> Result<Option<Key>> {
         let ring = &self.held().1;
-        if ring.last_key_value().is_some_and(|(newest, _)| generation == newest + 1) {
+        if ring.last_key_value().is_some_and(|(newest, _)| (newest + 1..newest + 100).contains(&generation)) {
             return Err(Error::Unavailable(
                 "This server lacks the newest data key. Give it the new master key.".into(),
             ));

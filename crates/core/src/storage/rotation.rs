@@ -83,10 +83,19 @@ pub async fn rotate(database: &str, current: &MasterKeySource, new_file: &Path) 
 }
 
 /// Makes `current` the only master key. Returns whether there was another.
-pub async fn retire_others(database: &str, current: &MasterKeySource) -> Result<bool> {
+///
+/// Only with `abandon` does that undo a rotation, as a forgotten flag would otherwise retire the key that servers use.
+pub async fn retire_others(database: &str, current: &MasterKeySource, abandon: bool) -> Result<bool> {
     let (current, mut db) = (current.read(false)?, connect(database).await?);
     let mut tx = db.begin().await?;
     let (_, others) = open(&mut tx, &current).await?;
+    let newest =
+        sqlx::query_scalar!("SELECT master FROM data_keys GROUP BY master ORDER BY min(wrapped_at) DESC LIMIT 1");
+    if others.contains(&newest.fetch_one(&mut *tx).await?) && !abandon {
+        let why = "This is the old key, so nothing was retired. To finish the rotation, give the new key with \
+                   --master-key-file. To undo it, add --abandon.";
+        return Err(Error::Conflict(why.into()));
+    }
     for other in &others {
         sqlx::query!("DELETE FROM data_keys WHERE master = $1", other).execute(&mut *tx).await?;
         Act::by_server("master-key.retire").on(hex::encode(other), "").record(&mut tx).await?;

@@ -20,11 +20,15 @@ pub(crate) async fn follow(tx: &mut Tx, user: (UserId, &str), groups: &[String],
         user.0.uuid(),
         groups,
     );
+    let mut joined = std::collections::HashSet::new();
     for team in changes.fetch_all(&mut *tx).await? {
         let action = match team.member.filter(|_| !team.joins) {
             Some(member) => memberships::leave_team(tx, team.id, member).await.map(|()| "team.remove-member")?,
             None => {
                 let member = memberships::join(tx, team.organization_id, user.0, true).await?;
+                if team.member.is_none() && joined.insert(member) {
+                    act("membership.create", team.organization_id).on(member, user.1).record(tx).await?;
+                }
                 memberships::join_team(tx, team.id, member, true).await.map(|()| "team.add-member")?
             }
         };

@@ -1,4 +1,6 @@
 //! Invitations. Furrow sends no mail, so whoever invites hands the link over.
+//!
+//! Invariant: since its inviter may have kept the link, an invitation gives only what they could give now.
 
 use std::time::Duration;
 
@@ -6,7 +8,7 @@ use furrow_model::ids::{MembershipId, TeamId, UserId};
 use serde_json::json;
 
 use super::memberships::{self, Membership};
-use crate::access::{Action, Actor, Permitted, Scope, Visit};
+use crate::access::{Action, Actor, Pass, Permitted, Scope, Via, Visit};
 use crate::accounts::{new_secret, passwords, sessions, sha256, users};
 use crate::audit::Act;
 use crate::organizations::Organization;
@@ -27,6 +29,11 @@ pub async fn create(
         return Err(Error::invalid("email", "Give the email address of the person to invite."));
     }
     let mut tx = app.db.begin().await?;
+    let members = memberships::load(&mut tx, Some(organization.id), None).await?;
+    let has_it = |member: &&Membership| member.email_is_vouched && member.email.eq_ignore_ascii_case(email);
+    if let Some(name) = members.iter().filter(has_it).find_map(|member| member.username.as_ref()) {
+        return Err(Error::invalid("email", format!("The member {name} has that address. Add them on a team's page.")));
+    }
     sqlx::query!(
         "DELETE FROM memberships WHERE organization_id = $1 AND lower(invited_email) = lower($2) AND expires_at < now()",
         organization.id.uuid(),
@@ -35,12 +42,14 @@ pub async fn create(
     .execute(&mut *tx)
     .await?;
     sqlx::query!(
-        "INSERT INTO memberships (id, organization_id, invited_email, sha256, expires_at) VALUES ($1, $2, $3, $4, $5)",
+        "INSERT INTO memberships (id, organization_id, invited_email, sha256, expires_at, invited_by)
+         VALUES ($1, $2, $3, $4, $5, $6)",
         id.uuid(),
         organization.id.uuid(),
         email,
         sha256(&secret),
         chrono::Utc::now() + LIFETIME,
+        organization.actor().id.uuid(),
     )
     .execute(&mut *tx)
     .await
@@ -61,7 +70,23 @@ async fn open(tx: &mut Tx, secret: &str) -> Result<Membership> {
     let id = id.fetch_optional(&mut *tx).await?;
     let gone =
         || Error::Forbidden("This invitation has been used or withdrawn, or has expired. Ask for a new one.".into());
-    memberships::load(tx, None, id).await?.pop().ok_or_else(gone)
+    let invitation = memberships::load(tx, None, id).await?.pop().ok_or_else(gone)?;
+    if is_backed(tx, &invitation).await? { Ok(invitation) } else { Err(gone()) }
+}
+
+/// Whether its inviter could make this invitation now.
+pub(super) async fn is_backed(tx: &mut Tx, invitation: &Membership) -> Result<bool> {
+    let Some(user) = invitation.invited_by else { return Ok(true) };
+    let check = async {
+        let inviter = Actor::load_in(tx, Pass { user, via: Via::Server, token: None, address: None }).await?;
+        let seen = inviter.see(Some(invitation.clone()))?;
+        seen.require(Action::ManageMembership)?;
+        super::require_as_strong(tx, &seen, &invitation.teams).await
+    };
+    match check.await {
+        Err(Error::Unauthenticated | Error::NotFound(_) | Error::Forbidden(_)) => Ok(false),
+        checked => checked.map(|()| true),
+    }
 }
 
 /// Holding the link is the permission.
@@ -72,7 +97,7 @@ pub async fn find(app: &App, secret: &str) -> Result<Membership> {
 async fn take(tx: &mut Tx, invitation: &Membership, user: UserId, act: Act) -> Result<()> {
     // The invitation becomes the membership and keeps its id, unless the user has one already.
     sqlx::query!(
-        "UPDATE memberships m SET user_id = $2, sha256 = NULL, expires_at = NULL WHERE id = $1
+        "UPDATE memberships m SET user_id = $2, sha256 = NULL, expires_at = NULL, invited_by = NULL WHERE id = $1
          AND NOT EXISTS (SELECT FROM memberships WHERE user_id = $2 AND organization_id = m.organization_id)",
         invitation.id.uuid(),
         user.uuid(),
@@ -128,7 +153,9 @@ pub(crate) async fn accept_all_for(tx: &mut Tx, user: (UserId, &str), email: &st
     );
     for id in ids.fetch_all(&mut *tx).await? {
         for invitation in memberships::load(tx, None, Some(id)).await? {
-            take(tx, &invitation, user.0, Act::at_sign_in(Some(user), visit, ACCEPT)).await?;
+            if is_backed(tx, &invitation).await? {
+                take(tx, &invitation, user.0, Act::at_sign_in(Some(user), visit, ACCEPT)).await?;
+            }
         }
     }
     Ok(())

@@ -18,8 +18,12 @@ pub struct Membership {
     pub organization: String,
     pub user_id: Option<UserId>,
     pub username: Option<String>,
+    pub is_suspended: bool,
     pub email: String,
+    /// Whether someone other than the member stands behind `email`.
+    pub email_is_vouched: bool,
     pub expires_at: Option<Time>,
+    pub(super) invited_by: Option<UserId>,
     /// Secret ones included.
     pub(super) teams: Vec<TeamId>,
 }
@@ -50,7 +54,8 @@ pub(super) async fn load(
     let memberships = sqlx::query_as!(
         Membership,
         r#"SELECT m.id, m.organization_id, o.name AS organization, m.user_id, u.username AS "username?", m.expires_at,
-                  coalesce(nullif(m.invited_email, ''), u.email, '') AS "email!",
+                  coalesce(nullif(m.invited_email, ''), u.email, '') AS "email!", m.invited_by AS "invited_by: UserId",
+                  m.invited_email <> '' OR u.email_is_vouched AS "email_is_vouched!", u.suspended IS TRUE AS "is_suspended!",
                   ARRAY(SELECT team_id FROM team_members WHERE membership_id = m.id) AS "teams!: Vec<TeamId>"
            FROM memberships m JOIN organizations o ON o.id = m.organization_id LEFT JOIN users u ON u.id = m.user_id
            WHERE m.organization_id = $1 OR m.id = $2 ORDER BY lower(u.username), lower(m.invited_email)"#,
@@ -184,7 +189,10 @@ pub async fn remove(app: &App, member: &Permitted<Membership>) -> Result<()> {
     let mut tx = app.db.begin().await?;
     if member.user_id != Some(member.actor().id) {
         member.require(Action::ManageMembership)?;
-        require_as_strong(&mut tx, member, &member.teams).await?;
+        // Taking access away gives nobody more, so only those who rank higher in the organization are out of reach.
+        let teams = super::load(&mut tx, Some(member.organization_id), None).await?;
+        let ranking = teams.iter().filter(|team| member.teams.contains(&team.id) && team.outranks(member));
+        require_as_strong(&mut tx, member, &ranking.map(|team| team.id).collect::<Vec<_>>()).await?;
     }
     sqlx::query!("DELETE FROM memberships WHERE id = $1", member.id.uuid()).execute(&mut *tx).await?;
     require_an_owner(&mut tx, member.actor(), member.organization_id, &member.teams).await?;
@@ -202,6 +210,15 @@ pub async fn set_in_team(app: &App, team: &Permitted<Team>, members: &[Membershi
             true => join_team(&mut tx, team.id, id, false).await.map(|()| "team.add-member")?,
             false => leave_team(&mut tx, team.id, id).await.map(|()| "team.remove-member")?,
         };
+        if are_in
+            && !super::invitations::is_backed(&mut tx, &Membership { teams: vec![team.id], ..member.clone() }).await?
+        {
+            return Err(Error::Conflict(format!(
+                "Whoever invited {} has the link, and may not add people to this team. \
+                 Wait until it is accepted, or remove the invitation and make your own.",
+                member.email
+            )));
+        }
         team.did(action).on(team.id, &team.name).with(json!({"member": member.name()})).record(&mut tx).await?;
     }
     if !are_in {

@@ -57,6 +57,12 @@ impl Team {
         if self.is_secret { "secret" } else { "organization" }
     }
 
+    fn outranks<T>(&self, place: &Permitted<T>) -> bool {
+        let manages = [Action::ManageTeams, Action::GrantPrivileges];
+        let is_more = |privilege: &Privilege| manages.iter().any(|&it| privilege.rights().has(it) && !place.allows(it));
+        self.is_owners || self.privileges.iter().any(is_more)
+    }
+
     fn describe(&self) -> Value {
         json!({
             "name": self.name, "visibility": self.visibility(), "organization-access": self.privileges,
@@ -114,27 +120,42 @@ pub(crate) async fn require_manager(tx: &mut Tx, team: &Permitted<Team>, action:
     require_as_strong(tx, team, &[team.id]).await
 }
 
+pub async fn may_choose_members(app: &App, team: &Permitted<Team>) -> Result<bool> {
+    match require_manager(&mut *app.db.acquire().await?, team, Action::ManageMembership).await {
+        Err(Error::Forbidden(_)) => Ok(false),
+        checked => checked.map(|()| true),
+    }
+}
+
 /// `place` is anything of the teams' organization that has no rights of its own.
 async fn require_as_strong<T>(tx: &mut Tx, place: &Permitted<T>, teams: &[TeamId]) -> Result<()> {
     if place.allows(Action::ManageOrganization) {
         return Ok(());
     }
     let actor = place.actor();
-    let others: Vec<_> = teams.iter().filter(|&&team| !actor.is_in(team)).map(|team| team.uuid()).collect();
-    let mut theirs = Holdings::of_teams(tx, &others).await?;
-    // Choosing who approves is as strong as changing the rule.
-    let approved = sqlx::query!(
-        "SELECT organization_id, project_id, id FROM workspaces WHERE approval_team_id = ANY($1)",
-        &others
+    let ids: Vec<_> = teams.iter().map(|team| team.uuid()).collect();
+    let mut theirs = Holdings::of_teams(tx, &ids, true).await?;
+    // Choosing who approves is as strong as changing the rule, in one's own team too.
+    let guarded = sqlx::query!(
+        "SELECT organization_id, project_id, id, approval_team_id FROM workspaces
+         WHERE approval_team_id = ANY($1) OR approval_team_id IS NULL AND required_approvals > 0 AND organization_id = $2",
+        &ids,
+        place.place().organization.map(OrganizationId::uuid),
     );
-    for it in approved.fetch_all(tx).await? {
-        theirs.add(Scope::workspace(it.organization_id, it.project_id, it.id), Rights::of(&[Action::ManageWorkspace]));
+    for it in guarded.fetch_all(&mut *tx).await? {
+        let scope = Scope::workspace(it.organization_id, it.project_id, it.id);
+        if it.approval_team_id.is_some() || theirs.rights(scope).has(Action::Apply) {
+            theirs.add(scope, Rights::of(&[Action::ManageWorkspace]));
+        }
     }
-    if theirs.places().all(|scope| actor.rights(scope).covers(theirs.rights(scope))) {
+    let own: Vec<_> = actor.holdings.teams.iter().map(|team| team.uuid()).collect();
+    let dormant = Holdings::of_teams(tx, &own, true).await?;
+    if theirs.places().all(|scope| (actor.rights(scope) | dormant.rights(scope)).covers(theirs.rights(scope))) {
         return Ok(());
     }
     Err(Error::Forbidden(
-        "That concerns a team that may do more than you may. Ask an owner of the organization.".into(),
+        "That concerns a team that may do more than you may, or that approves runs. Ask an owner of the organization."
+            .into(),
     ))
 }
 
@@ -198,6 +219,10 @@ async fn save(tx: &mut Tx, actor: &Actor, id: TeamId, changes: Changes) -> Resul
     }
     if !flipped.is_empty() {
         now.require(Action::GrantPrivileges)?;
+        // What gives nothing today will give something once Furrow has its feature.
+        if flipped.iter().any(|privilege| privilege.rights() == Rights::NONE) {
+            now.require(Action::ManageOrganization)?;
+        }
         now.require_all(flipped.iter().map(|privilege| privilege.rights()).collect())?;
     }
     let privileges =

@@ -16,6 +16,10 @@ pub async fn delete(app: &App, workspace: &Permitted<Workspace>, force: bool) ->
     workspace.require(Action::DeleteWorkspace)?;
     let mut tx = app.db.begin().await?;
     let now = for_update(&mut tx, workspace.id).await?;
+    // A new workspace of the same name would have its cloud roles, and no rule.
+    if now.required_approvals > 0 {
+        workspace.require(Action::ManageWorkspace)?;
+    }
     if let Some(lock) = now.lock.as_ref().filter(|_| !force) {
         return Err(lock.conflict());
     }

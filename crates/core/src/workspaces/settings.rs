@@ -99,6 +99,15 @@ pub async fn update(app: &App, workspace: &Permitted<Workspace>, changes: Change
     for project in [before.project_id, after.project_id].into_iter().filter(|_| before.project_id != after.project_id) {
         actor.require(Scope::project(after.organization_id, project), Action::MoveWorkspace)?;
     }
+    let there = actor.rights(Scope::workspace(after.organization_id, after.project_id, after.id));
+    let mut on_workspaces = Action::ALL.iter().skip_while(|&&action| action != Action::See);
+    if on_workspaces.any(|&action| there.has(action) && !workspace.allows(action))
+        && !workspace.allows(Action::ManageWorkspace)
+    {
+        let why =
+            "In that project you could do more with the workspace than now, so this move takes admin access to it.";
+        return Err(Error::Forbidden(why.into()));
+    }
     workspace.did("workspace.update").on(after.id, &after.name).with(change).commit(tx).await?;
     actor.see(Some(after))
 }
@@ -110,7 +119,7 @@ fn describe(it: &Workspace) -> Value {
         .map(|it| json!({"identifier": it.repository, "branch": it.reference, "ingress-submodules": it.submodules}));
     json!({
         "name": it.name, "description": it.description, "project": it.project, "tags": it.tags, "engine": it.engine,
-        "terraform-version": it.engine_version, "terragrunt": it.terragrunt, "operations": !it.is_local,
+        "terraform-version": it.engine_version, "terragrunt": it.terragrunt, "execution-mode": if it.is_local { "local" } else if it.pool.is_some() { "agent" } else { "remote" },
         "agent-pool-id": it.pool, "terraform-workspace": it.terraform_workspace, "vcs-repo": repository,
         "global-remote-state": it.global_remote_state, "working-directory": it.working_directory,
         "state-backend": it.state_backend, "auto-apply": it.auto_apply, "allow-destroy-plan": it.allow_destroy_plan,

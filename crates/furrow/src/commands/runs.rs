@@ -110,7 +110,7 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
         RunStatus::Planned | RunStatus::PlannedAndSaved => {
             let offers = |action: &str| now.attributes["actions"][action] == true;
             offers("is-approvable").then(|| eprintln!("To approve it, someone else runs: furrow run approve {run}"));
-            offers("is-confirmable").then(|| eprintln!("To apply it: furrow run confirm {run}"));
+            offers("is-confirmable").then(|| eprintln!("To apply it, someone who may runs: furrow run confirm {run}"));
             HAS_CHANGES.into()
         }
         RunStatus::PlannedAndFinished if now.attributes["has-changes"] == true => HAS_CHANGES.into(),

@@ -132,7 +132,8 @@ async fn save(session: &Session, workspace: &Name, variables: Vec<Variable>) -> 
             Some(found) => session.api.update(&format!("{path}/{}", found.id), json!({"attributes": attributes})).await,
             None => session.api.create(&path, json!({"attributes": attributes})).await,
         };
-        saved.push(answer.with_context(|| format!("{key} was not set; the {} before it were", saved.len()))?);
+        let earlier = if saved.is_empty() { String::new() } else { format!("; the {} before it were", saved.len()) };
+        saved.push(answer.with_context(|| format!("{key} was not set{earlier}"))?);
     }
     session.table(&saved, &COLUMNS[..4])
 }

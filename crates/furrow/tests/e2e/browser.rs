@@ -236,6 +236,7 @@ async fn an_owner_invites_a_reviewer_who_approves_a_run() {
     assert_eq!(browser.evaluate(coloured).await, "rgb(230, 184, 92)", "logs keep their colours under the policy");
     browser.click("Approve").await;
     browser.sees("1, by reviewer").await;
+    workspace.latest_run().await.reaching("applied").await;
     assert_eq!(workspace.outputs().await["text"], "one");
 
     browser.click(ORG).await;

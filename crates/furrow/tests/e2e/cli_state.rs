@@ -184,7 +184,7 @@ async fn a_run_reads_another_state_only_if_it_is_allowed_to() {
     let foreign = server
         .workspace_in("other", "app", &server.repo("foreign", &[("main.tf", &reading("network"))]), json!({}))
         .await;
-    server.call("POST", &readers, json!({"data": [{"id": foreign.id}]})).await.refused(422, "has no workspace");
+    server.call("POST", &readers, json!({"data": [{"id": foreign.id}]})).await.refused(404, "no such workspace");
     assert_has(&foreign.run(json!({})).await.failure("engine-failed").await, "does not share its state");
 }
 
@@ -206,7 +206,8 @@ async fn login_gives_each_cli_a_token_that_furrows_own_commands_use_too() {
         let query = login.prints("/oauth/authorize").await;
         browser.go(&format!("{address}/oauth/authorize{query}")).await;
         browser.sees("Log in a command line").await;
-        browser.click("Allow").await;
+        // The CLI may stop listening before the browser has its answer, which a click would take for a failure.
+        browser.evaluate("document.querySelector('main button').click()").await;
         assert!(login.ended().await.success(), "{}", login.output());
         laptop.ok("init").await;
 

@@ -9,6 +9,7 @@ mod cli_state;
 mod cloud;
 mod commands;
 mod conformance;
+mod escalation;
 mod failures;
 mod faults;
 mod fidelity;

@@ -75,6 +75,7 @@ async fn two_servers_under_different_keys_share_their_data_during_a_rotation() {
     until_generation(&run, "2").await;
     there.variable(json!({"key": "text", "value": "new"})).await;
 
+    master_key(&server, &["retire"]).await.exits(1, "This is the old key");
     master_key(&server, &["retire", "--master-key-file", "new.key"]).await.exits(0, "now the only master key");
     master_key(&server, &["retire"]).await.exits(1, "has been retired");
     workspace.apply().await;

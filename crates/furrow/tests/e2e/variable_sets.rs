@@ -83,14 +83,14 @@ async fn nothing_of_another_organization_can_be_attached() {
         server
             .call("POST", &format!("/varsets/{set}/relationships/{kind}"), json!({"data": [{"id": id}]}))
             .await
-            .refused(422, "The organization has no");
+            .refused(404, "There is no such");
     }
     let foreign = server.list("/organizations/other/projects").await[0]["id"].take();
     let relationships = json!({"project": {"data": {"id": foreign}}});
     server
         .call("PATCH", &workspace.path(""), json!({"data": {"relationships": relationships}}))
         .await
-        .refused(422, "has no project");
+        .refused(404, "no such project");
 }
 
 #[tokio::test]

@@ -53,6 +53,7 @@ actions! {
     CreateWorkspace = "create workspaces in this project",
     MoveWorkspace = "move workspaces into or out of this project",
 
+    // From here on, those on a workspace.
     See = "see this workspace",
     Comment = "comment here",
     Plan = "start runs here",

@@ -83,7 +83,8 @@ pub async fn complete(app: &App, flow: &str, state: &str, code: &str, visit: &Vi
             app.url("")
         ))
     })?;
-    let claims = Provider::discover(settings, app.url(CALLBACK)).await?.claims(code, flow.secrets).await?;
+    let claims = Provider::discover(settings, app.url(CALLBACK)).await?.claims(code, flow.secrets).await;
+    let claims = claims.inspect_err(|error| tracing::warn!("A single sign-on failed. {error}"))?;
     let link = match flow.link {
         Some(pass) => Some(Actor::load(app, pass).await?),
         None => None,
@@ -92,7 +93,7 @@ pub async fn complete(app: &App, flow: &str, state: &str, code: &str, visit: &Vi
     let admitted = admit(app, &mut tx, &claims, link, visit).await;
     if let Err(Error::Conflict(reason)) = &admitted {
         tx.rollback().await?;
-        let details = json!({"subject": claims["sub"], "reason": reason});
+        let details = json!({"subject": claims["sub"], "name": claims["preferred_username"], "reason": reason});
         Act::at_sign_in(None, visit, "session.refuse").with(details).record_alone(app).await?;
     } else if admitted.is_ok() {
         tx.commit().await?;
@@ -110,7 +111,9 @@ async fn admit(app: &App, tx: &mut Tx, claims: &Value, link: Option<Actor>, visi
     }
     let groups = groups.unwrap_or_default();
     if let Some(group) = settings.required_group.as_ref().filter(|group| !groups.contains(group)) {
-        return Err(Error::Conflict(format!("Only members of the group {group} can sign in here.")));
+        return Err(Error::Conflict(format!(
+            "Only members of the group {group} can sign in here. Your groups are {groups:?}."
+        )));
     }
 
     let known = sqlx::query_scalar!(
@@ -120,8 +123,10 @@ async fn admit(app: &App, tx: &mut Tx, claims: &Value, link: Option<Actor>, visi
     );
     let (id, event) = match (known.fetch_optional(&mut *tx).await?, link) {
         (Some(id), Some(actor)) if id != actor.id => {
-            let why = "That identity has an account of its own here. A site administrator must delete that one first.";
-            return Err(Error::Conflict(why.into()));
+            let name = sqlx::query_scalar!("SELECT username FROM users WHERE id = $1", id.uuid()).fetch_one(tx).await?;
+            return Err(Error::Conflict(format!(
+                "That identity has an account of its own here, {name}. A site administrator must delete that one first."
+            )));
         }
         (Some(id), _) => (id, None),
         (None, Some(actor)) => tokens::end_all_but(tx, actor.id, None).await.map(|()| (actor.id, Some("user.link")))?,
@@ -130,8 +135,10 @@ async fn admit(app: &App, tx: &mut Tx, claims: &Value, link: Option<Actor>, visi
         }
     };
     let email = names::email(text("email")).unwrap_or_default();
+    let is_verified = claims["email_verified"] == true || claims["email_verified"] == "true";
     let user = sqlx::query!(
         "UPDATE users u SET sso_issuer = $2, sso_subject = $3, password_hash = NULL, email = coalesce(nullif($4, ''), u.email),
+             email_is_vouched = CASE WHEN $4 = '' THEN u.email_is_vouched ELSE $6 END, sso_groups = $7,
              site_admin = coalesce($5, u.site_admin)
          FROM users old WHERE u.id = $1 AND old.id = $1 RETURNING u.username, u.suspended, u.site_admin, old.site_admin AS was_admin",
         id.uuid(),
@@ -139,6 +146,8 @@ async fn admit(app: &App, tx: &mut Tx, claims: &Value, link: Option<Actor>, visi
         text("sub"),
         email,
         settings.admin_group.as_ref().map(|group| groups.contains(group)),
+        is_verified,
+        &groups,
     );
     let user = user.fetch_one(&mut *tx).await?;
     if user.suspended {
@@ -149,7 +158,7 @@ async fn admit(app: &App, tx: &mut Tx, claims: &Value, link: Option<Actor>, visi
     for action in event.into_iter().chain((user.site_admin != user.was_admin).then_some(promotion)) {
         Act::at_sign_in(Some(who), visit, action).with(json!({"subject": text("sub")})).record(tx).await?;
     }
-    if claims["email_verified"] == true || claims["email_verified"] == "true" {
+    if is_verified {
         invitations::accept_all_for(tx, who, email, visit).await?;
     }
     groups::follow(tx, who, &groups, visit).await?;
