@@ -223,13 +223,18 @@ CREATE TABLE workspaces (
     approval_team_id uuid REFERENCES teams DEFERRABLE INITIALLY DEFERRED,
     configuration_id uuid,
     current_run_id uuid,
+    -- That run's status, and the position of the newest run of any kind. They let lists do without `runs`.
+    run_status text,
+    last_run_position bigint,
     state_version_id uuid,
     created_at timestamptz NOT NULL DEFAULT now(),
     updated_at timestamptz NOT NULL DEFAULT now(),
     deleted_at timestamptz
 );
 CREATE UNIQUE INDEX workspaces_by_name ON workspaces (organization_id, lower(name)) WHERE deleted_at IS NULL;
-CREATE INDEX workspaces_by_project ON workspaces (project_id);
+CREATE INDEX workspaces_by_project ON workspaces (project_id, lower(name));
+CREATE INDEX workspaces_by_status ON workspaces (run_status, organization_id, lower(name)) WHERE deleted_at IS NULL;
+CREATE INDEX workspaces_by_activity ON workspaces (last_run_position) WHERE deleted_at IS NULL;
 CREATE INDEX workspaces_by_pool ON workspaces (pool_id) WHERE pool_id IS NOT NULL;
 CREATE INDEX workspaces_deleted ON workspaces (deleted_at) WHERE deleted_at IS NOT NULL;
 CREATE INDEX workspaces_by_approval_team ON workspaces (approval_team_id) WHERE approval_team_id IS NOT NULL;
@@ -345,6 +350,7 @@ CREATE TABLE runs (
 );
 CREATE INDEX runs_by_workspace ON runs (workspace_id, position);
 CREATE INDEX runs_open ON runs (workspace_id, position) WHERE finished_at IS NULL;
+CREATE INDEX runs_to_decide ON runs (position) WHERE status IN ('planned', 'planned_and_saved');
 CREATE INDEX runs_by_configuration ON runs (configuration_id) WHERE configuration_id IS NOT NULL;
 CREATE INDEX runs_by_end ON runs (finished_at) WHERE finished_at IS NOT NULL;
 ALTER TABLE workspaces ADD FOREIGN KEY (current_run_id) REFERENCES runs ON DELETE SET NULL;
@@ -413,6 +419,8 @@ CREATE TABLE segments (
     stream text NOT NULL,
     start_offset bigint NOT NULL,
     end_offset bigint NOT NULL CHECK (end_offset > start_offset),
+    -- How many lines end at or before `end_offset`.
+    end_line bigint NOT NULL,
     blob_id uuid NOT NULL UNIQUE REFERENCES blobs,
     PRIMARY KEY (step_id, stream, end_offset)
 );
@@ -438,6 +446,16 @@ CREATE TABLE locks (
     created_at timestamptz NOT NULL DEFAULT now()
 );
 CREATE INDEX locks_by_run ON locks (run_id);
+
+-- Wakes the open pages that show the workspace, alone or in a list. A trigger, because locks change in many places.
+CREATE FUNCTION wake_pages() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_notify('furrow', id::text), pg_notify('furrow', organization_id::text)
+    FROM workspaces WHERE id = coalesce(NEW.workspace_id, OLD.workspace_id);
+    RETURN NULL;
+END $$;
+CREATE TRIGGER wake_pages AFTER INSERT OR UPDATE OR DELETE ON locks FOR EACH ROW EXECUTE FUNCTION wake_pages();
+CREATE TRIGGER wake_pages AFTER INSERT OR UPDATE OF status ON runs FOR EACH ROW EXECUTE FUNCTION wake_pages();
 
 CREATE TABLE state_versions (
     id uuid PRIMARY KEY,

@@ -12,9 +12,10 @@ use serde_json::Value;
 
 use crate::folder::remove_tree;
 use crate::halt::{Result, fail};
-use crate::module::{self, is_configuration};
+use crate::module;
 use crate::stage::Stage;
 use crate::transcript::Transcript;
+use furrow_model::configuration::is_configuration;
 
 const OVERRIDE_NAME: &str = "~furrow_override.tf";
 const LOCAL_STATE: &str = "terraform.tfstate";

@@ -10,9 +10,9 @@ use walkdir::WalkDir;
 
 use crate::context::Task;
 use crate::halt::{Halt, Result, fail};
-use crate::module::is_configuration;
 use crate::stage::{self, Stage};
 use crate::terragrunt;
+use furrow_model::configuration::is_configuration;
 
 /// From the stage. Named as `git clone` would name it, since code can read that name from `path.cwd`.
 fn root(job: &Job) -> PathBuf {

@@ -41,11 +41,16 @@ impl Mask {
         Self { known: Arc::new(RwLock::new((secrets, matcher))), learned: PathBuf::new() }
     }
 
+    /// For the rest of this job, in this process.
+    pub fn add(&self, secrets: impl IntoIterator<Item = String>) {
+        let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
+        known.0.extend(secrets);
+        known.1 = Self::matcher(&known.0);
+    }
+
     /// Call it before the job can read the secret.
     pub fn learn(&self, secret: &str) -> io::Result<()> {
-        let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
-        known.0.push(secret.to_owned());
-        known.1 = Self::matcher(&known.0);
+        self.add([secret.to_owned()]);
         writeln!(std::fs::File::options().create(true).append(true).open(&self.learned)?, "{secret}")
     }
 

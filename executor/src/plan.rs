@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::io;
 
-use furrow_model::Engine;
 use furrow_model::plan::Counts;
 use furrow_model::protocol::{Artifact, Job, Outcome};
+use furrow_model::{Engine, review};
 
 use crate::bundle::{self, Snapshot};
 use crate::context::{Context, Task};
@@ -42,9 +42,18 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
     let show_json = context.run("show -json", show(&["show", "-json"]), Some(&json), &[0]);
     let shown = tokio::join!(show_text, show_json);
     shown.0.and(shown.1)?;
-    Output::open(&text)?.read_to_end(transcript);
-    let counts = Counts::of_plan(File::open(&json)?);
+    let (reviewed, mask) = (folder.file("review.jsonl"), transcript.mask.clone());
+    let (source, again, target) =
+        (File::open(&json)?, File::open(&json)?, io::BufWriter::new(File::create(&reviewed)?));
+    // A large plan takes seconds, in which leases must be renewed.
+    let counts = tokio::task::spawn_blocking(move || {
+        mask.add(review::write(source, &|text| mask.text(text), target)?);
+        io::Result::Ok(Counts::of_plan(again)?)
+    });
+    let counts = counts.await.map_err(io::Error::from)?;
     let counts = counts.map_err(|error| io::Error::other(format!("The engine's JSON plan cannot be read: {error}")))?;
+    Output::open(&text)?.read_to_end(transcript);
+    let save_review = client.store_artifact(Artifact::Review, &reviewed);
 
     if job.save_plan || job.spec.options.generate_config {
         let (schemas, redacted) = (folder.file("schemas.json"), folder.file("redacted.json"));
@@ -62,7 +71,8 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
         bundle::pack(&stage.host(""), &pristine, &file)?;
         client.store_artifact(Artifact::Bundle, &file).await
     };
-    let save = async { Ok(tokio::try_join!(client.store_artifact(Artifact::PlanJson, &json), save_bundle)?) };
+    let save =
+        async { Ok(tokio::try_join!(client.store_artifact(Artifact::PlanJson, &json), save_review, save_bundle)?) };
     orders.unless_interrupted(save).await?;
     job.approval_notice.iter().filter(|_| changes).for_each(|notice| transcript.warn(&format!("\n{notice}")));
     Ok(Outcome::Planned { changes, counts })

@@ -14,7 +14,7 @@ use furrow_core::access::{Actor, Permitted};
 use furrow_core::organizations::{self, Organization};
 use furrow_core::runs::{self, Run};
 use furrow_core::workspaces::{self, Workspace};
-use furrow_core::{App, Error, accounts};
+use furrow_core::{App, Error, Page, accounts};
 use serde::Deserialize;
 
 use crate::paths;
@@ -109,29 +109,47 @@ impl InPath for Run {
     }
 }
 
-#[derive(Default, Deserialize)]
+/// The filters of a list. Each list takes some of them.
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Listing {
     page: Option<i64>,
     pub search: String,
     pub project: String,
     pub tags: String,
+    pub status: String,
+    pub kind: String,
+    pub address: String,
+    pub version: String,
+    pub from: String,
+    pub to: String,
 }
 
 impl Listing {
     /// What a link to another page must keep.
     pub fn query(&self) -> String {
-        let pairs = [("search", &self.search), ("project", &self.project), ("tags", &self.tags)];
-        url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
+        let Self { page: _, search, project, tags, status, kind, address, version, from, to } = self;
+        let names = ["search", "project", "tags", "status", "kind", "address", "version", "from", "to"];
+        let pairs = names.into_iter().zip([search, project, tags, status, kind, address, version, from, to]);
+        url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs.filter(|it| !it.1.is_empty())).finish()
     }
 
-    pub fn page(&self) -> furrow_core::Page {
-        furrow_core::Page::new(self.page, Some(30))
+    /// With the page's number.
+    pub fn whole_query(&self) -> String {
+        format!("page={}&{}", self.page().number, self.query())
+    }
+
+    pub fn page(&self) -> Page {
+        self.page_of(30)
+    }
+
+    pub fn page_of(&self, size: i64) -> Page {
+        Page::new(self.page, Some(size))
     }
 }
 
 /// A form that repeats a name for each box that is ticked.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(transparent)]
 pub struct Pairs(pub Vec<(String, String)>);
 

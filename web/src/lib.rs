@@ -2,6 +2,8 @@
 
 mod assets;
 mod extract;
+mod forms;
+mod live;
 mod pages;
 mod paths;
 mod render;

@@ -29,6 +29,11 @@ pub fn run(run: &Run) -> String {
     format!("/app/{}/{}/runs/{}", run.organization, run.workspace, run.id)
 }
 
+pub fn resource(of: &Workspace, version: impl Display, address: &str) -> String {
+    let address: String = url::form_urlencoded::byte_serialize(address.as_bytes()).collect();
+    format!("{}/resource?version={version}&address={address}", workspace(of))
+}
+
 pub fn run_in(workspace: &Workspace, run: impl Display) -> String {
     format!("/app/{}/{}/runs/{run}", workspace.organization, workspace.name)
 }

@@ -8,61 +8,16 @@ use furrow_core::storage::Body;
 
 pub type Result<T = Response, E = PageError> = std::result::Result<T, E>;
 
+pub fn html(template: impl Template) -> Result<String, Error> {
+    template.render().map_err(|error| Error::Internal(format!("The page cannot be drawn: {error}.")))
+}
+
 pub fn page(template: impl Template) -> Result {
-    let html = template.render().map_err(|error| Error::Internal(format!("The page cannot be drawn: {error}.")))?;
-    Ok(Html(html).into_response())
+    Ok(Html(html(template)?).into_response())
 }
 
 pub fn go(path: &str) -> Result {
     Ok(Redirect::to(path).into_response())
-}
-
-/// Why a form was not accepted.
-#[derive(Default)]
-pub struct Refusal(Option<Error>);
-
-impl Refusal {
-    /// The form is shown again for these, with what was typed. Other errors get a page of their own.
-    pub fn of(error: Error) -> Result<Self> {
-        match error {
-            Error::NotFound(_) | Error::Forbidden(_) => Err(error.into()),
-            error => Ok(Self(Some(error))),
-        }
-    }
-
-    pub fn message(&self) -> Option<String> {
-        self.0.as_ref().map(Error::to_string)
-    }
-
-    pub fn status(&self) -> StatusCode {
-        self.0.as_ref().map_or(StatusCode::OK, status_of)
-    }
-}
-
-/// What a page tells of the form that led to it.
-#[derive(Default)]
-pub struct News {
-    pub refusal: Refusal,
-    pub success: &'static str,
-    /// A token or a link that cannot be shown again.
-    pub secret: Option<String>,
-}
-
-impl News {
-    pub fn done<T>(result: Result<T, Error>, success: &'static str) -> Result<Self> {
-        Ok(match result {
-            Ok(_) => Self { success, ..Self::default() },
-            Err(error) => Self { refusal: Refusal::of(error)?, ..Self::default() },
-        })
-    }
-
-    pub fn secret(result: Result<String, Error>) -> Result<Self> {
-        Ok(Self { secret: result.as_ref().ok().cloned(), ..Self::done(result, "")? })
-    }
-
-    pub fn is_bad(&self) -> bool {
-        self.refusal.0.is_some()
-    }
 }
 
 pub fn form_page(status: StatusCode, template: impl Template) -> Result {
@@ -78,7 +33,7 @@ pub fn attachment(name: &str, body: Body) -> Result {
     Ok((headers, axum::body::Body::from_stream(body)).into_response())
 }
 
-fn status_of(error: &Error) -> StatusCode {
+pub fn status_of(error: &Error) -> StatusCode {
     StatusCode::from_u16(error.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
 }
 

@@ -1,8 +1,10 @@
 //! Values as pages word them.
 
 use furrow_core::Time;
-use furrow_core::runs::Run;
+use furrow_core::runs::{Decision, Origin, Run};
 use furrow_core::state::outputs::Output;
+use furrow_core::workspaces::Workspace;
+use furrow_model::diff::{Row, Sign};
 use furrow_model::lifecycle::{RunStatus, StepKind, StepStatus};
 use furrow_model::plan::Counts;
 
@@ -10,8 +12,31 @@ pub fn time(time: &Time) -> String {
     time.format("%Y-%m-%d %H:%M UTC").to_string()
 }
 
+pub fn ago(moment: &Time) -> String {
+    match (chrono::Utc::now() - *moment).num_minutes() {
+        ..1 => "just now".into(),
+        minutes @ ..60 => format!("{minutes} min ago"),
+        minutes @ ..2880 => format!("{} h ago", minutes / 60),
+        _ => moment.format("%Y-%m-%d").to_string(),
+    }
+}
+
+pub fn duration(seconds: &u64) -> String {
+    match *seconds {
+        0 => "under 1 s".into(),
+        seconds @ ..60 => format!("{seconds} s"),
+        seconds @ ..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
+        seconds @ ..172_800 => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{} days", seconds / 86_400),
+    }
+}
+
 pub fn time_or_never(moment: &Option<Time>) -> String {
     moment.as_ref().map_or("Never".into(), time)
+}
+
+pub fn reads_same(one: impl ToString, other: impl ToString) -> bool {
+    one.to_string() == other.to_string()
 }
 
 pub fn is_past(moment: &Option<Time>) -> bool {
@@ -34,6 +59,49 @@ pub fn status(status: &RunStatus) -> &'static str {
         RunStatus::Canceled => "Canceled",
         RunStatus::Discarded => "Discarded",
     }
+}
+
+pub fn run_status(run: &Run) -> &'static str {
+    if run.accepts(Decision::Approve) { "Needs approval" } else { status(&run.status) }
+}
+
+/// A list does not know how many approvals a run has.
+pub fn workspace_status(workspace: &Workspace, of_run: &RunStatus) -> &'static str {
+    if *of_run == RunStatus::Planned && workspace.required_approvals > 0 { "Needs review" } else { status(of_run) }
+}
+
+pub fn origin(run: &Run) -> &'static str {
+    match run.origin {
+        Origin::Ui => "from the web page",
+        Origin::Api => "through the API",
+        Origin::Cli => "from a command line",
+        Origin::Upload => "by uploading code",
+    }
+}
+
+/// The mark and the word for a sign.
+pub fn sign(sign: &Sign) -> (&'static str, &'static str) {
+    match sign {
+        Sign::Added => ("+", "Added"),
+        Sign::Removed => ("−", "Removed"),
+        Sign::Changed => ("~", "Changed"),
+        Sign::Same => ("", ""),
+    }
+}
+
+/// As much of the rows as a list of many resources has room for.
+pub fn excerpt(rows: &[Row], is_whole: bool) -> Vec<Row> {
+    let (mut room, longest) = if is_whole { (usize::MAX, usize::MAX) } else { (60, 400) };
+    let cut = |text: &String| {
+        if text.len() > longest { format!("{}…", &text[..text.floor_char_boundary(longest)]) } else { text.clone() }
+    };
+    let shorten = |row: &Row| {
+        let lines: Vec<_> = row.lines.iter().take(room).map(|(sign, line)| (*sign, cut(line))).collect();
+        room = room.checked_sub(lines.len().max(1))?;
+        let (before, after) = (row.before.as_ref().map(cut), row.after.as_ref().map(cut));
+        Some(Row { path: cut(&row.path), before, after, lines, ..*row })
+    };
+    rows.iter().map_while(shorten).collect()
 }
 
 pub fn title(run: &Run) -> &str {

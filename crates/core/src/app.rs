@@ -30,6 +30,9 @@ pub struct Settings {
     pub session_lifetime: Duration,
     pub identity_lifetime: Duration,
     pub sso: Option<crate::accounts::sso::Settings>,
+    /// A folder for disposable copies of repositories.
+    pub mirrors: std::path::PathBuf,
+    pub guard: furrow_outbound::Guard,
 }
 
 /// Everything that an operation needs. Cheap to clone.
@@ -43,6 +46,7 @@ pub struct Shared {
     pub(crate) blobs: Blobs,
     pub(crate) signer: Signer,
     pub(crate) wakeups: Wakeups,
+    pub(crate) mirrors: furrow_vcs::Mirrors,
     pub(crate) closing: CancellationToken,
 }
 
@@ -78,7 +82,9 @@ impl App {
         // A day more than any job can take, for handing in what it has.
         let overlap = settings.apply_timeout.max(settings.plan_timeout) + Duration::from_secs(24 * 3600);
         let signer = Signer { keys: keys.clone(), overlap };
-        let app = Self(Arc::new(Shared { settings, signer, db, keys, blobs, wakeups, closing }));
+        let mirrors = furrow_vcs::Mirrors::open(settings.mirrors.clone(), settings.guard.clone());
+        let mirrors = mirrors.map_err(|error| Error::internal("Cannot prepare the folder for mirrors", error))?;
+        let app = Self(Arc::new(Shared { mirrors, settings, signer, db, keys, blobs, wakeups, closing }));
         housekeeping::start(&app);
         Ok(app)
     }

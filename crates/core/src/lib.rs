@@ -4,6 +4,7 @@
 
 pub mod access;
 pub mod accounts;
+pub mod activity;
 mod app;
 pub mod audit;
 pub mod configurations;
@@ -18,6 +19,7 @@ pub mod organizations;
 mod paging;
 pub mod pools;
 pub mod projects;
+pub mod repositories;
 pub mod runs;
 mod signing;
 pub mod state;
@@ -30,6 +32,7 @@ pub mod workspaces;
 pub use app::{App, Settings};
 pub use error::{Error, Result};
 pub use paging::{Page, Paged};
+pub use wakeups::Topic;
 
 pub type Time = chrono::DateTime<chrono::Utc>;
 type Tx = sqlx::PgConnection;

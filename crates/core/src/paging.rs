@@ -17,6 +17,10 @@ impl Page {
         (self.number - 1) * self.size
     }
 
+    pub(crate) fn range(self) -> std::ops::Range<usize> {
+        self.offset() as usize..(self.offset() + self.size) as usize
+    }
+
     /// This page of a list that is already in memory.
     pub fn cut<T>(self, all: Vec<T>) -> Paged<T> {
         let total = all.len() as i64;

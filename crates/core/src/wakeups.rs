@@ -13,7 +13,10 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use crate::{Result, Tx};
+use crate::organizations::Organization;
+use crate::runs::Run;
+use crate::workspaces::Workspace;
+use crate::{App, Result, Tx};
 
 const CHANNEL: &str = "furrow";
 
@@ -23,7 +26,7 @@ pub(crate) struct Wakeups {
     closing: CancellationToken,
 }
 
-/// Wakes the watchers of `topic`, the id of a run, a job or a pool, when the transaction commits.
+/// Wakes the watchers of `topic`, the id of a run, a job, a pool, a workspace or an organization, when the transaction commits.
 pub(crate) async fn wake(tx: &mut Tx, topic: Uuid) -> Result<()> {
     sqlx::query!("SELECT FROM pg_notify($1, $2)", CHANNEL, topic.to_string()).execute(tx).await?;
     Ok(())
@@ -97,6 +100,41 @@ impl Drop for Watch<'_> {
         self.receiver = watch::channel(()).1;
         if topics.get(&self.topic).is_some_and(|topic| topic.receiver_count() == 0) {
             topics.remove(&self.topic);
+        }
+    }
+}
+
+/// Something whose changes a page follows.
+#[derive(Clone, Copy)]
+pub struct Topic(Uuid);
+
+impl Topic {
+    /// Its status, logs and comments.
+    pub fn run(run: &Run) -> Self {
+        Self(run.id.uuid())
+    }
+
+    /// Its lock and the statuses of its runs.
+    pub fn workspace(workspace: &Workspace) -> Self {
+        Self(workspace.id.uuid())
+    }
+
+    /// The same for all of its workspaces.
+    pub fn organization(organization: &Organization) -> Self {
+        Self(organization.id.uuid())
+    }
+}
+
+impl App {
+    /// Notes changes from this call on. The future ends at the first one, or after `patience`, and gives whether the
+    /// server goes on.
+    pub fn next_change<'a>(&'a self, topics: &[Topic], patience: Duration) -> impl Future<Output = bool> + use<'a> {
+        // Nobody wakes the last, which is there so that there is one.
+        let topics = topics.iter().map(|topic| topic.0).chain([Uuid::now_v7()]);
+        let mut watches: Vec<_> = topics.map(|topic| self.wakeups.watch(topic, patience)).collect();
+        async move {
+            futures::future::select_all(watches.iter_mut().map(|watch| Box::pin(watch.woken()))).await;
+            !self.closing.is_cancelled()
         }
     }
 }

@@ -6,7 +6,7 @@ use hcl_edit::expr::{Expression, ObjectKey};
 use hcl_edit::structure::Body;
 use serde_json::{Value, json};
 
-use crate::hcl;
+use crate::{Engine, hcl};
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Facts {
@@ -22,6 +22,7 @@ pub struct Facts {
     /// The local names of the providers that blocks use, with any constraints in their `provider` blocks.
     pub used_providers: BTreeMap<String, Vec<String>>,
     pub calls_modules: bool,
+    pub variables: BTreeMap<String, Declaration>,
     /// Whether the file could not be parsed, and may require more than is listed here.
     pub is_partial: bool,
 }
@@ -30,6 +31,35 @@ pub struct Facts {
 pub struct Requirement {
     pub source: Option<String>,
     pub version: String,
+}
+
+/// A `variable` block.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Declaration {
+    pub description: String,
+    pub has_default: bool,
+    pub sensitive: bool,
+    /// Whether its type is a collection or a structure, which a plain string cannot give.
+    pub needs_hcl: bool,
+}
+
+pub fn is_configuration(name: &str) -> bool {
+    let name = name.strip_suffix(".json").unwrap_or(name);
+    !name.starts_with('.') && (name.ends_with(".tf") || name.ends_with(".tofu"))
+}
+
+/// Those of a folder's files that the engine reads as code, in the order in which it merges them.
+pub fn module_files(engine: Engine, all: &[String]) -> Vec<&String> {
+    let is_read = |name: &&String| {
+        let (stem, json) = name.strip_suffix(".json").map_or((name.as_str(), ""), |stem| (stem, ".json"));
+        match (engine, stem.strip_suffix(".tf")) {
+            (Engine::Terraform, stem) => stem.is_some(),
+            (Engine::Tofu, stem) => stem.is_none_or(|stem| !all.contains(&format!("{stem}.tofu{json}"))),
+        }
+    };
+    let mut names: Vec<_> = all.iter().filter(|name| is_configuration(name)).filter(is_read).collect();
+    names.sort_by_key(|name| (name.starts_with("override.") || name.contains("_override."), *name));
+    names
 }
 
 /// Never fails: a file with a mistake is for the engine to explain.
@@ -62,6 +92,11 @@ fn body_as_json(body: &Body) -> Value {
 fn expression_as_json(expression: &Expression) -> Value {
     match expression {
         Expression::String(text) => text.as_str().into(),
+        Expression::Bool(on) => (*on.value()).into(),
+        Expression::FuncCall(call) => format!("{}()", call.name.name.as_str()).into(),
+        Expression::HeredocTemplate(text) => {
+            text.template.iter().filter_map(|part| Some(part.as_literal()?.as_str())).collect::<String>().trim().into()
+        }
         Expression::Variable(name) => name.as_str().into(),
         Expression::Traversal(traversal) => expression_as_json(&traversal.expr),
         Expression::Object(fields) => Value::from_iter(fields.iter().filter_map(|(key, value)| {
@@ -101,6 +136,16 @@ fn from_json(file: &Value) -> Facts {
             let version = text(entry).or(text(&entry["version"])).unwrap_or_default();
             facts.required_providers.insert(name.clone(), Requirement { source: text(&entry["source"]), version });
         }
+    }
+    for (name, content) in labelled(&file["variable"]) {
+        let block = blocks(content).next().unwrap_or(&Value::Null);
+        let declaration = Declaration {
+            description: text(&block["description"]).unwrap_or_default(),
+            has_default: block.get("default").is_some(),
+            sensitive: block["sensitive"] == true,
+            needs_hcl: text(&block["type"]).is_some_and(|kind| kind.contains('(') || kind == "list" || kind == "map"),
+        };
+        facts.variables.insert(name.clone(), declaration);
     }
     for (name, configurations) in labelled(&file["provider"]) {
         let constraints = blocks(configurations).filter_map(|block| text(&block["version"]));
@@ -160,13 +205,19 @@ mod tests {
             resource "random_id" "a" {}
             data "google_zone" "b" { provider = google-beta.west }
             module "m" { source = "./m" }
+            variable "zones" { type = list(string) }
+            variable "key" {
+              sensitive = true
+              default   = null
+            }
         "#;
         let json = r#"{
             "terraform": {"required_version": "~> 1.9",
                           "required_providers": {"dns": {"source": "acme/dns", "version": ">= 2"}, "old": "1.0.0"}},
             "resource": {"//": "a comment", "random_id": {"a": {}}},
             "data": [{"google_zone": {"b": [{"provider": "google-beta.west"}]}}],
-            "module": {"m": {"source": "./m"}}
+            "module": {"m": {"source": "./m"}},
+            "variable": {"zones": {"type": "list(string)"}, "key": {"sensitive": true, "default": null}}
         }"#;
         let facts = read("a.tf", native);
         assert_eq!(facts, read("a.tf.json", json));
@@ -175,6 +226,8 @@ mod tests {
             facts.required_providers["dns"],
             Requirement { source: Some("acme/dns".into()), version: ">= 2".into() }
         );
+        let (zones, key) = (&facts.variables["zones"], &facts.variables["key"]);
+        assert!(zones.needs_hcl && !zones.has_default && key.sensitive && key.has_default);
         assert!(facts.calls_modules && !facts.is_partial && facts.required_versions == ["~> 1.9"]);
     }
 }

@@ -31,6 +31,7 @@ pub struct Hook {
     #[serde(default)]
     pub action: String,
     pub id_value: Option<String>,
+    pub elapsed_seconds: Option<f64>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -38,41 +39,55 @@ pub struct Resource {
     pub addr: String,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Diagnostic {
     pub severity: String,
     pub summary: String,
     #[serde(default)]
     pub detail: String,
-    address: Option<String>,
-    range: Option<Range>,
-    snippet: Option<Snippet>,
+    pub address: Option<String>,
+    pub range: Option<Range>,
+    pub snippet: Option<Snippet>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-struct Range {
-    filename: String,
-    start: Position,
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Range {
+    pub filename: String,
+    pub start: Position,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-struct Position {
-    line: usize,
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Position {
+    pub line: usize,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-struct Snippet {
-    context: Option<String>,
-    code: String,
-    start_line: usize,
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Snippet {
+    pub context: Option<String>,
+    pub code: String,
+    pub start_line: usize,
     #[serde(default)]
-    values: Option<Vec<Traversal>>,
+    highlight_start_offset: usize,
+    #[serde(default)]
+    highlight_end_offset: usize,
+    #[serde(default)]
+    pub values: Option<Vec<Traversal>>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-struct Traversal {
-    traversal: String,
-    statement: String,
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Traversal {
+    pub traversal: String,
+    pub statement: String,
+}
+
+impl Snippet {
+    /// The code before the place of the fault, at it, and after it.
+    pub fn parts(&self) -> [&str; 3] {
+        // Masking may have moved the place.
+        let start = self.code.floor_char_boundary(self.highlight_start_offset);
+        let end = self.code.floor_char_boundary(self.highlight_end_offset).max(start);
+        [&self.code[..start], &self.code[start..end], &self.code[end..]]
+    }
 }
 
 impl Diagnostic {

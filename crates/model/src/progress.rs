@@ -1,12 +1,14 @@
 //! How far an apply got with each resource, and whether a state knows of it.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::Read;
 
-use serde::Deserialize;
-use serde_json::Value;
+use crate::contents;
+use crate::events::{Diagnostic, Event};
+use crate::plan::Counts;
 
-use crate::events::Event;
+/// Of each severity. The log has them all.
+const KEPT_DIAGNOSTICS: usize = 50;
 
 crate::text_enum! {
     pub enum Progress {
@@ -17,12 +19,14 @@ crate::text_enum! {
 }
 
 /// The last thing that an apply began with one resource.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
     pub address: String,
     pub action: String,
     pub progress: Progress,
     pub id: Option<String>,
+    /// How long it has taken.
+    pub seconds: u64,
     /// The id that it had before a replacement.
     old_id: Option<String>,
 }
@@ -44,74 +48,64 @@ impl Change {
     }
 }
 
-/// Reads an apply's events, which may stop anywhere. The changes are sorted by address.
-pub fn read_changes(events: impl Read) -> io::Result<Vec<Change>> {
-    let mut changes = BTreeMap::<String, Change>::new();
-    for line in BufReader::new(events).split(b'\n') {
-        let Ok(Event { kind, hook: Some(hook), .. }) = serde_json::from_slice(&line?) else { continue };
-        let progress = match kind.as_str() {
-            _ if hook.action == "read" => continue,
-            "apply_start" => Progress::InFlight,
+/// What a step's events have told so far.
+#[derive(Default)]
+pub struct Tracker {
+    /// By address.
+    pub changes: BTreeMap<String, Change>,
+    /// Errors first.
+    pub diagnostics: Vec<Diagnostic>,
+    pub finished: Counts,
+}
+
+impl Tracker {
+    /// Passes over a line that is no event, since an executor may have stopped in the middle of one.
+    pub fn take(&mut self, line: &[u8]) {
+        let Ok(event) = serde_json::from_slice::<Event>(line) else { return };
+        event.count_into(&mut self.finished);
+        if let Some(new) = event.diagnostic.filter(|new| !self.diagnostics.contains(new))
+            && self.diagnostics.iter().filter(|kept| kept.is_error() == new.is_error()).count() < KEPT_DIAGNOSTICS
+        {
+            self.diagnostics.push(new);
+            self.diagnostics.sort_by_key(|diagnostic| !diagnostic.is_error());
+        }
+        let Some(hook) = event.hook.filter(|hook| hook.action != "read") else { return };
+        let progress = match event.kind.as_str() {
+            "apply_start" | "apply_progress" => Progress::InFlight,
             "apply_complete" => Progress::Finished,
             "apply_errored" => Progress::Failed,
-            _ => continue,
+            _ => return,
         };
-        let address = hook.resource.addr;
-        let before = changes.remove(&address);
-        let change = match before {
+        let (address, seconds) = (hook.resource.addr, hook.elapsed_seconds.unwrap_or_default() as u64);
+        let change = match self.changes.remove(&address) {
             // With create_before_destroy, the old object goes last, and the new one is what matters.
             Some(created) if created.action == "create" && hook.action == "delete" => created,
-            _ => {
+            before => {
                 let (id, old_id) = before.map_or((None, None), |before| match before.action == hook.action {
                     true => (before.id, before.old_id),
                     false => (None, before.id),
                 });
-                Change { address: address.clone(), action: hook.action, progress, id: hook.id_value.or(id), old_id }
+                Change {
+                    address: address.clone(),
+                    action: hook.action,
+                    progress,
+                    id: hook.id_value.or(id),
+                    seconds,
+                    old_id,
+                }
             }
         };
-        changes.insert(address, change);
+        self.changes.insert(address, change);
     }
-    Ok(changes.into_values().collect())
 }
 
 pub fn read_instances(state: impl Read) -> Result<Instances, serde_json::Error> {
-    #[derive(Deserialize)]
-    struct State {
-        resources: Option<Vec<Resource>>,
-    }
-    #[derive(Deserialize)]
-    struct Resource {
-        module: Option<String>,
-        mode: String,
-        #[serde(rename = "type", default)]
-        kind: String,
-        #[serde(default)]
-        name: String,
-        #[serde(default)]
-        instances: Vec<Instance>,
-    }
-    #[derive(Deserialize)]
-    struct Instance {
-        index_key: Option<Value>,
-        deposed: Option<String>,
-        attributes: Option<Attributes>,
-    }
-    #[derive(Deserialize)]
-    struct Attributes {
-        #[serde(default)]
-        id: Value,
-    }
-
-    let state: State = serde_json::from_reader(BufReader::new(state))?;
     let mut instances = Instances::new();
-    for resource in state.resources.into_iter().flatten().filter(|resource| resource.mode == "managed") {
-        let module = resource.module.map(|module| module + ".").unwrap_or_default();
-        for instance in resource.instances.into_iter().filter(|instance| instance.deposed.is_none()) {
-            let key = instance.index_key.map(|key| format!("[{key}]")).unwrap_or_default();
-            let id = instance.attributes.and_then(|attributes| Some(attributes.id.as_str()?.to_owned()));
-            instances.insert(format!("{module}{}.{}{key}", resource.kind, resource.name), id);
+    contents::read(state, |resource, instance| {
+        if resource.is_managed() && instance.deposed.is_none() {
+            instances.insert(resource.address(instance), instance.id());
         }
-    }
+    })?;
     Ok(instances)
 }
 
@@ -138,7 +132,8 @@ mod tests {
             ("complete", "a.swapped", "create", Some("new")),
             ("start", "a.swapped", "delete", Some("old")),
         ];
-        let changes = read_changes((events.iter().map(event).collect::<String>() + "{\"cut").as_bytes()).unwrap();
+        let mut tracker = Tracker::default();
+        events.iter().map(event).chain(["{\"cut".into()]).for_each(|line| tracker.take(line.as_bytes()));
         let resource =
             |name, id| json!({"mode": "managed", "type": "a", "name": name, "instances": [{"attributes": {"id": id}}]});
         let saved = json!({"module": "module.m", "mode": "managed", "type": "a", "name": "saved",
@@ -146,8 +141,9 @@ mod tests {
         let state = json!({"resources": [saved, resource("replaced", "old"), resource("swapped", "old")]});
         let state = read_instances(state.to_string().as_bytes()).unwrap();
 
-        let told = changes
-            .iter()
+        let told = tracker
+            .changes
+            .values()
             .map(|change| format!("{} {} {}", change.address, change.progress, change.is_missing_from(&state)));
         let wanted = [
             "a.failed failed false",

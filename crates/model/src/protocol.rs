@@ -188,6 +188,8 @@ crate::text_enum! {
         PlanJson = "plan-json",
         /// What the CLIs draw a saved plan from.
         RedactedPlan = "redacted-plan",
+        /// What the run's page shows. See [`crate::review`].
+        Review = "review",
     }
 }
 

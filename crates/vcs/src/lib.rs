@@ -7,6 +7,7 @@ mod address;
 mod git;
 pub mod lfs;
 mod mirror;
+mod tree;
 pub mod tunnel;
 
 pub use address::{Address, InvalidAddress};

@@ -18,7 +18,7 @@ pub struct Mirrors {
 
 /// A mirror that was just fetched, and that nobody else uses while this value lives.
 pub struct Mirror {
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     address: Address,
     git: Git,
     default_branch: Option<String>,

@@ -79,7 +79,10 @@ impl Output {
             self.remember(&transcript.mask.text(text));
             return transcript.say(text);
         };
-        transcript.record_event(text);
+        // What provisioners print has no bound, and is in the log. Without it, a page can read all events.
+        if event.kind != "provision_progress" {
+            transcript.record_event(text);
+        }
         match event.kind.as_str() {
             "apply_start" => self.is_changing = true,
             "change_summary" => (self.is_changing, self.is_complete) = (false, !event.message.starts_with("Plan:")),

@@ -15,8 +15,9 @@ use furrow_model::access::{Access, Level};
 use serde_json::{Map, Value, json};
 
 use crate::extract::{InPath, Pairs, Params, Seen};
+use crate::forms::News;
 use crate::paths;
-use crate::render::{News, Result, form_page};
+use crate::render::{Result, form_page};
 
 /// A permission of custom access, its label, its values (none for a switch), and whether it is for projects alone.
 const PERMISSIONS: [(&str, &str, &[&str], bool); 9] = [
@@ -165,7 +166,13 @@ async fn set_approvals(app: State<App>, Seen(workspace): Seen<Workspace>, Form(f
     let changes = Changes { required_approvals: Some(count), approval_team: Some(team), ..Changes::default() };
     let saved = workspaces::update(&app, &workspace, changes).await;
     let workspace = saved.as_ref().ok().cloned().unwrap_or(workspace);
-    render_workspace(&app, workspace, &Pairs::default(), News::done(saved, "The rule is saved.")?).await
+    render_workspace(
+        &app,
+        workspace,
+        &Pairs::default(),
+        News::done(saved, "The rule is saved.")?.in_form("approvals", form),
+    )
+    .await
 }
 
 #[derive(Template)]

@@ -12,7 +12,8 @@ use furrow_model::ids::TokenId;
 
 use super::tokens::NewToken;
 use crate::extract::{Pairs, Params, Visitor};
-use crate::render::{News, Result, form_page, go};
+use crate::forms::News;
+use crate::render::{Result, form_page, go};
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -53,7 +54,8 @@ async fn show(app: State<App>, Visitor(actor): Visitor) -> Result {
 }
 
 async fn set_email(app: State<App>, Visitor(actor): Visitor, Form(form): Form<Pairs>) -> Result {
-    let news = News::done(users::set_email(&app, &actor, form.text("email")).await, "The email address is saved.")?;
+    let news = News::done(users::set_email(&app, &actor, form.text("email")).await, "The email address is saved.")?
+        .in_form("email", form);
     render(&app, actor, news).await
 }
 

@@ -10,7 +10,8 @@ use furrow_core::organizations::Organization;
 use furrow_core::{App, Error, Page, Paged};
 
 use crate::extract::{Pairs, Seen, Visitor};
-use crate::render::{Refusal, Result, attachment, form_page};
+use crate::forms::Refusal;
+use crate::render::{Result, attachment, form_page};
 
 pub fn routes() -> Router<App> {
     Router::new()

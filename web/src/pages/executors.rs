@@ -4,24 +4,31 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::access::{Action, Permitted};
+use furrow_core::access::{Action, Actor, Permitted};
 use furrow_core::accounts::Token;
 use furrow_core::organizations::Organization;
 use furrow_core::pools::executors::{self, Executor, Status};
 use furrow_core::pools::{self, Pool, tokens};
 use furrow_core::{App, Error};
 use furrow_model::protocol::Isolation;
-use serde::Deserialize;
 
-use crate::extract::{Params, Seen};
-use crate::render::{Refusal, Result, form_page, go};
+use crate::extract::{InPath, Pairs, Params, Seen};
+use crate::forms::{Refusal, require_name};
+use crate::render::{Result, form_page, go};
 
 pub fn routes() -> Router<App> {
     Router::new()
         .route("/app/{organization}/executors", get(show).post(create_pool))
+        .route("/app/{organization}/pools/{pool}", post(rename_pool))
         .route("/app/{organization}/pools/{pool}/delete", post(delete_pool))
         .route("/app/{organization}/pools/{pool}/tokens", post(create_token))
         .route("/app/{organization}/pool-tokens/{token}/delete", post(revoke_token))
+}
+
+impl InPath for Pool {
+    async fn find(app: &App, actor: &Actor, params: &Params) -> Result<Permitted<Self>> {
+        Ok(pools::find(app, actor, params.parse("pool")?).await?)
+    }
 }
 
 struct Section {
@@ -51,10 +58,15 @@ async fn render(app: &App, organization: Permitted<Organization>, secret: Option
     form_page(refusal.status(), Executors { organization, local, sections, address: app.url(""), secret, refusal })
 }
 
-async fn conclude<T>(app: &App, organization: Permitted<Organization>, result: Result<T, Error>) -> Result {
+async fn conclude<T>(
+    app: &App,
+    organization: Permitted<Organization>,
+    (key, form): (&str, Pairs),
+    result: Result<T, Error>,
+) -> Result {
     match result {
         Ok(_) => go(&format!("/app/{}/executors", organization.name)),
-        Err(error) => render(app, organization, None, Refusal::of(error)?).await,
+        Err(error) => render(app, organization, None, Refusal::of(error)?.in_form(key, form)).await,
     }
 }
 
@@ -62,39 +74,48 @@ async fn show(State(app): State<App>, Seen(organization): Seen<Organization>) ->
     render(&app, organization, None, Refusal::default()).await
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Fields {
-    name: String,
-    description: String,
+async fn create_pool(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
+    let created = pools::create(&app, &organization, form.text("name")).await;
+    conclude(&app, organization, ("", form), created).await
 }
 
-async fn create_pool(
-    State(app): State<App>,
+async fn rename_pool(
+    app: State<App>,
     Seen(organization): Seen<Organization>,
-    Form(form): Form<Fields>,
+    Seen(pool): Seen<Pool>,
+    Form(form): Form<Pairs>,
 ) -> Result {
-    let created = pools::create(&app, &organization, &form.name).await;
-    conclude(&app, organization, created).await
+    let renamed = pools::rename(&app, &pool, form.text("name")).await;
+    conclude(&app, organization, (&pool.id.to_string(), form), renamed).await
 }
 
-async fn delete_pool(State(app): State<App>, Seen(organization): Seen<Organization>, params: Params) -> Result {
-    let deleted = pools::delete(&app, &pools::find(&app, organization.actor(), params.parse("pool")?).await?).await;
-    conclude(&app, organization, deleted).await
+async fn delete_pool(
+    app: State<App>,
+    Seen(organization): Seen<Organization>,
+    Seen(pool): Seen<Pool>,
+    Form(form): Form<Pairs>,
+) -> Result {
+    let deleted = async {
+        require_name(&form, &pool.name)?;
+        pools::delete(&app, &pool).await
+    };
+    let deleted = deleted.await;
+    conclude(&app, organization, (&pool.id.to_string(), form), deleted).await
 }
 
 async fn create_token(
-    State(app): State<App>,
+    app: State<App>,
     Seen(organization): Seen<Organization>,
-    params: Params,
-    Form(form): Form<Fields>,
+    Seen(pool): Seen<Pool>,
+    Form(form): Form<Pairs>,
 ) -> Result {
-    let pool = pools::find(&app, organization.actor(), params.parse("pool")?).await?;
-    let (_, secret) = tokens::create(&app, &pool, &form.description).await?;
-    render(&app, organization, Some(secret), Refusal::default()).await
+    match tokens::create(&app, &pool, form.text("description")).await {
+        Ok((_, secret)) => render(&app, organization, Some(secret), Refusal::default()).await,
+        refused => conclude(&app, organization, (&pool.id.to_string(), form), refused).await,
+    }
 }
 
 async fn revoke_token(State(app): State<App>, Seen(organization): Seen<Organization>, params: Params) -> Result {
     let revoked = tokens::revoke(&app, organization.actor(), params.parse("token")?).await;
-    conclude(&app, organization, revoked).await
+    conclude(&app, organization, ("", Pairs::default()), revoked).await
 }

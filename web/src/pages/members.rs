@@ -11,7 +11,8 @@ use furrow_core::teams::memberships::{self, Membership};
 use furrow_core::teams::{self, Team, invitations};
 
 use crate::extract::{Pairs, Params, Seen};
-use crate::render::{News, Result, form_page, go};
+use crate::forms::{News, blame};
+use crate::render::{Result, form_page, go};
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -42,9 +43,14 @@ async fn show(app: State<App>, Seen(organization): Seen<Organization>) -> Result
 async fn invite(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
     let (who, teams) = (form.text("who"), form.parse_all("team")?);
     let news = if organization.allows(Action::ManageSite) && !who.contains('@') {
-        News::done(memberships::add(&app, &organization, who, &teams).await, "The user is a member now.")?
+        News::done(
+            memberships::add(&app, &organization, who, &teams).await.map_err(blame("who")),
+            "The user is a member now.",
+        )?
     } else {
-        News::secret(invitations::create(&app, &organization, who, &teams).await.map(|(_, link)| link))?
+        News::secret(
+            invitations::create(&app, &organization, who, &teams).await.map(|(_, link)| link).map_err(blame("who")),
+        )?
     };
     render(&app, organization, form, news).await
 }

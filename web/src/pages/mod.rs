@@ -1,11 +1,14 @@
 mod access;
 mod account;
 mod audit;
+mod contents;
 mod executors;
+mod graph;
+mod home;
 mod identity;
-mod live;
 mod login;
 mod members;
+mod missing_variables;
 mod new_run;
 mod organizations;
 mod projects;
@@ -21,17 +24,28 @@ mod variable_sets;
 mod variables;
 mod welcome;
 mod workspace;
+mod workspaces;
 
 use axum::Router;
 use furrow_core::App;
 
 pub fn routes() -> Router<App> {
-    let workspace = [workspace::routes(), settings::routes(), variables::routes(), state::routes(), new_run::routes()];
-    let workspace = workspace.into_iter().fold(Router::new(), Router::merge);
+    let workspace = [
+        workspace::routes(),
+        settings::routes(),
+        variables::routes(),
+        missing_variables::routes(),
+        state::routes(),
+        contents::routes(),
+        graph::routes(),
+        new_run::routes(),
+    ];
     Router::new()
+        .merge(home::routes())
         .merge(sign_in::routes())
         .merge(account::routes())
         .merge(organizations::routes())
+        .merge(workspaces::routes())
         .merge(executors::routes())
         .merge(login::routes())
         .merge(projects::routes())
@@ -44,6 +58,6 @@ pub fn routes() -> Router<App> {
         .merge(users::routes())
         .merge(identity::routes())
         .merge(variable_sets::routes())
-        .nest("/app/{organization}/workspaces/{workspace}", workspace)
-        .nest("/app/{organization}/{workspace}/runs/{run}", run::routes().merge(live::routes()))
+        .nest("/app/{organization}/workspaces/{workspace}", workspace.into_iter().fold(Router::new(), Router::merge))
+        .nest("/app/{organization}/{workspace}/runs/{run}", run::routes())
 }

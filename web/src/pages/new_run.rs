@@ -2,16 +2,18 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::get;
 use axum::{Form, Router};
-use furrow_core::App;
 use furrow_core::access::Permitted;
 use furrow_core::runs::{self, Origin, Request};
 use furrow_core::workspaces::Workspace;
+use furrow_core::{App, Error};
 use furrow_model::RunOptions;
+use furrow_model::variable_files::read_tfvars;
 use serde::Deserialize;
 
 use crate::extract::Seen;
+use crate::forms::Refusal;
 use crate::paths;
-use crate::render::{Refusal, Result, form_page, go, page};
+use crate::render::{Result, form_page, go, page};
 
 pub fn routes() -> Router<App> {
     Router::new().route("/new-run", get(show).post(start))
@@ -23,6 +25,7 @@ enum Kind {
     #[default]
     Apply,
     PlanOnly,
+    SavedPlan,
     RefreshOnly,
     Destroy,
 }
@@ -34,6 +37,12 @@ struct Fields {
     message: String,
     targets: String,
     replace: String,
+    variables: String,
+    /// Empty follows the workspace.
+    auto_apply: String,
+    skip_refresh: bool,
+    allow_empty_apply: bool,
+    generate_config: bool,
 }
 
 #[derive(Template)]
@@ -49,24 +58,38 @@ async fn show(Seen(workspace): Seen<Workspace>) -> Result {
     page(NewRun { workspace, form: Fields::default(), refusal: Refusal::default() })
 }
 
+impl Fields {
+    fn request(&self) -> Result<Request, Error> {
+        let addresses =
+            |text: &str| text.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect();
+        let options = RunOptions {
+            destroy: self.kind == Kind::Destroy,
+            refresh: !self.skip_refresh,
+            refresh_only: self.kind == Kind::RefreshOnly,
+            targets: addresses(&self.targets),
+            replace: addresses(&self.replace),
+            allow_empty_apply: self.allow_empty_apply,
+            generate_config: self.generate_config,
+        };
+        let variables = read_tfvars(&self.variables).map_err(|why| Error::invalid("variables", format!("{why}.")))?;
+        let in_hcl = |text: String| serde_json::Value::from(text).to_string().replace("${", "$${").replace("%{", "%%{");
+        Ok(Request {
+            message: self.message.clone(),
+            plan_only: self.kind == Kind::PlanOnly,
+            save_plan: self.kind == Kind::SavedPlan,
+            // One wrong click must not destroy everything.
+            auto_apply: options.destroy.then_some(false).or(self.auto_apply.parse().ok()),
+            variables: variables
+                .into_iter()
+                .map(|it| (it.key, if it.hcl { it.value } else { in_hcl(it.value) }))
+                .collect(),
+            ..Request::new(Origin::Ui, options)
+        })
+    }
+}
+
 async fn start(State(app): State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Fields>) -> Result {
-    let addresses =
-        |text: &str| text.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect();
-    let options = RunOptions {
-        destroy: form.kind == Kind::Destroy,
-        refresh_only: form.kind == Kind::RefreshOnly,
-        targets: addresses(&form.targets),
-        replace: addresses(&form.replace),
-        ..RunOptions::default()
-    };
-    let request = Request {
-        message: form.message.clone(),
-        plan_only: form.kind == Kind::PlanOnly,
-        // One wrong click must not destroy everything.
-        auto_apply: options.destroy.then_some(false),
-        ..Request::new(Origin::Ui, options)
-    };
-    match runs::create(&app, &workspace, request).await {
+    match async { runs::create(&app, &workspace, form.request()?).await }.await {
         Ok(run) => go(&paths::run(&run)),
         Err(error) => {
             let refusal = Refusal::of(error)?;

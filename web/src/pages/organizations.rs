@@ -1,38 +1,29 @@
-//! Organizations, and the list of each one's workspaces.
+//! Organizations and their settings.
 
 use askama::Template;
-use axum::extract::{Query, State};
+use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
+use furrow_core::App;
 use furrow_core::access::{Action, Actor, Permitted};
 use furrow_core::organizations::{self, Organization};
-use furrow_core::projects::{self, Project};
-use furrow_core::workspaces::{self, Filter, Workspace};
-use furrow_core::{App, Paged, accounts};
+use furrow_core::workspaces::{self, Workspace};
 use serde::Deserialize;
 
 use super::settings;
-use crate::extract::{Listing, Params, Seen, Visitor};
+use crate::extract::{Pairs, Params, Seen, Visitor};
+use crate::forms::{Refusal, require_name};
 use crate::paths;
-use crate::render::{Refusal, Result, form_page, go, page};
+use crate::render::{Result, form_page, go};
 
 pub fn routes() -> Router<App> {
     Router::new()
-        .route("/", get(home))
         .route("/app", get(list).post(create))
         .route("/app/{organization}", get(async |Seen::<Organization>(it)| go(&paths::organization(&it.name))))
-        .route("/app/{organization}/workspaces", get(list_workspaces))
         .route("/app/{organization}/new-workspace", get(settings::show_new).post(settings::create))
         .route("/app/{organization}/settings", get(show_settings).post(update))
         .route("/app/{organization}/delete", post(delete))
         .route("/app/{organization}/restore/{workspace}", post(restore))
-}
-
-async fn home(State(app): State<App>, Visitor(actor): Visitor) -> Result {
-    match organizations::list(&app, &actor).await?.as_slice() {
-        [only] => go(&paths::organization(&only.name)),
-        _ => go("/app"),
-    }
 }
 
 #[derive(Default, Deserialize)]
@@ -71,38 +62,6 @@ async fn create(State(app): State<App>, Visitor(actor): Visitor, Form(form): For
 }
 
 #[derive(Template)]
-#[template(path = "workspaces.html")]
-struct Workspaces {
-    organization: Permitted<Organization>,
-    workspaces: Paged<Permitted<Workspace>>,
-    projects: Vec<Permitted<Project>>,
-    listing: Listing,
-    needs_password: bool,
-}
-
-async fn list_workspaces(
-    State(app): State<App>,
-    Seen(organization): Seen<Organization>,
-    Query(listing): Query<Listing>,
-) -> Result {
-    let mut tags = workspaces::parse_tags(&listing.tags);
-    let with_tags = tags.keys().cloned().collect();
-    tags.retain(|_, value| !value.is_empty());
-    let filter = Filter {
-        search: listing.search.clone(),
-        project: listing.project.parse().ok(),
-        with_tags,
-        with_values: tags,
-        ..Filter::default()
-    };
-    let workspaces = workspaces::list(&app, &organization, &filter, listing.page()).await?;
-    let projects = projects::list(&app, &organization).await?;
-    let user = accounts::users::own(&app, organization.actor()).await?;
-    let needs_password = !user.has_password() && !user.uses_sso;
-    page(Workspaces { organization, workspaces, projects, listing, needs_password })
-}
-
-#[derive(Template)]
 #[template(path = "organization_settings.html")]
 struct Settings {
     organization: Permitted<Organization>,
@@ -133,14 +92,15 @@ async fn update(State(app): State<App>, Seen(organization): Seen<Organization>, 
     }
 }
 
-async fn delete(State(app): State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Details>) -> Result {
+async fn delete(State(app): State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
     let deleted = async {
-        settings::require_name(&form.name, &organization.name)?;
+        organization.require(Action::ManageOrganization)?;
+        require_name(&form, &organization.name)?;
         organizations::delete(&app, &organization).await
     };
     match deleted.await {
         Ok(()) => go("/app"),
-        Err(error) => render_settings(&app, organization, None, Refusal::of(error)?).await,
+        Err(error) => render_settings(&app, organization, None, Refusal::of(error)?.in_form("delete", form)).await,
     }
 }
 
@@ -148,11 +108,11 @@ async fn restore(
     State(app): State<App>,
     Seen(organization): Seen<Organization>,
     params: Params,
-    Form(form): Form<Details>,
+    Form(form): Form<Pairs>,
 ) -> Result {
     let deleted = workspaces::find_deleted(&app, organization.actor(), params.parse("workspace")?).await?;
-    match workspaces::restore(&app, &deleted, Some(&form.name)).await {
+    match workspaces::restore(&app, &deleted, Some(form.text("name"))).await {
         Ok(workspace) => go(&paths::workspace(&workspace)),
-        Err(error) => render_settings(&app, organization, None, Refusal::of(error)?).await,
+        Err(error) => render_settings(&app, organization, None, Refusal::of(error)?.in_form(deleted.id, form)).await,
     }
 }

@@ -8,20 +8,22 @@ use furrow_core::access::{Action, Permitted};
 use furrow_core::organizations::{self, Organization};
 use furrow_core::pools::{self, Pool};
 use furrow_core::projects::{self, Project};
+use furrow_core::repositories::{self, Survey};
 use furrow_core::workspaces::{self, Changes, Execution, SourceChanges, TagEdit, Workspace};
-use furrow_core::{App, Error};
+use furrow_core::{App, locks};
 use furrow_model::{Engine, StateBackend};
 use serde::Deserialize;
 
-use crate::extract::Seen;
+use crate::extract::{Pairs, Seen};
+use crate::forms::{Refusal, require_name};
 use crate::paths;
-use crate::render::{Refusal, Result, form_page, go};
+use crate::render::{Result, form_page, go};
 
 /// Stands among the pools for the execution mode `local`.
 const LOCAL: &str = "local";
 
 pub fn routes() -> Router<App> {
-    Router::new().route("/settings", get(show).post(update)).route("/delete", post(delete))
+    Router::new().route("/settings", get(show).post(update)).route("/lock", post(lock)).route("/delete", post(delete))
 }
 
 #[derive(Default, Deserialize)]
@@ -43,6 +45,8 @@ pub struct Fields {
     submodules: bool,
     auto_apply: bool,
     allow_destroy_plan: bool,
+    /// Asks for a look into the repository, and not yet for a workspace.
+    survey: bool,
 }
 
 impl Fields {
@@ -65,6 +69,19 @@ impl Fields {
             submodules: source.is_none_or(|source| source.submodules),
             auto_apply: workspace.auto_apply,
             allow_destroy_plan: workspace.allow_destroy_plan,
+            survey: false,
+        }
+    }
+
+    /// Fills in what the repository suggests, where nothing fitting was typed.
+    fn follow(&mut self, survey: &Survey) {
+        self.reference = survey.reference.clone();
+        self.working_directory = self.working_directory.trim().trim_matches('/').to_owned();
+        if !survey.folders.contains(&self.working_directory) {
+            self.working_directory = survey.folders.first().cloned().unwrap_or_default();
+        }
+        if self.name.is_empty() {
+            self.name = survey.name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
         }
     }
 
@@ -114,32 +131,48 @@ impl Choices {
 struct New {
     organization: Permitted<Organization>,
     choices: Choices,
+    survey: Option<Survey>,
     form: Fields,
     refusal: Refusal,
 }
 
-async fn render_new(app: &App, organization: Permitted<Organization>, form: Fields, refusal: Refusal) -> Result {
+async fn render_new(
+    app: &App,
+    organization: Permitted<Organization>,
+    survey: Option<Survey>,
+    form: Fields,
+    refusal: Refusal,
+) -> Result {
     let mut choices = Choices::of(app, &organization).await?;
     choices.projects.retain(|project| project.allows(Action::CreateWorkspace));
     if choices.projects.is_empty() {
         organization.require(Action::CreateWorkspace)?;
     }
-    form_page(refusal.status(), New { choices, organization, form, refusal })
+    form_page(refusal.status(), New { choices, organization, survey, form, refusal })
 }
 
 pub async fn show_new(State(app): State<App>, Seen(organization): Seen<Organization>) -> Result {
     let form = Fields { submodules: true, allow_destroy_plan: true, ..Fields::default() };
-    render_new(&app, organization, form, Refusal::default()).await
+    render_new(&app, organization, None, form, Refusal::default()).await
 }
 
 pub async fn create(
     State(app): State<App>,
     Seen(organization): Seen<Organization>,
-    Form(form): Form<Fields>,
+    Form(mut form): Form<Fields>,
 ) -> Result {
+    if form.survey {
+        return match repositories::survey(&app, &organization, &form.repository, &form.reference).await {
+            Ok(survey) => {
+                form.follow(&survey);
+                render_new(&app, organization, Some(survey), form, Refusal::default()).await
+            }
+            Err(error) => render_new(&app, organization, None, form, Refusal::of(error)?).await,
+        };
+    }
     match workspaces::create(&app, &organization, form.changes()).await {
         Ok(workspace) => go(&paths::workspace(&workspace)),
-        Err(error) => render_new(&app, organization, form, Refusal::of(error)?).await,
+        Err(error) => render_new(&app, organization, None, form, Refusal::of(error)?).await,
     }
 }
 
@@ -170,26 +203,20 @@ async fn update(State(app): State<App>, Seen(workspace): Seen<Workspace>, Form(f
     }
 }
 
-/// Typing the name shows that the right thing is being deleted.
-pub fn require_name(typed: &str, name: &str) -> furrow_core::Result<()> {
-    let is_right = typed.trim().eq_ignore_ascii_case(name);
-    if is_right { Ok(()) } else { Err(Error::invalid("name", format!("Nothing was deleted. Type {name} to confirm."))) }
+async fn lock(State(app): State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Pairs>) -> Result {
+    match locks::lock(&app, &workspace, form.text("reason")).await {
+        Ok(_) => go(&paths::workspace(&workspace)),
+        Err(error) => render(&app, workspace, None, Refusal::of(error)?.in_form("lock", form)).await,
+    }
 }
 
-#[derive(Deserialize)]
-struct Deletion {
-    name: String,
-    #[serde(default)]
-    force: bool,
-}
-
-async fn delete(State(app): State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Deletion>) -> Result {
+async fn delete(State(app): State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Pairs>) -> Result {
     let deleted = async {
-        require_name(&form.name, &workspace.name)?;
-        workspaces::delete(&app, &workspace, form.force).await
+        require_name(&form, &workspace.name)?;
+        workspaces::delete(&app, &workspace, form.is_on("force")).await
     };
     match deleted.await {
         Ok(()) => go(&paths::organization(&workspace.organization)),
-        Err(error) => render(&app, workspace, None, Refusal::of(error)?).await,
+        Err(error) => render(&app, workspace, None, Refusal::of(error)?.in_form("delete", form)).await,
     }
 }

@@ -15,7 +15,8 @@ use furrow_core::{App, Error};
 use serde::Deserialize;
 
 use crate::extract::{SESSION, Visitor, cookie, enter};
-use crate::render::{PageError, Refusal, Result, form_page, go, page};
+use crate::forms::Refusal;
+use crate::render::{PageError, Result, form_page, go, page};
 
 const FLOW: &str = "furrow_sso";
 

@@ -15,9 +15,10 @@ use furrow_core::{App, Error, Paged};
 use futures::channel::mpsc;
 use futures::{StreamExt, TryStreamExt};
 
-use crate::extract::{Listing, Params, Seen};
+use crate::extract::{Listing, Pairs, Params, Seen};
+use crate::forms::{Refusal, blame, require_name};
 use crate::paths;
-use crate::render::{Refusal, Result, attachment, form_page, go, page};
+use crate::render::{Result, attachment, form_page, go};
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -25,7 +26,6 @@ pub fn routes() -> Router<App> {
         .route("/state", get(show).post(upload).layer(DefaultBodyLimit::disable()))
         .route("/state-readers", post(share))
         .route("/state/{version}", get(download))
-        .route("/state/{version}/roll-back", post(roll_back))
         .route("/recovery/{candidate}", get(inspect))
         .route("/recovery/{candidate}/download", get(download_candidate))
         .route("/recovery/{candidate}/promote", post(promote))
@@ -33,12 +33,13 @@ pub fn routes() -> Router<App> {
 }
 
 #[derive(Template)]
-#[template(path = "state.html")]
+#[template(path = "state/history.html")]
 struct History {
     workspace: Permitted<Workspace>,
     versions: Paged<Permitted<StateVersion>>,
     candidates: Vec<Permitted<Candidate>>,
     readers: Vec<String>,
+    listing: Listing,
     refusal: Refusal,
 }
 
@@ -47,7 +48,7 @@ async fn render(app: &App, workspace: Permitted<Workspace>, listing: Listing, re
     let mut candidates = recovery::list(app, &workspace).await?;
     candidates.retain(|candidate| candidate.promoted_at.is_none());
     let readers = sharing::consumers(app, &workspace).await?.iter().map(|reader| reader.name.clone()).collect();
-    form_page(refusal.status(), History { readers, workspace, versions, candidates, refusal })
+    form_page(refusal.status(), History { readers, workspace, versions, candidates, listing, refusal })
 }
 
 async fn show(State(app): State<App>, Seen(workspace): Seen<Workspace>, Query(listing): Query<Listing>) -> Result {
@@ -74,33 +75,26 @@ async fn upload(State(app): State<App>, Seen(workspace): Seen<Workspace>, mut fo
     conclude(&app, workspace, stored).await
 }
 
-#[derive(serde::Deserialize)]
-struct Readers {
-    names: String,
-    #[serde(default)]
-    all: bool,
-}
-
-async fn share(State(app): State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Readers>) -> Result {
+async fn share(State(app): State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Pairs>) -> Result {
     let shared = async {
-        let readers = workspaces::find_named(&app, workspace.actor(), &workspace.organization, &form.names).await?;
-        sharing::edit_consumers(&app, &workspace, Edit::Replace(readers)).await?;
-        workspaces::update(&app, &workspace, Changes { global_remote_state: Some(form.all), ..Changes::default() })
-            .await
+        let readers = workspaces::find_named(&app, workspace.actor(), &workspace.organization, form.text("readers"));
+        sharing::edit_consumers(&app, &workspace, Edit::Replace(readers.await.map_err(blame("readers"))?)).await?;
+        workspaces::update(
+            &app,
+            &workspace,
+            Changes { global_remote_state: Some(form.is_on("all")), ..Changes::default() },
+        )
+        .await
     };
-    let shared = shared.await;
-    conclude(&app, workspace, shared).await
+    match shared.await {
+        Ok(_) => go(&paths::tab(&workspace, "state")),
+        Err(error) => render(&app, workspace, Listing::default(), Refusal::of(error)?.in_form("readers", form)).await,
+    }
 }
 
 async fn download(State(app): State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
     let version = state::find(&app, workspace.actor(), params.parse("version")?).await?;
     attachment(&format!("{}-{}.tfstate", workspace.name, version.serial), state::download(&app, &version).await?.body)
-}
-
-async fn roll_back(State(app): State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
-    let version = state::find(&app, workspace.actor(), params.parse("version")?).await?;
-    let result = state::roll_back(&app, &workspace, &version).await;
-    conclude(&app, workspace, result).await
 }
 
 async fn candidate(app: &App, workspace: &Permitted<Workspace>, params: &Params) -> Result<Permitted<Candidate>> {
@@ -111,18 +105,29 @@ async fn candidate(app: &App, workspace: &Permitted<Workspace>, params: &Params)
 }
 
 #[derive(Template)]
-#[template(path = "candidate.html")]
+#[template(path = "state/candidate.html")]
 struct Inspection {
     workspace: Permitted<Workspace>,
     candidate: Permitted<Candidate>,
     difference: Option<recovery::Difference>,
     is_outdated: bool,
+    refusal: Refusal,
+}
+
+async fn render_candidate(
+    app: &App,
+    workspace: Permitted<Workspace>,
+    candidate: Permitted<Candidate>,
+    refusal: Refusal,
+) -> Result {
+    let is_outdated = state::current(app, &workspace).await?.is_some_and(|now| now.created_at > candidate.created_at);
+    let difference = recovery::compare(app, &candidate).await?;
+    form_page(refusal.status(), Inspection { is_outdated, difference, workspace, candidate, refusal })
 }
 
 async fn inspect(State(app): State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
     let candidate = candidate(&app, &workspace, &params).await?;
-    let is_outdated = state::current(&app, &workspace).await?.is_some_and(|now| now.created_at > candidate.created_at);
-    page(Inspection { is_outdated, difference: recovery::compare(&app, &candidate).await?, workspace, candidate })
+    render_candidate(&app, workspace, candidate, Refusal::default()).await
 }
 
 async fn download_candidate(State(app): State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
@@ -135,7 +140,11 @@ async fn promote(State(app): State<App>, Seen(workspace): Seen<Workspace>, param
     conclude(&app, workspace, result).await
 }
 
-async fn discard(State(app): State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
-    let result = recovery::discard(&app, &candidate(&app, &workspace, &params).await?).await;
+async fn discard(app: State<App>, Seen(workspace): Seen<Workspace>, params: Params, Form(form): Form<Pairs>) -> Result {
+    let candidate = candidate(&app, &workspace, &params).await?;
+    if let Err(error) = require_name(&form, &workspace.name) {
+        return render_candidate(&app, workspace, candidate, Refusal::of(error)?).await;
+    }
+    let result = recovery::discard(&app, &candidate).await;
     conclude(&app, workspace, result).await
 }

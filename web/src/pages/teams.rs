@@ -12,10 +12,11 @@ use furrow_core::teams::{self, Changes, Team};
 use furrow_core::{App, Error};
 use furrow_model::access::Privilege;
 
-use super::settings::require_name;
 use super::tokens::NewToken;
 use crate::extract::{InPath, Pairs, Params, Seen};
-use crate::render::{News, Result, form_page, go};
+use crate::forms::{News, require_name};
+use crate::paths;
+use crate::render::{Result, form_page, go};
 
 /// Those that have an effect in Furrow.
 const PRIVILEGES: [(Privilege, &str); 10] = [
@@ -78,7 +79,7 @@ async fn create(app: State<App>, Seen(organization): Seen<Organization>, Form(fo
     let changes = Changes { name: Some(form.text("name").into()), is_secret: Some(false), ..Changes::default() };
     match teams::create(&app, &organization, changes).await {
         Ok(team) => go(&path(&team)),
-        refused => render_list(&app, organization, News::done(refused, "")?).await,
+        refused => render_list(&app, organization, News::done(refused, "")?.in_form("", form)).await,
     }
 }
 
@@ -117,10 +118,6 @@ async fn render(app: &App, team: Permitted<Team>, news: News) -> Result {
     )
 }
 
-async fn conclude<T>(app: &App, team: Permitted<Team>, result: Result<T, Error>, next: &str) -> Result {
-    if result.is_ok() { go(next) } else { render(app, team, News::done(result, "")?).await }
-}
-
 async fn show(app: State<App>, Seen(team): Seen<Team>) -> Result {
     render(&app, team, News::default()).await
 }
@@ -136,13 +133,13 @@ async fn update(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<Pairs>
     };
     match teams::update(&app, &team, changes).await {
         Ok(team) => render(&app, team, News::done(Ok(()), "The settings are saved.")?).await,
-        refused => render(&app, team, News::done(refused, "")?).await,
+        refused => render(&app, team, News::done(refused, "")?.in_form("settings", form)).await,
     }
 }
 
 async fn set_member(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<Pairs>) -> Result {
     let changed = memberships::set_in_team(&app, &team, &form.parse_all("membership")?, !form.is_on("remove")).await;
-    conclude(&app, team.clone(), changed, &path(&team)).await
+    if changed.is_ok() { go(&path(&team)) } else { render(&app, team, News::done(changed, "")?).await }
 }
 
 async fn create_token(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<NewToken>) -> Result {
@@ -152,8 +149,11 @@ async fn create_token(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<
 
 async fn delete(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<Pairs>) -> Result {
     let deleted = async {
-        require_name(form.text("name"), &team.name)?;
+        require_name(&form, &team.name)?;
         teams::delete(&app, &team).await
     };
-    conclude(&app, team.clone(), deleted.await, &format!("/app/{}/teams", team.organization)).await
+    match deleted.await {
+        Ok(()) => go(&paths::organization_page(&team.organization, "teams")),
+        refused => render(&app, team, News::done(refused, "")?.in_form("delete", form)).await,
+    }
 }

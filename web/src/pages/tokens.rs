@@ -12,8 +12,9 @@ use furrow_core::organizations::Organization;
 use serde::Deserialize;
 
 use crate::extract::{Pairs, Params, Seen, Visitor};
+use crate::forms::News;
 use crate::paths;
-use crate::render::{News, Result, go, page};
+use crate::render::{Result, go, page};
 
 pub fn routes() -> Router<App> {
     Router::new()

@@ -10,7 +10,8 @@ use furrow_core::accounts::users::{self, User};
 use furrow_core::{App, Error, Paged};
 
 use crate::extract::{Listing, Pairs, Params, Visitor};
-use crate::render::{News, Result, form_page};
+use crate::forms::{News, require_name};
+use crate::render::{Result, form_page};
 
 pub fn routes() -> Router<App> {
     Router::new().route("/admin/users", get(show).post(create)).route("/admin/users/{user}", post(act))
@@ -45,17 +46,18 @@ async fn show(app: State<App>, Visitor(actor): Visitor, Query(listing): Query<Li
 
 async fn create(app: State<App>, Visitor(actor): Visitor, Form(form): Form<Pairs>) -> Result {
     let created = admin::create(&app, &actor, form.text("username"), form.text("email")).await;
-    render(&app, &actor, Listing::default(), News::secret(created.map(|(_, link)| link))?).await
+    render(&app, &actor, Listing::default(), News::secret(created.map(|(_, link)| link))?.in_form("", form)).await
 }
 
 async fn act(app: State<App>, Visitor(actor): Visitor, params: Params, Form(form): Form<Pairs>) -> Result {
     let user = users::find(&app, &actor, params.parse("user")?).await?;
     let news = match form.text("measure") {
         "reset" => News::secret(admin::reset_link(&app, &user).await)?,
+        "delete" if let refused @ Err(_) = require_name(&form, &user.username) => News::done(refused, "")?,
         measure => News::done(
             admin::take(&app, &user, measure.parse().map_err(|_| Error::NotFound("action"))?).await,
             "Done.",
         )?,
     };
-    render(&app, &actor, Listing::default(), news).await
+    render(&app, &actor, Listing::default(), news.in_form(user.id, form)).await
 }

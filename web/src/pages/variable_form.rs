@@ -1,13 +1,15 @@
-//! The form for one variable, of a workspace or of a set.
+//! The forms for variables, of a workspace or of a set.
 
-use furrow_core::App;
 use furrow_core::access::Permitted;
 use furrow_core::variables::{self, Changes, Listed, Owner};
+use furrow_core::{App, Error};
+use furrow_model::variable_files::{read_dotenv, read_tfvars, read_tfvars_json};
 use furrow_model::variables::Category;
 use serde::Deserialize;
 
-use crate::extract::Params;
-use crate::render::{Refusal, Result};
+use crate::extract::{Pairs, Params};
+use crate::forms::{Refusal, require_name};
+use crate::render::Result;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -66,5 +68,45 @@ impl VariableForm {
         };
         let refused = variables::save(app, owner, editing.as_ref().map(|stored| stored.id), changes).await.err();
         Ok(refused.map(Refusal::of).transpose()?.map(|refusal| Self { editing, fields, refusal }))
+    }
+
+    /// The same for a file's text.
+    pub async fn paste<T: Owner>(app: &App, owner: &Permitted<T>, form: Pairs) -> Result<Option<Self>> {
+        let text = form.text("variables");
+        let read = match form.text("format") {
+            "env" => read_dotenv,
+            _ if text.trim_start_matches('\u{feff}').trim_start().starts_with('{') => read_tfvars_json,
+            _ => read_tfvars,
+        };
+        let saved = async {
+            let text = text.to_owned();
+            let refusal = |why| Error::invalid("variables", format!("Nothing was set: {why}."));
+            let mut all = tokio::task::spawn_blocking(move || read(&text)).await?.map_err(refusal)?;
+            all.iter_mut().for_each(|variable| variable.sensitive = form.is_on("sensitive"));
+            if all.is_empty() {
+                Err(refusal("the text holds no variables".into()))
+            } else {
+                variables::save_all(app, owner, all).await
+            }
+        };
+        let refused = saved.await.err().map(Refusal::of).transpose()?;
+        Ok(refused.map(|refusal| Self { refusal: refusal.in_form("paste", form), ..Self::default() }))
+    }
+
+    /// The same for deleting the variable that the path names.
+    pub async fn delete<T: Owner>(
+        app: &App,
+        owner: &Permitted<T>,
+        params: &Params,
+        form: Pairs,
+    ) -> Result<Option<Self>> {
+        let opened = Self::open(app, owner, params).await?;
+        let deleted = async {
+            let stored = opened.editing.as_ref().ok_or(Error::NotFound("variable"))?;
+            require_name(&form, &stored.key)?;
+            variables::delete(app, owner, stored.id).await
+        };
+        let refused = deleted.await.err().map(Refusal::of).transpose()?;
+        Ok(refused.map(|refusal| Self { refusal: refusal.in_form("delete", form), ..opened }))
     }
 }

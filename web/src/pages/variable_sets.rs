@@ -11,16 +11,17 @@ use furrow_core::variables::{self, Listed};
 use furrow_core::workspaces;
 use furrow_model::variables::Category;
 
-use super::settings::require_name;
 use super::variable_form::{Fields, VariableForm};
 use crate::extract::{InPath, Pairs, Params, Seen};
+use crate::forms::{Refusal, blame, require_name};
 use crate::paths;
-use crate::render::{Refusal, Result, form_page, go};
+use crate::render::{Result, form_page, go};
 
 pub fn routes() -> Router<App> {
     let one = Router::new()
         .route("/", get(show))
         .route("/variables", get(show).post(save_variable))
+        .route("/pasted-variables", post(paste_variables))
         .route("/settings", post(update))
         .route("/delete", post(delete))
         .route("/variables/{variable}", get(show).post(save_variable))
@@ -70,7 +71,7 @@ async fn create(State(app): State<App>, Seen(organization): Seen<Organization>, 
     let changes = Changes { name: Some(form.text("name").into()), ..Changes::default() };
     match sets::create(&app, &organization, changes, Vec::new()).await {
         Ok(set) => go(&paths::variable_set(&set.organization, set.id)),
-        Err(error) => render_list(&app, organization, Refusal::of(error)?).await,
+        Err(error) => render_list(&app, organization, Refusal::of(error)?.in_form("", form)).await,
     }
 }
 
@@ -116,20 +117,34 @@ async fn save_variable(
     params: Params,
     Form(fields): Form<Fields>,
 ) -> Result {
-    match VariableForm::save(&app, &set, &params, fields).await? {
-        None => go(&paths::variable_set(&set.organization, set.id)),
-        Some(form) => render(&app, set, form, None, Refusal::default()).await,
-    }
+    conclude(&app, set.clone(), VariableForm::save(&app, &set, &params, fields).await?).await
 }
 
-async fn delete_variable(State(app): State<App>, Seen(set): Seen<VariableSet>, params: Params) -> Result {
-    variables::delete(&app, &set, params.parse("variable")?).await?;
-    go(&paths::variable_set(&set.organization, set.id))
+async fn paste_variables(app: State<App>, Seen(set): Seen<VariableSet>, Form(form): Form<Pairs>) -> Result {
+    conclude(&app, set.clone(), VariableForm::paste(&app, &set, form).await?).await
+}
+
+async fn delete_variable(
+    app: State<App>,
+    Seen(set): Seen<VariableSet>,
+    params: Params,
+    Form(form): Form<Pairs>,
+) -> Result {
+    conclude(&app, set.clone(), VariableForm::delete(&app, &set, &params, form).await?).await
+}
+
+async fn conclude(app: &App, set: Permitted<VariableSet>, refused: Option<VariableForm>) -> Result {
+    match refused {
+        None => go(&paths::variable_set(&set.organization, set.id)),
+        Some(form) => render(app, set, form, None, Refusal::default()).await,
+    }
 }
 
 async fn update(State(app): State<App>, Seen(set): Seen<VariableSet>, Form(form): Form<Pairs>) -> Result {
     let updated = async {
-        let named = workspaces::find_named(&app, set.actor(), &set.organization, form.text("workspaces")).await?;
+        let named = workspaces::find_named(&app, set.actor(), &set.organization, form.text("workspaces"))
+            .await
+            .map_err(blame("workspaces"))?;
         let changes = Changes {
             name: Some(form.text("name").into()),
             description: Some(form.text("description").into()),
@@ -148,11 +163,13 @@ async fn update(State(app): State<App>, Seen(set): Seen<VariableSet>, Form(form)
 
 async fn delete(State(app): State<App>, Seen(set): Seen<VariableSet>, Form(form): Form<Pairs>) -> Result {
     let deleted = async {
-        require_name(form.text("name"), &set.name)?;
+        require_name(&form, &set.name)?;
         sets::delete(&app, &set).await
     };
     match deleted.await {
         Ok(()) => go(&format!("/app/{}/variable-sets", set.organization)),
-        Err(error) => render(&app, set, VariableForm::default(), None, Refusal::of(error)?).await,
+        Err(error) => {
+            render(&app, set, VariableForm::default(), None, Refusal::of(error)?.in_form("delete", form)).await
+        }
     }
 }

@@ -6,19 +6,19 @@ use axum::routing::{get, post};
 use axum::{Form, Router};
 use furrow_core::App;
 use furrow_core::access::Permitted;
-use furrow_core::variables;
 use furrow_core::variables::effective::{self, Effective};
 use furrow_core::workspaces::Workspace;
 use furrow_model::variables::Category;
 
 use super::variable_form::{Fields, VariableForm};
-use crate::extract::{Params, Seen};
+use crate::extract::{Pairs, Params, Seen};
 use crate::paths;
 use crate::render::{Result, form_page, go};
 
 pub fn routes() -> Router<App> {
     Router::new()
         .route("/variables", get(show).post(save))
+        .route("/pasted-variables", post(paste))
         .route("/variables/{variable}", get(show).post(save))
         .route("/variables/{variable}/delete", post(delete))
 }
@@ -46,13 +46,20 @@ async fn save(
     params: Params,
     Form(fields): Form<Fields>,
 ) -> Result {
-    match VariableForm::save(&app, &workspace, &params, fields).await? {
-        None => go(&paths::tab(&workspace, "variables")),
-        Some(form) => render(&app, workspace, form).await,
-    }
+    conclude(&app, workspace.clone(), VariableForm::save(&app, &workspace, &params, fields).await?).await
 }
 
-async fn delete(State(app): State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
-    variables::delete(&app, &workspace, params.parse("variable")?).await?;
-    go(&paths::tab(&workspace, "variables"))
+async fn paste(app: State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Pairs>) -> Result {
+    conclude(&app, workspace.clone(), VariableForm::paste(&app, &workspace, form).await?).await
+}
+
+async fn delete(app: State<App>, Seen(workspace): Seen<Workspace>, params: Params, Form(form): Form<Pairs>) -> Result {
+    conclude(&app, workspace.clone(), VariableForm::delete(&app, &workspace, &params, form).await?).await
+}
+
+async fn conclude(app: &App, workspace: Permitted<Workspace>, refused: Option<VariableForm>) -> Result {
+    match refused {
+        None => go(&paths::tab(&workspace, "variables")),
+        Some(form) => render(app, workspace, form).await,
+    }
 }

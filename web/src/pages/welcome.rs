@@ -12,8 +12,9 @@ use furrow_core::teams::memberships::Membership;
 use serde::Deserialize;
 
 use crate::extract::{Visitor, enter};
+use crate::forms::Refusal;
 use crate::paths;
-use crate::render::{PageError, Refusal, Result, form_page, go};
+use crate::render::{PageError, Result, form_page, go};
 
 pub fn routes() -> Router<App> {
     Router::new()

@@ -5,38 +5,79 @@ use axum::extract::{Query, State};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::access::{Action, Permitted};
+use furrow_core::access::{Action, Actor, Permitted};
 use furrow_core::runs::{self, Run};
 use furrow_core::state::outputs::{self, Output};
-use furrow_core::workspaces::Workspace;
-use furrow_core::{App, Paged, locks};
-use serde::Deserialize;
+use furrow_core::workspaces::{self, Workspace};
+use furrow_core::{App, Error, Paged, Topic, locks};
+use furrow_model::ids::WorkspaceId;
 
-use crate::extract::{Listing, Params, Seen};
-use crate::render::{Result, go, page};
+use crate::extract::{Listing, Pairs, Params, Seen};
+use crate::forms::{Refusal, require_name};
+use crate::live::{self, Swap, Update, View};
+use crate::render::{Result, form_page, go};
 use crate::{paths, show};
 
 pub fn routes() -> Router<App> {
     Router::new()
         .route("/", get(overview))
+        .route("/live", get(follow))
         .route("/outputs/{output}", get(reveal))
-        .route("/lock", post(lock))
         .route("/unlock", post(unlock))
+}
+
+#[derive(Template)]
+#[template(path = "lock.html")]
+struct Lock<'a> {
+    workspace: &'a Permitted<Workspace>,
+}
+
+#[derive(Template)]
+#[template(path = "workspace_runs.html")]
+struct Runs<'a> {
+    workspace: &'a Permitted<Workspace>,
+    outputs: Vec<Output>,
+    runs: Paged<Permitted<Run>>,
+}
+
+async fn draw(app: &App, workspace: &Permitted<Workspace>, listing: &Listing) -> Result<Update, Error> {
+    let outputs =
+        if workspace.allows(Action::ReadOutputs) { outputs::current(app, workspace).await? } else { Vec::new() };
+    let runs = runs::list(app, workspace, &[], listing.page_of(15)).await?;
+    let mut update = Update::of("runs", Runs { workspace, outputs, runs })?;
+    update.add("lock", Swap::Morph, Lock { workspace }).map(|()| update)
+}
+
+struct WorkspaceView(WorkspaceId, Listing);
+
+impl View for WorkspaceView {
+    async fn update(&mut self, app: &App, actor: &Actor) -> Result<Update, Error> {
+        draw(app, &workspaces::find(app, actor, self.0).await?, &self.1).await
+    }
 }
 
 #[derive(Template)]
 #[template(path = "overview.html")]
 struct Overview {
     workspace: Permitted<Workspace>,
-    outputs: Vec<Output>,
-    runs: Paged<Permitted<Run>>,
+    listing: Listing,
+    update: Update,
+    refusal: Refusal,
 }
 
-async fn overview(State(app): State<App>, Seen(workspace): Seen<Workspace>, Query(listing): Query<Listing>) -> Result {
-    let outputs =
-        if workspace.allows(Action::ReadOutputs) { outputs::current(&app, &workspace).await? } else { Vec::new() };
-    let runs = runs::list(&app, &workspace, &[], listing.page()).await?;
-    page(Overview { workspace, outputs, runs })
+async fn render(app: &App, workspace: Permitted<Workspace>, listing: Listing, refusal: Refusal) -> Result {
+    form_page(
+        refusal.status(),
+        Overview { update: draw(app, &workspace, &listing).await?, workspace, listing, refusal },
+    )
+}
+
+async fn overview(app: State<App>, Seen(workspace): Seen<Workspace>, Query(listing): Query<Listing>) -> Result {
+    render(&app, workspace, listing, Refusal::default()).await
+}
+
+async fn follow(State(app): State<App>, Seen(it): Seen<Workspace>, Query(listing): Query<Listing>) -> Result {
+    Ok(live::follow(app, it.actor().clone(), vec![Topic::workspace(&it)], WorkspaceView(it.id, listing)))
 }
 
 /// As plain text, so that a sensitive value is never part of a page.
@@ -44,19 +85,15 @@ async fn reveal(State(app): State<App>, Seen(workspace): Seen<Workspace>, params
     Ok(show::value(&outputs::reveal(&app, workspace.actor(), params.parse("output")?).await?).into_response())
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Locking {
-    reason: String,
-    force: bool,
-}
-
-async fn lock(State(app): State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Locking>) -> Result {
-    locks::lock(&app, &workspace, &form.reason).await?;
-    go(&paths::workspace(&workspace))
-}
-
-async fn unlock(State(app): State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Locking>) -> Result {
-    locks::unlock(&app, &workspace, form.force).await?;
-    go(&paths::workspace(&workspace))
+async fn unlock(app: State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Pairs>) -> Result {
+    let unlocked = async {
+        if form.is_on("force") {
+            require_name(&form, &workspace.name)?;
+        }
+        locks::unlock(&app, &workspace, form.is_on("force")).await
+    };
+    match unlocked.await {
+        Ok(()) => go(&paths::workspace(&workspace)),
+        Err(error) => render(&app, workspace, Listing::default(), Refusal::of(error)?).await,
+    }
 }

@@ -5,6 +5,7 @@ mod admin;
 mod audit;
 mod comments;
 mod configurations;
+mod contents;
 mod identity;
 mod locks;
 mod logs;
@@ -14,6 +15,8 @@ mod outputs;
 mod pools;
 mod projects;
 mod recovery;
+mod repositories;
+mod review;
 mod runs;
 mod sharing;
 mod state;
@@ -73,6 +76,9 @@ pub fn routes() -> Router<App> {
         state::routes(),
         outputs::routes(),
         recovery::routes(),
+        contents::routes(),
+        review::routes(),
+        repositories::routes(),
     ];
     let base = Routes::with_openapi(openapi::Base::openapi()).routes(routes!(ping));
     let (router, description) = areas.into_iter().fold(base, Routes::merge).split_for_parts();

@@ -24,6 +24,7 @@ pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(create_run))
         .routes(routes!(list_runs))
+        .routes(routes!(list_recent_runs))
         .routes(routes!(read_run))
         .routes(routes!(apply_run))
         .routes(routes!(approve_run))
@@ -327,6 +328,25 @@ async fn cancel_run(app: State<App>, Seen(run): Seen<Run>, Plain(remark): Plain<
     responses((status = 202)))]
 async fn force_cancel_run(app: State<App>, Seen(run): Seen<Run>, Plain(remark): Plain<Remark>) -> Result<StatusCode> {
     decide(&app, &run, Decision::ForceCancel, remark).await
+}
+
+/// List the organization's runs, newest first. The total counts only as far as the next page
+#[utoipa::path(get, path = "/organizations/{organization}/runs", params(Paging), responses((status = 200, body = Many<RunAttributes>)))]
+async fn list_recent_runs(
+    app: State<App>,
+    Seen(organization): Seen<Organization>,
+    Query(paging): Query<Paging>,
+    Query(all): Query<Vec<(String, String)>>,
+) -> Result<Many<RunAttributes>> {
+    if let Some((name, _)) = all.iter().find(|(name, value)| !name.starts_with("page[") && !value.is_empty()) {
+        return Err(furrow_core::Error::invalid(
+            "",
+            format!("This list cannot honour {name}. List a workspace's runs."),
+        )
+        .into());
+    }
+    let runs = furrow_core::activity::recent(&app, organization.actor(), Some(&organization), paging.page()).await?;
+    Ok(Many::of(runs, |run| resource(&run)))
 }
 
 /// List the organization's runs that wait for an executor or have one, oldest first

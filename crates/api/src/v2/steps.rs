@@ -44,7 +44,7 @@ pub struct StepAttributes {
     resource_imports: u32,
     /// Needs no token, and lasts two days.
     log_read_url: String,
-    /// The same for the engine's `-json` events, one on each line.
+    /// The same for the engine's `-json` events, one on each line, without what provisioners print.
     events_read_url: String,
 }
 

@@ -34,6 +34,9 @@ struct Search {
     exclude_tags: Option<String>,
     #[serde(rename = "filter[project][id]")]
     project: Option<String>,
+    /// Statuses, separated by commas.
+    #[serde(rename = "filter[current-run][status]")]
+    statuses: Option<String>,
 }
 
 /// List an organization's workspaces, by name
@@ -47,7 +50,9 @@ async fn list_workspaces(
     Query(all): Query<Vec<(String, String)>>,
     cli: Cli,
 ) -> Result<Many<WorkspaceAttributes>> {
+    let statuses = words(&search.statuses).map(str::parse).collect::<Result<_, furrow_model::UnknownWord>>();
     let mut filter = Filter {
+        statuses: statuses.map_err(|why| furrow_core::Error::invalid("", format!("The status {why}.")))?,
         search: search.name.unwrap_or_default(),
         pattern: search.pattern.filter(|pattern| !pattern.is_empty()),
         project: words(&search.project).next().map(|id| extract::id("project", id)).transpose()?,

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use furrow_model::access::Rights;
+use furrow_model::access::{Action, Rights};
 use furrow_model::ids::{TeamId, TokenId, UserId};
 use serde::{Deserialize, Serialize};
 
@@ -110,6 +110,17 @@ impl Actor {
     /// Where in the organization of `scope` this actor's teams hold anything.
     pub(crate) fn places(&self, scope: Scope) -> impl Iterator<Item = Scope> {
         self.holdings.places().filter(move |place| place.organization == scope.organization)
+    }
+
+    /// The ids of the organizations, projects and workspaces in which the actor may do this. `None` for everywhere.
+    pub(crate) fn reach(&self, action: Action) -> Option<Vec<uuid::Uuid>> {
+        let places = self.holdings.places().filter(|&place| self.rights(place).has(action));
+        (!self.site_admin).then(|| places.filter_map(|place| super::holdings::ids(place).last()).collect())
+    }
+
+    /// With the rights that the actor has now, for a request that stays open.
+    pub async fn renewed(&self, app: &App) -> Result<Self> {
+        Self::load(app, self.pass).await
     }
 
     pub fn is_in(&self, team: TeamId) -> bool {

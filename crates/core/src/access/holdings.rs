@@ -17,7 +17,7 @@ pub(crate) struct Holdings {
 }
 
 /// From the widest to the narrowest.
-fn ids(Scope { organization, project, workspace }: Scope) -> impl Iterator<Item = Uuid> {
+pub(super) fn ids(Scope { organization, project, workspace }: Scope) -> impl Iterator<Item = Uuid> {
     [organization.map(|id| id.uuid()), project.map(|id| id.uuid()), workspace.map(|id| id.uuid())].into_iter().flatten()
 }
 

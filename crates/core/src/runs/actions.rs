@@ -57,6 +57,12 @@ impl Run {
 }
 
 impl Permitted<Run> {
+    /// Whether this actor's decision would move the run on.
+    pub fn offers(&self, decision: Decision) -> bool {
+        let is_repeated = decision == Decision::Approve && self.approvals.given.contains(&self.actor().username);
+        self.accepts(decision) && self.may(decision) && !is_repeated
+    }
+
     pub fn may(&self, decision: Decision) -> bool {
         self.require_for(decision).is_ok()
     }

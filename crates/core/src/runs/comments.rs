@@ -29,6 +29,7 @@ pub(super) async fn add(tx: &mut Tx, run: &Permitted<Run>, body: &str) -> Result
     .execute(&mut *tx)
     .await?;
     run.did("run.comment").on(run.id, "").with(serde_json::json!({"comment": id})).record(tx).await?;
+    crate::wakeups::wake(tx, run.id.uuid()).await?;
     Ok(Some(id))
 }
 

@@ -128,9 +128,12 @@ pub(crate) async fn insert(
     workspace.did("run.create").on(id, "").with(details).record(tx).await?;
     let variables = effective::snapshot(app, tx, now.id, own_variables).await?;
     sqlx::query!(
-        "INSERT INTO runs (id, workspace_id, status, message, origin, created_by, plan_only, save_plan, auto_apply, spec,
-                           sealed_variables, pool_id, configuration_id, author_id)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)",
+        "WITH run AS (
+             INSERT INTO runs (id, workspace_id, status, message, origin, created_by, plan_only, save_plan, auto_apply,
+                               spec, sealed_variables, pool_id, configuration_id, author_id)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) RETURNING position
+         )
+         UPDATE workspaces SET last_run_position = (SELECT position FROM run) WHERE id = $2",
         id.uuid(),
         now.id.uuid(),
         RunStatus::Pending.as_str(),

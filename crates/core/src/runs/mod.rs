@@ -15,12 +15,13 @@ pub use actions::{Decision, decide};
 pub(crate) use actions::{discard_stale_plans, end_all, stale_plan};
 pub(crate) use creation::insert;
 pub use creation::{Request, create};
-use furrow_model::Problem;
 use furrow_model::access::Rights;
 use furrow_model::ids::{RunId, StepId, UserId, WorkspaceId};
 use furrow_model::lifecycle::{RunStatus, StepKind, StepStatus};
 use furrow_model::plan::Counts;
 use furrow_model::protocol::{Artifact, Binding, Spec};
+use furrow_model::{Problem, review};
+use tokio_util::io::{StreamReader, SyncIoBridge};
 pub(crate) use transition::{advance, start_next};
 use uuid::Uuid;
 
@@ -124,7 +125,7 @@ impl Run {
 }
 
 /// In the order of `ids`. One statement, so that a run and its steps are seen at one moment.
-async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
+pub(crate) async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
     let rows = sqlx::query!(
         r#"SELECT r.id, r.workspace_id, w.name AS workspace, o.name AS organization, r.status, r.timestamps, r.message,
                   r.origin, author.username AS "created_by?", approver.username AS "confirmed_by?", r.plan_only,
@@ -212,22 +213,6 @@ pub async fn note_that_cli_saw_apply(app: &App, run: &Permitted<Run>) -> Result<
     Ok(())
 }
 
-/// Waits up to `patience` for the run to differ from what `is_known` recognizes.
-pub async fn wait_for_change(
-    app: &App,
-    run: &Permitted<Run>,
-    patience: Duration,
-    is_known: impl Fn(&Run) -> bool,
-) -> Result<Permitted<Run>> {
-    let mut watch = app.wakeups.watch(run.id.uuid(), patience);
-    loop {
-        let now = find(app, run.actor(), run.id).await?;
-        if !is_known(&now) || !watch.woken().await {
-            return Ok(now);
-        }
-    }
-}
-
 /// Newest first. An empty `statuses` means all.
 pub async fn list(
     app: &App,
@@ -279,6 +264,19 @@ pub async fn redacted_plan(app: &App, run: &Permitted<Run>) -> Result<Option<Dow
     run.require(Action::ReadState)?;
     run.did("plan.read").on(run.id, "").record_alone(app).await?;
     artifact(app, run.id, Artifact::RedactedPlan).await
+}
+
+/// A page of the plan's changes, which hold no sensitive value. `None` until there is a plan.
+pub async fn review(
+    app: &App,
+    run: &Permitted<Run>,
+    filter: &review::Filter,
+    page: Page,
+) -> Result<Option<review::Excerpt>> {
+    let Some(download) = artifact(app, run.id, Artifact::Review).await? else { return Ok(None) };
+    let (reader, filter) = (SyncIoBridge::new(StreamReader::new(download.body)), filter.clone());
+    let read = tokio::task::spawn_blocking(move || review::read(reader, &filter, page.range())).await?;
+    read.map(Some).map_err(|error| Error::Unavailable(format!("The plan's changes cannot be read: {error}.")))
 }
 
 /// Keeps each workspace's current run, and any that explains a hold.

@@ -81,6 +81,14 @@ async fn change_status(app: &App, tx: &mut Tx, id: RunId, event: Event, problem:
         status.is_final(),
     );
     let workspace = workspace.fetch_one(&mut *tx).await?;
+    sqlx::query!(
+        "UPDATE workspaces SET run_status = $3 WHERE id = $1 AND current_run_id = $2",
+        workspace.uuid(),
+        id.uuid(),
+        status.as_str()
+    )
+    .execute(&mut *tx)
+    .await?;
     if status.is_final() {
         let details = serde_json::json!({"status": status, "error": code, "held": effect == Effect::Hold});
         Act::by_run(id, workspace, "run.finish").on(id, "").with(details).record(tx).await?;

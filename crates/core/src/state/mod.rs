@@ -3,6 +3,8 @@
 //! Invariant: the history is append-only and kept byte for byte, and a refused write becomes a recovery candidate.
 
 pub mod backend;
+pub mod browse;
+pub mod history;
 pub mod outputs;
 pub mod recovery;
 pub mod sharing;

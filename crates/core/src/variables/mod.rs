@@ -139,6 +139,29 @@ pub async fn save<T: Owner>(
     Ok(saved)
 }
 
+/// Sets all of them or none. One that replaces a sensitive value is sensitive too.
+pub async fn save_all<T: Owner>(app: &App, owner: &Permitted<T>, variables: Vec<Variable>) -> Result<()> {
+    require_writable(owner)?;
+    let mut tx = app.db.begin().await?;
+    let stored = load(app, &mut tx, owner.uuid(), None).await?;
+    for Variable { key, value, category, hcl, sensitive } in variables {
+        let id = stored.iter().find(|it| it.variable.key == key && it.variable.category == category).map(|it| it.id);
+        let changes = Changes {
+            key: Some(key.clone()),
+            value: Some(value),
+            category: Some(category),
+            hcl: Some(hcl),
+            sensitive: sensitive.then_some(true),
+            description: None,
+        };
+        store(app, &mut tx, owner, id, changes).await.map_err(|error| match error {
+            Error::Invalid { message, .. } => Error::invalid("variables", format!("Nothing was set. {key}: {message}")),
+            error => error,
+        })?;
+    }
+    Ok(tx.commit().await?)
+}
+
 async fn store<T: Owner>(
     app: &App,
     tx: &mut Tx,

@@ -14,7 +14,7 @@ use furrow_model::ids::{
 use furrow_model::lifecycle::RunStatus;
 use furrow_model::versions::Constraint;
 use furrow_model::{Engine, Source, StateBackend, WorkingDirectory};
-pub use search::{Filter, find_all, find_named, list};
+pub use search::{Filter, browse, find_all, find_named, list};
 pub(crate) use search::{require_own, sift};
 pub use settings::{Changes, Execution, SourceChanges, create, update};
 pub use tags::{TagEdit, Tags, parse_tags};
@@ -93,7 +93,7 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
     let rows = sqlx::query!(
         r#"SELECT w.id, w.organization_id, o.name AS organization, w.name, w.description, w.engine, w.repository,
                   w.reference, w.submodules, w.working_directory, w.state_backend, w.auto_apply, w.allow_destroy_plan,
-                  w.current_run_id, r.status AS "run_status?", w.state_version_id, s.resources,
+                  w.current_run_id, w.run_status AS "run_status: RunStatus", w.state_version_id, s.resources,
                   w.engine_version, w.terragrunt, w.pool_id, w.created_at, w.updated_at, w.deleted_at,
                   w.project_id, p.name AS project, w.tags, w.resolved_version, w.is_local, w.terraform_workspace,
                   w.global_remote_state, w.configuration_id, w.required_approvals, w.approval_team_id,
@@ -101,7 +101,7 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
                   (SELECT engines -> w.engine FROM executors WHERE pool_id = coalesce(w.pool_id, $2)
                    ORDER BY last_seen_at DESC LIMIT 1) AS "at_hand: sqlx::types::Json<Vec<String>>"
            FROM workspaces w JOIN organizations o ON o.id = w.organization_id JOIN projects p ON p.id = w.project_id
-           LEFT JOIN runs r ON r.id = w.current_run_id LEFT JOIN state_versions s ON s.id = w.state_version_id
+           LEFT JOIN state_versions s ON s.id = w.state_version_id
            WHERE w.id = ANY($1) ORDER BY array_position($1, w.id)"#,
         ids,
         crate::pools::LOCAL,

@@ -1,6 +1,7 @@
 //! Finding an organization's workspaces.
 
 use furrow_model::ids::{OrganizationId, ProjectId, WorkspaceId};
+use furrow_model::lifecycle::RunStatus;
 use sqlx::types::Json;
 use uuid::Uuid;
 
@@ -20,6 +21,10 @@ pub struct Filter {
     pub with_tags: Vec<String>,
     pub with_values: Tags,
     pub without_tags: Vec<String>,
+    /// Of the current run. Empty admits all.
+    pub statuses: Vec<RunStatus>,
+    /// Only those that a person, an engine or a hold has locked.
+    pub is_locked: bool,
 }
 
 /// By name.
@@ -29,23 +34,44 @@ pub async fn list(
     filter: &Filter,
     page: Page,
 ) -> Result<Paged<Permitted<Workspace>>> {
+    search(app, organization, filter, page, None).await
+}
+
+/// The same, but the total counts only as far as the first one of the next page, so that few rows are read.
+pub async fn browse(
+    app: &App,
+    organization: &Permitted<Organization>,
+    filter: &Filter,
+    page: Page,
+) -> Result<Paged<Permitted<Workspace>>> {
+    search(app, organization, filter, page, Some(page.offset() + page.size + 1)).await
+}
+
+async fn search(
+    app: &App,
+    organization: &Permitted<Organization>,
+    filter: &Filter,
+    page: Page,
+    counted: Option<i64>,
+) -> Result<Paged<Permitted<Workspace>>> {
     let like =
         |pattern: &String| pattern.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_").replace('*', "%");
     let actor = organization.actor();
-    let granted = actor.places(organization.place()).filter(|&place| actor.rights(place).has(Action::See));
-    let granted =
-        granted.filter_map(|place| place.workspace.map(WorkspaceId::uuid).or(place.project.map(ProjectId::uuid)));
-    let granted: Option<Vec<_>> = (!organization.allows(Action::See)).then(|| granted.collect());
-    let mut db = app.db.acquire().await?;
+    let granted = actor.reach(Action::See).filter(|_| !organization.allows(Action::See));
+    let mut db = app.db.begin().await?;
+    // Which index serves depends on which filters are given.
+    sqlx::query!("SET LOCAL plan_cache_mode = force_custom_plan").execute(&mut *db).await?;
     let found = sqlx::query!(
         r#"WITH matching AS NOT MATERIALIZED (
                SELECT id, name FROM workspaces
-               WHERE organization_id = $1 AND deleted_at IS NULL AND strpos(lower(name), lower($2)) > 0
-                 AND coalesce(name ILIKE $5, true) AND coalesce(project_id = $6, true)
-                 AND tags ?& $7 AND tags @> $8 AND NOT tags ?| $9
-                 AND ($10::uuid[] IS NULL OR id IN (SELECT unnest($10)) OR project_id IN (SELECT unnest($10)))
+               WHERE organization_id = $1 AND deleted_at IS NULL AND ($2 = '' OR strpos(lower(name), lower($2)) > 0)
+                 AND ($5::text IS NULL OR name ILIKE $5) AND ($6::uuid IS NULL OR project_id = $6)
+                 AND ($7::text[] = '{}' OR tags ?& $7) AND ($8::jsonb = '{}' OR tags @> $8) AND ($9::text[] = '{}' OR NOT tags ?| $9)
+                 AND ($11::text[] = '{}' OR run_status = ANY($11))
+                 AND (NOT $12 OR id = ANY(ARRAY(SELECT workspace_id FROM locks WHERE kind <> 'run')))
+                 AND ($10::uuid[] IS NULL OR id = ANY($10) OR project_id = ANY($10))
            )
-           SELECT (SELECT count(*) FROM matching) AS "total!",
+           SELECT (SELECT count(*) FROM (SELECT FROM matching LIMIT $13) counted) AS "total!",
                   ARRAY(SELECT id FROM matching ORDER BY lower(name) LIMIT $3 OFFSET $4) AS "ids!""#,
         organization.id.uuid(),
         filter.search.trim(),
@@ -57,9 +83,13 @@ pub async fn list(
         Json(&filter.with_values) as _,
         &filter.without_tags,
         granted.as_deref(),
+        &filter.statuses.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        filter.is_locked,
+        counted,
     );
     let found = found.fetch_one(&mut *db).await?;
-    Ok(Paged { items: actor.sift(load(&mut db, &found.ids).await?), page, total: found.total })
+    db.commit().await?;
+    Ok(Paged { items: actor.sift(load(&mut *app.db.acquire().await?, &found.ids).await?), page, total: found.total })
 }
 
 /// Those of `ids` that the actor may see, in that order.

@@ -38,7 +38,7 @@ impl TagEdit {
         {
             let rule = "A workspace has at most 100 tags. A key or a value is one line of at most 255 bytes, with no \
                         comma and no space at its ends. A key is not empty, and has no equals sign.";
-            return Err(Error::invalid("", rule));
+            return Err(Error::invalid("tag-names", rule));
         }
         Ok(tags)
     }

@@ -149,6 +149,8 @@ impl Flags {
             session_lifetime: self.session_lifetime,
             identity_lifetime: self.identity_token_lifetime,
             sso: self.sso.settings()?,
+            mirrors: self.data_dir.join("mirrors"),
+            guard: self.executor.guard(),
         })
     }
 

@@ -97,6 +97,7 @@ async fn serve(
     };
     let Some(started) = shutdown.drain.run_until_cancelled(starting).await else { return Ok(()) };
     let (app, link, executor) = started?;
+    tokio::spawn(prune_mirrors(app.settings.mirrors.clone(), flags.executor.cache_size));
 
     let router = furrow_api::router(&app)
         .merge(furrow_web::router(&app))
@@ -122,6 +123,14 @@ async fn serve(
     closing.cancel();
     _ = tokio::time::timeout(LAST_REQUESTS, server).await;
     Ok(())
+}
+
+async fn prune_mirrors(folder: std::path::PathBuf, cap: u64) {
+    loop {
+        let folders = [folder.clone()];
+        _ = tokio::task::spawn_blocking(move || furrow_tools::cache::prune(&folders, cap)).await;
+        tokio::time::sleep(Duration::from_secs(600)).await;
+    }
 }
 
 fn storage_url(flags: &Flags) -> Result<Url> {

@@ -41,7 +41,10 @@ async fn a_new_user_gets_from_the_link_to_the_outputs() {
     browser.fill("Repository", &repo.url).await;
     browser.fill("Working directory", "terraform").await;
     browser.click("Create workspace").await;
-    browser.sees("A name has 1 to 90").await;
+    browser.sees("Name: A name has 1 to 90").await;
+    browser
+        .finds("document.activeElement.matches('#name[aria-invalid]') && document.activeElement.value == 'my app'")
+        .await;
     browser.fill("Name", "app").await;
     browser.click("Create workspace").await;
 
@@ -73,7 +76,7 @@ async fn a_new_user_gets_from_the_link_to_the_outputs() {
 
     browser.click("app").await;
     browser.sees("Discarded").await;
-    assert_lacks(browser.evaluate("document.documentElement.outerHTML").await.as_str().unwrap(), "hush");
+    assert_lacks(&browser.html().await, "hush");
     browser.click("Reveal").await;
     browser.sees("hush-hush").await;
 }
@@ -93,13 +96,15 @@ async fn existing_state_is_moved_in_from_the_run_that_asks_for_it() {
         browser.fill("State file", server.path("my.tfstate").to_str().unwrap()).await;
         browser.click("Upload state").await;
     }
-    browser.choose("Roll back").await;
+    browser.click("Roll back").await;
+    browser.sees("\"newer\" → \"older\"").await;
+    browser.fill("Type app to confirm", "app").await;
     browser.sees("resources made since are forgotten").await;
     browser.click("Roll back to serial 3").await;
     assert_eq!(workspace.outputs().await["text"], "older");
 
     browser.click("Settings").await;
-    browser.fill("Type the name to confirm", "app").await;
+    browser.fill("Type app to confirm", "app").await;
     browser.click("Delete workspace").await;
     browser.click("Settings").await;
     browser.sees("Deleted workspaces").await;
@@ -122,7 +127,7 @@ async fn pages_need_a_session_and_forms_need_this_site() {
         format!("/app/{ORG}/executors"),
         format!("/app/{ORG}/projects"),
         format!("/app/{ORG}/variable-sets"),
-        format!("{run_page}/logs/plan"),
+        format!("{run_page}/logs/plan/download"),
         run_page.clone(),
     ];
 
@@ -230,10 +235,12 @@ async fn an_owner_invites_a_reviewer_who_approves_a_run() {
     browser.fill("Username", "reviewer").await;
     browser.fill("New password", PASSWORD).await;
     browser.click("Create account and join").await;
-    browser.click("Needs confirmation").await;
+    browser.sees("Waiting for your decision").await;
+    browser.open("acme / app").await;
+    browser.sees("Needs approval").await;
     browser.sees("It then applies at once.").await;
-    let coloured = "getComputedStyle(document.querySelector('[data-sgr*=yellow]')).color";
-    assert_eq!(browser.evaluate(coloured).await, "rgb(230, 184, 92)", "logs keep their colours under the policy");
+    let coloured = "getComputedStyle(document.querySelector('.ansi-3')).color";
+    assert_eq!(browser.evaluate(coloured).await, "rgb(232, 189, 102)", "logs keep their colours under the policy");
     browser.click("Approve").await;
     browser.sees("1, by reviewer").await;
     workspace.latest_run().await.reaching("applied").await;

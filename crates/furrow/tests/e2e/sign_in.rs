@@ -189,7 +189,7 @@ async fn giteas_users_sign_in_and_their_groups_decide_their_teams() {
     browser.click("sign in first").await;
     browser.click("Use single sign-on").await;
     pass_gitea(&browser, "admin2").await;
-    browser.sees("Workspaces").await;
+    browser.sees("Needs you").await;
     assert_eq!(teams_of(&server, "admin2-2").await, ["invited", "ops"], "a name alone links to no account");
     assert_eq!(namesake.get("/account/details").await["attributes"]["is-sso-login"], false);
     let is_admin = async || server.list("/admin/users?q=admin2-2").await[0]["attributes"]["is-admin"].take();
@@ -198,7 +198,7 @@ async fn giteas_users_sign_in_and_their_groups_decide_their_teams() {
     group("DELETE", 0, "admin2").await;
     browser.click("Sign out").await;
     browser.click("Use single sign-on").await;
-    browser.sees("Workspaces").await;
+    browser.sees("Needs you").await;
     assert_eq!((teams_of(&server, "admin2-2").await, is_admin().await), (vec!["invited".into()], json!(false)));
 
     let start_afresh = async || {

@@ -103,20 +103,23 @@ async fn attempt(objects: &mut Objects<'_>, role: &Client) -> u16 {
     }
     let before = if method == "GET" { Value::Null } else { newest_entry(server).await };
     let request = if role.token.is_empty() { role.anonymous(method, &target) } else { role.request(method, &target) };
-    let reply = Reply::to(request.header("content-type", kind).body(body)).await;
-    let is_sent_away = reply.headers.get("location").is_some_and(|to| to.as_bytes().starts_with(b"/login?"));
+    // The body is not read, since that of an event stream has no end.
+    let reply = request.header("content-type", kind).body(body).send().await.unwrap();
+    let status = reply.status().as_u16();
+    let is_sent_away = reply.headers().get("location").is_some_and(|to| to.as_bytes().starts_with(b"/login?"));
     if method != "GET" {
         let is_recorded = newest_entry(server).await != before;
-        if reply.status < 400 && !is_sent_away {
+        if status < 400 && !is_sent_away {
             let changes_nothing = UNRECORDED.contains(&route.as_str()) || method == "UNLOCK" || route == "POST /logout";
             assert!(is_recorded || changes_nothing, "{route} left no audit entry");
             objects.made.clear();
         } else {
-            assert!(!is_recorded, "{route} was refused, and still changed something");
+            // A wrong password is recorded.
+            assert!(!is_recorded || route.ends_with("/password"), "{route} was refused, and still changed something");
         }
     }
-    assert!(reply.status < 500, "{route}: {}", reply.text);
-    if is_sent_away { 401 } else { reply.status }
+    assert!(status < 500, "{route}: {}", reply.text().await.unwrap());
+    if is_sent_away { 401 } else { status }
 }
 
 #[tokio::test]
@@ -129,7 +132,9 @@ async fn every_route_answers_every_role_as_the_matrix_says() {
     let anchor = server.create(&format!("/organizations/{ORG}/workspaces"), json!({"name": "anchor"})).await;
     server.post(&format!("/workspaces/{anchor}/actions/lock")).await.json();
 
-    let mut objects = Objects { server: &server, grants, route: String::new(), made: HashMap::new(), count: 0 };
+    let repository = server.repo("code", &[("main.tf", "")]).url;
+    let mut objects =
+        Objects { server: &server, grants, repository, route: String::new(), made: HashMap::new(), count: 0 };
     let (mut matrix, mut faults) = (LEGEND.to_owned(), Vec::new());
     for route in routes::all() {
         (objects.route, objects.made) = (route.clone(), HashMap::new());

@@ -12,6 +12,7 @@ pub struct Objects<'a> {
     pub server: &'a Server,
     /// A team, `workspace` or `project`, and the access that it has to each of that kind.
     pub grants: Vec<(String, &'static str, Value)>,
+    pub repository: String,
     pub route: String,
     pub made: HashMap<String, String>,
     pub count: usize,
@@ -79,8 +80,7 @@ impl Objects<'_> {
                 self.open_to_teams("project", id).await
             }
             "workspace_id" => {
-                let attributes =
-                    json!({"name": fresh, "vcs-repo": {"identifier": "https://git.invalid/never-fetched"}});
+                let attributes = json!({"name": fresh, "vcs-repo": {"identifier": self.get("repository").await}});
                 let data = json!({"attributes": attributes, "relationships": {"project": link(&self.get("project_id").await)}});
                 let id =
                     server.call("POST", &format!("/organizations/{ORG}/workspaces"), json!({"data": data})).await.id();
@@ -98,6 +98,13 @@ impl Objects<'_> {
                 let data = json!({"attributes": named, "relationships": {"workspaces": links(&[&self.get("workspace_id").await])}});
                 server.call("POST", &format!("/organizations/{ORG}/varsets"), json!({"data": data})).await.id()
             }
+            "project_name" => self.read("/projects/{project_id}", "/attributes/name").await,
+            "pool_name" => self.read("/agent-pools/{pool_id}", "/attributes/name").await,
+            "variable_key" if route.contains("set") => {
+                self.read("/varsets/{variable_set_id}/relationships/vars/{variable_id}", "/attributes/key").await
+            }
+            "variable_key" => self.read("/workspaces/{workspace_id}/vars/{variable_id}", "/attributes/key").await,
+            "repository" => self.repository.clone(),
             "set_name" => self.read("/varsets/{variable_set_id}", "/attributes/name").await,
             "variable_id" if route.contains("set") => {
                 self.post("/varsets/{variable_set_id}/relationships/vars", named).await.id()
@@ -190,6 +197,11 @@ impl Objects<'_> {
         } else if !self.route.ends_with("cancel") {
             for artifact in ["plan-json", "redacted-plan"].into_iter().filter(|_| self.route.contains("json-output")) {
                 send("PUT", &format!("job/artifacts/{artifact}"), token, json!({})).await;
+            }
+            if self.route.ends_with("/changes") {
+                Reply::to(run.client.anonymous("PUT", "/api/executor/v1/job/artifacts/review").bearer_auth(token))
+                    .await
+                    .json();
             }
             send("PUT", "job/outcome", token, json!({"result": "planned", "changes": true, "counts": {}})).await;
         }

@@ -3,6 +3,7 @@ mod git;
 mod laptop;
 mod people;
 mod process;
+mod scene;
 mod server;
 mod services;
 mod site;
@@ -20,6 +21,7 @@ pub use git::{GitHost, Repo};
 pub use laptop::Ran;
 pub use people::{PASSWORD, Person, link, links};
 pub use process::{Process, processes};
+pub use scene::HOSTILE;
 pub use serde_json::{Value, json};
 pub use server::{Launch, ORG, Server, TOKEN};
 pub use services::{Gitea, Vault};
@@ -55,7 +57,7 @@ pub fn scratch() -> TempDir {
 
 /// The limit only keeps a broken test from hanging.
 pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(120);
+    let deadline = Instant::now() + Duration::from_secs(60);
     loop {
         if let Some(found) = probe().await {
             return found;

@@ -73,7 +73,7 @@ impl Launch {
 
 pub struct Pool {
     pub id: String,
-    token: String,
+    pub token: String,
 }
 
 impl Pool {

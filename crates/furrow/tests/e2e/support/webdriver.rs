@@ -62,6 +62,7 @@ impl Browser {
         self.fill("Username", "admin").await;
         self.fill("Password", password).await;
         self.click("Sign in").await;
+        self.click(super::ORG).await;
     }
 
     /// Those of the site that is open.
@@ -81,12 +82,49 @@ impl Browser {
     /// Waits for `words`, without reloading.
     pub async fn sees(&self, words: &str) {
         until(words, async || self.text().await.contains(words).then_some(())).await;
+    }
+
+    /// Waits for an expression to be true.
+    pub async fn finds(&self, expression: &str) {
+        until(expression, async || (self.evaluate(expression).await == true).then_some(())).await;
+    }
+
+    pub async fn html(&self) -> String {
+        self.evaluate("document.documentElement.outerHTML").await.as_str().unwrap().to_owned()
+    }
+
+    /// Firefox's window cannot be as narrow as a phone, so the page is narrowed further.
+    pub async fn dress(&self, width: u32, theme: &str) {
+        self.command("/window/rect", json!({"width": width, "height": 900})).await.json();
+        self.finds(&format!("(innerWidth > 700) == {}", width > 700)).await;
+        let root = "document.documentElement.style";
+        self.evaluate(&format!("[{root}.colorScheme = '{theme}', {root}.maxWidth = '{width}px']")).await;
+    }
+
+    /// Of the whole page, if `FURROW_TEST_SCREENSHOTS` names a folder.
+    pub async fn photograph(&self, name: &str) {
         if let Some(folder) = std::env::var_os("FURROW_TEST_SCREENSHOTS") {
-            let reply = Reply::to(self.driver.anonymous("GET", &format!("{}/screenshot", self.session))).await;
-            let name = words.replace(|c: char| !c.is_alphanumeric(), "-") + ".png";
+            let reply = Reply::to(self.driver.anonymous("GET", &format!("{}/moz/screenshot/full", self.session))).await;
             let image = BASE64_STANDARD.decode(reply.json()["value"].as_str().unwrap()).unwrap();
-            std::fs::write(std::path::Path::new(&folder).join(name), image).unwrap();
+            std::fs::write(std::path::Path::new(&folder).join(format!("{name}.png")), image).unwrap();
         }
+    }
+
+    /// What axe-core finds serious or critical on the page as it is.
+    pub async fn barriers(&self) -> Vec<String> {
+        if self.evaluate("typeof window.axe").await != "object" {
+            self.command("/execute/sync", json!({"script": include_str!("../axe/axe.min.js"), "args": []}))
+                .await
+                .json();
+        }
+        let script = "const found = await window.axe.run({resultTypes: ['violations'], preload: false});
+            return found.violations.filter(it => ['serious', 'critical'].includes(it.impact))
+                .map(it => `${it.id}: ${it.nodes[0].html} ${it.nodes[0].failureSummary}`)";
+        let script = format!("return (async () => {{ {script} }})()");
+        serde_json::from_value(
+            self.command("/execute/sync", json!({"script": script, "args": []})).await.json()["value"].take(),
+        )
+        .unwrap()
     }
 
     /// Tries until it works, since a live page may replace the element in between.
@@ -113,6 +151,14 @@ impl Browser {
         self.act(&format!("//*[self::a or self::button][normalize-space() = '{words}']"), "click", json!({})).await;
         let has_loaded = "!window.isOld && document.readyState == 'complete'";
         until(words, async || (self.evaluate(has_loaded).await == true).then_some(())).await;
+    }
+
+    /// Follows the first link whose words include these.
+    pub async fn open(&self, words: &str) {
+        let link = format!("[...document.links].find(link => link.textContent.includes({}))", json!(words));
+        let url = until(words, async || self.evaluate(&format!("{link}.href")).await.as_str().map(str::to_owned)).await;
+        self.go("about:blank").await;
+        self.go(&url).await;
     }
 
     pub async fn fill(&self, label: &str, text: &str) {

@@ -1,0 +1,172 @@
+//! A step's log and events: append-only bytes, kept as immutable segments that any server can read by offset.
+
+mod lines;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use furrow_model::ids::StepId;
+use furrow_model::lifecycle::StepStatus;
+use furrow_model::protocol::{MAX_LOG_BYTES, MAX_SEGMENT_BYTES, Stream};
+use furrow_model::{Problem, ProblemCode};
+use futures::{StreamExt, TryStreamExt, stream};
+pub use lines::Lines;
+
+use crate::access::Permitted;
+use crate::jobs::JobAccess;
+use crate::runs::{Run, Step};
+use crate::signing::Purpose;
+use crate::storage::Body;
+use crate::wakeups::wake;
+use crate::{App, Error, Result, Tx};
+
+/// A CLI keeps one address for the whole of a step.
+const LINK_LIFETIME: Duration = Duration::from_secs(48 * 3600);
+
+pub(crate) async fn length(tx: &mut Tx, step: StepId, stream: Stream) -> Result<u64> {
+    let end = sqlx::query_scalar!(
+        "SELECT max(end_offset) FROM segments WHERE step_id = $1 AND stream = $2",
+        step.uuid(),
+        stream.as_str()
+    );
+    Ok(end.fetch_one(tx).await?.unwrap_or(0) as u64)
+}
+
+/// Adds `bytes`, which start at `offset`. What is stored already is skipped, so an upload can be repeated.
+pub async fn append(app: &App, job: JobAccess, stream: Stream, offset: u64, bytes: Bytes) -> Result<()> {
+    job.require_heard()?;
+    let start = length(&mut *app.db.acquire().await?, job.step_id, stream).await?;
+    let Some(known) = start.checked_sub(offset) else {
+        return Err(Error::Conflict(format!("The {stream} has {start} bytes, so nothing can be added at {offset}.")));
+    };
+    if known >= bytes.len() as u64 {
+        return Ok(());
+    }
+    if start > MAX_LOG_BYTES + MAX_SEGMENT_BYTES as u64 {
+        return Err(Error::TooLarge("The log is larger than the limit of 1 GB.".into()));
+    }
+    let fresh = bytes.slice(known as usize..);
+    let lines = fresh.iter().filter(|&&byte| byte == b'\n').count() as i64;
+    let fresh = stream::iter([Ok(fresh)]).boxed();
+    let blob = app.blobs.write(fresh, "log segment", MAX_SEGMENT_BYTES as u64).await?;
+
+    let mut tx = app.db.begin().await?;
+    job.locked(&mut tx).await?.require_heard()?;
+    if length(&mut tx, job.step_id, stream).await? != start {
+        return Err(Error::Unavailable(format!("Another upload has just added to the {stream}. Send this again.")));
+    }
+    sqlx::query!(
+        "INSERT INTO segments (step_id, stream, start_offset, end_offset, blob_id, end_line)
+         VALUES ($1, $2, $3, $4, $5,
+                 $6 + coalesce((SELECT end_line FROM segments WHERE step_id = $1 AND stream = $2 AND end_offset = $3), 0))",
+        job.step_id.uuid(),
+        stream.as_str(),
+        start as i64,
+        start as i64 + blob.size,
+        blob.id.uuid(),
+        lines,
+    )
+    .execute(&mut *tx)
+    .await?;
+    wake(&mut tx, job.run_id.uuid()).await?;
+    Ok(tx.commit().await?)
+}
+
+/// Proof that the caller may read one stream of one step.
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub struct Log {
+    step: StepId,
+    stream: Stream,
+}
+
+pub struct Slice {
+    pub bytes: Vec<u8>,
+    /// The whole length, once the step has ended.
+    pub final_length: Option<u64>,
+}
+
+impl Log {
+    /// Whoever may see a run may read its logs.
+    pub fn of(_run: &Permitted<Run>, step: &Step, stream: Stream) -> Self {
+        Self { step: step.id, stream }
+    }
+
+    /// A secret for a URL, since the CLIs send no token when they read a log.
+    pub fn link(self, app: &App) -> String {
+        app.signer.sign(Purpose::Log, self, LINK_LIFETIME)
+    }
+
+    pub fn from_link(app: &App, link: &str) -> Result<Self> {
+        app.signer.verify(Purpose::Log, link).map_err(|_| Error::NotFound("log"))
+    }
+
+    /// Up to `limit` bytes from `offset`. If there are none yet, waits up to `patience` for some.
+    pub async fn read(self, app: &App, offset: u64, limit: usize, patience: Duration) -> Result<Slice> {
+        let run = sqlx::query_scalar!("SELECT run_id FROM steps WHERE id = $1", self.step.uuid());
+        let run = run.fetch_optional(&app.db).await?.ok_or(Error::NotFound("log"))?;
+        let mut watch = app.wakeups.watch(run.uuid(), patience);
+        loop {
+            let slice = self.read_now(app, offset.min(i64::MAX as u64 / 2), limit).await?;
+            if !slice.bytes.is_empty() || slice.final_length.is_some() || !watch.woken().await {
+                return Ok(slice);
+            }
+        }
+    }
+
+    /// All that is there now.
+    pub fn download(self, app: &App) -> Body {
+        let pieces = stream::try_unfold((app.clone(), 0), move |(app, offset)| async move {
+            let slice = self.read_now(&app, offset, MAX_SEGMENT_BYTES).await.map_err(std::io::Error::other)?;
+            let next = offset + slice.bytes.len() as u64;
+            Ok((next > offset).then(|| (Bytes::from(slice.bytes), (app, next))))
+        });
+        pieces.boxed()
+    }
+
+    async fn read_now(self, app: &App, offset: u64, limit: usize) -> Result<Slice> {
+        let step = sqlx::query!(
+            r#"SELECT s.status, r.problem,
+                      coalesce((SELECT max(end_offset) FROM segments WHERE step_id = s.id AND stream = $2), 0) AS "stored!"
+               FROM steps s JOIN runs r ON r.id = s.run_id WHERE s.id = $1"#,
+            self.step.uuid(),
+            self.stream.as_str(),
+        );
+        let step = step.fetch_optional(&app.db).await?.ok_or(Error::NotFound("log"))?;
+        let (stored, end) = (step.stored as u64, offset + limit as u64);
+        let segments = sqlx::query!(
+            "SELECT start_offset, blob_id FROM segments
+             WHERE step_id = $1 AND stream = $2 AND end_offset > $3 AND start_offset < $4
+               AND end_offset <= $4 + $5::bigint ORDER BY end_offset",
+            self.step.uuid(),
+            self.stream.as_str(),
+            offset as i64,
+            end.min(stored) as i64,
+            MAX_SEGMENT_BYTES as i64,
+        );
+        let segments = segments.fetch_all(&app.db).await?;
+        let start = segments.first().map_or(stored, |first| first.start_offset as u64);
+        let ids: Vec<_> = segments.into_iter().map(|segment| segment.blob_id).collect();
+        let mut bytes = stream::iter(ids).map(|id| app.blobs.read_whole(id)).buffered(4).try_concat().await?;
+
+        let failed = self.stream == Stream::Log && matches!(step.status, StepStatus::Errored | StepStatus::Canceled);
+        let closing =
+            step.problem.filter(|_| failed).map(|problem| closing_words(&problem, stored == 0)).unwrap_or_default();
+        if end > stored {
+            bytes.extend_from_slice(closing.as_bytes());
+        }
+        bytes.drain(..bytes.len().min(offset.saturating_sub(start) as usize));
+        bytes.truncate(limit);
+        Ok(Slice { bytes, final_length: step.status.is_final().then(|| stored + closing.len() as u64) })
+    }
+}
+
+/// A failed step's log ends with the run's problem, which a lost executor could not have written there.
+fn closing_words(problem: &Problem, is_alone: bool) -> String {
+    let words = match problem.code {
+        // The engine's own diagnostics are just above.
+        ProblemCode::EngineFailed => format!("\n\x1b[1;31m{}\x1b[0m\n", problem.summary),
+        _ => format!("\n\x1b[1;31mError: {}\x1b[0m\n\n{}\n", problem.summary, problem.detail),
+    };
+    // The CLIs drop the first three lines of an apply's log.
+    "\n".repeat(if is_alone { 2 } else { 0 }) + &words.replace(['\x02', '\x03'], "")
+}

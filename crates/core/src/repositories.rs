@@ -1,0 +1,135 @@
+//! What the server itself reads in a repository, so that a workspace can be set up before its first run.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use furrow_model::configuration::{self, Declaration, is_configuration};
+use furrow_model::ids::OrganizationId;
+use furrow_model::variable_files::{read_tfvars, read_tfvars_json};
+use furrow_model::variables::Category;
+use furrow_vcs::{Address, Mirror, Revision};
+use tokio::sync::Semaphore;
+
+use crate::access::{Action, Permitted};
+use crate::organizations::Organization;
+use crate::variables::effective;
+use crate::workspaces::Workspace;
+use crate::{App, Error, Result};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+const ADDRESS: &str = "vcs-repo/identifier";
+
+/// A request that waits for a mirror holds a thread.
+static FETCHING: Semaphore = Semaphore::const_new(8);
+
+async fn look<T: Send + 'static>(
+    app: &App,
+    organization: OrganizationId,
+    (address, reference): (&Address, &str),
+    read: impl FnOnce(&Mirror, Revision) -> Result<T, furrow_vcs::Error> + Send + 'static,
+) -> Result<T> {
+    let fetch = async { (FETCHING.acquire().await, app.mirrors.fetch(&organization.to_string(), address).await) };
+    let slow = |_| Error::invalid(ADDRESS, "The server could not fetch the repository within two minutes.");
+    let ((_turn, mirror), reference) =
+        (tokio::time::timeout(PATIENCE, fetch).await.map_err(slow)?, reference.trim().to_owned());
+    let found = tokio::task::spawn_blocking(move || mirror.and_then(|it| read(&it, it.resolve(&reference, None)?)));
+    found.await?.map_err(|error| match error {
+        furrow_vcs::Error::RefNotFound { branches } if branches.is_empty() => {
+            Error::invalid(ADDRESS, "The repository is empty. Push a commit to it first.")
+        }
+        furrow_vcs::Error::RefNotFound { branches } => {
+            let some = branches[..branches.len().min(10)].join(", ");
+            Error::invalid(
+                "vcs-repo/branch",
+                format!("The repository has no such branch, tag or commit. It has {some}."),
+            )
+        }
+        error => {
+            Error::invalid(ADDRESS, format!("The server cannot read the repository, which must be public: {error}"))
+        }
+    })
+}
+
+pub struct Survey {
+    /// The branch that was looked into, or else the reference as it was given.
+    pub reference: String,
+    pub branches: Vec<String>,
+    pub tags: Vec<String>,
+    /// Those with code or a Terragrunt unit. The ones under a folder named `modules` come last.
+    pub folders: Vec<String>,
+    /// The repository's own, as `git clone` would choose it.
+    pub name: String,
+}
+
+/// An empty `reference` is the default branch.
+pub async fn survey(
+    app: &App,
+    organization: &Permitted<Organization>,
+    repository: &str,
+    reference: &str,
+) -> Result<Survey> {
+    if !organization.allows_somewhere(Action::CreateWorkspace) {
+        organization.require(Action::CreateWorkspace)?;
+    }
+    let address = Address::parse(repository).map_err(|why| Error::invalid(ADDRESS, why.to_string()))?;
+    if address.is_local() {
+        organization.actor().site().require(Action::UseLocalPaths)?;
+    }
+    organization.did("repository.survey").on(organization.id, address.as_str()).record_alone(app).await?;
+    let (name, given) = (address.folder_name().to_owned(), reference.trim().to_owned());
+    let read = |mirror: &Mirror, revision: Revision| {
+        let mut folders =
+            Vec::from_iter(mirror.folders_with(&revision, |it| is_configuration(it) || it == "terragrunt.hcl")?);
+        folders.sort_by_key(|folder| folder.split('/').any(|step| step == "modules"));
+        let (branches, tags) = (mirror.names("heads")?, mirror.names("tags")?);
+        Ok(Survey { reference: revision.branch.unwrap_or(given), branches, tags, folders, name })
+    };
+    look(app, organization.id, (&address, reference), read).await
+}
+
+/// Those that the engines read without being told to.
+fn gives_values(name: &str) -> bool {
+    let name = name.strip_suffix(".json").unwrap_or(name);
+    name == "terraform.tfvars" || name.ends_with(".auto.tfvars")
+}
+
+/// The variables that the code requires, and that nothing gives a value. `None` where only a run can tell.
+pub async fn missing_variables(
+    app: &App,
+    workspace: &Permitted<Workspace>,
+) -> Result<Option<BTreeMap<String, Declaration>>> {
+    let values: Vec<_> = effective::list(app, workspace).await?.into_iter().map(|value| value.variable).collect();
+    let has_flags = values
+        .iter()
+        .any(|it| it.key.starts_with("TF_CLI_ARGS") && it.value.as_ref().is_none_or(|flags| flags.contains("-var")));
+    let Some(source) = workspace.source.as_ref().filter(|_| !workspace.terragrunt && !workspace.is_local && !has_flags)
+    else {
+        return Ok(None);
+    };
+    let key = |it: &crate::variables::Listed| match it.category {
+        Category::Terraform => Some(it.key.clone()),
+        Category::Env => it.key.strip_prefix("TF_VAR_").map(str::to_owned),
+    };
+    let mut given: HashSet<_> = values.iter().filter_map(key).collect();
+    let (engine, folder) = (workspace.engine, workspace.working_directory.to_string());
+    let read = move |mirror: &Mirror, revision| {
+        let Some(files) = mirror.texts(&revision, &folder, |name| is_configuration(name) || gives_values(name))? else {
+            return Ok(None);
+        };
+        let (files, mut declared) = (BTreeMap::from_iter(files), BTreeMap::<String, Declaration>::new());
+        for name in configuration::module_files(engine, &Vec::from_iter(files.keys().cloned())) {
+            for (key, declaration) in configuration::read(name, &files[name]).variables {
+                given.extend(declaration.has_default.then(|| key.clone()));
+                declared.entry(key).or_insert(declaration);
+            }
+        }
+        for (name, text) in files.iter().filter(|(name, _)| gives_values(name)) {
+            let read = if name.ends_with(".json") { read_tfvars_json } else { read_tfvars };
+            given.extend(read(text).into_iter().flatten().map(|variable| variable.key));
+        }
+        declared.retain(|key, _| !given.contains(key));
+        Ok(Some(declared))
+    };
+    let address = Address::parse(&source.repository).map_err(|why| Error::invalid(ADDRESS, why.to_string()))?;
+    look(app, workspace.organization_id, (&address, &source.reference), read).await
+}

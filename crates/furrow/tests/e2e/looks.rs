@@ -1,0 +1,113 @@
+//! Opens every page wide and narrow, in both themes, with hostile text wherever people can type.
+//!
+//! `FURROW_TEST_SCREENSHOTS=FOLDER` keeps a picture of each.
+
+use crate::support::*;
+
+/// Returns what is wrong with the page that is open.
+async fn inspect(browser: &Browser, name: &str) -> Vec<String> {
+    let mut faults = Vec::new();
+    if browser.evaluate("document.querySelector('#pwned, body script, body img') === null").await != true {
+        faults.push("took text for markup".to_owned());
+    }
+    for (width, theme) in [(1200, "light"), (1200, "dark"), (375, "light"), (375, "dark")] {
+        browser.dress(width, theme).await;
+        if browser.evaluate("document.body.scrollWidth <= document.body.clientWidth").await != true {
+            faults.push(format!("is wider than {width}"));
+        }
+        if (width > 700) == (theme == "light") {
+            faults.extend(browser.barriers().await);
+        }
+        browser.photograph(&format!("{name}-{width}-{theme}")).await;
+    }
+    faults.into_iter().map(|fault| format!("{name}: {fault}")).collect()
+}
+
+#[tokio::test]
+async fn every_page_keeps_text_as_text_fits_a_phone_and_passes_axe() {
+    let (server, browser) = Server::with_browser(&[]).await;
+    let mut faults = inspect(&browser, "no-workspaces").await;
+    let (text, named) = (json!(HOSTILE), json!({"name": HOSTILE, "description": HOSTILE}));
+    let hostile = format!(
+        r#"resource "terraform_data" "odd" {{
+             for_each = toset([{text}])
+             input    = {{ (each.key) = each.key }}
+             provisioner "local-exec" {{
+               command     = "echo \"$TEXT\"; {}; false"
+               environment = {{ TEXT = each.key }}
+             }}
+           }}"#,
+        server.gate("go")
+    );
+    let (_, _, clean) = server.scene("shop", "tofu", "", "Move the database to Postgres 17").await;
+    let (repo, workspace, run) = server.scene("odd", "tofu", &hostile, HOSTILE).await;
+    workspace.update(json!({"description": HOSTILE})).await;
+    let variable =
+        workspace.variable(json!({"key": "ODD", "category": "env", "value": HOSTILE, "description": HOSTILE})).await;
+    server.create(&format!("/runs/{}/comments", run.id), json!({"body": HOSTILE})).await;
+    let project = server.create(&format!("/organizations/{ORG}/projects"), named.clone()).await;
+    let set = server.create(&format!("/organizations/{ORG}/varsets"), named.clone()).await;
+    server.create(&format!("/organizations/{ORG}/agent-pools"), named).await;
+    let (_, team) = server.member_of("reviewer", &workspace, json!({"access": "read"})).await;
+    let fresh = server.project("fresh", &format!("variable \"region\" {{ description = {text} }}"), json!({})).await;
+    fresh.upload(&state("a", 1, HOSTILE), false).await.json();
+    fresh.upload(&state("b", 1, "refused"), false).await;
+    server.call("POST", &fresh.path("/actions/lock"), json!({"reason": HOSTILE})).await.json();
+    let candidate = fresh.candidates().await[0]["id"].take();
+
+    // Its log, its progress and its failure arrive as events.
+    browser.go(&run.page()).await;
+    run.act("apply").await.json();
+    browser.sees("): at gate go").await;
+    assert_has(&browser.text().await, &format!("(local-exec): {HOSTILE}"));
+    faults.extend(inspect(&browser, "run-applying").await);
+    server.open("go");
+    browser.sees("What the apply did").await;
+    faults.extend(inspect(&browser, "run-failed").await);
+
+    let address =
+        url::form_urlencoded::byte_serialize(format!("terraform_data.odd[{text}]").as_bytes()).collect::<String>();
+    let invitation = json!({"email": "new@example.invalid"});
+    let invitation = server.send("POST", &format!("/organizations/{ORG}/organization-memberships"), invitation).await;
+    let mut pages = vec![
+        ("run".to_owned(), clean.page()),
+        ("log".into(), format!("{}/logs/apply?line=8#L8", run.page())),
+        ("invitation".into(), invitation.attribute("invitation-url")),
+        ("reset".into(), server.send("POST", "/admin/users", json!({"username": "new"})).await.attribute("reset-url")),
+    ];
+    let of_site = "app account login admin/users admin/audit admin/keys absent \
+        oauth/authorize?redirect_uri=http://localhost:10000/login";
+    let of_organization = format!(
+        "workspaces new-workspace projects projects/{project}/access variable-sets variable-sets/{set} executors teams \
+         teams/{team} members audit tokens settings"
+    );
+    let of_workspaces = format!(
+        "odd odd/variables odd/variables/{variable} odd/cloud-access odd/resources odd/resource?address={address} odd/graph \
+         odd/compare odd/access odd/settings odd/new-run fresh/missing-variables fresh/state fresh/recovery/{}",
+        candidate.as_str().unwrap()
+    );
+    pages.push(("home".into(), server.url.clone()));
+    for (folder, paths) in [("", of_site), ("app/acme/", &of_organization), ("app/acme/workspaces/", &of_workspaces)] {
+        let name = |path: &str| path.chars().take(24).collect::<String>().replace(|c: char| !c.is_alphanumeric(), "-");
+        pages.extend(paths.split(' ').map(|path| (name(path), format!("{}/{folder}{path}", server.url))));
+    }
+    for (name, url) in pages {
+        browser.go(&url).await;
+        assert_eq!(browser.evaluate("document.title.startsWith('404')").await, name == "absent", "{url}");
+        faults.extend(inspect(&browser, &name).await);
+    }
+
+    repo.git(&["branch", "<img/id=pwned>"]);
+    repo.commit(&[(&format!("{HOSTILE}/main.tf"), "")]);
+    browser.go(&format!("{}/app/{ORG}/new-workspace", server.url)).await;
+    browser.fill("Repository", &repo.url).await;
+    browser.click("Find branches and folders").await;
+    faults.extend(inspect(&browser, "new-workspace-found").await);
+    browser.fill("Name", HOSTILE).await;
+    browser.click("Create workspace").await;
+    faults.extend(inspect(&browser, "new-workspace-refused").await);
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+
+    browser.evaluate("document.body.append(document.createElement('button'))").await;
+    assert_has(&browser.barriers().await.join(""), "button-name");
+}

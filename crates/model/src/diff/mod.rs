@@ -1,0 +1,238 @@
+//! The difference between two values, as rows that a person can read.
+//!
+//! Invariant: no row holds any part of a [`Value::Secret`], or of the value that it is compared with.
+
+mod value;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use similar::{Algorithm, DiffOp, TextDiff};
+pub use value::{Value, hide_copies};
+
+const SENSITIVE: &str = "(sensitive)";
+const UNKNOWN: &str = "(known after apply)";
+/// Shown though unchanged, since they tell which object a change belongs to.
+const LANDMARKS: [&str; 4] = ["id", "key", "name", "Sid"];
+/// After this, a long list or text is matched less closely.
+const PATIENCE: Duration = Duration::from_millis(200);
+
+crate::text_enum! {
+    pub enum Sign {
+        Added = "added",
+        Removed = "removed",
+        Changed = "changed",
+        Same = "same",
+    }
+}
+
+/// One value. Strings are in quotes, so none can be taken for `(sensitive)` or `(known after apply)`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Row {
+    pub path: String,
+    pub sign: Sign,
+    pub before: Option<String>,
+    pub after: Option<String>,
+    /// For a text of several lines, in place of `before` and `after`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lines: Vec<(Sign, String)>,
+    /// Whether the path leads into a string that holds JSON.
+    #[serde(default)]
+    pub in_json: bool,
+    #[serde(default)]
+    pub forces_replacement: bool,
+}
+
+/// `Value::Null` stands for what does not exist.
+pub fn between(before: &Value, after: &Value) -> Vec<Row> {
+    let is_whole = *before == Value::Null || *after == Value::Null;
+    let mut walk = Walk { rows: Vec::new(), in_json: false, skips_empty: is_whole };
+    walk.compare("", before, after);
+    walk.rows
+}
+
+/// All of one value.
+pub fn listing(value: &Value) -> Vec<Row> {
+    let mut rows = between(&Value::Null, value);
+    for row in &mut rows {
+        row.sign = Sign::Same;
+        row.lines.iter_mut().for_each(|line| line.0 = Sign::Same);
+    }
+    rows
+}
+
+/// `step` is a key or an index.
+pub fn extend_path(path: &str, step: &serde_json::Value) -> String {
+    let is_name = |key: &&str| !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    match step.as_str().filter(is_name) {
+        Some(key) if path.is_empty() => key.to_owned(),
+        Some(key) => format!("{path}.{key}"),
+        None => visible(&format!("{path}[{step}]")),
+    }
+}
+
+/// Spells out the characters that would hide or reorder what a reviewer reads.
+fn visible(text: &str) -> String {
+    let is_sly = |c: char| {
+        c.is_control() && c != '\t' || matches!(c, '\u{200b}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    text.chars().fold(String::with_capacity(text.len()), |mut shown, c| {
+        if is_sly(c) {
+            shown.extend(c.escape_default())
+        } else {
+            shown.push(c)
+        }
+        shown
+    })
+}
+
+fn show(value: &Value) -> Option<String> {
+    Some(match value {
+        Value::Null => return None,
+        Value::Bare(text) => text.clone(),
+        Value::Text(text) => visible(&serde_json::Value::from(text.as_str()).to_string()),
+        Value::List(_) => "[]".into(),
+        Value::Map(_) => "{}".into(),
+        Value::Unknown => UNKNOWN.into(),
+        Value::Secret(_) => SENSITIVE.into(),
+    })
+}
+
+fn has_parts(value: &Value) -> bool {
+    matches!(value, Value::List(items) if !items.is_empty())
+        || matches!(value, Value::Map(fields) if !fields.is_empty())
+}
+
+fn lines(before: &str, after: &str) -> Vec<(Sign, String)> {
+    let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(before, after);
+    let hunks = diff.grouped_ops(3).into_iter().map(|hunk| {
+        let line = |change: similar::Change<&str>| {
+            let sign = match change.tag() {
+                similar::ChangeTag::Equal => Sign::Same,
+                similar::ChangeTag::Delete => Sign::Removed,
+                similar::ChangeTag::Insert => Sign::Added,
+            };
+            (sign, visible(change.value().strip_suffix('\n').unwrap_or(change.value())))
+        };
+        hunk.iter().flat_map(|op| diff.iter_changes(op)).map(line).collect::<Vec<_>>()
+    });
+    hunks.collect::<Vec<_>>().join(&(Sign::Same, "…".to_owned()))
+}
+
+struct Walk {
+    rows: Vec<Row>,
+    in_json: bool,
+    /// A new or removed resource has many empty attributes, which say nothing.
+    skips_empty: bool,
+}
+
+impl Walk {
+    fn push(&mut self, path: &str, before: Option<String>, after: Option<String>) -> &mut Row {
+        let sign = match (&before, &after) {
+            (None, _) => Sign::Added,
+            (_, None) => Sign::Removed,
+            _ => Sign::Changed,
+        };
+        let (path, in_json) = (path.to_owned(), self.in_json);
+        self.rows.push_mut(Row { path, sign, before, after, lines: Vec::new(), in_json, forces_replacement: false })
+    }
+
+    fn compare(&mut self, path: &str, before: &Value, after: &Value) {
+        use Value::*;
+
+        let (no_fields, hidden) = (BTreeMap::new(), |value: &Value| match value {
+            Null | Unknown => show(value),
+            _ => Some(SENSITIVE.to_owned()),
+        });
+        match (before, after) {
+            _ if before == after => {}
+            (Secret(inner), plain) | (plain, Secret(inner)) if **inner == *plain => {}
+            (Secret(_), _) | (_, Secret(_)) => _ = self.push(path, hidden(before), hidden(after)),
+            (Map(old), Map(new)) => self.maps(path, old, new),
+            (Null, Map(new)) if has_parts(after) => self.maps(path, &no_fields, new),
+            (Map(old), Null) if has_parts(before) => self.maps(path, old, &no_fields),
+            (List(old), List(new)) => self.lists(path, old, new),
+            (Null, List(new)) if has_parts(after) => self.lists(path, &[], new),
+            (List(old), Null) if has_parts(before) => self.lists(path, old, &[]),
+            (List(_) | Map(_), Unknown) if has_parts(before) => {
+                let outline = if matches!(before, List(_)) { "[…]" } else { "{…}" };
+                self.push(path, Some(outline.into()), show(after));
+            }
+            _ if has_parts(before) || has_parts(after) => {
+                self.compare(path, before, &Null);
+                self.compare(path, &Null, after);
+            }
+            (Null, List(_) | Map(_)) | (List(_) | Map(_), Null) if self.skips_empty && is_attribute(path) => {}
+            (Text(_) | Null, Text(_) | Null) => self.texts(path, before, after),
+            _ => _ = self.push(path, show(before), show(after)),
+        }
+    }
+
+    fn maps(&mut self, path: &str, old: &BTreeMap<String, Value>, new: &BTreeMap<String, Value>) {
+        let start = self.rows.len();
+        for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+            let [before, after] = [old, new].map(|fields| fields.get(key).unwrap_or(&Value::Null));
+            if before != after {
+                self.compare(&extend_path(path, &key.as_str().into()), before, after);
+            }
+        }
+        let end = self.rows.len();
+        for key in LANDMARKS.into_iter().filter(|&key| end > start && old.get(key) == new.get(key)) {
+            if let Some(value @ Value::Text(_)) = new.get(key) {
+                self.push(&extend_path(path, &key.into()), None, show(value)).sign = Sign::Same;
+            }
+        }
+        self.rows[start..].rotate_left(end - start);
+    }
+
+    /// Items are matched first, so that one new item does not read as a change of all that follow.
+    fn lists(&mut self, path: &str, old: &[Value], new: &[Value]) {
+        let deadline = Some(Instant::now() + PATIENCE);
+        for op in similar::capture_diff_slices_deadline(Algorithm::Myers, old, new, deadline) {
+            let (mut olds, mut news) = (op.old_range(), op.new_range());
+            while !matches!(op, DiffOp::Equal { .. })
+                && let (from, to) = (olds.next(), news.next())
+                && let Some(index) = to.or(from)
+            {
+                let (before, after) = (from.map(|at| &old[at]), to.map(|at| &new[at]));
+                let (path, start) = (extend_path(path, &index.into()), self.rows.len());
+                self.compare(&path, before.unwrap_or(&Value::Null), after.unwrap_or(&Value::Null));
+                // An item that is null, or holds only nulls, still makes the list longer.
+                if self.rows.len() == start && before.is_some() != after.is_some() {
+                    let outline = |item| show(item).unwrap_or("null".into());
+                    self.push(&path, before.map(outline), after.map(outline));
+                }
+            }
+        }
+    }
+
+    fn texts(&mut self, path: &str, before: &Value, after: &Value) {
+        let [old, new] = [before, after].map(|value| if let Value::Text(text) = value { text.as_str() } else { "" });
+        let document =
+            |value: &Value, text| if *value == Value::Null { Some(Value::Null) } else { Value::document(text) };
+        let start = self.rows.len();
+        if !self.in_json
+            && let Some((old, new)) = document(before, old).zip(document(after, new))
+        {
+            let mut inner = Walk { rows: Vec::new(), in_json: true, skips_empty: false };
+            inner.compare(path, &old, &new);
+            self.rows.append(&mut inner.rows);
+        }
+        // With equal documents, it is their spelling that changes.
+        if self.rows.len() == start {
+            let row = self.push(path, show(before), show(after));
+            if [old, new].iter().any(|text| text.trim_end().contains('\n')) {
+                (row.before, row.after, row.lines) = (None, None, lines(old, new));
+            }
+        }
+    }
+}
+
+fn is_attribute(path: &str) -> bool {
+    !path.is_empty() && !path.contains(['.', '['])
+}
+
+#[cfg(test)]
+mod tests;

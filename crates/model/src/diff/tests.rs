@@ -1,0 +1,80 @@
+use proptest::prelude::*;
+use serde_json::json;
+
+use super::*;
+
+fn value(json: serde_json::Value) -> Value {
+    Value::of_json(&json.to_string())
+}
+
+fn told(before: &Value, after: &Value) -> Vec<String> {
+    let tell = |row: Row| {
+        let lines = row.lines.iter().map(|(sign, line)| format!("{sign}:{line}"));
+        let values: Vec<_> = row.before.into_iter().chain(row.after).chain(lines).collect();
+        format!("{} {}{} {}", row.sign, row.path, if row.in_json { "*" } else { "" }, values.join(" "))
+    };
+    between(before, after).into_iter().map(tell).collect()
+}
+
+#[test]
+fn only_what_differs_is_told_with_what_names_it() {
+    let before = value(json!({"id": "i", "rules": [{"name": "a", "port": 1}, {"name": "b", "port": 2}], "same": 1}));
+    let after = json!({"id": "i", "rules": [{"name": "a", "port": 1}, {"name": "b", "port": 3}], "same": 1, "tags": {"a b": "\u{202e}"}});
+    let wanted =
+        [r#"same id "i""#, r#"same rules[1].name "b""#, "changed rules[1].port 2 3", r#"added tags["a b"] "\u{202e}""#];
+    assert_eq!(told(&before, &value(after)), wanted);
+    assert_eq!(told(&value(json!([1, 2, 3])), &value(json!([0, 1, 2, 3]))), ["added [0] 0"]);
+    let [big, bigger] = ["123456789012345678901234567890", "123456789012345678901234567891"].map(Value::of_json);
+    assert_eq!(between(&big, &bigger).len(), 1);
+}
+
+#[test]
+fn json_strings_and_long_texts_are_taken_apart() {
+    let policy = |text: &str| value(json!({"policy": text}));
+    let (narrow, wide) = (policy(r#"{"Action": ["get"]}"#), policy(r#"{"Action": ["get", "*"]}"#));
+    assert_eq!(told(&narrow, &wide), [r#"added policy.Action[1]* "*""#]);
+    assert_eq!(told(&policy("[1]"), &policy("[ 1 ]")), [r#"changed policy "[1]" "[ 1 ]""#]);
+    assert_eq!(told(&policy("a\nb\n"), &policy("a\nb\r\n")), [r"changed policy same:a removed:b added:b\r"]);
+}
+
+#[test]
+fn a_secret_and_its_copies_stay_hidden() {
+    let mut before = value(json!({"key": "old\"key", "url": "db://old\"key@host", "doc": r#"["old\"key"]"#, "n": 1}));
+    let mut after = value(json!({"key": "new-key", "by": {"needle": 1}, "n": 2}));
+    before.mark(&json!({"key": true}), Value::hide);
+    hide_copies(&mut [&mut before, &mut after], &|text| text.contains("needle"));
+    let wanted = [
+        "added by (sensitive)",
+        "removed doc (sensitive)",
+        "changed key (sensitive) (sensitive)",
+        "changed n 1 2",
+        "removed url (sensitive)",
+    ];
+    assert_eq!(told(&before, &after), wanted);
+}
+
+fn values() -> impl Strategy<Value = Value> {
+    let secret = "hush[ab]".prop_map(|text| Value::Secret(Value::Text(text).into()));
+    let leaf = prop_oneof![
+        Just(Value::Unknown),
+        "[01]".prop_map(Value::Bare),
+        r"[a\n\[\] ]{0,4}".prop_map(Value::Text),
+        secret
+    ];
+    leaf.prop_recursive(3, 12, 3, |inner| {
+        let list = prop::collection::vec(prop_oneof![inner.clone(), Just(Value::Null)], 0..3).prop_map(Value::List);
+        prop_oneof![list, prop::collection::btree_map("a|b|id", inner, 0..3).prop_map(Value::Map)]
+    })
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn every_difference_shows_and_no_secret_does(before in values(), after in values()) {
+        let rows = between(&before, &after);
+        prop_assert_eq!(rows.iter().any(|row| row.sign != Sign::Same), before != after);
+        let text = serde_json::to_string(&rows).unwrap();
+        prop_assert!(!text.contains("hush"));
+    }
+}

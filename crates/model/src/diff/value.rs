@@ -1,0 +1,157 @@
+//! A value of a plan or a state, with its secret and unknown parts marked.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::error::Error;
+
+use serde_json::Value as Json;
+use struson::reader::{JsonReader, JsonStreamReader, ReaderSettings, ValueType};
+
+/// Shorter texts are too common to be taken for a copy of a secret.
+const SHORTEST_SECRET: usize = 4;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Value {
+    #[default]
+    Null,
+    /// A boolean, or a number with all of its digits.
+    Bare(String),
+    Text(String),
+    List(Vec<Value>),
+    Map(BTreeMap<String, Value>),
+    Unknown,
+    /// What it holds is compared, and never shown.
+    Secret(Box<Value>),
+}
+
+fn read(json: &mut impl JsonReader) -> Result<Value, Box<dyn Error>> {
+    Ok(match json.peek()? {
+        ValueType::Null => json.next_null().map(|()| Value::Null)?,
+        ValueType::Boolean => Value::Bare(json.next_bool()?.to_string()),
+        ValueType::Number => Value::Bare(json.next_number_as_string()?),
+        ValueType::String => Value::Text(json.next_string()?),
+        ValueType::Array => {
+            let mut items = json.begin_array().map(|()| Vec::new())?;
+            while json.has_next()? {
+                items.push(read(json)?);
+            }
+            json.end_array().map(|()| Value::List(items))?
+        }
+        ValueType::Object => {
+            let mut fields = json.begin_object().map(|()| BTreeMap::new())?;
+            while json.has_next()? {
+                fields.insert(json.next_name_owned()?, read(json)?);
+            }
+            json.end_object().map(|()| Value::Map(fields))?
+        }
+    })
+}
+
+impl Value {
+    pub(super) fn parse(json: &str) -> Option<Self> {
+        let settings = ReaderSettings { restrict_number_values: false, track_path: false, ..Default::default() };
+        let mut reader = JsonStreamReader::new_custom(json.as_bytes(), settings);
+        read(&mut reader).ok().filter(|_| reader.consume_trailing_whitespace().is_ok())
+    }
+
+    /// What is nested too deeply to be read is hidden, since its marks could not be followed.
+    pub fn of_json(json: &str) -> Self {
+        Self::parse(json).unwrap_or_else(|| Self::Secret(Self::Text(json.to_owned()).into()))
+    }
+
+    pub fn hide(&mut self) {
+        if !matches!(self, Self::Null | Self::Unknown | Self::Secret(_)) {
+            *self = Self::Secret(std::mem::take(self).into());
+        }
+    }
+
+    /// `step` is a key or an index.
+    pub fn child(&mut self, step: &Json) -> Option<&mut Self> {
+        match self {
+            Self::Map(fields) => fields.get_mut(step.as_str()?),
+            Self::List(items) => items.get_mut(step.as_u64()? as usize),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn children(&mut self) -> Vec<&mut Self> {
+        match self {
+            Self::Map(fields) => fields.values_mut().collect(),
+            Self::List(items) => items.iter_mut().collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Applies `change` wherever `marks`, which has the value's shape, is `true`.
+    pub fn mark(&mut self, marks: &Json, change: fn(&mut Self)) {
+        match (self, marks) {
+            (value, Json::Bool(true)) => change(value),
+            (Self::Map(fields), Json::Object(marks)) => {
+                // An unknown attribute is left out of the value.
+                marks.iter().for_each(|(key, marks)| fields.entry(key.clone()).or_default().mark(marks, change));
+            }
+            (Self::List(items), Json::Array(marks)) => {
+                items.iter_mut().zip(marks).for_each(|(item, marks)| item.mark(marks, change));
+            }
+            _ => {}
+        }
+    }
+
+    /// The texts that are hidden.
+    pub fn secrets(&self) -> Vec<String> {
+        let (mut found, mut rest) = (Vec::new(), vec![(self, false)]);
+        while let Some((value, is_hidden)) = rest.pop() {
+            match value {
+                Self::Text(text) | Self::Bare(text) if is_hidden && !matches!(text.as_str(), "true" | "false") => {
+                    found.extend((text.len() >= SHORTEST_SECRET).then(|| text.clone()));
+                }
+                Self::Secret(inner) => rest.push((inner, true)),
+                Self::List(items) => rest.extend(items.iter().map(|item| (item, is_hidden))),
+                Self::Map(fields) => rest.extend(fields.values().map(|field| (field, is_hidden))),
+                _ => {}
+            }
+        }
+        found
+    }
+
+    /// Hides each text, number and map whose own text or keys `has_secret`.
+    pub fn hide_where(&mut self, has_secret: &dyn Fn(&str) -> bool) {
+        match self {
+            Self::Text(text) | Self::Bare(text) if has_secret(text) => self.hide(),
+            // In a JSON string, a secret may be escaped, and would come out whole when the string is taken apart.
+            Self::Text(text) => {
+                if let Some(mut document) = Self::document(text) {
+                    let plain = document.clone();
+                    document.hide_where(has_secret);
+                    if document != plain {
+                        self.hide();
+                    }
+                }
+            }
+            Self::Map(fields) if fields.keys().any(|key| has_secret(key)) => self.hide(),
+            _ => self.children().into_iter().for_each(|child| child.hide_where(has_secret)),
+        }
+    }
+
+    /// The object or list that a string holds as JSON.
+    pub(super) fn document(text: &str) -> Option<Self> {
+        text.trim_start().starts_with(['{', '[']).then(|| Self::parse(text))?
+    }
+}
+
+/// Providers copy a sensitive argument into attributes that bear no mark, such as `terraform_data`'s `output`.
+///
+/// `values` are those of one resource. Their attributes' own names are the provider's, and never secret.
+/// Returns the marked texts that had a copy.
+pub fn hide_copies(values: &mut [&mut Value], has_secret: &dyn Fn(&str) -> bool) -> BTreeSet<String> {
+    let marked: BTreeSet<_> = values.iter().flat_map(|value| value.secrets()).collect();
+    let copied = RefCell::new(BTreeSet::new());
+    let has_any = |text: &str| {
+        let found: Vec<_> = marked.iter().filter(|secret| text.contains(*secret)).cloned().collect();
+        let is_copy = !found.is_empty();
+        copied.borrow_mut().extend(found);
+        is_copy || has_secret(text)
+    };
+    values.iter_mut().flat_map(|value| value.children()).for_each(|attribute| attribute.hide_where(&has_any));
+    copied.into_inner()
+}

@@ -1,0 +1,321 @@
+//! A plan as a reviewer reads it: a change on each line of JSON, the most dangerous first, with no sensitive value.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, BufRead, BufReader, Read, Write};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+use serde_json::value::RawValue;
+
+use crate::diff::{self, Row, Value};
+
+crate::text_enum! {
+    /// In the order of a review.
+    #[derive(PartialOrd, Ord)]
+    pub enum Section {
+        Destructive = "destructive",
+        Resources = "resources",
+        Outputs = "outputs",
+        /// What has changed outside the engine since the last apply.
+        Drift = "drift",
+    }
+}
+
+crate::text_enum! {
+    #[derive(PartialOrd, Ord)]
+    pub enum Action {
+        Destroy = "destroy",
+        Replace = "replace",
+        Forget = "forget",
+        Update = "update",
+        Create = "create",
+        Import = "import",
+        Move = "move",
+        Read = "read",
+    }
+}
+
+/// `R` lets a reader leave the rows unparsed.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Change<R = Vec<Row>> {
+    pub section: Section,
+    pub action: Action,
+    /// Or an output's name.
+    pub address: String,
+    /// Empty for the root module.
+    pub module: String,
+    pub moved_from: Option<String>,
+    pub is_imported: bool,
+    /// An object that an earlier replacement left behind.
+    pub is_deposed: bool,
+    /// Why and how, in sentences.
+    pub notes: Vec<String>,
+    /// The paths of the attributes that force a replacement.
+    pub forced_by: Vec<String>,
+    pub rows: R,
+}
+
+impl<R> Change<R> {
+    /// The words that a filter finds it by.
+    pub fn kinds(&self) -> Vec<&'static str> {
+        match self.section {
+            Section::Outputs => vec!["output"],
+            Section::Drift => vec!["drift"],
+            Section::Destructive | Section::Resources => {
+                let also = [(Action::Import, self.is_imported), (Action::Move, self.moved_from.is_some())];
+                let also = also.into_iter().filter(|&(action, holds)| holds && action != self.action).map(|it| it.0);
+                [self.action].into_iter().chain(also).map(Action::as_str).collect()
+            }
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Plan {
+    resource_changes: Vec<Planned>,
+    resource_drift: Vec<Planned>,
+    output_changes: BTreeMap<String, Step>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Planned {
+    address: String,
+    module_address: String,
+    previous_address: Option<String>,
+    deposed: Option<String>,
+    action_reason: String,
+    change: Step,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Step {
+    actions: Vec<String>,
+    before: Option<Box<RawValue>>,
+    after: Option<Box<RawValue>>,
+    after_unknown: Json,
+    before_sensitive: Json,
+    after_sensitive: Json,
+    replace_paths: Vec<Vec<Json>>,
+    importing: Option<serde::de::IgnoredAny>,
+}
+
+fn reason(code: &str) -> Option<&'static str> {
+    Some(match code {
+        "replace_because_tainted" => "It is tainted.",
+        "replace_by_request" => "The run asked for it.",
+        "replace_by_triggers" => "Something in its replace_triggered_by changes.",
+        "delete_because_no_resource_config" => "It is no longer in the code.",
+        "delete_because_no_module" => "Its module is no longer in the code.",
+        "delete_because_wrong_repetition" => "Its use of count or for_each has changed.",
+        "delete_because_count_index" => "Its index is now beyond count.",
+        "delete_because_each_key" => "Its key is no longer in for_each.",
+        "delete_because_no_move_target" => "It was moved to an address that is not in the code.",
+        "read_because_config_unknown" | "read_because_dependency_pending" => "It depends on what the apply changes.",
+        _ => return None,
+    })
+}
+
+impl Step {
+    fn values(&self, is_output: bool, has_secret: &dyn Fn(&str) -> bool, copied: &mut BTreeSet<String>) -> [Value; 2] {
+        let [mut before, mut after] = [&self.before, &self.after]
+            .map(|json| json.as_ref().map_or(Value::Null, |json| Value::of_json(json.get())));
+        after.mark(&self.after_unknown, |value| *value = Value::Unknown);
+        for marks in [&self.before_sensitive, &self.after_sensitive] {
+            before.mark(marks, Value::hide);
+            after.mark(marks, Value::hide);
+        }
+        if is_output {
+            before.hide_where(has_secret);
+            after.hide_where(has_secret);
+        } else {
+            copied.append(&mut diff::hide_copies(&mut [&mut before, &mut after], has_secret));
+        }
+        [before, after]
+    }
+}
+
+/// Stops at a secret, whose keys are secret too.
+fn path_within(steps: &[Json], values: &mut [Value; 2]) -> String {
+    let (mut path, mut places) = (String::new(), Vec::from_iter(values));
+    for step in steps {
+        if places.iter().any(|place| matches!(place, Value::Secret(_))) {
+            break;
+        }
+        path = diff::extend_path(&path, step);
+        places = places.into_iter().filter_map(|place| place.child(step)).collect();
+    }
+    path
+}
+
+fn is_within(path: &str, outer: &str) -> bool {
+    path.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+}
+
+fn describe(
+    planned: Planned,
+    section: Section,
+    mask: &dyn Fn(&str) -> Cow<str>,
+    copied: &mut BTreeSet<String>,
+) -> Option<Change> {
+    let (step, mut notes) = (&planned.change, Vec::from_iter(reason(&planned.action_reason)));
+    let moved_from = planned.previous_address.filter(|previous| *previous != planned.address);
+    let action = match step.actions.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["no-op"] if step.importing.is_some() => Action::Import,
+        ["no-op"] if moved_from.is_some() => Action::Move,
+        ["no-op"] => return None,
+        ["create"] => Action::Create,
+        ["read"] => Action::Read,
+        ["delete"] => Action::Destroy,
+        ["forget"] => Action::Forget,
+        ref both @ [first, _] => {
+            notes.push(match first {
+                _ if both.contains(&"forget") => "The old object is forgotten, and not destroyed.",
+                "create" => "The new object is created first.",
+                _ => "The old object is destroyed first.",
+            });
+            Action::Replace
+        }
+        _ => Action::Update,
+    };
+    notes.extend((action == Action::Forget).then_some("It leaves the state, and is not destroyed."));
+    notes.extend(planned.deposed.is_some().then_some("An earlier replacement left this object behind."));
+
+    let mut values = step.values(section == Section::Outputs, &|text| matches!(mask(text), Cow::Owned(_)), copied);
+    let mut forced_by: Vec<_> = step.replace_paths.iter().map(|steps| path_within(steps, &mut values)).collect();
+    forced_by.dedup();
+    let mut rows = match action {
+        Action::Import => diff::listing(&values[1]),
+        _ => diff::between(&values[0], &values[1]),
+    };
+    for row in rows.iter_mut().filter(|row| row.sign != diff::Sign::Same) {
+        row.forces_replacement = forced_by.iter().any(|path| is_within(&row.path, path) || is_within(path, &row.path));
+    }
+    rows.sort_by_key(|row| !row.forces_replacement);
+    if rows.is_empty() && section == Section::Drift {
+        return None;
+    }
+    notes.extend((rows.is_empty() && action == Action::Update).then_some("No value changes, only what is sensitive."));
+
+    let destroys = section == Section::Resources && action <= Action::Replace;
+    let masked = |text: String| mask(&text).into_owned();
+    Some(Change {
+        section: if destroys { Section::Destructive } else { section },
+        action,
+        address: masked(planned.address),
+        module: masked(planned.module_address),
+        moved_from: moved_from.map(masked),
+        is_imported: step.importing.is_some(),
+        is_deposed: planned.deposed.is_some(),
+        notes: notes.into_iter().map(str::to_owned).collect(),
+        forced_by,
+        rows,
+    })
+}
+
+/// Turns the output of `show -json` into a review. `mask` returns an owned text if it hid anything.
+///
+/// Returns the sensitive texts that the engine's own rendering would show, since they have unmarked copies.
+pub fn write(plan: impl Read, mask: &dyn Fn(&str) -> Cow<str>, mut target: impl Write) -> io::Result<BTreeSet<String>> {
+    let mut copied = BTreeSet::new();
+    let plan: Plan = serde_json::from_reader(BufReader::new(plan))?;
+    let outputs =
+        plan.output_changes.into_iter().map(|(address, change)| Planned { address, change, ..Planned::default() });
+    let sections = [
+        (Section::Resources, plan.resource_changes),
+        (Section::Outputs, outputs.collect()),
+        (Section::Drift, plan.resource_drift),
+    ];
+    let all = sections.into_iter().flat_map(|(section, list)| list.into_iter().map(move |planned| (planned, section)));
+    let mut changes: Vec<_> =
+        all.filter_map(|(planned, section)| describe(planned, section, mask, &mut copied)).collect();
+    // Stable, since the engines put `[2]` before `[10]`.
+    changes.sort_by(|a, b| (a.section, &a.module, a.action).cmp(&(b.section, &b.module, b.action)));
+    for change in changes {
+        serde_json::to_writer(&mut target, &change)?;
+        writeln!(target)?;
+    }
+    target.flush().map(|()| copied)
+}
+
+/// All of its parts must hold, and an empty one always does.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Filter {
+    /// A part of the address, of an attribute's name or of a value, in any letter case.
+    pub search: String,
+    /// One of [`Change::kinds`].
+    pub kind: String,
+    /// A whole address.
+    pub address: String,
+}
+
+#[derive(Default)]
+pub struct Excerpt {
+    /// How many of each kind the whole plan has.
+    pub kinds: BTreeMap<&'static str, usize>,
+    /// How many the filter admits.
+    pub total: usize,
+    pub changes: Vec<Change>,
+}
+
+/// Reads a review as a stream, and keeps those in `range` of the changes that `filter` admits.
+pub fn read(review: impl Read, filter: &Filter, range: std::ops::Range<usize>) -> io::Result<Excerpt> {
+    let (mut excerpt, search) = (Excerpt::default(), filter.search.trim().to_lowercase());
+    for line in BufReader::new(review).lines() {
+        let line = line?;
+        let change: Change<&RawValue> = serde_json::from_str(&line)?;
+        let kinds = change.kinds();
+        kinds.iter().for_each(|kind| *excerpt.kinds.entry(kind).or_default() += 1);
+        let has_it = |text: &String| text.to_lowercase().contains(&search);
+        let is_in_rows = || {
+            let rows: Vec<Row> = serde_json::from_str(change.rows.get()).unwrap_or_default();
+            let texts =
+                rows.iter().flat_map(|row| row.lines.iter().map(|line| &line.1).chain(&row.before).chain(&row.after));
+            rows.iter().map(|row| &row.path).chain(texts).any(has_it)
+        };
+        if (filter.kind.is_empty() || kinds.contains(&filter.kind.as_str()))
+            && (filter.address.is_empty() || filter.address == change.address)
+            && (has_it(&change.address) || change.moved_from.iter().any(has_it) || is_in_rows())
+        {
+            if range.contains(&excerpt.total) {
+                excerpt.changes.push(serde_json::from_str(&line)?);
+            }
+            excerpt.total += 1;
+        }
+    }
+    Ok(excerpt)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_dangerous_come_first_and_a_secret_keeps_its_keys() {
+        let plan = json!({"resource_changes": [
+            {"address": "a.same", "change": {"actions": ["no-op"]}},
+            {"address": "a.new", "change": {"actions": ["create"], "after": {"size": 1, "none": []}, "after_unknown": {"id": true}}},
+            {"address": "module.m.a.b", "module_address": "module.m", "previous_address": "a.b", "change": {
+                "actions": ["delete", "create"], "before": {"keys": {"hush": 1}, "a": 1}, "after": {"keys": {"hush": 2}, "a": 2},
+                "after_sensitive": {"keys": true}, "replace_paths": [["keys", "hush"]]}},
+        ]});
+        let mut review = Vec::new();
+        write(plan.to_string().as_bytes(), &|text| text.into(), &mut review).unwrap();
+        assert!(!str::from_utf8(&review).unwrap().contains("hush"));
+
+        let all = read(&review[..], &Filter::default(), 0..9).unwrap();
+        assert_eq!(all.kinds, [("create", 1), ("move", 1), ("replace", 1)].into());
+        let rows =
+            all.changes.iter().flat_map(|change| &change.rows).map(|row| (row.path.as_str(), row.forces_replacement));
+        assert_eq!(rows.collect::<Vec<_>>(), [("keys", true), ("a", false), ("id", false), ("size", false)]);
+        let found = read(&review[..], &Filter { search: "SIZE".into(), ..Filter::default() }, 0..9).unwrap();
+        assert_eq!((found.total, found.changes[0].address.as_str()), (1, "a.new"));
+    }
+}

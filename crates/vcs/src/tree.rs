@@ -1,0 +1,89 @@
+//! Looking into a mirror without a checkout.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use git2::{FileMode, Object, ObjectType, Oid, Repository, Tree, TreeWalkMode, TreeWalkResult};
+
+use crate::{Error, Mirror, Revision};
+
+const MAX_LINKS: usize = 16;
+/// A tree can name the same subtree so often that a walk would never end.
+const MAX_ENTRIES: usize = 2_000_000;
+const MAX_FILE_BYTES: usize = 4 << 20;
+
+fn root<'a>(repository: &'a Repository, revision: &Revision) -> Result<Tree<'a>, git2::Error> {
+    repository.find_commit(Oid::from_str(&revision.commit)?)?.tree()
+}
+
+/// Follows links as a checkout would, as long as they stay in the repository.
+fn find<'a>(repository: &'a Repository, root: &Tree<'a>, path: &str) -> Option<Object<'a>> {
+    let steps = |path: &str| path.split('/').rev().map(str::to_owned).collect::<Vec<_>>();
+    let (mut ahead, mut behind, mut links) = (steps(path), vec![root.as_object().clone()], 0);
+    while let Some(step) = ahead.pop() {
+        match step.as_str() {
+            "" | "." => {}
+            ".." => _ = behind.pop()?,
+            name => {
+                let entry = behind.last()?.as_tree()?.get_path(Path::new(name)).ok()?;
+                let object = entry.to_object(repository).ok()?;
+                if entry.filemode() == i32::from(FileMode::Link) {
+                    let target = str::from_utf8(object.as_blob()?.content()).ok();
+                    ahead.extend(steps(target.filter(|target| !target.starts_with('/') && links < MAX_LINKS)?));
+                    links += 1;
+                } else {
+                    behind.push(object);
+                }
+            }
+        }
+    }
+    behind.pop()
+}
+
+impl Mirror {
+    /// The names under `refs/heads` or `refs/tags`, as `kind` says.
+    pub fn names(&self, kind: &str) -> Result<Vec<String>, Error> {
+        let repository = Repository::open_bare(&self.path)?;
+        let all = repository.references_glob(&format!("refs/{kind}/*"))?.flatten();
+        Ok(all.filter_map(|reference| Some(reference.shorthand().ok()?.to_owned())).collect())
+    }
+
+    /// The folders that hold a file whose name `is_wanted`, outside hidden folders. The root is empty.
+    pub fn folders_with(
+        &self,
+        revision: &Revision,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<BTreeSet<String>, Error> {
+        let (repository, mut folders, mut seen) = (Repository::open_bare(&self.path)?, BTreeSet::new(), 0);
+        root(&repository, revision)?.walk(TreeWalkMode::PreOrder, |folder, entry| {
+            let name = String::from_utf8_lossy(entry.name_bytes());
+            seen += 1;
+            if entry.kind() == Some(ObjectType::Blob) && is_wanted(&name) {
+                folders.insert(folder.trim_end_matches('/').to_owned());
+            }
+            let is_hidden = name.starts_with('.') && entry.kind() == Some(ObjectType::Tree);
+            if is_hidden || seen > MAX_ENTRIES { TreeWalkResult::Skip } else { TreeWalkResult::Ok }
+        })?;
+        Ok(folders)
+    }
+
+    /// The name and text of each file in `folder` whose name `is_wanted`. `None` if there is no such folder.
+    pub fn texts(
+        &self,
+        revision: &Revision,
+        folder: &str,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Option<Vec<(String, String)>>, Error> {
+        let repository = Repository::open_bare(&self.path)?;
+        let root = root(&repository, revision)?;
+        let Some(tree) = find(&repository, &root, folder).and_then(|found| found.into_tree().ok()) else {
+            return Ok(None);
+        };
+        let names = tree.iter().map(|entry| String::from_utf8_lossy(entry.name_bytes()).into_owned());
+        let read = |name: String| {
+            let blob = find(&repository, &root, &format!("{folder}/{name}"))?.into_blob().ok()?;
+            (blob.size() <= MAX_FILE_BYTES).then(|| (name, String::from_utf8_lossy(blob.content()).into_owned()))
+        };
+        Ok(Some(names.filter(|name| is_wanted(name)).filter_map(read).collect()))
+    }
+}

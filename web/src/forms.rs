@@ -1,0 +1,140 @@
+//! Showing a form again after it was refused, with what was typed and the field at fault.
+
+use std::fmt::Display;
+
+use axum::http::StatusCode;
+use furrow_core::Error;
+
+use crate::extract::Pairs;
+use crate::render::{Result, status_of};
+
+/// The inputs and labels of the fields that the API knows by another name.
+const FIELDS: [(&str, &str, &str); 13] = [
+    ("vcs-repo/identifier", "repository", "Repository"),
+    ("vcs-repo/branch", "reference", "Branch, tag or commit"),
+    ("terraform-version", "engine_version", "Engine version"),
+    ("terraform-workspace", "terraform_workspace", "Value of terraform.workspace"),
+    ("working-directory", "working_directory", "Working directory"),
+    ("tag-names", "tags", "Tags"),
+    ("required-approvals", "count", "Approvals before an apply"),
+    ("current_password", "current", "Current password"),
+    ("sso-team-id", "sso_group", "Single sign-on group"),
+    ("message", "message", "Reason"),
+    ("body", "comment", "Comment"),
+    ("state", "file", "State file"),
+    ("who", "who", "Email address"),
+];
+
+/// Why a form was not accepted.
+#[derive(Default)]
+pub struct Refusal {
+    error: Option<Error>,
+    /// Which of the page's forms it was. Empty for the main one.
+    form: String,
+    typed: Pairs,
+}
+
+impl Refusal {
+    /// What does not exist gets a page of its own.
+    pub fn of(error: Error) -> Result<Self> {
+        match error {
+            Error::NotFound(_) => Err(error.into()),
+            error => Ok(Self { error: Some(error), ..Self::default() }),
+        }
+    }
+
+    pub fn in_form(self, form: impl Display, typed: Pairs) -> Self {
+        Self { form: form.to_string(), typed, ..self }
+    }
+
+    fn field(&self) -> Option<(&'static str, String)> {
+        let Some(Error::Invalid { field, .. }) = self.error else { return None };
+        let known = FIELDS.iter().find(|(name, ..)| *name == field).map(|&(_, input, label)| (input, label.to_owned()));
+        known.or_else(|| Some((field, field.get(..1)?.to_uppercase() + &field[1..])))
+    }
+
+    pub fn label(&self) -> Option<String> {
+        self.field().map(|(_, label)| label)
+    }
+
+    pub fn message(&self) -> Option<String> {
+        self.error.as_ref().map(Error::to_string)
+    }
+
+    pub fn status(&self) -> StatusCode {
+        self.error.as_ref().map_or(StatusCode::OK, status_of)
+    }
+
+    pub fn form(&self, name: impl Display) -> Typed<'_> {
+        Typed(Some(self).filter(|_| self.error.is_some() && self.form == name.to_string()))
+    }
+}
+
+/// One form of a page.
+#[derive(Clone, Copy)]
+pub struct Typed<'a>(Option<&'a Refusal>);
+
+impl Typed<'_> {
+    pub fn is_refused(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub fn text(&self, name: &str, stored: impl Display) -> String {
+        self.0.and_then(|refusal| refusal.typed.all(name).next()).map_or_else(|| stored.to_string(), str::to_owned)
+    }
+
+    pub fn is_on(&self, name: &str, stored: &bool) -> bool {
+        self.0.map_or(*stored, |refusal| refusal.typed.is_on(name))
+    }
+
+    /// What is wrong with this input.
+    pub fn fault(&self, name: &str) -> Option<String> {
+        self.0.filter(|refusal| refusal.field().is_some_and(|(input, _)| input == name))?.message()
+    }
+}
+
+/// For `map_err`, where a form has one field that can be at fault.
+pub fn blame(field: &'static str) -> impl FnOnce(Error) -> Error {
+    move |error| match error {
+        Error::Invalid { message, .. } => Error::invalid(field, message),
+        error => error,
+    }
+}
+
+/// Typing the name shows that the right thing is about to be lost.
+pub fn require_name(form: &Pairs, name: &str) -> furrow_core::Result<()> {
+    if form.text("confirmation").trim().eq_ignore_ascii_case(name) {
+        return Ok(());
+    }
+    Err(Error::invalid("confirmation", format!("Nothing was changed. Type {name} to confirm.")))
+}
+
+/// What a page tells of the form that led to it.
+#[derive(Default)]
+pub struct News {
+    pub refusal: Refusal,
+    pub success: &'static str,
+    /// A token or a link that cannot be shown again.
+    pub secret: Option<String>,
+}
+
+impl News {
+    pub fn done<T>(result: Result<T, Error>, success: &'static str) -> Result<Self> {
+        Ok(match result {
+            Ok(_) => Self { success, ..Self::default() },
+            Err(error) => Self { refusal: Refusal::of(error)?, ..Self::default() },
+        })
+    }
+
+    pub fn secret(result: Result<String, Error>) -> Result<Self> {
+        Ok(Self { secret: result.as_ref().ok().cloned(), ..Self::done(result, "")? })
+    }
+
+    pub fn in_form(self, form: impl Display, typed: Pairs) -> Self {
+        Self { refusal: self.refusal.in_form(form, typed), ..self }
+    }
+
+    pub fn is_bad(&self) -> bool {
+        self.refusal.error.is_some()
+    }
+}

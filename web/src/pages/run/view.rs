@@ -1,0 +1,184 @@
+//! The parts of a run's page, for its first drawing and for every later one.
+
+use std::time::Duration;
+
+use askama::Template;
+use furrow_core::access::{Action, Actor, Permitted};
+use furrow_core::locks::LockKind;
+use furrow_core::runs::comments::{self, Comment};
+use furrow_core::runs::progress::{self, Follower};
+use furrow_core::runs::{self, Decision, Run};
+use furrow_core::state::outputs::{self, Output};
+use furrow_core::workspaces::{self, Workspace};
+use furrow_core::{App, Page, Result, state};
+use furrow_model::ProblemCode;
+use furrow_model::events::Diagnostic;
+use furrow_model::ids::RunId;
+use furrow_model::lifecycle::{RunStatus, StepKind, StepStatus};
+use furrow_model::protocol::Code;
+
+use super::log::Tail;
+use super::plan::{Applying, Changes, Plan};
+use super::timeline;
+use crate::extract::Listing;
+use crate::live::{Swap, Update, View};
+use crate::{paths, show};
+
+const SHOWN_RESOURCES: usize = 500;
+
+pub struct RunView {
+    id: RunId,
+    listing: Listing,
+    /// Whether the page shows the plan, which never changes.
+    has_plan: bool,
+    changes: Option<Changes>,
+    /// The plan's and the apply's.
+    followers: Vec<Follower>,
+    tails: [Tail; 2],
+}
+
+impl RunView {
+    /// `cursor` says what the page has already.
+    pub fn new(run: &Run, listing: Listing, cursor: &str) -> Self {
+        let mut numbers = cursor.split('.').map(|number| number.parse().unwrap_or(0));
+        let mut next = || numbers.next().unwrap_or(0);
+        let has_plan = next() > 0;
+        let tails = [StepKind::Plan, StepKind::Apply].map(|kind| Tail { kind, first: next(), next: next() });
+        Self { id: run.id, listing, has_plan, changes: None, followers: Vec::new(), tails }
+    }
+
+    /// The parts that come from the blob store.
+    async fn add_records(&mut self, app: &App, run: &Permitted<Run>, update: &mut Update) -> Result<()> {
+        for (index, tail) in self.tails.iter_mut().enumerate() {
+            match self.followers.get_mut(index) {
+                Some(follower) => follower.catch_up(app).await?,
+                None => self.followers.push(Follower::start(app, run, tail.kind).await?),
+            }
+            tail.advance(app, run, update).await?;
+        }
+        if self.changes.is_none() && run.step(StepKind::Plan).is_some_and(|plan| plan.status == StepStatus::Finished) {
+            self.changes = Changes::load(app, run, &self.listing).await?;
+        }
+        let apply = &self.followers[1].told;
+        update.add("progress", Swap::Morph, Applying { run, apply })?;
+        let Some(changes) = &self.changes else { return Ok(()) };
+        let badges = changes.badges(run, apply);
+        if !std::mem::replace(&mut self.has_plan, true) {
+            return update.add("plan", Swap::Replace, Plan { run, listing: &self.listing, changes, badges: &badges });
+        }
+        badges.iter().enumerate().try_for_each(|(index, badge)| update.add(format!("at-{index}"), Swap::Morph, badge))
+    }
+}
+
+impl View for RunView {
+    const PACE: Duration = Duration::from_millis(250);
+
+    async fn update(&mut self, app: &App, actor: &Actor) -> Result<Update> {
+        // Read first, so that the records of a run that has ended are whole.
+        let run = &runs::find(app, actor, self.id).await?;
+        let workspace = &workspaces::find(app, actor, run.workspace_id).await?;
+        let mut update = Update::default();
+        // The rest of the page must show even when the blob store is what failed.
+        let trouble = self.add_records(app, run, &mut update).await.err().map(|error| error.to_string());
+
+        let diagnostics = self.followers.iter().flat_map(|follower| &follower.told.diagnostics).collect();
+        let asks_about_state = asks_about_state(app, run, workspace).await?;
+        update.is_last = run.status.is_final();
+        update.is_ticking = run.steps.iter().any(|step| step.status == StepStatus::Running) || trouble.is_some();
+        update.add("summary", Swap::Morph, Summary { run, workspace, diagnostics, trouble, asks_about_state })?;
+        update.add("result", Swap::Morph, Outcome::load(app, run, workspace).await?)?;
+        update.add("comments", Swap::Morph, Comments { comments: comments::list(app, run).await? })?;
+        update.add("decisions", Swap::Morph, Decisions { run, asks_about_state })?;
+        let [plan, apply] = &self.tails;
+        update.cursor =
+            format!("{}.{}.{}.{}.{}", u8::from(self.has_plan), plan.first, plan.next, apply.first, apply.next);
+        Ok(update)
+    }
+}
+
+async fn asks_about_state(app: &App, run: &Permitted<Run>, workspace: &Permitted<Workspace>) -> Result<bool> {
+    let has_asked = run.problem.as_ref().is_some_and(|problem| problem.code == ProblemCode::StateElsewhere);
+    if !has_asked || workspace.state_backend.is_some() || !run.allows(Action::ManageWorkspace) {
+        return Ok(false);
+    }
+    let latest = state::list(app, workspace, Page::new(None, Some(1))).await?.items.pop();
+    Ok(latest.is_none_or(|version| version.created_at <= run.created_at))
+}
+
+#[derive(Template)]
+#[template(path = "run/summary.html")]
+struct Summary<'a> {
+    run: &'a Permitted<Run>,
+    workspace: &'a Permitted<Workspace>,
+    diagnostics: Vec<&'a Diagnostic>,
+    trouble: Option<String>,
+    asks_about_state: bool,
+}
+
+impl Summary<'_> {
+    fn is_held(&self) -> bool {
+        self.workspace.lock.as_ref().is_some_and(|lock| lock.kind == LockKind::Hold && lock.run_id == Some(self.run.id))
+    }
+
+    /// Whether the problem's detail only repeats a diagnostic.
+    fn is_explained(&self) -> bool {
+        self.run.problem.as_ref().is_some_and(|problem| problem.code == ProblemCode::EngineFailed)
+            && self.diagnostics.iter().any(|diagnostic| diagnostic.is_error())
+    }
+}
+
+#[derive(Template)]
+#[template(path = "run/result.html")]
+struct Outcome<'a> {
+    workspace: &'a Permitted<Workspace>,
+    /// Those of the workspace, while this run is the last to have applied.
+    outputs: Vec<Output>,
+    /// Of an apply that was cut short, while no later run has had the workspace.
+    resources: Vec<progress::Resource>,
+}
+
+impl<'a> Outcome<'a> {
+    async fn load(app: &App, run: &Permitted<Run>, workspace: &'a Permitted<Workspace>) -> Result<Self> {
+        let mut outcome = Self { workspace, outputs: Vec::new(), resources: Vec::new() };
+        if run.allows(Action::ReadOutputs) && workspace.current_run.is_some_and(|(current, _)| current == run.id) {
+            match run.step(StepKind::Apply).map(|apply| apply.status) {
+                Some(StepStatus::Finished) => outcome.outputs = outputs::current(app, workspace).await?,
+                Some(StepStatus::Errored | StepStatus::Canceled) => {
+                    outcome.resources = progress::of_apply(app, run).await.unwrap_or_default();
+                }
+                _ => {}
+            }
+        }
+        Ok(outcome)
+    }
+}
+
+#[derive(Template)]
+#[template(path = "run/comments.html")]
+struct Comments {
+    comments: Vec<Comment>,
+}
+
+#[derive(Template)]
+#[template(path = "run/decisions.html")]
+struct Decisions<'a> {
+    run: &'a Permitted<Run>,
+    asks_about_state: bool,
+}
+
+impl Decisions<'_> {
+    fn asks_for_name(&self) -> bool {
+        Decision::ALL.iter().any(|&decision| self.run.offers(decision) && super::asks_for_name(self.run, decision))
+    }
+
+    /// A command line may have given variables, which are not kept.
+    fn offers_again(&self) -> bool {
+        let run = self.run;
+        let can_repeat = run.status.is_final() && run.status != RunStatus::Applied && !run.spec.is_from_cli;
+        can_repeat && run.allows(Action::Plan) && !self.asks_about_state
+    }
+
+    fn offers_any(&self) -> bool {
+        self.run.allows(Action::Comment) || Decision::ALL.iter().any(|&decision| self.run.offers(decision))
+    }
+}

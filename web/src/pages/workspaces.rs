@@ -1,0 +1,83 @@
+//! The list of an organization's workspaces.
+
+use askama::Template;
+use axum::Router;
+use axum::extract::{Query, State};
+use axum::routing::get;
+use furrow_core::access::{Action, Actor, Permitted};
+use furrow_core::locks::LockKind;
+use furrow_core::organizations::{self, Organization};
+use furrow_core::projects::{self, Project};
+use furrow_core::workspaces::{self, Filter, Workspace};
+use furrow_core::{App, Error, Paged, Topic};
+use furrow_model::lifecycle::RunStatus::{self, *};
+
+use crate::extract::{Listing, Seen};
+use crate::live::{self, Update, View};
+use crate::render::{Result, page};
+use crate::{paths, show};
+
+const LOCKED: &str = "locked";
+const STATUSES: [(&str, &str, &[RunStatus]); 6] = [
+    ("waiting", "Needs a decision", &[Planned]),
+    ("running", "Running", &[Pending, PlanQueued, Planning, Confirmed, ApplyQueued, Applying]),
+    ("errored", "Errored", &[Errored]),
+    ("succeeded", "Succeeded", &[Applied, PlannedAndFinished]),
+    ("stopped", "Canceled or discarded", &[Canceled, Discarded]),
+    (LOCKED, "Locked or held", &[]),
+];
+
+pub fn routes() -> Router<App> {
+    Router::new().route("/app/{organization}/workspaces", get(show)).route("/app/{organization}/live", get(follow))
+}
+
+#[derive(Template)]
+#[template(path = "workspace_list.html")]
+struct List<'a> {
+    organization: &'a Permitted<Organization>,
+    workspaces: Paged<Permitted<Workspace>>,
+    listing: &'a Listing,
+}
+
+async fn draw(app: &App, organization: &Permitted<Organization>, listing: &Listing) -> Result<Update, Error> {
+    let mut tags = workspaces::parse_tags(&listing.tags);
+    let with_tags = tags.keys().cloned().collect();
+    tags.retain(|_, value| !value.is_empty());
+    let filter = Filter {
+        search: listing.search.clone(),
+        project: listing.project.parse().ok(),
+        with_tags,
+        with_values: tags,
+        statuses: STATUSES.iter().filter(|it| it.0 == listing.status).flat_map(|it| it.2).copied().collect(),
+        is_locked: listing.status == LOCKED,
+        ..Filter::default()
+    };
+    let workspaces = workspaces::browse(app, organization, &filter, listing.page()).await?;
+    Update::of("list", List { organization, workspaces, listing })
+}
+
+struct ListView(String, Listing);
+
+impl View for ListView {
+    async fn update(&mut self, app: &App, actor: &Actor) -> Result<Update, Error> {
+        draw(app, &organizations::find(app, actor, &self.0).await?, &self.1).await
+    }
+}
+
+#[derive(Template)]
+#[template(path = "workspaces.html")]
+struct Workspaces {
+    organization: Permitted<Organization>,
+    projects: Vec<Permitted<Project>>,
+    listing: Listing,
+    update: Update,
+}
+
+async fn show(app: State<App>, Seen(organization): Seen<Organization>, Query(listing): Query<Listing>) -> Result {
+    let (update, projects) = (draw(&app, &organization, &listing).await?, projects::list(&app, &organization).await?);
+    page(Workspaces { organization, projects, listing, update })
+}
+
+async fn follow(State(app): State<App>, Seen(it): Seen<Organization>, Query(listing): Query<Listing>) -> Result {
+    Ok(live::follow(app, it.actor().clone(), vec![Topic::organization(&it)], ListView(it.name.clone(), listing)))
+}
