@@ -337,6 +337,8 @@ CREATE TABLE runs (
     pool_id uuid NOT NULL,
     -- Dropped when the run ends, so that a deleted secret does not live on here.
     sealed_variables bytea,
+    -- Those that were given for this run alone.
+    variable_keys text[] NOT NULL DEFAULT '{}',
     binding jsonb,
     -- What the plan is made against.
     state_version_id uuid,

@@ -4,7 +4,7 @@ use furrow_core::Time;
 use furrow_core::runs::{Decision, Origin, Run};
 use furrow_core::state::outputs::Output;
 use furrow_core::workspaces::Workspace;
-use furrow_model::diff::{Row, Sign};
+use furrow_model::diff::{Line, Row, Sign};
 use furrow_model::lifecycle::{RunStatus, StepKind, StepStatus};
 use furrow_model::plan::Counts;
 
@@ -96,7 +96,8 @@ pub fn excerpt(rows: &[Row], is_whole: bool) -> Vec<Row> {
         if text.len() > longest { format!("{}…", &text[..text.floor_char_boundary(longest)]) } else { text.clone() }
     };
     let shorten = |row: &Row| {
-        let lines: Vec<_> = row.lines.iter().take(room).map(|(sign, line)| (*sign, cut(line))).collect();
+        let lines: Vec<_> =
+            row.lines.iter().take(room).map(|line| Line { sign: line.sign, text: cut(&line.text) }).collect();
         room = room.checked_sub(lines.len().max(1))?;
         let (before, after) = (row.before.as_ref().map(cut), row.after.as_ref().map(cut));
         Some(Row { path: cut(&row.path), before, after, lines, ..*row })

@@ -94,10 +94,20 @@ fn gives_values(name: &str) -> bool {
 }
 
 /// The variables that the code requires, and that nothing gives a value. `None` where only a run can tell.
-pub async fn missing_variables(
-    app: &App,
-    workspace: &Permitted<Workspace>,
-) -> Result<Option<BTreeMap<String, Declaration>>> {
+pub async fn missing_variables(app: &App, workspace: &Permitted<Workspace>) -> Result<Option<Declarations>> {
+    Ok(declarations(app, workspace).await?.map(|all| all.into_iter().filter(|(_, it)| !it.has_default).collect()))
+}
+
+/// The keys that the code marks as sensitive, as far as a short look can tell.
+pub async fn sensitive_variables(app: &App, workspace: &Permitted<Workspace>) -> Vec<String> {
+    let found = tokio::time::timeout(Duration::from_secs(10), declarations(app, workspace)).await;
+    found.into_iter().flatten().flatten().flatten().filter(|(_, it)| it.sensitive).map(|(key, _)| key).collect()
+}
+
+type Declarations = BTreeMap<String, Declaration>;
+
+/// A value from anywhere counts as a default.
+async fn declarations(app: &App, workspace: &Permitted<Workspace>) -> Result<Option<Declarations>> {
     let values: Vec<_> = effective::list(app, workspace).await?.into_iter().map(|value| value.variable).collect();
     let has_flags = values
         .iter()
@@ -127,7 +137,7 @@ pub async fn missing_variables(
             let read = if name.ends_with(".json") { read_tfvars_json } else { read_tfvars };
             given.extend(read(text).into_iter().flatten().map(|variable| variable.key));
         }
-        declared.retain(|key, _| !given.contains(key));
+        declared.iter_mut().for_each(|(key, it)| it.has_default = given.contains(key));
         Ok(Some(declared))
     };
     let address = Address::parse(&source.repository).map_err(|why| Error::invalid(ADDRESS, why.to_string()))?;

@@ -8,6 +8,9 @@ use serde_json::{Value, json};
 
 use crate::{Engine, hcl};
 
+/// No block has more, and each one costs a copy of its body.
+const MOST_LABELS: usize = 2;
+
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Facts {
     /// The backend's type, or `cloud`.
@@ -79,8 +82,12 @@ fn body_as_json(body: &Body) -> Value {
         object[attribute.key.as_str()] = expression_as_json(&attribute.value);
     }
     for block in body.blocks() {
-        let content =
-            block.labels.iter().rev().fold(body_as_json(&block.body), |inner, label| json!({label.as_str(): inner}));
+        let content = block
+            .labels
+            .iter()
+            .take(MOST_LABELS)
+            .rev()
+            .fold(body_as_json(&block.body), |inner, label| json!({label.as_str(): inner}));
         match &mut object[block.ident.as_str()] {
             Value::Array(blocks) => blocks.push(content),
             none => *none = json!([content]),

@@ -13,7 +13,10 @@ use crate::diff::{self, Value};
 use crate::state::Output;
 
 /// Older engines do not record what a provider calls sensitive, so names must tell.
-const SECRET_WORDS: [&str; 9] = [
+const SECRET_WORDS: [&str; 12] = [
+    "api_key",
+    "primary_key",
+    "secondary_key",
     "password",
     "passphrase",
     "secret",
@@ -97,8 +100,8 @@ impl Resource {
         if let Some(result) = value.child(&"result".into()).filter(|_| self.kind == "random_password") {
             result.hide();
         }
+        value.sweep(0, &hide_by_name);
         diff::hide_copies(&mut [&mut value], has_secret);
-        hide_by_name(&mut value);
         value
     }
 }
@@ -156,7 +159,6 @@ fn hide_by_name(value: &mut Value) {
             }
         }
     }
-    value.children().into_iter().for_each(hide_by_name);
 }
 
 struct Each<F>(F);
@@ -217,8 +219,7 @@ mod tests {
         let typed = |value| json!({"value": value, "type": ["object", {}]});
         let path = json!([{"type": "get_attr", "value": "input"}, {"type": "index", "value": {"value": "pin", "type": "string"}}]);
         let inner = json!({"pin": "hush-1", "size": 2});
-        let attributes =
-            json!({"input": typed(&inner), "output": typed(&inner), "db_password": "hush-2", "secret_id": "s"});
+        let attributes = json!({"input": typed(&inner), "output": typed(&inner), "db_password": "hush-2", "secret_id": "s", "url": "db://hush-2@host", "doc": "{\"token\": \"hush\"}"});
         let instances = json!([{"index_key": 0, "attributes": attributes, "sensitive_attributes": [path]}]);
         let resource = json!({"module": "module.a[\"x].y\"].module.b[1]", "mode": "data", "type": "t", "name": "n", "instances": instances});
 
@@ -233,11 +234,13 @@ mod tests {
             "module.a[\"x].y\"].module.b[1].data.t.n[0]",
             "module.a.module.b.data.t.n",
             "db_password=(sensitive)",
+            "doc=(sensitive)",
             "input.pin=(sensitive)",
             "input.size=2",
             "output.pin=(sensitive)",
             "output.size=2",
             "secret_id=\"s\"",
+            "url=(sensitive)",
         ];
         assert_eq!(seen, wanted);
     }

@@ -35,6 +35,11 @@ pub struct Change {
 pub type Instances = BTreeMap<String, Option<String>>;
 
 impl Change {
+    /// Whether the apply has destroyed an older object at this address.
+    pub fn replaces(&self) -> bool {
+        self.old_id.is_some()
+    }
+
     /// Whether something may exist that the state does not know of.
     pub fn is_missing_from(&self, state: &Instances) -> bool {
         let known = state

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead, BufReader, Read, Write};
 
+use aho_corasick::AhoCorasick;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
@@ -30,6 +31,8 @@ crate::text_enum! {
         Forget = "forget",
         Update = "update",
         Create = "create",
+        /// One of Terraform's `action` blocks.
+        Invoke = "invoke",
         Import = "import",
         Move = "move",
         Read = "read",
@@ -48,8 +51,8 @@ pub struct Change<R = Vec<Row>> {
     pub module: String,
     pub moved_from: Option<String>,
     pub is_imported: bool,
-    /// An object that an earlier replacement left behind.
-    pub is_deposed: bool,
+    /// The key of an object that an earlier replacement left behind.
+    pub deposed: Option<String>,
     /// Why and how, in sentences.
     pub notes: Vec<String>,
     /// The paths of the attributes that force a replacement.
@@ -78,6 +81,16 @@ struct Plan {
     resource_changes: Vec<Planned>,
     resource_drift: Vec<Planned>,
     output_changes: BTreeMap<String, Step>,
+    action_invocations: Vec<Invocation>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Invocation {
+    address: String,
+    config_values: Option<Box<RawValue>>,
+    config_sensitive: Json,
+    config_unknown: Json,
 }
 
 #[derive(Default, Deserialize)]
@@ -121,7 +134,8 @@ fn reason(code: &str) -> Option<&'static str> {
 }
 
 impl Step {
-    fn values(&self, is_output: bool, has_secret: &dyn Fn(&str) -> bool, copied: &mut BTreeSet<String>) -> [Value; 2] {
+    /// Before and after, and the marked texts that had a copy.
+    fn values(&self, is_output: bool, has_secret: &dyn Fn(&str) -> bool) -> ([Value; 2], BTreeSet<String>) {
         let [mut before, mut after] = [&self.before, &self.after]
             .map(|json| json.as_ref().map_or(Value::Null, |json| Value::of_json(json.get())));
         after.mark(&self.after_unknown, |value| *value = Value::Unknown);
@@ -129,13 +143,14 @@ impl Step {
             before.mark(marks, Value::hide);
             after.mark(marks, Value::hide);
         }
+        let mut copied = BTreeSet::new();
         if is_output {
             before.hide_where(has_secret);
             after.hide_where(has_secret);
         } else {
-            copied.append(&mut diff::hide_copies(&mut [&mut before, &mut after], has_secret));
+            copied = diff::hide_copies(&mut [&mut before, &mut after], has_secret);
         }
-        [before, after]
+        ([before, after], copied)
     }
 }
 
@@ -156,12 +171,7 @@ fn is_within(path: &str, outer: &str) -> bool {
     path.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }
 
-fn describe(
-    planned: Planned,
-    section: Section,
-    mask: &dyn Fn(&str) -> Cow<str>,
-    copied: &mut BTreeSet<String>,
-) -> Option<Change> {
+fn describe(planned: Planned, section: Section, mask: &dyn Fn(&str) -> Cow<str>) -> Option<Change> {
     let (step, mut notes) = (&planned.change, Vec::from_iter(reason(&planned.action_reason)));
     let moved_from = planned.previous_address.filter(|previous| *previous != planned.address);
     let action = match step.actions.iter().map(String::as_str).collect::<Vec<_>>()[..] {
@@ -170,6 +180,7 @@ fn describe(
         ["no-op"] => return None,
         ["create"] => Action::Create,
         ["read"] => Action::Read,
+        ["invoke"] => Action::Invoke,
         ["delete"] => Action::Destroy,
         ["forget"] => Action::Forget,
         ref both @ [first, _] => {
@@ -185,7 +196,7 @@ fn describe(
     notes.extend((action == Action::Forget).then_some("It leaves the state, and is not destroyed."));
     notes.extend(planned.deposed.is_some().then_some("An earlier replacement left this object behind."));
 
-    let mut values = step.values(section == Section::Outputs, &|text| matches!(mask(text), Cow::Owned(_)), copied);
+    let mut values = step.values(section == Section::Outputs, &|text| matches!(mask(text), Cow::Owned(_))).0;
     let mut forced_by: Vec<_> = step.replace_paths.iter().map(|steps| path_within(steps, &mut values)).collect();
     forced_by.dedup();
     let mut rows = match action {
@@ -196,10 +207,13 @@ fn describe(
         row.forces_replacement = forced_by.iter().any(|path| is_within(&row.path, path) || is_within(path, &row.path));
     }
     rows.sort_by_key(|row| !row.forces_replacement);
-    if rows.is_empty() && section == Section::Drift {
+    if rows.is_empty() && section == Section::Drift && moved_from.is_none() {
         return None;
     }
-    notes.extend((rows.is_empty() && action == Action::Update).then_some("No value changes, only what is sensitive."));
+    notes.extend(
+        (rows.is_empty() && action == Action::Update && moved_from.is_none())
+            .then_some("No value changes, only what is sensitive."),
+    );
 
     let destroys = section == Section::Resources && action <= Action::Replace;
     let masked = |text: String| mask(&text).into_owned();
@@ -210,19 +224,51 @@ fn describe(
         module: masked(planned.module_address),
         moved_from: moved_from.map(masked),
         is_imported: step.importing.is_some(),
-        is_deposed: planned.deposed.is_some(),
+        deposed: planned.deposed,
         notes: notes.into_iter().map(str::to_owned).collect(),
         forced_by,
         rows,
     })
 }
 
+fn has_mark(marks: &Json) -> bool {
+    match marks {
+        Json::Array(items) => items.iter().any(has_mark),
+        Json::Object(fields) => fields.values().any(has_mark),
+        mark => *mark == true,
+    }
+}
+
+fn wider<'a>(mask: &'a dyn Fn(&str) -> Cow<str>, more: &'a AhoCorasick) -> impl Fn(&str) -> Cow<str> + 'a {
+    move |text| match mask(text) {
+        masked if more.is_match(&*masked) => {
+            let mut hidden = String::new();
+            more.replace_all_with(&masked, &mut hidden, |_, _, hidden| {
+                hidden.push_str("***");
+                true
+            });
+            hidden.into()
+        }
+        masked => masked,
+    }
+}
+
 /// Turns the output of `show -json` into a review. `mask` returns an owned text if it hid anything.
 ///
 /// Returns the sensitive texts that the engine's own rendering would show, since they have unmarked copies.
 pub fn write(plan: impl Read, mask: &dyn Fn(&str) -> Cow<str>, mut target: impl Write) -> io::Result<BTreeSet<String>> {
-    let mut copied = BTreeSet::new();
-    let plan: Plan = serde_json::from_reader(BufReader::new(plan))?;
+    let mut plan: Plan = serde_json::from_reader(BufReader::new(plan))?;
+    plan.resource_changes.extend(plan.action_invocations.into_iter().map(|it| {
+        let (after, after_sensitive, after_unknown) = (it.config_values, it.config_sensitive, it.config_unknown);
+        let change = Step { actions: vec!["invoke".into()], after, after_sensitive, after_unknown, ..Step::default() };
+        Planned { address: it.address, change, ..Planned::default() }
+    }));
+    // An unmarked copy can be passed on to any resource or output, even from one that does not change.
+    let steps = plan.resource_changes.iter().chain(&plan.resource_drift).map(|planned| &planned.change);
+    let marked = steps.filter(|step| has_mark(&step.before_sensitive) || has_mark(&step.after_sensitive));
+    let copied: BTreeSet<_> = marked.flat_map(|step| step.values(false, &|_| false).1).collect();
+    let copies = AhoCorasick::new(&copied).map_err(io::Error::other)?;
+    let mask = wider(mask, &copies);
     let outputs =
         plan.output_changes.into_iter().map(|(address, change)| Planned { address, change, ..Planned::default() });
     let sections = [
@@ -231,8 +277,7 @@ pub fn write(plan: impl Read, mask: &dyn Fn(&str) -> Cow<str>, mut target: impl 
         (Section::Drift, plan.resource_drift),
     ];
     let all = sections.into_iter().flat_map(|(section, list)| list.into_iter().map(move |planned| (planned, section)));
-    let mut changes: Vec<_> =
-        all.filter_map(|(planned, section)| describe(planned, section, mask, &mut copied)).collect();
+    let mut changes: Vec<_> = all.filter_map(|(planned, section)| describe(planned, section, &mask)).collect();
     // Stable, since the engines put `[2]` before `[10]`.
     changes.sort_by(|a, b| (a.section, &a.module, a.action).cmp(&(b.section, &b.module, b.action)));
     for change in changes {
@@ -274,8 +319,9 @@ pub fn read(review: impl Read, filter: &Filter, range: std::ops::Range<usize>) -
         let has_it = |text: &String| text.to_lowercase().contains(&search);
         let is_in_rows = || {
             let rows: Vec<Row> = serde_json::from_str(change.rows.get()).unwrap_or_default();
-            let texts =
-                rows.iter().flat_map(|row| row.lines.iter().map(|line| &line.1).chain(&row.before).chain(&row.after));
+            let texts = rows
+                .iter()
+                .flat_map(|row| row.lines.iter().map(|line| &line.text).chain(&row.before).chain(&row.after));
             rows.iter().map(|row| &row.path).chain(texts).any(has_it)
         };
         if (filter.kind.is_empty() || kinds.contains(&filter.kind.as_str()))
@@ -296,6 +342,26 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_copy_is_hidden_wherever_it_is_passed_and_no_move_or_action_is_dropped() {
+        let source =
+            json!({"actions": ["no-op"], "after": {"in": "hush", "out": "hush"}, "after_sensitive": {"in": true}});
+        let plan = json!({
+            "resource_changes": [{"address": "a.source", "change": source}],
+            "resource_drift": [{"address": "a.new", "previous_address": "a.old", "change": {"actions": ["update"]}}],
+            "output_changes": {"url": {"actions": ["create"], "after": "db://hush"}},
+            "action_invocations": [{"address": "action.a.b", "config_values": {"key": "hush"}}],
+        });
+        let mut review = Vec::new();
+        assert_eq!(
+            write(plan.to_string().as_bytes(), &|text| text.into(), &mut review).unwrap(),
+            ["hush".into()].into()
+        );
+        assert!(!str::from_utf8(&review).unwrap().contains("hush"));
+        let kinds = read(&review[..], &Filter::default(), 0..0).unwrap().kinds;
+        assert_eq!(kinds, [("drift", 1), ("invoke", 1), ("output", 1)].into());
+    }
 
     #[test]
     fn the_dangerous_come_first_and_a_secret_keeps_its_keys() {

@@ -10,7 +10,8 @@ use crate::{Error, Mirror, Revision};
 const MAX_LINKS: usize = 16;
 /// A tree can name the same subtree so often that a walk would never end.
 const MAX_ENTRIES: usize = 2_000_000;
-const MAX_FILE_BYTES: usize = 4 << 20;
+/// For all the files that are read of one folder.
+const MAX_BYTES: usize = 8 << 20;
 
 fn root<'a>(repository: &'a Repository, revision: &Revision) -> Result<Tree<'a>, git2::Error> {
     repository.find_commit(Oid::from_str(&revision.commit)?)?.tree()
@@ -67,7 +68,8 @@ impl Mirror {
         Ok(folders)
     }
 
-    /// The name and text of each file in `folder` whose name `is_wanted`. `None` if there is no such folder.
+    /// The name and text of each file in `folder` whose name `is_wanted`. `None` if there is no such folder, or
+    /// they are too many.
     pub fn texts(
         &self,
         revision: &Revision,
@@ -80,10 +82,17 @@ impl Mirror {
             return Ok(None);
         };
         let names = tree.iter().map(|entry| String::from_utf8_lossy(entry.name_bytes()).into_owned());
-        let read = |name: String| {
-            let blob = find(&repository, &root, &format!("{folder}/{name}"))?.into_blob().ok()?;
-            (blob.size() <= MAX_FILE_BYTES).then(|| (name, String::from_utf8_lossy(blob.content()).into_owned()))
-        };
-        Ok(Some(names.filter(|name| is_wanted(name)).filter_map(read).collect()))
+        let (mut texts, mut bytes) = (Vec::new(), 0);
+        for name in names.filter(|name| is_wanted(name)) {
+            let found = find(&repository, &root, &format!("{folder}/{name}"));
+            let Some(blob) = found.and_then(|found| found.into_blob().ok()) else { continue };
+            // An empty file is work too.
+            bytes += blob.size().max(4096);
+            if bytes > MAX_BYTES {
+                return Ok(None);
+            }
+            texts.push((name, String::from_utf8_lossy(blob.content()).into_owned()));
+        }
+        Ok(Some(texts))
     }
 }

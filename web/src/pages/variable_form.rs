@@ -70,8 +70,13 @@ impl VariableForm {
         Ok(refused.map(Refusal::of).transpose()?.map(|refusal| Self { editing, fields, refusal }))
     }
 
-    /// The same for a file's text.
-    pub async fn paste<T: Owner>(app: &App, owner: &Permitted<T>, form: Pairs) -> Result<Option<Self>> {
+    /// The same for a file's text. `marked` are the keys that are sensitive in any case.
+    pub async fn paste<T: Owner>(
+        app: &App,
+        owner: &Permitted<T>,
+        form: Pairs,
+        marked: &[String],
+    ) -> Result<Option<Self>> {
         let text = form.text("variables");
         let read = match form.text("format") {
             "env" => read_dotenv,
@@ -82,7 +87,10 @@ impl VariableForm {
             let text = text.to_owned();
             let refusal = |why| Error::invalid("variables", format!("Nothing was set: {why}."));
             let mut all = tokio::task::spawn_blocking(move || read(&text)).await?.map_err(refusal)?;
-            all.iter_mut().for_each(|variable| variable.sensitive = form.is_on("sensitive"));
+            all.iter_mut().for_each(|variable| {
+                variable.sensitive = form.is_on("sensitive")
+                    || marked.iter().any(|key| key == variable.key.trim_start_matches("TF_VAR_"))
+            });
             if all.is_empty() {
                 Err(refusal("the text holds no variables".into()))
             } else {

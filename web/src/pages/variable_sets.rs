@@ -121,7 +121,7 @@ async fn save_variable(
 }
 
 async fn paste_variables(app: State<App>, Seen(set): Seen<VariableSet>, Form(form): Form<Pairs>) -> Result {
-    conclude(&app, set.clone(), VariableForm::paste(&app, &set, form).await?).await
+    conclude(&app, set.clone(), VariableForm::paste(&app, &set, form, &[]).await?).await
 }
 
 async fn delete_variable(

@@ -50,7 +50,8 @@ async fn save(
 }
 
 async fn paste(app: State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Pairs>) -> Result {
-    conclude(&app, workspace.clone(), VariableForm::paste(&app, &workspace, form).await?).await
+    let marked = furrow_core::repositories::sensitive_variables(&app, &workspace).await;
+    conclude(&app, workspace.clone(), VariableForm::paste(&app, &workspace, form, &marked).await?).await
 }
 
 async fn delete(app: State<App>, Seen(workspace): Seen<Workspace>, params: Params, Form(form): Form<Pairs>) -> Result {

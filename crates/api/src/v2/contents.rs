@@ -1,11 +1,12 @@
 //! What is inside states, without sensitive values.
 
-use axum::extract::State;
+use axum::extract::{RawQuery, State};
+use axum::response::Response;
+use furrow_core::App;
 use furrow_core::state::browse::{self, Entry, Wanted};
 use furrow_core::state::history::{self, Difference};
 use furrow_core::state::{self, StateVersion};
 use furrow_core::workspaces::Workspace;
-use furrow_core::{App, Page};
 use furrow_model::diff::Row;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -14,7 +15,7 @@ use utoipa_axum::routes;
 use super::Routes;
 use crate::error::Result;
 use crate::extract::{self, Paging, Query, Seen};
-use crate::jsonapi::{Many, Resource};
+use crate::jsonapi::{Many, Resource, respond};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -126,16 +127,30 @@ struct OneResource {
     address: String,
 }
 
-/// List the changes of one resource from this version back. While there is more, `included` names the version to ask next
+#[derive(Serialize, ToSchema)]
+struct ResourceHistory {
+    #[schema(inline)]
+    data: Vec<Resource<StateDifference>>,
+    links: Links,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Links {
+    /// While older versions have not been read.
+    next: Option<String>,
+}
+
+/// List the changes of one resource from this version back
 #[utoipa::path(get, path = "/state-versions/{state_version_id}/resource-history", params(OneResource),
-    responses((status = 200, body = Many<StateDifference>)))]
+    responses((status = 200, body = ResourceHistory)))]
 async fn list_resource_history(
     app: State<App>,
     Seen(version): Seen<StateVersion>,
     Query(one): Query<OneResource>,
-) -> Result<Many<StateDifference>> {
+    RawQuery(query): RawQuery,
+) -> Result<Response> {
     let found = history::of_resource(&app, &version, &one.address).await?;
-    let mut document = Many::of(Page::ALL.cut(found.changes), |(version, change)| difference(&version, change));
-    document.included.extend(found.older.map(|id| Resource::new("state-versions", id, serde_json::json!({})).erased()));
-    Ok(document)
+    let data = found.changes.into_iter().map(|(version, change)| difference(&version, change)).collect();
+    let next = |id| app.url(&format!("/api/v2/state-versions/{id}/resource-history?{}", query.unwrap_or_default()));
+    Ok(respond(&ResourceHistory { data, links: Links { next: found.older.map(next) } }))
 }

@@ -29,7 +29,7 @@ struct ChangeFilter {
     kind: Option<String>,
 }
 
-/// Has `section`, `action`, `address`, `module`, `moved-from`, `is-imported`, `is-deposed`, `notes`, `forced-by` and `rows`.
+/// Has `section`, `action`, `address`, `module`, `moved-from`, `is-imported`, `deposed`, `notes`, `forced-by` and `rows`.
 #[derive(Serialize, ToSchema)]
 #[schema(value_type = Object)]
 struct PlannedChange(Change);
@@ -50,7 +50,12 @@ async fn list_planned_changes(
     let found = runs::review(&app, &run, &filter, page).await?;
     let found = found.ok_or_else(|| Error::Conflict(format!("The run is {}, and has no plan.", run.status)))?;
     let resource = |change: Change| {
-        Resource::new("planned-changes", format!("{}:{}", change.section, change.address), PlannedChange(change))
+        let deposed = change.deposed.as_ref().map(|key| format!(":{key}")).unwrap_or_default();
+        Resource::new(
+            "planned-changes",
+            format!("{}:{}{deposed}", change.section, change.address),
+            PlannedChange(change),
+        )
     };
     Ok(Many::of(Paged { items: found.changes, page, total: found.total as i64 }, resource))
 }

@@ -121,17 +121,18 @@ pub(crate) async fn insert(
         options: request.options,
     };
     let id = RunId::generate();
+    let keys: Vec<_> = own_variables.iter().map(|variable| variable.key.clone()).collect();
     let details = serde_json::json!({
         "source": request.origin, "plan-only": request.plan_only, "auto-apply": auto_apply, "is-destroy": spec.options.destroy,
-        "variables": own_variables.iter().map(|variable| &variable.key).collect::<Vec<_>>(),
+        "variables": keys,
     });
     workspace.did("run.create").on(id, "").with(details).record(tx).await?;
     let variables = effective::snapshot(app, tx, now.id, own_variables).await?;
     sqlx::query!(
         "WITH run AS (
              INSERT INTO runs (id, workspace_id, status, message, origin, created_by, plan_only, save_plan, auto_apply,
-                               spec, sealed_variables, pool_id, configuration_id, author_id)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) RETURNING position
+                               spec, sealed_variables, pool_id, configuration_id, author_id, variable_keys)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15) RETURNING position
          )
          UPDATE workspaces SET last_run_position = (SELECT position FROM run) WHERE id = $2",
         id.uuid(),
@@ -148,6 +149,7 @@ pub(crate) async fn insert(
         now.pool.map_or(pools::LOCAL, PoolId::uuid),
         configuration.map(ConfigurationId::uuid),
         workspace.actor().person.map(|person| person.uuid()),
+        &keys,
     )
     .execute(&mut *tx)
     .await?;

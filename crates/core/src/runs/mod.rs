@@ -65,6 +65,8 @@ pub struct Run {
     pub save_plan: bool,
     pub auto_apply: bool,
     pub spec: Spec,
+    /// The variables that were given for this run alone.
+    pub variable_keys: Vec<String>,
     pub binding: Option<Binding>,
     pub has_changes: bool,
     cli_saw_apply: bool,
@@ -129,7 +131,7 @@ pub(crate) async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
     let rows = sqlx::query!(
         r#"SELECT r.id, r.workspace_id, w.name AS workspace, o.name AS organization, r.status, r.timestamps, r.message,
                   r.origin, author.username AS "created_by?", approver.username AS "confirmed_by?", r.plan_only,
-                  r.save_plan, r.auto_apply, r.spec, r.binding, r.has_changes, r.cli_saw_apply, r.problem, r.cancel_requested_at, r.created_at,
+                  r.save_plan, r.auto_apply, r.spec, r.variable_keys, r.binding, r.has_changes, r.cli_saw_apply, r.problem, r.cancel_requested_at, r.created_at,
                   w.organization_id, w.project_id, r.created_by AS creator, r.author_id, w.required_approvals, w.approval_team_id,
                   (SELECT name FROM teams WHERE id = w.approval_team_id) AS approval_team,
                   ARRAY(SELECT a.username FROM approvals a WHERE a.run_id = r.id
@@ -178,6 +180,7 @@ pub(crate) async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
                 save_plan: row.save_plan,
                 auto_apply: row.auto_apply,
                 spec: row.spec.0,
+                variable_keys: row.variable_keys,
                 binding: row.binding.map(|binding| binding.0),
                 has_changes: row.has_changes,
                 cli_saw_apply: row.cli_saw_apply,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use furrow_model::contents::{self, Instance, Resource};
 use furrow_model::diff::{self, Row, Value};
 use furrow_model::graph::{self, Dependencies};
+use furrow_model::ids::WorkspaceId;
 use furrow_model::state::Output;
 use furrow_model::variables::Variable;
 use tokio::sync::Semaphore;
@@ -29,6 +30,15 @@ pub(super) struct Reader<'a> {
 pub(super) struct Secrets(Arc<[String]>);
 
 impl Secrets {
+    pub(super) async fn of(app: &App, workspace: WorkspaceId) -> Result<Self> {
+        let variables = effective::snapshot(app, &mut *app.db.acquire().await?, workspace, Vec::new()).await?;
+        let secrets = tokio::task::spawn_blocking(move || {
+            let all = variables.iter().flat_map(Variable::secrets);
+            all.map(|secret| secret.trim().to_owned()).filter(|secret| secret.len() >= 4).collect()
+        });
+        Ok(Self(secrets.await?))
+    }
+
     pub(super) fn are_in(&self, text: &str) -> bool {
         self.0.iter().any(|secret| text.contains(secret))
     }
@@ -47,13 +57,7 @@ impl<'a> Reader<'a> {
         version.require(Action::ReadState)?;
         let act = version.did("state.browse").on(version.id, &format!("serial {}", version.serial));
         act.with(serde_json::json!({"view": view})).record_alone(app).await?;
-        let variables =
-            effective::snapshot(app, &mut *app.db.acquire().await?, version.workspace_id, Vec::new()).await?;
-        let secrets = tokio::task::spawn_blocking(move || {
-            let all = variables.iter().flat_map(Variable::secrets);
-            all.map(|secret| secret.trim().to_owned()).filter(|secret| secret.len() >= 4).collect()
-        });
-        Ok(Self { app, secrets: Secrets(secrets.await?) })
+        Ok(Self { app, secrets: Secrets::of(app, version.workspace_id).await? })
     }
 
     pub(super) fn secrets(&self) -> &Secrets {

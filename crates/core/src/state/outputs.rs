@@ -7,9 +7,11 @@ use furrow_model::state;
 use serde_json::value::RawValue;
 
 use super::StateVersion;
+use super::browse::Secrets;
 use crate::access::{Action, Actor, Permitted};
 use crate::workspaces::Workspace;
 use crate::{App, Error, Result, Tx};
+use furrow_model::diff::Value;
 
 pub struct Output {
     pub id: OutputId,
@@ -69,6 +71,28 @@ pub async fn current(app: &App, workspace: &Permitted<Workspace>) -> Result<Vec<
 pub async fn of_version(app: &App, version: &Permitted<StateVersion>) -> Result<Vec<Output>> {
     version.require(Action::ReadOutputs)?;
     load(app, Some(version.id)).await
+}
+
+/// Those of `version`, or the current ones. One that holds a sensitive variable counts as sensitive here.
+pub async fn for_page(
+    app: &App,
+    workspace: &Permitted<Workspace>,
+    version: Option<&Permitted<StateVersion>>,
+) -> Result<Vec<Output>> {
+    let mut outputs = match version {
+        Some(version) => of_version(app, version).await?,
+        None => current(app, workspace).await?,
+    };
+    let secrets = Secrets::of(app, workspace.id).await?;
+    for output in &mut outputs {
+        let mut value = Value::of_json(output.value.as_ref().map_or("null", |json| json.get()));
+        let plain = value.clone();
+        value.hide_where(&|text| secrets.are_in(text));
+        if value != plain {
+            (output.sensitive, output.value) = (true, None);
+        }
+    }
+    Ok(outputs)
 }
 
 /// The only way to a sensitive value, short of reading the state.

@@ -129,7 +129,14 @@ pub async fn roll_back(
         return Err(Error::NotFound("state version in this workspace"));
     }
     let serial = version.resources.map(|_| version.serial);
-    reinstate(app, workspace, version.blob_id, serial, format!("Rolled back to {}", version.id)).await
+    reinstate(
+        app,
+        workspace,
+        version.blob_id,
+        serial,
+        format!("Rolled back to serial {} ({})", version.serial, version.id),
+    )
+    .await
 }
 
 /// Makes a stored state current. `serial` is its own, or `None` if the engine encrypted it.

@@ -25,6 +25,7 @@ mod pools;
 mod providers;
 mod review;
 mod runs;
+mod scale;
 mod setting_up;
 mod sign_in;
 mod soak;

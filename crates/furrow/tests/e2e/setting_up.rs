@@ -9,7 +9,10 @@ variable "key" { sensitive = true }
 variable "from_file" {}
 variable "from_env" {}
 variable "overridden" {}
-variable "optional" { default = null }
+variable "optional" {
+  default   = null
+  sensitive = true
+}
 "#;
 
 #[tokio::test]
@@ -58,7 +61,9 @@ async fn folders_are_offered_and_required_variables_are_asked_for() {
     browser.fill("Variables to set", "region = \"eu\"\nkey = ").await;
     browser.click("Set variables").await;
     browser.sees("Nothing was set: line 2").await;
-    browser.fill("Variables to set", "# Pasted\nregion = \"eu\"\n\nkey = \"hush-again\"").await;
+    browser
+        .fill("Variables to set", "# Pasted\nregion = \"eu\"\n\nkey = \"hush-again\"\noptional = \"hush-too\"")
+        .await;
     browser.click("Set variables").await;
     browser.choose(".env").await;
     browser.fill("Variables to set", "export TF_VAR_from_env='1'\n").await;
@@ -71,6 +76,7 @@ async fn folders_are_offered_and_required_variables_are_asked_for() {
     browser.fill("Variables for this run only", "region = \"u$${s}\"").await;
     browser.choose("Apply without asking").await;
     browser.click("Start this run").await;
+    browser.sees("This run has its own region").await;
     browser.finds("document.getElementById('outputs').innerText.includes('u${s}-b')").await;
 }
 

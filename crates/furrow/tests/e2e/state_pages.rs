@@ -7,6 +7,7 @@ async fn a_state_is_browsed_drawn_and_compared_without_its_secrets() {
     let (server, browser) = Server::with_browser(&[]).await;
     for engine in ENGINES {
         let more = r#"
+            output "unmarked" { value = var.unmarked }
             resource "random_password" "key" { length = 24 }
             resource "terraform_data" "app" { input = terraform_data.database.id }
         "#;
@@ -69,13 +70,12 @@ async fn a_history_goes_on_where_it_stopped_and_passes_over_what_is_encrypted() 
         let text = if serial == 30 { encrypted } else { state("a", serial, if serial < 11 { "old" } else { "new" }) };
         version = workspace.upload(&text, false).await.id();
     }
-    let mut signs = Vec::new();
-    loop {
-        let path = format!("/state-versions/{version}/resource-history?address=output.text");
-        let answer = server.call("GET", &path, Value::Null).await.json();
+    let (mut signs, mut next) =
+        (Vec::new(), json!(format!("/api/v2/state-versions/{version}/resource-history?address=output.text")));
+    while let Some(url) = next.as_str() {
+        let mut answer = Reply::to(server.request("GET", url)).await.json();
         signs.extend(answer["data"].as_array().unwrap().iter().map(|change| change["attributes"]["sign"].clone()));
-        let Some(older) = answer["included"][0]["id"].as_str() else { break };
-        version = older.to_owned();
+        next = answer["links"]["next"].take();
     }
     assert_eq!(signs, ["changed", "added"]);
 }

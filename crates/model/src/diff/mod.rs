@@ -36,13 +36,18 @@ pub struct Row {
     pub before: Option<String>,
     pub after: Option<String>,
     /// For a text of several lines, in place of `before` and `after`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub lines: Vec<(Sign, String)>,
+    pub lines: Vec<Line>,
     /// Whether the path leads into a string that holds JSON.
     #[serde(default)]
     pub in_json: bool,
     #[serde(default)]
     pub forces_replacement: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Line {
+    pub sign: Sign,
+    pub text: String,
 }
 
 /// `Value::Null` stands for what does not exist.
@@ -57,8 +62,8 @@ pub fn between(before: &Value, after: &Value) -> Vec<Row> {
 pub fn listing(value: &Value) -> Vec<Row> {
     let mut rows = between(&Value::Null, value);
     for row in &mut rows {
-        row.sign = Sign::Same;
-        row.lines.iter_mut().for_each(|line| line.0 = Sign::Same);
+        (row.sign, row.before) = (Sign::Same, row.after.clone());
+        row.lines.iter_mut().for_each(|line| line.sign = Sign::Same);
     }
     rows
 }
@@ -76,7 +81,9 @@ pub fn extend_path(path: &str, step: &serde_json::Value) -> String {
 /// Spells out the characters that would hide or reorder what a reviewer reads.
 fn visible(text: &str) -> String {
     let is_sly = |c: char| {
-        c.is_control() && c != '\t' || matches!(c, '\u{200b}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        let is_format = matches!(c, '\u{ad}' | '\u{61c}' | '\u{180e}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}')
+            || matches!(c, '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{fff9}'..='\u{fffb}' | '\u{e0001}'..='\u{e007f}');
+        is_format || c.is_control() && c != '\t'
     };
     text.chars().fold(String::with_capacity(text.len()), |mut shown, c| {
         if is_sly(c) {
@@ -105,7 +112,8 @@ fn has_parts(value: &Value) -> bool {
         || matches!(value, Value::Map(fields) if !fields.is_empty())
 }
 
-fn lines(before: &str, after: &str) -> Vec<(Sign, String)> {
+fn lines(before: &str, after: &str) -> Vec<Line> {
+    let gains_or_loses_end = !before.is_empty() && !after.is_empty() && before.ends_with('\n') != after.ends_with('\n');
     let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(before, after);
     let hunks = diff.grouped_ops(3).into_iter().map(|hunk| {
         let line = |change: similar::Change<&str>| {
@@ -114,11 +122,12 @@ fn lines(before: &str, after: &str) -> Vec<(Sign, String)> {
                 similar::ChangeTag::Delete => Sign::Removed,
                 similar::ChangeTag::Insert => Sign::Added,
             };
-            (sign, visible(change.value().strip_suffix('\n').unwrap_or(change.value())))
+            let note = if gains_or_loses_end && change.missing_newline() { " (no line end)" } else { "" };
+            Line { sign, text: visible(change.value().strip_suffix('\n').unwrap_or(change.value())) + note }
         };
         hunk.iter().flat_map(|op| diff.iter_changes(op)).map(line).collect::<Vec<_>>()
     });
-    hunks.collect::<Vec<_>>().join(&(Sign::Same, "…".to_owned()))
+    hunks.collect::<Vec<_>>().join(&Line { sign: Sign::Same, text: "…".into() })
 }
 
 struct Walk {
@@ -150,9 +159,9 @@ impl Walk {
             _ if before == after => {}
             (Secret(inner), plain) | (plain, Secret(inner)) if **inner == *plain => {}
             (Secret(_), _) | (_, Secret(_)) => _ = self.push(path, hidden(before), hidden(after)),
-            (Map(old), Map(new)) => self.maps(path, old, new),
-            (Null, Map(new)) if has_parts(after) => self.maps(path, &no_fields, new),
-            (Map(old), Null) if has_parts(before) => self.maps(path, old, &no_fields),
+            (Map(old), Map(new)) => self.maps(path, old, new, true),
+            (Null, Map(new)) if has_parts(after) => self.maps(path, &no_fields, new, false),
+            (Map(old), Null) if has_parts(before) => self.maps(path, old, &no_fields, false),
             (List(old), List(new)) => self.lists(path, old, new),
             (Null, List(new)) if has_parts(after) => self.lists(path, &[], new),
             (List(old), Null) if has_parts(before) => self.lists(path, old, &[]),
@@ -170,18 +179,23 @@ impl Walk {
         }
     }
 
-    fn maps(&mut self, path: &str, old: &BTreeMap<String, Value>, new: &BTreeMap<String, Value>) {
+    fn maps(&mut self, path: &str, old: &BTreeMap<String, Value>, new: &BTreeMap<String, Value>, both_exist: bool) {
+        // A block that comes or goes has a null for each argument that is not set, which says nothing.
+        let tells_nulls = both_exist || self.in_json;
         let start = self.rows.len();
         for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
             let [before, after] = [old, new].map(|fields| fields.get(key).unwrap_or(&Value::Null));
             if before != after {
                 self.compare(&extend_path(path, &key.as_str().into()), before, after);
+            } else if *before == Value::Null && tells_nulls && old.contains_key(key) != new.contains_key(key) {
+                let [before, after] = [old, new].map(|fields| fields.get(key).map(|_| "null".to_owned()));
+                self.push(&extend_path(path, &key.as_str().into()), before, after);
             }
         }
         let end = self.rows.len();
         for key in LANDMARKS.into_iter().filter(|&key| end > start && old.get(key) == new.get(key)) {
             if let Some(value @ Value::Text(_)) = new.get(key) {
-                self.push(&extend_path(path, &key.into()), None, show(value)).sign = Sign::Same;
+                self.push(&extend_path(path, &key.into()), show(value), show(value)).sign = Sign::Same;
             }
         }
         self.rows[start..].rotate_left(end - start);

@@ -9,8 +9,9 @@ fn value(json: serde_json::Value) -> Value {
 
 fn told(before: &Value, after: &Value) -> Vec<String> {
     let tell = |row: Row| {
-        let lines = row.lines.iter().map(|(sign, line)| format!("{sign}:{line}"));
-        let values: Vec<_> = row.before.into_iter().chain(row.after).chain(lines).collect();
+        let lines = row.lines.iter().map(|line| format!("{}:{}", line.sign, line.text));
+        let values: Vec<_> =
+            row.before.filter(|_| row.sign != Sign::Same).into_iter().chain(row.after).chain(lines).collect();
         format!("{} {}{} {}", row.sign, row.path, if row.in_json { "*" } else { "" }, values.join(" "))
     };
     between(before, after).into_iter().map(tell).collect()
@@ -33,6 +34,8 @@ fn json_strings_and_long_texts_are_taken_apart() {
     let policy = |text: &str| value(json!({"policy": text}));
     let (narrow, wide) = (policy(r#"{"Action": ["get"]}"#), policy(r#"{"Action": ["get", "*"]}"#));
     assert_eq!(told(&narrow, &wide), [r#"added policy.Action[1]* "*""#]);
+    assert_eq!(told(&policy("{}"), &policy(r#"{"drop": null}"#)), ["added policy.drop* null"]);
+    assert_eq!(told(&policy("a\nb\n"), &policy("a\nb")), ["changed policy same:a removed:b added:b (no line end)"]);
     assert_eq!(told(&policy("[1]"), &policy("[ 1 ]")), [r#"changed policy "[1]" "[ 1 ]""#]);
     assert_eq!(told(&policy("a\nb\n"), &policy("a\nb\r\n")), [r"changed policy same:a removed:b added:b\r"]);
 }
@@ -51,6 +54,17 @@ fn a_secret_and_its_copies_stay_hidden() {
         "removed url (sensitive)",
     ];
     assert_eq!(told(&before, &after), wanted);
+}
+
+#[test]
+fn json_strings_within_each_other_are_followed_only_so_far() {
+    let wrap = |inner: String, _| {
+        let quoted = inner.replace('\\', r"\u005c").replace('"', r"\u0022");
+        format!("{}\"{quoted}\"{}", "[".repeat(120), "]".repeat(120))
+    };
+    let mut deep = Value::of_json(&(0..150).fold(String::new(), wrap));
+    deep.hide_where(&|_| false);
+    assert_eq!(listing(&deep)[0].after.as_deref(), Some(SENSITIVE));
 }
 
 fn values() -> impl Strategy<Value = Value> {

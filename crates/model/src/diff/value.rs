@@ -10,6 +10,9 @@ use struson::reader::{JsonReader, JsonStreamReader, ReaderSettings, ValueType};
 /// Shorter texts are too common to be taken for a copy of a secret.
 const SHORTEST_SECRET: usize = 4;
 
+/// JSON in a string in JSON can go on until the stack ends. What lies deeper than this is hidden.
+const DEEPEST_DOCUMENT: usize = 3;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Value {
     #[default]
@@ -87,8 +90,12 @@ impl Value {
         match (self, marks) {
             (value, Json::Bool(true)) => change(value),
             (Self::Map(fields), Json::Object(marks)) => {
-                // An unknown attribute is left out of the value.
-                marks.iter().for_each(|(key, marks)| fields.entry(key.clone()).or_default().mark(marks, change));
+                for (key, marks) in marks {
+                    // An unknown attribute is left out of the value.
+                    let mut absent = Self::Null;
+                    fields.get_mut(key).unwrap_or(&mut absent).mark(marks, change);
+                    fields.extend((absent != Self::Null).then(|| (key.clone(), absent)));
+                }
             }
             (Self::List(items), Json::Array(marks)) => {
                 items.iter_mut().zip(marks).for_each(|(item, marks)| item.mark(marks, change));
@@ -116,21 +123,30 @@ impl Value {
 
     /// Hides each text, number and map whose own text or keys `has_secret`.
     pub fn hide_where(&mut self, has_secret: &dyn Fn(&str) -> bool) {
-        match self {
-            Self::Text(text) | Self::Bare(text) if has_secret(text) => self.hide(),
-            // In a JSON string, a secret may be escaped, and would come out whole when the string is taken apart.
-            Self::Text(text) => {
-                if let Some(mut document) = Self::document(text) {
-                    let plain = document.clone();
-                    document.hide_where(has_secret);
-                    if document != plain {
-                        self.hide();
-                    }
-                }
+        self.sweep(0, &|value| match value {
+            Self::Text(text) | Self::Bare(text) if has_secret(text) => value.hide(),
+            Self::Map(fields) if fields.keys().any(|key| has_secret(key)) => value.hide(),
+            _ => {}
+        });
+    }
+
+    /// Lets `hide` at every part, and hides a JSON string as a whole if it would hide anything in there.
+    pub(crate) fn sweep(&mut self, depth: usize, hide: &dyn Fn(&mut Self)) {
+        hide(self);
+        if let Self::Text(text) = self
+            && let Some(mut document) = Self::document(text)
+        {
+            let plain = document.clone();
+            if depth < DEEPEST_DOCUMENT {
+                document.sweep(depth + 1, hide)
+            } else {
+                document.hide()
             }
-            Self::Map(fields) if fields.keys().any(|key| has_secret(key)) => self.hide(),
-            _ => self.children().into_iter().for_each(|child| child.hide_where(has_secret)),
+            if document != plain {
+                self.hide();
+            }
         }
+        self.children().into_iter().for_each(|child| child.sweep(depth, hide));
     }
 
     /// The object or list that a string holds as JSON.

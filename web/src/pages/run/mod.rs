@@ -90,6 +90,10 @@ async fn decide(app: State<App>, Seen(run): Seen<Run>, params: Params, Form(form
 }
 
 async fn comment(app: State<App>, Seen(run): Seen<Run>, Form(form): Form<Pairs>) -> Result {
+    if form.text("comment").is_empty() && !form.text("confirmation").is_empty() {
+        let why = "Enter only adds a comment. Type the name again, and press the button beside it.";
+        return conclude(&app, run, form, Err(furrow_core::Error::invalid("confirmation", why))).await;
+    }
     let next = comments::create(&app, &run, form.text("comment")).await.map(|_| paths::run(&run) + "#comments");
     conclude(&app, run, form, next).await
 }

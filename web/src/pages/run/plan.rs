@@ -12,16 +12,17 @@ use crate::extract::Listing;
 use crate::paths;
 
 const PAGE_SIZE: i64 = 100;
-/// On a page with more changes, only those that destroy start unfolded.
+/// On a page with more changes, only replacements start unfolded.
 const FEW: usize = 12;
 const SHOWN_IN_FLIGHT: usize = 20;
 
-const KINDS: [(&str, &str); 10] = [
+const KINDS: [(&str, &str); 11] = [
     ("destroy", "to destroy"),
     ("replace", "to replace"),
     ("forget", "to forget"),
     ("update", "to update"),
     ("create", "to create"),
+    ("invoke", "to invoke"),
     ("import", "to import"),
     ("move", "to move"),
     ("read", "to read"),
@@ -47,7 +48,7 @@ impl Changes {
     /// One for each change on the page.
     pub fn badges<'a>(&self, run: &Run, apply: &'a Tracker) -> Vec<Badge<'a>> {
         let badge = |change: &Change| {
-            let is_applied = change.section <= Section::Resources && !change.is_deposed;
+            let is_applied = change.section <= Section::Resources && change.deposed.is_none();
             Badge { change: apply.changes.get(&change.address).filter(|_| is_applied), is_over: run.status.is_final() }
         };
         self.list.items.iter().map(badge).collect()
@@ -89,6 +90,7 @@ impl Plan<'_> {
     fn verb(&self, change: &Change) -> &'static str {
         match (change.section, change.action) {
             (Section::Drift, Action::Destroy) => "deleted",
+            (Section::Drift, _) if change.rows.is_empty() => "move",
             (Section::Drift, _) => "changed",
             (Section::Outputs, Action::Destroy) => "remove",
             (_, action) => action.as_str(),
@@ -117,6 +119,7 @@ impl Badge<'_> {
     /// A class and words.
     fn look(&self, change: &progress::Change) -> (&'static str, &'static str) {
         let [doing, done] = match change.action.as_str() {
+            "create" if change.replaces() => ["Replacing", "Replaced"],
             "create" => ["Creating", "Created"],
             "delete" => ["Destroying", "Destroyed"],
             _ => ["Updating", "Updated"],

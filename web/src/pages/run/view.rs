@@ -142,7 +142,7 @@ impl<'a> Outcome<'a> {
         let mut outcome = Self { workspace, outputs: Vec::new(), resources: Vec::new() };
         if run.allows(Action::ReadOutputs) && workspace.current_run.is_some_and(|(current, _)| current == run.id) {
             match run.step(StepKind::Apply).map(|apply| apply.status) {
-                Some(StepStatus::Finished) => outcome.outputs = outputs::current(app, workspace).await?,
+                Some(StepStatus::Finished) => outcome.outputs = outputs::for_page(app, workspace, None).await?,
                 Some(StepStatus::Errored | StepStatus::Canceled) => {
                     outcome.resources = progress::of_apply(app, run).await.unwrap_or_default();
                 }
@@ -171,11 +171,11 @@ impl Decisions<'_> {
         Decision::ALL.iter().any(|&decision| self.run.offers(decision) && super::asks_for_name(self.run, decision))
     }
 
-    /// A command line may have given variables, which are not kept.
+    /// A run's own variables are not kept, and a command line's code may be long outdated.
     fn offers_again(&self) -> bool {
         let run = self.run;
         let can_repeat = run.status.is_final() && run.status != RunStatus::Applied && !run.spec.is_from_cli;
-        can_repeat && run.allows(Action::Plan) && !self.asks_about_state
+        can_repeat && run.variable_keys.is_empty() && run.allows(Action::Plan) && !self.asks_about_state
     }
 
     fn offers_any(&self) -> bool {

@@ -57,7 +57,7 @@ pub fn scratch() -> TempDir {
 
 /// The limit only keeps a broken test from hanging.
 pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(60);
+    let deadline = Instant::now() + Duration::from_secs(120);
     loop {
         if let Some(found) = probe().await {
             return found;

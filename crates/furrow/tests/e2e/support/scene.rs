@@ -1,6 +1,6 @@
 //! A workspace whose second plan has one of every kind of change.
 
-use super::{Browser, PASSWORD, Repo, Run, Server, Workspace, json};
+use super::{Browser, GitHost, PASSWORD, Repo, Run, Server, Workspace, json};
 
 /// Would add an element, or a part of a live page, if it were taken for markup.
 pub const HOSTILE: &str = "</hx-partial></template>\"'><img id=pwned src=x><script>pwned()</script>";
@@ -76,7 +76,7 @@ impl Server {
 
     /// The first code is applied, and the run with the second and with `more` waits. Each secret begins with `hush`.
     pub async fn scene(&self, name: &str, engine: &str, more: &str, message: &str) -> (Repo, Workspace, Run) {
-        let repo = self.repo(name, &[("main.tf", &root(0)), ("service/main.tf", SERVICE)]);
+        let repo = GitHost::start(self.path("git")).repo(name, &[("main.tf", &root(0)), ("service/main.tf", SERVICE)]);
         let workspace = self.workspace(name, &repo, json!({"engine": engine})).await;
         workspace.variable(json!({"key": "unmarked", "value": "hush-license", "sensitive": true})).await;
         workspace.apply().await;
