@@ -34,7 +34,7 @@ pub async fn list(
     filter: &Filter,
     page: Page,
 ) -> Result<Paged<Permitted<Workspace>>> {
-    search(app, organization, filter, page, None).await
+    search(app, organization, filter, page, true).await
 }
 
 /// The same, but the total counts only as far as the first one of the next page, so that few rows are read.
@@ -44,7 +44,7 @@ pub async fn browse(
     filter: &Filter,
     page: Page,
 ) -> Result<Paged<Permitted<Workspace>>> {
-    search(app, organization, filter, page, Some(page.offset() + page.size + 1)).await
+    search(app, organization, filter, page, false).await
 }
 
 async fn search(
@@ -52,7 +52,7 @@ async fn search(
     organization: &Permitted<Organization>,
     filter: &Filter,
     page: Page,
-    counted: Option<i64>,
+    counts_all: bool,
 ) -> Result<Paged<Permitted<Workspace>>> {
     let like =
         |pattern: &String| pattern.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_").replace('*', "%");
@@ -64,18 +64,18 @@ async fn search(
     let found = sqlx::query!(
         r#"WITH matching AS NOT MATERIALIZED (
                SELECT id, name FROM workspaces
-               WHERE organization_id = $1 AND deleted_at IS NULL AND ($2 = '' OR strpos(lower(name), lower($2)) > 0)
+               WHERE organization_id = $1 AND deleted_at IS NULL AND ($2 = '' OR strpos(lower(name COLLATE "C"), lower($2)) > 0)
                  AND ($5::text IS NULL OR name ILIKE $5) AND ($6::uuid IS NULL OR project_id = $6)
                  AND ($7::text[] = '{}' OR tags ?& $7) AND ($8::jsonb = '{}' OR tags @> $8) AND ($9::text[] = '{}' OR NOT tags ?| $9)
                  AND ($11::text[] = '{}' OR run_status = ANY($11))
                  AND (NOT $12 OR id = ANY(ARRAY(SELECT workspace_id FROM locks WHERE kind <> 'run')))
                  AND ($10::uuid[] IS NULL OR id = ANY($10) OR project_id = ANY($10))
            )
-           SELECT (SELECT count(*) FROM (SELECT FROM matching LIMIT $13) counted) AS "total!",
+           SELECT (SELECT count(*) FROM matching WHERE $13) AS "total!",
                   ARRAY(SELECT id FROM matching ORDER BY lower(name) LIMIT $3 OFFSET $4) AS "ids!""#,
         organization.id.uuid(),
         filter.search.trim(),
-        page.size,
+        page.size + 1,
         page.offset(),
         filter.pattern.as_ref().map(like),
         filter.project.map(ProjectId::uuid),
@@ -85,11 +85,13 @@ async fn search(
         granted.as_deref(),
         &filter.statuses.iter().map(ToString::to_string).collect::<Vec<_>>(),
         filter.is_locked,
-        counted,
+        counts_all,
     );
-    let found = found.fetch_one(&mut *db).await?;
+    let mut found = found.fetch_one(&mut *db).await?;
     db.commit().await?;
-    Ok(Paged { items: actor.sift(load(&mut *app.db.acquire().await?, &found.ids).await?), page, total: found.total })
+    let total = if counts_all { found.total } else { page.offset() + found.ids.len() as i64 };
+    found.ids.truncate(page.size as usize);
+    Ok(Paged { items: actor.sift(load(&mut *app.db.acquire().await?, &found.ids).await?), page, total })
 }
 
 /// Those of `ids` that the actor may see, in that order.

@@ -68,7 +68,8 @@ async fn a_plan_shows_what_is_dangerous_first_and_nothing_sensitive() {
         browser.fill(&format!("Type {engine} to confirm"), engine).await;
         browser.click("Confirm and destroy").await;
         browser.sees("Not needed").await;
-        browser.sees("Destroy complete!").await;
+        browser.finds("document.getElementById('status').innerText == 'Applied'").await;
+        assert_eq!(workspace.resources().await, [""; 0]);
     }
 }
 

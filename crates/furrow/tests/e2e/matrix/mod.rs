@@ -132,7 +132,7 @@ async fn every_route_answers_every_role_as_the_matrix_says() {
     let anchor = server.create(&format!("/organizations/{ORG}/workspaces"), json!({"name": "anchor"})).await;
     server.post(&format!("/workspaces/{anchor}/actions/lock")).await.json();
 
-    let repository = server.repo("code", &[("main.tf", "")]).url;
+    let repository = GitHost::start(server.path("git")).repo("code", &[("main.tf", "")]).url;
     let mut objects =
         Objects { server: &server, grants, repository, route: String::new(), made: HashMap::new(), count: 0 };
     let (mut matrix, mut faults) = (LEGEND.to_owned(), Vec::new());
