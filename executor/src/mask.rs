@@ -9,13 +9,11 @@ use std::sync::{Arc, PoisonError, RwLock};
 use aho_corasick::AhoCorasick;
 use base64::prelude::*;
 use furrow_model::protocol::Job;
-use furrow_model::variables::Variable;
+use furrow_model::variables::{SHORTEST_SECRET, Variable};
 use serde_json::Value;
 
 use crate::folder::JobFolder;
 
-/// Hiding every `1` or `no` would ruin the log and give the value away too.
-const SHORTEST: usize = 4;
 const HIDDEN: &str = "***";
 /// The engine's own vocabulary, which readers of the events depend on.
 const KEYWORDS: &[&str] = &["type", "action", "severity", "@level", "@module", "@timestamp"];
@@ -56,14 +54,14 @@ impl Mask {
 
     fn matcher(secrets: &[String]) -> AhoCorasick {
         let mut forms = BTreeSet::new();
-        for secret in secrets.iter().filter(|secret| secret.trim().len() >= SHORTEST) {
+        for secret in secrets.iter().filter(|secret| secret.trim().len() >= SHORTEST_SECRET) {
             // Output is read line by line, and engines indent the lines of a value.
             for text in secret.lines().chain([secret.as_str()]).map(str::trim) {
                 let quoted = Value::from(text).to_string();
                 let escaped = &quoted[1..quoted.len() - 1];
                 let by_go = escaped.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026");
-                let by_hcl = escaped.replace("${", "$${").replace("%{", "%%{");
-                if text.len() >= SHORTEST {
+                let by_hcl = furrow_model::hcl::escape_templates(escaped);
+                if text.len() >= SHORTEST_SECRET {
                     forms.extend([text.to_owned(), escaped.to_owned(), by_go, by_hcl]);
                     let in_url = url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
                     let in_url = in_url.replace("%7E", "~").replace('*', "%2A");

@@ -68,9 +68,7 @@ pub async fn survey(
     repository: &str,
     reference: &str,
 ) -> Result<Survey> {
-    if !organization.allows_somewhere(Action::CreateWorkspace) {
-        organization.require(Action::CreateWorkspace)?;
-    }
+    organization.require_somewhere(Action::CreateWorkspace)?;
     let address = Address::parse(repository).map_err(|why| Error::invalid(ADDRESS, why.to_string()))?;
     if address.is_local() {
         organization.actor().site().require(Action::UseLocalPaths)?;
@@ -100,6 +98,10 @@ pub async fn missing_variables(app: &App, workspace: &Permitted<Workspace>) -> R
 
 /// The keys that the code marks as sensitive, as far as a short look can tell.
 pub async fn sensitive_variables(app: &App, workspace: &Permitted<Workspace>) -> Vec<String> {
+    // Nothing will be stored, so nothing needs to be fetched.
+    if !workspace.allows(Action::WriteVariables) {
+        return Vec::new();
+    }
     let found = tokio::time::timeout(Duration::from_secs(10), declarations(app, workspace)).await;
     found.into_iter().flatten().flatten().flatten().filter(|(_, it)| it.sensitive).map(|(key, _)| key).collect()
 }

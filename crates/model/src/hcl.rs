@@ -114,6 +114,11 @@ impl Visit for Constants {
     }
 }
 
+/// Keeps HCL from finding templates in the strings of a JSON text.
+pub fn escape_templates(json: &str) -> String {
+    json.replace("${", "$${").replace("%{", "%%{")
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -40,12 +40,7 @@ pub fn read_tfvars_json(text: &str) -> Result<Vec<Variable>, String> {
     let convert = |(key, json): (String, Box<RawValue>)| match serde_json::from_str(json.get()) {
         Ok(plain) => variable(Category::Terraform, &key, plain, false),
         // JSON is HCL, but for the templates that HCL would find in its strings.
-        Err(_) => variable(
-            Category::Terraform,
-            &key,
-            json.get().replace("\r\n", "\n").replace("${", "$${").replace("%{", "%%{"),
-            true,
-        ),
+        Err(_) => variable(Category::Terraform, &key, hcl::escape_templates(&json.get().replace("\r\n", "\n")), true),
     };
     Ok(file.into_iter().map(convert).collect())
 }

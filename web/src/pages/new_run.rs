@@ -72,7 +72,7 @@ impl Fields {
             generate_config: self.generate_config,
         };
         let variables = read_tfvars(&self.variables).map_err(|why| Error::invalid("variables", format!("{why}.")))?;
-        let in_hcl = |text: String| serde_json::Value::from(text).to_string().replace("${", "$${").replace("%{", "%%{");
+        let in_hcl = |text: String| furrow_model::hcl::escape_templates(&serde_json::Value::from(text).to_string());
         Ok(Request {
             message: self.message.clone(),
             plan_only: self.kind == Kind::PlanOnly,

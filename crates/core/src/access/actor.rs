@@ -67,7 +67,12 @@ impl Actor {
         Self::load_in(&mut *app.db.acquire().await?, pass).await
     }
 
-    pub(crate) async fn load_in(db: &mut Tx, pass: Pass) -> Result<Self> {
+    /// Someone other than the caller, to learn what they may do.
+    pub(crate) async fn of_user(db: &mut Tx, user: UserId) -> Result<Self> {
+        Self::load_in(db, Pass { user, via: Via::Server, token: None, address: None }).await
+    }
+
+    async fn load_in(db: &mut Tx, pass: Pass) -> Result<Self> {
         let user = sqlx::query!(
             r#"SELECT u.kind, u.username, u.site_admin, u.organization_id, t.created_by AS "created_by?",
                       ARRAY(SELECT organization_id FROM memberships WHERE user_id = u.id) AS "organizations!",

@@ -118,6 +118,10 @@ impl<T> Permitted<T> {
         require(self.rights, action)
     }
 
+    pub(crate) fn require_somewhere(&self, action: Action) -> Result<()> {
+        if self.allows_somewhere(action) { Ok(()) } else { self.require(action) }
+    }
+
     /// Nobody but an owner hands out, or takes away, more than they have.
     pub(crate) fn require_all(&self, rights: Rights) -> Result<()> {
         let lacking = Action::ALL.iter().find(|&&action| rights.has(action) && !self.allows(action));

@@ -6,7 +6,7 @@
 use furrow_model::ids::TeamId;
 
 use super::Run;
-use crate::access::{Action, Actor, Pass, Permitted, Via};
+use crate::access::{Action, Actor, Permitted};
 use crate::workspaces::Workspace;
 use crate::{App, Error, Result, Tx};
 
@@ -58,7 +58,7 @@ pub async fn are_out_of_reach(app: &App, workspace: &Permitted<Workspace>) -> Re
     let mut missing = workspace.required_approvals;
     for user in members.fetch_all(&app.db).await? {
         if missing > 0 {
-            let member = Actor::load(app, Pass { user, via: Via::Server, token: None, address: None }).await?;
+            let member = Actor::of_user(&mut *app.db.acquire().await?, user).await?;
             missing -= i32::from(member.rights(workspace.place()).has(Action::See));
         }
     }

@@ -8,7 +8,7 @@ use furrow_model::diff::{self, Row, Value};
 use furrow_model::graph::{self, Dependencies};
 use furrow_model::ids::WorkspaceId;
 use furrow_model::state::Output;
-use furrow_model::variables::Variable;
+use furrow_model::variables::{SHORTEST_SECRET, Variable};
 use tokio::sync::Semaphore;
 
 use super::StateVersion;
@@ -34,7 +34,7 @@ impl Secrets {
         let variables = effective::snapshot(app, &mut *app.db.acquire().await?, workspace, Vec::new()).await?;
         let secrets = tokio::task::spawn_blocking(move || {
             let all = variables.iter().flat_map(Variable::secrets);
-            all.map(|secret| secret.trim().to_owned()).filter(|secret| secret.len() >= 4).collect()
+            all.map(|secret| secret.trim().to_owned()).filter(|secret| secret.len() >= SHORTEST_SECRET).collect()
         });
         Ok(Self(secrets.await?))
     }

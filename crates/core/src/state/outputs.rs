@@ -83,6 +83,9 @@ pub async fn for_page(
         Some(version) => of_version(app, version).await?,
         None => current(app, workspace).await?,
     };
+    if outputs.iter().all(|output| output.sensitive) {
+        return Ok(outputs);
+    }
     let secrets = Secrets::of(app, workspace.id).await?;
     for output in &mut outputs {
         let mut value = Value::of_json(output.value.as_ref().map_or("null", |json| json.get()));

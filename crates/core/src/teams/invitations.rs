@@ -8,7 +8,7 @@ use furrow_model::ids::{MembershipId, TeamId, UserId};
 use serde_json::json;
 
 use super::memberships::{self, Membership};
-use crate::access::{Action, Actor, Pass, Permitted, Scope, Via, Visit};
+use crate::access::{Action, Actor, Permitted, Scope, Visit};
 use crate::accounts::{new_secret, passwords, sessions, sha256, users};
 use crate::audit::Act;
 use crate::organizations::Organization;
@@ -78,7 +78,7 @@ async fn open(tx: &mut Tx, secret: &str) -> Result<Membership> {
 pub(super) async fn is_backed(tx: &mut Tx, invitation: &Membership) -> Result<bool> {
     let Some(user) = invitation.invited_by else { return Ok(true) };
     let check = async {
-        let inviter = Actor::load_in(tx, Pass { user, via: Via::Server, token: None, address: None }).await?;
+        let inviter = Actor::of_user(tx, user).await?;
         let seen = inviter.see(Some(invitation.clone()))?;
         seen.require(Action::ManageMembership)?;
         super::require_as_strong(tx, &seen, &invitation.teams).await

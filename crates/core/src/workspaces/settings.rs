@@ -61,9 +61,7 @@ pub async fn create(
     changes: Changes,
 ) -> Result<Permitted<Workspace>> {
     let actor = organization.actor();
-    if !organization.allows_somewhere(Action::CreateWorkspace) {
-        organization.require(Action::CreateWorkspace)?;
-    }
+    organization.require_somewhere(Action::CreateWorkspace)?;
     let (id, name) = (WorkspaceId::generate(), names::name(changes.name.as_deref().unwrap_or_default())?);
     let mut tx = app.db.begin().await?;
     sqlx::query!(

@@ -7,8 +7,7 @@ use std::error::Error;
 use serde_json::Value as Json;
 use struson::reader::{JsonReader, JsonStreamReader, ReaderSettings, ValueType};
 
-/// Shorter texts are too common to be taken for a copy of a secret.
-const SHORTEST_SECRET: usize = 4;
+use crate::variables::SHORTEST_SECRET;
 
 /// JSON in a string in JSON can go on until the stack ends. What lies deeper than this is hidden.
 const DEEPEST_DOCUMENT: usize = 3;
