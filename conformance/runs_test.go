@@ -23,6 +23,7 @@ func TestARunFromUploadToApply(t *testing.T) {
 	options := tfe.RunCreateOptions{Workspace: app, Message: tfe.String("First"), Variables: []*tfe.RunVariable{{Key: "text", Value: `"given"`}}}
 	run := reaching(t, must(client.Runs.Create(ctx, options)), tfe.RunPlanned)
 	equal(t, run.HasChanges && run.Actions.IsConfirmable && run.Permissions.CanApply && run.ConfigurationVersion.ID == version.ID, true)
+	contains(t, raw(t, "GET", "runs/"+run.ID), `"can-force-execute":false`)
 	fails(t, errorOf(client.Workspaces.Unlock(ctx, app.ID)), tfe.ErrWorkspaceLockedByRun)
 	equal(t, must(client.Plans.Read(ctx, run.Plan.ID)).ResourceAdditions, 1)
 	contains(t, text(must(client.Plans.Logs(ctx, run.Plan.ID))), "will be created")

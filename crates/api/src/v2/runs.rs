@@ -96,6 +96,8 @@ struct RunPermissions {
     can_discard: bool,
     can_cancel: bool,
     can_force_cancel: bool,
+    /// Always false. pytfe cannot read a run without it.
+    can_force_execute: bool,
 }
 
 fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
@@ -146,6 +148,7 @@ fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
             can_discard: may(Decision::Discard),
             can_cancel: may(Decision::Cancel),
             can_force_cancel: may(Decision::ForceCancel),
+            can_force_execute: false,
         },
     };
     Resource::new("runs", run.id, attributes)
