@@ -5,18 +5,22 @@
 use std::fs;
 use std::path::PathBuf;
 
+use furrow_model::intents::Aftermath;
 use furrow_model::protocol::Outcome;
-use furrow_model::{Problem, ProblemCode};
+use furrow_model::workflow::{Kind, Point};
+use furrow_model::{Problem, ProblemCode, review};
 
-use crate::bundle;
 use crate::context::{Context, Ended, Task};
-use crate::folder::{ERRORED_STATE, JobFolder};
-use crate::halt::Result;
+use crate::folder::{AFTERMATH, ERRORED_STATE, JobFolder, OUTCOME};
+use crate::halt::{Halt, Result};
+use crate::job::masked;
 use crate::observation::Observer;
 use crate::providers::needs;
 use crate::sandbox::shim::NOT_STARTED;
-use crate::stage::Stage;
+use crate::scripts::{self, Exports};
+use crate::stage::{self, Stage};
 use crate::transcript::Lengths;
+use crate::{bundle, convergence};
 
 /// Written just before the engine starts.
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -34,15 +38,53 @@ pub(crate) const OUTPUT: &str = "apply.out";
 const DIED_OF_INTERRUPT: i32 = 130;
 
 pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
-    let Task { job, client, folder, stage, transcript, orders, .. } = task;
+    let Task { client, folder, stage, orders, .. } = task;
     let saved = folder.file("bundle");
     let download = async { Ok(client.download_bundle(&saved).await?) };
     let (mut context, ()) =
         orders.unless_interrupted(async { tokio::try_join!(Context::build(task), download) }).await?;
     bundle::unpack(&saved, &stage.host(""))?;
+    context.enter(Kind::Apply);
+    let mut outcome = apply(task, &mut context).await.unwrap_or_else(Outcome::from);
+    // What follows may take long, and if the executor dies in it, the apply has still ended this way.
+    _ = folder.save(OUTCOME, &masked(task.transcript, outcome.clone()));
+    if let Outcome::Applied { counts } = outcome {
+        if let (Some(aftermath), Some(recheck)) =
+            (folder.load::<Aftermath>(AFTERMATH), convergence::check(&context).await)
+        {
+            _ = folder.save(AFTERMATH, &Aftermath { recheck: Some(recheck), ..aftermath });
+        }
+        match context.run_scripts(Point::AfterApply).await {
+            Err(Halt::Failed(mut problem)) => {
+                problem.detail += " The apply before it is complete, and its state is saved.";
+                outcome = Outcome::Failed { problem, counts };
+            }
+            Err(Halt::Interrupted) => {
+                task.transcript.warn("The apply is complete, but the scripts after it were stopped.")
+            }
+            Ok(()) => {}
+        }
+    }
+    if let Outcome::Failed { problem, .. } | Outcome::Incomplete { problem, .. } = &outcome {
+        context.run_failure_scripts(problem).await;
+    }
+    Ok(outcome)
+}
+
+async fn apply(task: Task<'_>, context: &mut Context<'_>) -> Result<Outcome> {
+    let Task { job, folder, stage, transcript, orders, .. } = task;
     let root = context.root_module()?;
     let linked = needs::linked(job.spec.engine, stage, &root);
     orders.unless_interrupted(context.providers.add_from_store(task, &root, linked)).await?;
+    if scripts::has_any(job) {
+        context.exports = Exports::restore(stage, &transcript.mask)?;
+        context.move_plan(stage::INPUTS)?;
+        let json = stage.host(stage::INPUTS).join(scripts::PLAN_JSON);
+        context.show("show -json", &["show", "-json"], context.plan_file(), &json).await?;
+        let hidden = review::write(fs::File::open(json)?, &|text| transcript.mask.text(text), std::io::sink())?;
+        transcript.mask.add(hidden);
+        context.run_scripts(Point::BeforeApply).await?;
+    }
     // One that was committed would be taken for this apply's.
     _ = fs::remove_file(stage.confined(&root)?.join(ERRORED_STATE));
 
@@ -59,7 +101,12 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
         _ = tokio::time::timeout(std::time::Duration::from_secs(5), observer.report(false)).await;
     }
     Ok(match ended {
-        Ok(ended) => judge(&context, &ended, unsaved),
+        Ok(ended) => {
+            let outcome = judge(context, &ended, unsaved);
+            let is_complete = matches!(outcome, Outcome::Applied { .. });
+            _ = folder.save(AFTERMATH, &Aftermath { is_complete, id_changes: ended.output.id_changes, recheck: None });
+            outcome
+        }
         Err(error) => {
             let problem =
                 Problem::new(ProblemCode::ExecutorFailed, "The executor lost sight of the engine", error.to_string());

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use furrow_client::JobClient;
-use furrow_model::lifecycle::StepKind;
 use furrow_model::protocol::{Binding, Job, Order};
+use furrow_model::workflow::Point;
 use furrow_model::{Problem, ProblemCode};
 
 use crate::engines::{Installed, Wanted};
@@ -19,12 +19,14 @@ use crate::lease::Orders;
 use crate::providers::Offer;
 use crate::sandbox::Process;
 use crate::sandbox::shim::{Launch, NOT_STARTED};
+use crate::scripts::{self, Exports};
 use crate::stage::{self, Stage};
 use crate::transcript::{Output, Transcript};
 use crate::{Config, Executor, checkout, inputs, terragrunt};
 
-/// A plan whose executor has died is of no use to anyone.
-const ORPHANED_PLAN_GRACE: Duration = Duration::from_secs(2);
+/// For what has no state to save: a script, or a plan whose executor has died.
+const SHORT_GRACE: Duration = Duration::from_secs(2);
+const PLAN_FILE: &str = "tfplan";
 
 const SANDBOX_HINT: &str = " If it works outside Furrow: a job writes only in its checkout, HOME and TMPDIR, and gets \
     the executor's proxies, certificates and files only through --pass-env and --pass-path.";
@@ -46,14 +48,21 @@ pub(crate) struct Task<'a> {
 }
 
 pub(crate) struct Context<'a> {
-    task: Task<'a>,
+    pub task: Task<'a>,
     pub engine: Installed,
     pub providers: Offer,
     /// If it stands between us and the engine.
     terragrunt: Option<PathBuf>,
     variable_flags: Vec<String>,
-    env: BTreeMap<String, String>,
+    pub env: BTreeMap<String, String>,
     visible: Vec<PathBuf>,
+    /// Empty for an upload.
+    pub commit: String,
+    /// The folder that holds the saved plan.
+    plan_folder: &'static str,
+    /// The position of the workflow's current step.
+    pub step: Option<usize>,
+    pub exports: Exports,
 }
 
 /// A command of the engine that has ended.
@@ -71,13 +80,16 @@ impl<'a> Context<'a> {
         let Config { name, options, .. } = &executor.config;
         transcript.say(&format!("Executor {name}, isolation: {}", executor.sandbox.level()));
         let commit = checkout::fetch(task).await?;
-        checkout::check_working_directory(job, stage)?;
+        // Such a script may write the code.
+        if job.spec.plans() && !scripts::has(job, &[Point::BeforeInit]) {
+            checkout::check_working_directory(job, stage)?;
+        }
         let wanted = Wanted::of(job, stage)?;
         let engine = executor.engines.find(job.spec.engine, &wanted).await?;
         let reasons: String = wanted.reasons.iter().map(|reason| format!(", for {reason}")).collect();
         transcript.say(&format!("{} v{}{reasons}", engine.engine.title(), engine.version));
         if job.binding.is_none() {
-            task.client.bind(&Binding { commit, engine_version: engine.version.to_string() }).await?;
+            task.client.bind(&Binding { commit: commit.clone(), engine_version: engine.version.to_string() }).await?;
         }
 
         let mut context = Self {
@@ -87,6 +99,10 @@ impl<'a> Context<'a> {
             variable_flags: inputs::write_variables(job, stage)?,
             env: inputs::environment(executor, job, stage, &engine.program),
             visible: vec![engine.files.clone()],
+            commit: commit.map(|commit| commit.id).unwrap_or_default(),
+            plan_folder: stage::PLAN,
+            step: None,
+            exports: Exports::default(),
             engine,
         };
         inputs::write_git_config(task, &context.env)?;
@@ -107,7 +123,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn asks_for_upgrade(&self) -> bool {
-        self.env.iter().any(|(key, value)| key.starts_with("TF_CLI_ARGS") && value.contains("-upgrade"))
+        self.variables().iter().any(|(key, value)| key.starts_with("TF_CLI_ARGS") && value.contains("-upgrade"))
     }
 
     /// `words`, then the variable files if `with_variables`.
@@ -117,13 +133,60 @@ impl<'a> Context<'a> {
     }
 
     pub fn plan_file(&self) -> String {
-        self.task.stage.inside(stage::PLAN).join("tfplan").to_string_lossy().into_owned()
+        self.task.stage.inside(self.plan_folder).join(PLAN_FILE).to_string_lossy().into_owned()
+    }
+
+    /// Among the read-only inputs, no script can swap the plan for one that nobody has reviewed.
+    pub fn move_plan(&mut self, folder: &'static str) -> io::Result<()> {
+        let [from, to] = [self.plan_folder, folder].map(|folder| self.task.stage.host(folder).join(PLAN_FILE));
+        self.plan_folder = folder;
+        std::fs::rename(from, to)
+    }
+
+    pub async fn show(&self, name: &str, words: &[&str], plan: String, target: &Path) -> Result<()> {
+        let args = [self.args(words, self.engine.shows_with_variables()), vec![plan]].concat();
+        self.run(name, args, Some(target), &[0]).await.map(drop)
     }
 
     /// Starts the engine with its output in the job's file `STEP.out`, but for what goes to `stdout`.
     pub async fn start(&self, step: &str, args: Vec<String>, stdout: Option<&Path>) -> Result<(Process, Output)> {
-        let Task { executor, job, folder, stage, orders, .. } = self.task;
-        let messages = &folder.file(&format!("{step}.out"));
+        let job = self.task.job;
+        let grace = Duration::from_secs(job.grace_seconds);
+        let terragrunt = self.terragrunt.as_ref().filter(|_| terragrunt::STEPS.contains(&step));
+        let folder = if terragrunt.is_some() { checkout::working_directory(job) } else { self.root_module()? };
+        let mut env = self.variables();
+        env.extend(terragrunt.map(|_| ("FURROW_STEP".into(), step.into())));
+        let launch = Launch {
+            program: terragrunt.unwrap_or(&self.engine.program).clone(),
+            args: terragrunt.iter().flat_map(|_| ["run".into(), "--".into()]).chain(args).collect(),
+            engine: terragrunt.and_then(|_| self.engine.program.canonicalize().ok()),
+            env,
+            cwd: self.task.stage.inside(folder),
+            grace,
+            orphan_grace: if step == "apply" { grace } else { SHORT_GRACE },
+            landlock: None,
+        };
+        self.launch(step, launch, stdout).await
+    }
+
+    /// `folder` is from the stage.
+    pub async fn start_script(
+        &self,
+        name: &str,
+        program: PathBuf,
+        args: Vec<String>,
+        folder: PathBuf,
+        env: BTreeMap<String, String>,
+    ) -> Result<(Process, Output)> {
+        let (cwd, grace) = (self.task.stage.inside(folder), SHORT_GRACE);
+        let launch = Launch { program, args, engine: None, env, cwd, grace, orphan_grace: grace, landlock: None };
+        let (process, output) = self.launch(name, launch, None).await?;
+        Ok((process, output.without_events()))
+    }
+
+    async fn launch(&self, name: &str, mut launch: Launch, stdout: Option<&Path>) -> Result<(Process, Output)> {
+        let Task { executor, folder, stage, orders, .. } = self.task;
+        let messages = &folder.file(&format!("{name}.out"));
         if orders.interrupt.is_cancelled() {
             return Err(Halt::Interrupted);
         }
@@ -132,22 +195,7 @@ impl<'a> Context<'a> {
         stderr.lock()?;
         let stdout = stdout.map_or_else(|| stderr.try_clone(), File::create)?;
         let output = Output::open(messages)?;
-        let grace = Duration::from_secs(job.grace_seconds);
-        let terragrunt = self.terragrunt.as_ref().filter(|_| terragrunt::STEPS.contains(&step));
-        let folder = if terragrunt.is_some() { checkout::working_directory(job) } else { self.root_module()? };
-        let (cwd, mut env) = (stage.inside(folder), self.env.clone());
-        env.insert("PWD".into(), cwd.to_string_lossy().into_owned());
-        env.extend(terragrunt.map(|_| ("FURROW_STEP".into(), step.into())));
-        let launch = Launch {
-            program: terragrunt.unwrap_or(&self.engine.program).clone(),
-            args: terragrunt.iter().flat_map(|_| ["run".into(), "--".into()]).chain(args).collect(),
-            engine: terragrunt.and_then(|_| self.engine.program.canonicalize().ok()),
-            env,
-            cwd,
-            grace,
-            orphan_grace: if job.kind == StepKind::Apply { grace } else { ORPHANED_PLAN_GRACE },
-            landlock: None,
-        };
+        launch.env.insert("PWD".into(), launch.cwd.to_string_lossy().into_owned());
         let visible = [&self.visible[..], &self.providers.visible].concat();
         Ok((executor.sandbox.start(stage, &visible, launch, stdout, stderr).await?, output))
     }

@@ -15,6 +15,7 @@ use crate::halt::at;
 
 const JOB: &str = "job.json";
 pub(crate) const OUTCOME: &str = "outcome.json";
+pub(crate) const AFTERMATH: &str = "aftermath.json";
 pub(crate) const ERRORED_STATE: &str = "errored.tfstate";
 
 pub(crate) struct JobFolder {

@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use furrow_model::hcl;
 use furrow_model::protocol::{GIT, Job, PREFIX};
-use furrow_model::variables::Category;
+use furrow_model::variables::{Category, RESERVED};
 use furrow_vcs::Detour;
 use serde_json::json;
 
@@ -87,6 +87,18 @@ pub(crate) fn write_variables(job: &Job, stage: &Stage) -> io::Result<Vec<String
     Ok(flags)
 }
 
+/// A `terraform_remote_state` of type http inherits the credentials, so they stay the user's and our token is in the address.
+fn redirects_state(key: &str) -> bool {
+    let is_credential = matches!(key, "TF_HTTP_USERNAME" | "TF_HTTP_PASSWORD");
+    !is_credential && (key.starts_with("TF_HTTP_") || key.starts_with("TF_CLOUD_") || key == "TF_WORKSPACE")
+}
+
+/// Whether a workflow must leave the variable as it is.
+pub(crate) fn is_fixed(job: &Job, key: &str) -> bool {
+    let is_terragrunts = job.spec.terragrunt && (key == "TG_TF_PATH" || key.starts_with("FURROW_"));
+    RESERVED.contains(&key) || is_terragrunts || backend::is_ours(job) && redirects_state(key)
+}
+
 /// Later entries win: what the executor passes, the workspace's own, then what Furrow depends on.
 pub(crate) fn environment(executor: &Executor, job: &Job, stage: &Stage, program: &Path) -> BTreeMap<String, String> {
     let text = |path: &Path| path.to_string_lossy().into_owned();
@@ -129,11 +141,7 @@ pub(crate) fn environment(executor: &Executor, job: &Job, stage: &Stage, program
         env.insert("TF_WORKSPACE".into(), job.spec.terraform_workspace.clone());
     }
     if backend::is_ours(job) {
-        // A `terraform_remote_state` of type http inherits these, so they stay the user's and our token is in the address.
-        let is_credential = |key: &str| matches!(key, "TF_HTTP_USERNAME" | "TF_HTTP_PASSWORD");
-        let redirects =
-            |key: &str| key.starts_with("TF_HTTP_") || key.starts_with("TF_CLOUD_") || key == "TF_WORKSPACE";
-        env.retain(|key, _| is_credential(key) || !redirects(key));
+        env.retain(|key, _| !redirects_state(key));
         // In the environment, unlike in -backend-config, none of this reaches the saved plan. There is no lock
         // address, since the run holds the lock. The retries carry an apply through an hour without a server.
         let settings = [

@@ -6,7 +6,7 @@ use furrow_model::protocol::{Isolation, Job, Outcome};
 use tokio_util::sync::CancellationToken;
 
 use crate::context::Task;
-use crate::folder::{ERRORED_STATE, JobFolder, OUTCOME};
+use crate::folder::{AFTERMATH, ERRORED_STATE, JobFolder, OUTCOME};
 use crate::halt::{Halt, Result};
 use crate::identity::Identity;
 use crate::lease::{self, Orders};
@@ -63,6 +63,10 @@ async fn set_stage(executor: &Executor, job: &Job, folder: &JobFolder) -> Result
     })
 }
 
+pub(crate) fn masked(transcript: &Transcript, outcome: Outcome) -> Outcome {
+    outcome.map_problem(|problem| problem.map_text(|text| transcript.mask.text(text).into_owned()))
+}
+
 /// Hands in the transcript, any unsaved state, and last the outcome, which ends the job's token.
 ///
 /// Returns false if the folder must stay for another try.
@@ -73,7 +77,7 @@ pub(crate) async fn report(
     transcript: Transcript,
     outcome: Outcome,
 ) -> bool {
-    let outcome = outcome.map_problem(|problem| problem.map_text(|text| transcript.mask.text(text).into_owned()));
+    let outcome = masked(&transcript, outcome);
     _ = folder.save(OUTCOME, &outcome);
     let mut is_settled = true;
 
@@ -84,7 +88,12 @@ pub(crate) async fn report(
         tracing::error!(run = %job.run, "{} holds unsaved state, which the server did not take. {error}", state.display());
         is_settled = false;
     }
-    for (what, result) in [("log", transcript.close().await), ("outcome", client.finish(&outcome).await)] {
+    let told = match folder.load(AFTERMATH) {
+        Some(aftermath) => client.tell_aftermath(&aftermath).await,
+        None => Ok(()),
+    };
+    let results = [("findings", told), ("log", transcript.close().await), ("outcome", client.finish(&outcome).await)];
+    for (what, result) in results {
         if let Some(error) = result.err().filter(|error| !error.is_job_ended()) {
             tracing::warn!(run = %job.run, "The server did not take the {}'s {what}. {error}", job.kind);
             is_settled &= !error.may_pass();

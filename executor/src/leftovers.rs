@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use furrow_client::JobClient;
+use furrow_model::intents::Aftermath;
 use furrow_model::plan::Counts;
 use furrow_model::protocol::Outcome;
 use furrow_model::{Problem, ProblemCode};
 
-use crate::folder::{JobFolder, OUTCOME};
+use crate::folder::{AFTERMATH, JobFolder, OUTCOME};
 use crate::stage::Stage;
 use crate::transcript::{Output, Transcript};
 use crate::{Executor, apply, job};
@@ -54,6 +55,7 @@ async fn settle(executor: &Executor, folder: JobFolder) -> std::io::Result<()> {
         // The same output gives the same transcript, so this goes on where the server's copy ends.
         (None, Ok(mut output)) if started.is_some() => {
             output.read_to_end(&transcript);
+            _ = folder.save(AFTERMATH, &Aftermath { id_changes: output.id_changes, ..Aftermath::default() });
             let detail = "Its engine was interrupted, and may have changed things that are not in the state. \
                           The apply is not repeated, and the workspace stays locked until a person has checked.";
             let problem = Problem::new(ProblemCode::ExecutorLost, "The executor was lost during the apply", detail);

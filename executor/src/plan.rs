@@ -7,6 +7,7 @@ use std::path::Path;
 use furrow_model::outline::{self, Outline};
 use furrow_model::plan::Counts;
 use furrow_model::protocol::{Artifact, Job, Outcome};
+use furrow_model::workflow::{Kind, Point};
 use furrow_model::{Engine, review};
 
 use crate::bundle::{self, Snapshot};
@@ -16,32 +17,47 @@ use crate::mask::Mask;
 use crate::observation::Observer;
 use crate::providers::needs;
 use crate::transcript::Output;
-use crate::{backend, module, redact, stage, terragrunt};
+use crate::{backend, checkout, convergence, module, redact, scripts, stage, terragrunt};
 
 /// What `-detailed-exitcode` gives when there is something to apply.
 const HAS_CHANGES: i32 = 2;
 
 pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
-    let Task { job, client, folder, stage, transcript, orders, .. } = task;
+    let Task { job, transcript, orders, .. } = task;
     if job.log_offset > 0 {
         transcript.warn("\nThe executor of the attempt above was lost or shut down, so the plan starts again.\n");
     }
     let mut context = orders.unless_interrupted(Context::build(task)).await?;
+    let outcome = plan(task, &mut context).await;
+    if let Err(Halt::Failed(problem)) = &outcome {
+        context.run_failure_scripts(problem).await;
+    }
+    outcome
+}
+
+async fn plan(task: Task<'_>, context: &mut Context<'_>) -> Result<Outcome> {
+    let Task { job, client, folder, stage, transcript, orders, .. } = task;
+    if !job.spec.plans() {
+        context.run_scripts(Point::BeforeInit).await?;
+        return Ok(Outcome::Planned { changes: false, counts: Counts::default(), outline: None, fingerprint: None });
+    }
+    context.enter(Kind::Plan);
     let pristine = (!job.plan_only).then(|| Snapshot::take(&stage.host(""))).transpose()?;
     let observer = Observer::begin(task);
-    let planned = init_and_plan(task, &mut context).await;
+    let planned = init_and_plan(task, context).await;
     if let Some(observer) = observer.filter(|_| !matches!(planned, Err(Halt::Interrupted))) {
         observer.report(planned.is_ok()).await;
     }
     let planned = planned?;
     terragrunt::check_dependencies(job, stage, transcript, planned.output.used_mocks)?;
     let changes = planned.code == HAS_CHANGES || job.spec.options.allow_empty_apply;
+    if scripts::has_any(job) {
+        context.move_plan(stage::INPUTS)?;
+    }
 
     let (text, json) = (folder.file("plan.txt"), folder.file("plan.json"));
-    let show = |words| [context.args(words, context.engine.shows_with_variables()), vec![context.plan_file()]].concat();
-    let show_text = context.run("show", show(&["show"]), Some(&text), &[0]);
-    let show_json = context.run("show -json", show(&["show", "-json"]), Some(&json), &[0]);
-    let shown = tokio::join!(show_text, show_json);
+    let show_text = context.show("show", &["show"], context.plan_file(), &text);
+    let shown = tokio::join!(show_text, context.show("show -json", &["show", "-json"], context.plan_file(), &json));
     shown.0.and(shown.1)?;
     let (reviewed, mask) = (folder.file("review.jsonl"), transcript.mask.clone());
     let (source, target) = (json.clone(), reviewed.clone());
@@ -51,7 +67,6 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
     let outcome =
         outcome.map_err(|error| io::Error::other(format!("The engine's JSON plan cannot be read: {error}")))?;
     Output::open(&text)?.read_to_end(transcript);
-    let save_review = client.store_artifact(Artifact::Review, &reviewed);
 
     if job.save_plan || job.spec.options.generate_config {
         let (schemas, redacted) = (folder.file("schemas.json"), folder.file("redacted.json"));
@@ -63,22 +78,44 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
             .await?;
     }
 
+    let save_views = async {
+        let save_intents = async { client.tell_intents(&convergence::read_intents(task, &json).await?).await };
+        let save_json = client.store_artifact(Artifact::PlanJson, &json);
+        tokio::try_join!(save_json, client.store_artifact(Artifact::Review, &reviewed), save_intents).map(drop)
+    };
     let save_bundle = async {
         let Some(pristine) = pristine.filter(|_| changes) else { return Ok(()) };
         let file = folder.file("bundle");
         bundle::pack(&stage.host(""), &pristine, &file)?;
         client.store_artifact(Artifact::Bundle, &file).await
     };
-    let save =
-        async { Ok(tokio::try_join!(client.store_artifact(Artifact::PlanJson, &json), save_review, save_bundle)?) };
-    orders.unless_interrupted(save).await?;
+    if scripts::has_any(job) {
+        // First, so that the plan can be read even if a script objects to it.
+        orders.unless_interrupted(async { Ok(save_views.await?) }).await?;
+        std::fs::copy(&json, stage.host(stage::INPUTS).join(scripts::PLAN_JSON))?;
+        context.run_scripts(Point::AfterPlan).await?;
+        if changes {
+            context.run_scripts(Point::WithChanges).await?;
+        }
+        context.move_plan(stage::PLAN)?;
+        context.exports.save(stage)?;
+        orders.unless_interrupted(async { Ok(save_bundle.await?) }).await?;
+    } else {
+        orders.unless_interrupted(async { Ok(tokio::try_join!(save_views, save_bundle)?) }).await?;
+    }
     job.approval_notice.iter().filter(|_| changes).for_each(|notice| transcript.warn(&format!("\n{notice}")));
     Ok(outcome)
 }
 
 async fn init_and_plan(task: Task<'_>, context: &mut Context<'_>) -> Result<Ended> {
     let Task { job, stage, transcript, .. } = task;
+    if scripts::has(job, &[Point::BeforeInit]) {
+        context.run_scripts(Point::BeforeInit).await?;
+        checkout::check_working_directory(job, stage)?;
+    }
     init(task, context).await?;
+    context.run_scripts(Point::AfterInit).await?;
+    context.run_scripts(Point::BeforePlan).await?;
     transcript.say("");
 
     let mut plan = context.args(&["plan", "-input=false", "-json", "-detailed-exitcode"], true);
@@ -144,6 +181,9 @@ fn flags(job: &Job) -> impl Iterator<Item = String> {
         (job.plan_only || job.save_plan, "-lock=false"),
     ];
     let switches = switches.into_iter().filter(|(on, _)| *on).map(|(_, flag)| flag.to_owned());
-    let targets = options.targets.iter().map(|address| format!("-target={}", address.trim()));
-    switches.chain(targets).chain(options.replace.iter().map(|address| format!("-replace={}", address.trim())))
+    switches.chain(targets(job)).chain(options.replace.iter().map(|address| format!("-replace={}", address.trim())))
+}
+
+pub(crate) fn targets(job: &Job) -> impl Iterator<Item = String> {
+    job.spec.options.targets.iter().map(|address| format!("-target={}", address.trim()))
 }

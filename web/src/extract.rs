@@ -154,6 +154,16 @@ impl Listing {
 pub struct Pairs(pub Vec<(String, String)>);
 
 impl Pairs {
+    /// What is stored, as a form would send it.
+    pub fn of(fields: impl IntoIterator<Item = (&'static str, String)>) -> Self {
+        Self(fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
+    }
+
+    /// For a field of a set of changes.
+    pub fn typed(&self, name: &str) -> Option<String> {
+        Some(self.text(name).to_owned())
+    }
+
     pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
         self.0.iter().filter(move |(field, _)| field == name).map(|(_, value)| value.as_str())
     }

@@ -38,6 +38,15 @@ const FIELDS: &[(&str, &str, &str)] = &[
     ("body", "comment", "Comment"),
     ("state", "file", "State file"),
     ("who", "who", "Email address"),
+    ("cron", "cron", "When"),
+    ("time-zone", "time_zone", "Time zone"),
+    ("auto-destroy-at", "destroy_at", "At this time, in UTC"),
+    ("auto-destroy-activity-duration", "idle_time", "After this much inactivity"),
+    ("assessments-enabled", "assessments", "Drift checks"),
+    ("policies-path", "path", "Folder"),
+    ("url", "url", "Webhook address"),
+    ("destination-type", "destination", "Send to"),
+    ("email-addresses", "addresses", "Email addresses"),
 ];
 
 /// Why a form was not accepted.

@@ -4,6 +4,7 @@ mod assets;
 mod extract;
 mod forms;
 mod live;
+mod markdown;
 mod pages;
 mod paths;
 mod render;

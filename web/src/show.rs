@@ -26,6 +26,7 @@ pub fn duration(seconds: &u64) -> String {
         0 => "under 1 s".into(),
         seconds @ ..60 => format!("{seconds} s"),
         seconds @ ..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
+        seconds @ ..172_800 if seconds % 3600 < 60 => format!("{} h", seconds / 3600),
         seconds @ ..172_800 => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
         seconds => format!("{} days", seconds / 86_400),
     }
@@ -48,6 +49,9 @@ pub fn status(status: &RunStatus) -> &'static str {
         RunStatus::Pending => "Pending",
         RunStatus::PlanQueued => "Plan queued",
         RunStatus::Planning => "Planning",
+        RunStatus::PolicyChecking => "Checking policies",
+        RunStatus::PolicyOverride => "Needs an override",
+        RunStatus::PolicySoftFailed => "Policy failed",
         RunStatus::Planned => "Needs confirmation",
         RunStatus::PlannedAndSaved => "Planned and saved",
         RunStatus::Confirmed => "Confirmed",
@@ -67,7 +71,11 @@ pub fn run_status(run: &Run) -> &'static str {
 
 /// A list does not know how many approvals a run has.
 pub fn workspace_status(workspace: &Workspace, of_run: &RunStatus) -> &'static str {
-    if *of_run == RunStatus::Planned && workspace.required_approvals > 0 { "Needs review" } else { status(of_run) }
+    if *of_run == RunStatus::Planned && (workspace.required_approvals > 0 || workspace.workflow.is_some()) {
+        "Needs review"
+    } else {
+        status(of_run)
+    }
 }
 
 pub fn origin(run: &Run) -> &'static str {
@@ -79,6 +87,10 @@ pub fn origin(run: &Run) -> &'static str {
         Origin::Vcs if run.plan_only || run.save_plan => "by a pull request",
         Origin::Vcs => "by a push",
         Origin::Upstream => "by another workspace's apply",
+        Origin::Schedule => "by a schedule",
+        Origin::DriftCheck => "to check for drift",
+        Origin::DriftRepair => "to repair drift",
+        Origin::AutoDestroy => "by auto-destroy",
     }
 }
 
@@ -124,6 +136,7 @@ pub fn title(run: &Run) -> &str {
 pub fn planned(run: &Run) -> String {
     match run.step(StepKind::Plan).filter(|plan| plan.status == StepStatus::Finished) {
         None => String::new(),
+        Some(_) if !run.spec.plans() => "Scripts only".into(),
         Some(_) if !run.has_changes => "No changes".into(),
         Some(plan) if plan.counts == Counts::default() => "Only outputs or state change".into(),
         Some(plan) => {

@@ -10,10 +10,12 @@ use furrow_core::jobs::{self, JobAccess};
 use furrow_core::pools::{executors, tokens};
 use furrow_core::state::recovery;
 use furrow_core::vcs::observations;
-use furrow_core::{App, identity, logs};
+use furrow_core::workflows::reports;
+use furrow_core::{App, findings, identity, logs};
+use furrow_model::intents::{Aftermath, Intents};
 use furrow_model::observed::Observation;
 use furrow_model::protocol::{
-    Artifact, Binding, Claim, Heartbeat, IdentityRequest, IdentityToken, Job, Outcome, Presence, Stream,
+    Artifact, Binding, Claim, Heartbeat, IdentityRequest, IdentityToken, Job, Outcome, Presence, Report, Stream,
 };
 
 use crate::error::{ApiError, Result};
@@ -26,6 +28,9 @@ pub fn router() -> Router<App> {
         .route("/job/heartbeat", post(heartbeat))
         .route("/job/binding", put(bind))
         .route("/job/observation", put(observe))
+        .route("/job/intents", put(tell_intents))
+        .route("/job/aftermath", put(tell_aftermath))
+        .route("/job/reports", put(attach))
         .route("/job/identity-token", post(identify))
         .route("/job/streams/{stream}/{offset}", put(append))
         .route("/job/artifacts/{artifact}", put(store_artifact))
@@ -77,6 +82,18 @@ async fn bind(State(app): State<App>, Worker(job): Worker, Plain(binding): Plain
 
 async fn observe(app: State<App>, Worker(job): Worker, Plain(observation): Plain<Observation>) -> Result<()> {
     Ok(observations::report(&app, job, observation).await?)
+}
+
+async fn tell_intents(app: State<App>, Worker(job): Worker, Plain(intents): Plain<Intents>) -> Result<()> {
+    Ok(findings::note_intents(&app, job, intents).await?)
+}
+
+async fn tell_aftermath(app: State<App>, Worker(job): Worker, Plain(aftermath): Plain<Aftermath>) -> Result<()> {
+    Ok(findings::learn(&app, job, aftermath).await?)
+}
+
+async fn attach(app: State<App>, Worker(job): Worker, Plain(report): Plain<Report>) -> Result<()> {
+    Ok(reports::attach(&app, job, report).await?)
 }
 
 async fn identify(

@@ -38,6 +38,11 @@ pub fn id<T: FromStr>(noun: &'static str, text: &str) -> Result<T> {
     Ok(text.parse().map_err(|_| Error::NotFound(noun))?)
 }
 
+/// Empty is as good as `null`.
+pub fn optional_id<T: FromStr>(noun: &'static str, text: Option<String>) -> Result<Option<T>> {
+    text.as_deref().map(str::trim).filter(|text| !text.is_empty()).map(|text| id(noun, text)).transpose()
+}
+
 /// The user behind the request's token.
 pub struct Caller(pub Actor);
 

@@ -4,9 +4,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
+use furrow_model::intents::{Aftermath, Intents};
 use furrow_model::observed::Observation;
 use furrow_model::protocol::{
-    Artifact, Binding, Claim, Heartbeat, IdentityRequest, IdentityToken, Job, Order, Outcome, PREFIX, Presence, Stream,
+    Artifact, Binding, Claim, Heartbeat, IdentityRequest, IdentityToken, Job, Order, Outcome, PREFIX, Presence, Report,
+    Stream,
 };
 use reqwest::{Method, RequestBuilder};
 use tokio::fs::File;
@@ -70,6 +72,18 @@ impl JobClient {
 
     pub async fn observe(&self, observation: &Observation) -> Result<(), Error> {
         persist(|| send(self.request(Method::PUT, "observation").json(observation))).await.map(drop)
+    }
+
+    pub async fn tell_intents(&self, intents: &Intents) -> Result<(), Error> {
+        persist(|| send(self.request(Method::PUT, "intents").json(intents))).await.map(drop)
+    }
+
+    pub async fn tell_aftermath(&self, aftermath: &Aftermath) -> Result<(), Error> {
+        persist(|| send(self.request(Method::PUT, "aftermath").json(aftermath))).await.map(drop)
+    }
+
+    pub async fn attach(&self, report: &Report) -> Result<(), Error> {
+        persist(|| send(self.request(Method::PUT, "reports").json(report))).await.map(drop)
     }
 
     pub async fn identity_token(&self, audience: &str) -> Result<IdentityToken, Error> {

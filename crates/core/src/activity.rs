@@ -25,14 +25,16 @@ async fn load(app: &App, actor: &Actor, ids: impl IntoIterator<Item = RunId>) ->
 
 pub async fn attention(app: &App, actor: &Actor) -> Result<Attention> {
     let teams: Vec<_> = actor.holdings.teams.iter().map(|team| team.uuid()).collect();
-    let [applies, plans, locks] = [Action::Apply, Action::Plan, Action::Lock].map(|action| actor.reach(action));
+    let [applies, plans, locks, overrides] =
+        [Action::Apply, Action::Plan, Action::Lock, Action::OverridePolicies].map(|action| actor.reach(action));
     let found = sqlx::query!(
         r#"WITH live AS NOT MATERIALIZED (
                SELECT *, ARRAY[organization_id, project_id, id] AS places FROM workspaces WHERE deleted_at IS NULL
            )
            SELECT ARRAY(SELECT r.id FROM runs r JOIN live w ON w.id = r.workspace_id
-                        WHERE r.status IN ('planned', 'planned_and_saved')
-                          AND ($1::uuid[] IS NULL OR w.places && $1 OR w.approval_team_id = ANY($2))
+                        WHERE r.status IN ('planned', 'planned_and_saved', 'policy_override')
+                          AND ($1::uuid[] IS NULL OR w.places && $1 OR w.approval_team_id = ANY($2) OR r.status = 'policy_override' AND w.places && $6
+                               OR EXISTS (SELECT FROM gates WHERE run_id = r.id AND team_id = ANY($2)))
                         ORDER BY r.position DESC LIMIT $5::bigint * 5) AS "open!: Vec<RunId>",
                   ARRAY(SELECT current_run_id FROM live w WHERE run_status = 'errored' AND ($3::uuid[] IS NULL OR places && $3)
                           AND NOT EXISTS (SELECT FROM locks WHERE workspace_id = w.id AND kind = 'hold')
@@ -45,10 +47,12 @@ pub async fn attention(app: &App, actor: &Actor) -> Result<Attention> {
         plans.as_deref(),
         locks.as_deref(),
         SHOWN as i64,
+        overrides.as_deref(),
     );
     let found = found.fetch_one(&app.db).await?;
     let mut decisions = load(app, actor, found.open).await?;
-    decisions.retain(|run| run.offers(Decision::Approve) || run.offers(Decision::Confirm));
+    decisions
+        .retain(|run| [Decision::Approve, Decision::Confirm, Decision::Override].into_iter().any(|it| run.offers(it)));
     decisions.truncate(SHOWN);
     let (failures, held) =
         (load(app, actor, found.failed).await?, workspaces::find_all(app, actor, &found.held).await?);
@@ -72,7 +76,7 @@ pub async fn recent(
                  AND ($1::uuid[] IS NULL OR ARRAY[organization_id, project_id, id] && $1)
                  AND ($2::uuid IS NULL OR organization_id = $2)
                ORDER BY last_run_position DESC LIMIT $3
-           ) w, LATERAL (SELECT id, position FROM runs WHERE workspace_id = w.id ORDER BY position DESC LIMIT $3) r
+           ) w, LATERAL (SELECT id, position FROM runs WHERE workspace_id = w.id AND origin <> 'drift-check' ORDER BY position DESC LIMIT $3) r
            ORDER BY r.position DESC LIMIT $3"#,
         reach.as_deref(),
         organization.map(|organization| organization.id.uuid()),

@@ -34,6 +34,10 @@ pub struct Settings {
     pub mirrors: std::path::PathBuf,
     pub poll_interval: Duration,
     pub guard: furrow_outbound::Guard,
+    /// Between two drift checks of a workspace that has them on.
+    pub assessment_interval: Duration,
+    pub opa: furrow_tools::opa::Opa,
+    pub mail: Option<crate::notifications::Mail>,
 }
 
 /// Everything that an operation needs. Cheap to clone.

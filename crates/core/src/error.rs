@@ -55,6 +55,11 @@ impl Error {
         }
     }
 
+    /// For `or_else`, where nobody waits for the answer: a refusal becomes words to note, and any other error stays one.
+    pub(crate) fn into_refusal<T>(self) -> Result<Result<T, String>> {
+        if self.status() < 500 { Ok(Err(self.to_string())) } else { Err(self) }
+    }
+
     /// For `map_err`: a hidden parent must read the same as a missing child.
     pub(crate) fn as_missing(noun: &'static str) -> impl FnOnce(Self) -> Self {
         move |error| if matches!(error, Self::NotFound(_)) { Self::NotFound(noun) } else { error }

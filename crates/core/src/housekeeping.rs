@@ -2,13 +2,19 @@
 
 use std::time::Duration;
 
-use crate::{App, Result, accounts, audit, dependencies, identity, jobs, pools, runs, storage, vcs, workspaces};
+use crate::{
+    App, Result, accounts, audit, background, dependencies, findings, identity, jobs, notifications, policies, pools,
+    runs, schedules, storage, vcs, workspaces,
+};
 
 pub(crate) fn start(app: &App) {
     tokio::spawn(app.closing.clone().run_until_cancelled_owned(jobs::watch_leases(app.clone())));
     tokio::spawn(app.closing.clone().run_until_cancelled_owned(storage::rotation::follow(app.clone())));
     tokio::spawn(app.closing.clone().run_until_cancelled_owned(vcs::outbox::work(app.clone())));
     tokio::spawn(app.closing.clone().run_until_cancelled_owned(dependencies::follow_up(app.clone())));
+    tokio::spawn(app.closing.clone().run_until_cancelled_owned(schedules::keep_time(app.clone())));
+    background::start::<policies::evaluation::Claimed>(app);
+    background::start::<notifications::delivery::Claimed>(app);
     let app = app.clone();
     tokio::spawn(app.closing.clone().run_until_cancelled_owned(async move {
         loop {
@@ -30,6 +36,7 @@ async fn discard_old(app: &App) -> Result<()> {
     if let Some(retention) = app.settings.audit_retention {
         audit::discard_older_than(app, retention).await?;
     }
+    findings::discard_old(app).await?;
     vcs::deliveries::discard_old(app).await?;
     vcs::change_sets::discard_empty(app).await?;
     vcs::repositories::discard_unused(app).await?;

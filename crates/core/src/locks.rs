@@ -133,7 +133,9 @@ pub(crate) async fn release(
             return Err(Error::invalid("", why));
         }
         // A plan is worth nothing once others may write the state.
-        Some((run, RunStatus::Planned)) => runs::advance(app, &mut tx, run, Event::Discard, None).await?,
+        Some((run, RunStatus::Planned | RunStatus::PolicyOverride)) => {
+            runs::advance(app, &mut tx, run, Event::Discard, None).await?
+        }
         Some((run, _)) => runs::advance(app, &mut tx, run, Event::ForceCancel, None).await?,
         None => {
             remove(&mut tx, now.id).await?;

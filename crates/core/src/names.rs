@@ -28,7 +28,7 @@ pub(crate) fn prose<'a>(field: &'static str, typed: &'a str) -> Result<&'a str> 
     Ok(typed.trim())
 }
 
-/// Empty, or plausible. Furrow sends no mail, so nothing more can be checked.
+/// Empty, or plausible.
 pub(crate) fn email(typed: &str) -> Result<&str> {
     let email = typed.trim();
     let has_parts = email.split_once('@').is_some_and(|(user, host)| !user.is_empty() && !host.is_empty());

@@ -30,6 +30,8 @@ pub struct Hook {
     pub resource: Resource,
     #[serde(default)]
     pub action: String,
+    /// Which attribute `id_value` is that of: the name, where there is no id to show.
+    pub id_key: Option<String>,
     pub id_value: Option<String>,
     pub elapsed_seconds: Option<f64>,
 }

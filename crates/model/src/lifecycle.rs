@@ -7,6 +7,11 @@ crate::text_enum! {
         Pending = "pending",
         PlanQueued = "plan_queued",
         Planning = "planning",
+        PolicyChecking = "policy_checking",
+        /// A soft-mandatory policy has failed, and someone may override it.
+        PolicyOverride = "policy_override",
+        /// The same in a plan-only run, where there is nothing to override it for.
+        PolicySoftFailed = "policy_soft_failed",
         Planned = "planned",
         /// Planned without the workspace's lock, to be applied later.
         PlannedAndSaved = "planned_and_saved",
@@ -24,7 +29,8 @@ crate::text_enum! {
 
 impl RunStatus {
     pub fn is_final(self) -> bool {
-        matches!(self, Self::Applied | Self::PlannedAndFinished | Self::Errored | Self::Canceled | Self::Discarded)
+        use RunStatus::*;
+        matches!(self, Applied | PlannedAndFinished | PolicySoftFailed | Errored | Canceled | Discarded)
     }
 }
 
@@ -65,8 +71,9 @@ pub struct Facts {
     pub auto_apply: bool,
     /// Someone who may apply has said to.
     pub confirmed: bool,
-    /// Its workspace asks for more approvals than it has.
+    /// Its workspace or its workflow asks for more approvals than it has.
     pub lacks_approvals: bool,
+    pub has_policies: bool,
     pub cancel_requested: bool,
     /// How often an executor has taken the plan.
     pub plan_attempts: i32,
@@ -80,6 +87,11 @@ pub enum Event {
     Planned {
         changes: bool,
     },
+    /// Its policies have been evaluated. One that blocks the run is [`Event::Failed`].
+    Checked {
+        needs_override: bool,
+    },
+    Override,
     Applied,
     /// The step failed or ran out of time, and all that it changed is in the state.
     Failed,
@@ -100,6 +112,7 @@ pub enum Event {
 pub enum Effect {
     Nothing,
     Queue(StepKind),
+    CheckPolicies,
     /// Join the runs that wait for the workspace.
     AwaitTurn,
     /// Ask the executor to stop the engine gracefully.
@@ -117,6 +130,18 @@ pub struct IllegalTransition {
     pub event: Event,
 }
 
+fn with_accepted_plan(run: Facts) -> (RunStatus, Effect) {
+    if run.plan_only {
+        (RunStatus::PlannedAndFinished, Effect::Release)
+    } else if run.save_plan {
+        (RunStatus::PlannedAndSaved, Effect::Nothing)
+    } else if run.auto_apply && !run.lacks_approvals {
+        (RunStatus::ApplyQueued, Effect::Queue(StepKind::Apply))
+    } else {
+        (RunStatus::Planned, Effect::Nothing)
+    }
+}
+
 pub fn next(run: Facts, event: Event) -> Result<(RunStatus, Effect), IllegalTransition> {
     use Effect::*;
     use RunStatus::*;
@@ -130,12 +155,13 @@ pub fn next(run: Facts, event: Event) -> Result<(RunStatus, Effect), IllegalTran
         (Planning, Event::Planned { .. } | Event::Interrupted | Event::Lost) if run.cancel_requested => {
             (Canceled, Release)
         }
-        (Planning, Event::Planned { changes }) if run.plan_only || !changes => (PlannedAndFinished, Release),
-        (Planning, Event::Planned { .. }) if run.save_plan => (PlannedAndSaved, Nothing),
-        (Planning, Event::Planned { .. }) if run.auto_apply && !run.lacks_approvals => {
-            (ApplyQueued, Queue(StepKind::Apply))
-        }
-        (Planning, Event::Planned { .. }) => (Planned, Nothing),
+        (Planning, Event::Planned { changes: false }) => (PlannedAndFinished, Release),
+        (Planning, Event::Planned { .. }) if run.has_policies => (PolicyChecking, CheckPolicies),
+        (PolicyChecking, Event::Checked { needs_override: true }) if run.plan_only => (PolicySoftFailed, Release),
+        (PolicyChecking, Event::Checked { needs_override: true }) => (PolicyOverride, Nothing),
+        (Planning, Event::Planned { .. })
+        | (PolicyChecking, Event::Checked { .. })
+        | (PolicyOverride, Event::Override) => with_accepted_plan(run),
         (Planning, Event::Interrupted | Event::Lost) if run.plan_attempts < PLAN_ATTEMPTS => {
             (PlanQueued, Queue(StepKind::Plan))
         }
@@ -154,9 +180,13 @@ pub fn next(run: Facts, event: Event) -> Result<(RunStatus, Effect), IllegalTran
         (Applying, Event::Lost) if run.cancel_requested => (Canceled, Hold),
         (Applying, Event::Lost) => (Errored, Hold),
 
-        (PlanQueued | Planning | Planned | ApplyQueued | Applying, Event::Failed) => (Errored, Release),
-        (Pending | Planned | PlannedAndSaved | Confirmed, Event::Discard) => (Discarded, Release),
-        (Pending | PlanQueued | Confirmed | ApplyQueued, Event::Cancel | Event::ForceCancel) => (Canceled, Release),
+        (PlanQueued | Planning | PolicyChecking | Planned | ApplyQueued | Applying, Event::Failed) => {
+            (Errored, Release)
+        }
+        (Pending | PolicyOverride | Planned | PlannedAndSaved | Confirmed, Event::Discard) => (Discarded, Release),
+        (Pending | PlanQueued | PolicyChecking | Confirmed | ApplyQueued, Event::Cancel | Event::ForceCancel) => {
+            (Canceled, Release)
+        }
         (Planning | Applying, Event::Cancel) if !run.cancel_requested => (run.status, Interrupt),
         (Planning, Event::ForceCancel) => (Canceled, Release),
         (Applying, Event::ForceCancel) => (Canceled, Hold),
@@ -176,6 +206,9 @@ mod tests {
         Event::Claimed,
         Event::Planned { changes: true },
         Event::Planned { changes: false },
+        Event::Checked { needs_override: false },
+        Event::Checked { needs_override: true },
+        Event::Override,
         Event::Applied,
         Event::Failed,
         Event::Interrupted,
@@ -195,6 +228,7 @@ mod tests {
             auto_apply: false,
             confirmed: false,
             lacks_approvals: false,
+            has_policies: false,
             cancel_requested: false,
             plan_attempts: 0,
         }
@@ -220,24 +254,27 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 4000, ..crate::seeded() })]
 
         #[test]
-        fn any_history_applies_at_most_once_and_only_with_consent_and_approvals(
+        fn any_history_applies_at_most_once_and_only_with_consent_approvals_and_policies(
             plan_only: bool,
             save_plan: bool,
             auto_apply: bool,
+            has_policies: bool,
             required in 0..3,
             events in prop::collection::vec(prop::sample::select(EVENTS), 0..80),
         ) {
-            let mut facts = Facts { plan_only, save_plan, auto_apply, ..run(RunStatus::Pending) };
-            let (mut applies, mut approvals) = (0, 0);
+            let mut facts = Facts { plan_only, save_plan, auto_apply, has_policies, ..run(RunStatus::Pending) };
+            let (mut applies, mut approvals, mut is_allowed) = (0, 0, !has_policies);
             for event in events {
                 let given = approvals + i32::from(event == Event::Approve);
                 facts.lacks_approvals = given < required;
                 let Ok((status, effect)) = next(facts, event) else { continue };
                 approvals = given;
+                is_allowed |= matches!(event, Event::Checked { needs_override: false } | Event::Override);
                 facts.confirmed |= event == Event::Confirm;
                 let has_consent = facts.confirmed || auto_apply && !save_plan;
                 if effect == Effect::Queue(StepKind::Apply) {
                     applies += 1;
+                    prop_assert!(is_allowed);
                     prop_assert!(!plan_only && !facts.cancel_requested && has_consent && approvals >= required);
                 }
                 let is_waiting = matches!(status, RunStatus::Planned | RunStatus::PlannedAndSaved);

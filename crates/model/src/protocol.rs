@@ -8,6 +8,7 @@ use crate::ids::{ConfigurationId, ExecutorId, JobId, RunId, WorkspaceId};
 use crate::lifecycle::StepKind;
 use crate::plan::Counts;
 use crate::variables::Variable;
+use crate::workflow::Workflow;
 use crate::{Engine, Problem, RunOptions, Source, StateBackend, WorkingDirectory};
 
 pub const PREFIX: &str = "/api/executor/v1";
@@ -98,6 +99,9 @@ pub struct Job {
     pub events_offset: u64,
     /// For the end of the log of a plan that has changes: what its apply will wait for.
     pub approval_notice: Option<String>,
+    /// The kind of the repository's host, as Terrakube's scripts know it.
+    #[serde(default)]
+    pub vcs_type: String,
     pub lease_seconds: u64,
     pub grace_seconds: u64,
 }
@@ -116,6 +120,11 @@ pub struct Spec {
     /// The value of `terraform.workspace`. Empty leaves it to the code.
     pub terraform_workspace: String,
     pub options: RunOptions,
+    #[serde(default)]
+    pub workflow: Option<Workflow>,
+    /// Plan again after the apply.
+    #[serde(default)]
+    pub convergence_check: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -129,6 +138,11 @@ impl Spec {
     /// That of the push or the pull request that started the run.
     pub fn pinned_commit(&self) -> Option<&String> {
         if let Code::Repository(source) = &self.code { source.commit.as_ref() } else { None }
+    }
+
+    /// False for a workflow of scripts alone.
+    pub fn plans(&self) -> bool {
+        self.workflow.as_ref().is_none_or(|workflow| workflow.has(crate::workflow::Kind::Plan))
     }
 
     pub fn upload(&self) -> Option<ConfigurationId> {
@@ -213,6 +227,17 @@ crate::text_enum! {
         /// What the run's page shows. See [`crate::review`].
         Review = "review",
     }
+}
+
+pub const MAX_REPORT_BYTES: usize = 512 << 10;
+
+/// What a script of the workflow has attached to the run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    /// Which script. A second report of the same one replaces the first.
+    pub position: u16,
+    pub title: String,
+    pub markdown: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

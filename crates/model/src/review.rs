@@ -95,26 +95,29 @@ struct Invocation {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Planned {
-    address: String,
+pub(crate) struct Planned {
+    pub address: String,
+    pub mode: String,
+    #[serde(rename = "type")]
+    pub kind: String,
     module_address: String,
-    previous_address: Option<String>,
-    deposed: Option<String>,
-    action_reason: String,
-    change: Step,
+    pub previous_address: Option<String>,
+    pub deposed: Option<String>,
+    pub action_reason: String,
+    pub change: Step,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Step {
-    actions: Vec<String>,
+pub(crate) struct Step {
+    pub actions: Vec<String>,
     before: Option<Box<RawValue>>,
     after: Option<Box<RawValue>>,
     after_unknown: Json,
     before_sensitive: Json,
     after_sensitive: Json,
-    replace_paths: Vec<Vec<Json>>,
-    importing: Option<serde::de::IgnoredAny>,
+    pub replace_paths: Vec<Vec<Json>>,
+    pub importing: Option<serde::de::IgnoredAny>,
 }
 
 fn reason(code: &str) -> Option<&'static str> {
@@ -135,7 +138,7 @@ fn reason(code: &str) -> Option<&'static str> {
 
 impl Step {
     /// Before and after, and the marked texts that had a copy.
-    fn values(&self, is_output: bool, has_secret: &dyn Fn(&str) -> bool) -> ([Value; 2], BTreeSet<String>) {
+    pub(crate) fn values(&self, is_output: bool, has_secret: &dyn Fn(&str) -> bool) -> ([Value; 2], BTreeSet<String>) {
         let [mut before, mut after] = [&self.before, &self.after]
             .map(|json| json.as_ref().map_or(Value::Null, |json| Value::of_json(json.get())));
         after.mark(&self.after_unknown, |value| *value = Value::Unknown);
@@ -167,7 +170,7 @@ fn path_within(steps: &[Json], values: &mut [Value; 2]) -> String {
     path
 }
 
-fn is_within(path: &str, outer: &str) -> bool {
+pub(crate) fn is_within(path: &str, outer: &str) -> bool {
     path.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }
 

@@ -12,7 +12,7 @@ pub const MAX_VALUE_BYTES: usize = 1 << 20;
 const MAX_ENV_BYTES: usize = (128 << 10) - 2;
 
 /// Setting these would take the state or the job's files away from the executor.
-const RESERVED: &[&str] = &["HOME", "TMPDIR", "TF_CLI_CONFIG_FILE", "TF_DATA_DIR", "TF_PLUGIN_CACHE_DIR"];
+pub const RESERVED: &[&str] = &["HOME", "TMPDIR", "TF_CLI_CONFIG_FILE", "TF_DATA_DIR", "TF_PLUGIN_CACHE_DIR"];
 
 /// Hiding every `1` or `no` would ruin a log or a plan, and give the value away too.
 pub const SHORTEST_SECRET: usize = 4;

@@ -5,6 +5,7 @@ mod dirs;
 mod download;
 mod error;
 mod files;
+pub mod opa;
 mod package_set;
 pub mod postgres;
 pub mod providers;

@@ -55,6 +55,11 @@ impl PackageSet {
         Self { way_out, ..Self::built_in("terragrunt", include_str!("../locks/terragrunt.lock")) }
     }
 
+    pub fn opa() -> Self {
+        let way_out = "To use your own OPA instead, put `opa` on the server's PATH";
+        Self { way_out, ..Self::built_in("opa", include_str!("../locks/opa.lock")) }
+    }
+
     pub(crate) fn built_in(name: &str, lock_text: &str) -> Self {
         Self::parse(name, lock_text).expect("built-in locks are valid")
     }

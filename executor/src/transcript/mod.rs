@@ -57,6 +57,14 @@ impl Transcript {
         [self.log.length.get(), self.events.length.get()]
     }
 
+    /// The end of this job's log.
+    pub fn tail(&self, most: u64) -> String {
+        let start = self.log.length.get().saturating_sub(most);
+        let mut bytes = vec![0; (self.log.length.get() - start) as usize];
+        _ = self.log.file.read_exact_at(&mut bytes, start);
+        String::from_utf8_lossy(&bytes).replace(['\0', '\u{fffd}'], "")
+    }
+
     /// Adds a line to the log.
     pub fn say(&self, text: &str) {
         // The CLIs take these two bytes for the start and the end of a log.

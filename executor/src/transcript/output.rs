@@ -1,10 +1,12 @@
 //! Reads an engine's output from its file while the engine is still writing it.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use furrow_model::events::{Diagnostic, Event};
+use furrow_model::events::{Diagnostic, Event, Hook};
+use furrow_model::intents::IdChange;
 use furrow_model::plan::Counts;
 
 use super::Transcript;
@@ -14,6 +16,7 @@ const LONGEST_LINE: usize = 16 << 20;
 /// How much one call of `read_some` takes on, so that a chatty engine can still be interrupted.
 const BATCH: usize = 1 << 20;
 const LONGEST_CAUSE: usize = 4000;
+const MAX_ID_CHANGES: usize = 500;
 
 pub(crate) struct Output {
     reader: BufReader<File>,
@@ -25,6 +28,10 @@ pub(crate) struct Output {
     /// Whether the engine has said that an apply is complete.
     pub is_complete: bool,
     pub used_mocks: bool,
+    has_events: bool,
+    /// Those of the resources that are being updated, by address.
+    ids: HashMap<String, String>,
+    pub id_changes: Vec<IdChange>,
     /// Plain text, from the first error or else the last lines.
     tail: String,
 }
@@ -40,8 +47,16 @@ impl Output {
             is_changing: false,
             is_complete: false,
             used_mocks: false,
+            has_events: true,
+            ids: HashMap::new(),
+            id_changes: Vec::new(),
             tail: String::new(),
         })
+    }
+
+    /// For a script, whose JSON is only text.
+    pub fn without_events(self) -> Self {
+        Self { has_events: false, ..self }
     }
 
     /// The job's processes hold a lock on the file for as long as any of them lives.
@@ -74,7 +89,7 @@ impl Output {
         let bytes = std::mem::take(&mut self.line);
         let text = String::from_utf8_lossy(&bytes);
         let text = text.trim_end_matches(['\n', '\r']);
-        let Ok(event) = serde_json::from_str::<Event>(text) else {
+        let Some(Ok(event)) = self.has_events.then(|| serde_json::from_str::<Event>(text)) else {
             self.used_mocks |= text.contains(crate::terragrunt::MOCKED);
             self.remember(&transcript.mask.text(text));
             return transcript.say(text);
@@ -89,11 +104,26 @@ impl Output {
             _ => {}
         }
         event.count_into(&mut self.counts);
+        self.follow_id(&event, transcript);
         if let Some(text) = event.for_people() {
             transcript.say(&text);
         }
         if self.errors.len() < 100 {
             self.errors.extend(event.diagnostic.filter(Diagnostic::is_error));
+        }
+    }
+
+    fn follow_id(&mut self, event: &Event, transcript: &Transcript) {
+        let is_update = |hook: &&Hook| hook.action == "update" && hook.id_key.as_deref() == Some("id");
+        let Some(Hook { resource, id_value: Some(id), .. }) = event.hook.as_ref().filter(is_update) else { return };
+        if event.kind == "apply_start" {
+            self.ids.insert(resource.addr.clone(), id.clone());
+        } else if event.kind == "apply_complete"
+            && let Some(earlier) = self.ids.remove(&resource.addr).filter(|earlier| earlier != id)
+            && self.id_changes.len() < MAX_ID_CHANGES
+        {
+            let [from, to] = [&earlier, id].map(|id| transcript.mask.text(id).chars().take(500).collect());
+            self.id_changes.push(IdChange { address: transcript.mask.text(&resource.addr).into_owned(), from, to });
         }
     }
 

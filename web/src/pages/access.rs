@@ -20,13 +20,14 @@ use crate::paths;
 use crate::render::{Result, form_page};
 
 /// A permission of custom access, its label, its values (none for a switch), and whether it is for projects alone.
-const PERMISSIONS: [(&str, &str, &[&str], bool); 9] = [
+const PERMISSIONS: [(&str, &str, &[&str], bool); 10] = [
     ("runs", "Runs", &["read", "plan", "apply"], false),
     ("variables", "Variables", &["none", "read", "write"], false),
     ("state-versions", "State", &["none", "read-outputs", "read", "write"], false),
     ("settings", "Project settings", &["read", "update", "delete"], true),
     ("teams", "Project access", &["none", "read", "manage"], true),
     ("locking", "Lock and unlock", &[], false),
+    ("policy-overrides", "Override soft-mandatory policies", &[], false),
     ("create", "Create workspaces", &[], true),
     ("move", "Move workspaces in and out", &[], true),
     ("delete", "Delete workspaces", &[], true),

@@ -4,15 +4,20 @@ mod audit;
 mod contents;
 mod executors;
 mod graph;
+mod health;
 mod home;
 mod identity;
 mod login;
 mod members;
 mod missing_variables;
 mod new_run;
+mod notifications;
 mod organizations;
+mod policies;
+mod policy_sets;
 mod projects;
 mod run;
+mod schedules;
 mod settings;
 mod sign_in;
 mod state;
@@ -25,6 +30,7 @@ mod variable_sets;
 mod variables;
 mod vcs;
 mod welcome;
+mod workflows;
 mod workspace;
 mod workspace_form;
 mod workspaces;
@@ -43,6 +49,8 @@ pub fn routes() -> Router<App> {
         graph::routes(),
         new_run::routes(),
         triggers::routes(),
+        schedules::routes(),
+        notifications::routes(),
     ];
     Router::new()
         .merge(home::routes())
@@ -63,6 +71,10 @@ pub fn routes() -> Router<App> {
         .merge(identity::routes())
         .merge(variable_sets::routes())
         .merge(vcs::routes())
+        .merge(health::routes())
+        .merge(workflows::routes())
+        .merge(policies::routes())
+        .merge(policy_sets::routes())
         .nest("/app/{organization}/workspaces/{workspace}", workspace.into_iter().fold(Router::new(), Router::merge))
         .nest("/app/{organization}/{workspace}/runs/{run}", run::routes())
 }

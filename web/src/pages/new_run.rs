@@ -5,7 +5,7 @@ use axum::{Form, Router};
 use furrow_core::access::Permitted;
 use furrow_core::runs::{self, Origin, Request};
 use furrow_core::workspaces::Workspace;
-use furrow_core::{App, Error};
+use furrow_core::{App, Error, workflows};
 use furrow_model::RunOptions;
 use furrow_model::variable_files::read_tfvars;
 use serde::Deserialize;
@@ -40,6 +40,8 @@ struct Fields {
     variables: String,
     /// Empty follows the workspace.
     auto_apply: String,
+    /// Empty is the workspace's own.
+    workflow: String,
     skip_refresh: bool,
     allow_empty_apply: bool,
     generate_config: bool,
@@ -49,17 +51,29 @@ struct Fields {
 #[template(path = "new_run.html")]
 struct NewRun {
     workspace: Permitted<Workspace>,
+    workflows: Vec<Permitted<workflows::Template>>,
     form: Fields,
     refusal: Refusal,
 }
 
-async fn show(Seen(workspace): Seen<Workspace>) -> Result {
+/// The workflows that the visitor may choose in place of the workspace's own.
+async fn choices(app: &App, workspace: &Permitted<Workspace>) -> Result<Vec<Permitted<workflows::Template>>, Error> {
+    let may_choose = workspace.workflow.is_none() || workspace.allows(crate::Action::ManageWorkspace);
+    if may_choose { workflows::list(app, workspace).await } else { Ok(Vec::new()) }
+}
+
+async fn show(app: State<App>, Seen(workspace): Seen<Workspace>) -> Result {
     workspace.require(crate::Action::Plan)?;
-    page(NewRun { workspace, form: Fields::default(), refusal: Refusal::default() })
+    page(NewRun {
+        workflows: choices(&app, &workspace).await?,
+        workspace,
+        form: Fields::default(),
+        refusal: Refusal::default(),
+    })
 }
 
 impl Fields {
-    fn request(&self) -> Result<Request, Error> {
+    fn request(&self, workflows: &[Permitted<workflows::Template>]) -> Result<Request, Error> {
         let addresses =
             |text: &str| text.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect();
         let options = RunOptions {
@@ -73,12 +87,15 @@ impl Fields {
         };
         let variables = read_tfvars(&self.variables).map_err(|why| Error::invalid("variables", format!("{why}.")))?;
         let in_hcl = |text: String| furrow_model::hcl::escape_templates(&serde_json::Value::from(text).to_string());
+        let workflow = self.workflow.parse().ok();
+        let destroys = options.destroy || workflows.iter().any(|it| Some(it.id) == workflow && it.compiled.destroys);
         Ok(Request {
+            workflow,
             message: self.message.clone(),
             plan_only: self.kind == Kind::PlanOnly,
             save_plan: self.kind == Kind::SavedPlan,
             // One wrong click must not destroy everything.
-            auto_apply: options.destroy.then_some(false).or(self.auto_apply.parse().ok()),
+            auto_apply: destroys.then_some(false).or(self.auto_apply.parse().ok()),
             variables: variables
                 .into_iter()
                 .map(|it| (it.key, if it.hcl { it.value } else { in_hcl(it.value) }))
@@ -89,11 +106,12 @@ impl Fields {
 }
 
 async fn start(State(app): State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Fields>) -> Result {
-    match async { runs::create(&app, &workspace, form.request()?).await }.await {
+    let workflows = choices(&app, &workspace).await?;
+    match async { runs::create(&app, &workspace, form.request(&workflows)?).await }.await {
         Ok(run) => go(&paths::run(&run)),
         Err(error) => {
             let refusal = Refusal::of(error)?;
-            form_page(refusal.status(), NewRun { workspace, form, refusal })
+            form_page(refusal.status(), NewRun { workspace, workflows, form, refusal })
         }
     }
 }

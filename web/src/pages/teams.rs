@@ -19,11 +19,14 @@ use crate::paths;
 use crate::render::{Result, form_page, go};
 
 /// Those that have an effect in Furrow.
-const PRIVILEGES: [(Privilege, &str); 10] = [
+const PRIVILEGES: [(Privilege, &str); 13] = [
     (Privilege::ReadWorkspaces, "Read all workspaces, their state included"),
     (Privilege::ReadProjects, "Read all projects and their workspaces"),
-    (Privilege::ManageWorkspaces, "Manage all workspaces and variable sets"),
-    (Privilege::ManageProjects, "Manage all projects, workspaces and variable sets"),
+    (Privilege::ManageWorkspaces, "Manage all workspaces, variable sets and workflows"),
+    (Privilege::ManageProjects, "Manage all projects, workspaces, variable sets and workflows"),
+    (Privilege::ManagePolicies, "Manage policies, which can read every plan"),
+    (Privilege::ManagePolicyOverrides, "Override soft-mandatory policies"),
+    (Privilege::ManageVcsSettings, "Manage version control"),
     (Privilege::ManageMembership, "Manage members"),
     (Privilege::ManageTeams, "Manage members and teams"),
     (Privilege::ManageOrganizationAccess, "Manage members, teams and these rights"),

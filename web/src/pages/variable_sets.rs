@@ -48,7 +48,7 @@ async fn settings_of(app: &App, set: &Permitted<VariableSet>) -> Result<Pairs> {
         ("workspaces", names.join(", ")),
     ];
     let projects = set.projects.iter().map(|id| ("project", id.to_string()));
-    Ok(Pairs(fields.into_iter().chain(projects).map(|(name, value)| (name.to_owned(), value)).collect()))
+    Ok(Pairs::of(fields.into_iter().chain(projects)))
 }
 
 #[derive(Template)]

@@ -8,6 +8,7 @@ use furrow_core::projects::{self, Project};
 use furrow_core::vcs::connections::{self, Connection};
 use furrow_core::vcs::ssh_keys::{self, SshKey};
 use furrow_core::vcs::survey::Survey;
+use furrow_core::workflows::{self, Template};
 use furrow_core::workspaces::{self, Changes, Execution, SourceChanges, TagEdit, TriggerChanges, Workspace};
 use furrow_model::{Engine, StateBackend};
 use serde::Deserialize;
@@ -36,6 +37,7 @@ pub struct Fields {
     pub state_backend: String,
     pub submodules: bool,
     pub ssh_key: String,
+    pub workflow: String,
     pub trigger_patterns: String,
     pub trigger_prefixes: String,
     pub tags_regex: String,
@@ -72,6 +74,7 @@ impl Fields {
             state_backend: workspace.state_backend.map_or("", StateBackend::as_str).to_owned(),
             submodules: source.is_none_or(|source| source.submodules),
             ssh_key: workspace.ssh_key.map(String::from).unwrap_or_default(),
+            workflow: workspace.workflow.as_ref().map(|(id, _)| id.to_string()).unwrap_or_default(),
             trigger_patterns: triggers.trigger_patterns.join("\n"),
             trigger_prefixes: triggers.trigger_prefixes.join("\n"),
             tags_regex: triggers.tags_regex.clone(),
@@ -137,6 +140,7 @@ impl Fields {
             source: Some(Some(source).filter(|_| !self.repository.trim().is_empty())),
             triggers,
             ssh_key: Some(self.ssh_key.parse().ok()),
+            workflow: Some(self.workflow.parse().ok()),
             working_directory: Some(self.working_directory.clone()),
             state_backend: Some(self.state_backend.parse().ok()),
             auto_apply: Some(self.auto_apply),
@@ -152,6 +156,7 @@ pub struct Choices {
     pub projects: Vec<Permitted<Project>>,
     pub connections: Vec<Permitted<Connection>>,
     pub ssh_keys: Vec<Permitted<SshKey>>,
+    pub workflows: Vec<Permitted<Template>>,
     pub branches: Vec<String>,
 }
 
@@ -163,6 +168,11 @@ impl Choices {
             projects: projects::list(app, organization).await?,
             connections: connections::list(app, organization).await?,
             ssh_keys: ssh_keys::list(app, organization).await?,
+            workflows: workflows::list(app, organization)
+                .await?
+                .into_iter()
+                .filter(|it| it.compiled.suits_every_run())
+                .collect(),
             branches: Vec::new(),
         })
     }

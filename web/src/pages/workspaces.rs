@@ -19,8 +19,8 @@ use crate::{paths, show};
 
 const LOCKED: &str = "locked";
 const STATUSES: [(&str, &str, &[RunStatus]); 6] = [
-    ("waiting", "Needs a decision", &[Planned]),
-    ("running", "Running", &[Pending, PlanQueued, Planning, Confirmed, ApplyQueued, Applying]),
+    ("waiting", "Needs a decision", &[Planned, PolicyOverride]),
+    ("running", "Running", &[Pending, PlanQueued, Planning, PolicyChecking, Confirmed, ApplyQueued, Applying]),
     ("errored", "Errored", &[Errored]),
     ("succeeded", "Succeeded", &[Applied, PlannedAndFinished]),
     ("stopped", "Canceled or discarded", &[Canceled, Discarded]),

@@ -3,6 +3,7 @@
 mod account;
 mod account_links;
 mod admin;
+mod assessments;
 mod audit;
 mod change_sets;
 mod comments;
@@ -11,13 +12,18 @@ mod connections;
 mod contents;
 mod deliveries;
 mod discovery;
+mod findings;
 mod identity;
 mod locks;
 mod logs;
 mod memberships;
+mod notifications;
 mod observed_paths;
 mod organizations;
 mod outputs;
+mod policies;
+mod policy_checks;
+mod policy_sets;
 mod pools;
 mod projects;
 mod pull_requests;
@@ -26,6 +32,7 @@ mod repositories;
 mod review;
 mod run_triggers;
 mod runs;
+mod schedules;
 mod sharing;
 mod ssh_keys;
 mod state;
@@ -36,6 +43,7 @@ mod teams;
 mod tokens;
 mod variable_sets;
 mod variables;
+mod workflows;
 mod workspace_input;
 mod workspace_search;
 mod workspaces;
@@ -97,6 +105,14 @@ pub fn routes() -> Router<App> {
         discovery::routes(),
         change_sets::routes(),
         run_triggers::routes(),
+        workflows::routes(),
+        findings::routes(),
+        assessments::routes(),
+        schedules::routes(),
+        policies::routes(),
+        policy_sets::routes(),
+        policy_checks::routes(),
+        notifications::routes(),
     ];
     let base = Routes::with_openapi(openapi::Base::openapi()).routes(routes!(ping));
     let (router, description) = areas.into_iter().fold(base, Routes::merge).split_for_parts();

@@ -37,7 +37,7 @@ pub fn routes() -> Routes {
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
-struct RunAttributes {
+pub struct RunAttributes {
     status: &'static str,
     status_timestamps: BTreeMap<String, DateTime<Utc>>,
     message: String,
@@ -50,6 +50,11 @@ struct RunAttributes {
     allow_empty_apply: bool,
     allow_config_generation: bool,
     auto_apply: bool,
+    /// Why it no longer applies by itself.
+    held_back: Option<String>,
+    workflow_name: Option<String>,
+    /// The approvals by teams that its workflow asks for, in their order.
+    approval_steps: Vec<ApprovalStep>,
     is_destroy: bool,
     refresh: bool,
     refresh_only: bool,
@@ -75,6 +80,14 @@ struct RunAttributes {
     canceled_at: Option<DateTime<Utc>>,
     actions: RunActions,
     permissions: RunPermissions,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct ApprovalStep {
+    name: String,
+    team: String,
+    approved_by: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -106,11 +119,12 @@ struct RunPermissions {
     can_force_execute: bool,
 }
 
-fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
+pub fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
     let may = |decision| run.may(decision);
     let (options, binding) = (&run.spec.options, run.binding.as_ref());
     let commit = binding.and_then(|binding| binding.commit.as_ref());
     let stamp = |(status, time): (&String, &DateTime<Utc>)| (format!("{}-at", status.replace('_', "-")), *time);
+    let gates = run.approvals.gates.iter().cloned();
     let attributes = RunAttributes {
         status: run.status.as_str(),
         status_timestamps: run.timestamps.iter().map(stamp).collect(),
@@ -123,6 +137,11 @@ fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
         allow_empty_apply: options.allow_empty_apply,
         allow_config_generation: options.generate_config,
         auto_apply: run.auto_apply,
+        held_back: run.held_back.clone(),
+        workflow_name: run.spec.workflow.as_ref().map(|workflow| workflow.name.clone()),
+        approval_steps: gates
+            .map(|it| ApprovalStep { name: it.name, team: it.team, approved_by: it.passed_by })
+            .collect(),
         is_destroy: options.destroy,
         refresh: options.refresh,
         refresh_only: options.refresh_only,
@@ -165,6 +184,7 @@ fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
         .related("configuration-version", "configuration-versions", run.spec.upload())
         .related("pull-request", "pull-requests", run.pull_request.map(|(id, _)| id))
         .related("change-set", "change-sets", run.change_set)
+        .related_many("policy-checks", "policy-checks", run.policy_check.map(|(id, _)| id))
         .related("plan", "plans", run.step(StepKind::Plan).map(steps::public_id))
         .related("apply", "applies", run.step(StepKind::Apply).map(steps::public_id))
 }
@@ -186,6 +206,8 @@ struct RunInput {
     allow_empty_apply: Option<bool>,
     allow_config_generation: Option<bool>,
     variables: Option<Vec<RunVariable>>,
+    /// The workspace's own by default.
+    workflow_id: Option<String>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -220,6 +242,7 @@ async fn create_run(
     let request = Request {
         origin: if cli.0.is_some() { Origin::Cli } else { Origin::Api },
         configuration,
+        workflow: extract::optional_id("workflow", input.workflow_id)?,
         save_plan: input.save_plan.unwrap_or(false),
         variables: input.variables.into_iter().flatten().map(|it| (it.key, it.value)).collect(),
         message: input.message.unwrap_or_default(),
@@ -304,8 +327,8 @@ async fn read_run(
 }
 
 #[derive(Deserialize, ToSchema)]
-struct Remark {
-    comment: Option<String>,
+pub struct Remark {
+    pub comment: Option<String>,
 }
 
 async fn decide(app: &App, run: &Permitted<Run>, decision: Decision, remark: Remark) -> Result<StatusCode> {

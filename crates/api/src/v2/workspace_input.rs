@@ -1,7 +1,7 @@
 //! The settings of a workspace, as a request gives them.
 
 use furrow_core::Error;
-use furrow_core::workspaces::{Changes, Execution, SourceChanges, TagEdit, Tags, TriggerChanges};
+use furrow_core::workspaces::{Changes, Execution, SourceChanges, TagEdit, Tags, TriggerChanges, UpkeepChanges};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
@@ -67,6 +67,24 @@ pub struct WorkspaceInput {
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<String>)]
     approval_team_id: Option<Option<String>>,
+    /// `null` is plan, confirm, apply.
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<String>)]
+    workflow_id: Option<Option<String>>,
+    /// Plan again after each apply.
+    convergence_check: Option<bool>,
+    /// Check for drift, once a day by default.
+    assessments_enabled: Option<bool>,
+    /// Apply what a drift check finds.
+    drift_repair: Option<bool>,
+    /// When to destroy the resources. `null` is never.
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<String>)]
+    auto_destroy_at: Option<Option<String>>,
+    /// After how much inactivity to destroy them, such as `12h` or `14d`. `null` is never.
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<String>)]
+    auto_destroy_activity_duration: Option<Option<String>>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -84,15 +102,8 @@ struct VcsRepoInput {
 }
 
 impl Accepts for WorkspaceInput {
-    const UNSUPPORTED: &[&str] = &[
-        "attributes/assessments-enabled",
-        "attributes/auto-destroy-activity-duration",
-        "attributes/auto-destroy-at",
-        "attributes/convergence-check",
-        "attributes/module",
-        "attributes/project-remote-state",
-        "attributes/vcs-repo/github-app-installation-id",
-    ];
+    const UNSUPPORTED: &[&str] =
+        &["attributes/module", "attributes/project-remote-state", "attributes/vcs-repo/github-app-installation-id"];
 }
 
 /// `has_pool` tells whether the workspace has one now.
@@ -140,7 +151,16 @@ pub fn changes(input: Input<WorkspaceInput>, has_pool: bool) -> Result<Changes> 
         reference: repo.branch,
         submodules: repo.ingress_submodules,
     };
-    let team = |id: Option<String>| id.filter(|id| !id.is_empty()).map(|id| extract::id("team", id.trim())).transpose();
+    let time = |typed: Option<String>| typed.filter(|it| !it.trim().is_empty()).map(|it| it.trim().parse()).transpose();
+    let auto_destroy_at = input.auto_destroy_at.map(time).transpose();
+    let upkeep = UpkeepChanges {
+        convergence_check: input.convergence_check,
+        assessments_enabled: input.assessments_enabled,
+        drift_repair: input.drift_repair,
+        auto_destroy_at: auto_destroy_at
+            .map_err(|_| Error::invalid("auto-destroy-at", "Give a time such as 2030-01-31T18:00:00Z."))?,
+        idle_time: input.auto_destroy_activity_duration,
+    };
     Ok(Changes {
         name: input.name,
         description: input.description,
@@ -160,6 +180,8 @@ pub fn changes(input: Input<WorkspaceInput>, has_pool: bool) -> Result<Changes> 
         auto_apply: input.auto_apply,
         allow_destroy_plan: input.allow_destroy_plan,
         required_approvals: input.required_approvals,
-        approval_team: input.approval_team_id.map(team).transpose()?,
+        approval_team: input.approval_team_id.map(|id| extract::optional_id("team", id)).transpose()?,
+        workflow: input.workflow_id.map(|id| extract::optional_id("workflow", id)).transpose()?,
+        upkeep,
     })
 }

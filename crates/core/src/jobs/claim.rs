@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use furrow_model::StateBackend;
+use furrow_model::hosts::Provider;
 use furrow_model::ids::{ConnectionId, JobId};
 use furrow_model::lifecycle::{Event, StepKind};
 use furrow_model::protocol::{Claim, Job, Stream};
+use furrow_model::workflow::terrakube_name;
 
-use super::{APPLY_PRIORITY, TOKEN_LIFETIME};
+use super::{APPLY_PRIORITY, LAST_PRIORITY, TOKEN_LIFETIME};
 use crate::pools::tokens::Member;
 use crate::signing::Purpose;
 use crate::{App, Error, Result, Tx, logs, runs};
@@ -58,7 +60,7 @@ async fn attempt(app: &App, tx: &mut Tx, member: &Member, claim: &Claim) -> Resu
         return Ok(Attempt::Leaving);
     }
 
-    // Applies first. Then the organization with the fewest running jobs, or the longest since its last. Within it,
+    // Applies first and drift last. Between them, the organization with the fewest running jobs, or the longest since its last. Within it,
     // plans before plan-only runs, and the workspace with the fewest running jobs.
     let next = sqlx::query!(
         r#"WITH running AS MATERIALIZED (
@@ -72,15 +74,20 @@ async fn attempt(app: &App, tx: &mut Tx, member: &Member, claim: &Claim) -> Resu
                   w.state_version_id IS DISTINCT FROM r.state_version_id AS "state_moved!"
            FROM jobs j JOIN shares o ON o.id = j.organization_id JOIN workspaces w ON w.id = j.workspace_id
            JOIN runs r ON r.id = j.run_id JOIN steps s ON s.id = j.step_id
-           WHERE j.status = 'queued' AND j.pool_id = $1
-           ORDER BY j.priority > $2, o.busy, o.served_at NULLS FIRST, j.priority,
+           WHERE j.status = 'queued' AND j.pool_id = $1 AND (j.priority < $3 OR (SELECT has_room_for($3, $1)))
+           ORDER BY j.priority > $2, j.priority >= $3, o.busy, o.served_at NULLS FIRST, j.priority,
                     (SELECT count(*) FROM running WHERE workspace_id = j.workspace_id), j.created_at
            LIMIT 1 FOR NO KEY UPDATE OF w, j SKIP LOCKED"#,
         member.pool,
         APPLY_PRIORITY,
+        LAST_PRIORITY,
     );
     let Some(next) = next.fetch_optional(&mut *tx).await? else {
-        let waiting = sqlx::query!("SELECT id FROM jobs WHERE status = 'queued' AND pool_id = $1 LIMIT 1", member.pool);
+        let waiting = sqlx::query!(
+            "SELECT id FROM jobs WHERE status = 'queued' AND pool_id = $1 AND (priority < $2 OR (SELECT has_room_for($2, $1))) LIMIT 1",
+            member.pool,
+            LAST_PRIORITY,
+        );
         return Ok(if waiting.fetch_optional(tx).await?.is_some() { Attempt::Busy } else { Attempt::Idle });
     };
     if next.kind == StepKind::Apply && next.state_moved {
@@ -131,6 +138,11 @@ async fn describe(app: &App, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<Jo
                 j.workspace_id, w.name AS workspace, w.organization_id, o.name AS organization,
                 w.ssh_key_id, (SELECT connection_id FROM repositories WHERE id = r.repository_id) AS "connection: ConnectionId",
                 w.required_approvals, (SELECT name FROM teams WHERE id = w.approval_team_id) AS approval_team,
+                ARRAY(SELECT team FROM gates WHERE run_id = r.id ORDER BY position) AS "gates!",
+                r.auto_apply AND EXISTS (SELECT FROM findings WHERE workspace_id = w.id AND is_pausing) AS "is_paused!",
+                r.auto_apply AND asks_for_confirmation(r.spec) AS "needs_confirmation!",
+                (SELECT provider FROM connections c JOIN repositories p ON p.connection_id = c.id WHERE p.id = r.repository_id)
+                    AS "provider: Provider",
                 coalesce(w.own_backend_applied_at > (SELECT created_at FROM state_versions WHERE id = r.state_version_id),
                          false) AS "state_is_outdated!"
          FROM jobs j JOIN steps s ON s.id = j.step_id JOIN runs r ON r.id = j.run_id
@@ -138,13 +150,21 @@ async fn describe(app: &App, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<Jo
         id.uuid()
     );
     let row = row.fetch_one(&mut *tx).await?;
-    let approval_notice = (row.required_approvals > 0 && !row.plan_only).then(|| {
-        let approvals = runs::approvals::describe(row.required_approvals as usize, row.approval_team.as_deref());
+    let own = (row.required_approvals > 0).then_some((row.required_approvals as usize, row.approval_team.as_deref()));
+    let approvals = row.gates.iter().map(|team| (1, Some(team.as_str()))).chain(own);
+    let mut awaited = Vec::from_iter(approvals.map(|(count, team)| runs::approvals::describe(count, team)));
+    if row.is_paused {
+        awaited.push("a confirmation, since the workspace has a finding that nobody has acknowledged".into());
+    } else if row.needs_confirmation {
+        awaited.push("a confirmation, which its workflow asks for".into());
+    }
+    let approval_notice = (!awaited.is_empty() && !row.plan_only).then(|| {
         let page = app.url(&format!("/app/{}/{}/runs/{}", row.organization, row.workspace, row.run_id));
-        format!("The apply will wait for {approvals}:\n{page}")
+        format!("The apply will wait for {}:\n{page}", awaited.join(", and for "))
     });
     Ok(Job {
         approval_notice,
+        vcs_type: terrakube_name(row.provider).into(),
         id,
         kind: row.kind,
         token: app.signer.sign(Purpose::Job, (id, ""), TOKEN_LIFETIME),

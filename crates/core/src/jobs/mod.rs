@@ -25,6 +25,8 @@ use crate::{App, Error, Result, Tx, workspaces};
 const TOKEN_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 
 const APPLY_PRIORITY: i32 = 10;
+/// For the plans of drift checks and repairs.
+const LAST_PRIORITY: i32 = 40;
 
 furrow_model::text_enum! {
     pub enum JobStatus {
@@ -98,9 +100,17 @@ pub fn address_for_engine(app: &App, token: &str) -> Option<String> {
     app.signer.verify::<(JobId, String)>(Purpose::JobState, token).ok().map(|(_, address)| address)
 }
 
-pub(crate) async fn queue(app: &App, tx: &mut Tx, run: RunId, kind: StepKind, plan_only: bool) -> Result<()> {
+pub(crate) async fn queue(
+    app: &App,
+    tx: &mut Tx,
+    run: RunId,
+    kind: StepKind,
+    plan_only: bool,
+    yields: bool,
+) -> Result<()> {
     let priority = match kind {
         StepKind::Apply => APPLY_PRIORITY,
+        StepKind::Plan if yields => LAST_PRIORITY,
         StepKind::Plan if plan_only => 30,
         StepKind::Plan => 20,
     };

@@ -109,6 +109,9 @@ pub async fn finish(app: &App, job: JobAccess, outcome: Outcome) -> Result<()> {
     // Postgres cannot store a NUL, and an engine's message may hold anything.
     let problem = problem.map(|problem| problem.map_text(|text| text.replace('\0', "")));
     runs::advance(app, &mut tx, job.run_id, event, problem).await?;
+    if event == (Event::Planned { changes: true }) {
+        crate::drift::checks::repair(app, &mut tx, job.run_id).await?;
+    }
     Ok(tx.commit().await?)
 }
 

@@ -4,14 +4,18 @@ use furrow_model::ids::{RunId, WorkspaceId};
 use furrow_model::lifecycle::{self, Event, Facts, RunStatus};
 use furrow_model::{Problem, ProblemCode};
 
-use super::{Run, advance, approvals, comments};
+use super::approvals::{self, Gate};
+use super::{Run, advance, comments};
 use crate::access::{Action, Permitted};
+use crate::policies::checks;
 use crate::{App, Error, Result, Tx, workspaces};
 
 furrow_model::text_enum! {
     pub enum Decision {
         Confirm = "apply",
         Approve = "approve",
+        /// Of a soft-mandatory policy. Its comment is the reason.
+        Override = "override",
         Discard = "discard",
         Cancel = "cancel",
         ForceCancel = "force-cancel",
@@ -23,6 +27,7 @@ impl Decision {
         match self {
             Self::Confirm => Event::Confirm,
             Self::Approve => Event::Approve,
+            Self::Override => Event::Override,
             Self::Discard => Event::Discard,
             Self::Cancel => Event::Cancel,
             Self::ForceCancel => Event::ForceCancel,
@@ -33,7 +38,7 @@ impl Decision {
 impl Run {
     /// Whether the decision would move the run on. Force comes only after a plain cancel was tried.
     pub fn accepts(&self, decision: Decision) -> bool {
-        let (cancel_requested, lacks_approvals) = (self.cancel_requested_at.is_some(), self.approvals.missing() > 0);
+        let (cancel_requested, lacks_approvals) = (self.cancel_requested_at.is_some(), self.approvals.are_lacking());
         let Self { status, plan_only, save_plan, auto_apply, .. } = *self;
         let confirmed = self.confirmed_by.is_some();
         let facts = Facts {
@@ -44,13 +49,14 @@ impl Run {
             confirmed,
             lacks_approvals,
             cancel_requested,
+            has_policies: false,
             plan_attempts: 0,
         };
         let is_of_use = match decision {
             Decision::Confirm => !(lacks_approvals && self.has_consent()),
             Decision::Approve => lacks_approvals,
             Decision::ForceCancel => cancel_requested,
-            Decision::Discard | Decision::Cancel => true,
+            Decision::Override | Decision::Discard | Decision::Cancel => true,
         };
         is_of_use && lifecycle::next(facts, decision.event()).is_ok()
     }
@@ -59,8 +65,26 @@ impl Run {
 impl Permitted<Run> {
     /// Whether this actor's decision would move the run on.
     pub fn offers(&self, decision: Decision) -> bool {
-        let is_repeated = decision == Decision::Approve && self.approvals.given.contains(&self.actor().username);
-        self.accepts(decision) && self.may(decision) && !is_repeated
+        let would_count = decision != Decision::Approve || self.is_new_approver() || self.own_gate().is_some();
+        self.accepts(decision) && self.may(decision) && would_count
+    }
+
+    /// Whether approvals would still be missing after this actor's confirmation.
+    pub fn needs_other_approvers(&self) -> bool {
+        let open = self.approvals.gates.iter().filter(|gate| gate.passed_by.is_none()).count();
+        self.approvals.missing() > usize::from(self.is_new_approver()) || open > usize::from(self.own_gate().is_some())
+    }
+
+    fn is_new_approver(&self) -> bool {
+        self.is_approver() && self.approvals.missing() > 0 && !self.approvals.given.contains(&self.actor().username)
+    }
+
+    fn is_approver(&self) -> bool {
+        self.approvals.required > 0 && approvals::require_approver(self).is_ok()
+    }
+
+    fn own_gate(&self) -> Option<&Gate> {
+        self.approvals.open_gate().filter(|gate| approvals::require_gatekeeper(self, gate).is_ok())
     }
 
     pub fn may(&self, decision: Decision) -> bool {
@@ -71,9 +95,13 @@ impl Permitted<Run> {
         let is_own = self.creator == Some(self.actor().id)
             && !matches!(self.status, RunStatus::ApplyQueued | RunStatus::Applying);
         match decision {
-            Decision::Approve => approvals::require_approver(self),
+            Decision::Approve => match self.approvals.open_gate() {
+                Some(gate) if !self.is_approver() => approvals::require_gatekeeper(self, gate),
+                _ => approvals::require_approver(self),
+            },
+            Decision::Override => self.require(Action::OverridePolicies),
             Decision::ForceCancel => self.require(Action::ManageWorkspace),
-            Decision::Discard if self.approvals.required > 0 && self.may(Decision::Approve) => Ok(()),
+            Decision::Discard if self.is_approver() || self.own_gate().is_some() => Ok(()),
             Decision::Cancel | Decision::Discard if self.plan_only || is_own => self.require(Action::Plan),
             Decision::Confirm | Decision::Cancel | Decision::Discard => self.require(Action::Apply),
         }
@@ -84,8 +112,9 @@ impl Permitted<Run> {
 pub async fn decide(app: &App, run: &Permitted<Run>, decision: Decision, comment: &str) -> Result<()> {
     run.require_for(decision)?;
     let is_in_favour = matches!(decision, Decision::Confirm | Decision::Approve);
-    let approves = is_in_favour && run.approvals.required > 0 && run.may(Decision::Approve);
-    if decision == Decision::Approve && !approves {
+    let approves = is_in_favour && run.is_approver();
+    let gate = run.own_gate().filter(|_| is_in_favour);
+    if decision == Decision::Approve && !approves && gate.is_none() {
         return Err(Error::Conflict("The run needs no approvals.".into()));
     }
     if is_in_favour && run.save_plan && run.origin == super::Origin::Vcs && !run.may_precede_merge {
@@ -104,13 +133,20 @@ pub async fn decide(app: &App, run: &Permitted<Run>, decision: Decision, comment
     });
     let mut tx = app.db.begin().await?;
     workspaces::lock_row(&mut tx, run.workspace_id).await?;
-    let approved = approves && approvals::add(&mut tx, run).await?;
+    let mut approved = approves && approvals::add(&mut tx, run).await?;
+    if let Some(gate) = gate {
+        approved |= approvals::pass(&mut tx, run, gate).await?;
+    }
+    let mut act = run.did(&format!("run.{decision}")).on(run.id, "");
+    if decision == Decision::Override && run.status == RunStatus::PolicyOverride {
+        act = act.with(serde_json::json!({"reason": checks::note_override(&mut tx, run, comment).await?}));
+    }
     if approved && decision == Decision::Confirm {
         run.did("run.approve").on(run.id, "").record(&mut tx).await?;
     }
-    run.did(&format!("run.{decision}")).on(run.id, "").record(&mut tx).await?;
+    act.record(&mut tx).await?;
     advance(app, &mut tx, run.id, decision.event(), problem).await?;
-    comments::add(&mut tx, run, comment).await?;
+    comments::add(&mut tx, run, if decision == Decision::Override { "" } else { comment }).await?;
     if decision == Decision::Confirm {
         sqlx::query!(
             "UPDATE runs SET confirmed_by = coalesce(confirmed_by, $2) WHERE id = $1",
@@ -159,7 +195,7 @@ pub(crate) async fn end_all(app: &App, tx: &mut Tx, workspace: WorkspaceId) -> R
                 let why = format!("The workspace is locked by Run {}, which is applying. Wait, or cancel it.", run.id);
                 return Err(Error::Conflict(why));
             }
-            RunStatus::Planned | RunStatus::PlannedAndSaved => Event::Discard,
+            RunStatus::PolicyOverride | RunStatus::Planned | RunStatus::PlannedAndSaved => Event::Discard,
             _ => Event::ForceCancel,
         };
         advance(app, tx, run.id, event, None).await?;

@@ -1,9 +1,10 @@
-//! The approvals that a workspace asks of its runs.
+//! The approvals that a workspace asks of its runs, and the gates that a workflow adds.
 //!
 //! Invariant: an approval comes from a person other than the run's author. The rule and the approvers' teams are read
 //! when the apply is decided, not when the run began.
 
-use furrow_model::ids::TeamId;
+use furrow_model::ids::{RunId, TeamId};
+use furrow_model::workflow::Workflow;
 
 use super::Run;
 use crate::access::{Action, Actor, Permitted};
@@ -17,11 +18,30 @@ pub struct Approvals {
     pub team: Option<(TeamId, String)>,
     /// The usernames of those whose approval counts.
     pub given: Vec<String>,
+    pub gates: Vec<Gate>,
+}
+
+/// An approval step of the run's workflow. One decision passes one gate, the first that is open.
+#[derive(Clone, Debug, serde::Deserialize)]
+pub struct Gate {
+    position: i32,
+    pub name: String,
+    team_id: uuid::Uuid,
+    pub team: String,
+    pub passed_by: Option<String>,
 }
 
 impl Approvals {
     pub fn missing(&self) -> usize {
         self.required.saturating_sub(self.given.len())
+    }
+
+    pub fn open_gate(&self) -> Option<&Gate> {
+        self.gates.iter().find(|gate| gate.passed_by.is_none())
+    }
+
+    pub fn are_lacking(&self) -> bool {
+        self.missing() > 0 || self.open_gate().is_some()
     }
 }
 
@@ -39,6 +59,21 @@ pub(crate) fn require_approver(run: &Permitted<Run>) -> Result<()> {
             return Err(Error::Forbidden(format!("Only members of the team {name} can approve runs here.")));
         }
     }
+    require_other_person(run)
+}
+
+pub(super) fn require_gatekeeper(run: &Permitted<Run>, gate: &Gate) -> Result<()> {
+    if !run.actor().is_in(gate.team_id.into()) {
+        return Err(Error::Forbidden(format!(
+            "The step {:?} is for members of the team {} to approve.",
+            gate.name, gate.team
+        )));
+    }
+    require_other_person(run)
+}
+
+fn require_other_person(run: &Permitted<Run>) -> Result<()> {
+    let actor = run.actor();
     actor.require_person()?;
     if run.author == Some(actor.id) {
         let how = if run.creator == run.author { "" } else { ", in that you made the token that did" };
@@ -74,4 +109,32 @@ pub(super) async fn add(tx: &mut Tx, run: &Permitted<Run>) -> Result<bool> {
         run.actor().username
     );
     Ok(added.execute(tx).await?.rows_affected() > 0)
+}
+
+pub(super) async fn set_gates(tx: &mut Tx, run: RunId, workflow: &Workflow) -> Result<()> {
+    for (position, step) in (0..).zip(&workflow.steps) {
+        let Some((team, name)) = &step.team else { continue };
+        sqlx::query!(
+            "INSERT INTO gates (run_id, position, name, team_id, team) VALUES ($1, $2, $3, $4, coalesce((SELECT name FROM teams WHERE id = $4), $5))",
+            run.uuid(),
+            position,
+            step.name,
+            team.uuid(),
+            name,
+        )
+        .execute(&mut *tx)
+        .await?;
+    }
+    Ok(())
+}
+
+/// Returns whether it was still open.
+pub(super) async fn pass(tx: &mut Tx, run: &Permitted<Run>, gate: &Gate) -> Result<bool> {
+    let passed = sqlx::query!(
+        "UPDATE gates SET passed_by = $3 WHERE run_id = $1 AND position = $2 AND passed_by IS NULL",
+        run.id.uuid(),
+        gate.position,
+        run.actor().username
+    );
+    Ok(passed.execute(tx).await?.rows_affected() > 0)
 }

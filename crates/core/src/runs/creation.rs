@@ -1,19 +1,21 @@
 //! Starting a run.
 
-use furrow_model::ids::{ChangeSetId, ConfigurationId, PoolId, PullRequestId, RunId, StepId, UserId};
+use furrow_model::ids::{ChangeSetId, ConfigurationId, PoolId, PullRequestId, RunId, StepId, UserId, WorkflowId};
 use furrow_model::lifecycle::{Event, RunStatus, StepKind};
 use furrow_model::protocol::{Code, Spec};
 use furrow_model::variables::{Category, Variable};
+use furrow_model::workflow::{Kind, Workflow};
 use furrow_model::{RunOptions, StateBackend};
 use sqlx::types::Json;
 
-use super::{Origin, Run, advance, find, start_next};
+use super::{Origin, Run, advance, approvals, find, start_next, superseding};
 use crate::access::{Action, Permitted};
 use crate::audit::Act;
+use crate::notifications::events;
 use crate::variables::effective;
 use crate::vcs::change_sets;
 use crate::workspaces::{self, Workspace};
-use crate::{App, Error, Result, Tx, configurations, dependencies, names, pools};
+use crate::{App, Error, Result, Tx, configurations, dependencies, names, pools, workflows};
 
 pub struct Request {
     pub origin: Origin,
@@ -28,6 +30,8 @@ pub struct Request {
     /// Keys, and values in HCL.
     pub variables: Vec<(String, String)>,
     pub options: RunOptions,
+    /// `None` is the workspace's own.
+    pub workflow: Option<WorkflowId>,
 }
 
 impl Request {
@@ -40,6 +44,7 @@ impl Request {
             save_plan: false,
             auto_apply: None,
             configuration: None,
+            workflow: None,
             variables,
             options,
         }
@@ -111,21 +116,37 @@ pub(crate) async fn insert(
     let own_variables = tokio::task::spawn_blocking(|| checked(own_variables)).await??;
     let mut now = workspaces::for_update(tx, workspace.id).await?;
     request.auto_apply = request.auto_apply.or((!workspace.allows(Action::Apply)).then_some(false));
-    if let Some(source) = now.source.as_mut().filter(|_| !now.triggers.tags_regex.is_empty()) {
-        // Its branch holds what has not been released.
-        let tag = sqlx::query_scalar!("SELECT tag FROM handled_commits WHERE workspace_id = $1", now.id.uuid());
-        tag.fetch_optional(&mut *tx)
-            .await?
-            .flatten()
-            .into_iter()
-            .for_each(|tag| source.reference = format!("refs/tags/{tag}"));
+    // Another one would get round its scripts and approvals.
+    if request.workflow.zip(now.workflow.as_ref()).is_some_and(|(chosen, (own, _))| chosen != *own) {
+        workspace.require(Action::ManageWorkspace)?;
     }
+    keep_to_release(tx, &mut now).await?;
     let start = Start {
         creator: Some(workspace.actor().id),
         author: workspace.actor().person,
         ..Start::new(workspace.did("run.create"))
     };
     store(app, tx, now, start, request, own_variables).await
+}
+
+/// Points a workspace that follows tags at the last of them, since its branch holds what has not been released.
+pub(crate) async fn keep_to_release(tx: &mut Tx, workspace: &mut Workspace) -> Result<()> {
+    if let Some(source) = workspace.source.as_mut().filter(|_| !workspace.triggers.tags_regex.is_empty()) {
+        let tag = sqlx::query_scalar!("SELECT tag FROM handled_commits WHERE workspace_id = $1", workspace.id.uuid());
+        if let Some(tag) = tag.fetch_optional(tx).await?.flatten() {
+            source.reference = format!("refs/tags/{tag}");
+        }
+    }
+    Ok(())
+}
+
+/// Returns the run's workflow, and fits the request to it.
+async fn choose_workflow(tx: &mut Tx, workspace: &Workspace, request: &mut Request) -> Result<Option<Workflow>> {
+    let Some(id) = request.workflow.or(workspace.workflow.as_ref().map(|it| it.0)) else { return Ok(None) };
+    let workflow = workflows::get(tx, workspace.organization_id, id).await?;
+    request.options.destroy |= workflow.destroys;
+    request.plan_only |= !workflow.has(Kind::Apply);
+    Ok(Some(if request.origin == Origin::DriftCheck { workflow.up_to_the_plan() } else { workflow }))
 }
 
 /// `now` was read under its row lock. Nothing has been written if the request is refused as invalid.
@@ -153,6 +174,7 @@ pub(super) async fn store(
             return Err(Error::invalid("", why));
         }
     };
+    let workflow = choose_workflow(tx, &now, &mut request).await?;
     refuse_if_impossible(&now, &request)?;
     let needs_no_lock = request.plan_only || request.save_plan;
     let auto_apply = !needs_no_lock && request.auto_apply.unwrap_or(now.auto_apply);
@@ -166,6 +188,8 @@ pub(super) async fn store(
         state_backend: now.state_backend,
         terraform_workspace: now.terraform_workspace,
         options: request.options,
+        workflow,
+        convergence_check: now.upkeep.convergence_check,
     };
     let id = RunId::generate();
     let keys: Vec<_> = own_variables.iter().map(|variable| variable.key.clone()).collect();
@@ -175,6 +199,7 @@ pub(super) async fn store(
     });
     let commit = spec.pinned_commit().cloned();
     commit.iter().for_each(|commit| details["commit"] = commit.as_str().into());
+    spec.workflow.iter().for_each(|workflow| details["workflow"] = workflow.name.as_str().into());
     act.on(id, "").with(details).record(tx).await?;
     let variables = effective::snapshot(app, tx, now.id, own_variables).await?;
     sqlx::query!(
@@ -184,7 +209,7 @@ pub(super) async fn store(
                                repository_id, commit_id, cause, pull_request_id, change_set_id, wave)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21) RETURNING position
          )
-         UPDATE workspaces SET last_run_position = (SELECT position FROM run) WHERE id = $2",
+         UPDATE workspaces SET last_run_position = (SELECT position FROM run) WHERE id = $2 AND $5 <> 'drift-check'",
         id.uuid(),
         now.id.uuid(),
         RunStatus::Pending.as_str(),
@@ -194,7 +219,7 @@ pub(super) async fn store(
         request.plan_only,
         request.save_plan,
         auto_apply,
-        Json(spec) as _,
+        Json(&spec) as _,
         app.keys.seal_json(id.uuid(), &variables),
         now.pool.map_or(pools::LOCAL, PoolId::uuid),
         configuration.map(ConfigurationId::uuid),
@@ -220,6 +245,19 @@ pub(super) async fn store(
         )
         .execute(&mut *tx)
         .await?;
+    }
+    if let Some(workflow) = spec.workflow.as_ref().filter(|_| !request.plan_only) {
+        approvals::set_gates(tx, id, workflow).await?;
+    }
+    if !request.origin.yields()
+        && !matches!(request.origin, Origin::Schedule | Origin::AutoDestroy)
+        && now.upkeep.idle_time.is_some()
+    {
+        workspaces::note_activity(tx, now.id).await?;
+    }
+    events::run_has_moved(app, tx, id, RunStatus::Pending).await?;
+    if now.upkeep.drift_repair && !needs_no_lock && !request.origin.yields() {
+        superseding::supersede_repairs(app, tx, now.id, id).await?;
     }
     if let Some(set) = change_set {
         change_sets::report(tx, set, false).await?;

@@ -3,6 +3,7 @@
 mod actions;
 pub mod approvals;
 pub mod comments;
+mod consequences;
 mod creation;
 pub mod progress;
 mod superseding;
@@ -15,22 +16,23 @@ use std::time::Duration;
 
 pub use actions::{Decision, decide};
 pub(crate) use actions::{discard_stale_plans, end_all, stale_plan};
-pub(crate) use creation::insert;
 pub use creation::{Request, create};
+pub(crate) use creation::{insert, keep_to_release};
 use furrow_model::access::Rights;
-use furrow_model::ids::{ChangeSetId, PullRequestId, RunId, StepId, UserId, WorkspaceId};
+use furrow_model::ids::{ChangeSetId, PolicyCheckId, PullRequestId, RunId, StepId, UserId, WorkspaceId};
 use furrow_model::lifecycle::{RunStatus, StepKind, StepStatus};
 use furrow_model::outline::Outline;
 use furrow_model::plan::Counts;
+use furrow_model::policies::CheckStatus;
 use furrow_model::protocol::{Artifact, Binding, Spec};
 use furrow_model::{Problem, review};
 pub(crate) use superseding::{supersede, supersede_pull, supersede_pushes, supersede_saved};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 pub(crate) use transition::{advance, start_next};
-pub(crate) use unattended::{OfPull, Trigger, Upstream, follow, trigger};
+pub(crate) use unattended::{OfPull, Trigger, Upstream, follow, start_unasked, trigger};
 use uuid::Uuid;
 
-use self::approvals::Approvals;
+use self::approvals::{Approvals, Gate};
 use crate::access::{Action, Actor, Permitted, Protected, Scope};
 use crate::organizations::Organization;
 use crate::storage::Download;
@@ -47,6 +49,17 @@ furrow_model::text_enum! {
         Vcs = "vcs",
         /// The apply of a workspace that its own depends on.
         Upstream = "tfe-run-trigger",
+        Schedule = "schedule",
+        DriftCheck = "drift-check",
+        DriftRepair = "drift-repair",
+        AutoDestroy = "auto-destroy",
+    }
+}
+
+impl Origin {
+    /// It has the last place in every queue.
+    pub fn yields(self) -> bool {
+        matches!(self, Self::DriftCheck | Self::DriftRepair)
     }
 }
 
@@ -88,6 +101,9 @@ pub struct Run {
     pub plan_only: bool,
     pub save_plan: bool,
     pub auto_apply: bool,
+    /// Why it no longer applies by itself.
+    pub held_back: Option<String>,
+    pub policy_check: Option<(PolicyCheckId, CheckStatus)>,
     pub spec: Spec,
     /// The variables that were given for this run alone.
     pub variable_keys: Vec<String>,
@@ -134,7 +150,7 @@ impl Run {
         let has_failed = self.step(StepKind::Apply).is_some_and(|apply| apply.status == StepStatus::Errored);
         let is_unseen = self.spec.is_from_cli && self.auto_apply && !self.cli_saw_apply;
         match self.status {
-            RunStatus::Discarded if self.has_consent() => RunStatus::Canceled,
+            RunStatus::Discarded if self.has_consent() || self.held_back.is_some() => RunStatus::Canceled,
             _ if has_failed && is_unseen => RunStatus::Applying,
             status => status,
         }
@@ -166,14 +182,16 @@ pub(crate) async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
                   w.triggers @> '{"apply-after-merge": true}' AS "applies_after_merge!",
                   ARRAY(SELECT username FROM merge_approvals a JOIN users u ON u.id = a.user_id WHERE a.run_id = r.id
                         ORDER BY a.created_at) AS "merge_approvers!",
-                  r.compared_with, r.sealed_differences, r.change_set_id, r.outline,
+                  r.compared_with, r.sealed_differences, r.change_set_id, r.outline, r.held_back,
+                  c.id AS "check?", c.status AS "check_status?",
+                  (SELECT jsonb_agg(g ORDER BY position) FROM gates g WHERE run_id = r.id) AS "gates: sqlx::types::Json<Vec<Gate>>",
                   (SELECT name FROM teams WHERE id = w.approval_team_id) AS approval_team,
                   ARRAY(SELECT a.username FROM approvals a WHERE a.run_id = r.id
                         AND (r.timestamps ?| '{confirmed,apply_queued}' OR (r.id, a.user_id) IN (SELECT * FROM counted_approvals WHERE run_id = r.id))
                         ORDER BY a.created_at) AS "approved_by!",
                   s.id AS step, s.kind, s.status AS step_status, s.attempts, s.counts, s.started_at, s.finished_at
            FROM runs r JOIN workspaces w ON w.id = r.workspace_id JOIN organizations o ON o.id = w.organization_id
-           JOIN steps s ON s.run_id = r.id
+           JOIN steps s ON s.run_id = r.id LEFT JOIN policy_checks c ON c.run_id = r.id
            LEFT JOIN users author ON author.id = r.created_by LEFT JOIN users approver ON approver.id = r.confirmed_by
            WHERE r.id = ANY($1) AND w.deleted_at IS NULL ORDER BY array_position($1, r.id), s.position"#,
         ids
@@ -201,6 +219,7 @@ pub(crate) async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
                     required: if row.plan_only { 0 } else { row.required_approvals as usize },
                     team: row.approval_team_id.zip(row.approval_team),
                     given: row.approved_by,
+                    gates: row.gates.unwrap_or_default().0,
                 },
                 workspace: row.workspace,
                 organization: row.organization,
@@ -223,6 +242,8 @@ pub(crate) async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
                 plan_only: row.plan_only,
                 save_plan: row.save_plan,
                 auto_apply: row.auto_apply,
+                held_back: row.held_back,
+                policy_check: row.check.zip(row.check_status),
                 spec: row.spec.0,
                 variable_keys: row.variable_keys,
                 binding: row.binding.map(|binding| binding.0),
@@ -260,7 +281,7 @@ pub async fn note_that_cli_saw_apply(app: &App, run: &Permitted<Run>) -> Result<
     Ok(())
 }
 
-/// Newest first. An empty `statuses` means all.
+/// Newest first, without drift checks. An empty `statuses` means all.
 pub async fn list(
     app: &App,
     workspace: &Permitted<Workspace>,
@@ -269,7 +290,7 @@ pub async fn list(
 ) -> Result<Paged<Permitted<Run>>> {
     let found = sqlx::query!(
         r#"WITH matching AS NOT MATERIALIZED (
-               SELECT id, position FROM runs WHERE workspace_id = $1 AND (cardinality($2::text[]) = 0 OR status = ANY($2))
+               SELECT id, position FROM runs WHERE workspace_id = $1 AND origin <> 'drift-check' AND (cardinality($2::text[]) = 0 OR status = ANY($2))
            )
            SELECT (SELECT count(*) FROM matching) AS "total!",
                   ARRAY(SELECT id FROM matching ORDER BY position DESC LIMIT $3 OFFSET $4) AS "ids!""#,
@@ -335,13 +356,14 @@ pub(crate) async fn excerpt(
     read.map(Some).map_err(|error| Error::Unavailable(format!("The plan's changes cannot be read: {error}.")))
 }
 
-/// Keeps each workspace's current run, and any that explains a hold.
+/// Keeps each workspace's current run and its baseline, and any that explains a hold.
 pub(crate) async fn discard_older_than(app: &App, age: Duration) -> Result<()> {
     let batch = || {
         sqlx::query!(
             "DELETE FROM runs WHERE id IN (
                  SELECT id FROM runs r WHERE finished_at < now() - make_interval(secs => $1)
                  AND NOT EXISTS (SELECT FROM workspaces WHERE current_run_id = r.id)
+                 AND NOT EXISTS (SELECT FROM workspaces WHERE baseline_run_id = r.id)
                  AND NOT EXISTS (SELECT FROM locks WHERE run_id = r.id) LIMIT 500)",
             age.as_secs_f64()
         )

@@ -17,10 +17,14 @@ pub(crate) async fn supersede(app: &App, tx: &mut Tx, id: RunId, why: &str) -> R
         id.uuid()
     );
     let event = match run.fetch_optional(&mut *tx).await?.map(|run| run.status) {
-        Some(RunStatus::Pending | RunStatus::Planned | RunStatus::PlannedAndSaved | RunStatus::Confirmed) => {
-            Event::Discard
-        }
-        Some(RunStatus::PlanQueued | RunStatus::Planning) => Event::Cancel,
+        Some(
+            RunStatus::Pending
+            | RunStatus::PolicyOverride
+            | RunStatus::Planned
+            | RunStatus::PlannedAndSaved
+            | RunStatus::Confirmed,
+        ) => Event::Discard,
+        Some(RunStatus::PlanQueued | RunStatus::Planning | RunStatus::PolicyChecking) => Event::Cancel,
         _ => return Ok(()),
     };
     advance(app, tx, id, event, Some(Problem::new(ProblemCode::Superseded, "The plan was superseded", why))).await
@@ -32,13 +36,27 @@ pub(crate) async fn supersede_pushes(app: &App, tx: &mut Tx, workspace: Workspac
     let older = sqlx::query_scalar!(
         "SELECT id FROM runs WHERE workspace_id = $1 AND finished_at IS NULL AND NOT plan_only AND pull_request_id IS NULL
          AND coalesce(commit_id, binding -> 'commit' ->> 'id') <> $2 
-         AND NOT (auto_apply AND status = 'planning' AND (SELECT required_approvals FROM workspaces WHERE id = $1) = 0)
+         AND NOT (auto_apply AND status IN ('planning', 'policy_checking') AND (SELECT required_approvals FROM workspaces WHERE id = $1) = 0
+                  AND NOT EXISTS (SELECT FROM gates WHERE run_id = runs.id) AND NOT asks_for_confirmation(spec)
+                  AND NOT EXISTS (SELECT FROM findings WHERE workspace_id = $1 AND is_pausing))
          ORDER BY position DESC",
         workspace.uuid(),
         commit
     );
     for run in older.fetch_all(&mut *tx).await? {
         supersede(app, tx, run, &format!("The branch has moved on to {commit}.")).await?;
+    }
+    Ok(())
+}
+
+/// Any other run repairs drift too, and must not wait for a repair that has not begun to apply.
+pub(super) async fn supersede_repairs(app: &App, tx: &mut Tx, workspace: WorkspaceId, by: RunId) -> Result<()> {
+    let open = sqlx::query_scalar!(
+        "SELECT id FROM runs WHERE workspace_id = $1 AND finished_at IS NULL AND origin = 'drift-repair'",
+        workspace.uuid()
+    );
+    for run in open.fetch_all(&mut *tx).await? {
+        supersede(app, tx, run, &format!("The repair has made way for {by}.")).await?;
     }
     Ok(())
 }

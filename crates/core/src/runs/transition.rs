@@ -9,6 +9,7 @@ use furrow_model::lifecycle::{self, Effect, Event, Facts, RunStatus, StepKind, S
 use furrow_model::protocol::Artifact;
 use sqlx::types::Json;
 
+use super::consequences::{self, Moved};
 use crate::audit::Act;
 use crate::jobs::{self, JobStatus};
 use crate::vcs::change_sets;
@@ -58,17 +59,32 @@ pub(crate) async fn start_next(app: &App, tx: &mut Tx, workspace: WorkspaceId) -
 }
 
 async fn change_status(app: &App, tx: &mut Tx, id: RunId, event: Event, problem: Option<Problem>) -> Result<Effect> {
-    let facts = sqlx::query_as!(
-        Facts,
+    let row = sqlx::query!(
         r#"SELECT r.status, r.plan_only, r.save_plan, r.auto_apply, r.cancel_requested_at IS NOT NULL AS "cancel_requested!",
-                  s.attempts AS plan_attempts, r.confirmed_by IS NOT NULL AS "confirmed!",
-                  (SELECT count(*) FROM counted_approvals WHERE run_id = r.id) < w.required_approvals AS "lacks_approvals!"
+                  s.attempts, r.confirmed_by IS NOT NULL AS "confirmed!", r.origin,
+                  (SELECT count(*) FROM counted_approvals WHERE run_id = r.id) < w.required_approvals
+                      OR EXISTS (SELECT FROM gates WHERE run_id = r.id AND passed_by IS NULL) AS "lacks_approvals!",
+                  r.status = 'planning' AND r.origin <> 'drift-check' AND EXISTS (SELECT FROM enforced_sets WHERE workspace_id = w.id)
+                      AS "has_policies!",
+                  EXISTS (SELECT FROM notifications WHERE workspace_id = w.id AND enabled) AS "has_listeners!"
            FROM runs r JOIN workspaces w ON w.id = r.workspace_id JOIN steps s ON s.run_id = r.id AND s.kind = 'plan' WHERE r.id = $1 FOR NO KEY UPDATE OF r"#,
         id.uuid()
     );
-    let facts = facts.fetch_one(&mut *tx).await?;
+    let row = row.fetch_one(&mut *tx).await?;
+    let may_go_on =
+        matches!(event, Event::Planned { changes: true } | Event::Checked { .. } | Event::Override | Event::Approve);
+    let facts = Facts {
+        status: row.status,
+        plan_only: row.plan_only,
+        save_plan: row.save_plan,
+        auto_apply: row.auto_apply && !(may_go_on && consequences::hold_back(tx, id).await?),
+        confirmed: row.confirmed,
+        lacks_approvals: row.lacks_approvals,
+        has_policies: row.has_policies,
+        cancel_requested: row.cancel_requested,
+        plan_attempts: row.attempts,
+    };
     let (status, effect) = lifecycle::next(facts, event).map_err(|_| refusal(facts, event))?;
-
     let code = problem.as_ref().map(|problem| problem.code);
     let run = sqlx::query!(
         "UPDATE runs SET status = $2, has_changes = has_changes OR $3, problem = coalesce($4, problem),
@@ -115,7 +131,8 @@ async fn change_status(app: &App, tx: &mut Tx, id: RunId, event: Event, problem:
     update_steps(tx, id, event, status, effect).await?;
     match effect {
         Effect::Nothing | Effect::AwaitTurn | Effect::Interrupt => {}
-        Effect::Queue(kind) => jobs::queue(app, tx, id, kind, facts.plan_only).await?,
+        Effect::Queue(kind) => jobs::queue(app, tx, id, kind, facts.plan_only, row.origin.yields()).await?,
+        Effect::CheckPolicies => crate::policies::checks::queue(tx, id).await?,
         Effect::Release | Effect::Hold => {
             sqlx::query!("DELETE FROM artifacts WHERE run_id = $1 AND kind = $2", id.uuid(), Artifact::Bundle.as_str())
                 .execute(&mut *tx)
@@ -125,6 +142,11 @@ async fn change_status(app: &App, tx: &mut Tx, id: RunId, event: Event, problem:
     if effect == Effect::Hold {
         sqlx::query!("UPDATE locks SET kind = 'hold', reason = $2 WHERE run_id = $1", id.uuid(), HOLD_REASON)
             .execute(&mut *tx)
+            .await?;
+    }
+    if status != facts.status {
+        let (origin, plan_only, has_listeners) = (row.origin, row.plan_only, row.has_listeners);
+        consequences::follow(app, tx, Moved { id, workspace, origin, plan_only, status, effect, has_listeners })
             .await?;
     }
     wake(tx, id.uuid()).await?;
@@ -172,10 +194,16 @@ async fn update_steps(tx: &mut Tx, id: RunId, event: Event, status: RunStatus, e
 fn refusal(run: Facts, event: Event) -> Error {
     let way_out = match (run.status, event) {
         (status, _) if status.is_final() => "It has ended. Start a new run.",
+        (_, Event::Override) => "Only a run that waits because of a soft-mandatory policy can be overridden.",
+        (RunStatus::PolicyOverride, Event::Confirm | Event::Approve) => {
+            "A policy has failed, and must be overridden first."
+        }
         (_, Event::Confirm) => "Only a finished plan that waits for confirmation can be applied.",
         (_, Event::Approve) => "Only a finished plan that has not gone on to its apply can be approved.",
         (_, Event::Discard) => "Only a waiting run can be discarded. Cancel it instead.",
-        (RunStatus::Planned | RunStatus::PlannedAndSaved, _) => "Nothing is running. Discard it instead.",
+        (RunStatus::PolicyOverride | RunStatus::Planned | RunStatus::PlannedAndSaved, _) => {
+            "Nothing is running. Discard it instead."
+        }
         (_, Event::Cancel) => {
             "It was canceled already, and its engine is stopping. Force-cancel it to kill the engine."
         }

@@ -94,3 +94,15 @@ pub(crate) async fn follow(app: &App, tx: &mut Tx, mut workspace: Workspace, ups
     };
     store(app, tx, workspace, start, request, Vec::new()).await
 }
+
+/// For the clock and for drift. `workspace` was read under its row lock.
+pub(crate) async fn start_unasked(
+    app: &App,
+    tx: &mut Tx,
+    workspace: Workspace,
+    request: Request,
+    cause: String,
+) -> Result<RunId> {
+    let start = by_server(&workspace, cause);
+    store(app, tx, workspace, start, request, Vec::new()).await
+}

@@ -12,8 +12,11 @@ fn awaits_turn(run: &Run) -> bool {
 
 pub(super) async fn explain(tx: &mut Tx, runs: &mut [Run]) -> Result<()> {
     for run in runs.iter_mut().filter(|run| run.accepts(Decision::Approve)) {
-        let team = run.approvals.team.as_ref().map(|(_, name)| name.as_str());
-        run.waiting_for = Some(format!("Waiting for {}.", approvals::describe(run.approvals.missing(), team)));
+        let (count, team) = match run.approvals.open_gate() {
+            Some(gate) => (1, Some(gate.team.as_str())),
+            None => (run.approvals.missing(), run.approvals.team.as_ref().map(|(_, name)| name.as_str())),
+        };
+        run.waiting_for = Some(format!("Waiting for {}.", approvals::describe(count, team)));
     }
     let pending: Vec<_> = runs.iter().filter(|run| awaits_turn(run)).map(|run| run.workspace_id.uuid()).collect();
     if !pending.is_empty() {

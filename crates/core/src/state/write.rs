@@ -125,6 +125,9 @@ pub(super) async fn commit(
             "The state was not made current. {reason} It is kept as recovery candidate {candidate}."
         )));
     }
+    if write.run.is_none() {
+        crate::workspaces::note_activity(&mut tx, workspace.id).await?;
+    }
     sqlx::query!(
         "WITH version AS (
              INSERT INTO state_versions (id, workspace_id, blob_id, size, sha256, serial, lineage, engine_version,

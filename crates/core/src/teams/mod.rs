@@ -251,6 +251,7 @@ pub async fn delete(app: &App, team: &Permitted<Team>) -> Result<()> {
         return Err(Error::Conflict("The owners team cannot be deleted.".into()));
     }
     sqlx::query!("SELECT id FROM teams WHERE id = $1 FOR UPDATE", team.id.uuid()).fetch_all(&mut *tx).await?;
+    crate::workflows::refuse_if_approver(&mut tx, team.id).await?;
     // A deleted workspace must not come back with a weaker rule.
     let approved = sqlx::query!(
         "UPDATE workspaces w SET approval_team_id = (SELECT id FROM teams WHERE organization_id = w.organization_id AND is_owners)

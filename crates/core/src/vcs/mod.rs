@@ -13,6 +13,7 @@ pub mod host_keys;
 pub mod links;
 pub mod observations;
 pub(crate) mod outbox;
+pub(crate) mod policy_files;
 mod polling;
 pub mod pulls;
 mod pushes;

@@ -239,6 +239,7 @@ pub(crate) async fn discard_unused(app: &App) -> Result<()> {
         "DELETE FROM repositories WHERE id IN (
              SELECT id FROM repositories r WHERE NOT EXISTS (SELECT FROM workspaces WHERE repository_id = r.id)
              AND NOT EXISTS (SELECT FROM discovery_rules WHERE repository_id = r.id)
+             AND NOT EXISTS (SELECT FROM policy_sets WHERE repository_id = r.id)
              AND NOT EXISTS (SELECT FROM outbox WHERE repository_id = r.id)
              AND NOT EXISTS (SELECT FROM runs WHERE repository_id = r.id AND finished_at IS NULL) FOR UPDATE SKIP LOCKED)"
     )

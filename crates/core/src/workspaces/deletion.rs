@@ -17,7 +17,7 @@ pub async fn delete(app: &App, workspace: &Permitted<Workspace>, force: bool) ->
     let mut tx = app.db.begin().await?;
     let now = for_update(&mut tx, workspace.id).await?;
     // A new workspace of the same name would have its cloud roles, and no rule.
-    if now.required_approvals > 0 {
+    if now.required_approvals > 0 || now.workflow.is_some() {
         workspace.require(Action::ManageWorkspace)?;
     }
     if let Some(lock) = now.lock.as_ref().filter(|_| !force) {
@@ -77,7 +77,14 @@ pub async fn restore(app: &App, deleted: &Permitted<Workspace>, name: Option<&st
     deleted.require(Action::ManageOrganization)?;
     let name = names::name(name.unwrap_or(&deleted.name))?;
     let mut tx = app.db.begin().await?;
-    sqlx::query!("UPDATE workspaces SET deleted_at = NULL, name = $2 WHERE id = $1", deleted.id.uuid(), name)
+    // What fell due meanwhile must not strike the moment that it is back.
+    sqlx::query!(
+        "WITH stopped AS (UPDATE schedules SET enabled = false, next_at = NULL WHERE workspace_id = $1 AND next_at < now())
+         UPDATE workspaces SET deleted_at = NULL, name = $2, auto_destroy_at = CASE WHEN auto_destroy_at > now() THEN auto_destroy_at END
+         WHERE id = $1",
+        deleted.id.uuid(),
+        name
+    )
         .execute(&mut *tx)
         .await
         .map_err(settings::taken(name))?;

@@ -5,12 +5,14 @@ mod search;
 mod settings;
 mod source;
 mod tags;
+mod upkeep;
 
 pub(crate) use deletion::purge_deleted;
 pub use deletion::{RESTORABLE_DAYS, delete, find_deleted, list_deleted, restore};
 use furrow_model::access::Rights;
 use furrow_model::ids::{
-    ConfigurationId, OrganizationId, PoolId, ProjectId, RunId, SshKeyId, StateVersionId, TeamId, WorkspaceId,
+    ConfigurationId, OrganizationId, PoolId, ProjectId, RunId, SshKeyId, StateVersionId, TeamId, WorkflowId,
+    WorkspaceId,
 };
 use furrow_model::lifecycle::RunStatus;
 use furrow_model::triggers::Triggers;
@@ -22,6 +24,8 @@ pub use settings::{Changes, Execution, create, update};
 pub(crate) use source::still_following;
 pub use source::{Followed, SourceChanges, TriggerChanges};
 pub use tags::{TagEdit, Tags, parse_tags};
+pub(crate) use upkeep::note_activity;
+pub use upkeep::{Upkeep, UpkeepChanges};
 use uuid::Uuid;
 
 use crate::access::{Action, Actor, Permitted, Protected, Scope};
@@ -67,6 +71,16 @@ pub struct Workspace {
     pub required_approvals: i32,
     /// With its name. `None` lets anyone approve who may apply.
     pub approval_team: Option<(TeamId, String)>,
+    /// With its name. `None` is plan, confirm, apply.
+    pub workflow: Option<(WorkflowId, String)>,
+    pub upkeep: Upkeep,
+    /// The run whose code drift is measured against.
+    pub baseline: Option<RunId>,
+    pub open_findings: i64,
+    /// A finding keeps its runs from applying by themselves.
+    pub is_paused: bool,
+    /// As of a check since the last apply.
+    pub is_drifted: bool,
     /// The latest run that was allowed to apply.
     pub current_run: Option<(RunId, RunStatus)>,
     pub state_version: Option<StateVersionId>,
@@ -112,6 +126,12 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
                   w.project_id, p.name AS project, w.tags, w.resolved_version, w.is_local, w.terraform_workspace,
                   w.global_remote_state, w.configuration_id, w.required_approvals, w.approval_team_id,
                   (SELECT name FROM teams WHERE id = w.approval_team_id) AS approval_team,
+                  w.workflow_id, (SELECT name FROM workflows WHERE id = w.workflow_id) AS workflow, w.convergence_check, w.assess_at,
+                  w.drift_repair, w.auto_destroy_at, w.idle_time, w.idle_hours, w.baseline_run_id,
+                  (SELECT count(*) FROM findings WHERE workspace_id = w.id AND is_open) AS "open_findings!",
+                  EXISTS (SELECT FROM findings WHERE workspace_id = w.id AND is_pausing) AS "is_paused!",
+                  (SELECT resources_drifted > 0 AND baseline_run_id = w.baseline_run_id FROM assessments
+                   WHERE workspace_id = w.id ORDER BY created_at DESC LIMIT 1) AS is_drifted,
                   (SELECT engines -> w.engine FROM executors WHERE pool_id = coalesce(w.pool_id, $2)
                    ORDER BY last_seen_at DESC LIMIT 1) AS "at_hand: sqlx::types::Json<Vec<String>>"
            FROM workspaces w JOIN organizations o ON o.id = w.organization_id JOIN projects p ON p.id = w.project_id
@@ -170,6 +190,19 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
         allow_destroy_plan: row.allow_destroy_plan,
         required_approvals: row.required_approvals,
         approval_team: row.approval_team_id.zip(row.approval_team),
+        workflow: row.workflow_id.zip(row.workflow),
+        upkeep: Upkeep {
+            convergence_check: row.convergence_check,
+            assess_at: row.assess_at,
+            drift_repair: row.drift_repair,
+            auto_destroy_at: row.auto_destroy_at,
+            idle_time: row.idle_time,
+            idle_hours: row.idle_hours,
+        },
+        baseline: row.baseline_run_id,
+        open_findings: row.open_findings,
+        is_paused: row.is_paused,
+        is_drifted: row.is_drifted == Some(true),
         current_run: row.current_run_id.zip(row.run_status),
         state_version: row.state_version_id,
         resources: if row.state_version_id.is_some() { row.resources } else { Some(0) },
@@ -190,6 +223,11 @@ pub(crate) async fn lock_row(tx: &mut Tx, id: WorkspaceId) -> Result<()> {
 /// Takes the row lock, and reads the workspace as it is under that lock.
 pub(crate) async fn for_update(tx: &mut Tx, id: WorkspaceId) -> Result<Workspace> {
     lock_row(tx, id).await?;
+    get(tx, id).await
+}
+
+/// For the server's own use.
+pub(crate) async fn get(tx: &mut Tx, id: WorkspaceId) -> Result<Workspace> {
     let workspace = load(tx, &[id.uuid()]).await?.pop();
     workspace.filter(|workspace| workspace.deleted_at.is_none()).ok_or(Error::NotFound("workspace"))
 }

@@ -1,16 +1,16 @@
 //! Creating a workspace and changing its settings.
 
-use furrow_model::ids::{PoolId, ProjectId, SshKeyId, TeamId, WorkspaceId};
+use furrow_model::ids::{PoolId, ProjectId, SshKeyId, TeamId, WorkflowId, WorkspaceId};
 use furrow_model::versions::Constraint;
 use furrow_model::{Engine, StateBackend, WorkingDirectory};
 use serde_json::{Value, json};
 
-use super::{SourceChanges, TagEdit, TriggerChanges, Workspace, for_update, source};
+use super::{SourceChanges, TagEdit, TriggerChanges, UpkeepChanges, Workspace, for_update, source, upkeep};
 use crate::access::{Action, Actor, Permitted, Scope};
 use crate::organizations::Organization;
 use crate::vcs::repositories::Located;
 use crate::vcs::{observations, ssh_keys};
-use crate::{App, Error, Result, Tx, audit, names, pools, projects, teams};
+use crate::{App, Error, Result, Tx, audit, names, pools, projects, teams, workflows};
 
 const MAX_APPROVALS: i32 = 10;
 
@@ -36,6 +36,8 @@ pub struct Changes {
     pub allow_destroy_plan: Option<bool>,
     pub required_approvals: Option<i32>,
     pub approval_team: Option<Option<TeamId>>,
+    pub workflow: Option<Option<WorkflowId>>,
+    pub upkeep: UpkeepChanges,
 }
 
 impl Changes {
@@ -133,9 +135,11 @@ fn describe(it: &Workspace) -> Value {
         "global-remote-state": it.global_remote_state, "working-directory": it.working_directory,
         "state-backend": it.state_backend, "auto-apply": it.auto_apply, "allow-destroy-plan": it.allow_destroy_plan,
         "required-approvals": it.required_approvals, "approval-team": it.approval_team.as_ref().map(|team| &team.1),
-        "ssh-key": it.ssh_key,
+        "ssh-key": it.ssh_key, "workflow": it.workflow.as_ref().map(|workflow| &workflow.1),
     });
-    json!(it.triggers).as_object().into_iter().flatten().for_each(|(name, value)| settings[name] = value.clone());
+    for group in [json!(it.triggers), it.upkeep.describe()] {
+        group.as_object().into_iter().flatten().for_each(|(name, value)| settings[name] = value.clone());
+    }
     settings
 }
 
@@ -188,6 +192,14 @@ async fn save(
     if let Some(team) = approval_team.filter(|_| approval_team != team_before) {
         teams::find_own(tx, actor, Some(now.organization_id), team).await?;
     }
+    let workflow = changes.workflow.unwrap_or(now.workflow.map(|(id, _)| id));
+    if let Some(id) = changes.workflow.flatten()
+        && !workflows::get(tx, now.organization_id, id).await?.suits_every_run()
+    {
+        return Err(Error::invalid("workflow", workflows::NOT_FOR_EVERY_RUN));
+    }
+    let allow_destroy_plan = changes.allow_destroy_plan.unwrap_or(now.allow_destroy_plan);
+    upkeep::save(tx, &Workspace { allow_destroy_plan, is_local, ..before.clone() }, changes.upkeep).await?;
     let tags = match changes.tags {
         Some(edit) => edit.apply(now.tags)?,
         None => now.tags,
@@ -201,7 +213,7 @@ async fn save(
         "UPDATE workspaces SET name = $2, description = $3, engine = $4, ssh_key_id = $5, working_directory = $6,
              state_backend = $7, auto_apply = $8, allow_destroy_plan = $9, engine_version = $10, terragrunt = $11,
              pool_id = $12, is_local = $13, project_id = $14, tags = $15, terraform_workspace = $16,
-             global_remote_state = $17, required_approvals = $18, approval_team_id = $19,
+             global_remote_state = $17, required_approvals = $18, approval_team_id = $19, workflow_id = $20,
              resolved_version = CASE WHEN engine = $4 THEN resolved_version END, updated_at = now()
          WHERE id = $1",
         id.uuid(),
@@ -212,7 +224,7 @@ async fn save(
         directory.as_str(),
         changes.state_backend.unwrap_or(now.state_backend).map(StateBackend::as_str),
         changes.auto_apply.unwrap_or(now.auto_apply),
-        changes.allow_destroy_plan.unwrap_or(now.allow_destroy_plan),
+        allow_destroy_plan,
         version.to_string(),
         changes.terragrunt.unwrap_or(now.terragrunt),
         pool.map(PoolId::uuid),
@@ -223,6 +235,7 @@ async fn save(
         changes.global_remote_state.unwrap_or(now.global_remote_state),
         required_approvals,
         approval_team.map(TeamId::uuid),
+        workflow.map(WorkflowId::uuid),
     )
     .execute(&mut *tx)
     .await
@@ -240,7 +253,8 @@ async fn save(
             it.terragrunt,
             it.terraform_workspace,
             it.project_id,
-            it.triggers.tags_regex
+            it.triggers.tags_regex,
+            it.workflow
         ])
     };
     if inputs(&before) != inputs(&after) {

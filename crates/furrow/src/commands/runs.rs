@@ -12,7 +12,7 @@ use super::{Name, Session, print};
 
 const FAILED: u8 = 3;
 const HAS_CHANGES: u8 = 4;
-const DETAILS: &[&str] = &["id", "status", "message", "commit-sha", "waiting-for", "error/summary"];
+const DETAILS: &[&str] = &["id", "status", "message", "commit-sha", "waiting-for", "held-back", "error/summary"];
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -38,6 +38,12 @@ pub enum Command {
     },
     /// Approve a plan that someone else started
     Approve(Decision),
+    /// Override the soft-mandatory policies that a run has failed
+    Override {
+        run: RunId,
+        #[arg(long)]
+        reason: String,
+    },
     /// Drop a run that is waiting
     Discard(Decision),
     /// Interrupt a run
@@ -65,6 +71,9 @@ pub struct Start {
     target: Vec<String>,
     #[arg(long, value_name = "ADDRESS")]
     replace: Vec<String>,
+    /// One of the organization's workflows, in place of the workspace's own
+    #[arg(long, value_name = "NAME")]
+    workflow: Option<String>,
     /// Do not wait for the run
     #[arg(long)]
     no_follow: bool,
@@ -96,6 +105,14 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
             (decide(decision, "apply").await?, if no_follow { &[] } else { &["apply"] })
         }
         Command::Approve(decision) => (decide(decision, "approve").await?, &[]),
+        Command::Override { run, reason } => {
+            let check = policy_check(session, run).await?.context("No policy has been evaluated for this run")?;
+            session
+                .api
+                .act(&format!("/policy-checks/{}/actions/override", check.id), &json!({"comment": reason}))
+                .await?;
+            (run, &[])
+        }
         Command::Discard(decision) => (decide(decision, "discard").await?, &[]),
         Command::Cancel(decision) => (decide(decision, "cancel").await?, &[]),
     };
@@ -103,10 +120,17 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
         follow(session, run, step).await?;
     }
     let now: Resource = session.api.get(&format!("/runs/{run}")).await?;
+    if !session.json {
+        print_verdicts(session, run).await?;
+    }
     session.details(&now, DETAILS)?;
     Ok(match status(&now)? {
         _ if steps.is_empty() => ExitCode::SUCCESS,
-        RunStatus::Errored | RunStatus::Canceled | RunStatus::Discarded => FAILED.into(),
+        RunStatus::Errored | RunStatus::PolicySoftFailed | RunStatus::Canceled | RunStatus::Discarded => FAILED.into(),
+        RunStatus::PolicyOverride => {
+            eprintln!("To override the policy, someone who may runs: furrow run override {run} --reason TEXT");
+            HAS_CHANGES.into()
+        }
         RunStatus::Planned | RunStatus::PlannedAndSaved => {
             let offers = |action: &str| now.attributes["actions"][action] == true;
             offers("is-approvable").then(|| eprintln!("To approve it, someone else runs: furrow run approve {run}"));
@@ -118,15 +142,48 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
     })
 }
 
+async fn policy_check(session: &Session, run: RunId) -> Result<Option<Resource>> {
+    Ok(session.api.list(&format!("/runs/{run}/policy-checks"), &[], 1).await?.pop())
+}
+
+/// What the policies have said of the run, and what Furrow has found.
+async fn print_verdicts(session: &Session, run: RunId) -> Result<()> {
+    if let Some(check) = policy_check(session, run).await? {
+        print::line("\nPolicies:")?;
+        session
+            .api
+            .download(&format!("/policy-checks/{}/output", check.id), |piece| anstream::stdout().write_all(piece))
+            .await?;
+        print::line("")?;
+    }
+    for finding in session.api.list::<Value>(&format!("/runs/{run}/findings"), &[], 20).await? {
+        let [kind, address, detail] = ["kind", "address", "detail"].map(|name| print::cell(&finding.attributes[name]));
+        print::line(&format!("Finding {kind} at {address}: {detail}\n"))?;
+    }
+    Ok(())
+}
+
 fn status(run: &Resource) -> Result<RunStatus> {
     run.attributes["status"].as_str().unwrap_or_default().parse().context("The server is newer than this command")
 }
 
 async fn create(session: &Session, start: &Start) -> Result<RunId> {
+    let mut workflow = None;
+    if let Some(name) = &start.workflow {
+        let all = session
+            .api
+            .list::<Value>(&format!("/organizations/{}/workflows", start.workspace.organization), &[], usize::MAX)
+            .await?;
+        let found =
+            all.into_iter().find(|it| print::cell(&it.attributes["name"]).to_lowercase() == name.trim().to_lowercase());
+        workflow = Some(found.with_context(|| format!("The organization has no workflow {name:?}"))?);
+    }
+    let destroys = start.destroy || workflow.as_ref().is_some_and(|it| it.attributes["is-destroy"] == true);
     let attributes = json!({
+        "workflow-id": workflow.map(|it| it.id),
         "message": start.message,
         "plan-only": start.plan_only,
-        "auto-apply": (start.auto_apply || start.destroy).then_some(start.auto_apply),
+        "auto-apply": (start.auto_apply || destroys).then_some(start.auto_apply),
         "is-destroy": start.destroy,
         "refresh-only": start.refresh_only,
         "target-addrs": start.target,
@@ -150,8 +207,15 @@ async fn follow(session: &Session, run: RunId, step: &str) -> Result<()> {
     let (mut offset, mut told, mut is_over) = (0, Value::Null, false);
     let mut read_more = async || -> Result<bool> {
         let now: Resource = session.api.get(&format!("/runs/{run}")).await?;
-        if step == "apply" && matches!(status(&now)?, RunStatus::Planned | RunStatus::PlannedAndSaved) {
-            return Ok(true);
+        match status(&now)? {
+            RunStatus::PolicyOverride | RunStatus::Planned | RunStatus::PlannedAndSaved if step == "apply" => {
+                return Ok(true);
+            }
+            RunStatus::PolicyChecking if step == "apply" => {
+                tokio::time::sleep(Duration::from_millis(200)).await;
+                return Ok(false);
+            }
+            _ => {}
         }
         if told != now.attributes["waiting-for"] && now.attributes["waiting-for"].is_string() {
             told = now.attributes["waiting-for"].clone();

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use furrow_core::Settings;
+use furrow_core::notifications::Mail;
 use furrow_outbound::Range;
+use furrow_tools::opa::Opa;
 use humantime::parse_duration;
 use url::Url;
 
@@ -102,6 +104,22 @@ pub struct Flags {
     #[arg(long, env = "FURROW_VCS_POLL_INTERVAL", value_name = "TIME", default_value = "60s", value_parser = parse_limit)]
     pub vcs_poll_interval: Duration,
 
+    /// How often a workspace that has drift checks on is checked
+    #[arg(long, env = "FURROW_ASSESSMENT_INTERVAL", value_name = "TIME", default_value = "24h", value_parser = parse_limit)]
+    pub assessment_interval: Duration,
+
+    /// How long one policy may take
+    #[arg(long, env = "FURROW_POLICY_TIMEOUT", value_name = "TIME", default_value = "60s", value_parser = parse_limit)]
+    pub policy_timeout: Duration,
+
+    /// The mail server for notifications: smtps://USER:PASSWORD@HOST, or smtp://HOST:587?tls=required
+    #[arg(long, env = "FURROW_SMTP_URL", value_name = "URL", hide_env_values = true, requires = "smtp_from")]
+    pub smtp_url: Option<String>,
+
+    /// The sender of that mail
+    #[arg(long, env = "FURROW_SMTP_FROM", value_name = "ADDRESS", requires = "smtp_url")]
+    pub smtp_from: Option<String>,
+
     /// Proxies whose X-Forwarded-For is believed: addresses, networks, loopback or private
     #[arg(long, env = "FURROW_TRUSTED_PROXY", value_name = "RANGE", value_delimiter = ',')]
     pub trusted_proxy: Vec<Range>,
@@ -140,6 +158,7 @@ impl Flags {
         if self.tls_cert.is_some() || self.tls_self_signed {
             own_url = format!("https://{}:{}", own_url.host_str().unwrap_or_default(), bound.port()).parse()?;
         }
+        let mail = self.smtp_url.as_ref().zip(self.smtp_from.as_ref()).map(|(url, from)| Mail::new(url, from));
         Ok(Settings {
             public_url: self.public_url.clone().unwrap_or(own_url),
             admin_token,
@@ -156,6 +175,9 @@ impl Flags {
             mirrors: self.data_dir.join("mirrors"),
             poll_interval: self.vcs_poll_interval,
             guard: self.executor.guard(),
+            assessment_interval: self.assessment_interval,
+            opa: Opa::new(furrow_executor::on_path("opa"), self.executor.toolbox(), self.policy_timeout),
+            mail: mail.transpose().map_err(anyhow::Error::msg)?,
         })
     }
 

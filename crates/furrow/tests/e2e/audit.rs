@@ -123,13 +123,8 @@ async fn the_log_is_filtered_exported_and_outlives_what_it_is_about() {
 #[tokio::test]
 async fn only_retention_removes_entries() {
     let mut server = Server::with(&[("FURROW_LOCAL_SLOTS", "0")]).await;
-    let psql = toolbox().install(&furrow_tools::PackageSet::postgres()).await.unwrap().join("bin/psql");
     for statement in ["UPDATE audit_entries SET actor = ''", "DELETE FROM audit_entries", "TRUNCATE audit_entries"] {
-        let mut command = std::process::Command::new(&psql);
-        command
-            .arg(furrow_tools::postgres::Postgres::url_in(&server.path("data/postgres")).unwrap())
-            .args(["-c", statement]);
-        Ran::of(command, "").await.exits(1, "the audit log is append-only");
+        server.sql(statement).await.exits(1, "the audit log is append-only");
     }
     assert_eq!(server.audit("").await.len(), 1);
     tokio::time::sleep(std::time::Duration::from_secs(1)).await;

@@ -1,16 +1,13 @@
 //! Runs the Go suite in `conformance/`, which uses every route through go-tfe.
 
-use std::process::Command;
-
 use crate::support::*;
 
 #[tokio::test]
 async fn go_tfe_can_use_every_route() {
-    let (go, server) = (furrow_tools::testing::go(&toolbox()).await.unwrap(), Server::start().await);
+    let server = Server::start().await;
     let run = async |program: &str, words: &[&str]| {
-        let mut command = Command::new(go.join(program));
-        command.args(words).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../conformance"));
-        command.env_remove("GOROOT").env("GOTOOLCHAIN", "local").env("CGO_ENABLED", "0");
+        let mut command = go(program, "conformance").await;
+        command.args(words);
         command
             .env("FURROW_ADDRESS", &server.url)
             .env("FURROW_TOKEN", TOKEN)

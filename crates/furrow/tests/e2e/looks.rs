@@ -5,7 +5,7 @@
 use crate::support::*;
 
 /// Returns what is wrong with the page that is open.
-async fn inspect(browser: &Browser, name: &str) -> Vec<String> {
+pub async fn inspect(browser: &Browser, name: &str) -> Vec<String> {
     let mut faults = Vec::new();
     if browser.evaluate("document.querySelector('#pwned, body script, body img') === null").await != true {
         faults.push("took text for markup".to_owned());

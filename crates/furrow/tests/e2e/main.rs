@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod approvals;
 mod audit;
+mod automation;
 mod browser;
 mod cli_state;
 mod cloud;

@@ -1,6 +1,5 @@
 //! Lists with many workspaces. The times are printed, and not judged.
 
-use std::process::Command;
 use std::time::Instant;
 
 use crate::support::*;
@@ -27,13 +26,11 @@ async fn lists_page_and_filter_10000_workspaces() {
     let server = Server::with(&[("FURROW_ADMIN_PASSWORD", PASSWORD)]).await;
     server.project("app", ECHO, json!({})).await.apply().await;
     let session = server.signed_in(&server.sign_in("admin", PASSWORD).await);
-    let psql = toolbox().install(&furrow_tools::PackageSet::postgres()).await.unwrap().join("bin/psql");
     for (first, last) in [(1, 100), (101, 10_000)] {
-        let mut command = Command::new(&psql);
-        command.arg(furrow_tools::postgres::Postgres::url_in(&server.path("data/postgres")).unwrap());
-        command.arg("-c").arg(MULTIPLY.replace("FIRST", &first.to_string()).replace("LAST", &last.to_string()));
-        let ran = Ran::of(command, "").await;
-        assert_eq!(ran.code, 0, "{}", ran.text);
+        server
+            .sql(&MULTIPLY.replace("FIRST", &first.to_string()).replace("LAST", &last.to_string()))
+            .await
+            .exits(0, "");
 
         let pages = [
             ("/app/acme/workspaces", "ws-00029", "ws-00030"),

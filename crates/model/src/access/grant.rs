@@ -50,6 +50,7 @@ pub struct Permissions {
     pub variables: Variables,
     pub state_versions: StateVersions,
     pub locking: bool,
+    pub policy_overrides: bool,
 
     // Of a project alone.
     pub create: bool,
@@ -63,7 +64,6 @@ pub struct Permissions {
     variable_sets: Variables,
     sentinel_mocks: Mocks,
     run_tasks: bool,
-    policy_overrides: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,13 +121,14 @@ impl Access {
     }
 
     pub fn on_workspace(self) -> Rights {
-        let Permissions { runs, variables, state_versions: state, locking, .. } = self.permissions;
+        let Permissions { runs, variables, state_versions: state, locking, policy_overrides, .. } = self.permissions;
         let is_admin = matches!(self.level, Level::Maintain | Level::Admin);
         those([
             (Action::See, true),
             (Action::Comment, runs >= Runs::Plan),
             (Action::Plan, runs >= Runs::Plan),
             (Action::Apply, runs >= Runs::Apply),
+            (Action::OverridePolicies, policy_overrides),
             (Action::ReadVariables, variables >= Variables::Read),
             (Action::WriteVariables, variables >= Variables::Write),
             (Action::ReadOutputs, state >= StateVersions::ReadOutputs),

@@ -43,6 +43,8 @@ actions! {
     ManagePools = "manage this organization's pools",
     ManageVcs = "manage this organization's version control",
     ManageVariableSets = "manage this organization's variable sets",
+    ManageWorkflows = "manage this organization's workflows",
+    ManagePolicies = "manage this organization's policies",
     CreateProject = "create projects",
     ReadAudit = "read the audit log",
 
@@ -59,6 +61,7 @@ actions! {
     Comment = "comment here",
     Plan = "start runs here",
     Apply = "apply, discard or cancel runs here",
+    OverridePolicies = "override a failed policy here",
     ReadVariables = "read these variables",
     WriteVariables = "change these variables",
     ReadOutputs = "read this workspace's outputs or state history",
@@ -80,8 +83,13 @@ impl Rights {
     pub const MEMBER: Self = Self::of(&[Action::SeeOrganization, Action::Browse]);
     pub const OWNER: Self = Self::ALL.without(&[Action::ManageSite, Action::CreateOrganization, Action::UseLocalPaths]);
     /// As on HCP Terraform, it sets things up, and runs nothing.
-    pub const ORGANIZATION_TOKEN: Self =
-        Self::OWNER.without(&[Action::Plan, Action::Apply, Action::Comment, Action::WriteState]);
+    pub const ORGANIZATION_TOKEN: Self = Self::OWNER.without(&[
+        Action::Plan,
+        Action::Apply,
+        Action::Comment,
+        Action::WriteState,
+        Action::OverridePolicies,
+    ]);
     pub const AUDIT_TOKEN: Self = Self::of(&[Action::SeeOrganization, Action::ReadAudit]);
 
     pub const fn of(mut actions: &[Action]) -> Self {

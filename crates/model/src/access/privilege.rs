@@ -29,9 +29,11 @@ impl Privilege {
         let everywhere = |level| Access::preset(level).on_project();
         match self {
             Self::ReadWorkspaces | Self::ReadProjects => everywhere(Level::Read),
-            Self::ManageWorkspaces => everywhere(Level::Maintain) | Rights::of(&[Action::ManageVariableSets]),
+            Self::ManageWorkspaces => {
+                everywhere(Level::Maintain) | Rights::of(&[Action::ManageVariableSets, Action::ManageWorkflows])
+            }
             Self::ManageProjects => {
-                everywhere(Level::Admin) | Rights::of(&[Action::ManageVariableSets, Action::CreateProject])
+                everywhere(Level::Admin) | Self::ManageWorkspaces.rights() | Rights::of(&[Action::CreateProject])
             }
             Self::ManageMembership => Rights::of(&[Action::ManageMembership]),
             Self::ManageTeams => Self::ManageMembership.rights() | Rights::of(&[Action::ManageTeams]),
@@ -40,13 +42,13 @@ impl Privilege {
             Self::ManageAgentPools => Rights::of(&[Action::ManagePools]),
             Self::ReadAuditLog => Rights::of(&[Action::ReadAudit]),
             Self::ManageVcsSettings => Rights::of(&[Action::ManageVcs]),
+            // Both see every run, which is what a policy is given and what an override is about.
+            Self::ManagePolicies => everywhere(Level::Custom) | Rights::of(&[Action::ManagePolicies]),
+            Self::ManagePolicyOverrides => everywhere(Level::Custom) | Rights::of(&[Action::OverridePolicies]),
             // Kept, so that a team defined for HCP Terraform can be created as it is. Furrow has none of these things.
-            Self::ManagePolicies
-            | Self::ManagePolicyOverrides
-            | Self::DelegatePolicyOverrides
-            | Self::ManageRunTasks
-            | Self::ManageModules
-            | Self::ManageProviders => Rights::NONE,
+            Self::DelegatePolicyOverrides | Self::ManageRunTasks | Self::ManageModules | Self::ManageProviders => {
+                Rights::NONE
+            }
         }
     }
 }

@@ -96,6 +96,12 @@ pub async fn services(toolbox: &Toolbox) -> Result<PathBuf, Error> {
     toolbox.install(&PackageSet::built_in("test-services", include_str!("../../locks/test-services.lock"))).await
 }
 
+/// Returns the program `mailpit`, an SMTP server.
+pub async fn mail(toolbox: &Toolbox) -> Result<PathBuf, Error> {
+    let set = PackageSet::built_in("test-mail", include_str!("../../locks/test-mail.lock"));
+    Ok(toolbox.install(&set).await?.join("bin/mailpit"))
+}
+
 /// Makes the folder appear whole. Tests may race to build it; the first one wins.
 fn build_once(prefix: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<(), Error>) -> Result<PathBuf, Error> {
     let target = prefix.join(name);

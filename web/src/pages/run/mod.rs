@@ -3,6 +3,7 @@
 mod log;
 mod plan;
 mod timeline;
+mod verdicts;
 mod view;
 
 use askama::Template;
@@ -13,7 +14,7 @@ use axum::{Form, Router};
 use furrow_core::access::Permitted;
 use furrow_core::runs::{self, Decision, Origin, Request, Run, comments};
 use furrow_core::workspaces::{self, Changes};
-use furrow_core::{App, Topic};
+use furrow_core::{App, Topic, workflows};
 
 use self::view::RunView;
 use crate::extract::{Listing, Pairs, Params, Seen};
@@ -72,7 +73,7 @@ async fn conclude(app: &App, run: Permitted<Run>, form: Pairs, next: furrow_core
 fn asks_for_name(run: &Run, decision: Decision) -> bool {
     match decision {
         Decision::Confirm => run.spec.options.destroy,
-        Decision::Approve => run.spec.options.destroy && run.has_consent(),
+        Decision::Approve | Decision::Override => run.spec.options.destroy && run.has_consent(),
         decision => decision == Decision::ForceCancel,
     }
 }
@@ -107,7 +108,11 @@ async fn again(app: State<App>, Seen(run): Seen<Run>, Form(form): Form<Pairs>) -
             workspaces::update(&app, &workspace, Changes { state_backend: Some(state_backend), ..Changes::default() })
                 .await?;
         }
+        // One that was chosen for the run, and not one that the workspace has left behind since.
+        let chosen = run.spec.workflow.as_ref().filter(|it| workspace.workflow.is_none() || !it.suits_every_run());
+        let all = workflows::list(&app, &workspace).await?;
         let request = Request {
+            workflow: chosen.and_then(|chosen| all.iter().find(|it| it.name == chosen.name)).map(|it| it.id),
             configuration: run.spec.upload(),
             save_plan: run.save_plan,
             message: run.message.clone(),

@@ -30,7 +30,7 @@ pub fn of(run: &Run) -> Vec<Phase> {
         let state = match run.status {
             _ if index >= reached => "ahead",
             _ if index + 1 < reached => "done",
-            RunStatus::Errored => "failed",
+            RunStatus::Errored | RunStatus::PolicySoftFailed => "failed",
             RunStatus::Canceled | RunStatus::Discarded => "stopped",
             _ if is_over => "done",
             _ => "current",

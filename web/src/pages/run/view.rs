@@ -20,6 +20,7 @@ use furrow_model::protocol::Code;
 use super::log::Tail;
 use super::plan::{Applying, Changes, Plan};
 use super::timeline;
+use super::verdicts::Verdicts;
 use crate::extract::Listing;
 use crate::live::{Swap, Update, View};
 use crate::{paths, show};
@@ -32,6 +33,8 @@ pub struct RunView {
     /// Whether the page shows the plan, which never changes.
     has_plan: bool,
     changes: Option<Changes>,
+    /// The status as of which the page has the verdicts. They change only with it.
+    judged_at: Option<RunStatus>,
     /// The plan's and the apply's.
     followers: Vec<Follower>,
     tails: [Tail; 2],
@@ -44,7 +47,7 @@ impl RunView {
         let mut next = || numbers.next().unwrap_or(0);
         let has_plan = next() > 0;
         let tails = [StepKind::Plan, StepKind::Apply].map(|kind| Tail { kind, first: next(), next: next() });
-        Self { id: run.id, listing, has_plan, changes: None, followers: Vec::new(), tails }
+        Self { id: run.id, listing, has_plan, changes: None, judged_at: None, followers: Vec::new(), tails }
     }
 
     /// The parts that come from the blob store.
@@ -86,6 +89,9 @@ impl View for RunView {
         update.is_last = run.status.is_final();
         update.is_ticking = run.steps.iter().any(|step| step.status == StepStatus::Running) || trouble.is_some();
         update.add("summary", Swap::Morph, Summary { run, workspace, diagnostics, trouble, asks_about_state })?;
+        if self.judged_at.replace(run.status) != Some(run.status) {
+            update.add("verdicts", Swap::Morph, Verdicts::load(app, run).await?)?;
+        }
         update.add("result", Swap::Morph, Outcome::load(app, run, workspace).await?)?;
         update.add("comments", Swap::Morph, Comments { comments: comments::list(app, run).await? })?;
         update.add("decisions", Swap::Morph, Decisions { run, asks_about_state })?;
@@ -174,7 +180,8 @@ impl Decisions<'_> {
     /// A run's own variables are not kept, and a command line's code may be long outdated.
     fn offers_again(&self) -> bool {
         let run = self.run;
-        let can_repeat = run.status.is_final() && run.status != RunStatus::Applied && !run.spec.is_from_cli;
+        let can_repeat =
+            run.status.is_final() && run.status != RunStatus::Applied && !run.spec.is_from_cli && !run.origin.yields();
         can_repeat && run.variable_keys.is_empty() && run.allows(Action::Plan) && !self.asks_about_state
     }
 

@@ -15,6 +15,12 @@ pub(in crate::vcs) fn standing(run: &Run) -> (State, &'static str) {
     match run.status {
         RunStatus::Pending => (State::Pending, "waiting to plan"),
         RunStatus::PlanQueued | RunStatus::Planning => (State::Pending, "planning"),
+        RunStatus::PolicyChecking => (State::Pending, "checking policies"),
+        RunStatus::PolicyOverride => (State::Pending, "waiting for a policy override"),
+        RunStatus::PolicySoftFailed => (State::Failure, "in need of a policy override"),
+        RunStatus::Errored if run.problem.as_ref().is_some_and(|it| it.code == ProblemCode::PolicyFailed) => {
+            (State::Failure, "refused by a policy")
+        }
         RunStatus::Planned | RunStatus::PlannedAndSaved if run.has_consent() => {
             (State::Pending, "waiting for approval")
         }

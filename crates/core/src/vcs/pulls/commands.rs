@@ -130,8 +130,13 @@ fn objection(run: &Run, comment: &Comment) -> Option<&'static str> {
             "This plan cannot be applied: the branch is behind, or a workspace that it depends on changes too. Else comment `furrow plan`.",
         ),
         RunStatus::PlannedAndSaved if !run.timestamps.get(run.status.as_str()).copied().is_some_and(is_newer) => None,
-        RunStatus::Pending | RunStatus::PlanQueued | RunStatus::Planning | RunStatus::PlannedAndSaved => {
-            Some("The plan was not ready when you commented. Read it, then comment again.")
+        RunStatus::Pending
+        | RunStatus::PlanQueued
+        | RunStatus::Planning
+        | RunStatus::PolicyChecking
+        | RunStatus::PlannedAndSaved => Some("The plan was not ready when you commented. Read it, then comment again."),
+        RunStatus::PolicyOverride => {
+            Some("A policy has failed. Once that is overridden on the run's page, comment again.")
         }
         RunStatus::Confirmed | RunStatus::ApplyQueued | RunStatus::Applying | RunStatus::Applied => {
             Some("It was confirmed already.")

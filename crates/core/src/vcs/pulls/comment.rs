@@ -3,19 +3,23 @@
 //! Invariant: it shows no value, sensitive or not, since whoever reads the repository reads it. What comes from the
 //! code stands in a fence, on lines that cannot close it.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use furrow_model::diff::Sign;
 use furrow_model::ids::PullRequestId;
 use furrow_model::lifecycle::RunStatus;
+use furrow_model::policies::{Answer, CheckStatus, Level};
 use furrow_model::review::{Action, Change, Section};
 use furrow_vcs::hosts;
 
 use super::{PullRequest, get};
 use crate::accounts::sha256;
+use crate::policies::checks;
 use crate::runs::{self, Run};
 use crate::vcs::change_sets::{Group, group};
 use crate::vcs::repositories::Remote;
 use crate::vcs::{short, statuses};
-use crate::{App, Result};
+use crate::{App, Result, findings};
 
 const HEADING: &str = "### [Furrow](";
 const MAX_CHANGES: usize = 200;
@@ -64,6 +68,34 @@ async fn details(app: &App, run: &Run) -> Result<Vec<String>> {
         lines.extend((review.total > MAX_CHANGES).then(|| format!("! and {} more", review.total - MAX_CHANGES)));
     }
     Ok(lines)
+}
+
+/// A line for each policy that did not pass somewhere. Its messages can quote the plan, so they stay in Furrow.
+async fn policies(app: &App, runs: &[Run]) -> Result<Vec<String>> {
+    let (mut failed, mut passed) = (BTreeMap::<_, Vec<&str>>::new(), BTreeSet::new());
+    for run in runs {
+        let Some(check) = checks::load(app, run).await? else { continue };
+        for it in check.evaluations {
+            let name = format!("{}/{}", it.set, it.policy);
+            let is_overridden = it.level == Level::SoftMandatory && check.status == CheckStatus::Overridden;
+            let (sign, what) = match it.answer {
+                Answer::Passed => {
+                    passed.insert(name);
+                    continue;
+                }
+                Answer::Errored => ('-', "could not be evaluated"),
+                Answer::Failed if is_overridden => ('!', "was overridden"),
+                Answer::Failed => (if it.level == Level::Advisory { '!' } else { '-' }, "failed"),
+            };
+            failed
+                .entry((name.clone(), format!("{sign} {name} ({}) {what}", it.level)))
+                .or_default()
+                .push(&run.workspace);
+        }
+    }
+    passed.retain(|name| !failed.keys().any(|it| it.0 == *name));
+    let lines = failed.iter().map(|((_, what), places)| one_line(&format!("{what} in {}", places.join(", "))));
+    Ok(lines.chain((!passed.is_empty()).then(|| format!("+ {} passed", passed.len()))).collect())
 }
 
 /// A text that takes pieces for as long as they fit.
@@ -136,6 +168,9 @@ async fn write(app: &App, pull: &PullRequest, page: &str, runs: &[Run], limit: u
     text.add("\n", pull.answer.lines().take(50), "");
     let groups = group(runs.iter().collect(), |run| run);
     text.add("\n| Workspaces | Run | Plan |\n|---|---|---|\n", groups.iter().map(|group| row(app, group)), "");
+    text.add("\n**Policies**\n```diff\n", policies(app, runs).await?, "```\n");
+    let found = findings::headlines(app, &Vec::from_iter(runs.iter().map(|run| run.workspace_id.uuid()))).await?;
+    text.add("\n**Findings**\n```diff\n", found.iter().map(|line| one_line(&format!("! {line}"))), "```\n");
     for Group { runs, .. } in &groups {
         let title = if runs.len() > 1 { format!(", as one of {}", runs.len()) } else { String::new() };
         if !text.is_cut {

@@ -157,6 +157,7 @@ pub(in crate::vcs) async fn carry(app: &App, remote: &Remote) -> Result<()> {
                WHERE r.repository_id = $1 AND r.status = 'planned' AND r.origin = 'vcs' AND r.compared_with IS NULL
                AND w.triggers @> '{"apply-after-merge": true}' AND r.sealed_fingerprint IS NOT NULL AND a.sealed_fingerprint IS NOT NULL
                AND (a.status IN ('planned_and_finished', 'planned_and_saved') OR a.status = 'discarded' AND a.problem IS NOT NULL)
+               AND NOT EXISTS (SELECT FROM findings WHERE workspace_id = w.id AND is_pausing)
                AND a.position < r.position AND EXISTS (SELECT FROM merge_approvals WHERE run_id = a.id)
                AND NOT EXISTS (SELECT FROM runs WHERE compared_with = a.id AND problem ->> 'code' IS DISTINCT FROM 'superseded')
                ORDER BY a.position DESC"#,

@@ -2,6 +2,7 @@
 //!
 //! After a change that is meant, run it with `FURROW_WRITE_MATRIX=1` and read the file's diff.
 
+mod jobs;
 mod objects;
 mod routes;
 
@@ -102,6 +103,10 @@ async fn attempt(objects: &mut Objects<'_>, role: &Client) -> u16 {
         objects.get("membership_id").await;
     } else if route.contains("current-state-version") || route == "GET /state/{organization}/{name}" {
         objects.get("state_version_id").await;
+    } else if route.ends_with("/assess") || route.ends_with("/drift-checks") {
+        objects.get("finding_id").await;
+    } else if route.ends_with("/current-assessment-result") {
+        objects.get("assessment_result_id").await;
     } else if route.contains("/teams/") && route.ends_with("/authentication-token") {
         server.post(target.trim_start_matches("/api/v2")).await.json();
     }
@@ -146,7 +151,11 @@ async fn every_route_answers_every_role_as_the_matrix_says() {
     let repository = git.repo("code", &[("main.tf", "")]).url;
     let host = StandIn::start(Dialect::Github, server.path("host")).await;
     let (_, fork) = host.propose(&host.repo("infra", &[]), "fork", &[("main.tf", "")]);
+    let receiver = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let hook_url = format!("http://{}", receiver.local_addr().unwrap());
+    tokio::spawn(axum::serve(receiver, axum::Router::new().fallback(async || ())).into_future());
     let mut objects = Objects {
+        hook_url,
         server: &server,
         grants,
         repository,

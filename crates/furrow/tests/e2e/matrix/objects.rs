@@ -1,4 +1,4 @@
-//! The objects that a route names, made when they are first needed. The test itself plays the executor.
+//! The objects that a route names, made when they are first needed.
 
 use std::collections::HashMap;
 
@@ -16,6 +16,8 @@ pub struct Objects<'a> {
     pub host: StandIn,
     /// The head of its one pull request.
     pub fork: String,
+    /// Takes any notification.
+    pub hook_url: String,
     pub route: String,
     pub made: HashMap<String, String>,
     pub count: usize,
@@ -49,7 +51,7 @@ impl Objects<'_> {
         self.server.send("POST", &self.fill(path).await, attributes).await
     }
 
-    async fn read(&mut self, path: &str, pointer: &str) -> String {
+    pub(super) async fn read(&mut self, path: &str, pointer: &str) -> String {
         let data = self.server.get(&self.fill(path).await).await;
         data.pointer(pointer).and_then(Value::as_str).unwrap_or_else(|| panic!("{path}: {data}")).to_owned()
     }
@@ -217,6 +219,32 @@ impl Objects<'_> {
                 .json();
                 id.into()
             }
+            "yaml" => "steps: [{ type: plan }]".into(),
+            "hook_url" => self.hook_url.clone(),
+            "relationship" => "workspaces".into(),
+            "workflow_id" => {
+                let attributes = json!({"name": fresh, "source": self.get("yaml").await});
+                self.post("/organizations/{organization}/workflows", attributes).await.id()
+            }
+            "workflow_name" => self.read("/workflows/{workflow_id}", "/attributes/name").await,
+            "schedule_id" => self
+                .post("/workspaces/{workspace_id}/schedules", json!({"cron": "@yearly", "enabled": false}))
+                .await
+                .id(),
+            "notification_id" | "notification_configuration_id" => {
+                let attributes = json!({"name": fresh, "destination-type": "slack", "url": self.hook_url});
+                self.post("/workspaces/{workspace_id}/notification-configurations", attributes).await.id()
+            }
+            "policy_id" => {
+                let policy = json!({"name": fresh, "enforcement-level": "soft-mandatory", "source": "package it\ndeny contains 1"});
+                self.post("/organizations/{organization}/policies", policy).await.id()
+            }
+            "policy_name" => self.read("/policies/{policy_id}", "/attributes/name").await,
+            "policy_set_id" => self.post("/organizations/{organization}/policy-sets", named).await.id(),
+            "policy_set_name" => self.read("/policy-sets/{policy_set_id}", "/attributes/name").await,
+            "policy_check_id" => self.read("/runs/{run_id}/policy-checks", "/0/id").await,
+            "finding_id" => self.finding().await,
+            "assessment_result_id" => self.assessment().await,
             "run_id" => self.run().await,
             "plan_id" => self.read("/runs/{run_id}", "/relationships/plan/data/id").await,
             "apply_id" => self.read("/runs/{run_id}", "/relationships/apply/data/id").await,
@@ -252,35 +280,5 @@ impl Objects<'_> {
             _ if name.ends_with("_id") => panic!("the test cannot make a {name} yet"),
             _ => self.get(&format!("{name}_id")).await,
         }
-    }
-
-    /// Started by `admin`. It has planned, unless the route is one that stops it.
-    async fn run(&mut self) -> String {
-        let (workspace, pool) = (self.workspace().await, self.get("pool_id").await);
-        workspace.update(json!({"agent-pool-id": pool, "required-approvals": 1})).await;
-        let run = workspace.run(json!({})).await;
-        let send = async |method, path: &str, token: &str, body: Value| {
-            Reply::to(run.client.anonymous(method, &format!("/api/executor/v1/{path}")).bearer_auth(token).json(&body))
-                .await
-                .json()
-        };
-        let executor = furrow_model::ids::ExecutorId::generate();
-        let claim = json!({"executor": executor, "ticket": executor.uuid(), "address": "", "is_last": false});
-        let job = send("POST", "claim", &self.get("pool_secret").await, claim).await;
-        let token = job["token"].as_str().unwrap();
-        if self.route.ends_with("force-cancel") {
-            run.act("cancel").await.json();
-        } else if !self.route.ends_with("cancel") {
-            for artifact in ["plan-json", "redacted-plan"].into_iter().filter(|_| self.route.contains("json-output")) {
-                send("PUT", &format!("job/artifacts/{artifact}"), token, json!({})).await;
-            }
-            if self.route.ends_with("/changes") {
-                Reply::to(run.client.anonymous("PUT", "/api/executor/v1/job/artifacts/review").bearer_auth(token))
-                    .await
-                    .json();
-            }
-            send("PUT", "job/outcome", token, json!({"result": "planned", "changes": true, "counts": {}})).await;
-        }
-        run.id
     }
 }

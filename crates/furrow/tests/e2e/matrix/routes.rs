@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-const DECISIONS: [&str; 5] = ["apply", "approve", "discard", "cancel", "force-cancel"];
+const DECISIONS: [&str; 6] = ["apply", "approve", "override", "discard", "cancel", "force-cancel"];
 
 /// As `METHOD PATH`, in order of path. axum lists its routes only in its debug output.
 pub fn all() -> Vec<String> {
@@ -60,6 +60,12 @@ const DOCUMENTS: &[(&str, &str)] = &[
     ("/ssh-keys", r#"{"attributes": {"name": "{new}", "value": "{private_key}"}}"#),
     ("/ssh-key", r#"{"attributes": {"id": "{ssh_key_id}"}}"#),
     ("/ssh-host-keys", r#"{"attributes": {"known-hosts": "{known_host}"}}"#),
+    ("/workflows", r#"{"attributes": {"name": "{new}", "source": "{yaml}"}}"#),
+    ("/schedules", r#"{"attributes": {"cron": "@yearly", "enabled": false}}"#),
+    (
+        "/notification-configurations",
+        r#"{"attributes": {"name": "{new}", "destination-type": "slack", "url": "{hook_url}"}}"#,
+    ),
     ("/organization-memberships", r#"{"attributes": {"email": "{new}@example.invalid"}}"#),
     (
         "",
@@ -73,9 +79,12 @@ const LISTS: &[(&str, &str)] = &[
     ("/relationships/workspaces", "{workspace_id}"),
     ("/relationships/projects", "{project_id}"),
     ("/remote-state-consumers", "{workspace_id}"),
+    ("/relationships/{relationship}", "{workspace_id}"),
     ("/relationships/tags", "tag-a"),
     ("/tag-bindings", "tag-a"),
 ];
+
+const POLICY: &str = "name={new}&source=package+it";
 
 const FORMS: &[(&str, &str)] = &[
     ("/login", "username=member&password={password}"),
@@ -109,7 +118,16 @@ const FORMS: &[(&str, &str)] = &[
     ("/{ssh_key}/delete", "confirmation={ssh_key_name}"),
     ("/host-keys", "known_hosts={known_host}"),
     ("/{pull_request}/approve", "commit={fork}"),
-    ("", "name={new}&username={new}&key={new}&description={new}&comment={new}"),
+    ("/{finding}", "answer=acknowledge"),
+    ("/{workflow}/delete", "confirmation={workflow_name}"),
+    ("/{policy}/delete", "confirmation={policy_name}"),
+    ("/{policy_set}/delete", "confirmation={policy_set_name}"),
+    ("/new-policy", POLICY),
+    ("/{policy}", POLICY),
+    (
+        "",
+        "name={new}&username={new}&key={new}&description={new}&comment={new}&source={yaml}&cron=@yearly&paused=true&destination=slack&url={hook_url}",
+    ),
 ];
 
 const QUERIES: &[(&str, &str)] = &[
@@ -148,6 +166,10 @@ pub fn request(route: &str) -> (String, &'static str, String) {
         _ if path.ends_with("{pull_request_id}/actions/approve") => {
             ("application/json", r#"{"commit-sha": "{fork}"}"#.into())
         }
+        _ if path.ends_with("{policy_check_id}/actions/override") => {
+            ("application/json", r#"{"comment": "why"}"#.into())
+        }
+        _ if path.ends_with("{policy_id}/upload") => ("text/plain", "package it".into()),
         _ if path.starts_with("/state/") => ("application/json", "{state}".into()),
         _ if path.ends_with("{workspace}/state") => (
             "multipart/form-data; boundary=b",

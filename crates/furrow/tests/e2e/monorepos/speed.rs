@@ -1,6 +1,5 @@
 //! What a large repository costs. The times are printed, and not judged. `cargo monorepo` runs these at full size.
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use base64::prelude::*;
@@ -49,11 +48,7 @@ async fn a_push_makes_one_fetch_and_no_call_for_each_workspace() {
     first.plan().await.act("discard").await.json();
     first.repository_has("/webhook-url").await;
     first.repository_has("/polled-at").await;
-    let mut psql =
-        Command::new(toolbox().install(&furrow_tools::PackageSet::postgres()).await.unwrap().join("bin/psql"));
-    psql.arg(furrow_tools::postgres::Postgres::url_in(&server.path("data/postgres")).unwrap());
-    psql.arg("-c").arg(MULTIPLY.replace("LAST", &(count - 1).to_string()));
-    Ran::of(psql, "").await.exits(0, "");
+    server.sql(&MULTIPLY.replace("LAST", &(count - 1).to_string())).await.exits(0, "");
 
     let copy = Repo { path: server.path("copy"), url: String::new() };
     let credentials = BASE64_STANDARD.encode(format!("x-access-token:{HOST_TOKEN}"));

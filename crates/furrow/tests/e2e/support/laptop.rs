@@ -137,3 +137,11 @@ impl Laptop {
         Process::start(&mut self.command(line), self.root.parent().unwrap())
     }
 }
+
+/// `go` or `gofmt`, in a folder that is given from the repository's root.
+pub async fn go(program: &str, folder: &str) -> Command {
+    let mut command = Command::new(furrow_tools::testing::go(&super::toolbox()).await.unwrap().join(program));
+    command.current_dir(PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../..").join(folder));
+    command.env_remove("GOROOT").env("GOTOOLCHAIN", "local").env("CGO_ENABLED", "0");
+    command
+}

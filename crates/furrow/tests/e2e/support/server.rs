@@ -7,7 +7,7 @@ use std::process::Command;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::{Client, Process, Repo, Value, Workspace, engines, json, scratch, toolbox};
+use super::{Client, Process, Ran, Repo, Value, Workspace, engines, json, scratch, toolbox};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_furrow");
 pub const TOKEN: &str = "test-admin-token-0123456789";
@@ -144,6 +144,18 @@ impl Server {
         let mut executor = env.iter().fold(launch, |launch, (name, value)| launch.env(name, value)).spawn("executor");
         executor.prints("takes jobs from").await;
         executor
+    }
+
+    /// Runs SQL on its database, and returns the rows.
+    pub async fn sql(&self, statement: &str) -> Ran {
+        let mut psql =
+            Command::new(toolbox().install(&furrow_tools::PackageSet::postgres()).await.unwrap().join("bin/psql"));
+        psql.args(["--no-psqlrc", "--no-align", "--tuples-only", &self.database(), "-c", statement]);
+        Ran::of(psql, "").await
+    }
+
+    pub fn database(&self) -> String {
+        furrow_tools::postgres::Postgres::url_in(&self.path("data/postgres")).unwrap()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -114,3 +114,34 @@ impl Vault {
         Reply::to(self.client.request(method, &format!("/v1/{path}")).json(&body)).await.json()
     }
 }
+
+/// Mailpit, a real SMTP server that keeps what it gets.
+pub struct MailServer {
+    pub smtp_url: String,
+    client: Client,
+    _process: Process,
+    _home: TempDir,
+}
+
+impl MailServer {
+    pub async fn start() -> Self {
+        let (home, smtp, web) = (scratch(), free_address("127.0.0.8"), free_address("127.0.0.9"));
+        let mut command = Command::new(furrow_tools::testing::mail(&toolbox()).await.unwrap());
+        command.args([format!("--smtp={smtp}"), format!("--listen={web}")]).env_clear().env("TMPDIR", home.path());
+        command.args(["--disable-version-check", "--smtp-disable-rdns", "--smtp-auth-allow-insecure"]);
+        command.args(["--smtp-allowed-recipients", "@example.invalid$"]).env("MP_SMTP_AUTH", "furrow:hush-smtp");
+        let (process, client) = (Process::start(&mut command, home.path()), Client::new(&format!("http://{web}"), ""));
+        answering(&client, "/readyz").await;
+        until("SMTP", async || tokio::net::TcpStream::connect(smtp).await.ok()).await;
+        Self { smtp_url: format!("smtp://furrow:hush-smtp@{smtp}"), client, _process: process, _home: home }
+    }
+
+    /// Waits for the message with this subject.
+    pub async fn message(&self, subject: &str) -> Value {
+        let find = async || {
+            let mut all = self.client.page("/api/v1/messages").await.json();
+            all["messages"].as_array_mut()?.iter_mut().find(|it| it["Subject"] == subject).map(|it| it["ID"].take())
+        };
+        self.client.page(&format!("/api/v1/message/{}", until(subject, find).await.as_str().unwrap())).await.json()
+    }
+}

@@ -2,7 +2,7 @@ use base64::prelude::*;
 
 use super::{Client, Reply, Value, json, until};
 
-const FINAL: [&str; 5] = ["applied", "planned_and_finished", "errored", "canceled", "discarded"];
+const FINAL: [&str; 6] = ["applied", "planned_and_finished", "policy_soft_failed", "errored", "canceled", "discarded"];
 
 #[derive(Clone)]
 pub struct Workspace {

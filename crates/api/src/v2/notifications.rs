@@ -1,0 +1,193 @@
+use std::collections::BTreeMap;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
+use chrono::{DateTime, Utc};
+use furrow_core::App;
+use furrow_core::access::{Actor, Permitted};
+use furrow_core::notifications::{self, Changes, Notification};
+use furrow_core::workspaces::Workspace;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::error::Result;
+use crate::extract::{InPath, Paging, Params, Query, Seen};
+use crate::jsonapi::{Accepts, Input, Many, One, Resource, created, word};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_notifications, create_notification))
+        .routes(routes!(read_notification, update_notification, delete_notification))
+        .routes(routes!(verify_notification))
+}
+
+impl InPath for Notification {
+    async fn find(app: &App, actor: &Actor, params: &Params) -> Result<Permitted<Self>> {
+        Ok(notifications::find(app, actor, params.id("notification configuration")?).await?)
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct NotificationConfiguration {
+    name: String,
+    destination_type: &'static str,
+    enabled: bool,
+    triggers: Vec<&'static str>,
+    url: String,
+    /// The token itself is never shown.
+    signed: bool,
+    email_addresses: Vec<String>,
+    /// The last 50, newest first.
+    delivery_responses: Vec<DeliveryResponse>,
+    created_at: DateTime<Utc>,
+    updated_at: DateTime<Utc>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct DeliveryResponse {
+    id: String,
+    trigger: &'static str,
+    url: String,
+    /// `true` or `false`, as text.
+    successful: String,
+    /// Of HTTP or SMTP. Empty without an answer.
+    code: String,
+    /// Why it failed.
+    body: String,
+    /// Always empty.
+    headers: BTreeMap<String, Vec<String>>,
+    attempts: i32,
+    sent_at: DateTime<Utc>,
+    retry_at: Option<DateTime<Utc>>,
+}
+
+async fn resource(app: &App, it: &Permitted<Notification>) -> Result<Resource<NotificationConfiguration>> {
+    let responses = notifications::history(app, it).await?.into_iter().filter_map(|delivery| {
+        Some(DeliveryResponse {
+            id: delivery.id.into(),
+            trigger: delivery.notice.trigger.as_str(),
+            url: it.url().to_owned(),
+            successful: delivery.is_delivered.to_string(),
+            code: delivery.code.map(|code| code.to_string()).unwrap_or_default(),
+            body: delivery.answer,
+            headers: BTreeMap::new(),
+            attempts: delivery.attempts,
+            sent_at: delivery.sent_at?,
+            retry_at: delivery.due_at,
+        })
+    });
+    let attributes = NotificationConfiguration {
+        name: it.name.clone(),
+        destination_type: it.destination.as_str(),
+        enabled: it.enabled,
+        triggers: it.triggers.iter().map(|trigger| trigger.as_str()).collect(),
+        url: it.url().to_owned(),
+        signed: it.has_token(),
+        email_addresses: it.email_addresses.clone(),
+        delivery_responses: responses.collect(),
+        created_at: it.created_at,
+        updated_at: it.updated_at,
+    };
+    let resource = Resource::new("notification-configurations", it.id, attributes);
+    Ok(resource.related("subscribable", "workspaces", Some(it.workspace_id)).related_many("users", "users", &it.users))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct NotificationInput {
+    name: Option<String>,
+    /// `generic`, `slack`, `microsoft-teams` or `email`.
+    destination_type: Option<String>,
+    /// False by default.
+    enabled: Option<bool>,
+    triggers: Option<Vec<String>>,
+    url: Option<String>,
+    /// Signs a generic webhook's body.
+    token: Option<String>,
+    email_addresses: Option<Vec<String>>,
+}
+
+impl Accepts for NotificationInput {}
+
+fn changes(input: Input<NotificationInput>) -> Result<Changes> {
+    let users = input.related_list("users")?.map(|list| list.ids()).transpose()?;
+    let NotificationInput { name, destination_type, enabled, triggers, url, token, email_addresses } =
+        input.data.attributes;
+    let triggers = triggers
+        .map(|all| all.into_iter().filter_map(|it| word("triggers", Some(it)).transpose()).collect())
+        .transpose()?;
+    Ok(Changes {
+        name,
+        destination: word("destination-type", destination_type)?,
+        enabled,
+        triggers,
+        url,
+        token,
+        email_addresses,
+        users,
+    })
+}
+
+type Document = One<NotificationConfiguration>;
+
+/// List a workspace's notifications
+#[utoipa::path(get, path = "/workspaces/{workspace_id}/notification-configurations", params(Paging), responses((status = 200, body = Many<NotificationConfiguration>)))]
+async fn list_notifications(
+    app: State<App>,
+    Seen(it): Seen<Workspace>,
+    Query(paging): Query<Paging>,
+) -> Result<Many<NotificationConfiguration>> {
+    let mut all = Vec::new();
+    for notification in notifications::list(&app, &it).await? {
+        all.push(resource(&app, &notification).await?);
+    }
+    Ok(Many::of(paging.page().cut(all), |resource| resource))
+}
+
+/// Create a notification. An email also goes to the relationship `users`
+#[utoipa::path(post, path = "/workspaces/{workspace_id}/notification-configurations", request_body = Input<NotificationInput>,
+    responses((status = 201, body = One<NotificationConfiguration>)))]
+async fn create_notification(
+    app: State<App>,
+    Seen(it): Seen<Workspace>,
+    input: Input<NotificationInput>,
+) -> Result<Response> {
+    Ok(created(resource(&app, &notifications::create(&app, &it, changes(input)?).await?).await?))
+}
+
+/// Show a notification with its deliveries
+#[utoipa::path(get, path = "/notification-configurations/{notification_configuration_id}", responses((status = 200, body = One<NotificationConfiguration>)))]
+async fn read_notification(app: State<App>, Seen(it): Seen<Notification>) -> Result<Document> {
+    Ok(resource(&app, &it).await?.into())
+}
+
+/// Change a notification
+#[utoipa::path(patch, path = "/notification-configurations/{notification_configuration_id}", request_body = Input<NotificationInput>,
+    responses((status = 200, body = One<NotificationConfiguration>)))]
+async fn update_notification(
+    app: State<App>,
+    Seen(it): Seen<Notification>,
+    input: Input<NotificationInput>,
+) -> Result<Document> {
+    Ok(resource(&app, &notifications::update(&app, &it, changes(input)?).await?).await?.into())
+}
+
+/// Delete a notification
+#[utoipa::path(delete, path = "/notification-configurations/{notification_configuration_id}", responses((status = 204)))]
+async fn delete_notification(app: State<App>, Seen(it): Seen<Notification>) -> Result<StatusCode> {
+    notifications::delete(&app, &it).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Send a test now. If it is not delivered, the answer is 422 with the cause
+#[utoipa::path(post, path = "/notification-configurations/{notification_configuration_id}/actions/verify",
+    responses((status = 200, body = One<NotificationConfiguration>)))]
+async fn verify_notification(app: State<App>, Seen(it): Seen<Notification>) -> Result<Document> {
+    notifications::verify(&app, &it).await?;
+    Ok(resource(&app, &it).await?.into())
+}

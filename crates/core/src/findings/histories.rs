@@ -1,0 +1,81 @@
+//! What is remembered of each resource address. The caller holds the workspace's row lock.
+
+use std::collections::HashMap;
+
+use furrow_model::findings::{History, Place};
+use furrow_model::ids::WorkspaceId;
+
+use crate::{App, Result, Time, Tx};
+
+/// The latest repairs of the same types.
+const MAX_RIVALS: i64 = 2000;
+
+pub(super) async fn load(
+    app: &App,
+    tx: &mut Tx,
+    workspace: WorkspaceId,
+    addresses: &[String],
+) -> Result<HashMap<String, History>> {
+    let rows = sqlx::query!(
+        "SELECT address, sealed_history FROM resource_histories WHERE workspace_id = $1 AND address = ANY($2)",
+        workspace.uuid(),
+        addresses
+    );
+    let rows = rows.fetch_all(tx).await?.into_iter();
+    rows.map(|row| Ok((row.address, app.keys.unseal_json(workspace.uuid(), &row.sealed_history)?))).collect()
+}
+
+/// The organization's resources of these types that have been repaired since then.
+pub(super) async fn repaired(
+    app: &App,
+    tx: &mut Tx,
+    workspace: WorkspaceId,
+    types: &[String],
+    since: Time,
+) -> Result<Vec<(Place, History)>> {
+    let rows = sqlx::query!(
+        "SELECT h.workspace_id, h.address, h.sealed_history FROM resource_histories h JOIN workspaces w ON w.id = h.workspace_id
+         WHERE h.organization_id = (SELECT organization_id FROM workspaces WHERE id = $1) AND h.repaired_type = ANY($2)
+           AND h.applied_at >= $3 AND w.deleted_at IS NULL ORDER BY h.applied_at DESC LIMIT $4",
+        workspace.uuid(),
+        types,
+        since,
+        MAX_RIVALS,
+    );
+    let rivals = rows.fetch_all(tx).await?.into_iter().map(|row| {
+        let history = app.keys.unseal_json(row.workspace_id.uuid(), &row.sealed_history)?;
+        Ok((Place { workspace: row.workspace_id, address: row.address }, history))
+    });
+    rivals.collect()
+}
+
+pub(super) async fn save(
+    app: &App,
+    tx: &mut Tx,
+    workspace: WorkspaceId,
+    gone: &[String],
+    new: &[(String, History)],
+) -> Result<()> {
+    sqlx::query!(
+        "DELETE FROM resource_histories WHERE workspace_id = $1 AND address = ANY($2)",
+        workspace.uuid(),
+        gone
+    )
+    .execute(&mut *tx)
+    .await?;
+    let types = new.iter().map(|(_, it)| (it.repairs > 0).then(|| it.intent.kind.clone()));
+    sqlx::query!(
+        "INSERT INTO resource_histories (workspace_id, organization_id, address, repaired_type, applied_at, sealed_history)
+         SELECT w.id, w.organization_id, new.* FROM workspaces w, unnest($2::text[], $3::text[], $4::timestamptz[], $5::bytea[]) new
+         WHERE w.id = $1 ON CONFLICT (workspace_id, address) DO UPDATE
+         SET repaired_type = excluded.repaired_type, applied_at = excluded.applied_at, sealed_history = excluded.sealed_history",
+        workspace.uuid(),
+        &Vec::from_iter(new.iter().map(|it| it.0.clone())),
+        &Vec::from_iter(types) as _,
+        &Vec::from_iter(new.iter().map(|it| it.1.applied_at)),
+        &Vec::from_iter(new.iter().map(|it| app.keys.seal_json(workspace.uuid(), &it.1))),
+    )
+    .execute(tx)
+    .await?;
+    Ok(())
+}

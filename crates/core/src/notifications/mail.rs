@@ -1,0 +1,79 @@
+//! Sending a notice by SMTP.
+
+use furrow_model::ids::{UserId, WorkspaceId};
+use furrow_model::notices::Notice;
+use lettre::message::Mailbox;
+use lettre::message::header::ContentType;
+use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
+
+use super::delivery::Attempt;
+use crate::access::{Action, Actor, Protected};
+use crate::{Error, Result, Tx, workspaces};
+
+pub(super) const NOT_SET_UP: &str =
+    "This server sends no email. An administrator can give it --smtp-url and --smtp-from.";
+
+#[derive(Clone)]
+pub struct Mail {
+    transport: AsyncSmtpTransport<Tokio1Executor>,
+    from: Mailbox,
+}
+
+impl Mail {
+    /// The messages leave `url` out, since it may hold a password.
+    pub fn new(url: &str, from: &str) -> Result<Self, String> {
+        let shapes = "Give smtps://user:password@host, smtp://user:password@host:587?tls=required, or smtp://host:25";
+        let builder = AsyncSmtpTransport::<Tokio1Executor>::from_url(url.trim());
+        let transport = builder.map_err(|_| format!("--smtp-url is not valid. {shapes}"))?.build();
+        let from = from
+            .trim()
+            .parse()
+            .map_err(|_| "--smtp-from is not an address, such as \"Furrow <furrow@example.com>\"")?;
+        Ok(Self { transport, from })
+    }
+
+    pub(super) async fn send(&self, notice: &Notice, recipients: &[String]) -> Attempt {
+        let message = Message::builder()
+            .from(self.from.clone())
+            .subject(notice.subject())
+            .message_id(None)
+            .header(ContentType::TEXT_PLAIN);
+        let message =
+            recipients.iter().filter_map(|address| address.parse().ok()).fold(message, |message, to| message.to(to));
+        let Ok(message) = message.body(notice.text()) else {
+            return Attempt::refused(
+                "It has no recipient: no address, and no user who has one and may see the workspace.",
+            );
+        };
+        let number = |code: lettre::transport::smtp::response::Code| u16::from(code).into();
+        match self.transport.send(message).await {
+            Ok(answer) => Attempt {
+                is_delivered: true,
+                may_pass: false,
+                code: Some(number(answer.code())),
+                answer: String::new(),
+            },
+            Err(error) => Attempt {
+                is_delivered: false,
+                may_pass: !error.is_permanent(),
+                code: error.status().map(number),
+                answer: error.to_string(),
+            },
+        }
+    }
+}
+
+/// Of those who have one and may see the workspace, as of now.
+pub(super) async fn addresses_of(tx: &mut Tx, workspace: WorkspaceId, users: &[UserId]) -> Result<Vec<String>> {
+    let ids = Vec::from_iter(users.iter().map(|user| user.uuid()));
+    let users = sqlx::query!("SELECT id, email FROM users WHERE id = ANY($1) AND email <> '' ORDER BY email", &ids);
+    let (users, scope, mut addresses) =
+        (users.fetch_all(&mut *tx).await?, workspaces::get(tx, workspace).await?.scope(), Vec::new());
+    for user in users {
+        match Actor::of_user(tx, user.id).await {
+            Err(Error::Unauthenticated) => {}
+            actor => addresses.extend(actor?.rights(scope).has(Action::See).then_some(user.email)),
+        }
+    }
+    Ok(addresses)
+}

@@ -1,0 +1,78 @@
+//! What a run's progress means for drift, policies and notifications. Called in the transaction that moves it.
+
+use furrow_model::ids::{RunId, WorkspaceId};
+use furrow_model::lifecycle::{Effect, RunStatus};
+
+use super::Origin;
+use crate::notifications::events;
+use crate::{App, Result, Tx, drift, findings};
+
+const DESTRUCTIVE_REPAIR: &str = "The repair would destroy or replace something, so it is not applied automatically.";
+
+/// Turns auto-apply off if the run must not apply by itself after all. Returns whether it did.
+pub(super) async fn hold_back(tx: &mut Tx, run: RunId) -> Result<bool> {
+    let held = sqlx::query!(
+        "UPDATE runs SET auto_apply = false, held_back = why FROM (
+             SELECT CASE WHEN EXISTS (SELECT FROM findings WHERE workspace_id = r.workspace_id AND is_pausing) THEN $2
+                         WHEN r.origin = 'drift-repair' AND (s.counts ->> 'destroy')::int > 0 THEN $3
+                         WHEN asks_for_confirmation(r.spec) THEN $4 END AS why
+             FROM runs r JOIN steps s ON s.run_id = r.id AND s.kind = 'plan' WHERE r.id = $1
+         ) reason WHERE id = $1 AND why IS NOT NULL",
+        run.uuid(),
+        findings::PAUSED,
+        DESTRUCTIVE_REPAIR,
+        "Its workflow asks for a confirmation, so it is not applied automatically.",
+    );
+    Ok(held.execute(tx).await?.rows_affected() > 0)
+}
+
+/// A run that has just entered `status`.
+pub(super) struct Moved {
+    pub id: RunId,
+    pub workspace: WorkspaceId,
+    pub origin: Origin,
+    pub plan_only: bool,
+    pub status: RunStatus,
+    pub effect: Effect,
+    pub has_listeners: bool,
+}
+
+pub(super) async fn follow(app: &App, tx: &mut Tx, run: Moved) -> Result<()> {
+    let Moved { id, workspace, status, .. } = run;
+    let has_settled = matches!(status, RunStatus::Applied | RunStatus::PlannedAndFinished);
+    if !run.plan_only && (has_settled || status == RunStatus::Applying) {
+        // While an apply is under way, and after one that failed, no code describes what exists.
+        sqlx::query!(
+            r#"UPDATE workspaces w SET baseline_run_id = CASE WHEN $2 AND NOT r.spec -> 'options' @> '{"destroy": true}' THEN r.id END
+               FROM runs r WHERE r.id = $1 AND w.current_run_id = r.id AND NOT r.spec -> 'options' @> '{"refresh_only": true}'"#,
+            id.uuid(),
+            has_settled,
+        )
+        .execute(&mut *tx)
+        .await?;
+    }
+    if run.has_listeners {
+        events::run_has_moved(app, tx, id, status).await?;
+    }
+    if !status.is_final() {
+        return Ok(());
+    }
+    match run.origin {
+        Origin::DriftCheck => drift::checks::conclude(app, tx, id, workspace, status).await?,
+        Origin::AutoDestroy => {
+            events::destroy_has_ended(app, tx, workspace, Some((id, status)), format!("The run ended as {status}."))
+                .await?
+        }
+        _ => {}
+    }
+    // An apply that was lost may yet tell which ids it changed.
+    sqlx::query!(
+        "WITH unchecked AS (UPDATE policy_checks SET status = 'canceled' WHERE run_id = $1 AND status = 'queued')
+         UPDATE runs SET sealed_intents = NULL WHERE id = $1 AND sealed_intents IS NOT NULL AND NOT $2",
+        id.uuid(),
+        run.effect == Effect::Hold,
+    )
+    .execute(tx)
+    .await?;
+    Ok(())
+}

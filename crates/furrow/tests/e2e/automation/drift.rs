@@ -1,0 +1,83 @@
+use super::{setting, text};
+use crate::support::*;
+
+/// Returns the result of a check that is started now.
+async fn assess(workspace: &Workspace) -> Value {
+    let run = Run { client: workspace.client.clone(), id: workspace.act("assess").await.id() };
+    let result = async || {
+        let latest = workspace.client.list(&workspace.path("/assessment-results")).await.into_iter().next();
+        latest.filter(|it| it["relationships"]["run"]["data"]["id"] == run.id)
+    };
+    until("the result", result).await
+}
+
+fn repair_of(server: &Server, result: &Value) -> Run {
+    Run { client: Client::clone(server), id: text(&result["relationships"]["repair-run"]["data"]["id"]).to_owned() }
+}
+
+#[tokio::test]
+async fn drift_is_measured_against_what_was_applied_and_repaired_only_where_that_is_safe() {
+    let store = Store::start().await;
+    let server = Server::with(&[("FURROW_PROVIDER_MIRROR", &store.mirror)]).await;
+    let rest =
+        "variable \"size\" { default = \"small\" }\nresource \"terraform_data\" \"clock\" { input = timestamp() }\n";
+    let code = store.code(&(setting("size", "size", "var.size") + rest));
+    let repo = server.repo("app", &[("main.tf", &code)]);
+    let app = server.workspace("app", &repo, json!({"convergence-check": true})).await;
+    app.act("assess").await.refused(409, "nothing to compare with");
+    app.apply_at_once().await;
+    // Neither code that nobody has applied, nor what never converges, is drift. A lock stops no check.
+    repo.commit(&[("main.tf", &(code.clone() + &setting("new", "new", "\"unreviewed\"")))]);
+    app.act("lock").await.json();
+    assert_eq!(assess(&app).await["attributes"]["drifted"], false);
+    app.act("unlock").await.json();
+
+    store.put("size", json!({"name": "size", "value": "huge"}));
+    app.update(json!({"assessments-enabled": true})).await;
+    until("the first check", async || (app.attributes().await["drifted"] == true).then_some(())).await;
+    let all = server.list(&format!("/organizations/{ORG}/assessment-results")).await;
+    assert_eq!((all.len(), &all[0]["attributes"]["drifted-addresses"]), (1, &json!(["store_setting.size"])));
+    assert_eq!((server.list(&app.path("/runs")).await.len(), store.value("size")), (1, json!("huge")));
+    let (outsider, _) = server.member("outsider", &[]).await;
+    assert_eq!(outsider.list(&format!("/organizations/{ORG}/assessment-results")).await.len(), 0);
+
+    app.update(json!({"drift-repair": true})).await;
+    let repair = repair_of(&server, &assess(&app).await).reaching("applied").await;
+    assert_eq!(repair.attributes().await["source"], "drift-repair");
+    assert_eq!([store.value("size"), store.value("new")], [json!("small"), Value::Null]);
+    assert_eq!(app.attributes().await["drifted"], false);
+    assert_eq!(assess(&app).await["relationships"]["repair-run"]["data"], Value::Null, "the clock would loop");
+
+    // A repair that replaces something waits, and makes way for a person's run.
+    store.put("size", json!({"name": "renamed", "value": "small"}));
+    let repair = repair_of(&server, &assess(&app).await).reaching("planned").await;
+    assert_has(text(&repair.attributes().await["held-back"]), "would destroy or replace");
+    app.apply_at_once().await;
+    assert_eq!(repair.status().await, "discarded");
+
+    app.variable(json!({"key": "size", "value": "medium"})).await;
+    assert_has(text(&assess(&app).await["attributes"]["note"]), "The variables differ");
+    assert_eq!(store.value("size"), "small");
+}
+
+#[tokio::test]
+async fn a_check_gets_a_slot_only_after_every_run_of_a_person() {
+    let server = Server::with(&[("FURROW_LOCAL_SLOTS", "1")]).await;
+    let (quiet, busy) = (
+        server.project("quiet", ECHO, json!({})).await,
+        server.project("busy", &server.gated_code("go"), json!({})).await,
+    );
+    quiet.apply_at_once().await;
+    busy.apply_until("go").await;
+    let check = Run { client: Client::clone(&server), id: quiet.act("assess").await.id() };
+    quiet.act("assess").await.refused(409, "still under way");
+    assert_eq!(quiet.attributes().await["locked"], false);
+    let later = quiet.run(json!({"plan-only": true})).await;
+    server.open("go");
+    let began = async |run: Run| {
+        run.reaching("planned_and_finished").await.attributes().await["status-timestamps"]["planning-at"].take()
+    };
+    let [later, check] =
+        [began(later).await, began(check).await].map(|at| text(&at).parse::<chrono::DateTime<chrono::Utc>>().unwrap());
+    assert!(later < check);
+}

@@ -1,0 +1,231 @@
+//! Telling from a resource's history that it does not settle.
+//!
+//! Invariant: one change, or one repair of drift, proves nothing, and neither does an id or a name that two resources
+//! share.
+
+mod wording;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{RunId, StateVersionId, WorkspaceId};
+use crate::intents::{Attribute, Deed, IdChange, Intent, Intents};
+
+const KEPT_IDS: usize = 10;
+
+crate::text_enum! {
+    pub enum Kind {
+        IdChanged = "id-changed",
+        NeverConverges = "never-converges",
+        Contended = "contended",
+    }
+}
+
+impl Kind {
+    /// Whether it stops automatic applies until someone has acknowledged it.
+    pub fn pauses(self) -> bool {
+        self != Self::NeverConverges
+    }
+}
+
+crate::text_enum! {
+    /// Why a resource keeps changing.
+    pub enum Cause {
+        /// The value is computed during each apply.
+        Computed = "computed",
+        /// The code asks for another value each time.
+        Restless = "restless",
+        /// The code asks for the same value, and the provider reports another.
+        NotKept = "not-kept",
+        Vanishes = "vanishes",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    pub workspace: WorkspaceId,
+    pub address: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "sign", rename_all = "kebab-case")]
+pub enum Evidence {
+    IdChanged { from: String, to: String },
+    IdReturned { from: String, to: String },
+    Repeats { attributes: Vec<String>, cause: Cause },
+    Undone { attributes: Vec<String>, rival: Place },
+}
+
+impl Evidence {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::IdChanged { .. } => Kind::IdChanged,
+            Self::Repeats { .. } => Kind::NeverConverges,
+            Self::IdReturned { .. } | Self::Undone { .. } => Kind::Contended,
+        }
+    }
+
+    pub fn attributes(&self) -> &[String] {
+        match self {
+            Self::Repeats { attributes, .. } | Self::Undone { attributes, .. } => attributes,
+            Self::IdChanged { .. } | Self::IdReturned { .. } => &[],
+        }
+    }
+
+    pub fn rival(&self) -> Option<&Place> {
+        if let Self::Undone { rival, .. } = self { Some(rival) } else { None }
+    }
+}
+
+/// What a plan was made from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inputs {
+    /// The commit or upload, and the folder in it.
+    pub code: String,
+    pub variables: String,
+    pub data: String,
+}
+
+impl Inputs {
+    pub fn is_like(&self, other: &Self) -> bool {
+        (&self.code, &self.variables) == (&other.code, &other.variables)
+    }
+}
+
+/// A plan that is held against the histories of its resources.
+pub struct Look<'a> {
+    pub workspace: WorkspaceId,
+    pub intents: &'a Intents,
+    pub inputs: Inputs,
+    pub state: Option<StateVersionId>,
+    /// It follows the apply at once, so that nobody can have changed anything in between.
+    pub is_recheck: bool,
+}
+
+/// The last change that was applied to a resource, and what is remembered of those before.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct History {
+    pub run: RunId,
+    pub applied_at: DateTime<Utc>,
+    pub intent: Intent,
+    pub inputs: Inputs,
+    /// The state that the apply left.
+    pub state: Option<StateVersionId>,
+    /// Whether that change was itself the one before over again.
+    pub was_repeat: bool,
+    /// How many changes in a row, up to this one, put back what had drifted.
+    pub repairs: u32,
+    /// Those that updates have taken from this object.
+    pub earlier_ids: Vec<String>,
+}
+
+fn named<'a>(intent: &'a Intent, path: &str) -> Option<&'a Attribute> {
+    intent.attributes.iter().find(|it| it.path == path)
+}
+
+impl History {
+    /// What `intent` changes again, though this history's apply was the last and had the same inputs.
+    fn repeated<'a>(&self, look: &Look, intent: &'a Intent) -> Option<Vec<&'a Attribute>> {
+        let is_fresh = self.state == look.state && self.inputs.is_like(&look.inputs);
+        if !is_fresh || intent.is_requested || !matches!(intent.deed, Deed::Create | Deed::Update | Deed::Replace) {
+            return None;
+        }
+        let is_again = |now: &&Attribute| match named(&self.intent, &now.path) {
+            // A data source that has moved on is a reason to change.
+            Some(last) => self.inputs.data == look.inputs.data || last.wanted == now.wanted,
+            None => self.intent.deed == Deed::Create && (look.is_recheck || self.inputs.data == look.inputs.data),
+        };
+        let again = Vec::from_iter(intent.attributes.iter().filter(is_again));
+        (intent.has_vanished() || !again.is_empty()).then_some(again)
+    }
+
+    pub fn never_converges(&self, look: &Look, intent: &Intent) -> Option<Evidence> {
+        let again = self.repeated(look, intent)?;
+        // Someone may have changed it by hand once.
+        let has_no_other_reason = !look.intents.has_drift && self.inputs.data == look.inputs.data;
+        if !(look.is_recheck || has_no_other_reason || self.was_repeat) {
+            return None;
+        }
+        let is_restless = |now: &&Attribute| match named(&self.intent, &now.path) {
+            Some(last) => last.wanted != now.wanted,
+            None => !intent.has_drifted && intent.deed == Deed::Replace,
+        };
+        let cause = match () {
+            () if again.is_empty() => Cause::Vanishes,
+            () if again.iter().all(|it| it.wanted.is_none()) => Cause::Computed,
+            () if again.iter().any(is_restless) => Cause::Restless,
+            () => Cause::NotKept,
+        };
+        Some(Evidence::Repeats { attributes: again.iter().map(|it| it.path.clone()).collect(), cause })
+    }
+
+    /// The attributes over which this resource, about to be repaired by `intent`, and another undo each other.
+    pub fn contends(&self, look: &Look, intent: &Intent, (place, other): (&Place, &History)) -> Option<Vec<String>> {
+        let theirs = &other.intent;
+        let is_here = place.workspace == look.workspace;
+        let is_itself = is_here && place.address == intent.address;
+        let are_in_turn = intent.has_drifted && other.repairs > 0 && other.applied_at >= self.applied_at;
+        if is_itself || theirs.kind != intent.kind || !are_in_turn {
+            return None;
+        }
+        let mut shared = intent.marks.intersection(&theirs.marks).filter(|mark| is_here || !mark.is_local);
+        if intent.has_vanished() {
+            // Two that one apply made again vanished together. Only the same file makes them rivals.
+            let name = shared.find(|mark| mark.name != "id" && (other.run != self.run || mark.name == "filename"))?;
+            return (theirs.has_vanished() && theirs.wanted != intent.wanted).then(|| vec![name.name.clone()]);
+        }
+        let is_one_object = shared.next().is_some();
+        let is_swapped = |ours: &&Attribute| {
+            let Some(theirs) = named(theirs, &ours.path) else { return false };
+            let is_telling = is_one_object || !ours.is_common && self.repairs > 0;
+            is_telling && theirs.wanted.as_ref() == Some(&ours.found) && ours.wanted.as_ref() == Some(&theirs.found)
+        };
+        let swapped = Vec::from_iter(intent.attributes.iter().filter(is_swapped).map(|it| it.path.clone()));
+        (!swapped.is_empty()).then_some(swapped)
+    }
+}
+
+/// An apply's change to one resource.
+pub struct Applied<'a> {
+    pub run: RunId,
+    pub at: DateTime<Utc>,
+    pub look: &'a Look<'a>,
+    pub intent: &'a Intent,
+    pub id_change: Option<&'a IdChange>,
+    /// The state that the apply left.
+    pub state: Option<StateVersionId>,
+}
+
+impl Applied<'_> {
+    /// The history from now on, and what is wrong with the change.
+    pub fn after(&self, before: Option<&History>) -> (History, Vec<Evidence>) {
+        let Self { look, intent, .. } = *self;
+        let was_repeat = before.is_some_and(|it| it.repeated(look, intent).is_some());
+        let same_object = before.filter(|_| intent.deed == Deed::Update);
+        let (mut earlier_ids, mut found) = (same_object.map(|it| it.earlier_ids.clone()).unwrap_or_default(), vec![]);
+        if let Some(IdChange { from, to, .. }) = self.id_change {
+            found.extend(intent.keeps_id.then(|| Evidence::IdChanged { from: from.clone(), to: to.clone() }));
+            // Where the id follows the code, changing the code back brings the id back.
+            let is_unasked = intent.keeps_id || was_repeat;
+            if is_unasked && earlier_ids.contains(to) {
+                found.push(Evidence::IdReturned { from: from.clone(), to: to.clone() });
+            }
+            earlier_ids.insert(0, from.clone());
+            earlier_ids.truncate(KEPT_IDS);
+        }
+        let history = History {
+            run: self.run,
+            applied_at: self.at,
+            intent: intent.clone(),
+            inputs: look.inputs.clone(),
+            state: self.state,
+            was_repeat,
+            repairs: if intent.has_drifted { before.map_or(0, |it| it.repairs) + 1 } else { 0 },
+            earlier_ids,
+        };
+        (history, found)
+    }
+}
+
+#[cfg(test)]
+mod tests;

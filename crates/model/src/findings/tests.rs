@@ -1,0 +1,122 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::intents::Mark;
+
+/// Resources of one type with one attribute, each in a workspace of its own.
+#[derive(Default)]
+struct World {
+    objects: [Option<u8>; 2],
+    /// What each resource's state holds.
+    stored: [Option<u8>; 2],
+    histories: [Option<History>; 2],
+    clock: i64,
+}
+
+fn place(resource: usize) -> Place {
+    Place { workspace: uuid::Uuid::from_u128(resource as u128).into(), address: "a.b".into() }
+}
+
+fn update(found: u8, wanted: u8) -> Intent {
+    let attribute =
+        Attribute { path: "size".into(), found: found.to_string(), wanted: Some(wanted.to_string()), is_common: false };
+    Intent {
+        address: "a.b".into(),
+        kind: "a".into(),
+        deed: Deed::Update,
+        moved_from: None,
+        is_requested: false,
+        has_drifted: false,
+        keeps_id: true,
+        attributes: vec![attribute],
+        wanted: wanted.to_string(),
+        // As every `random_password` has.
+        marks: [Mark { name: "id".into(), digest: "none".into(), is_local: false }].into(),
+    }
+}
+
+fn look<'a>(resource: usize, intents: &'a Intents, code: &str) -> Look<'a> {
+    let inputs = Inputs { code: code.into(), variables: String::new(), data: String::new() };
+    Look { workspace: place(resource).workspace, intents, inputs, state: None, is_recheck: false }
+}
+
+impl World {
+    /// Plans and applies a resource that manages `object`.
+    fn run(&mut self, resource: usize, object: usize, wanted: u8) -> Vec<Kind> {
+        let found = self.objects[object];
+        let has_drifted = self.stored[resource].is_some_and(|stored| Some(stored) != found);
+        let intent = match found.filter(|_| self.stored[resource].is_some()) {
+            Some(found) if found == wanted => return Vec::new(),
+            Some(found) => Intent { has_drifted, ..update(found, wanted) },
+            None => Intent { deed: Deed::Create, attributes: Vec::new(), has_drifted, ..update(0, wanted) },
+        };
+        let intents = Intents { has_drift: has_drifted, ..Intents::default() };
+        let (look, mut kinds) = (look(resource, &intents, &wanted.to_string()), Vec::new());
+        if let Some(own) = &self.histories[resource] {
+            let other = self.histories[1 - resource].as_ref();
+            let rivalry = other.and_then(|other| own.contends(&look, &intent, (&place(1 - resource), other)));
+            kinds.extend(rivalry.map(|_| Kind::Contended).or(own.never_converges(&look, &intent).map(|it| it.kind())));
+        }
+        self.clock += 1;
+        let at = DateTime::from_timestamp(self.clock, 0).unwrap();
+        let applied =
+            Applied { run: RunId::generate(), at, look: &look, intent: &intent, id_change: None, state: None };
+        self.histories[resource] = Some(applied.after(self.histories[resource].as_ref()).0);
+        (self.objects[object], self.stored[resource]) = (Some(wanted), Some(wanted));
+        kinds
+    }
+}
+
+#[test]
+fn two_resources_that_manage_one_object_contend_once_each_has_undone_the_other() {
+    let mut world = World::default();
+    let seen = [0, 1, 0, 1, 0].map(|resource| world.run(resource, 0, resource as u8 + 5));
+    assert_eq!(seen, [vec![], vec![], vec![], vec![Kind::Contended], vec![Kind::Contended]]);
+}
+
+#[test]
+fn drift_is_repaired_in_peace_once_but_not_every_time() {
+    let mut world = World::default();
+    let seen = [0; 3].map(|_| {
+        world.objects[0] = Some(9);
+        world.run(0, 0, 5)
+    });
+    assert_eq!(seen, [vec![], vec![], vec![Kind::NeverConverges]]);
+}
+
+#[test]
+fn an_id_may_change_and_return_only_if_the_plan_and_the_code_say_so() {
+    for (keeps_id, expected) in
+        [(true, [vec![Kind::IdChanged], vec![Kind::IdChanged, Kind::Contended]]), (false, [vec![], vec![]])]
+    {
+        let (intents, intent, mut history) = (Intents::default(), Intent { keeps_id, ..update(1, 2) }, None);
+        let seen = [("A", "B"), ("B", "A")].map(|(from, to)| {
+            let (change, look) =
+                (IdChange { address: "a.b".into(), from: from.into(), to: to.into() }, look(0, &intents, to));
+            let applied = Applied {
+                run: RunId::generate(),
+                at: Utc::now(),
+                look: &look,
+                intent: &intent,
+                id_change: Some(&change),
+                state: None,
+            };
+            let (next, found) = applied.after(history.as_ref());
+            history = Some(next);
+            Vec::from_iter(found.iter().map(Evidence::kind))
+        });
+        assert_eq!(seen, expected);
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn resources_with_objects_of_their_own_raise_nothing(runs in prop::collection::vec((0..2usize, 2..5u8), 0..40)) {
+        let mut world = World::default();
+        for (resource, wanted) in runs {
+            prop_assert_eq!(world.run(resource, resource, wanted), []);
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! Policies in Rego: how strictly each is enforced, and what its answer means for a run.
+//!
+//! Invariant: a policy passes only by giving an empty list. Whatever else is not a list of violations blocks the run.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use hcl_edit::structure::Block;
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub const MANIFEST: &str = "policies.hcl";
+pub const MAX_BYTES: usize = 1 << 20;
+const MAX_MESSAGES: usize = 100;
+
+crate::text_enum! {
+    pub enum Level {
+        Advisory = "advisory",
+        SoftMandatory = "soft-mandatory",
+        Mandatory = "mandatory",
+    }
+}
+
+impl Level {
+    /// Also takes `hard-mandatory`, which is Sentinel's word.
+    pub fn read(typed: &str) -> Result<Self, crate::UnknownWord> {
+        typed.trim().to_lowercase().replace('_', "-").trim_start_matches("hard-").parse()
+    }
+}
+
+/// Rego by the name of its file.
+pub type Modules = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rule {
+    pub name: String,
+    pub query: String,
+    pub level: Level,
+}
+
+/// A reference such as `data.terraform.deny`, and nothing that could be taken for an option or do work of its own.
+pub fn check_query(query: &str) -> Result<(), String> {
+    let shape = Regex::new(r#"^data(\.\w+|\["[^"\\\p{Cc}]+"\])+$"#).expect("it is valid");
+    if shape.is_match(query) {
+        Ok(())
+    } else {
+        Err(format!("{query:?} is not the path of a rule, such as data.terraform.deny."))
+    }
+}
+
+/// The rule `deny` of the module's package.
+pub fn default_query(module: &str) -> Option<String> {
+    let package = module.lines().find_map(|line| line.trim_start_matches('\u{feff}').trim().strip_prefix("package"));
+    Some(format!("data.{}.deny", package?.split('#').next()?.trim()))
+}
+
+/// A policy written for Conftest would find nothing where it looks, and so pass every plan.
+pub fn check_input(module: &str) -> Result<(), String> {
+    let bare =
+        Regex::new(r"^[^#]*\binput\.(resource_changes|planned_values|output_changes|prior_state|configuration)\b");
+    let bare = bare.expect("it is valid");
+    match (1..).zip(module.lines()).find_map(|(line, text)| Some((line, bare.captures(text)?))) {
+        Some((line, found)) => Err(format!("Line {line}: the plan is input.plan, so write input.plan.{}.", &found[1])),
+        None => Ok(()),
+    }
+}
+
+fn rule(block: &Block) -> Result<Rule, String> {
+    let name = block.labels.first().ok_or("A policy block has no name.")?.as_str().to_owned();
+    let text = |key| {
+        block
+            .body
+            .get_attribute(key)
+            .map(|it| it.value.as_str().ok_or(format!("The {key} of {name} is not a plain string.")))
+    };
+    let query = text("query").ok_or(format!("The policy {name} has no query."))??.trim().to_owned();
+    check_query(&query)?;
+    let level = Level::read(text("enforcement_level").unwrap_or(Ok("advisory"))?);
+    Ok(Rule { level: level.map_err(|why| format!("The enforcement_level of {name}: {why}."))?, name, query })
+}
+
+/// Reads [`MANIFEST`], which has a `policy` block for each, as on HCP Terraform.
+pub fn read_manifest(text: &str) -> Result<Vec<Rule>, String> {
+    let read = crate::hcl::with_body(text, |body| body.get_blocks("policy").map(rule).collect::<Result<Vec<_>, _>>());
+    let rules = read.map_err(|error| format!("It is not valid HCL at {error}."))??;
+    if rules.is_empty() { Err("It has no policy block.".into()) } else { Ok(rules) }
+}
+
+crate::text_enum! {
+    pub enum Answer {
+        Passed = "passed",
+        Failed = "failed",
+        Errored = "errored",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Evaluation {
+    pub set: String,
+    pub policy: String,
+    pub level: Level,
+    pub answer: Answer,
+    pub messages: Vec<String>,
+}
+
+/// The violations that a query's value lists. `None` stands for a rule that is undefined.
+pub fn violations(query: &str, value: Option<Value>) -> Result<Vec<String>, String> {
+    let items = match value {
+        Some(Value::Array(items)) => items,
+        // What `deny[message] if` gives since Rego 1.
+        Some(Value::Object(fields)) if fields.values().all(|it| *it == true) => {
+            fields.into_iter().map(|it| it.0.into()).collect()
+        }
+        Some(_) => {
+            return Err(format!(
+                "{query} is not a list of violations. Write it as `deny contains message if {{ ... }}`."
+            ));
+        }
+        None => return Err(format!("{query} is undefined. Check the query against the package and the rule's name.")),
+    };
+    let word = |item: &Value| {
+        let text = item.as_str().or(item["msg"].as_str()).or(item["message"].as_str());
+        text.map_or_else(|| item.to_string(), str::to_owned).chars().take(1000).collect()
+    };
+    let more = (items.len() > MAX_MESSAGES).then(|| format!("And {} more.", items.len() - MAX_MESSAGES));
+    Ok(items.iter().take(MAX_MESSAGES).map(word).chain(more).collect())
+}
+
+crate::text_enum! {
+    /// With HCP Terraform's names.
+    pub enum CheckStatus {
+        Queued = "queued",
+        Passed = "passed",
+        SoftFailed = "soft_failed",
+        HardFailed = "hard_failed",
+        Errored = "errored",
+        Overridden = "overridden",
+        Canceled = "canceled",
+    }
+}
+
+pub fn verdict(all: &[Evaluation]) -> CheckStatus {
+    let fails = |level| all.iter().any(|it| it.answer == Answer::Failed && it.level == level);
+    match () {
+        () if fails(Level::Mandatory) => CheckStatus::HardFailed,
+        () if all.iter().any(|it| it.answer == Answer::Errored) => CheckStatus::Errored,
+        () if fails(Level::SoftMandatory) => CheckStatus::SoftFailed,
+        () => CheckStatus::Passed,
+    }
+}
+
+/// As a CLI prints it.
+pub fn transcript(all: &[Evaluation]) -> String {
+    let mut text = String::new();
+    for it in all {
+        _ = writeln!(text, "{:7} {}/{} ({})", it.answer.as_str(), it.set, it.policy, it.level);
+        it.messages.iter().flat_map(|message| message.lines()).for_each(|line| _ = writeln!(text, "        {line}"));
+    }
+    text.replace(|c: char| c.is_control() && c != '\n', " ")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_an_empty_list_passes() {
+        assert_eq!(violations("q", Some(json!([]))), Ok(vec![]));
+        assert_eq!(violations("q", Some(json!(["a", {"msg": "b"}, 3]))).unwrap(), ["a", "b", "3"]);
+        assert_eq!(violations("q", Some(json!({"a": true}))).unwrap(), ["a"]);
+        for value in [None, Some(json!(false)), Some(json!(true)), Some(json!(null)), Some(json!({"deny": []}))] {
+            assert!(violations("q", value).is_err());
+        }
+    }
+
+    #[test]
+    fn an_advisory_policy_blocks_only_by_failing_to_evaluate() {
+        let one = |level, answer| {
+            verdict(&[Evaluation { set: "s".into(), policy: "p".into(), level, answer, messages: vec![] }])
+        };
+        assert_eq!(one(Level::Advisory, Answer::Failed), CheckStatus::Passed);
+        assert_eq!(one(Level::Advisory, Answer::Errored), CheckStatus::Errored);
+        assert_eq!(one(Level::SoftMandatory, Answer::Failed), CheckStatus::SoftFailed);
+        assert_eq!(one(Level::Mandatory, Answer::Failed), CheckStatus::HardFailed);
+    }
+
+    #[test]
+    fn a_manifest_reads_the_same_however_it_was_saved() {
+        let clean = "policy \"a\" {\n  query = \"data.a.deny\"\n  enforcement_level = \"mandatory\"\n}\n";
+        let saved = format!("\u{feff}\r\n{}", clean.replace('\n', " \r\n").replace("mandatory", "Hard-Mandatory"));
+        assert_eq!(
+            read_manifest(&saved),
+            Ok(vec![Rule { name: "a".into(), query: "data.a.deny".into(), level: Level::Mandatory }])
+        );
+        assert!(read_manifest(&clean.replace("data.a.deny", "--help")).unwrap_err().contains("path of a rule"));
+        assert!(read_manifest(&clean.replace("mandatory", "strict")).unwrap_err().contains("strict"));
+    }
+
+    #[test]
+    fn a_module_gives_its_query_and_its_mistaken_input() {
+        assert_eq!(default_query("# package no\r\npackage a.b # c\r\n").as_deref(), Some("data.a.b.deny"));
+        assert!(check_input("# input.resource_changes\nx := input.plan.resource_changes").is_ok());
+        assert!(check_input("\nx := input.resource_changes[_]").unwrap_err().starts_with("Line 2"));
+    }
+}

@@ -1,0 +1,12 @@
+# Needs trivy on the executor's PATH. A high or critical misconfiguration fails the run.
+steps:
+  - type: plan
+  - type: script
+    name: Security scan
+    run: |
+      status=0
+      trivy config --quiet --skip-check-update --skip-version-check --disable-telemetry \
+        --severity HIGH,CRITICAL --exit-code 1 --output "$TMPDIR/scan.txt" "$FURROW_PLAN_JSON" || status=$?
+      { echo '~~~~'; cat "$TMPDIR/scan.txt"; echo '~~~~'; } > "$FURROW_REPORT"
+      exit $status
+  - type: apply

@@ -1,0 +1,5 @@
+steps:
+  - type: plan
+  - type: approval
+    team: owners
+  - type: apply

@@ -1,0 +1,167 @@
+//! Workflows: the steps of a run, written in YAML as Furrow or as Terrakube has it.
+//!
+//! Invariant: a workflow has at most one plan and one apply, which is of that plan. Its scripts are part of those two
+//! jobs, so they share the engine's checkout.
+
+mod arrange;
+mod exports;
+mod native;
+mod terrakube;
+
+use std::collections::BTreeMap;
+
+pub use exports::read_exports;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+use serde_saphyr::Spanned;
+pub use terrakube::terrakube_name;
+
+use crate::ids::TeamId;
+
+pub const MAX_BYTES: usize = 64 << 10;
+
+/// With their names.
+pub const EXAMPLES: [(&str, &str); 3] = [
+    ("security-scan", include_str!("examples/security-scan.yaml")),
+    ("cost-estimate", include_str!("examples/cost-estimate.yaml")),
+    ("team-approval", include_str!("examples/team-approval.yaml")),
+];
+
+crate::text_enum! {
+    pub enum Dialect {
+        Furrow = "furrow",
+        Terrakube = "terrakube",
+    }
+}
+
+crate::text_enum! {
+    pub enum Kind {
+        Plan = "plan",
+        Approval = "approval",
+        Apply = "apply",
+        Script = "script",
+    }
+}
+
+crate::text_enum! {
+    /// When a script runs.
+    pub enum Point {
+        BeforeInit = "before init",
+        AfterInit = "after init",
+        BeforePlan = "before plan",
+        AfterPlan = "after plan",
+        /// After the plan's own hooks, and only if it has changes.
+        WithChanges = "with the plan",
+        BeforeApply = "before apply",
+        AfterApply = "after apply",
+        /// When anything in its step has failed.
+        Failure = "on failure",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Script {
+    pub point: Point,
+    pub code: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    pub name: String,
+    pub kind: Kind,
+    /// With its name as it was then. An approval without one is a confirmation.
+    pub team: Option<(TeamId, String)>,
+    /// In Terrakube's dialect, a value `$NAME` stands for that variable.
+    pub env: BTreeMap<String, String>,
+    /// Whether the run goes on when one of its scripts fails.
+    pub may_fail: bool,
+    pub scripts: Vec<Script>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Workflow {
+    pub name: String,
+    pub dialect: Dialect,
+    /// Its plan is one to destroy.
+    pub destroys: bool,
+    pub steps: Vec<Step>,
+    /// Runs when any step has failed.
+    pub on_failure: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("Line {line}: {why}")]
+pub struct Mistake {
+    pub line: u64,
+    pub why: String,
+}
+
+fn mistake<T>(line: u64, why: impl Into<String>) -> Result<T, Mistake> {
+    Err(Mistake { line, why: why.into() })
+}
+
+fn line_of<T>(value: &Spanned<T>) -> u64 {
+    value.referenced.line()
+}
+
+fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T, Mistake> {
+    serde_saphyr::from_str(text).map_err(|error| {
+        let why = error.without_snippet().to_string();
+        let why = why.rsplit_once(" at line ").map_or(why.as_str(), |(why, _)| why);
+        Mistake { line: error.location().map_or(1, |place| place.line()), why: format!("{why}.") }
+    })
+}
+
+/// Looks a team up by the name that a workflow gives it.
+pub type Teams<'a> = &'a dyn Fn(&str) -> Option<(TeamId, String)>;
+
+impl Workflow {
+    pub fn parse(name: &str, text: &str, teams: Teams) -> Result<Self, Mistake> {
+        #[derive(Deserialize)]
+        struct Top {
+            flow: Option<IgnoredAny>,
+        }
+
+        if text.len() > MAX_BYTES {
+            return mistake(1, "The workflow is larger than the limit of 64 kB. Keep long scripts in the repository.");
+        }
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let (dialect, drafts, on_failure) = if from_yaml::<Option<Top>>(&text)?.is_some_and(|top| top.flow.is_some()) {
+            (Dialect::Terrakube, terrakube::read(&text)?, None)
+        } else {
+            let (drafts, on_failure) = native::read(&text)?;
+            (Dialect::Furrow, drafts, on_failure)
+        };
+        let (steps, destroys) = arrange::arrange(drafts, teams)?;
+        Ok(Self { name: name.to_owned(), dialect, destroys, steps, on_failure })
+    }
+
+    pub fn position(&self, kind: Kind) -> Option<usize> {
+        self.steps.iter().position(|step| step.kind == kind)
+    }
+
+    pub fn has(&self, kind: Kind) -> bool {
+        self.position(kind).is_some()
+    }
+
+    /// Whether a workspace can run it for everything, from a pull request's plan to a destroy.
+    pub fn suits_every_run(&self) -> bool {
+        self.has(Kind::Apply) && !self.destroys
+    }
+
+    /// In their order, each with the position of its step.
+    pub fn scripts(&self) -> impl Iterator<Item = (usize, &Script)> {
+        self.steps.iter().enumerate().flat_map(|(at, step)| step.scripts.iter().map(move |script| (at, script)))
+    }
+
+    /// For a plan that nobody asked for and nobody will apply: only what the plan itself may depend on.
+    pub fn up_to_the_plan(mut self) -> Self {
+        self.steps.truncate(self.position(Kind::Plan).map_or(0, |plan| plan + 1));
+        let prepares = |it: &Script| matches!(it.point, Point::BeforeInit | Point::AfterInit | Point::BeforePlan);
+        self.steps.iter_mut().for_each(|step| step.scripts.retain(prepares));
+        Self { on_failure: None, ..self }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,192 @@
+//! Asking the real `opa`.
+//!
+//! Invariant: a policy sees its input and nothing else. It has no network and no environment, and limited time and memory.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::Command;
+use tokio::sync::OnceCell;
+
+use crate::{PackageSet, Toolbox};
+
+const WITHHELD: [&str; 3] = ["http.send", "net.lookup_ip_addr", "opa.runtime"];
+const MAX_OUTPUT: u64 = 16 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// The source is wrong, whatever the input.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Failed(String),
+    #[error("OPA cannot be run: {0}")]
+    Unavailable(String),
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}
+
+#[derive(Clone)]
+pub struct Opa {
+    own: Option<PathBuf>,
+    toolbox: Toolbox,
+    time_limit: Duration,
+    /// The program, and the capabilities that policies get.
+    ready: Arc<OnceCell<(PathBuf, Vec<u8>)>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Output {
+    result: Value,
+    errors: Vec<Complaint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Complaint {
+    code: String,
+    message: String,
+    location: Value,
+}
+
+impl Output {
+    fn is_unparsed(&self) -> bool {
+        self.errors.iter().any(|it| it.code == "rego_parse_error")
+    }
+}
+
+impl Opa {
+    /// Without a program of the user's `own`, one is installed when it is first needed.
+    pub fn new(own: Option<PathBuf>, toolbox: Toolbox, time_limit: Duration) -> Self {
+        Self { own, toolbox, time_limit, ready: Arc::default() }
+    }
+
+    async fn prepare(&self) -> Result<(PathBuf, Vec<u8>), Failure> {
+        let program = match &self.own {
+            Some(own) => own.clone(),
+            None => self.toolbox.install(&PackageSet::opa()).await.map_err(io::Error::other)?.join("bin/opa"),
+        };
+        let listed = Command::new(&program).args(["capabilities", "--current"]).env_clear().output().await?;
+        let mut capabilities: Value = serde_json::from_slice(&listed.stdout).map_err(io::Error::other)?;
+        let builtins =
+            capabilities["builtins"].as_array_mut().ok_or_else(|| io::Error::other("it lists no functions"))?;
+        builtins.retain(|it| !WITHHELD.iter().any(|name| it["name"] == *name));
+        capabilities["allow_net"] = Value::Array(Vec::new());
+        Ok((program, capabilities.to_string().into_bytes()))
+    }
+
+    /// The value of `query`, or `None` if it is undefined. `input` opens the input anew for each try.
+    pub async fn evaluate<R, F>(
+        &self,
+        modules: &BTreeMap<String, String>,
+        query: &str,
+        input: impl Fn() -> F,
+    ) -> Result<Option<Value>, Failure>
+    where
+        R: AsyncRead + Unpin,
+        F: Future<Output = io::Result<R>>,
+    {
+        let (program, capabilities) = self.ready.get_or_try_init(|| self.prepare()).await?;
+        let folder = tempfile::tempdir()?;
+        std::fs::write(folder.path().join("capabilities.json"), capabilities)?;
+        std::fs::create_dir(folder.path().join("rego"))?;
+        // By number, since their names are the user's.
+        for (number, source) in modules.values().enumerate() {
+            std::fs::write(folder.path().join(format!("rego/{number}.rego")), source)?;
+        }
+        let mut output = self.run(program, folder.path(), &[query], input().await?).await?;
+        if output.is_unparsed() {
+            let as_of_old = self.run(program, folder.path(), &["--v0-compatible", query], input().await?).await?;
+            output = Some(as_of_old).filter(|it| !it.is_unparsed()).unwrap_or(output);
+        }
+        let Some(first) = output.errors.first() else {
+            return Ok(output.result.pointer_mut("/0/expressions/0/value").map(Value::take));
+        };
+        let number = first.location["file"]
+            .as_str()
+            .and_then(|file| file.strip_prefix("rego/")?.strip_suffix(".rego")?.parse().ok());
+        let place = match (number.and_then(|number| modules.keys().nth(number)), &first.location["row"]) {
+            (Some(file), row) if !file.is_empty() => format!("Line {row} of {file}: "),
+            (Some(_), row) => format!("Line {row}: "),
+            (None, _) => String::new(),
+        };
+        let is_withheld = WITHHELD.iter().any(|name| first.message == format!("undefined function {name}"));
+        let hint = if is_withheld { " A policy reaches neither the network nor the server." } else { "" };
+        let why = format!("{place}{}.{hint}", first.message.chars().take(1000).collect::<String>());
+        Err(if first.code.starts_with("rego_") { Failure::Invalid(why) } else { Failure::Failed(why) })
+    }
+
+    async fn run(
+        &self,
+        program: &Path,
+        folder: &Path,
+        last: &[&str],
+        mut input: impl AsyncRead + Unpin,
+    ) -> Result<Output, Failure> {
+        let mut command = Command::new(program);
+        command.args([
+            "eval",
+            "--format=json",
+            "--stdin-input",
+            "--strict-builtin-errors",
+            "--capabilities=capabilities.json",
+            "--data=rego",
+        ]);
+        // It ends itself even if this server is killed.
+        command.arg(format!("--timeout={}s", self.time_limit.as_secs() + 1)).args(last).env_clear().current_dir(folder);
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
+        limit_memory(child.id());
+        let piped = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+        let ((mut stdin, stdout), stderr) = piped.expect("they are piped");
+        let feed = async move {
+            match tokio::io::copy(&mut input, &mut stdin).await {
+                // It has not waited for the input, and will say why.
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+                fed => fed.map(drop),
+            }
+        };
+        let talk = async { tokio::try_join!(feed, read(stdout), read(stderr)) };
+        let late = || format!("It was stopped after the limit of {} seconds.", self.time_limit.as_secs());
+        let ((), answer, said) =
+            tokio::time::timeout(self.time_limit, talk).await.map_err(|_| Failure::Failed(late()))??;
+        serde_json::from_slice(&answer).map_err(|_| {
+            let said = String::from_utf8_lossy(&said)
+                .lines()
+                .next()
+                .unwrap_or("It ran out of memory, or answered more than 16 MB")
+                .to_owned();
+            Failure::Failed(format!("OPA gave no answer. {said}."))
+        })
+    }
+}
+
+async fn read(pipe: impl AsyncRead + Unpin) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    pipe.take(MAX_OUTPUT).read_to_end(&mut bytes).await.map(|_| bytes)
+}
+
+/// Before it has its input, and so before any policy runs.
+#[cfg(target_os = "linux")]
+fn limit_memory(process: Option<u32>) {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+    const MOST: Option<u64> = Some(4 << 30);
+    if let Some(process) = process.and_then(|id| Pid::from_raw(id as i32)) {
+        _ = prlimit(Some(process), Resource::Data, Rlimit { current: MOST, maximum: MOST });
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn limit_memory(_: Option<u32>) {}

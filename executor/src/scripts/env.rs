@@ -1,0 +1,150 @@
+//! The variables that a workflow adds to a job.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use furrow_model::protocol::{Code, Job};
+use furrow_model::variables::Category;
+use furrow_model::workflow::Dialect;
+use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
+
+use super::{ENV, MAX_EXPORT_BYTES, PLAN_JSON, REPORT, SECRET_ENV, take};
+use crate::context::{Context, Task};
+use crate::mask::Mask;
+use crate::stage::{self, Stage};
+use crate::{checkout, inputs};
+
+const SAVED: &str = "exports.json";
+
+/// What scripts have handed on. It travels to the apply with the saved plan.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Exports {
+    values: BTreeMap<String, String>,
+    secrets: BTreeSet<String>,
+}
+
+impl Exports {
+    pub(super) fn add(&mut self, job: &Job, pairs: Vec<(String, String)>, are_secret: bool) -> Result<(), String> {
+        for (key, value) in pairs {
+            if inputs::is_fixed(job, &key) {
+                return Err(format!("Furrow sets {key} for this job, so a script cannot."));
+            }
+            self.secrets.extend(are_secret.then(|| value.clone()));
+            self.values.insert(key, value);
+        }
+        Ok(())
+    }
+
+    pub(super) fn hide(&self, mask: &Mask) -> io::Result<()> {
+        self.secrets.iter().try_for_each(|secret| mask.learn(secret))
+    }
+
+    pub fn save(&self, stage: &Stage) -> io::Result<()> {
+        let path = stage.host(stage::PLAN).join(SAVED);
+        _ = fs::remove_file(&path);
+        Ok(serde_json::to_writer(File::create_new(path)?, self)?)
+    }
+
+    pub fn restore(stage: &Stage, mask: &Mask) -> io::Result<Self> {
+        let saved: Self = serde_json::from_str(&take(stage, stage::PLAN, SAVED, 64 * MAX_EXPORT_BYTES)?)?;
+        saved.hide(mask).map(|()| saved)
+    }
+}
+
+impl Context<'_> {
+    /// Later ones win: the job's, the current step's, then what scripts have exported.
+    pub fn variables(&self) -> BTreeMap<String, String> {
+        let (job, mut env) = (self.task.job, self.env.clone());
+        let Some(workflow) = &job.spec.workflow else { return env };
+        let look_up = |name: &str| {
+            let input = || job.variables.iter().find(|it| it.key == name).map(|it| &it.value);
+            self.exports.values.get(name).or(self.env.get(name)).or_else(input)
+        };
+        let own = self.step.iter().flat_map(|&at| &workflow.steps[at].env).map(|(key, value)| {
+            let name = value.strip_prefix('$').filter(|_| workflow.dialect == Dialect::Terrakube);
+            (key, name.and_then(look_up).unwrap_or(value))
+        });
+        let added = own.chain(&self.exports.values).filter(|(key, _)| !inputs::is_fixed(job, key));
+        env.extend(added.map(|(key, value)| (key.clone(), value.clone())));
+        env
+    }
+}
+
+fn text(path: impl AsRef<Path>) -> String {
+    path.as_ref().to_string_lossy().into_owned()
+}
+
+/// Returns the folder that the script starts in, from the stage, and its environment.
+pub(super) fn of_script(context: &Context<'_>, position: u16, error: &str) -> (PathBuf, BTreeMap<String, String>) {
+    let Task { job, stage, .. } = context.task;
+    // An early script may be the one that makes it.
+    let folder = Some(checkout::working_directory(job)).filter(|it| stage.confined(it).is_ok_and(|it| it.is_dir()));
+    let folder = folder.unwrap_or_else(|| checkout::root(job));
+    let (temporary, given) =
+        (|name| text(stage.inside(stage::TMP).join(name)), Path::new(stage::INPUTS).join(PLAN_JSON));
+    let has_plan = stage.host(&given).exists();
+    let own = [
+        ("FURROW_ENV", temporary(ENV)),
+        ("FURROW_SECRET_ENV", temporary(SECRET_ENV)),
+        ("FURROW_REPORT", temporary(REPORT)),
+        ("FURROW_PLAN_JSON", if has_plan { text(stage.inside(given)) } else { String::new() }),
+        ("FURROW_PLAN_FILE", if has_plan { context.plan_file() } else { String::new() }),
+        ("FURROW_ENGINE", text(&context.engine.program)),
+        ("FURROW_CHECKOUT", text(stage.inside(checkout::root(job)))),
+        ("FURROW_COMMIT", context.commit.clone()),
+        ("FURROW_ORGANIZATION", job.organization.clone()),
+        ("FURROW_WORKSPACE", job.workspace_name.clone()),
+        ("FURROW_RUN_ID", job.run.to_string()),
+        ("FURROW_PLAN_ONLY", job.plan_only.to_string()),
+        ("FURROW_IS_DESTROY", job.spec.options.destroy.to_string()),
+        ("FURROW_ERROR", error.replace('\0', "")),
+    ];
+    let mut env = context.variables();
+    env.extend(own.map(|(key, value)| (key.to_owned(), value)));
+    if job.spec.workflow.as_ref().is_some_and(|workflow| workflow.dialect == Dialect::Terrakube) {
+        add_terrakubes(context, position, &folder, &mut env);
+    }
+    (folder, env)
+}
+
+fn add_terrakubes(context: &Context<'_>, position: u16, folder: &Path, env: &mut BTreeMap<String, String>) {
+    let Task { executor, job, stage, transcript, .. } = context.task;
+    let fits = |value: &str| value.len() < 100 << 10 && !value.contains('\0');
+    for input in job.variables.iter().filter(|it| it.category == Category::Terraform && fits(&it.value)) {
+        env.entry(input.key.clone()).or_insert_with(|| input.value.clone());
+    }
+    let (source, branch) = match &job.spec.code {
+        Code::Repository(source) => (source.repository.clone(), source.reference.clone()),
+        Code::Upload(_) => Default::default(),
+    };
+    let (tools, inside) = (text(stage.inside(stage::TMP)), stage.inside(folder));
+    let below = WalkDir::new(stage.host(folder)).max_depth(4).sort_by_file_name().into_iter();
+    let below =
+        below.filter_entry(|it| it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b".")).flatten();
+    let with_scripts = below.filter(|it| it.path().extension() == Some("sh".as_ref())).take(100);
+    let with_scripts =
+        with_scripts.filter_map(|it| Some(inside.join(it.path().parent()?.strip_prefix(stage.host(folder)).ok()?)));
+    let path = [env["PATH"].clone(), tools.clone()].into_iter().chain(BTreeSet::from_iter(with_scripts.map(text)));
+    let own = [
+        ("PATH", Vec::from_iter(path).join(":")),
+        ("organizationId", job.organization_id.to_string()),
+        ("organizationName", job.organization.clone()),
+        ("workspaceId", job.workspace.to_string()),
+        ("workspaceName", job.workspace_name.clone()),
+        ("jobId", job.run.to_string()),
+        ("stepId", format!("{}-{position}", job.id)),
+        ("source", source),
+        ("branch", branch),
+        ("vcsType", job.vcs_type.clone()),
+        ("terraformVersion", context.engine.version.to_string()),
+        ("workingDirectory", text(&inside)),
+        ("bashToolsDirectory", tools),
+        ("terrakubeEnv", env["FURROW_ENV"].clone()),
+        ("terrakubeApi", executor.connection.url("")),
+        ("terraformOutput", transcript.tail(64 << 10)),
+    ];
+    env.extend(own.map(|(key, value)| (key.to_owned(), value)));
+}

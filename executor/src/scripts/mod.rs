@@ -1,0 +1,150 @@
+//! The scripts of a run's workflow. They run in the job's sandbox, between the engine's commands.
+
+mod env;
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+pub(crate) use env::Exports;
+use furrow_model::protocol::{Job, MAX_REPORT_BYTES, Report};
+use furrow_model::workflow::{Dialect, Kind, Point, Workflow, read_exports};
+use furrow_model::{Problem, ProblemCode};
+use rustix::fs::{Mode, OFlags};
+
+use crate::context::Context;
+use crate::halt::{Halt, Result, fail};
+use crate::stage::{self, Stage};
+
+/// What a script may write, in `TMPDIR`.
+const ENV: &str = "furrow-env";
+const SECRET_ENV: &str = "furrow-secret-env";
+const REPORT: &str = "furrow-report.md";
+/// In the read-only inputs.
+pub(crate) const PLAN_JSON: &str = "plan.json";
+const MAX_EXPORT_BYTES: usize = 1 << 20;
+
+pub(crate) fn has(job: &Job, points: &[Point]) -> bool {
+    job.spec.workflow.iter().flat_map(Workflow::scripts).any(|(_, script)| points.contains(&script.point))
+}
+
+pub(crate) fn has_any(job: &Job) -> bool {
+    has(job, Point::ALL) || job.spec.workflow.as_ref().is_some_and(|workflow| workflow.on_failure.is_some())
+}
+
+/// Takes a file out of one of the job's folders. Returns at most one byte more than `limit`.
+///
+/// The job may have put a link to one of the executor's files there, or a named pipe.
+fn take(stage: &Stage, folder: &str, name: &str, limit: usize) -> io::Result<String> {
+    let (path, mut bytes) = (stage.host(folder).join(name), Vec::new());
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = rustix::fs::open(&path, flags, Mode::empty()).map(File::from).ok();
+    if let Some(file) = file.filter(|file| file.metadata().is_ok_and(|facts| facts.is_file())) {
+        file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    }
+    _ = fs::remove_file(path);
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+impl Context<'_> {
+    /// From now on, the engine gets the variables of this step, and a failure is this step's.
+    pub fn enter(&mut self, kind: Kind) {
+        self.step = self.task.job.spec.workflow.as_ref().and_then(|workflow| workflow.position(kind));
+    }
+
+    pub async fn run_scripts(&mut self, point: Point) -> Result<()> {
+        let Some(workflow) = &self.task.job.spec.workflow else { return Ok(()) };
+        let engine_step = self.step;
+        for (position, (at, script)) in (0..).zip(workflow.scripts()).filter(|(_, (_, script))| script.point == point) {
+            let step = &workflow.steps[at];
+            let title = if step.kind == Kind::Script { step.name.clone() } else { format!("{}: {point}", step.name) };
+            self.step = Some(at);
+            match self.run_script(position, &title, &script.code, "").await {
+                Err(Halt::Failed(problem)) if step.may_fail => {
+                    self.task.transcript.warn(&format!("{}. The workflow lets the run go on.", problem.summary));
+                }
+                ended => ended?,
+            }
+        }
+        self.step = engine_step;
+        Ok(())
+    }
+
+    /// The failed step's own, then the workflow's. Nothing that they do changes the run's result.
+    pub async fn run_failure_scripts(&mut self, problem: &Problem) {
+        let Some(workflow) = &self.task.job.spec.workflow else { return };
+        let failed = self.step;
+        let own =
+            (0..).zip(workflow.scripts()).filter(|(_, (at, it))| it.point == Point::Failure && Some(*at) == failed);
+        let own =
+            own.map(|(position, (at, it))| (position, format!("{}: {}", workflow.steps[at].name, it.point), &it.code));
+        let common = workflow.on_failure.iter().map(|code| (u16::MAX, "On failure".to_owned(), code));
+        for (position, title, code) in own.chain(common) {
+            if let Err(Halt::Failed(also)) = self.run_script(position, &title, code, &problem.summary).await {
+                self.task.transcript.warn(&format!("{}.", also.summary));
+            }
+        }
+    }
+
+    async fn run_script(&mut self, position: u16, title: &str, code: &str, error: &str) -> Result<()> {
+        let (job, stage, transcript) = (self.task.job, self.task.stage, self.task.transcript);
+        let name = format!("script-{position}");
+        let file = Path::new(stage::INPUTS).join(&name);
+        fs::write(stage.host(&file), code)?;
+        let is_strict = job.spec.workflow.as_ref().is_some_and(|workflow| workflow.dialect == Dialect::Furrow);
+        let options = if is_strict { &["-e", "-o", "pipefail"][..] } else { &[] };
+        let mut args = Vec::from_iter(["bash"].iter().chain(options).map(ToString::to_string));
+        args.push(stage.inside(file).to_string_lossy().into_owned());
+
+        transcript.say(&format!("\n\x1b[1m{title}\x1b[0m"));
+        let (folder, env) = env::of_script(self, position, error);
+        let ended =
+            self.follow(self.start_script(&name, PathBuf::from("/usr/bin/env"), args, folder, env).await?).await?;
+        let exported = self.collect_exports();
+        let markdown = take(stage, stage::TMP, REPORT, MAX_REPORT_BYTES)?;
+        if ended.interrupted {
+            return Err(Halt::Interrupted);
+        }
+        self.attach(position, title, &markdown).await?;
+        let failure = |detail| fail(ProblemCode::ScriptFailed, format!("The script {title:?} failed"), detail);
+        if ended.code != 0 {
+            return Err(failure(
+                format!("{}\n\nIt exited with code {}.", self.cause(&ended), ended.code).trim().into(),
+            ));
+        }
+        exported?.map_err(failure)
+    }
+
+    /// The inner error is the script's.
+    fn collect_exports(&mut self) -> io::Result<Result<(), String>> {
+        let (job, stage, mask) = (self.task.job, self.task.stage, &self.task.transcript.mask);
+        let mut outcome = Ok(());
+        for (file, variable) in [(SECRET_ENV, "FURROW_SECRET_ENV"), (ENV, "FURROW_ENV")] {
+            let text = take(stage, stage::TMP, file, MAX_EXPORT_BYTES)?;
+            let read = if text.len() > MAX_EXPORT_BYTES { Err("It is over 1 MB.".into()) } else { read_exports(&text) };
+            match read.and_then(|pairs| self.exports.add(job, pairs, file == SECRET_ENV)) {
+                Ok(()) => self.exports.hide(mask)?,
+                Err(why) => outcome = Err(format!("What it wrote to {variable} cannot be used. {why}")),
+            }
+        }
+        Ok(outcome)
+    }
+
+    async fn attach(&self, position: u16, title: &str, markdown: &str) -> Result<()> {
+        if markdown.trim().is_empty() {
+            return Ok(());
+        }
+        // Whole lines, or the cut could leave half a secret.
+        let kept = &markdown[..markdown.floor_char_boundary(MAX_REPORT_BYTES)];
+        let kept = match kept.rsplit_once('\n').unwrap_or_default() {
+            _ if kept.len() == markdown.len() => kept.to_owned(),
+            (lines, _) => format!("{lines}\n\nThe report is cut here, at the limit of 512 kB."),
+        };
+        let markdown =
+            self.task.transcript.mask.text(&kept).replace(|c: char| c.is_control() && !c.is_whitespace(), "");
+        let report = Report { position, title: title.to_owned(), markdown };
+        self.task.orders.unless_interrupted(async { Ok(self.task.client.attach(&report).await?) }).await?;
+        self.task.transcript.say("It has attached a report to the run.");
+        Ok(())
+    }
+}

@@ -1,0 +1,154 @@
+use askama::Template;
+use axum::extract::State;
+use axum::routing::{get, post};
+use axum::{Form, Router};
+use furrow_core::access::{Action, Permitted};
+use furrow_core::organizations::Organization;
+use furrow_core::policies::sets::{self, Changes, PolicySet};
+use furrow_core::policies::{self, Policy};
+use furrow_core::projects::{self, Project};
+use furrow_core::variables::sets::Edit;
+use furrow_core::vcs::connections::{self, Connection};
+use furrow_core::workspaces::{self, SourceChanges};
+use furrow_core::{App, Error};
+use furrow_model::ids::WorkspaceId;
+
+use crate::extract::{Pairs, Params, Seen};
+use crate::forms::{Refusal, blame, require_name};
+use crate::paths;
+use crate::render::{Result, form_page, go};
+
+pub fn routes() -> Router<App> {
+    Router::new()
+        .route("/app/{organization}/new-policy-set", get(show).post(save))
+        .route("/app/{organization}/policy-sets/{policy_set}", get(show).post(save))
+        .route("/app/{organization}/policy-sets/{policy_set}/delete", post(delete))
+}
+
+async fn stored(app: &App, set: &Permitted<PolicySet>) -> Result<Pairs> {
+    let names = async |ids: &[WorkspaceId]| {
+        let seen = workspaces::find_all(app, set.actor(), ids).await?;
+        Result::<String>::Ok(Vec::from_iter(seen.iter().map(|it| it.name.as_str())).join(", "))
+    };
+    let fields = [
+        ("name", set.name.clone()),
+        ("description", set.description.clone()),
+        ("global", set.global.to_string()),
+        ("overridable", set.overridable.to_string()),
+        ("connection", set.connection.map(String::from).unwrap_or_default()),
+        ("repository", set.identifier.clone()),
+        ("reference", set.reference.clone()),
+        ("path", set.path.clone()),
+        ("workspaces", names(&set.workspaces).await?),
+        ("exceptions", names(&set.excluded).await?),
+    ];
+    let policies = set.policies.iter().map(|id| ("policy", id.to_string()));
+    Ok(Pairs::of(fields.into_iter().chain(policies).chain(set.projects.iter().map(|id| ("project", id.to_string())))))
+}
+
+#[derive(Template)]
+#[template(path = "policies/set.html")]
+struct One {
+    organization: Permitted<Organization>,
+    set: Option<Permitted<PolicySet>>,
+    policies: Vec<Permitted<Policy>>,
+    projects: Vec<Permitted<Project>>,
+    connections: Vec<Permitted<Connection>>,
+    form: Pairs,
+    refusal: Refusal,
+}
+
+/// `None` on the page for a new one.
+async fn named(
+    app: &App,
+    organization: &Permitted<Organization>,
+    params: &Params,
+) -> Result<Option<Permitted<PolicySet>>> {
+    if params.text("policy_set").is_empty() {
+        return Ok(organization.require(Action::ManagePolicies).map(|()| None)?);
+    }
+    Ok(Some(sets::find(app, organization.actor(), params.parse("policy_set")?).await?))
+}
+
+async fn render(
+    app: &App,
+    organization: Permitted<Organization>,
+    set: Option<Permitted<PolicySet>>,
+    typed: Option<Pairs>,
+    refusal: Refusal,
+) -> Result {
+    let form = match (typed, &set) {
+        (Some(typed), _) => typed,
+        (None, Some(set)) => stored(app, set).await?,
+        (None, None) => Pairs::default(),
+    };
+    let (policies, projects) = (policies::list(app, &organization).await?, projects::list(app, &organization).await?);
+    let connections = connections::list(app, &organization).await?;
+    form_page(refusal.status(), One { organization, set, policies, projects, connections, form, refusal })
+}
+
+async fn show(app: State<App>, Seen(organization): Seen<Organization>, params: Params) -> Result {
+    let set = named(&app, &organization, &params).await?;
+    render(&app, organization, set, None, Refusal::default()).await
+}
+
+async fn changes(app: &App, organization: &Permitted<Organization>, form: &Pairs) -> Result<Changes, Error> {
+    let (actor, name) = (organization.actor(), &organization.name);
+    let included =
+        workspaces::find_named(app, actor, name, form.text("workspaces")).await.map_err(blame("workspaces"))?;
+    let excluded =
+        workspaces::find_named(app, actor, name, form.text("exceptions")).await.map_err(blame("exceptions"))?;
+    let source = (!form.text("repository").trim().is_empty()).then(|| SourceChanges {
+        connection: Some(form.text("connection").parse().ok()),
+        repository: form.typed("repository"),
+        reference: form.typed("reference"),
+        submodules: None,
+    });
+    Ok(Changes {
+        name: form.typed("name"),
+        description: form.typed("description"),
+        global: Some(form.is_on("global")),
+        overridable: Some(form.is_on("overridable")),
+        path: form.typed("path").filter(|_| source.is_some()),
+        source: Some(source),
+        policies: Some(Edit::Replace(form.parse_all("policy")?)),
+        projects: Some(Edit::Replace(form.parse_all("project")?)),
+        workspaces: Some(Edit::Replace(included)),
+        excluded: Some(Edit::Replace(excluded)),
+    })
+}
+
+async fn save(
+    app: State<App>,
+    Seen(organization): Seen<Organization>,
+    params: Params,
+    Form(form): Form<Pairs>,
+) -> Result {
+    let set = named(&app, &organization, &params).await?;
+    let saved = match (changes(&app, &organization, &form).await, &set) {
+        (Ok(changes), Some(set)) => sets::update(&app, set, changes).await,
+        (Ok(changes), None) => sets::create(&app, &organization, changes).await,
+        (Err(error), _) => Err(error),
+    };
+    match saved {
+        Ok(saved) => go(&paths::organization_page(&saved.organization, "policies")),
+        Err(error) => render(&app, organization, set, Some(form.clone()), Refusal::of(error)?.in_form("", form)).await,
+    }
+}
+
+async fn delete(
+    app: State<App>,
+    Seen(organization): Seen<Organization>,
+    params: Params,
+    Form(form): Form<Pairs>,
+) -> Result {
+    let set = sets::find(&app, organization.actor(), params.parse("policy_set")?).await?;
+    let deleted = async {
+        require_name(&form, &set.name)?;
+        sets::delete(&app, &set).await
+    };
+    match deleted.await {
+        Ok(()) => go(&paths::organization_page(&set.organization, "policies")),
+        Err(error) => render(&app, organization, Some(set), None, Refusal::of(error)?.in_form("delete", form)).await,
+    }
+}
