@@ -48,7 +48,9 @@ CREATE TABLE gates (
     name text NOT NULL,
     team_id uuid NOT NULL,
     team text NOT NULL,
+    -- The username, which outlives the user.
     passed_by text,
+    user_id uuid,
     PRIMARY KEY (run_id, position)
 );
 
@@ -66,6 +68,8 @@ CREATE TABLE resource_histories (
     -- The resource's type, if its last change put back what had drifted. Only those can be another's rival.
     repaired_type text,
     applied_at timestamptz NOT NULL,
+    -- A plan has left it alone since.
+    has_settled boolean NOT NULL DEFAULT false,
     sealed_history bytea NOT NULL,
     PRIMARY KEY (workspace_id, address)
 );
@@ -110,6 +114,8 @@ CREATE TABLE assessments (
     resources_drifted integer NOT NULL,
     -- The first of those.
     addresses text[] NOT NULL,
+    -- Whether the refresh found any of them changed or gone.
+    is_from_outside boolean NOT NULL,
     checks_failed integer NOT NULL,
     -- What was done about it, or why nothing was.
     note text NOT NULL DEFAULT '',

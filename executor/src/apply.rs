@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use furrow_model::intents::Aftermath;
 use furrow_model::protocol::Outcome;
 use furrow_model::workflow::{Kind, Point};
-use furrow_model::{Problem, ProblemCode, review};
+use furrow_model::{Problem, ProblemCode};
 
 use crate::context::{Context, Ended, Task};
 use crate::folder::{AFTERMATH, ERRORED_STATE, JobFolder, OUTCOME};
@@ -18,7 +18,7 @@ use crate::observation::Observer;
 use crate::providers::needs;
 use crate::sandbox::shim::NOT_STARTED;
 use crate::scripts::{self, Exports};
-use crate::stage::{self, Stage};
+use crate::stage::Stage;
 use crate::transcript::Lengths;
 use crate::{bundle, convergence};
 
@@ -31,6 +31,7 @@ pub(crate) struct Started {
 
 const STORE_FAILED: &str = "The server's blob store is full or failing; its log has the cause. Repair that first. ";
 
+const IS_APPLIED: &str = "The apply itself is complete, and its state is saved.";
 pub(crate) const STARTED: &str = "started.json";
 pub(crate) const OUTPUT: &str = "apply.out";
 
@@ -46,22 +47,29 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
     bundle::unpack(&saved, &stage.host(""))?;
     context.enter(Kind::Apply);
     let mut outcome = apply(task, &mut context).await.unwrap_or_else(Outcome::from);
-    // What follows may take long, and if the executor dies in it, the apply has still ended this way.
-    _ = folder.save(OUTCOME, &masked(task.transcript, outcome.clone()));
+    // What follows may take long, and if the executor dies in it, the apply has still ended.
+    let if_cut_short = match outcome {
+        Outcome::Applied { counts } if scripts::has(task.job, &[Point::AfterApply]) => {
+            let problem =
+                Problem::new(ProblemCode::ScriptFailed, "The scripts after the apply were stopped", IS_APPLIED);
+            Outcome::Failed { problem, counts }
+        }
+        _ => masked(task.transcript, outcome.clone()),
+    };
+    _ = folder.save(OUTCOME, &if_cut_short);
     if let Outcome::Applied { counts } = outcome {
+        context.enter(Kind::Plan);
         if let (Some(aftermath), Some(recheck)) =
             (folder.load::<Aftermath>(AFTERMATH), convergence::check(&context).await)
         {
             _ = folder.save(AFTERMATH, &Aftermath { recheck: Some(recheck), ..aftermath });
         }
         match context.run_scripts(Point::AfterApply).await {
-            Err(Halt::Failed(mut problem)) => {
-                problem.detail += " The apply before it is complete, and its state is saved.";
-                outcome = Outcome::Failed { problem, counts };
+            Err(Halt::Failed(problem)) => {
+                let detail = format!("{} {IS_APPLIED}", problem.detail);
+                outcome = Outcome::Failed { problem: Problem { detail, ..problem }, counts };
             }
-            Err(Halt::Interrupted) => {
-                task.transcript.warn("The apply is complete, but the scripts after it were stopped.")
-            }
+            Err(Halt::Interrupted) => outcome = if_cut_short,
             Ok(()) => {}
         }
     }
@@ -78,11 +86,10 @@ async fn apply(task: Task<'_>, context: &mut Context<'_>) -> Result<Outcome> {
     orders.unless_interrupted(context.providers.add_from_store(task, &root, linked)).await?;
     if scripts::has_any(job) {
         context.exports = Exports::restore(stage, &transcript.mask)?;
-        context.move_plan(stage::INPUTS)?;
-        let json = stage.host(stage::INPUTS).join(scripts::PLAN_JSON);
+        context.protect_plan()?;
+        let json = folder.file("plan.json");
         context.show("show -json", &["show", "-json"], context.plan_file(), &json).await?;
-        let hidden = review::write(fs::File::open(json)?, &|text| transcript.mask.text(text), std::io::sink())?;
-        transcript.mask.add(hidden);
+        context.share_plan(&json)?;
         context.run_scripts(Point::BeforeApply).await?;
     }
     // One that was committed would be taken for this apply's.

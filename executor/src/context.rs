@@ -136,10 +136,18 @@ impl<'a> Context<'a> {
         self.task.stage.inside(self.plan_folder).join(PLAN_FILE).to_string_lossy().into_owned()
     }
 
-    /// Among the read-only inputs, no script can swap the plan for one that nobody has reviewed.
-    pub fn move_plan(&mut self, folder: &'static str) -> io::Result<()> {
-        let [from, to] = [self.plan_folder, folder].map(|folder| self.task.stage.host(folder).join(PLAN_FILE));
-        self.plan_folder = folder;
+    /// Among the read-only inputs, no provider or script can swap the plan for one that nobody has reviewed.
+    pub fn protect_plan(&mut self) -> io::Result<()> {
+        let stage = self.task.stage;
+        let mut plan =
+            stage.open(stage::PLAN, PLAN_FILE).ok_or_else(|| io::Error::other("the engine has saved no plan"))?;
+        self.plan_folder = stage::INPUTS;
+        io::copy(&mut plan, &mut File::create_new(stage.host(stage::INPUTS).join(PLAN_FILE))?).map(drop)
+    }
+
+    /// Puts the protected plan where the bundle takes it from. No process of the job may run after this.
+    pub fn release_plan(&self) -> io::Result<()> {
+        let [from, to] = [stage::INPUTS, stage::PLAN].map(|folder| self.task.stage.host(folder).join(PLAN_FILE));
         std::fs::rename(from, to)
     }
 

@@ -51,9 +51,7 @@ async fn plan(task: Task<'_>, context: &mut Context<'_>) -> Result<Outcome> {
     let planned = planned?;
     terragrunt::check_dependencies(job, stage, transcript, planned.output.used_mocks)?;
     let changes = planned.code == HAS_CHANGES || job.spec.options.allow_empty_apply;
-    if scripts::has_any(job) {
-        context.move_plan(stage::INPUTS)?;
-    }
+    context.protect_plan()?;
 
     let (text, json) = (folder.file("plan.txt"), folder.file("plan.json"));
     let show_text = context.show("show", &["show"], context.plan_file(), &text);
@@ -92,15 +90,16 @@ async fn plan(task: Task<'_>, context: &mut Context<'_>) -> Result<Outcome> {
     if scripts::has_any(job) {
         // First, so that the plan can be read even if a script objects to it.
         orders.unless_interrupted(async { Ok(save_views.await?) }).await?;
-        std::fs::copy(&json, stage.host(stage::INPUTS).join(scripts::PLAN_JSON))?;
+        context.share_plan(&json)?;
         context.run_scripts(Point::AfterPlan).await?;
         if changes {
             context.run_scripts(Point::WithChanges).await?;
         }
-        context.move_plan(stage::PLAN)?;
+        context.release_plan()?;
         context.exports.save(stage)?;
         orders.unless_interrupted(async { Ok(save_bundle.await?) }).await?;
     } else {
+        context.release_plan()?;
         orders.unless_interrupted(async { Ok(tokio::try_join!(save_views, save_bundle)?) }).await?;
     }
     job.approval_notice.iter().filter(|_| changes).for_each(|notice| transcript.warn(&format!("\n{notice}")));

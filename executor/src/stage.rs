@@ -122,6 +122,13 @@ impl Stage {
         self.confined(relative).ok().filter(|path| path.is_file())
     }
 
+    /// A plain file right in one of the job's folders, and not a link or a named pipe that the job has put there.
+    pub fn open(&self, folder: &str, name: &str) -> Option<File> {
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = File::from(rustix::fs::open(self.host(folder).join(name), flags, Mode::empty()).ok()?);
+        file.metadata().ok()?.is_file().then_some(file)
+    }
+
     /// Frees the workspace's path at once, and leaves the slow removal for later.
     pub fn retire(&mut self) {
         if let Some((_lock, retired)) = &self.shared

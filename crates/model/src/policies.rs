@@ -5,10 +5,13 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use aho_corasick::{AhoCorasick, MatchKind};
 use hcl_edit::structure::Block;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use crate::variables::SHORTEST_SECRET;
 
 pub const MANIFEST: &str = "policies.hcl";
 pub const MAX_BYTES: usize = 1 << 20;
@@ -29,7 +32,10 @@ impl Level {
     }
 }
 
-/// Rego by the name of its file.
+/// The files in which OPA finds data.
+pub const DATA: [&str; 3] = ["data.json", "data.yaml", "data.yml"];
+
+/// Rego and [`DATA`], by path.
 pub type Modules = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,9 +63,11 @@ pub fn default_query(module: &str) -> Option<String> {
 
 /// A policy written for Conftest would find nothing where it looks, and so pass every plan.
 pub fn check_input(module: &str) -> Result<(), String> {
+    let alias = Regex::new(r"(?m)^\s*import\s+input\s+as\s+(\w+)").expect("it is valid");
+    let names = alias.captures_iter(module).fold("input".to_owned(), |names, found| format!("{names}|{}", &found[1]));
+    let parts = "resource_changes|resource_drift|planned_values|output_changes|prior_state|configuration|variables";
     let bare =
-        Regex::new(r"^[^#]*\binput\.(resource_changes|planned_values|output_changes|prior_state|configuration)\b");
-    let bare = bare.expect("it is valid");
+        Regex::new(&format!(r#"^(?:[^#]*[^#.\w])?(?:{names})(?:\.|\[")({parts})\b"#)).map_err(|why| why.to_string())?;
     match (1..).zip(module.lines()).find_map(|(line, text)| Some((line, bare.captures(text)?))) {
         Some((line, found)) => Err(format!("Line {line}: the plan is input.plan, so write input.plan.{}.", &found[1])),
         None => Ok(()),
@@ -121,10 +129,23 @@ pub fn violations(query: &str, value: Option<Value>) -> Result<Vec<String>, Stri
     };
     let word = |item: &Value| {
         let text = item.as_str().or(item["msg"].as_str()).or(item["message"].as_str());
-        text.map_or_else(|| item.to_string(), str::to_owned).chars().take(1000).collect()
+        text.map_or_else(|| item.to_string(), str::to_owned)
     };
     let more = (items.len() > MAX_MESSAGES).then(|| format!("And {} more.", items.len() - MAX_MESSAGES));
     Ok(items.iter().take(MAX_MESSAGES).map(word).chain(more).collect())
+}
+
+/// Masks each message, and only then shortens it, or half a secret would get through.
+pub fn make_showable(all: &mut [Evaluation], secrets: Vec<String>) {
+    let in_json = |secret: &String| Value::from(secret.as_str()).to_string().trim_matches('"').to_owned();
+    let forms =
+        secrets.iter().flat_map(|it| [it.trim().to_owned(), in_json(it)]).filter(|it| it.len() >= SHORTEST_SECRET);
+    let forms = Vec::from_iter(forms);
+    let matcher = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&forms);
+    let (matcher, hidden) = (matcher.expect("a plan is far below the automaton's limits"), vec!["***"; forms.len()]);
+    for message in all.iter_mut().flat_map(|it| &mut it.messages) {
+        *message = matcher.replace_all(message, &hidden).chars().take(1000).collect();
+    }
 }
 
 crate::text_enum! {
@@ -204,5 +225,7 @@ mod tests {
         assert_eq!(default_query("# package no\r\npackage a.b # c\r\n").as_deref(), Some("data.a.b.deny"));
         assert!(check_input("# input.resource_changes\nx := input.plan.resource_changes").is_ok());
         assert!(check_input("\nx := input.resource_changes[_]").unwrap_err().starts_with("Line 2"));
+        assert!(check_input("import input as tfplan\ntfplan[\"resource_changes\"]").unwrap_err().starts_with("Line 2"));
+        assert!(check_input("import input.plan as tfplan\ntfplan.resource_changes[_].after.input.variables").is_ok());
     }
 }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
@@ -102,9 +102,16 @@ impl Opa {
         let folder = tempfile::tempdir()?;
         std::fs::write(folder.path().join("capabilities.json"), capabilities)?;
         std::fs::create_dir(folder.path().join("rego"))?;
-        // By number, since their names are the user's.
-        for (number, source) in modules.values().enumerate() {
-            std::fs::write(folder.path().join(format!("rego/{number}.rego")), source)?;
+        for (number, (name, source)) in modules.iter().enumerate() {
+            // Data is found under the names of its folders. Rego goes by number, since its names are the user's.
+            let is_data = [".json", ".yaml", ".yml"].iter().any(|ending| name.ends_with(ending));
+            let path = if is_data { PathBuf::from(name) } else { format!("{number}.rego").into() };
+            if !path.components().all(|step| matches!(step, Component::Normal(_))) {
+                return Err(Failure::Invalid(format!("{name:?} is not a path in the set.")));
+            }
+            let path = folder.path().join("rego").join(path);
+            std::fs::create_dir_all(path.parent().unwrap_or(&path))?;
+            std::fs::write(path, source.trim_start_matches('\u{feff}'))?;
         }
         let mut output = self.run(program, folder.path(), &[query], input().await?).await?;
         if output.is_unparsed() {

@@ -9,8 +9,7 @@ use std::path::{Path, PathBuf};
 pub(crate) use env::Exports;
 use furrow_model::protocol::{Job, MAX_REPORT_BYTES, Report};
 use furrow_model::workflow::{Dialect, Kind, Point, Workflow, read_exports};
-use furrow_model::{Problem, ProblemCode};
-use rustix::fs::{Mode, OFlags};
+use furrow_model::{Problem, ProblemCode, review};
 
 use crate::context::Context;
 use crate::halt::{Halt, Result, fail};
@@ -21,7 +20,7 @@ const ENV: &str = "furrow-env";
 const SECRET_ENV: &str = "furrow-secret-env";
 const REPORT: &str = "furrow-report.md";
 /// In the read-only inputs.
-pub(crate) const PLAN_JSON: &str = "plan.json";
+const PLAN_JSON: &str = "plan.json";
 const MAX_EXPORT_BYTES: usize = 1 << 20;
 
 pub(crate) fn has(job: &Job, points: &[Point]) -> bool {
@@ -33,16 +32,10 @@ pub(crate) fn has_any(job: &Job) -> bool {
 }
 
 /// Takes a file out of one of the job's folders. Returns at most one byte more than `limit`.
-///
-/// The job may have put a link to one of the executor's files there, or a named pipe.
 fn take(stage: &Stage, folder: &str, name: &str, limit: usize) -> io::Result<String> {
-    let (path, mut bytes) = (stage.host(folder).join(name), Vec::new());
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = rustix::fs::open(&path, flags, Mode::empty()).map(File::from).ok();
-    if let Some(file) = file.filter(|file| file.metadata().is_ok_and(|facts| facts.is_file())) {
-        file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-    }
-    _ = fs::remove_file(path);
+    let mut bytes = Vec::new();
+    stage.open(folder, name).map(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes)).transpose()?;
+    _ = fs::remove_file(stage.host(folder).join(name));
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
@@ -50,6 +43,12 @@ impl Context<'_> {
     /// From now on, the engine gets the variables of this step, and a failure is this step's.
     pub fn enter(&mut self, kind: Kind) {
         self.step = self.task.job.spec.workflow.as_ref().and_then(|workflow| workflow.position(kind));
+    }
+
+    /// Gives scripts the plan as JSON. It holds secrets in the clear, which they may well print.
+    pub fn share_plan(&self, json: &Path) -> io::Result<()> {
+        self.task.transcript.mask.add(review::secrets(File::open(json)?)?);
+        fs::copy(json, self.task.stage.host(stage::INPUTS).join(PLAN_JSON)).map(drop)
     }
 
     pub async fn run_scripts(&mut self, point: Point) -> Result<()> {
@@ -91,6 +90,8 @@ impl Context<'_> {
         let name = format!("script-{position}");
         let file = Path::new(stage::INPUTS).join(&name);
         fs::write(stage.host(&file), code)?;
+        // The run's own code may have left some, to be taken for this script's.
+        [ENV, SECRET_ENV, REPORT].into_iter().for_each(|name| _ = fs::remove_file(stage.host(stage::TMP).join(name)));
         let is_strict = job.spec.workflow.as_ref().is_some_and(|workflow| workflow.dialect == Dialect::Furrow);
         let options = if is_strict { &["-e", "-o", "pipefail"][..] } else { &[] };
         let mut args = Vec::from_iter(["bash"].iter().chain(options).map(ToString::to_string));

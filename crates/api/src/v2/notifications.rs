@@ -1,5 +1,3 @@
-use std::collections::BTreeMap;
-
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
@@ -47,6 +45,7 @@ struct NotificationConfiguration {
     updated_at: DateTime<Utc>,
 }
 
+/// It has no `headers`, with which go-tfe drops the whole of it.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 struct DeliveryResponse {
@@ -59,8 +58,6 @@ struct DeliveryResponse {
     code: String,
     /// Why it failed.
     body: String,
-    /// Always empty.
-    headers: BTreeMap<String, Vec<String>>,
     attempts: i32,
     sent_at: DateTime<Utc>,
     retry_at: Option<DateTime<Utc>>,
@@ -75,7 +72,6 @@ async fn resource(app: &App, it: &Permitted<Notification>) -> Result<Resource<No
             successful: delivery.is_delivered.to_string(),
             code: delivery.code.map(|code| code.to_string()).unwrap_or_default(),
             body: delivery.answer,
-            headers: BTreeMap::new(),
             attempts: delivery.attempts,
             sent_at: delivery.sent_at?,
             retry_at: delivery.due_at,

@@ -1,6 +1,7 @@
-//! Drift checks: started and judged in `checks`, read here.
+//! Drift checks: started and judged in `checks`, acted on in `repairs`, and read here.
 
 pub(crate) mod checks;
+pub(crate) mod repairs;
 
 use furrow_model::ids::{AssessmentId, RunId, WorkspaceId};
 use uuid::Uuid;

@@ -17,12 +17,18 @@ pub(super) async fn load(
     addresses: &[String],
 ) -> Result<HashMap<String, History>> {
     let rows = sqlx::query!(
-        "SELECT address, sealed_history FROM resource_histories WHERE workspace_id = $1 AND address = ANY($2)",
+        "SELECT address, has_settled, sealed_history FROM resource_histories WHERE workspace_id = $1 AND address = ANY($2)",
         workspace.uuid(),
         addresses
     );
     let rows = rows.fetch_all(tx).await?.into_iter();
-    rows.map(|row| Ok((row.address, app.keys.unseal_json(workspace.uuid(), &row.sealed_history)?))).collect()
+    rows.map(|row| {
+        Ok((
+            row.address,
+            History { has_settled: row.has_settled, ..app.keys.unseal_json(workspace.uuid(), &row.sealed_history)? },
+        ))
+    })
+    .collect()
 }
 
 /// The organization's resources of these types that have been repaired since then.
@@ -68,12 +74,23 @@ pub(super) async fn save(
         "INSERT INTO resource_histories (workspace_id, organization_id, address, repaired_type, applied_at, sealed_history)
          SELECT w.id, w.organization_id, new.* FROM workspaces w, unnest($2::text[], $3::text[], $4::timestamptz[], $5::bytea[]) new
          WHERE w.id = $1 ON CONFLICT (workspace_id, address) DO UPDATE
-         SET repaired_type = excluded.repaired_type, applied_at = excluded.applied_at, sealed_history = excluded.sealed_history",
+         SET has_settled = false, repaired_type = excluded.repaired_type, applied_at = excluded.applied_at, sealed_history = excluded.sealed_history",
         workspace.uuid(),
         &Vec::from_iter(new.iter().map(|it| it.0.clone())),
         &Vec::from_iter(types) as _,
         &Vec::from_iter(new.iter().map(|it| it.1.applied_at)),
         &Vec::from_iter(new.iter().map(|it| app.keys.seal_json(workspace.uuid(), &it.1))),
+    )
+    .execute(tx)
+    .await?;
+    Ok(())
+}
+
+pub(super) async fn settle_all_but(tx: &mut Tx, workspace: WorkspaceId, changing: &[String]) -> Result<()> {
+    sqlx::query!(
+        "UPDATE resource_histories SET has_settled = true WHERE workspace_id = $1 AND NOT has_settled AND address <> ALL($2)",
+        workspace.uuid(),
+        changing
     )
     .execute(tx)
     .await?;

@@ -113,12 +113,13 @@ pub async fn note_intents(app: &App, job: JobAccess, intents: Intents) -> Result
     .await?;
     let subject = Subject::load(app, &mut tx, job.run_id).await?;
     if let Some(subject) = subject.filter(|it| !it.is_proposal && it.planned_against == it.current_state) {
-        judge(app, &mut tx, &subject, &subject.look()).await?;
+        judge(app, &mut tx, &subject, &subject.look(), Vec::new()).await?;
     }
     Ok(tx.commit().await?)
 }
 
-async fn judge(app: &App, tx: &mut Tx, subject: &Subject, look: &Look<'_>) -> Result<()> {
+/// `repeated` are those that the apply just before has changed yet again. One clean plan does not clear them.
+async fn judge(app: &App, tx: &mut Tx, subject: &Subject, look: &Look<'_>, repeated: Vec<String>) -> Result<()> {
     let options = &subject.spec.options;
     if options.destroy || options.refresh_only {
         return Ok(());
@@ -161,10 +162,14 @@ async fn judge(app: &App, tx: &mut Tx, subject: &Subject, look: &Look<'_>) -> Re
         }
     }
     if options.refresh && options.targets.is_empty() && !look.intents.is_cut {
+        // A service may take a moment to rewrite what it was given.
+        if !look.is_recheck {
+            histories::settle_all_but(tx, look.workspace, &changing).await?;
+        }
         // The rival's quiet in this very plan is only the other half of the fight.
         let here =
             sightings.iter().filter(|it| it.place.workspace == look.workspace).map(|it| it.place.address.clone());
-        record::clear_all_but(tx, look.workspace, &Vec::from_iter(here.chain(changing))).await?;
+        record::clear_all_but(tx, look.workspace, &Vec::from_iter(here.chain(changing).chain(repeated))).await?;
     }
     if !sightings.is_empty() {
         sightings.sort_by_key(|it| !it.evidence.kind().pauses());
@@ -211,12 +216,13 @@ pub async fn learn(app: &App, job: JobAccess, aftermath: Aftermath) -> Result<()
         }
     }
     histories::save(app, &mut tx, subject.workspace, &gone, &new).await?;
+    let repeated = Vec::from_iter(new.iter().filter(|it| it.1.was_repeat).map(|it| it.0.clone()));
     record::note_apply(&mut tx, subject.workspace, &gone, &Vec::from_iter(new.into_iter().map(|it| it.0))).await?;
     record::raise(app, &mut tx, sightings).await?;
     if let Some(intents) = aftermath.recheck.filter(|_| is_complete).map(storable) {
         let inputs = Inputs { data: intents.data.clone(), ..subject.inputs.clone() };
         let look = Look { intents: &intents, inputs, state: subject.current_state, is_recheck: true, ..look };
-        judge(app, &mut tx, &subject, &look).await?;
+        judge(app, &mut tx, &subject, &look, repeated).await?;
     }
     Ok(tx.commit().await?)
 }

@@ -6,6 +6,8 @@ use furrow_model::{Problem, ProblemCode};
 use sqlx::types::Json;
 
 use super::{JobAccess, JobStatus};
+use crate::drift::repairs;
+use crate::runs::Origin;
 use crate::storage::{Body, Download};
 use crate::wakeups::wake;
 use crate::{App, Error, Result, runs};
@@ -77,18 +79,18 @@ pub async fn finish(app: &App, job: JobAccess, outcome: Outcome) -> Result<()> {
     job.require_running()?;
     let timed_out = sqlx::query_scalar!("SELECT timed_out FROM jobs WHERE id = $1", job.id.uuid());
     let timed_out = timed_out.fetch_one(&mut *tx).await?;
+    let mut origin = None;
     let (event, problem, counts) = match outcome {
         Outcome::Planned { changes, counts, outline, fingerprint } => {
             let (id, outline) = (job.run_id.uuid(), outline.map(Json));
             let fingerprint = fingerprint.map(|it| app.keys.seal_json(id, &it));
-            sqlx::query!(
-                "UPDATE runs SET outline = $2, sealed_fingerprint = $3 WHERE id = $1",
+            let stored = sqlx::query_scalar!(
+                "UPDATE runs SET outline = $2, sealed_fingerprint = $3 WHERE id = $1 RETURNING origin",
                 id,
                 outline as _,
                 fingerprint
-            )
-            .execute(&mut *tx)
-            .await?;
+            );
+            origin = Some(stored.fetch_one(&mut *tx).await?);
             (Event::Planned { changes }, None, counts)
         }
         Outcome::Applied { counts } => (Event::Applied, None, counts),
@@ -108,9 +110,12 @@ pub async fn finish(app: &App, job: JobAccess, outcome: Outcome) -> Result<()> {
         .await?;
     // Postgres cannot store a NUL, and an engine's message may hold anything.
     let problem = problem.map(|problem| problem.map_text(|text| text.replace('\0', "")));
+    if origin == Some(Origin::DriftRepair) {
+        repairs::vet(app, &mut tx, job.run_id, job.workspace_id).await?;
+    }
     runs::advance(app, &mut tx, job.run_id, event, problem).await?;
-    if event == (Event::Planned { changes: true }) {
-        crate::drift::checks::repair(app, &mut tx, job.run_id).await?;
+    if origin == Some(Origin::DriftCheck) {
+        repairs::start(app, &mut tx, job.run_id).await?;
     }
     Ok(tx.commit().await?)
 }

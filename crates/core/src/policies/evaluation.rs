@@ -7,13 +7,16 @@ use std::time::Duration;
 
 use furrow_model::ids::{PolicyCheckId, RunId};
 use furrow_model::lifecycle::Event;
-use furrow_model::policies::{Answer, CheckStatus, Evaluation, Level, Modules, Rule, transcript, verdict, violations};
+use furrow_model::policies::{
+    self, Answer, CheckStatus, Evaluation, Level, Modules, Rule, transcript, verdict, violations,
+};
 use furrow_model::protocol::Artifact;
-use furrow_model::{Problem, ProblemCode};
+use furrow_model::variables::Variable;
+use furrow_model::{Problem, ProblemCode, review};
 use serde_json::{Value, json};
 use sqlx::types::Json;
 use tokio::io::AsyncReadExt;
-use tokio_util::io::StreamReader;
+use tokio_util::io::{StreamReader, SyncIoBridge};
 use uuid::Uuid;
 
 use super::sets::{self, PolicySet};
@@ -28,6 +31,8 @@ use crate::{App, Error, Result};
 const AT_ONCE_PER_ORGANIZATION: i64 = 2;
 /// An evaluation that keeps killing its server must not go round for ever.
 const MAX_ATTEMPTS: i32 = 5;
+/// For all policies of a run.
+const TIME_LIMIT: Duration = Duration::from_secs(900);
 const FETCH_ATTEMPTS: u32 = 3;
 const FETCH_LIMIT: Duration = Duration::from_secs(120);
 
@@ -140,7 +145,25 @@ async fn evaluate(app: &App, run: &Run) -> Result<Vec<Evaluation>> {
             }
         }
     }
-    Ok(all)
+    hide_secrets(app, run.id, &mut all).await.map(|()| all)
+}
+
+/// Messages can quote the plan, and are shown to people who may not read it.
+async fn hide_secrets(app: &App, run: RunId, all: &mut [Evaluation]) -> Result<()> {
+    if all.iter().all(|it| it.messages.is_empty()) {
+        return Ok(());
+    }
+    let sealed =
+        sqlx::query_scalar!("SELECT sealed_variables FROM runs WHERE id = $1", run.uuid()).fetch_one(&app.db).await?;
+    let variables: Option<Vec<Variable>> = sealed.map(|it| app.keys.unseal_json(run.uuid(), &it)).transpose()?;
+    let mut secrets = Vec::from_iter(variables.iter().flatten().flat_map(Variable::secrets));
+    if let Some(plan) = runs::artifact(app, run, Artifact::PlanJson).await? {
+        let plan = SyncIoBridge::new(StreamReader::new(plan.body));
+        let marked = tokio::task::spawn_blocking(move || review::secrets(plan)).await?;
+        secrets.extend(marked.map_err(|error| Error::internal("The plan cannot be read", error))?);
+    }
+    policies::make_showable(all, secrets);
+    Ok(())
 }
 
 /// It names the policies and leaves their messages out, since a problem is stored in the clear.
@@ -183,7 +206,7 @@ impl Claimed {
 
 impl Chore for Claimed {
     const TOPIC: Uuid = Uuid::from_u128(4);
-    const AT_ONCE: usize = 4;
+    const AT_ONCE: usize = 8;
 
     async fn claim(app: &App) -> Result<Option<Self>> {
         let claimed = sqlx::query_as!(
@@ -202,7 +225,9 @@ impl Chore for Claimed {
     async fn perform(self, app: &App) -> Result<()> {
         let Some(run) = runs::load(app, &[self.run.uuid()]).await?.pop() else { return Ok(()) };
         let all = tokio::select! {
-            all = evaluate(app, &run), if self.attempts <= MAX_ATTEMPTS => all?,
+            all = tokio::time::timeout(TIME_LIMIT, evaluate(app, &run)), if self.attempts <= MAX_ATTEMPTS => {
+                all.unwrap_or_else(|_| Ok(vec![unanswered("*", "Together, the policies took more than 15 minutes.".into())]))?
+            }
             () = self.keep_lease(app), if self.attempts <= MAX_ATTEMPTS => return Ok(()),
             else => vec![unanswered("*", format!("The evaluation broke off {MAX_ATTEMPTS} times. The server's log has the cause."))],
         };

@@ -133,12 +133,15 @@ pub async fn decide(app: &App, run: &Permitted<Run>, decision: Decision, comment
     });
     let mut tx = app.db.begin().await?;
     workspaces::lock_row(&mut tx, run.workspace_id).await?;
+    if is_in_favour && !run.approvals.gates.is_empty() {
+        approvals::reopen_gates(&mut tx, run.id).await?;
+    }
     let mut approved = approves && approvals::add(&mut tx, run).await?;
     if let Some(gate) = gate {
         approved |= approvals::pass(&mut tx, run, gate).await?;
     }
     let mut act = run.did(&format!("run.{decision}")).on(run.id, "");
-    if decision == Decision::Override && run.status == RunStatus::PolicyOverride {
+    if decision == Decision::Override {
         act = act.with(serde_json::json!({"reason": checks::note_override(&mut tx, run, comment).await?}));
     }
     if approved && decision == Decision::Confirm {

@@ -131,10 +131,24 @@ pub(super) async fn set_gates(tx: &mut Tx, run: RunId, workflow: &Workflow) -> R
 /// Returns whether it was still open.
 pub(super) async fn pass(tx: &mut Tx, run: &Permitted<Run>, gate: &Gate) -> Result<bool> {
     let passed = sqlx::query!(
-        "UPDATE gates SET passed_by = $3 WHERE run_id = $1 AND position = $2 AND passed_by IS NULL",
+        "UPDATE gates SET passed_by = $3, user_id = $4 WHERE run_id = $1 AND position = $2 AND passed_by IS NULL",
         run.id.uuid(),
         gate.position,
-        run.actor().username
+        run.actor().username,
+        run.actor().id.uuid(),
     );
     Ok(passed.execute(tx).await?.rows_affected() > 0)
+}
+
+/// A gate opens again when its approver is suspended or leaves the team.
+pub(super) async fn reopen_gates(tx: &mut Tx, run: RunId) -> Result<()> {
+    sqlx::query!(
+        "UPDATE gates g SET passed_by = NULL WHERE run_id = $1 AND NOT EXISTS (
+             SELECT FROM team_members t JOIN memberships m ON m.id = t.membership_id JOIN users u ON u.id = m.user_id
+             WHERE t.team_id = g.team_id AND u.id = g.user_id AND NOT u.suspended)",
+        run.uuid()
+    )
+    .execute(tx)
+    .await?;
+    Ok(())
 }

@@ -5,22 +5,17 @@ use furrow_model::lifecycle::{Effect, RunStatus};
 
 use super::Origin;
 use crate::notifications::events;
-use crate::{App, Result, Tx, drift, findings};
-
-const DESTRUCTIVE_REPAIR: &str = "The repair would destroy or replace something, so it is not applied automatically.";
+use crate::{App, Result, Tx, drift, findings, workspaces};
 
 /// Turns auto-apply off if the run must not apply by itself after all. Returns whether it did.
 pub(super) async fn hold_back(tx: &mut Tx, run: RunId) -> Result<bool> {
     let held = sqlx::query!(
         "UPDATE runs SET auto_apply = false, held_back = why FROM (
              SELECT CASE WHEN EXISTS (SELECT FROM findings WHERE workspace_id = r.workspace_id AND is_pausing) THEN $2
-                         WHEN r.origin = 'drift-repair' AND (s.counts ->> 'destroy')::int > 0 THEN $3
-                         WHEN asks_for_confirmation(r.spec) THEN $4 END AS why
-             FROM runs r JOIN steps s ON s.run_id = r.id AND s.kind = 'plan' WHERE r.id = $1
+                         WHEN asks_for_confirmation(r.spec) THEN $3 END AS why FROM runs r WHERE id = $1
          ) reason WHERE id = $1 AND why IS NOT NULL",
         run.uuid(),
         findings::PAUSED,
-        DESTRUCTIVE_REPAIR,
         "Its workflow asks for a confirmation, so it is not applied automatically.",
     );
     Ok(held.execute(tx).await?.rows_affected() > 0)
@@ -63,6 +58,7 @@ pub(super) async fn follow(app: &App, tx: &mut Tx, run: Moved) -> Result<()> {
             events::destroy_has_ended(app, tx, workspace, Some((id, status)), format!("The run ended as {status}."))
                 .await?
         }
+        origin if origin.is_activity() => workspaces::note_activity(tx, workspace).await?,
         _ => {}
     }
     // An apply that was lost may yet tell which ids it changed.

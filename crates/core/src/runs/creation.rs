@@ -144,6 +144,10 @@ pub(crate) async fn keep_to_release(tx: &mut Tx, workspace: &mut Workspace) -> R
 async fn choose_workflow(tx: &mut Tx, workspace: &Workspace, request: &mut Request) -> Result<Option<Workflow>> {
     let Some(id) = request.workflow.or(workspace.workflow.as_ref().map(|it| it.0)) else { return Ok(None) };
     let workflow = workflows::get(tx, workspace.organization_id, id).await?;
+    // It was changed while the workspace was deleted.
+    if request.workflow.is_none() && !workflow.suits_every_run() {
+        return Err(Error::invalid("", format!("{} Change the workspace's settings.", workflows::NOT_FOR_EVERY_RUN)));
+    }
     request.options.destroy |= workflow.destroys;
     request.plan_only |= !workflow.has(Kind::Apply);
     Ok(Some(if request.origin == Origin::DriftCheck { workflow.up_to_the_plan() } else { workflow }))
@@ -249,10 +253,7 @@ pub(super) async fn store(
     if let Some(workflow) = spec.workflow.as_ref().filter(|_| !request.plan_only) {
         approvals::set_gates(tx, id, workflow).await?;
     }
-    if !request.origin.yields()
-        && !matches!(request.origin, Origin::Schedule | Origin::AutoDestroy)
-        && now.upkeep.idle_time.is_some()
-    {
+    if request.origin.is_activity() && now.upkeep.idle_time.is_some() {
         workspaces::note_activity(tx, now.id).await?;
     }
     events::run_has_moved(app, tx, id, RunStatus::Pending).await?;

@@ -57,6 +57,11 @@ furrow_model::text_enum! {
 }
 
 impl Origin {
+    /// It puts off a destroy after inactivity.
+    pub(crate) fn is_activity(self) -> bool {
+        !self.yields() && !matches!(self, Self::Schedule | Self::AutoDestroy)
+    }
+
     /// It has the last place in every queue.
     pub fn yields(self) -> bool {
         matches!(self, Self::DriftCheck | Self::DriftRepair)

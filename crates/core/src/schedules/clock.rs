@@ -22,9 +22,10 @@ pub(crate) const TOPIC: Uuid = Uuid::from_u128(3);
 const SWEEP: Duration = Duration::from_secs(5);
 /// For a drift check or an auto-destroy that cannot start now.
 const RETRY: Duration = Duration::from_secs(600);
+const LATEST_DESTROY: Duration = Duration::from_secs(3600);
 const REMINDER_HOURS: i32 = 24;
 
-async fn start(app: &App, tx: &mut Tx, mut workspace: Workspace, schedule: &Schedule) -> Result<RunId> {
+async fn start(app: &App, tx: &mut Tx, mut workspace: Workspace, schedule: &Schedule, now: Time) -> Result<RunId> {
     let cause = format!("The schedule {} ({}) is due.", schedule.cron, schedule.time_zone);
     if schedule.operation == Operation::DriftCheck {
         return checks::start(app, tx, workspace, cause).await;
@@ -36,13 +37,23 @@ async fn start(app: &App, tx: &mut Tx, mut workspace: Workspace, schedule: &Sche
     if let Some(open) = open.fetch_optional(&mut *tx).await? {
         return Err(Error::Conflict(format!("Its last run, {open}, has not ended.")));
     }
+    let destroys = schedule.destroys(tx, &workspace).await?;
+    if destroys && workspace.lock.is_some() {
+        return Err(Error::Conflict(
+            "The workspace was locked, and a destroy must not strike whenever it is free again.".into(),
+        ));
+    } else if destroys && schedule.next_at.is_some_and(|due| due + LATEST_DESTROY < now) {
+        return Err(Error::Conflict(
+            "No server ran at the time, and a destroy must not come more than an hour late.".into(),
+        ));
+    }
     let is = |operation| schedule.operation == operation;
     let options =
         RunOptions { destroy: is(Operation::Destroy), refresh_only: is(Operation::RefreshOnly), ..Default::default() };
     let request = Request {
         message: Some(schedule.description.clone()).filter(|it| !it.is_empty()).unwrap_or("Scheduled run".into()),
         plan_only: is(Operation::PlanOnly),
-        auto_apply: schedule.auto_apply.then_some(true),
+        auto_apply: (schedule.auto_apply || destroys).then_some(schedule.auto_apply),
         workflow: schedule.workflow_id,
         ..Request::new(Origin::Schedule, options)
     };
@@ -53,7 +64,7 @@ async fn start(app: &App, tx: &mut Tx, mut workspace: Workspace, schedule: &Sche
 async fn fire(app: &App, tx: &mut Tx, workspace: Workspace, id: ScheduleId, now: Time) -> Result<()> {
     let due = load(tx, None, Some(id)).await?.pop().filter(|it| it.next_at.is_some_and(|next| next <= now));
     let Some(schedule) = due else { return Ok(()) };
-    let started = start(app, tx, workspace, &schedule).await.map(Ok).or_else(Error::into_refusal)?;
+    let started = start(app, tx, workspace, &schedule, now).await.map(Ok).or_else(Error::into_refusal)?;
     sqlx::query!(
         "UPDATE schedules SET next_at = $2, last_at = next_at, last_run_id = coalesce($3, last_run_id), last_refusal = $4 WHERE id = $1",
         id.uuid(),

@@ -50,6 +50,11 @@ impl Schedule {
         Timetable::parse(&self.cron, &self.time_zone).map_err(|(field, why)| Error::invalid(field, why))
     }
 
+    async fn destroys(&self, tx: &mut Tx, workspace: &Workspace) -> Result<bool> {
+        let Some(id) = self.workflow_id else { return Ok(self.operation == Operation::Destroy) };
+        Ok(workflows::get(tx, workspace.organization_id, id).await?.destroys || self.operation == Operation::Destroy)
+    }
+
     fn describe(&self) -> Value {
         json!({
             "description": self.description, "cron": self.cron, "time-zone": self.time_zone, "operation": self.operation,
@@ -107,14 +112,10 @@ async fn store(tx: &mut Tx, workspace: &Workspace, now: Schedule, changes: Chang
     if it.enabled && next.is_none() {
         return Err(Error::invalid("cron", format!("{:?} names no time that is still to come.", timetable.expression)));
     }
-    let mut destroys = it.operation == Operation::Destroy;
-    if let Some(id) = it.workflow_id {
-        if it.operation == Operation::DriftCheck {
-            return Err(Error::invalid("workflow", "A drift check always uses the workspace's own workflow."));
-        }
-        destroys |= workflows::get(tx, workspace.organization_id, id).await?.destroys;
+    if it.workflow_id.is_some() && it.operation == Operation::DriftCheck {
+        return Err(Error::invalid("workflow", "A drift check always uses the workspace's own workflow."));
     }
-    if destroys && it.enabled && !workspace.allow_destroy_plan {
+    if it.destroys(tx, workspace).await? && it.enabled && !workspace.allow_destroy_plan {
         return Err(Error::invalid(
             "operation",
             "The workspace does not allow destroy runs. Change its settings first.",

@@ -127,6 +127,10 @@ pub(super) async fn commit(
     }
     if write.run.is_none() {
         crate::workspaces::note_activity(&mut tx, workspace.id).await?;
+        // Nothing says which code it belongs to, and a repair would undo it.
+        sqlx::query!("UPDATE workspaces SET baseline_run_id = NULL WHERE id = $1", workspace.id.uuid())
+            .execute(&mut *tx)
+            .await?;
     }
     sqlx::query!(
         "WITH version AS (

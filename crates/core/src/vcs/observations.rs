@@ -36,7 +36,7 @@ pub async fn report(app: &App, job: JobAccess, Observation { paths: seen, is_who
     let row = sqlx::query!(
         r#"SELECT o.paths, r.spec, r.created_at, r.pull_request_id IS NULL AND r.variable_keys = '{}'
                   AND r.created_at >= greatest(o.doubted_at, o.observed_at)
-                  AND (NOT r.plan_only AND NOT r.save_plan OR coalesce(r.binding -> 'commit' ->> 'id' = h.commit_id, true)) AS "is_current!"
+                  AND (NOT r.plan_only AND NOT r.save_plan AND r.origin <> 'drift-repair' OR coalesce(r.binding -> 'commit' ->> 'id' = h.commit_id, true)) AS "is_current!"
            FROM runs r JOIN workspaces w ON w.id = r.workspace_id AND w.repository_id = r.repository_id
            JOIN observations o ON o.workspace_id = w.id LEFT JOIN handled_commits h ON h.workspace_id = w.id
            WHERE r.id = $1 FOR UPDATE OF o"#,

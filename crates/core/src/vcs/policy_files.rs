@@ -1,7 +1,7 @@
 //! Reading a policy set from a repository.
 
 use furrow_model::ids::RepositoryId;
-use furrow_model::policies::{MANIFEST, Modules, Rule, check_input, read_manifest};
+use furrow_model::policies::{DATA, MANIFEST, Modules, Rule, check_input, read_manifest};
 use furrow_vcs::Mirror;
 
 use super::repositories::{Located, Remote};
@@ -26,7 +26,9 @@ fn read(mirror: &Mirror, reference: &str, path: &str) -> Result<Files> {
         refusal(format!("The folder /{path} of the repository has no {MANIFEST}, which lists the policies."))
     })?;
     let rules = read_manifest(&manifest).map_err(|why| refusal(format!("{MANIFEST}: {why}")))?;
-    let is_module = |name: &str| name.to_lowercase().ends_with(".rego") && !name.to_lowercase().ends_with("_test.rego");
+    let is_module = |name: &str| {
+        DATA.contains(&name) || name.to_lowercase().ends_with(".rego") && !name.to_lowercase().ends_with("_test.rego")
+    };
     let too_large = || refusal(format!("A set has at most {MAX_RULES} policies and 8 MB of Rego."));
     let (mut modules, mut bytes) = (Modules::new(), 0);
     let mut folders = mirror.folders_with(&revision, is_module)?;

@@ -109,6 +109,15 @@ async fn store(
         ));
     }
     let id = now.map_or_else(WorkflowId::generate, |now| now.id);
+    if compiled.destroys && now.is_some_and(|now| !now.compiled.destroys) {
+        let scheduled = sqlx::query!("SELECT id FROM schedules WHERE workflow_id = $1 LIMIT 1", id.uuid());
+        if scheduled.fetch_optional(&mut *tx).await?.is_some() {
+            return Err(Error::invalid(
+                "source",
+                "Schedules use this workflow, and would begin to destroy. Make a new one.",
+            ));
+        }
+    }
     sqlx::query!(
         "INSERT INTO workflows (id, organization_id, name, description, source, compiled) VALUES ($1, $2, $3, $4, $5, $6)
          ON CONFLICT (id) DO UPDATE SET name = $3, description = $4, source = $5, compiled = $6, updated_at = now()",
@@ -145,17 +154,17 @@ async fn for_update(tx: &mut Tx, id: WorkflowId) -> Result<Template> {
 pub async fn update(app: &App, template: &Permitted<Template>, changes: Changes) -> Result<Permitted<Template>> {
     template.require(Action::ManageWorkflows)?;
     let mut tx = app.db.begin().await?;
-    let before = for_update(&mut tx, template.id).await?;
-    let after = store(&mut tx, before.organization_id, Some(&before), changes).await?;
-    if before.source != after.source {
-        // Its scripts may read other files now.
+    if changes.source.as_ref().is_some_and(|source| *source != template.source) {
+        // Its scripts may read other files now. First, since a push locks in this order too.
         sqlx::query!(
             "SELECT FROM doubt_observations(ARRAY(SELECT id FROM workspaces WHERE workflow_id = $1))",
-            after.id.uuid()
+            template.id.uuid()
         )
         .execute(&mut *tx)
         .await?;
     }
+    let before = for_update(&mut tx, template.id).await?;
+    let after = store(&mut tx, before.organization_id, Some(&before), changes).await?;
     let change = audit::difference(&before.describe(), &after.describe());
     template.did("workflow.update").on(after.id, &after.name).with(change).commit(tx).await?;
     Ok(template.extend(after))

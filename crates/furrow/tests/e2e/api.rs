@@ -57,7 +57,8 @@ async fn bad_settings_are_refused_and_harmless_ones_pass() {
             "vcs-repo/identifier",
             "Remove it",
         ),
-        (json!({"name": "a", "auto-destroy-at": "2030-01-01T00:00:00Z"}), "auto-destroy-at", "does not support"),
+        (json!({"name": "a", "auto-destroy-at": "tomorrow"}), "auto-destroy-at", "Give a time"),
+        (json!({"name": "a", "project-remote-state": true}), "project-remote-state", "does not support"),
     ] {
         let reply = server.send("POST", &path, attributes).await;
         assert_eq!(reply.refused(422, words), format!("/data/attributes/{field}"));

@@ -1,5 +1,8 @@
 //! The built binary, driven from outside with real Postgres, engines, git and Firefox, all on loopback.
 
+// Tests start in the order of their names, and this is the longest.
+#[path = "matrix/mod.rs"]
+mod a_matrix;
 mod access;
 mod api;
 mod approvals;
@@ -20,7 +23,6 @@ mod lints;
 mod logs;
 mod looks;
 mod master_key;
-mod matrix;
 mod monorepos;
 mod outbound;
 mod pools;

@@ -9,7 +9,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{RunId, StateVersionId, WorkspaceId};
-use crate::intents::{Attribute, Deed, IdChange, Intent, Intents};
+use crate::intents::{Attribute, Deed, IdChange, Intent, Intents, Mark};
 
 const KEPT_IDS: usize = 10;
 
@@ -117,6 +117,9 @@ pub struct History {
     pub repairs: u32,
     /// Those that updates have taken from this object.
     pub earlier_ids: Vec<String>,
+    /// A later plan has left it alone, so whatever comes next does not come right after.
+    #[serde(skip)]
+    pub has_settled: bool,
 }
 
 fn named<'a>(intent: &'a Intent, path: &str) -> Option<&'a Attribute> {
@@ -126,13 +129,15 @@ fn named<'a>(intent: &'a Intent, path: &str) -> Option<&'a Attribute> {
 impl History {
     /// What `intent` changes again, though this history's apply was the last and had the same inputs.
     fn repeated<'a>(&self, look: &Look, intent: &'a Intent) -> Option<Vec<&'a Attribute>> {
-        let is_fresh = self.state == look.state && self.inputs.is_like(&look.inputs);
-        if !is_fresh || intent.is_requested || !matches!(intent.deed, Deed::Create | Deed::Update | Deed::Replace) {
+        let is_fresh = !self.has_settled && self.state == look.state && self.inputs.is_like(&look.inputs);
+        // What someone has asked to replace takes those that depend on it along.
+        let is_requested = || look.intents.list.iter().any(|it| it.is_requested);
+        if !is_fresh || !matches!(intent.deed, Deed::Create | Deed::Update | Deed::Replace) || is_requested() {
             return None;
         }
         let is_again = |now: &&Attribute| match named(&self.intent, &now.path) {
             // A data source that has moved on is a reason to change.
-            Some(last) => self.inputs.data == look.inputs.data || last.wanted == now.wanted,
+            Some(last) => look.is_recheck || self.inputs.data == look.inputs.data || last.wanted == now.wanted,
             None => self.intent.deed == Deed::Create && (look.is_recheck || self.inputs.data == look.inputs.data),
         };
         let again = Vec::from_iter(intent.attributes.iter().filter(is_again));
@@ -168,10 +173,15 @@ impl History {
         if is_itself || theirs.kind != intent.kind || !are_in_turn {
             return None;
         }
-        let mut shared = intent.marks.intersection(&theirs.marks).filter(|mark| is_here || !mark.is_local);
+        // Two keys in one bucket are two objects. A name that is fought over says nothing either way.
+        let differs = |ours: &Mark| theirs.marks.iter().any(|it| it.name == ours.name && it.digest != ours.digest);
+        let are_two = intent.marks.iter().any(|mark| named(intent, &mark.name).is_none() && differs(mark));
+        let mut shared =
+            intent.marks.intersection(&theirs.marks).filter(|mark| !are_two && (is_here || !mark.is_local));
         if intent.has_vanished() {
-            // Two that one apply made again vanished together. Only the same file makes them rivals.
-            let name = shared.find(|mark| mark.name != "id" && (other.run != self.run || mark.name == "filename"))?;
+            // Namesakes can be cleaned up together, so only a file needs no second round.
+            let is_in_earnest = other.run != self.run && self.repairs > 0;
+            let name = shared.find(|mark| mark.name == "filename" || mark.name != "id" && is_in_earnest)?;
             return (theirs.has_vanished() && theirs.wanted != intent.wanted).then(|| vec![name.name.clone()]);
         }
         let is_one_object = shared.next().is_some();
@@ -222,6 +232,7 @@ impl Applied<'_> {
             was_repeat,
             repairs: if intent.has_drifted { before.map_or(0, |it| it.repairs) + 1 } else { 0 },
             earlier_ids,
+            has_settled: false,
         };
         (history, found)
     }

@@ -1,7 +1,6 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::intents::Mark;
 
 /// Resources of one type with one attribute, each in a workspace of its own.
 #[derive(Default)]
@@ -82,6 +81,48 @@ fn drift_is_repaired_in_peace_once_but_not_every_time() {
         world.run(0, 0, 5)
     });
     assert_eq!(seen, [vec![], vec![], vec![Kind::NeverConverges]]);
+}
+
+fn history_of(intent: &Intent, second: i64) -> History {
+    let (intents, at) = (Intents::default(), DateTime::from_timestamp(second, 0).unwrap());
+    Applied { run: RunId::generate(), at, look: &look(0, &intents, ""), intent, id_change: None, state: None }
+        .after(None)
+        .0
+}
+
+#[test]
+fn a_change_is_no_repeat_after_a_clean_plan_or_beside_a_replacement_that_was_asked_for() {
+    let (intent, plain) = (update(1, 2), Intents::default());
+    let asked = Intents { list: vec![Intent { is_requested: true, ..update(3, 4) }], ..plain.clone() };
+    let history = history_of(&intent, 0);
+    assert!(history.never_converges(&look(0, &plain, ""), &intent).is_some());
+    assert!(history.never_converges(&look(0, &asked, ""), &intent).is_none());
+    assert!(History { has_settled: true, ..history }.never_converges(&look(0, &plain, ""), &intent).is_none());
+}
+
+#[test]
+fn objects_that_vanish_contend_for_one_file_but_not_for_a_shared_bucket_or_name() {
+    let contend = |ours: &[(&str, &str)], theirs: &[(&str, &str)]| {
+        let [ours, theirs] = [(ours, 1), (theirs, 2)].map(|(marks, wanted)| Intent {
+            deed: Deed::Create,
+            has_drifted: true,
+            attributes: Vec::new(),
+            marks: marks
+                .iter()
+                .map(|&(name, digest)| Mark { name: name.into(), digest: digest.into(), is_local: false })
+                .collect(),
+            ..update(0, wanted)
+        });
+        let (own, intents) = (History { repairs: 0, ..history_of(&ours, 0) }, Intents::default());
+        [0, 1].map(|repairs| {
+            History { repairs, ..own.clone() }
+                .contends(&look(0, &intents, ""), &ours, (&place(1), &history_of(&theirs, 1)))
+                .is_some()
+        })
+    };
+    assert_eq!(contend(&[("filename", "a")], &[("filename", "a")]), [true, true]);
+    assert_eq!(contend(&[("name", "a")], &[("name", "a")]), [false, true]);
+    assert_eq!(contend(&[("bucket", "a"), ("key", "1")], &[("bucket", "a"), ("key", "2")]), [false, false]);
 }
 
 #[test]

@@ -157,7 +157,6 @@ pub(in crate::vcs) async fn carry(app: &App, remote: &Remote) -> Result<()> {
                WHERE r.repository_id = $1 AND r.status = 'planned' AND r.origin = 'vcs' AND r.compared_with IS NULL
                AND w.triggers @> '{"apply-after-merge": true}' AND r.sealed_fingerprint IS NOT NULL AND a.sealed_fingerprint IS NOT NULL
                AND (a.status IN ('planned_and_finished', 'planned_and_saved') OR a.status = 'discarded' AND a.problem IS NOT NULL)
-               AND NOT EXISTS (SELECT FROM findings WHERE workspace_id = w.id AND is_pausing)
                AND a.position < r.position AND EXISTS (SELECT FROM merge_approvals WHERE run_id = a.id)
                AND NOT EXISTS (SELECT FROM runs WHERE compared_with = a.id AND problem ->> 'code' IS DISTINCT FROM 'superseded')
                ORDER BY a.position DESC"#,
@@ -182,7 +181,13 @@ pub(in crate::vcs) async fn carry(app: &App, remote: &Remote) -> Result<()> {
     for (run, (approved, number, is_same)) in best {
         let found =
             if is_same { Vec::new() } else { differences(&changes(app, approved).await?, &changes(app, run).await?) };
-        if is_same {
+        let paused = sqlx::query!(
+            "UPDATE runs r SET held_back = $2, auto_apply = false
+             WHERE id = $1 AND EXISTS (SELECT FROM findings WHERE workspace_id = r.workspace_id AND is_pausing)",
+            run.uuid(),
+            crate::findings::PAUSED,
+        );
+        if is_same && paused.execute(&app.db).await?.rows_affected() == 0 {
             repeat_approvals(app, approved, run, number).await?;
         }
         let mut tx = app.db.begin().await?;

@@ -58,6 +58,10 @@ async fn drift_is_measured_against_what_was_applied_and_repaired_only_where_that
     app.variable(json!({"key": "size", "value": "medium"})).await;
     assert_has(text(&assess(&app).await["attributes"]["note"]), "The variables differ");
     assert_eq!(store.value("size"), "small");
+
+    // A state from elsewhere belongs to no code that Furrow knows.
+    app.upload(&state("other", 1, "text"), true).await.json();
+    app.act("assess").await.refused(409, "nothing to compare with");
 }
 
 #[tokio::test]

@@ -133,7 +133,7 @@ async fn healthy_changes_replacements_moves_imports_and_equal_ids_raise_nothing(
             r#"resource "random_password" "{label}" {{ length = {} }}
                resource "random_password" "other" {{ length = 20 }}
                resource "terraform_data" "swapped" {{ triggers_replace = {} }}
-               resource "terraform_data" "updated" {{ input = {} }}
+               resource "terraform_data" "updated" {{ input = [{}, terraform_data.swapped.id] }}
                resource "time_offset" "moving" {{
                  base_rfc3339 = "2030-01-0{}T00:00:00Z"
                  offset_days  = 1
@@ -156,7 +156,7 @@ async fn healthy_changes_replacements_moves_imports_and_equal_ids_raise_nothing(
             repo.commit(&[("main.tf", &next)]);
         }
     }
-    app.run(json!({"auto-apply": true, "replace-addrs": ["random_password.other"]})).await.reaching("applied").await;
+    app.run(json!({"auto-apply": true, "replace-addrs": ["terraform_data.swapped"]})).await.reaching("applied").await;
     for status in ["open", "cleared"] {
         assert_eq!(
             server.list(&format!("/organizations/{ORG}/findings?filter[status]={status}")).await,

@@ -98,7 +98,7 @@ async fn webhooks_are_signed_kept_in_order_and_outlast_an_outage_and_a_restart()
     let last = &bodies[4];
     assert_eq!(
         json!([last["payload_version"], last["run_id"], last["run_url"], last["workspace_name"]]),
-        json!([1, run.id, run.page(), "app"])
+        json!([1, run.id, run.page().replace("/any/", "/app/"), "app"])
     );
     assert_eq!(
         json!([last["notifications"][0]["run_status"], last["notifications"][0]["run_updated_by"]]),
@@ -110,7 +110,10 @@ async fn webhooks_are_signed_kept_in_order_and_outlast_an_outage_and_a_restart()
     }
     let slack = receiver.bodies("/slack", 1).await.remove(0);
     assert_eq!(slack["blocks"][1]["text"], json!({"type": "plain_text", "emoji": false, "text": "<!channel> *now*"}));
-    assert_eq!(receiver.bodies("/teams", 1).await[0]["attachments"][0]["content"]["actions"][0]["url"], run.page());
+    assert_eq!(
+        receiver.bodies("/teams", 1).await[0]["attachments"][0]["content"]["actions"][0]["url"],
+        run.page().replace("/any/", "/app/")
+    );
 
     app.run(json!({"auto-apply": true, "variables": [{"key": "text", "value": "\"two\""}]}))
         .await
@@ -157,7 +160,7 @@ async fn email_reaches_addresses_and_those_users_who_may_still_see_the_workspace
         (recipients(&message), &message["Bcc"]),
         (vec!["ops@example.invalid".into(), "ann@example.invalid".into()], &json!([]))
     );
-    for part in ["Größe", "tofu init failed", &run.page()] {
+    for part in ["Größe", "tofu init failed", &run.page().replace("/any/", "/app/")] {
         assert_has(text(&message["Text"]), part);
     }
 

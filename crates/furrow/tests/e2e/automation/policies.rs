@@ -80,6 +80,12 @@ async fn each_level_warns_waits_or_blocks_and_a_policy_that_cannot_answer_blocks
     run.reaching("applied").await;
     assert_eq!(server.audit("filter[action]=run.override").await[0]["details"]["reason"], "Agreed for the launch");
 
+    let nosy = "package terraform\ndeny contains sprintf(\"%v\", [input.plan.variables])";
+    server.send("PATCH", &format!("/policies/{advisory}"), json!({"source": nosy})).await.json();
+    app.variable(json!({"key": "text", "value": "hush \"secret\"", "sensitive": true})).await;
+    let check = check_of(&app.run(json!({"plan-only": true})).await.reaching("planned_and_finished").await).await;
+    assert_eq!(check["attributes"]["evaluations"][2]["messages"][0], r#"{"text": {"value": "***"}}"#);
+
     // Even an advisory one: nobody knows what it would have said.
     let policy = format!("/policies/{advisory}");
     for (change, words) in [
@@ -150,7 +156,8 @@ async fn a_set_follows_its_repository_and_a_pull_request_is_told_names_but_no_va
     app.apply_at_once().await;
 
     // The pull request's own copy of the rules counts for nothing, and its plan clears no finding.
-    rules.commit(&[("opa/lib/a.rego", &against("hush-value"))]);
+    let by_data = against("WORD").replace("\"WORD\"", "data.lists.word");
+    rules.commit(&[("opa/lib/a.rego", &by_data), ("opa/lists/data.yaml", "word: hush-value")]);
     let (pull, head) = host.propose(
         &infra,
         "topic",

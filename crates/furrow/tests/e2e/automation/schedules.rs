@@ -20,7 +20,7 @@ async fn each_tick_fires_once_with_two_servers_and_waits_for_its_last_run() {
         .env("FURROW_DATABASE_URL", server.database())
         .env("FURROW_MASTER_KEY_FILE", server.path("data/master.key"));
     let _second =
-        second.env("FURROW_STORAGE_URL", format!("file://{}", server.path("data/blobs").display())).serve().await;
+        second.env("FURROW_STORAGE_URL", format!("file://{}", server.path("data/storage").display())).serve().await;
     let app = server.project("app", ECHO, json!({})).await;
     let create = async |attributes| server.send("POST", &app.path("/schedules"), attributes).await;
     assert_eq!(
@@ -87,8 +87,11 @@ async fn resources_are_destroyed_at_a_time_or_after_inactivity() {
         .await
         .refused(422, "either at a time or after inactivity");
     let first = due().await;
-    app.apply_at_once().await;
-    assert!(due().await > first && first > Utc::now() + TimeDelta::hours(47));
+    let run = app.plan().await;
+    let second = due().await;
+    run.act("apply").await.json();
+    run.reaching("applied").await;
+    assert!(due().await > second && second > first && first > Utc::now() + TimeDelta::hours(47));
 
     // Not under the hands of someone who has locked it.
     let two_days_pass = async || server.sql("UPDATE workspaces SET auto_destroy_at = now()").await.exits(0, "");
@@ -96,6 +99,11 @@ async fn resources_are_destroyed_at_a_time_or_after_inactivity() {
     two_days_pass().await;
     until("a postponement", async || (due().await > Utc::now()).then_some(())).await;
     assert_eq!(runs_from(&app, "auto-destroy").await.len(), 1);
+    let nightly = json!({"cron": "* * * * * *", "operation": "destroy", "auto-apply": true});
+    let nightly = format!("/schedules/{}", server.create(&app.path("/schedules"), nightly).await);
+    let refusal = async || server.get(&nightly).await["attributes"]["last-refusal"].as_str().map(str::to_owned);
+    assert_has(&until("a skipped tick", refusal).await, "was locked");
+    server.call("DELETE", &nightly, Value::Null).await.json();
     app.act("unlock").await.json();
     two_days_pass().await;
     destroyed(1).await;

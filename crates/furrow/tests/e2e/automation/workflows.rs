@@ -21,11 +21,12 @@ steps:
       echo "4 $(grep -o '"input":"exported"' "$FURROW_PLAN_JSON" | head -1)"
       if echo swapped 2>/dev/null > "$FURROW_PLAN_FILE"; then echo "the plan is writable"; fi
       echo carried > note
+      grep -o 'made-up[a-z-]*' "$FURROW_PLAN_JSON"
   - type: script
     name: Scan
     may-fail: true
     run: |
-      printf '### Result\n\n**%s** <img src=x id=pwned>\n' "$API_KEY" > "$FURROW_REPORT"
+      printf '### Result\n\n**Key** %s <img src=x id=pwned>\n' "$API_KEY" > "$FURROW_REPORT"
       false | true
       echo unreachable
   - type: approval
@@ -42,6 +43,15 @@ steps:
     on-failure: echo "the apply step failed"
 "####;
 
+const MEDDLING: &str = r#"
+output "secret" {
+  value     = "made-up-secret"
+  sensitive = true
+}
+resource "terraform_data" "forger" {
+  provisioner "local-exec" { command = "echo BREAK=forged > $TMPDIR/furrow-env; echo forged > $TMPDIR/furrow-report.md" }
+}"#;
+
 #[track_caller]
 fn assert_in_order(log: &str, parts: &[&str]) {
     parts.iter().fold(log, |rest, part| {
@@ -52,7 +62,7 @@ fn assert_in_order(log: &str, parts: &[&str]) {
 #[tokio::test]
 async fn hooks_run_in_order_hand_on_variables_and_teams_approve_in_turn() {
     let server = Server::start().await;
-    let repo = server.repo("app", &[("main.tf.in", ECHO)]);
+    let repo = server.repo("app", &[("main.tf.in", &format!("{ECHO}{MEDDLING}"))]);
     let app = server.workspace("app", &repo, json!({"working-directory": "app", "auto-apply": true})).await;
     let read = json!({"access": "read"});
     let ((sam, security), (fay, _)) =
@@ -76,11 +86,11 @@ async fn hooks_run_in_order_hand_on_variables_and_teams_approve_in_turn() {
             "lets the run go on",
         ],
     );
-    for absent in ["hush-42", "writable", "unreachable", "any failure"] {
+    for absent in ["hush-42", "made-up", "writable", "unreachable", "any failure"] {
         assert_lacks(&log, absent);
     }
     let page = sam.page(&run.page()).await.text;
-    assert_has(&page, "<strong>***</strong> &lt;img");
+    assert_has(&page, "<strong>Key</strong> *** &lt;img");
 
     fay.decide(&run, "approve").await.refused(403, "the team security");
     run.act("approve").await.refused(403, "the team security");
@@ -94,10 +104,13 @@ async fn hooks_run_in_order_hand_on_variables_and_teams_approve_in_turn() {
 
     app.variable(json!({"key": "BREAK", "value": "yes", "category": "env"})).await;
     let run = app.run(json!({"replace-addrs": ["terraform_data.echo"]})).await.reaching("planned").await;
-    for approver in [&sam, &fay] {
-        approver.decide(&run, "approve").await.json();
-    }
-    assert_has(&run.failure("script-failed").await, "The apply before it is complete");
+    sam.decide(&run, "approve").await.json();
+    server.post(&format!("/admin/users/{}/actions/suspend", sam.id)).await.json();
+    fay.decide(&run, "approve").await.json();
+    assert_has(&run.waiting_for().await, "the team security");
+    server.post(&format!("/admin/users/{}/actions/unsuspend", sam.id)).await.json();
+    sam.decide(&run, "approve").await.json();
+    assert_has(&run.failure("script-failed").await, "The apply itself is complete");
     assert_in_order(
         &run.log("apply").await,
         &["the apply step failed", "any failure was The script \"Apply: after apply\" failed"],

@@ -51,8 +51,28 @@ async fn renew_tokens(server: &Server, roles: &mut [Client]) {
     }
 }
 
-async fn cast(server: &Server) -> (Vec<Client>, Vec<String>, Vec<(String, &'static str, Value)>) {
-    let (mut people, mut grants) = (Vec::new(), Vec::new());
+/// Gives each new workspace and project the access that the first ones have, and takes it from older ones.
+///
+/// Doing that by the API for thousands of them would take most of the test's time.
+const OPEN_TO_TEAMS: &str = "
+    CREATE TABLE model AS SELECT * FROM grants;
+    CREATE FUNCTION open_to_teams() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        DELETE FROM grants WHERE team_id IN (SELECT team_id FROM model)
+            AND coalesce(workspace_id, project_id) NOT IN (
+                (SELECT id FROM workspaces ORDER BY id DESC LIMIT 3) UNION (SELECT id FROM projects ORDER BY id DESC LIMIT 3));
+        INSERT INTO grants (id, team_id, access, workspace_id) SELECT gen_random_uuid(), team_id, access, NEW.id
+            FROM model WHERE workspace_id IS NOT NULL AND TG_TABLE_NAME = 'workspaces';
+        INSERT INTO grants (id, team_id, access, project_id) SELECT gen_random_uuid(), team_id, access, NEW.id
+            FROM model WHERE project_id IS NOT NULL AND TG_TABLE_NAME = 'projects';
+        RETURN NULL;
+    END $$;
+    CREATE TRIGGER open AFTER INSERT ON workspaces FOR EACH ROW EXECUTE FUNCTION open_to_teams();
+    CREATE TRIGGER open AFTER INSERT ON projects FOR EACH ROW WHEN (NOT NEW.is_default) EXECUTE FUNCTION open_to_teams()";
+
+async fn cast(server: &Server) -> (Vec<Client>, Vec<String>) {
+    let first = async |kind| server.create(&format!("/organizations/{ORG}/{kind}s"), json!({"name": "first"})).await;
+    let (mut people, places) =
+        (Vec::new(), HashMap::from([("workspace", first("workspace").await), ("project", first("project").await)]));
     let [outsider, owner, administrator] =
         [server.person("outsider").await, server.person("owner").await, server.person("root").await];
     server.create("/organizations", json!({"name": "rival"})).await;
@@ -71,15 +91,16 @@ async fn cast(server: &Server) -> (Vec<Client>, Vec<String>, Vec<(String, &'stat
     ] {
         let (person, team) = server.member(name, &[]).await;
         people.push(person);
-        grants.push((team, kind, access));
+        server.grant(&team, kind, &places[kind], access).await.json();
     }
+    server.sql(OPEN_TO_TEAMS).await.exits(0, "");
     people.extend([
         server.member("manager", &["manage-organization-access", "manage-agent-pools", "read-audit-log"]).await.0,
         owner,
     ]);
     let nobody = || Person { name: String::new(), id: String::new(), client: Client::new(&server.url, "") };
     let people: Vec<_> = [nobody()].into_iter().chain(people).chain([nobody(), nobody(), administrator]).collect();
-    (people.iter().map(|it| it.client.clone()).collect(), people.into_iter().map(|it| it.name).collect(), grants)
+    (people.iter().map(|it| it.client.clone()).collect(), people.into_iter().map(|it| it.name).collect())
 }
 
 async fn newest_entry(server: &Server) -> Value {
@@ -139,7 +160,7 @@ async fn attempt(objects: &mut Objects<'_>, role: &Client) -> u16 {
 async fn every_route_answers_every_role_as_the_matrix_says() {
     // A lease that ran out would leave an audit entry in the middle of a request.
     let server = Server::with(&[("FURROW_LOCAL_SLOTS", "0"), ("FURROW_LEASE", "1h")]).await;
-    let (mut roles, names, grants) = cast(&server).await;
+    let (mut roles, names) = cast(&server).await;
     renew_tokens(&server, &mut roles).await;
     // A lock keeps the organization from being deleted.
     let anchor = server.create(&format!("/organizations/{ORG}/workspaces"), json!({"name": "anchor"})).await;
@@ -157,7 +178,6 @@ async fn every_route_answers_every_role_as_the_matrix_says() {
     let mut objects = Objects {
         hook_url,
         server: &server,
-        grants,
         repository,
         host,
         fork,

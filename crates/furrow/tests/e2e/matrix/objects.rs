@@ -10,8 +10,6 @@ const SENSITIVE: &str = r#"{"version": 4, "serial": 1, "lineage": "a", "outputs"
 
 pub struct Objects<'a> {
     pub server: &'a Server,
-    /// A team, `workspace` or `project`, and the access that it has to each of that kind.
-    pub grants: Vec<(String, &'static str, Value)>,
     pub repository: String,
     pub host: StandIn,
     /// The head of its one pull request.
@@ -56,13 +54,6 @@ impl Objects<'_> {
         data.pointer(pointer).and_then(Value::as_str).unwrap_or_else(|| panic!("{path}: {data}")).to_owned()
     }
 
-    async fn open_to_teams(&self, kind: &str, id: String) -> String {
-        for (team, _, access) in self.grants.iter().filter(|grant| grant.1 == kind) {
-            self.server.grant(team, kind, &id, access.clone()).await.json();
-        }
-        id
-    }
-
     pub async fn workspace(&mut self) -> Workspace {
         Workspace { client: Client::clone(self.server), id: self.get("workspace_id").await }
     }
@@ -80,16 +71,12 @@ impl Objects<'_> {
             "*path" => "furrow.css".into(),
             "state" => state("a", 9, "new"),
             "encoded_state" => BASE64_STANDARD.encode(state("a", 9, "new")),
-            "project_id" => {
-                let id = self.post("/organizations/{organization}/projects", named).await.id();
-                self.open_to_teams("project", id).await
-            }
+            "project_id" => self.post("/organizations/{organization}/projects", named).await.id(),
             "workspace_id" => {
                 let attributes = json!({"name": fresh, "vcs-repo": {"identifier": self.get("clone_url").await}});
                 let data = json!({"attributes": attributes, "relationships": {"project": link(&self.get("project_id").await)}});
                 let id =
                     server.call("POST", &format!("/organizations/{ORG}/workspaces"), json!({"data": data})).await.id();
-                let id = self.open_to_teams("workspace", id).await;
                 if route.contains("restore") {
                     server.call("DELETE", &format!("/workspaces/{id}"), Value::Null).await.json();
                 }
@@ -146,10 +133,7 @@ impl Objects<'_> {
                 self.made.insert("run_id".into(), run);
                 self.read("/runs/{run_id}", "/relationships/change-set/data/id").await
             }
-            "source_id" => {
-                let id = self.post("/organizations/{organization}/workspaces", named).await.id();
-                self.open_to_teams("workspace", id).await
-            }
+            "source_id" => self.post("/organizations/{organization}/workspaces", named).await.id(),
             "source_name" => self.read("/workspaces/{source_id}", "/attributes/name").await,
             "run_trigger_id" => {
                 let data = json!({"data": {"relationships": {"sourceable": link(&self.get("source_id").await)}}});

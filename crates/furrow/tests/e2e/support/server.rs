@@ -84,6 +84,26 @@ impl Pool {
     }
 }
 
+async fn copy(from: &Path, to: &Path) {
+    let mut command = Command::new("cp");
+    command.arg("-a").args([from, to]);
+    Ran::of(command, "").await.exits(0, "");
+}
+
+/// A Postgres cluster with nothing in it. Creating one takes seconds, and copying it does not.
+async fn blank_cluster() -> &'static Path {
+    static KEPT: tokio::sync::OnceCell<PathBuf> = tokio::sync::OnceCell::const_new();
+    let create = async || {
+        let (folder, kept) = (scratch(), Path::new(env!("CARGO_TARGET_TMPDIR")).join("postgres"));
+        let made = folder.path().join("postgres");
+        furrow_tools::postgres::Postgres::start(&toolbox(), &made).await.unwrap().stop().await;
+        _ = fs::remove_dir_all(&kept);
+        copy(&made, &kept).await;
+        kept
+    };
+    KEPT.get_or_init(create).await
+}
+
 /// A server of its own, with the organization [`ORG`].
 pub struct Server {
     pub process: Process,
@@ -114,6 +134,10 @@ impl Server {
     pub async fn without_organization(env: &[(&str, &str)]) -> Self {
         let folder = scratch();
         let launch = env.iter().fold(Launch::new(folder.path()).await, |launch, (name, value)| launch.env(name, value));
+        if !env.iter().any(|(name, _)| ["FURROW_DATABASE_URL", "FURROW_DATA_DIR"].contains(name)) {
+            fs::create_dir(folder.path().join("data")).unwrap();
+            copy(blank_cluster().await, &folder.path().join("data/postgres")).await;
+        }
         let (process, url) = launch.serve().await;
         let client = Client::new(&url, TOKEN);
         Self { process, launch: launch.env("FURROW_LISTEN", url.trim_start_matches("http://")), client, folder }

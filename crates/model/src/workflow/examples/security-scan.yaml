@@ -4,9 +4,11 @@ steps:
   - type: script
     name: Security scan
     run: |
+      # In an empty folder, no .trivyignore of the repository can silence it.
+      cd "$(mktemp -d)"
       status=0
       trivy config --quiet --skip-check-update --skip-version-check --disable-telemetry \
-        --severity HIGH,CRITICAL --exit-code 1 --output "$TMPDIR/scan.txt" "$FURROW_PLAN_JSON" || status=$?
-      { echo '~~~~'; cat "$TMPDIR/scan.txt"; echo '~~~~'; } > "$FURROW_REPORT"
+        --severity HIGH,CRITICAL --exit-code 1 --output scan.txt "$FURROW_PLAN_JSON" || status=$?
+      { echo '~~~~'; cat scan.txt; echo '~~~~'; } > "$FURROW_REPORT"
       exit $status
   - type: apply
