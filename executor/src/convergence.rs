@@ -6,6 +6,7 @@ use std::path::Path;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use furrow_model::intents::{Intents, Reader};
+use furrow_model::protocol::Isolation;
 use furrow_model::variables::Category;
 
 use crate::context::{Context, Task};
@@ -13,13 +14,18 @@ use crate::halt::{Halt, Result};
 use crate::{plan, stage};
 
 /// `json` is the output of `show -json`.
-pub(crate) async fn read_intents(Task { job, stage, transcript, .. }: Task<'_>, json: &Path) -> io::Result<Intents> {
+pub(crate) async fn read_intents(
+    Task { executor, job, stage, transcript, .. }: Task<'_>,
+    json: &Path,
+) -> io::Result<Intents> {
     // Credentials change from run to run, and the result does not depend on them.
     let settings = job.variables.iter().filter(|it| it.category == Category::Env && !it.sensitive);
     let mut settings = Vec::from_iter(settings.map(|it| (&it.key, &it.value)));
     settings.sort();
     let (settings, json) = (serde_json::to_string(&settings)?, File::open(json)?);
-    let (mask, stage) = (transcript.mask.clone(), stage.inside("").to_string_lossy().into_owned());
+    // In a sandbox, no file that a job can write is another job's.
+    let own = if executor.sandbox.level() == Isolation::None { stage.inside("") } else { "/".into() };
+    let (mask, stage) = (transcript.mask.clone(), own.to_string_lossy().into_owned());
     let hash = |text: &str| hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..12]);
     let read = move || Reader { mask: &|text| mask.text(text), hash: &hash, stage: &stage }.read(json, &settings);
     tokio::task::spawn_blocking(read).await?

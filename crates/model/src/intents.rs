@@ -47,7 +47,7 @@ pub struct Attribute {
 pub struct Mark {
     pub name: String,
     pub digest: String,
-    /// A path in the job's own checkout, which means another file in another workspace.
+    /// A path among the job's own files, which means another file in another workspace.
     pub is_local: bool,
 }
 

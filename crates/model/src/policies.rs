@@ -76,6 +76,11 @@ pub fn check_input(module: &str) -> Result<(), String> {
 
 fn rule(block: &Block) -> Result<Rule, String> {
     let name = block.labels.first().ok_or("A policy block has no name.")?.as_str().to_owned();
+    // A misspelt level would make it advisory.
+    let known = ["query", "enforcement_level", "description"];
+    if let Some(odd) = block.body.attributes().find(|it| !known.contains(&it.key.as_str())) {
+        return Err(format!("The policy {name} has {}, which is not one of: {}.", odd.key.as_str(), known.join(", ")));
+    }
     let text = |key| {
         block
             .body
@@ -137,7 +142,10 @@ pub fn violations(query: &str, value: Option<Value>) -> Result<Vec<String>, Stri
 
 /// Masks each message, and only then shortens it, or half a secret would get through.
 pub fn make_showable(all: &mut [Evaluation], secrets: Vec<String>) {
-    let in_json = |secret: &String| Value::from(secret.as_str()).to_string().trim_matches('"').to_owned();
+    let in_json = |secret: &String| {
+        let quoted = Value::from(secret.as_str()).to_string();
+        quoted[1..quoted.len() - 1].to_owned()
+    };
     let forms =
         secrets.iter().flat_map(|it| [it.trim().to_owned(), in_json(it)]).filter(|it| it.len() >= SHORTEST_SECRET);
     let forms = Vec::from_iter(forms);
@@ -227,5 +235,11 @@ mod tests {
         assert!(check_input("\nx := input.resource_changes[_]").unwrap_err().starts_with("Line 2"));
         assert!(check_input("import input as tfplan\ntfplan[\"resource_changes\"]").unwrap_err().starts_with("Line 2"));
         assert!(check_input("import input.plan as tfplan\ntfplan.resource_changes[_].after.input.variables").is_ok());
+    }
+
+    #[test]
+    fn a_misspelt_level_is_refused_and_not_taken_for_advisory() {
+        let manifest = "policy \"a\" {\n query = \"data.a.deny\"\n enforcement-level = \"mandatory\"\n}";
+        assert!(read_manifest(manifest).unwrap_err().contains("has enforcement-level"));
     }
 }

@@ -51,7 +51,7 @@ impl Variable {
             return Err(("key", rule.into()));
         }
         if is_env && RESERVED.contains(&self.key.as_str()) {
-            return Err(("key", format!("Furrow sets {} for every job, so a workspace cannot.", self.key)));
+            return Err(("key", format!("Furrow sets {} for every job, so it cannot be changed.", self.key)));
         }
         if is_env
             && self.key.starts_with("TF_CLI_ARGS")

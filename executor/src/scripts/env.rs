@@ -3,19 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use furrow_model::protocol::{Code, Job};
 use furrow_model::variables::Category;
 use furrow_model::workflow::Dialect;
 use serde::{Deserialize, Serialize};
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use super::{ENV, MAX_EXPORT_BYTES, PLAN_JSON, REPORT, SECRET_ENV, take};
 use crate::context::{Context, Task};
 use crate::mask::Mask;
 use crate::stage::{self, Stage};
-use crate::{checkout, inputs};
+use crate::{checkout, inputs, module};
 
 const SAVED: &str = "exports.json";
 
@@ -110,6 +111,15 @@ pub(super) fn of_script(context: &Context<'_>, position: u16, error: &str) -> (P
     (folder, env)
 }
 
+/// As the job sees them. `root` is from the stage.
+fn folders_with(stage: &Stage, root: &Path, is_wanted: impl Fn(&DirEntry) -> bool) -> BTreeSet<String> {
+    let is_shown = |it: &DirEntry| it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b".");
+    let below =
+        WalkDir::new(stage.host(root)).max_depth(4).sort_by_file_name().into_iter().filter_entry(is_shown).flatten();
+    let files = below.filter(|it| it.file_type().is_file() && is_wanted(it)).take(100);
+    files.filter_map(|it| Some(text(stage.inside(it.path().parent()?.strip_prefix(stage.host("")).ok()?)))).collect()
+}
+
 fn add_terrakubes(context: &Context<'_>, position: u16, folder: &Path, env: &mut BTreeMap<String, String>) {
     let Task { executor, job, stage, transcript, .. } = context.task;
     let fits = |value: &str| value.len() < 100 << 10 && !value.contains('\0');
@@ -117,17 +127,22 @@ fn add_terrakubes(context: &Context<'_>, position: u16, folder: &Path, env: &mut
         env.entry(input.key.clone()).or_insert_with(|| input.value.clone());
     }
     let (source, branch) = match &job.spec.code {
+        Code::Repository(source) if source.reference.is_empty() => {
+            let head = module::read_text(stage, &checkout::root(job).join(".git/HEAD")).unwrap_or_default();
+            (source.repository.clone(), head.trim().strip_prefix("ref: refs/heads/").unwrap_or_default().to_owned())
+        }
         Code::Repository(source) => (source.repository.clone(), source.reference.clone()),
         Code::Upload(_) => Default::default(),
     };
     let (tools, inside) = (text(stage.inside(stage::TMP)), stage.inside(folder));
-    let below = WalkDir::new(stage.host(folder)).max_depth(4).sort_by_file_name().into_iter();
-    let below =
-        below.filter_entry(|it| it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b".")).flatten();
-    let with_scripts = below.filter(|it| it.path().extension() == Some("sh".as_ref())).take(100);
-    let with_scripts =
-        with_scripts.filter_map(|it| Some(inside.join(it.path().parent()?.strip_prefix(stage.host(folder)).ok()?)));
-    let path = [env["PATH"].clone(), tools.clone()].into_iter().chain(BTreeSet::from_iter(with_scripts.map(text)));
+    let scripts = folders_with(stage, folder, |file| file.path().extension() == Some("sh".as_ref()));
+    let programs =
+        folders_with(stage, Path::new(stage::TMP), |file| file.metadata().is_ok_and(|it| it.mode() & 0o100 != 0));
+    let path = [env["PATH"].clone(), tools.clone()].into_iter().chain(programs).chain(scripts);
+    // Where templates look for the saved plan.
+    if let Some(plan) = env.get("FURROW_PLAN_FILE").filter(|plan| !plan.is_empty()) {
+        _ = stage.confined(folder).and_then(|folder| symlink(plan, folder.join("terraformLibrary.tfPlan")));
+    }
     let own = [
         ("PATH", Vec::from_iter(path).join(":")),
         ("organizationId", job.organization_id.to_string()),

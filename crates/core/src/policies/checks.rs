@@ -27,7 +27,10 @@ impl Check {
             .overridden
             .iter()
             .map(|(who, why)| format!("Overridden by {who}: {}\n", why.replace(char::is_control, " ")));
-        transcript(&self.evaluations) + &String::from_iter(overridden)
+        let waits = (self.status == CheckStatus::SoftFailed).then(|| {
+            "\nA run that can apply now waits for an override: on its page, or with `furrow run override`.\n".to_owned()
+        });
+        transcript(&self.evaluations) + &String::from_iter(overridden.chain(waits))
     }
 }
 

@@ -127,6 +127,12 @@ async fn store<T>(
         }
         policies::check_input(source).map_err(|why| Error::invalid("source", why))?;
         compile(app, &it.modules(), "source").await?;
+        if it.query.is_empty() && !source.contains("deny") {
+            return Err(Error::invalid(
+                "query",
+                "The policy has no rule deny. Give the query of the rule that lists violations.",
+            ));
+        }
     }
     if !it.query.is_empty() || !it.source.is_empty() {
         policies::check_query(&it.rule().query).map_err(|why| Error::invalid("query", why))?;

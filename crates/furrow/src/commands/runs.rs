@@ -148,7 +148,8 @@ async fn policy_check(session: &Session, run: RunId) -> Result<Option<Resource>>
 
 /// What the policies have said of the run, and what Furrow has found.
 async fn print_verdicts(session: &Session, run: RunId) -> Result<()> {
-    if let Some(check) = policy_check(session, run).await? {
+    if let Some(check) = policy_check(session, run).await?.filter(|check| check.attributes["evaluations"] != json!([]))
+    {
         print::line("\nPolicies:")?;
         session
             .api

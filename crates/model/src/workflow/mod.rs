@@ -104,10 +104,40 @@ fn line_of<T>(value: &Spanned<T>) -> u64 {
     value.referenced.line()
 }
 
+/// For those of the parser's messages that speak of its own code.
+const PLAINER: [(&str, &str); 5] = [
+    ("duplicate mapping key", "This key is given twice"),
+    ("null into string", "This has no value. For an empty one, write \"\""),
+    ("multiple YAML documents", "A workflow is one YAML document. Remove the --- that begins a second"),
+    ("expected string scalar", "This must be a text, and not a list or a map. Write a script after `|`"),
+    ("expected mapping start", "This must be keys with values, such as `type: plan`"),
+];
+
+/// Refuses what YAML would read without a word, but not as it was meant.
+fn check_lines(text: &str) -> Result<(), Mistake> {
+    let script = r"^[ -]*(run|script|before|after|before-init|after-init|on-failure): +";
+    let traps = [
+        (format!("{script}!"), "YAML drops this `!`. Write the script after `|`, on a line of its own."),
+        (
+            format!(r#"{script}[^"'|>#]+("[^"]*|'[^']*) \#"#),
+            "YAML ends the script at this `#`. Write it after `|`, on a line of its own.",
+        ),
+        (r"^[ -]*team: *$".to_owned(), "Name the team, or remove the line to let anyone confirm who may apply."),
+    ];
+    for (shape, why) in traps {
+        let shape = regex::Regex::new(&shape).expect("it is valid");
+        if let Some((line, _)) = (1..).zip(text.lines()).find(|(_, text)| shape.is_match(text)) {
+            return mistake(line, why);
+        }
+    }
+    Ok(())
+}
+
 fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T, Mistake> {
     serde_saphyr::from_str(text).map_err(|error| {
         let why = error.without_snippet().to_string();
         let why = why.rsplit_once(" at line ").map_or(why.as_str(), |(why, _)| why);
+        let why = PLAINER.iter().find(|(sign, _)| why.contains(sign)).map_or(why, |(_, plainer)| plainer);
         Mistake { line: error.location().map_or(1, |place| place.line()), why: format!("{why}.") }
     })
 }
@@ -126,6 +156,7 @@ impl Workflow {
             return mistake(1, "The workflow is larger than the limit of 64 kB. Keep long scripts in the repository.");
         }
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        check_lines(&text)?;
         let (dialect, drafts, on_failure) = if from_yaml::<Option<Top>>(&text)?.is_some_and(|top| top.flow.is_some()) {
             (Dialect::Terrakube, terrakube::read(&text)?, None)
         } else {

@@ -110,3 +110,19 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn what_yaml_would_misread_is_refused_in_plain_words() {
+    for (line, words) in [
+        ("after: ! grep -q a b", "drops this `!`"),
+        ("after: echo \"fix #12\"", "at this `#`"),
+        ("team:", "Name the team"),
+        ("type: plan", "given twice"),
+        ("after: [a, b]", "must be a text"),
+        ("env: {A: }", "has no value"),
+    ] {
+        let refusal = parse(&format!("steps:\n- type: plan\n  {line}")).unwrap_err();
+        assert!(refusal.line == 3 && refusal.why.contains(words), "{line}: {refusal}");
+    }
+    assert!(parse("steps:\n- type: plan\n  after: echo \"a\" # why\n  before: |\n    ! true # why").is_ok());
+}

@@ -126,6 +126,24 @@ async fn workspaces_that_undo_each_other_are_both_paused_and_named_only_to_who_m
 }
 
 #[tokio::test]
+async fn one_file_name_is_fought_over_within_a_workspace_but_not_between_sandboxes() {
+    let server = Server::start().await;
+    let file = |label: &str| {
+        format!("resource \"local_file\" \"{label}\" {{\n filename = \"/tmp/config\"\n content = \"{label}\"\n}}\n")
+    };
+    let (a, b) = (server.project("a", &file("a"), json!({})).await, server.project("b", &file("b"), json!({})).await);
+    for workspace in [&a, &b, &a, &b] {
+        workspace.apply_at_once().await;
+    }
+    assert_eq!([a.found().await, b.found().await].concat(), [""; 0]);
+
+    let both = server.project("both", &(file("a") + &file("b")), json!({"convergence-check": true})).await;
+    both.apply_at_once().await;
+    both.apply_at_once().await;
+    assert_eq!(both.found().await, ["contended local_file.a", "contended local_file.b"]);
+}
+
+#[tokio::test]
 async fn healthy_changes_replacements_moves_imports_and_equal_ids_raise_nothing() {
     let server = Server::start().await;
     let code = |label: &str, round: u32, more: &str| {

@@ -40,6 +40,7 @@ async fn each_level_warns_waits_or_blocks_and_a_policy_that_cannot_answer_blocks
     refuse("package terraform\n\ndeny contains if {", "Line 3").await;
     refuse("package terraform\ndeny contains http.send({})", "neither the network nor the server").await;
     refuse(&against("x").replace("input.plan.", "input."), "write input.plan.resource_changes").await;
+    refuse("package main\nviolation contains 1", "has no rule deny").await;
     let of_old = "package terraform\r\ndeny[message] {\r\n input.plan.variables.text.value == \"odd\"\r\n message := \"it is odd\"\r\n}";
     let advisory = try_policy(&server, "taste", "Advisory", of_old).await.id();
     let soft = try_policy(&server, "budget", "soft-mandatory", &against("costly")).await.id();
@@ -96,7 +97,7 @@ async fn each_level_warns_waits_or_blocks_and_a_policy_that_cannot_answer_blocks
         (json!({"query": "data.terraform.denny"}), "is undefined"),
     ] {
         server.send("PATCH", &policy, change).await.json();
-        let run = with_text(&app, "fine", json!({})).await;
+        let run = with_text(&app, "harmless", json!({})).await;
         run.failure("policy-errored").await;
         assert_has(text(&check_of(&run).await["attributes"]["evaluations"][2]["messages"][0]), words);
     }

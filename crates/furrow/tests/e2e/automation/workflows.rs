@@ -134,17 +134,18 @@ const TERRAKUBE: &str = r#"flow:
         before: true
         script: |
           false
-          echo "second $organizationName/$workspaceName $vcsType $COPY $text $FIRST"
-          greet.sh
+          echo "second $organizationName/$workspaceName $vcsType $COPY $text $FIRST $branch"
+          greet.sh; tool
       - runtime: "BASH"
         priority: 100
         before: true
         script: |
           test "$workingDirectory" = "$PWD" && echo "FIRST=$terraformVersion" > $terrakubeEnv
+          mkdir $bashToolsDirectory/t; printf '#!/bin/sh\necho a tool' > $bashToolsDirectory/t/tool; chmod +x $bashToolsDirectory/t/tool
       - runtime: "BASH"
         priority: 100
         after: true
-        script: echo "$terraformOutput" | grep -c "will be created"
+        script: (echo "$terraformOutput"; terraform show terraformLibrary.tfPlan) | grep -c "will be created"
   - type: "approval"
     step: 150
     team: "TERRAFORM_CLI"
@@ -175,8 +176,11 @@ async fn terrakube_templates_load_unchanged_and_other_shapes_serve_single_runs()
     app.variable(json!({"key": "text", "value": "given"})).await;
     let run = app.plan().await;
     let attributes = run.attributes().await;
-    let said = format!("second acme/app PUBLIC given given {}", text(&attributes["terraform-version"]));
-    assert_in_order(&run.log("plan").await, &[&said, "hello from the repository", "after plan\u{1b}[0m\n1\n"]);
+    let said = format!("second acme/app PUBLIC given given {} main", text(&attributes["terraform-version"]));
+    assert_in_order(
+        &run.log("plan").await,
+        &[&said, "hello from the repository", "a tool", "after plan\u{1b}[0m\n2\n"],
+    );
     assert_has(text(&attributes["held-back"]), "asks for a confirmation");
     run.act("apply").await.json();
     run.reaching("applied").await;

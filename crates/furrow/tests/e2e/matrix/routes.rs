@@ -84,7 +84,7 @@ const LISTS: &[(&str, &str)] = &[
     ("/tag-bindings", "tag-a"),
 ];
 
-const POLICY: &str = "name={new}&source=package+it";
+const POLICY: &str = "name={new}&source=package+it%0Adeny+contains+1";
 
 const FORMS: &[(&str, &str)] = &[
     ("/login", "username=member&password={password}"),
@@ -169,7 +169,7 @@ pub fn request(route: &str) -> (String, &'static str, String) {
         _ if path.ends_with("{policy_check_id}/actions/override") => {
             ("application/json", r#"{"comment": "why"}"#.into())
         }
-        _ if path.ends_with("{policy_id}/upload") => ("text/plain", "package it".into()),
+        _ if path.ends_with("{policy_id}/upload") => ("text/plain", "package it\ndeny contains 1".into()),
         _ if path.starts_with("/state/") => ("application/json", "{state}".into()),
         _ if path.ends_with("{workspace}/state") => (
             "multipart/form-data; boundary=b",

@@ -64,13 +64,15 @@ pub fn scratch() -> TempDir {
 
 /// The limit only keeps a broken test from hanging.
 pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(120);
+    let (deadline, mut pause) = (Instant::now() + Duration::from_secs(120), Duration::from_millis(40));
     loop {
         if let Some(found) = probe().await {
             return found;
         }
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        tokio::time::sleep(Duration::from_millis(40)).await;
+        tokio::time::sleep(pause).await;
+        // Asking all the time would take the cores from what is waited for.
+        pause = (pause * 3 / 2).min(Duration::from_millis(400));
     }
 }
 

@@ -96,7 +96,12 @@ async fn blank_cluster() -> &'static Path {
     let create = async || {
         let (folder, kept) = (scratch(), Path::new(env!("CARGO_TARGET_TMPDIR")).join("postgres"));
         let made = folder.path().join("postgres");
-        furrow_tools::postgres::Postgres::start(&toolbox(), &made).await.unwrap().stop().await;
+        let open = async || furrow_tools::postgres::Postgres::start(&toolbox(), &made).await.unwrap().stop().await;
+        open().await;
+        // A debug build takes long over the usual 4096, for each connection. The next start sets a new password.
+        fs::write(made.join("cluster/postgresql.auto.conf"), "scram_iterations = 1\n").unwrap();
+        fs::remove_file(made.join("password")).unwrap();
+        open().await;
         _ = fs::remove_dir_all(&kept);
         copy(&made, &kept).await;
         kept

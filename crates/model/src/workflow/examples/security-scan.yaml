@@ -10,5 +10,6 @@ steps:
       trivy config --quiet --skip-check-update --skip-version-check --disable-telemetry \
         --severity HIGH,CRITICAL --exit-code 1 --output scan.txt "$FURROW_PLAN_JSON" || status=$?
       { echo '~~~~'; cat scan.txt; echo '~~~~'; } > "$FURROW_REPORT"
+      cat scan.txt
       exit $status
   - type: apply
