@@ -1,7 +1,8 @@
 // Package conformance uses Furrow's API through go-tfe, the library that HashiCorp's clients share.
 //
-// It needs a server of its own in FURROW_ADDRESS and FURROW_TOKEN, and the program in FURROW_BINARY. The end-to-end
-// tests provide all three. A route of the OpenAPI document that no test has used with success fails the suite.
+// It needs a server of its own in FURROW_ADDRESS and FURROW_TOKEN, the program in FURROW_BINARY, and a stand-in
+// registry in FURROW_UPSTREAM. The end-to-end tests provide them. A route of the OpenAPI document that no test has used
+// with success fails the suite.
 package conformance
 
 import (

@@ -12,13 +12,19 @@ use walkdir::WalkDir;
 use crate::context::Task;
 use crate::halt::{Halt, Result, fail};
 use crate::stage::{self, Stage};
-use crate::{Executor, inputs, terragrunt};
+use crate::{Executor, generated_root, inputs, terragrunt};
 use furrow_model::configuration::is_configuration;
 
 /// From the stage. Named as `git clone` would name it, since code can read that name from `path.cwd`.
 pub(crate) fn root(job: &Job) -> PathBuf {
-    let Code::Repository(source) = &job.spec.code else { return Path::new(stage::CHECKOUT).join("upload") };
-    Path::new(stage::CHECKOUT).join(Address::parse(&source.repository).as_ref().map_or("repo", Address::folder_name))
+    let checkout = Path::new(stage::CHECKOUT);
+    match &job.spec.code {
+        Code::Repository(it) => {
+            checkout.join(Address::parse(&it.repository).as_ref().map_or("repo", Address::folder_name))
+        }
+        Code::Upload(_) => checkout.join("upload"),
+        Code::Module(_) => checkout.join("root"),
+    }
 }
 
 /// From the stage, links not followed.
@@ -42,6 +48,11 @@ pub(crate) async fn fetch(
             // The server has checked it, and unpacking refuses once more what would land outside.
             archive::open(std::fs::File::open(file)?).unpack(stage.host(root(job)))?;
             transcript.say(&format!("Uploaded configuration {id}"));
+            Ok(None)
+        }
+        Code::Module(call) => {
+            generated_root::write(job, stage, call, None)?;
+            transcript.say(format!("Module {} {}", call.source, call.version).trim_end());
             Ok(None)
         }
     }

@@ -31,6 +31,8 @@ const PLAN_FILE: &str = "tfplan";
 const SANDBOX_HINT: &str = " If it works outside Furrow: a job writes only in its checkout, HOME and TMPDIR, and gets \
     the executor's proxies, certificates and files only through --pass-env and --pass-path.";
 
+const OUTPUT_HINT: &str =
+    " Furrow generates this root: in the workspace's settings, list that output among those to expose as sensitive.";
 const UPLOAD_HINT: &str = " A CLI uploads only the current folder, unless the workspace's working directory is set \
     to that folder's path from the top of your repository.";
 
@@ -56,7 +58,7 @@ pub(crate) struct Context<'a> {
     variable_flags: Vec<String>,
     pub env: BTreeMap<String, String>,
     visible: Vec<PathBuf>,
-    /// Empty for an upload.
+    /// Empty without a repository.
     pub commit: String,
     /// The folder that holds the saved plan.
     plan_folder: &'static str,
@@ -105,6 +107,8 @@ impl<'a> Context<'a> {
             exports: Exports::default(),
             engine,
         };
+        // Only a site administrator can have chosen it.
+        context.visible.extend(job.spec.module().and_then(|call| call.local_path()).map(PathBuf::from));
         inputs::write_git_config(task, &context.env)?;
         identity::provide(task, &mut context.env).await?;
         if job.spec.terragrunt {
@@ -292,6 +296,8 @@ impl<'a> Context<'a> {
                 let is_cut_off =
                     spec.is_from_cli && spec.working_directory.as_str().is_empty() && cause.contains("../");
                 let hint = if is_cut_off { UPLOAD_HINT } else { hint };
+                let is_unmarked = spec.module().is_some() && cause.contains("Output refers to sensitive values");
+                let hint = if is_unmarked { OUTPUT_HINT } else { hint };
                 if !hint.is_empty() {
                     self.task.transcript.warn(hint.trim());
                 }

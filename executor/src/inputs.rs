@@ -1,11 +1,12 @@
 //! What a job is given: variable files outside the checkout, and its environment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use furrow_model::hcl;
-use furrow_model::protocol::{GIT, Job, PREFIX};
+use furrow_model::modules::GENERIC_HOST;
+use furrow_model::protocol::{self, GIT, Job, PREFIX};
 use furrow_model::variables::{Category, RESERVED};
 use furrow_vcs::Detour;
 use serde_json::json;
@@ -17,18 +18,28 @@ use crate::{Executor, backend};
 const CLI_CONFIG: &str = "cli.tfrc";
 const SERVER_CA: &str = "ca";
 
-/// Sends `cloud` blocks and `terraform_remote_state` for this installation to the address that the executor uses.
+/// The names by which a run's code reaches this installation.
+pub(crate) fn own_hosts(job: &Job) -> [&str; 3] {
+    [backend::OWN_HOST, GENERIC_HOST, &job.public_host]
+}
+
+/// Sends `cloud` blocks, `terraform_remote_state` and registry addresses for this installation to the address that the
+/// executor uses.
 pub(crate) fn write_cli_config(
     Task { executor, job, stage, .. }: Task<'_>,
     provider_installation: &str,
 ) -> io::Result<()> {
-    let (api, token) = (json!(executor.connection.url("/api/v2/")), json!(job.state_token));
-    let mut config = format!("disable_checkpoint = true\n{provider_installation}");
-    for host in [backend::OWN_HOST, &job.public_host].map(|host| json!(host)) {
-        config += &format!(
-            "host {host} {{\n  services = {{ \"tfe.v2\" = {api}, \"tfe.v2.1\" = {api}, \"state.v2\" = {api} }}\n}}\n\
-             credentials {host} {{\n  token = {token}\n}}\n"
-        );
+    let (services, token) = (protocol::services(&executor.connection.url("")), json!(job.state_token));
+    let services = services.as_object().into_iter().flatten().map(|(name, url)| format!("    \"{name}\" = {url}\n"));
+    let (services, mut config) =
+        (String::from_iter(services), format!("disable_checkpoint = true\n{provider_installation}"));
+    for host in own_hosts(job).map(|host| json!(host)) {
+        config += &format!("host {host} {{\n  services = {{\n{services}  }}\n}}\n");
+    }
+    // A mirror's token goes by the host of its address.
+    let mirror = Some(executor.config.address.authority()).filter(|_| provider_installation.contains("network_mirror"));
+    for host in BTreeSet::from_iter(own_hosts(job).into_iter().chain(mirror)) {
+        config += &format!("credentials {} {{\n  token = {token}\n}}\n", json!(host));
     }
     if let Some(file) = &executor.config.ca_file {
         let folder = stage.host(stage::INPUTS).join(SERVER_CA);

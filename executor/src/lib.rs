@@ -10,6 +10,7 @@ mod context;
 mod convergence;
 mod engines;
 mod folder;
+mod generated_root;
 mod halt;
 mod identity;
 mod inputs;

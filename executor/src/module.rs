@@ -6,8 +6,12 @@ use std::path::Path;
 
 use furrow_model::Engine;
 use furrow_model::configuration::{self, Facts};
+use furrow_model::modules::Installed;
+use serde::Deserialize;
 
 use crate::stage::Stage;
+
+const MAX_REPORTED: usize = 5000;
 
 /// `path` is from the stage. `None` if it is no file of the checkout.
 pub(crate) fn read_text(stage: &Stage, path: &Path) -> Option<String> {
@@ -26,10 +30,33 @@ pub(crate) fn names(stage: &Stage, folder: &Path) -> Vec<String> {
     entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
 }
 
-/// The folders of the root module and of all that `init` has found for it, from `root`.
-pub(crate) fn fetched(stage: &Stage, root: &Path) -> BTreeSet<String> {
+/// A module that `init` has found.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(crate) struct Fetched {
+    pub key: String,
+    source: String,
+    /// Empty unless it is from a registry.
+    version: String,
+    /// From the root module.
+    pub dir: String,
+}
+
+pub(crate) fn manifest(stage: &Stage, root: &Path) -> Vec<Fetched> {
     let manifest = read_text(stage, &root.join(".terraform/modules/modules.json"));
     let manifest: serde_json::Value = manifest.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
-    let listed = manifest["Modules"].as_array().into_iter().flatten().filter_map(|module| module["Dir"].as_str());
-    listed.chain(["."]).map(str::to_owned).collect()
+    Vec::deserialize(&manifest["Modules"]).unwrap_or_default()
+}
+
+/// The folders of the root module and of all that `init` has found for it, from `root`.
+pub(crate) fn fetched(stage: &Stage, root: &Path) -> BTreeSet<String> {
+    manifest(stage, root).into_iter().map(|module| module.dir).chain([".".into()]).collect()
+}
+
+pub(crate) fn from_registries(stage: &Stage, root: &Path) -> Vec<Installed> {
+    let versioned = manifest(stage, root).into_iter().filter(|module| !module.version.is_empty());
+    versioned
+        .take(MAX_REPORTED)
+        .map(|Fetched { key, source, version, .. }| Installed { key, source, version })
+        .collect()
 }

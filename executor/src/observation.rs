@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use furrow_model::configuration::{self, is_configuration};
 use furrow_model::lifecycle::StepKind;
 use furrow_model::observed::{Kind, MAX_PATHS, Observation, Paths, Source, ancestors, join, named_in};
+use furrow_model::protocol::Code;
 use furrow_vcs::Trace;
 
 use crate::context::Task;
@@ -21,9 +22,9 @@ pub(crate) struct Observer<'a> {
 }
 
 impl<'a> Observer<'a> {
-    /// Call it last before the engine starts. `None` for an upload.
+    /// Call it last before the engine starts. `None` without a repository.
     pub fn begin(task: Task<'a>) -> Option<Self> {
-        let root = Some(checkout::root(task.job)).filter(|_| task.job.spec.upload().is_none())?;
+        let root = Some(checkout::root(task.job)).filter(|_| matches!(task.job.spec.code, Code::Repository(_)))?;
         let trace = Trace::begin(&task.stage.host(&root));
         let trace = trace
             .inspect_err(|error| tracing::warn!(run = %task.job.run, "Its reads cannot be observed: {error}"))

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use furrow_model::protocol::Isolation;
 use furrow_outbound::{Guard, Range};
 use furrow_tools::Toolbox;
+use furrow_tools::registries::Registries;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -32,6 +33,11 @@ pub struct Options {
     )]
     #[arg(value_parser = parse_registry_mirror)]
     pub registry_mirror: Vec<(String, Url)>,
+
+    /// Get the providers of public registries from the server's mirror, and not from the internet
+    #[arg(long, env = "FURROW_PROVIDERS_FROM_SERVER", value_parser = clap::builder::BoolishValueParser::new())]
+    #[serde(default)]
+    pub providers_from_server: bool,
 
     /// A mirror of OpenTofu's releases, with api.json and vVERSION/FILE
     #[arg(long, env = "FURROW_OPENTOFU_MIRROR", value_name = "URL", hide_env_values = true, value_parser = parse_site)]
@@ -96,6 +102,10 @@ pub fn host_name() -> String {
 impl Options {
     pub fn guard(&self) -> Guard {
         Guard { deny: self.outbound_deny.clone(), allow: self.outbound_allow.clone() }
+    }
+
+    pub fn registries(&self) -> Registries {
+        Registries::new(self.registry_mirror.iter().cloned().collect(), self.guard())
     }
 
     pub fn toolbox(&self) -> Toolbox {

@@ -17,7 +17,7 @@ use crate::mask::Mask;
 use crate::observation::Observer;
 use crate::providers::needs;
 use crate::transcript::Output;
-use crate::{backend, checkout, convergence, module, redact, scripts, stage, terragrunt};
+use crate::{backend, checkout, convergence, generated_root, module, redact, scripts, stage, terragrunt};
 
 /// What `-detailed-exitcode` gives when there is something to apply.
 const HAS_CHANGES: i32 = 2;
@@ -154,6 +154,7 @@ async fn init(task: Task<'_>, context: &mut Context<'_>) -> Result<()> {
         if let Err(Halt::Interrupted) = context.run("get", get, None, &[0]).await {
             return Err(Halt::Interrupted);
         }
+        generated_root::fit(task, &root)?;
     }
     let locked = if context.asks_for_upgrade() { Default::default() } else { needs::locked(engine, stage, &root) };
     let declared = needs::declared(engine, stage, &root).unwrap_or_else(|| {
@@ -167,6 +168,10 @@ async fn init(task: Task<'_>, context: &mut Context<'_>) -> Result<()> {
     // Without colour, messages are not drawn in boxes, whose line breaks could split a secret.
     let init = context.args(&["init", "-input=false", "-no-color"], context.engine.inits_with_variables());
     context.run("init", init, None, &[0]).await?;
+    let modules = module::from_registries(stage, &root);
+    if !modules.is_empty() {
+        orders.unless_interrupted(async { Ok(task.client.tell_modules(&modules).await?) }).await?;
+    }
     backend.verify(stage, &root)
 }
 

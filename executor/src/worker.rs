@@ -9,6 +9,7 @@ use furrow_client::{Connection, PoolClient};
 use furrow_model::ids::ExecutorId;
 use furrow_model::protocol::{Claim, Isolation, Job, Phase, Presence};
 use furrow_tools::providers::Store;
+use furrow_tools::registries::Registries;
 use furrow_vcs::Mirrors;
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
@@ -57,6 +58,7 @@ pub struct Executor {
     pub(crate) mirrors: Mirrors,
     pub(crate) engines: Engines,
     pub(crate) providers: Store,
+    pub(crate) registries: Registries,
     pub(crate) sandbox: Sandbox,
     pub(crate) shutdown: Shutdown,
     pub(crate) job_ended: Notify,
@@ -92,14 +94,14 @@ impl Executor {
             );
         }
         let connection = Connection::new(config.address.clone(), config.ca_file.as_deref())?;
-        let registries = config.options.registry_mirror.iter().cloned().collect();
         Ok(Self {
             id: ExecutorId::generate(),
             pool: PoolClient::new(connection.clone(), config.token.clone()),
             connection,
             mirrors: Mirrors::open(config.work_dir.join(upkeep::MIRRORS), config.options.guard())?,
             engines: Engines::new(&config)?,
-            providers: Store::new(config.work_dir.join(upkeep::PROVIDERS), registries, config.options.guard()),
+            providers: Store::new(config.work_dir.join(upkeep::PROVIDERS)),
+            registries: config.options.registries(),
             job_ended: Notify::new(),
             threads: TaskTracker::new(),
             config,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::str::FromStr;
 use std::time::Duration;
 
-use axum::extract::{FromRequestParts, Path};
+use axum::extract::{FromRequestParts, Multipart, Path};
 use axum::http::Method;
 use axum::http::request::Parts;
 use axum::response::IntoResponse;
@@ -13,8 +13,11 @@ use axum_extra::extract::cookie::{Cookie, SameSite};
 use furrow_core::access::{Actor, Permitted};
 use furrow_core::organizations::{self, Organization};
 use furrow_core::runs::{self, Run};
+use furrow_core::storage::Body;
 use furrow_core::workspaces::{self, Workspace};
 use furrow_core::{App, Error, Page, accounts};
+use futures::channel::mpsc;
+use futures::{StreamExt, TryStreamExt};
 use serde::Deserialize;
 
 use crate::paths;
@@ -113,7 +116,7 @@ impl InPath for Run {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Listing {
-    page: Option<i64>,
+    pub page: Option<i64>,
     pub search: String,
     pub project: String,
     pub tags: String,
@@ -189,4 +192,29 @@ impl Pairs {
     pub fn parse_all<T: FromStr>(&self, name: &'static str) -> Result<Vec<T>, Error> {
         self.all(name).map(|text| text.parse().map_err(|_| Error::NotFound(name))).collect()
     }
+}
+
+/// Streams a form's file to `store`, with the fields that come before it. Returns those too.
+pub async fn with_file<T, F: Future<Output = Result<T, Error>>>(
+    mut form: Multipart,
+    name: &'static str,
+    store: impl FnOnce(Pairs, Body) -> F,
+) -> (Pairs, Result<T, Error>) {
+    let mut typed = Pairs::default();
+    while let Ok(Some(mut field)) = form.next_field().await {
+        let key = field.name().unwrap_or_default().to_owned();
+        if key == name {
+            let (sender, body) = mpsc::channel(1);
+            let feed = field.map_err(std::io::Error::other).map(Ok).forward(sender);
+            let stored = futures::join!(store(typed.clone(), body.boxed()), feed).0;
+            return (typed, stored);
+        }
+        // Such a form has no limit on its size.
+        let mut value = Vec::new();
+        while let Ok(Some(piece)) = field.chunk().await {
+            value.extend(piece.iter().take(1024 - value.len()));
+        }
+        typed.0.extend((typed.0.len() < 10).then(|| (key, String::from_utf8_lossy(&value).into_owned())));
+    }
+    (typed, Err(Error::invalid(name, "Choose a file.")))
 }

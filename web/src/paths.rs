@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use furrow_core::registry::modules::Module;
+use furrow_core::registry::providers::Provider;
 use furrow_core::runs::Run;
 use furrow_core::workspaces::Workspace;
 
@@ -40,6 +42,14 @@ pub fn run_in(workspace: &Workspace, run: impl Display) -> String {
 
 pub fn variable_set(organization: &str, id: impl Display) -> String {
     format!("/app/{organization}/variable-sets/{id}")
+}
+
+pub fn module(module: &Module) -> String {
+    format!("/app/{}/modules/{}", module.organization, module.id)
+}
+
+pub fn provider(provider: &Provider) -> String {
+    format!("/app/{}/providers/{}", provider.organization, provider.id)
 }
 
 pub fn repository(organization: &str, id: impl Display) -> String {

@@ -167,6 +167,10 @@ pub fn tags(tags: &furrow_core::workspaces::Tags) -> String {
     tags.collect::<Vec<_>>().join(", ")
 }
 
+pub fn size(bytes: &i64) -> String {
+    format!("{:.1} MB", *bytes as f64 / f64::from(1 << 20))
+}
+
 pub fn commit(id: &str) -> &str {
     id.get(..10).unwrap_or(id)
 }

@@ -34,9 +34,9 @@ async fn services() -> Json<Value> {
         "token": "/oauth/token",
         "ports": login::PORTS,
     });
-    Json(
-        json!({"tfe.v2": "/api/v2/", "tfe.v2.1": "/api/v2/", "tfe.v2.2": "/api/v2/", "state.v2": "/api/v2/", "login.v1": login}),
-    )
+    let mut services = furrow_model::protocol::services("");
+    services["login.v1"] = login;
+    Json(services)
 }
 
 #[derive(Deserialize)]

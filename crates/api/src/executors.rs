@@ -8,11 +8,13 @@ use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use furrow_core::jobs::{self, JobAccess};
 use furrow_core::pools::{executors, tokens};
+use furrow_core::registry::uses;
 use furrow_core::state::recovery;
 use furrow_core::vcs::observations;
 use furrow_core::workflows::reports;
 use furrow_core::{App, findings, identity, logs};
 use furrow_model::intents::{Aftermath, Intents};
+use furrow_model::modules::Installed;
 use furrow_model::observed::Observation;
 use furrow_model::protocol::{
     Artifact, Binding, Claim, Heartbeat, IdentityRequest, IdentityToken, Job, Outcome, Presence, Report, Stream,
@@ -28,6 +30,7 @@ pub fn router() -> Router<App> {
         .route("/job/heartbeat", post(heartbeat))
         .route("/job/binding", put(bind))
         .route("/job/observation", put(observe))
+        .route("/job/modules", put(tell_modules))
         .route("/job/intents", put(tell_intents))
         .route("/job/aftermath", put(tell_aftermath))
         .route("/job/reports", put(attach))
@@ -82,6 +85,10 @@ async fn bind(State(app): State<App>, Worker(job): Worker, Plain(binding): Plain
 
 async fn observe(app: State<App>, Worker(job): Worker, Plain(observation): Plain<Observation>) -> Result<()> {
     Ok(observations::report(&app, job, observation).await?)
+}
+
+async fn tell_modules(app: State<App>, Worker(job): Worker, Plain(installed): Plain<Vec<Installed>>) -> Result<()> {
+    Ok(uses::report(&app, job, installed).await?)
 }
 
 async fn tell_intents(app: State<App>, Worker(job): Worker, Plain(intents): Plain<Intents>) -> Result<()> {

@@ -45,11 +45,18 @@ pub struct Resource<A> {
     id: String,
     pub attributes: A,
     relationships: BTreeMap<&'static str, Relationship>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    links: BTreeMap<&'static str, String>,
 }
 
 impl<A: Serialize> Resource<A> {
     pub fn new(kind: &'static str, id: impl Display, attributes: A) -> Self {
-        Self { kind, id: id.to_string(), attributes, relationships: BTreeMap::new() }
+        Self { kind, id: id.to_string(), attributes, relationships: BTreeMap::new(), links: BTreeMap::new() }
+    }
+
+    pub fn link(mut self, name: &'static str, url: Option<String>) -> Self {
+        self.links.extend(url.map(|url| (name, url)));
+        self
     }
 
     pub fn related(mut self, name: &'static str, kind: &str, id: Option<impl Display>) -> Self {

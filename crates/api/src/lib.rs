@@ -1,4 +1,4 @@
-//! Furrow over HTTP: `/api/v2`, the state backend, webhooks and the executor protocol. No rules and no SQL live here.
+//! Furrow over HTTP: `/api/v2`, the state backend, the registry, webhooks and the executor protocol. No rules and no SQL live here.
 
 mod backend;
 mod discovery;
@@ -9,6 +9,8 @@ mod extract;
 mod git;
 mod jsonapi;
 mod openapi;
+mod registry;
+mod signing_keys;
 mod v2;
 mod webhooks;
 
@@ -38,6 +40,8 @@ fn around(v2: Router<App>) -> Router<App> {
         .nest("/api/v2", v2)
         .merge(discovery::router())
         .nest(furrow_model::protocol::PREFIX, executors::router().merge(engines::upload_routes()).merge(git::router()))
+        .merge(registry::router())
+        .merge(signing_keys::router())
         .merge(webhooks::router())
         .nest("/state", backend::router())
 }

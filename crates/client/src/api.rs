@@ -1,13 +1,11 @@
 //! `/api/v2`, for programs that act as a user. A failed request is reported at once, not repeated.
 
-use std::time::Duration;
-
 use reqwest::{Method, Response};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::connection::{Connection, Error, send};
+use crate::connection::{Connection, Error, TRANSFER_TIMEOUT, send};
 
 #[derive(Serialize, Deserialize)]
 pub struct Resource<A = Value> {
@@ -15,6 +13,8 @@ pub struct Resource<A = Value> {
     pub attributes: A,
     #[serde(default)]
     pub relationships: Value,
+    #[serde(default, skip_serializing)]
+    pub links: Value,
 }
 
 #[derive(Deserialize)]
@@ -35,7 +35,8 @@ impl ApiClient {
     }
 
     fn request(&self, method: Method, path: &str) -> reqwest::RequestBuilder {
-        self.connection.request(method, &format!("/api/v2{path}"), &self.token)
+        let root = if path.starts_with("/api/") { "" } else { "/api/v2" };
+        self.connection.request(method, &format!("{root}{path}"), &self.token)
     }
 
     pub async fn get<A: DeserializeOwned>(&self, path: &str) -> Result<Resource<A>, Error> {
@@ -81,9 +82,25 @@ impl ApiClient {
         send(self.request(Method::POST, path).json(body)).await.map(drop)
     }
 
+    /// A document that is not JSON:API.
+    pub async fn plain(&self, path: &str, query: &[(&str, &str)]) -> Result<Value, Error> {
+        Ok(send(self.request(Method::GET, path).query(query).timeout(TRANSFER_TIMEOUT)).await?.json().await?)
+    }
+
+    /// Sends a file to one of a resource's links, by way of this client's own address for the server.
+    pub async fn upload(&self, link: &Value, file: std::fs::File) -> Result<(), Error> {
+        let url = link.as_str().and_then(|link| url::Url::parse(link).ok());
+        let url = url.ok_or_else(|| std::io::Error::other("the server gave no address to upload to"))?;
+        let body = reqwest::Body::wrap_stream(tokio_util::io::ReaderStream::with_capacity(
+            tokio::fs::File::from_std(file),
+            256 << 10,
+        ));
+        send(self.request(Method::PUT, url.path()).timeout(TRANSFER_TIMEOUT).body(body)).await.map(drop)
+    }
+
     /// Hands a body to `sink` piece by piece.
     pub async fn download(&self, path: &str, mut sink: impl FnMut(&[u8]) -> std::io::Result<()>) -> Result<(), Error> {
-        let mut response: Response = send(self.request(Method::GET, path).timeout(Duration::from_secs(1800))).await?;
+        let mut response: Response = send(self.request(Method::GET, path).timeout(TRANSFER_TIMEOUT)).await?;
         while let Some(piece) = response.chunk().await? {
             sink(&piece)?;
         }

@@ -10,6 +10,7 @@ use url::{Host, Url};
 /// How long a request is repeated before the server counts as gone.
 const PATIENCE: Duration = Duration::from_secs(3600);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+pub(crate) const TRANSFER_TIMEOUT: Duration = Duration::from_secs(1800);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

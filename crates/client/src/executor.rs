@@ -5,19 +5,26 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use furrow_model::intents::{Aftermath, Intents};
+use furrow_model::modules::Installed;
 use furrow_model::observed::Observation;
 use furrow_model::protocol::{
-    Artifact, Binding, Claim, Heartbeat, IdentityRequest, IdentityToken, Job, Order, Outcome, PREFIX, Presence, Report,
-    Stream,
+    Artifact, Binding, Claim, Heartbeat, IdentityRequest, IdentityToken, Job, MIRROR, Order, Outcome, PREFIX, Presence,
+    Report, Stream,
 };
-use reqwest::{Method, RequestBuilder};
+use reqwest::{Method, RequestBuilder, Response};
 use tokio::fs::File;
 use tokio::io::AsyncWriteExt;
 use tokio_util::io::ReaderStream;
 
-use crate::connection::{Connection, Error, persist, send};
+use crate::connection::{Connection, Error, TRANSFER_TIMEOUT, persist, send};
 
-const TRANSFER_TIMEOUT: Duration = Duration::from_secs(1800);
+async fn save(mut response: Response, target: &Path) -> Result<(), Error> {
+    let mut file = File::create(target).await?;
+    while let Some(piece) = response.chunk().await? {
+        file.write_all(&piece).await?;
+    }
+    Ok(file.flush().await?)
+}
 
 pub struct PoolClient {
     connection: Connection,
@@ -46,12 +53,14 @@ impl PoolClient {
 pub struct JobClient {
     connection: Connection,
     token: String,
+    state_token: String,
     lease: Duration,
 }
 
 impl JobClient {
     pub fn new(connection: Connection, job: &Job) -> Self {
-        Self { connection, token: job.token.clone(), lease: Duration::from_secs(job.lease_seconds) }
+        let (token, state_token) = (job.token.clone(), job.state_token.clone());
+        Self { connection, token, state_token, lease: Duration::from_secs(job.lease_seconds) }
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -72,6 +81,10 @@ impl JobClient {
 
     pub async fn observe(&self, observation: &Observation) -> Result<(), Error> {
         persist(|| send(self.request(Method::PUT, "observation").json(observation))).await.map(drop)
+    }
+
+    pub async fn tell_modules(&self, modules: &[Installed]) -> Result<(), Error> {
+        persist(|| send(self.request(Method::PUT, "modules").json(modules))).await.map(drop)
     }
 
     pub async fn tell_intents(&self, intents: &Intents) -> Result<(), Error> {
@@ -122,15 +135,30 @@ impl JobClient {
     }
 
     async fn download(&self, path: &str, target: &Path) -> Result<(), Error> {
-        persist(|| async {
-            let mut response = send(self.request(Method::GET, path).timeout(TRANSFER_TIMEOUT)).await?;
-            let mut file = File::create(target).await?;
-            while let Some(piece) = response.chunk().await? {
-                file.write_all(&piece).await?;
+        persist(|| async { save(send(self.request(Method::GET, path).timeout(TRANSFER_TIMEOUT)).await?, target).await })
+            .await
+    }
+
+    /// Outlasts the server's restart, but not an outage of the registry behind it.
+    async fn ask_mirror(&self, path: &str) -> Result<Response, Error> {
+        let request = || self.connection.request(Method::GET, path, &self.state_token).timeout(TRANSFER_TIMEOUT);
+        let attempt = || async {
+            match send(request()).await {
+                Err(error @ Error::Unreachable(_)) => Err(error),
+                answer => Ok(answer),
             }
-            Ok(file.flush().await?)
-        })
-        .await
+        };
+        persist(attempt).await?
+    }
+
+    /// `document` is `index` or a version.
+    pub async fn mirrored(&self, provider: &str, document: &str) -> Result<serde_json::Value, Error> {
+        Ok(self.ask_mirror(&format!("{MIRROR}{provider}/{document}.json")).await?.json().await?)
+    }
+
+    /// `url` is one that [`Self::mirrored`] has given.
+    pub async fn download_mirrored(&self, url: &str, target: &Path) -> Result<(), Error> {
+        save(self.ask_mirror(url).await?, target).await
     }
 
     pub async fn finish(&self, outcome: &Outcome) -> Result<(), Error> {

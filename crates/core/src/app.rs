@@ -38,6 +38,7 @@ pub struct Settings {
     pub assessment_interval: Duration,
     pub opa: furrow_tools::opa::Opa,
     pub mail: Option<crate::notifications::Mail>,
+    pub mirror: Arc<crate::registry::mirror::Mirror>,
 }
 
 /// Everything that an operation needs. Cheap to clone.

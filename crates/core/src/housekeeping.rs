@@ -43,5 +43,6 @@ async fn discard_old(app: &App) -> Result<()> {
     identity::keys::keep_fresh(app).await?;
     runs::discard_stale_plans(app).await?;
     crate::configurations::discard_unused(app).await?;
+    crate::registry::mirror::discard_unused(app).await?;
     app.blobs.discard_unused().await
 }

@@ -25,6 +25,7 @@ mod paging;
 pub mod policies;
 pub mod pools;
 pub mod projects;
+pub mod registry;
 pub mod runs;
 pub mod schedules;
 mod signing;

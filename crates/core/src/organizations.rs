@@ -84,6 +84,7 @@ pub async fn update(
         .await
         .map_err(taken(name))?;
     users::name_organization_accounts(&mut tx, organization.id, name).await?;
+    crate::workspaces::module::follow_rename(app, &mut tx, organization.id, [&organization.name, name]).await?;
     let before = json!({"name": organization.name, "email": organization.email});
     let change = audit::difference(&before, &json!({"name": name, "email": email}));
     organization.did("organization.update").on(organization.id, name).with(change).commit(tx).await?;

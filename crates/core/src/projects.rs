@@ -141,3 +141,12 @@ pub(crate) async fn require_own(tx: &mut Tx, organization: OrganizationId, proje
     );
     own.fetch_optional(tx).await?.map(drop).ok_or(Error::NotFound(Project::NOUN))
 }
+
+/// By a name or an id that a person typed. Empty is none.
+pub async fn find_named(app: &App, organization: &Permitted<Organization>, typed: &str) -> Result<Option<ProjectId>> {
+    let Some(typed) = Some(typed.trim().to_lowercase()).filter(|typed| !typed.is_empty()) else { return Ok(None) };
+    let is_it =
+        |it: &Permitted<Project>| [it.name.clone(), it.id.into()].iter().any(|word| word.to_lowercase() == typed);
+    let found = list(app, organization).await?.into_iter().find(is_it);
+    found.map(|project| Some(project.id)).ok_or(Error::NotFound("project"))
+}

@@ -20,6 +20,8 @@ pub(crate) enum Purpose {
     ConfigurationUpload,
     StateUpload,
     SignOn,
+    RegistryUpload,
+    RegistryFile,
 }
 
 #[derive(Serialize, Deserialize)]

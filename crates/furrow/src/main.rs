@@ -53,7 +53,12 @@ enum Command {
 
 fn main() -> ExitCode {
     let done = |()| ExitCode::SUCCESS;
-    let ended = match Cli::parse().command {
+    let mut words = Vec::from_iter(std::env::args_os());
+    // Ansible gives an inventory script no arguments but these.
+    if words.get(1).is_some_and(|word| word == "--list" || word == "--host") {
+        words.insert(1, "inventory".into());
+    }
+    let ended = match Cli::parse_from(words).command {
         Command::Serve(flags) => block_on(serve::run(*flags)).map(done),
         Command::Executor(flags) => block_on(executor::run(*flags)).map(done),
         Command::MasterKey(flags) => block_on(master_key::run(*flags)).map(done),

@@ -50,6 +50,10 @@ pub struct Declaration {
     pub needs_hcl: bool,
 }
 
+pub(crate) fn needs_hcl(kind: &str) -> bool {
+    kind.contains('(') || kind == "list" || kind == "map"
+}
+
 pub fn is_configuration(name: &str) -> bool {
     let name = name.strip_suffix(".json").unwrap_or(name);
     !name.starts_with('.') && (name.ends_with(".tf") || name.ends_with(".tofu"))
@@ -83,12 +87,15 @@ pub fn module_files(engine: Engine, all: &[String]) -> Vec<&String> {
 
 /// Never fails: a file with a mistake is for the engine to explain.
 pub fn read(file_name: &str, text: &str) -> Facts {
-    let file = if file_name.ends_with(".json") {
+    as_json(file_name, text).map_or_else(|| from_lines(text), |file| from_json(&file))
+}
+
+pub(crate) fn as_json(file_name: &str, text: &str) -> Option<Value> {
+    if file_name.ends_with(".json") {
         serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()
     } else {
         hcl::with_body(text, body_as_json).ok()
-    };
-    file.map_or_else(|| from_lines(text), |file| from_json(&file))
+    }
 }
 
 /// The body in the engines' JSON syntax, as far as it is made of names and plain strings.
@@ -134,15 +141,15 @@ fn expression_as_json(expression: &Expression) -> Value {
 }
 
 /// In JSON, a block is an object or a list of them.
-fn blocks(value: &Value) -> impl Iterator<Item = &Value> {
+pub(crate) fn blocks(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().filter(|block| block.is_object())
 }
 
-fn labelled(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+pub(crate) fn labelled(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     blocks(value).filter_map(Value::as_object).flatten().filter(|(label, _)| *label != "//")
 }
 
-fn from_json(file: &Value) -> Facts {
+pub(crate) fn from_json(file: &Value) -> Facts {
     let text = |value: &Value| value.as_str().map(str::to_owned);
     let mut facts = Facts { calls_modules: labelled(&file["module"]).next().is_some(), ..Facts::default() };
     let sources =
@@ -171,7 +178,7 @@ fn from_json(file: &Value) -> Facts {
             description: text(&block["description"]).unwrap_or_default(),
             has_default: block.get("default").is_some(),
             sensitive: block["sensitive"] == true,
-            needs_hcl: text(&block["type"]).is_some_and(|kind| kind.contains('(') || kind == "list" || kind == "map"),
+            needs_hcl: block["type"].as_str().is_some_and(needs_hcl),
         };
         facts.variables.insert(name.clone(), declaration);
     }

@@ -27,7 +27,7 @@ const SECRET_WORDS: [&str; 12] = [
     "kube_config",
     "bcrypt_hash",
 ];
-const PLAIN_ENDINGS: [&str; 4] = ["_id", "_arn", "_name", "_algorithm"];
+const PLAIN_ENDINGS: [&str; 5] = ["_id", "_arn", "_name", "_algorithm", "_key_file"];
 
 #[derive(Deserialize)]
 pub struct Resource {
@@ -152,7 +152,7 @@ fn hide_by_name(value: &mut Value) {
     if let Value::Map(fields) = value {
         for (name, field) in fields.iter_mut().filter(|(_, field)| !matches!(field, Value::Bare(_))) {
             let name = name.to_lowercase();
-            if SECRET_WORDS.iter().any(|word| name.contains(word))
+            if (SECRET_WORDS.iter().any(|word| name.contains(word)) || name.ends_with("_pass"))
                 && !PLAIN_ENDINGS.iter().any(|end| name.ends_with(end))
             {
                 field.hide();

@@ -15,6 +15,18 @@ pub const PREFIX: &str = "/api/executor/v1";
 pub const MAX_SEGMENT_BYTES: usize = 1 << 20;
 pub const MAX_LOG_BYTES: u64 = 1 << 30;
 
+/// The roots of the protocols by which engines install modules and providers.
+pub const MODULES: &str = "/api/registry/v1/modules/";
+pub const PROVIDERS: &str = "/api/registry/v1/providers/";
+pub const MIRROR: &str = "/api/registry/v1/mirror/";
+
+/// What an engine is told of the server at `address`, which has no final slash.
+pub fn services(address: &str) -> serde_json::Value {
+    let api = ["tfe.v2", "tfe.v2.1", "tfe.v2.2", "state.v2"].map(|name| (name, "/api/v2/"));
+    let all = api.into_iter().chain([("modules.v1", MODULES), ("providers.v1", PROVIDERS)]);
+    all.map(|(name, path)| (name, format!("{address}{path}"))).collect()
+}
+
 /// The root of the server's git endpoint, below [`PREFIX`].
 pub const GIT: &str = "/git/";
 
@@ -88,6 +100,9 @@ pub struct Job {
     /// Git fetches the addresses that begin with one of these from the server. See [`git_path`].
     #[serde(default)]
     pub git_prefixes: Vec<String>,
+    /// The hosts whose providers the server's mirror has.
+    #[serde(default)]
+    pub mirrored_registries: Vec<String>,
     /// Whether Furrow holds any state for the workspace.
     pub has_state: bool,
     /// Whether a run has applied against the code's own backend since that state was written.
@@ -132,6 +147,7 @@ pub struct Spec {
 pub enum Code {
     Repository(Source),
     Upload(ConfigurationId),
+    Module(crate::modules::Call),
 }
 
 impl Spec {
@@ -143,6 +159,10 @@ impl Spec {
     /// False for a workflow of scripts alone.
     pub fn plans(&self) -> bool {
         self.workflow.as_ref().is_none_or(|workflow| workflow.has(crate::workflow::Kind::Plan))
+    }
+
+    pub fn module(&self) -> Option<&crate::modules::Call> {
+        if let Code::Module(call) = &self.code { Some(call) } else { None }
     }
 
     pub fn upload(&self) -> Option<ConfigurationId> {
@@ -166,7 +186,7 @@ pub struct IdentityToken {
 /// The one commit and engine build of a run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Binding {
-    /// `None` for an upload.
+    /// `None` without a repository.
     pub commit: Option<Commit>,
     pub engine_version: String,
 }

@@ -35,19 +35,34 @@ impl Output {
     }
 }
 
-#[derive(Deserialize)]
 pub struct Summary {
-    version: Option<u32>,
     pub serial: i64,
     pub lineage: String,
     pub terraform_version: Option<String>,
-    #[serde(default)]
     pub outputs: BTreeMap<String, Output>,
     /// Instances of managed resources.
-    #[serde(default, deserialize_with = "count_instances")]
     pub resources: i64,
-    encrypted_data: Option<IgnoredAny>,
+    is_encrypted: bool,
 }
+
+/// A state, or one of the files that people take for one.
+#[derive(Deserialize)]
+struct Found {
+    version: Option<u32>,
+    serial: Option<i64>,
+    lineage: Option<String>,
+    terraform_version: Option<String>,
+    #[serde(default)]
+    outputs: BTreeMap<String, Output>,
+    #[serde(default, deserialize_with = "count_instances")]
+    resources: i64,
+    encrypted_data: Option<IgnoredAny>,
+    backend: Option<IgnoredAny>,
+    format_version: Option<IgnoredAny>,
+}
+
+pub const BACKEND_CONFIGURATION: &str = "it is a backend configuration, such as .terraform/terraform.tfstate, which only \
+    says where the state is kept. `tofu state pull` or `terraform state pull` prints the state itself";
 
 impl Summary {
     pub fn read(state: impl Read) -> Result<Self, serde_json::Error> {
@@ -59,23 +74,32 @@ impl Summary {
             [0xFE | 0xFF, ..] => return refuse("it is in UTF-16, which the engines cannot read"),
             _ => {}
         }
-        let summary: Self = serde_json::from_reader(state)?;
-        if summary.version != Some(4) && !summary.is_encrypted() {
-            return refuse("only state format 4 (Terraform 0.12 and later) can be stored");
+        let found: Found = serde_json::from_reader(state)?;
+        let is_encrypted = found.encrypted_data.is_some();
+        if found.version != Some(4) && !is_encrypted {
+            return refuse(match (found.backend, found.format_version) {
+                (Some(_), _) => BACKEND_CONFIGURATION,
+                (_, Some(_)) => "it is what `show -json` prints. `state pull` prints the state itself",
+                _ => "Furrow reads only state format 4 (Terraform 0.12 and later)",
+            });
         }
-        let labels = [&summary.lineage].into_iter().chain(&summary.terraform_version).chain(summary.outputs.keys());
+        let Some((serial, lineage)) = found.serial.zip(found.lineage) else {
+            return refuse("it has no serial or no lineage");
+        };
+        let Found { terraform_version, outputs, resources, .. } = found;
+        let labels = [&lineage].into_iter().chain(&terraform_version).chain(outputs.keys());
         if labels.into_iter().any(|label| label.len() > 1024 || label.contains('\0')) {
             return refuse("its lineage, engine version or an output's name is malformed");
         }
-        if !(0..i64::MAX / 2).contains(&summary.serial) {
+        if !(0..i64::MAX / 2).contains(&serial) {
             return refuse("its serial is out of range");
         }
-        Ok(summary)
+        Ok(Self { serial, lineage, terraform_version, outputs, resources, is_encrypted })
     }
 
     /// OpenTofu's own encryption shows us only the serial and the lineage.
     pub fn is_encrypted(&self) -> bool {
-        self.encrypted_data.is_some()
+        self.is_encrypted
     }
 }
 
@@ -173,6 +197,8 @@ mod tests {
         for text in ["", "{}", r#"{"version": 3, "serial": 1, "lineage": "l"}"#] {
             assert!(Summary::read(text.as_bytes()).is_err(), "{text}");
         }
+        let pointer = Summary::read(&br#"{"version": 3, "backend": {"type": "http", "config": {}}}"#[..]);
+        assert!(pointer.err().unwrap().to_string().contains("backend configuration"));
     }
 
     proptest! {

@@ -17,7 +17,7 @@ use crate::error::{Error, IoContext};
 pub const PLATFORM: &str = if cfg!(target_arch = "aarch64") { "linux_arm64" } else { "linux_amd64" };
 
 const MAX_DOCUMENT_BYTES: u64 = 64 << 20;
-const MAX_ARCHIVE_BYTES: u64 = 2 << 30;
+pub const MAX_ARCHIVE_BYTES: u64 = 2 << 30;
 const MAX_UNPACKED_BYTES: u128 = 8 << 30;
 
 pub(crate) fn client() -> reqwest::ClientBuilder {
@@ -55,7 +55,7 @@ impl Downloader {
         Self { guard, client: Default::default() }
     }
 
-    async fn get(&self, url: &Url) -> Result<Response, Error> {
+    pub async fn get(&self, url: &Url) -> Result<Response, Error> {
         let failed = |error: reqwest::Error| failure(url, describe(&error.without_url()));
         if self.client.get().is_none() {
             _ = self.client.set(Client::new(self.guard.clone(), client()).map_err(failed)?);
@@ -70,7 +70,7 @@ impl Downloader {
     }
 
     /// Returns the SHA-256 of what was copied, in hex.
-    async fn copy(&self, url: &Url, target: &mut impl Write, limit: u64) -> Result<String, Error> {
+    pub async fn copy(&self, url: &Url, target: &mut impl Write, limit: u64) -> Result<String, Error> {
         let mut response = self.get(url).await?;
         let (mut sha256, mut size) = (digest::Context::new(&digest::SHA256), 0);
         while let Some(piece) = response.chunk().await.map_err(|error| failure(url, describe(&error.without_url())))? {
@@ -95,29 +95,47 @@ impl Downloader {
         serde_json::from_slice(&self.bytes(url).await?).map_err(|_| failure(url, "the answer is not the expected JSON"))
     }
 
-    /// Unpacks the zip at `url` into `folder`, if it has the checksum that `sums` lists for `name`. Returns that.
-    pub async fn unzip(&self, url: &Url, name: &str, sums: &[u8], folder: &Path) -> Result<String, Error> {
-        let refuse = |reason: &str| Error::Unverified { file: name.to_owned(), reason: reason.to_owned() };
-        let listed = listed_checksum(sums, name).ok_or_else(|| refuse("its release lists no checksum for it"))?;
+    /// Unpacks the zip at `url` into `folder`, if it has the checksum that `sums` lists for `name`.
+    pub async fn unzip(&self, url: &Url, name: &str, sums: &[u8], folder: &Path) -> Result<(), Error> {
+        let listed = checksum_in(sums, name)?;
         let mut archive: File = tempfile::tempfile_in(folder).to("write in", folder)?;
-        if self.copy(url, &mut archive, MAX_ARCHIVE_BYTES).await? != listed {
-            return Err(refuse("its checksum is not the one that its release lists"));
-        }
+        compare(name, &self.copy(url, &mut archive, MAX_ARCHIVE_BYTES).await?, &listed)?;
         archive.rewind().to("read in", folder)?;
-        let mut zip = zip::ZipArchive::new(archive).to("unpack into", folder)?;
-        if zip.decompressed_size().is_none_or(|size| size > MAX_UNPACKED_BYTES) {
-            return Err(refuse("it unpacks to more than 8 GB"));
-        }
-        zip.extract(folder).to("unpack into", folder)?;
-        // The executor reads these files, and shows their folder to jobs.
-        if walkdir::WalkDir::new(folder).into_iter().flatten().any(|entry| entry.path_is_symlink()) {
-            return Err(refuse("it holds a symbolic link"));
-        }
-        Ok(listed)
+        unpack(archive, name, folder)
     }
 }
 
-fn listed_checksum(sums: &[u8], name: &str) -> Option<String> {
+fn unverified(name: &str, reason: &str) -> Error {
+    Error::Unverified { file: name.to_owned(), reason: reason.to_owned() }
+}
+
+pub fn compare(name: &str, checksum: &str, listed: &str) -> Result<(), Error> {
+    if checksum == listed {
+        Ok(())
+    } else {
+        Err(unverified(name, "its checksum is not the one that its release lists"))
+    }
+}
+
+pub(crate) fn unpack(archive: File, name: &str, folder: &Path) -> Result<(), Error> {
+    let mut zip = zip::ZipArchive::new(archive).to("unpack into", folder)?;
+    if zip.decompressed_size().is_none_or(|size| size > MAX_UNPACKED_BYTES) {
+        return Err(unverified(name, "it unpacks to more than 8 GB"));
+    }
+    zip.extract(folder).to("unpack into", folder)?;
+    // The executor reads these files, and shows their folder to jobs.
+    if walkdir::WalkDir::new(folder).into_iter().flatten().any(|entry| entry.path_is_symlink()) {
+        return Err(unverified(name, "it holds a symbolic link"));
+    }
+    Ok(())
+}
+
+pub(crate) fn checksum_in(sums: &[u8], name: &str) -> Result<String, Error> {
+    listed_checksum(sums, name).ok_or_else(|| unverified(name, "its release lists no checksum for it"))
+}
+
+/// `sums` is what `sha256sum` prints.
+pub fn listed_checksum(sums: &[u8], name: &str) -> Option<String> {
     String::from_utf8_lossy(sums).lines().find_map(|line| {
         let (checksum, file) = line.trim().split_once(char::is_whitespace)?;
         (file.trim_start().trim_start_matches('*') == name).then(|| checksum.to_ascii_lowercase())

@@ -9,15 +9,16 @@ pub mod opa;
 mod package_set;
 pub mod postgres;
 pub mod providers;
+pub mod registries;
 pub mod releases;
-mod signature;
+pub mod signature;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod toolbox;
 mod worker;
 
 pub use dirs::{default_data_dir, default_tools_dir};
-pub use download::PLATFORM;
+pub use download::{MAX_ARCHIVE_BYTES, PLATFORM, compare, listed_checksum};
 pub use error::Error;
 pub use package_set::PackageSet;
 pub use toolbox::Toolbox;

@@ -2,6 +2,8 @@
 
 use pgp::composed::{Deserializable, DetachedSignature, SignedPublicKey};
 
+use pgp::types::KeyDetails;
+
 use crate::Error;
 
 #[derive(Clone, Default)]
@@ -31,6 +33,27 @@ impl Keyring {
 
     #[cfg(test)]
     pub fn fingerprints(&self) -> Vec<String> {
-        self.0.iter().map(|key| format!("{:X}", pgp::types::KeyDetails::fingerprint(key))).collect()
+        self.0.iter().map(|key| format!("{:X}", key.fingerprint())).collect()
+    }
+}
+
+/// The key with which an organization signs its providers.
+pub struct PublicKey(Keyring);
+
+impl PublicKey {
+    /// `None` unless the text is one public key and nothing else.
+    pub fn read(armored: &str) -> Option<Self> {
+        let mut keys = Keyring::default();
+        keys.add(armored).ok()?;
+        (keys.0.len() == 1 && armored.matches("-----BEGIN").count() == 1).then_some(Self(keys))
+    }
+
+    /// As `gpg --keyid-format long` shows it.
+    pub fn id(&self) -> String {
+        hex::encode_upper(self.0.0[0].legacy_key_id())
+    }
+
+    pub fn has_signed(&self, sums: &[u8], signature: &[u8]) -> bool {
+        self.0.verify("", sums, signature).is_ok()
     }
 }

@@ -10,6 +10,7 @@ mod history;
 pub mod hosts;
 pub mod lfs;
 mod mirror;
+mod packing;
 mod serving;
 pub mod ssh;
 mod trace;
@@ -21,6 +22,7 @@ pub use address::{Address, InvalidAddress, Parts};
 pub use git::commit_folder;
 pub use history::{Refs, pull_ref};
 pub use mirror::{Mirror, Mirrors, Revision};
+pub use packing::Packed;
 pub use trace::Trace;
 
 #[derive(Debug, thiserror::Error)]

@@ -18,7 +18,7 @@ fn root<'a>(repository: &'a Repository, revision: &Revision) -> Result<Tree<'a>,
 }
 
 /// Follows links as a checkout would, as long as they stay in the repository.
-fn find<'a>(repository: &'a Repository, root: &Tree<'a>, path: &str) -> Option<Object<'a>> {
+pub(crate) fn find<'a>(repository: &'a Repository, root: &Tree<'a>, path: &str) -> Option<Object<'a>> {
     let steps = |path: &str| path.split('/').rev().map(str::to_owned).collect::<Vec<_>>();
     let (mut ahead, mut behind, mut links) = (steps(path), vec![root.as_object().clone()], 0);
     while let Some(step) = ahead.pop() {

@@ -4,6 +4,7 @@
 //! whose path is the same on every executor.
 
 pub(crate) mod needs;
+mod supply;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::symlink;
@@ -12,10 +13,10 @@ use std::{fs, io};
 
 use furrow_model::ProblemCode;
 use furrow_model::lifecycle::StepKind;
+use furrow_model::protocol::MIRROR;
 use furrow_model::providers::{LOCK_FILE, ProviderAddress, add_hashes};
-use furrow_tools::providers::{Package, Store};
+use furrow_tools::providers::Package;
 use furrow_tools::{Error, PLATFORM};
-use semver::Version;
 use serde_json::json;
 use walkdir::WalkDir;
 
@@ -54,9 +55,11 @@ impl Offer {
 
     /// Adds what `needs` asks for and the mirror does not have. `root` is the module whose lock file applies.
     pub async fn add_from_store(&mut self, task: Task<'_>, root: &Path, mut needs: Needs) -> Result<()> {
-        let Task { executor, job, stage, transcript, .. } = task;
-        needs.retain(|address, _| !self.sources.contains(&address.to_string()));
-        let fetched = needs.iter().map(|(address, need)| fetch(&executor.providers, address, need));
+        let Task { job, stage, transcript, .. } = task;
+        // The organization's own stay out of a store that others share. The engine has a token for them.
+        let is_private = |address: &ProviderAddress| inputs::own_hosts(job).contains(&address.parts()[0]);
+        needs.retain(|address, _| !self.sources.contains(&address.to_string()) && !is_private(address));
+        let fetched = needs.iter().map(|(address, need)| supply::fetch(task, address, need));
         let mut more_hashes = BTreeMap::new();
         for ((address, need), fetched) in needs.iter().zip(futures::future::join_all(fetched).await) {
             let (version, package) = match fetched {
@@ -110,33 +113,24 @@ impl Offer {
     }
 
     fn write_config(&self, task: Task<'_>) -> io::Result<()> {
-        let mut config = String::new();
-        if !self.sources.is_empty() {
-            let (path, sources) = (json!(task.stage.inside(stage::PROVIDERS)), json!(self.sources));
-            config += &format!(
-                "provider_installation {{\n  filesystem_mirror {{\n    path = {path}\n    include = {sources}\n  }}\n  \
-                 direct {{\n    exclude = {sources}\n  }}\n}}\n"
-            );
+        let (mut methods, mut taken) = (String::new(), Vec::from_iter(self.sources.iter().cloned()));
+        if !taken.is_empty() {
+            let (path, sources) = (json!(task.stage.inside(stage::PROVIDERS)), json!(taken));
+            methods += &format!("  filesystem_mirror {{\n    path = {path}\n    include = {sources}\n  }}\n");
         }
+        // For what could not be read ahead. The engines speak to a mirror only over HTTPS.
+        let mirrored = Vec::from_iter(supply::mirrored_hosts(task).iter().map(|host| format!("{host}/*/*")));
+        if !mirrored.is_empty() && task.executor.config.address.scheme() == "https" {
+            let (url, hosts, sources) = (json!(task.executor.connection.url(MIRROR)), json!(mirrored), json!(taken));
+            methods += &format!(
+                "  network_mirror {{\n    url = {url}\n    include = {hosts}\n    exclude = {sources}\n  }}\n"
+            );
+            taken.extend(mirrored);
+        }
+        let config = match json!(taken) {
+            _ if methods.is_empty() => methods,
+            taken => format!("provider_installation {{\n{methods}  direct {{\n    exclude = {taken}\n  }}\n}}\n"),
+        };
         inputs::write_cli_config(task, &config)
     }
-}
-
-async fn fetch(store: &Store, address: &ProviderAddress, need: &Need) -> Result<(Version, Package), Error> {
-    let source = address.parts();
-    let version = match need {
-        Need::Locked(locked) => locked.version.clone(),
-        Need::Matching(constraint) => {
-            let newest =
-                |versions: Vec<Version>| versions.into_iter().filter(|version| constraint.allows(version)).max();
-            match store.published(source).await {
-                Ok(versions) => {
-                    newest(versions).ok_or_else(|| Error::NotPublished(format!("a version {constraint}")))?
-                }
-                Err(error) => newest(store.installed(source)).ok_or(error)?,
-            }
-        }
-    };
-    let package = store.install(source, &version).await?;
-    Ok((version, package))
 }

@@ -132,6 +132,7 @@ fn add_terrakubes(context: &Context<'_>, position: u16, folder: &Path, env: &mut
             (source.repository.clone(), head.trim().strip_prefix("ref: refs/heads/").unwrap_or_default().to_owned())
         }
         Code::Repository(source) => (source.repository.clone(), source.reference.clone()),
+        Code::Module(call) => (call.source.clone(), call.version.clone()),
         Code::Upload(_) => Default::default(),
     };
     let (tools, inside) = (text(stage.inside(stage::TMP)), stage.inside(folder));

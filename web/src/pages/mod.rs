@@ -7,6 +7,7 @@ mod graph;
 mod health;
 mod home;
 mod identity;
+mod inventory;
 mod login;
 mod members;
 mod missing_variables;
@@ -16,6 +17,7 @@ mod organizations;
 mod policies;
 mod policy_sets;
 mod projects;
+mod registry;
 mod run;
 mod schedules;
 mod settings;
@@ -75,6 +77,8 @@ pub fn routes() -> Router<App> {
         .merge(workflows::routes())
         .merge(policies::routes())
         .merge(policy_sets::routes())
+        .merge(registry::routes())
+        .merge(inventory::routes())
         .nest("/app/{organization}/workspaces/{workspace}", workspace.into_iter().fold(Router::new(), Router::merge))
         .nest("/app/{organization}/{workspace}/runs/{run}", run::routes())
 }

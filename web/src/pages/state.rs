@@ -1,7 +1,5 @@
 //! A workspace's state history and recovery candidates.
 
-use std::io;
-
 use askama::Template;
 use axum::extract::{DefaultBodyLimit, Multipart, Query, State};
 use axum::routing::{get, post};
@@ -12,10 +10,8 @@ use furrow_core::state::{self, Declared, StateVersion, sharing};
 use furrow_core::variables::sets::Edit;
 use furrow_core::workspaces::{self, Changes, Workspace};
 use furrow_core::{App, Error, Paged};
-use futures::channel::mpsc;
-use futures::{StreamExt, TryStreamExt};
 
-use crate::extract::{Listing, Pairs, Params, Seen};
+use crate::extract::{Listing, Pairs, Params, Seen, with_file};
 use crate::forms::{Refusal, blame, require_name};
 use crate::paths;
 use crate::render::{Result, attachment, form_page, go};
@@ -62,16 +58,9 @@ async fn conclude<T>(app: &App, workspace: Permitted<Workspace>, result: furrow_
     }
 }
 
-async fn upload(State(app): State<App>, Seen(workspace): Seen<Workspace>, mut form: Multipart) -> Result {
-    let stored = async {
-        let Ok(Some(file)) = form.next_field().await else {
-            return Err(Error::invalid("state", "Choose a state file."));
-        };
-        let (sender, body) = mpsc::channel(1);
-        let feed = file.map_err(io::Error::other).map(Ok).forward(sender);
-        futures::join!(state::upload(&app, &workspace, Declared::default(), body.boxed()), feed).0
-    };
-    let stored = stored.await;
+async fn upload(State(app): State<App>, Seen(workspace): Seen<Workspace>, form: Multipart) -> Result {
+    let (_, stored) =
+        with_file(form, "file", |_, body| state::upload(&app, &workspace, Declared::default(), body)).await;
     conclude(&app, workspace, stored).await
 }
 

@@ -19,7 +19,7 @@ use crate::paths;
 use crate::render::{Result, form_page, go};
 
 /// Those that have an effect in Furrow.
-const PRIVILEGES: [(Privilege, &str); 13] = [
+const PRIVILEGES: [(Privilege, &str); 15] = [
     (Privilege::ReadWorkspaces, "Read all workspaces, their state included"),
     (Privilege::ReadProjects, "Read all projects and their workspaces"),
     (Privilege::ManageWorkspaces, "Manage all workspaces, variable sets and workflows"),
@@ -27,6 +27,8 @@ const PRIVILEGES: [(Privilege, &str); 13] = [
     (Privilege::ManagePolicies, "Manage policies, which can read every plan"),
     (Privilege::ManagePolicyOverrides, "Override soft-mandatory policies"),
     (Privilege::ManageVcsSettings, "Manage version control"),
+    (Privilege::ManageModules, "Publish and withdraw modules"),
+    (Privilege::ManageProviders, "Publish and withdraw providers, and manage their signing keys"),
     (Privilege::ManageMembership, "Manage members"),
     (Privilege::ManageTeams, "Manage members and teams"),
     (Privilege::ManageOrganizationAccess, "Manage members, teams and these rights"),

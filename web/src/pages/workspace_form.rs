@@ -10,6 +10,7 @@ use furrow_core::vcs::ssh_keys::{self, SshKey};
 use furrow_core::vcs::survey::Survey;
 use furrow_core::workflows::{self, Template};
 use furrow_core::workspaces::{self, Changes, Execution, SourceChanges, TagEdit, TriggerChanges, Workspace};
+use furrow_model::modules::{Call, Exposed};
 use furrow_model::{Engine, StateBackend};
 use serde::Deserialize;
 
@@ -17,6 +18,8 @@ use crate::render::Result;
 
 /// Stands among the pools for the execution mode `local`.
 const LOCAL: &str = "local";
+/// Stands for an empty list, where an empty field means the default.
+const NONE: &str = "-";
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -38,6 +41,12 @@ pub struct Fields {
     pub submodules: bool,
     pub ssh_key: String,
     pub workflow: String,
+    pub module_source: String,
+    pub module_version: String,
+    pub module_name: String,
+    pub module_variables: String,
+    pub module_outputs: String,
+    pub module_secrets: String,
     pub trigger_patterns: String,
     pub trigger_prefixes: String,
     pub tags_regex: String,
@@ -57,7 +66,21 @@ pub struct Fields {
 impl Fields {
     pub fn of(workspace: &Workspace) -> Self {
         let (source, triggers) = (workspace.source.as_ref(), &workspace.triggers);
+        let call = workspace.module.clone().unwrap_or_default();
+        let outputs = |sensitive| {
+            Vec::from_iter(call.outputs.iter().filter(|it| it.sensitive == sensitive).map(|it| it.name.as_str()))
+                .join(", ")
+        };
         Self {
+            module_outputs: outputs(false),
+            module_secrets: outputs(true),
+            module_variables: call
+                .variables
+                .map(|names| if names.is_empty() { NONE.into() } else { names.join(", ") })
+                .unwrap_or_default(),
+            module_source: call.source,
+            module_version: call.version,
+            module_name: call.name,
             name: workspace.name.clone(),
             description: workspace.description.clone(),
             connection: source.and_then(|source| source.connection).map(String::from).unwrap_or_default(),
@@ -103,7 +126,28 @@ impl Fields {
         }
     }
 
+    fn module(&self) -> Option<Call> {
+        let names = |text: &str| {
+            let words = text.split(|c: char| c == ',' || c.is_whitespace());
+            Vec::from_iter(words.filter(|word| !word.is_empty() && *word != NONE).map(str::to_owned))
+        };
+        let secrets = names(&self.module_secrets);
+        let plain = names(&self.module_outputs).into_iter().filter(|name| !secrets.contains(name));
+        let outputs = plain.chain(secrets.clone()).map(|name| Exposed { sensitive: secrets.contains(&name), name });
+        (!self.module_source.trim().is_empty()).then(|| Call {
+            source: self.module_source.clone(),
+            version: self.module_version.clone(),
+            name: self.module_name.clone(),
+            variables: Some(self.module_variables.trim()).filter(|text| !text.is_empty()).map(names),
+            outputs: outputs.collect(),
+        })
+    }
+
     pub fn changes(&self) -> Changes {
+        let module = self.module();
+        // A connection alone is for the module's repository.
+        let lends_credentials =
+            !self.connection.is_empty() && module.as_ref().is_some_and(|it| it.repository().is_some());
         let lines = |text: &str| Some(text.lines().map(str::to_owned).collect());
         let triggers = TriggerChanges {
             file_triggers_enabled: Some(!self.every_commit),
@@ -137,7 +181,8 @@ impl Fields {
             project: self.project.parse().ok(),
             tags: Some(TagEdit::Replace(workspaces::parse_tags(&self.tags))),
             terraform_workspace: Some(self.terraform_workspace.clone()),
-            source: Some(Some(source).filter(|_| !self.repository.trim().is_empty())),
+            source: Some(Some(source).filter(|_| !self.repository.trim().is_empty() || lends_credentials)),
+            module: Some(module),
             triggers,
             ssh_key: Some(self.ssh_key.parse().ok()),
             workflow: Some(self.workflow.parse().ok()),

@@ -40,17 +40,12 @@ struct List<'a> {
 }
 
 async fn draw(app: &App, organization: &Permitted<Organization>, listing: &Listing) -> Result<Update, Error> {
-    let mut tags = workspaces::parse_tags(&listing.tags);
-    let with_tags = tags.keys().cloned().collect();
-    tags.retain(|_, value| !value.is_empty());
     let filter = Filter {
         search: listing.search.clone(),
         project: listing.project.parse().ok(),
-        with_tags,
-        with_values: tags,
         statuses: STATUSES.iter().filter(|it| it.0 == listing.status).flat_map(|it| it.2).copied().collect(),
         is_locked: listing.status == LOCKED,
-        ..Filter::default()
+        ..Filter::by_tags(&listing.tags)
     };
     let workspaces = workspaces::browse(app, organization, &filter, listing.page()).await?;
     Update::of("list", List { organization, workspaces, listing })

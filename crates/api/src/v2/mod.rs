@@ -14,9 +14,13 @@ mod deliveries;
 mod discovery;
 mod findings;
 mod identity;
+mod inventory;
 mod locks;
 mod logs;
 mod memberships;
+mod mirror;
+mod module_versions;
+mod modules;
 mod notifications;
 mod observed_paths;
 mod organizations;
@@ -26,6 +30,8 @@ mod policy_checks;
 mod policy_sets;
 mod pools;
 mod projects;
+mod provider_versions;
+mod providers;
 mod pull_requests;
 mod recovery;
 mod repositories;
@@ -113,6 +119,12 @@ pub fn routes() -> Router<App> {
         policy_sets::routes(),
         policy_checks::routes(),
         notifications::routes(),
+        modules::routes(),
+        module_versions::routes(),
+        providers::routes(),
+        provider_versions::routes(),
+        mirror::routes(),
+        inventory::routes(),
     ];
     let base = Routes::with_openapi(openapi::Base::openapi()).routes(routes!(ping));
     let (router, description) = areas.into_iter().fold(base, Routes::merge).split_for_parts();

@@ -139,6 +139,7 @@ async fn read_entitlements(Seen(organization): Seen<Organization>) -> One<Entitl
             teams: true,
             sso: true,
             audit_logging: true,
+            private_module_registry: true,
         },
     )
     .into()
@@ -153,4 +154,5 @@ struct Entitlements {
     teams: bool,
     sso: bool,
     audit_logging: bool,
+    private_module_registry: bool,
 }

@@ -1,8 +1,11 @@
 //! The settings of a workspace, as a request gives them.
 
 use furrow_core::Error;
-use furrow_core::workspaces::{Changes, Execution, SourceChanges, TagEdit, Tags, TriggerChanges, UpkeepChanges};
-use serde::Deserialize;
+use furrow_core::workspaces::{
+    Changes, Execution, SourceChanges, TagEdit, Tags, TriggerChanges, UpkeepChanges, Workspace,
+};
+use furrow_model::modules::{Call, Exposed};
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::tags;
@@ -38,6 +41,10 @@ pub struct WorkspaceInput {
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<VcsRepoInput>)]
     vcs_repo: Option<Option<VcsRepoInput>>,
+    /// Run a module with no root configuration. A repository then only brings its connection. `null` ends that.
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<ModuleCall>)]
+    module: Option<Option<ModuleCall>>,
     /// `furrow`, `own`, or `null` to be asked when the code declares a backend.
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<String>)]
@@ -101,13 +108,60 @@ struct VcsRepoInput {
     ingress_submodules: Option<bool>,
 }
 
-impl Accepts for WorkspaceInput {
-    const UNSUPPORTED: &[&str] =
-        &["attributes/module", "attributes/project-remote-state", "attributes/vcs-repo/github-app-installation-id"];
+#[derive(PartialEq, Default, Serialize, Deserialize, ToSchema)]
+pub struct ModuleCall {
+    source: Option<String>,
+    /// A constraint for a registry, or a tag, branch or commit for git.
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<String>)]
+    version: Option<Option<String>>,
+    /// The block's label, which is part of each resource's address. `this` by default.
+    name: Option<String>,
+    /// Those of the workspace's variables to pass. `null` passes all that the module declares.
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<Vec<String>>)]
+    variables: Option<Option<Vec<String>>>,
+    outputs: Option<Vec<ExposedOutput>>,
 }
 
-/// `has_pool` tells whether the workspace has one now.
-pub fn changes(input: Input<WorkspaceInput>, has_pool: bool) -> Result<Changes> {
+#[derive(PartialEq, Serialize, Deserialize, ToSchema)]
+struct ExposedOutput {
+    name: String,
+    sensitive: Option<bool>,
+}
+
+impl From<Call> for ModuleCall {
+    fn from(Call { source, version, name, variables, outputs }: Call) -> Self {
+        let outputs = outputs.into_iter().map(|it| ExposedOutput { name: it.name, sensitive: Some(it.sensitive) });
+        let (version, variables) = (Some(Some(version).filter(|version| !version.is_empty())), Some(variables));
+        Self { source: Some(source), version, name: Some(name), variables, outputs: Some(outputs.collect()) }
+    }
+}
+
+impl ModuleCall {
+    /// What the request leaves out stays as it is in `now`, but `variables` and `version` go with another source.
+    fn over(self, now: Option<&Call>) -> Call {
+        let mut call = now.cloned().unwrap_or_default();
+        if let Some(source) = self.source.filter(|source| source.trim() != call.source) {
+            call = Call { source, name: call.name, outputs: call.outputs, ..Call::default() };
+        }
+        let exposed = |it: ExposedOutput| Exposed { name: it.name, sensitive: it.sensitive.unwrap_or_default() };
+        Call {
+            source: call.source,
+            version: self.version.map_or(call.version, Option::unwrap_or_default),
+            name: self.name.unwrap_or(call.name),
+            variables: self.variables.unwrap_or(call.variables),
+            outputs: self.outputs.map_or(call.outputs, |all| all.into_iter().map(exposed).collect()),
+        }
+    }
+}
+
+impl Accepts for WorkspaceInput {
+    const UNSUPPORTED: &[&str] = &["attributes/project-remote-state", "attributes/vcs-repo/github-app-installation-id"];
+}
+
+pub fn changes(input: Input<WorkspaceInput>, now: Option<&Workspace>) -> Result<Changes> {
+    let has_pool = now.is_some_and(|it| it.pool.is_some());
     let project = input.related("project").map(|id| extract::id("project", id)).transpose()?;
     let (plain, bindings) = (input.related_list("tags")?, input.related_list("tag-bindings")?);
     let input = input.data.attributes;
@@ -173,6 +227,10 @@ pub fn changes(input: Input<WorkspaceInput>, has_pool: bool) -> Result<Changes> 
         terraform_workspace: input.terraform_workspace.map(Option::unwrap_or_default),
         global_remote_state: input.global_remote_state,
         source: input.vcs_repo.map(|repo| repo.map(source)),
+        module: input
+            .module
+            .filter(|it| *it != Some(ModuleCall::default()))
+            .map(|call| Some(call?.over(now.and_then(|it| it.module.as_ref())))),
         triggers,
         ssh_key: None,
         working_directory: input.working_directory,

@@ -49,6 +49,9 @@ pub struct WorkspaceAttributes {
     execution_mode: &'static str,
     working_directory: String,
     vcs_repo: Option<VcsRepo>,
+    module: Option<super::workspace_input::ModuleCall>,
+    /// What its runs use: `module`, `vcs-repo` or `upload`. A module comes first, and `vcs-repo` then supplies credentials.
+    code_source: Option<&'static str>,
     file_triggers_enabled: bool,
     trigger_patterns: Vec<String>,
     trigger_prefixes: Vec<String>,
@@ -162,6 +165,12 @@ pub fn resource_for(cli: Cli, workspace: Permitted<Workspace>) -> Resource<Works
             branch: source.reference,
             ingress_submodules: source.submodules,
         }),
+        module: workspace.module.clone().map(Into::into),
+        code_source: match (&workspace.module, &workspace.source) {
+            (Some(_), _) => Some("module"),
+            (_, Some(_)) => Some("vcs-repo"),
+            _ => workspace.configuration.map(|_| "upload"),
+        },
         file_triggers_enabled: triggers.file_triggers_enabled,
         trigger_patterns: triggers.trigger_patterns,
         trigger_prefixes: triggers.trigger_prefixes,
@@ -235,7 +244,7 @@ async fn create_workspace(
     cli: Cli,
     input: Input<WorkspaceInput>,
 ) -> Result<Response> {
-    let mut changes = changes(input, false)?;
+    let mut changes = changes(input, None)?;
     changes.engine = changes.engine.or(cli.0);
     Ok(created(resource_for(cli, workspaces::create(&app, &organization, changes).await?)))
 }
@@ -261,7 +270,7 @@ async fn update_workspace(
     Seen(workspace): Seen<Workspace>,
     input: Input<WorkspaceInput>,
 ) -> Result<Document> {
-    Ok(resource(workspaces::update(&app, &workspace, changes(input, workspace.pool.is_some())?).await?).into())
+    Ok(resource(workspaces::update(&app, &workspace, changes(input, Some(&workspace))?).await?).into())
 }
 
 /// Change a workspace's settings

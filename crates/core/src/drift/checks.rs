@@ -4,6 +4,7 @@
 
 use furrow_model::ids::{AssessmentId, RunId, WorkspaceId};
 use furrow_model::lifecycle::RunStatus;
+use furrow_model::modules::Call;
 use furrow_model::protocol::Code;
 use furrow_model::{RunOptions, StateBackend};
 
@@ -20,7 +21,7 @@ pub(super) const NAMED: usize = 100;
 /// Points `workspace` and `request` at the code of the baseline.
 pub(super) async fn rewind(tx: &mut Tx, workspace: &mut Workspace, request: &mut Request) -> Result<()> {
     let run = sqlx::query!(
-        "SELECT spec, binding, repository_id FROM runs WHERE id = $1",
+        "SELECT spec, binding, repository_id, module_version FROM runs WHERE id = $1",
         workspace.baseline.map(RunId::uuid)
     );
     let (repository, is_own) =
@@ -28,7 +29,7 @@ pub(super) async fn rewind(tx: &mut Tx, workspace: &mut Workspace, request: &mut
     let run = run.fetch_optional(tx).await?.filter(|run| {
         let has_same_state = is_own(run.spec.state_backend) == is_own(workspace.state_backend)
             && run.spec.terraform_workspace == workspace.terraform_workspace;
-        has_same_state && (run.spec.upload().is_some() || run.repository_id == repository)
+        has_same_state && (!matches!(run.spec.code, Code::Repository(_)) || run.repository_id == repository)
     });
     let none = "There is nothing to compare with until a run of the workspace's code has applied in full, or has found nothing to do.";
     let run = run.ok_or_else(|| Error::Conflict(none.into()))?;
@@ -37,7 +38,10 @@ pub(super) async fn rewind(tx: &mut Tx, workspace: &mut Workspace, request: &mut
         Code::Upload(id) => request.configuration = Some(id),
         Code::Repository(mut source) => {
             source.commit = run.binding.and_then(|binding| binding.0.commit).map(|commit| commit.id);
-            workspace.source = Some(source);
+            (workspace.source, workspace.module) = (Some(source), None);
+        }
+        Code::Module(call) => {
+            workspace.module = Some(Call { version: run.module_version.unwrap_or(call.version), ..call })
         }
     }
     Ok(())

@@ -48,6 +48,9 @@ pub(crate) async fn start(app: &App, tx: &mut Tx, check: RunId) -> Result<()> {
             "No object has changed. The cause may be a data source, or a module or provider that is not pinned. It is not repaired.",
         ),
         _ if !workspace.upkeep.drift_repair => return Ok(()),
+        _ if found.spec.module().is_some_and(|call| !call.is_repeatable()) => Some(
+            "The module may have changed since the last apply. It is not repaired until its version is a commit, or a tag such as v1.2.0.",
+        ),
         None => Some("The variables of the last apply are not known. Repairs begin after the next run."),
         _ if found.resources_drifted as usize <= NAMED && found.addresses.iter().all(|it| unsettled.contains(it)) => {
             Some("These resources never converge, so a repair would only loop.")

@@ -180,6 +180,7 @@ async fn describe(app: &App, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<Jo
         spec: row.spec.0,
         variables: app.keys.unseal_json(row.run_id.uuid(), &row.sealed_variables.ok_or(Error::JobEnded)?)?,
         git_prefixes: crate::vcs::endpoint::prefixes(app, tx, row.connection, row.ssh_key_id.is_some()).await?,
+        mirrored_registries: app.settings.mirror.hosts.clone(),
         has_state: row.state_version_id.is_some(),
         state_is_outdated: row.state_is_outdated,
         binding: row.binding.map(|binding| binding.0),

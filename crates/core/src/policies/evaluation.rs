@@ -52,6 +52,7 @@ fn details(run: &Run, workspace: &Workspace) -> Value {
         "is_destroy": options.destroy, "refresh": options.refresh, "refresh_only": options.refresh_only,
         "replace_addrs": options.replace, "target_addrs": options.targets, "speculative": run.plan_only, "auto_apply": run.auto_apply,
         "pull_request": run.pull_request.map(|(_, number)| number), "workflow": run.spec.workflow.as_ref().map(|it| &it.name),
+        "module": run.spec.module().map(|it| json!({"source": it.source, "version": run.module_version.as_ref().unwrap_or(&it.version)})),
         "organization": {"name": run.organization}, "project": {"id": workspace.project_id, "name": workspace.project},
         "workspace": {
             "id": workspace.id, "name": workspace.name, "description": workspace.description, "created_at": workspace.created_at,

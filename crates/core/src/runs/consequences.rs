@@ -45,6 +45,7 @@ pub(super) async fn follow(app: &App, tx: &mut Tx, run: Moved) -> Result<()> {
         )
         .execute(&mut *tx)
         .await?;
+        crate::registry::uses::adopt(tx, id, has_settled).await?;
     }
     if run.has_listeners {
         events::run_has_moved(app, tx, id, status).await?;

@@ -25,7 +25,7 @@ pub struct Request {
     pub save_plan: bool,
     /// `None` follows the workspace.
     pub auto_apply: Option<bool>,
-    /// `None` is the workspace's repository, or else its current upload.
+    /// `None` is the workspace's module, its repository, or else its current upload.
     pub configuration: Option<ConfigurationId>,
     /// Keys, and values in HCL.
     pub variables: Vec<(String, String)>,
@@ -94,6 +94,12 @@ fn refuse_if_impossible(workspace: &Workspace, request: &Request) -> Result<()> 
         "The workspace does not allow destroy runs. Change its settings first."
     } else if request.origin == Origin::Cli && workspace.state_backend == Some(StateBackend::Own) {
         "The workspace keeps the code's own backend, which here is Furrow itself. Set its state-backend to furrow."
+    } else if workspace.module.is_some()
+        && request.configuration.is_some()
+        && request.origin == Origin::Cli
+        && !request.plan_only
+    {
+        "The workspace runs a module, which uploaded code would replace. Start the run on its page, or clear its module."
     } else if request.save_plan && request.plan_only {
         "A plan-only run cannot be saved for an apply. Choose one."
     } else {
@@ -163,18 +169,20 @@ pub(super) async fn store(
     own_variables: Vec<Variable>,
 ) -> Result<RunId> {
     let Start { act, creator, author, cause, pull, change_set, wave } = start;
-    let configuration = request.configuration.or(now.configuration.filter(|_| now.source.is_none()));
-    let code = match (configuration, now.source.clone()) {
-        (Some(id), _) => {
+    let configuration =
+        request.configuration.or(now.configuration.filter(|_| now.source.is_none() && now.module.is_none()));
+    let code = match (configuration, now.module.clone(), now.source.clone()) {
+        (Some(id), ..) => {
             let configuration = configurations::for_run(tx, now.id, id).await?;
             // A CLI's `plan` says so in no other way.
             request.plan_only |= configuration.speculative;
             Code::Upload(id)
         }
-        (None, Some(source)) => Code::Repository(source),
-        (None, None) => {
+        (None, Some(call), _) => Code::Module(call),
+        (None, None, Some(source)) => Code::Repository(source),
+        (None, None, None) => {
             let why = "The workspace has no repository and no uploaded code, so there is nothing to run. \
-                       Set a repository in its settings, or run from a CLI.";
+                       Set a repository or a module in its settings, or run from a CLI.";
             return Err(Error::invalid("", why));
         }
     };
@@ -182,13 +190,14 @@ pub(super) async fn store(
     refuse_if_impossible(&now, &request)?;
     let needs_no_lock = request.plan_only || request.save_plan;
     let auto_apply = !needs_no_lock && request.auto_apply.unwrap_or(now.auto_apply);
+    let has_own_root = !matches!(code, Code::Module(_));
     let spec = Spec {
         code,
         is_from_cli: request.origin == Origin::Cli,
-        working_directory: now.working_directory,
+        working_directory: if has_own_root { now.working_directory } else { Default::default() },
         engine: now.engine,
         engine_version: now.engine_version,
-        terragrunt: now.terragrunt,
+        terragrunt: now.terragrunt && has_own_root,
         state_backend: now.state_backend,
         terraform_workspace: now.terraform_workspace,
         options: request.options,

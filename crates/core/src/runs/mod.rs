@@ -113,6 +113,8 @@ pub struct Run {
     /// The variables that were given for this run alone.
     pub variable_keys: Vec<String>,
     pub binding: Option<Binding>,
+    /// What the version of its module came to, if that is from a registry.
+    pub module_version: Option<String>,
     pub has_changes: bool,
     cli_saw_apply: bool,
     pub problem: Option<Problem>,
@@ -187,7 +189,7 @@ pub(crate) async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
                   w.triggers @> '{"apply-after-merge": true}' AS "applies_after_merge!",
                   ARRAY(SELECT username FROM merge_approvals a JOIN users u ON u.id = a.user_id WHERE a.run_id = r.id
                         ORDER BY a.created_at) AS "merge_approvers!",
-                  r.compared_with, r.sealed_differences, r.change_set_id, r.outline, r.held_back,
+                  r.compared_with, r.sealed_differences, r.change_set_id, r.outline, r.held_back, r.module_version,
                   c.id AS "check?", c.status AS "check_status?",
                   (SELECT jsonb_agg(g ORDER BY position) FROM gates g WHERE run_id = r.id) AS "gates: sqlx::types::Json<Vec<Gate>>",
                   (SELECT name FROM teams WHERE id = w.approval_team_id) AS approval_team,
@@ -248,6 +250,7 @@ pub(crate) async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
                 save_plan: row.save_plan,
                 auto_apply: row.auto_apply,
                 held_back: row.held_back,
+                module_version: row.module_version,
                 policy_check: row.check.zip(row.check_status),
                 spec: row.spec.0,
                 variable_keys: row.variable_keys,

@@ -57,7 +57,12 @@ impl<'a> Reader<'a> {
         version.require(Action::ReadState)?;
         let act = version.did("state.browse").on(version.id, &format!("serial {}", version.serial));
         act.with(serde_json::json!({"view": view})).record_alone(app).await?;
-        Ok(Self { app, secrets: Secrets::of(app, version.workspace_id).await? })
+        Self::unchecked(app, version.workspace_id).await
+    }
+
+    /// For a caller that checks another right, and makes its own entry.
+    pub(super) async fn unchecked(app: &'a App, workspace: WorkspaceId) -> Result<Self> {
+        Ok(Self { app, secrets: Secrets::of(app, workspace).await? })
     }
 
     pub(super) fn secrets(&self) -> &Secrets {

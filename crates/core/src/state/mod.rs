@@ -5,6 +5,7 @@
 pub mod backend;
 pub mod browse;
 pub mod history;
+pub mod inventory;
 pub mod outputs;
 pub mod recovery;
 pub mod sharing;

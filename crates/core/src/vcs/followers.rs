@@ -36,7 +36,7 @@ pub(super) struct Follower {
     pub upstream: Vec<WorkspaceId>,
 }
 
-/// Each comes after all that it depends on.
+/// Each comes after all that it depends on. One that runs a module has the repository only for its credentials.
 pub(super) async fn load(app: &App, repository: RepositoryId) -> Result<Vec<Follower>> {
     let followers = sqlx::query_as!(
         Follower,
@@ -51,7 +51,7 @@ pub(super) async fn load(app: &App, repository: RepositoryId) -> Result<Vec<Foll
                   CASE WHEN EXISTS (SELECT FROM run_triggers WHERE workspace_id = w.id) THEN ARRAY(SELECT upstream_of(w.id)) ELSE '{}' END
                       AS "upstream!: Vec<WorkspaceId>"
            FROM workspaces w LEFT JOIN handled_commits h ON h.workspace_id = w.id
-           WHERE w.repository_id = $1 AND w.deleted_at IS NULL ORDER BY lower(w.name)"#,
+           WHERE w.repository_id = $1 AND w.deleted_at IS NULL AND w.module IS NULL ORDER BY lower(w.name)"#,
         repository.uuid()
     );
     let mut followers = followers.fetch_all(&app.db).await?;

@@ -11,6 +11,7 @@ mod followers;
 mod hooks;
 pub mod host_keys;
 pub mod links;
+mod module_tags;
 pub mod observations;
 pub(crate) mod outbox;
 pub(crate) mod policy_files;

@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use uuid::Uuid;
 
 use super::repositories::Remote;
-use super::{deliveries, discovery, hooks, polling, pulls, statuses};
+use super::{deliveries, discovery, hooks, module_tags, polling, pulls, statuses};
 use crate::wakeups::wake;
 use crate::{App, Error, Result, Tx};
 
@@ -45,6 +45,8 @@ pub(crate) enum Task {
     /// Holds plans against those that were approved before their merge.
     Carry,
     Discover,
+    /// Makes versions of modules from tags.
+    Publish,
     Status {
         commit: String,
         pull: Option<PullRequestId>,
@@ -64,6 +66,7 @@ impl Task {
             Self::Look { .. } => Some("pull-requests"),
             Self::Carry => Some("merge-approvals"),
             Self::Discover => Some("discovery"),
+            Self::Publish => Some("modules"),
             Self::Status { .. } => Some("statuses"),
             Self::Comment { .. } => Some("comments"),
         }
@@ -77,6 +80,7 @@ impl Task {
             Self::Look { subject } => deliveries::look(app, remote, *subject).await,
             Self::Carry => pulls::merge_approvals::carry(app, remote).await,
             Self::Discover => discovery::rules::apply(app, remote).await,
+            Self::Publish => module_tags::publish(app, remote).await,
             Self::Status { commit, pull } => statuses::send(app, remote, commit, *pull).await,
             Self::Comment { pull } => pulls::comment::send(app, remote, *pull).await,
         }

@@ -42,7 +42,7 @@ pub(super) async fn sync(app: &App, remote: &Remote, replayed: Option<Moved>) ->
     // Read before the fetch, so that no commit that a run has been bound to is newer than the mirror.
     let followers = followers::load(app, id).await?;
     let seen = sqlx::query_scalar!("SELECT refs FROM repositories WHERE id = $1", id.uuid()).fetch_one(&app.db).await?;
-    let mirror = remote.route()?.fetched(app).await?;
+    let (mirror, is_first) = (remote.route()?.fetched(app).await?, seen.is_none());
     let judged = tokio::task::spawn_blocking(move || {
         let refs = mirror.refs()?;
         let mut moved = seen.map(|seen| moved(&seen, &refs)).unwrap_or_default();
@@ -51,6 +51,10 @@ pub(super) async fn sync(app: &App, remote: &Remote, replayed: Option<Moved>) ->
         Result::<_>::Ok((refs, moved, verdicts))
     });
     let (refs, moved, verdicts) = judged.await??;
+
+    if remote.repository.has_modules && (is_first || moved.keys().any(|name| name.starts_with("refs/tags/"))) {
+        outbox::queue(&mut *app.db.acquire().await?, id, Task::Publish).await?;
+    }
 
     let (mut outcomes, mut skipped) = (Vec::new(), Vec::new());
     for (verdict, follower) in verdicts {

@@ -1,4 +1,4 @@
-//! The repositories that workspaces follow.
+//! The repositories that workspaces and modules follow.
 
 use std::collections::BTreeMap;
 
@@ -34,6 +34,7 @@ pub struct Repository {
     pub polled_at: Option<Time>,
     pub(super) created_at: Time,
     pub(super) has_rules: bool,
+    pub(super) has_modules: bool,
     workspaces: Vec<Scope>,
 }
 
@@ -56,7 +57,7 @@ impl Repository {
     }
 
     pub(super) fn is_followed(&self) -> bool {
-        !self.workspaces.is_empty() || self.has_rules
+        !self.workspaces.is_empty() || self.has_rules || self.has_modules
     }
 }
 
@@ -78,6 +79,7 @@ async fn load(app: &App, organization: Option<OrganizationId>, id: Option<Reposi
         r#"SELECT r.id, r.organization_id, o.name AS organization, r.connection_id, c.name AS "connection?",
                   c.provider AS "provider?", r.name, r.address, r.hook_url, r.problems, r.polled_at, r.created_at,
                   EXISTS (SELECT FROM discovery_rules WHERE repository_id = r.id) AS "has_rules!",
+                  EXISTS (SELECT FROM modules WHERE repository_id = r.id) AS "has_modules!",
                   w.ids AS "workspaces: Vec<WorkspaceId>", w.projects AS "projects: Vec<ProjectId>"
            FROM repositories r JOIN organizations o ON o.id = r.organization_id LEFT JOIN connections c ON c.id = r.connection_id,
            LATERAL (SELECT array_agg(id) AS ids, array_agg(project_id) AS projects FROM workspaces
@@ -104,6 +106,7 @@ async fn load(app: &App, organization: Option<OrganizationId>, id: Option<Reposi
             polled_at: row.polled_at,
             created_at: row.created_at,
             has_rules: row.has_rules,
+            has_modules: row.has_modules,
             workspaces: places.map(|(project, id)| Scope::workspace(row.organization_id, project, id)).collect(),
         }
     });
@@ -162,7 +165,7 @@ impl Remote {
 pub(crate) struct Located {
     pub(super) route: Route,
     pub(super) name: String,
-    connection: Option<ConnectionId>,
+    pub connection: Option<ConnectionId>,
     /// As it was typed, since clients compare it with what they sent.
     pub identifier: String,
 }
@@ -240,6 +243,7 @@ pub(crate) async fn discard_unused(app: &App) -> Result<()> {
              SELECT id FROM repositories r WHERE NOT EXISTS (SELECT FROM workspaces WHERE repository_id = r.id)
              AND NOT EXISTS (SELECT FROM discovery_rules WHERE repository_id = r.id)
              AND NOT EXISTS (SELECT FROM policy_sets WHERE repository_id = r.id)
+             AND NOT EXISTS (SELECT FROM modules WHERE repository_id = r.id)
              AND NOT EXISTS (SELECT FROM outbox WHERE repository_id = r.id)
              AND NOT EXISTS (SELECT FROM runs WHERE repository_id = r.id AND finished_at IS NULL) FOR UPDATE SKIP LOCKED)"
     )

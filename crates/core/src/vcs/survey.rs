@@ -106,7 +106,7 @@ async fn declarations(app: &App, workspace: &Permitted<Workspace>) -> Result<Opt
     let has_flags = values
         .iter()
         .any(|it| it.key.starts_with("TF_CLI_ARGS") && it.value.as_ref().is_none_or(|flags| flags.contains("-var")));
-    let followed = workspace.source.as_ref().zip(workspace.repository.as_ref());
+    let followed = workspace.source.as_ref().zip(workspace.repository.as_ref()).filter(|_| workspace.module.is_none());
     let Some((source, repository)) = followed.filter(|_| !workspace.terragrunt && !workspace.is_local && !has_flags)
     else {
         return Ok(None);

@@ -1,6 +1,7 @@
 //! Workspaces: one folder of one repository, with its variables, state and queue of runs.
 
 mod deletion;
+pub(crate) mod module;
 mod search;
 mod settings;
 mod source;
@@ -15,6 +16,7 @@ use furrow_model::ids::{
     WorkspaceId,
 };
 use furrow_model::lifecycle::RunStatus;
+use furrow_model::modules::Call;
 use furrow_model::triggers::Triggers;
 use furrow_model::versions::Constraint;
 use furrow_model::{Engine, Source, StateBackend, WorkingDirectory};
@@ -61,6 +63,8 @@ pub struct Workspace {
     /// These two are both there or both not.
     pub source: Option<Source>,
     pub repository: Option<Followed>,
+    /// What runs, if it is set. A repository then only brings its connection.
+    pub module: Option<Call>,
     pub triggers: Triggers,
     /// For the modules and submodules that it fetches over SSH.
     pub ssh_key: Option<SshKeyId>,
@@ -92,6 +96,12 @@ pub struct Workspace {
     pub deleted_at: Option<Time>,
 }
 
+impl Workspace {
+    pub fn has_code(&self) -> bool {
+        self.module.is_some() || self.source.is_some() || self.configuration.is_some()
+    }
+}
+
 impl Protected for Workspace {
     const NOUN: &str = "workspace";
 
@@ -117,7 +127,7 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
         r#"SELECT w.id, w.organization_id, o.name AS organization, w.name, w.description, w.engine, w.identifier,
                   w.repository_id, r.address AS "address?", r.name AS "repository?", r.connection_id, r.hook_url,
                   r.problems ? 'polling' AS is_unreadable,
-                  c.provider AS "provider?", w.triggers, w.ssh_key_id,
+                  c.provider AS "provider?", w.triggers, w.ssh_key_id, w.module,
                   (SELECT lacks_folder FROM handled_commits WHERE workspace_id = w.id),
                   (SELECT observed_at >= doubted_at FROM observations WHERE workspace_id = w.id) AS is_observed,
                   w.reference, w.submodules, w.working_directory, w.state_backend, w.auto_apply, w.allow_destroy_plan,
@@ -175,6 +185,7 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
             is_observed: row.is_observed == Some(true),
             lacks_folder: row.lacks_folder == Some(true),
         }),
+        module: row.module.map(|call| call.0),
         triggers: row.triggers.0,
         ssh_key: row.ssh_key_id,
         source: row.address.map(|repository| Source {

@@ -27,6 +27,16 @@ pub struct Filter {
     pub is_locked: bool,
 }
 
+impl Filter {
+    /// From a list such as `app, env=prod`.
+    pub fn by_tags(typed: &str) -> Self {
+        let mut with_values = super::parse_tags(typed);
+        let with_tags = with_values.keys().cloned().collect();
+        with_values.retain(|_, value| !value.is_empty());
+        Self { with_tags, with_values, ..Self::default() }
+    }
+}
+
 /// By name.
 pub async fn list(
     app: &App,

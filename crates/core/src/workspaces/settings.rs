@@ -1,11 +1,12 @@
 //! Creating a workspace and changing its settings.
 
 use furrow_model::ids::{PoolId, ProjectId, SshKeyId, TeamId, WorkflowId, WorkspaceId};
+use furrow_model::modules::Call;
 use furrow_model::versions::Constraint;
 use furrow_model::{Engine, StateBackend, WorkingDirectory};
 use serde_json::{Value, json};
 
-use super::{SourceChanges, TagEdit, TriggerChanges, UpkeepChanges, Workspace, for_update, source, upkeep};
+use super::{SourceChanges, TagEdit, TriggerChanges, UpkeepChanges, Workspace, for_update, module, source, upkeep};
 use crate::access::{Action, Actor, Permitted, Scope};
 use crate::organizations::Organization;
 use crate::vcs::repositories::Located;
@@ -28,6 +29,7 @@ pub struct Changes {
     pub terraform_workspace: Option<String>,
     pub global_remote_state: Option<bool>,
     pub source: Option<Option<SourceChanges>>,
+    pub module: Option<Option<Call>>,
     pub triggers: TriggerChanges,
     pub ssh_key: Option<Option<SshKeyId>>,
     pub working_directory: Option<String>,
@@ -61,10 +63,11 @@ pub(super) fn taken(name: &str) -> impl FnOnce(sqlx::Error) -> Error {
 pub async fn create(
     app: &App,
     organization: &Permitted<Organization>,
-    changes: Changes,
+    mut changes: Changes,
 ) -> Result<Permitted<Workspace>> {
     let actor = organization.actor();
     organization.require_somewhere(Action::CreateWorkspace)?;
+    module::prepare(None, &mut changes)?;
     let (id, name) = (WorkspaceId::generate(), names::name(changes.name.as_deref().unwrap_or_default())?);
     let located =
         source::locate(app, actor, organization.id, changes.source().and_then(|it| it.other_repository(None))).await?;
@@ -88,10 +91,11 @@ pub async fn create(
 }
 
 /// Runs that exist already keep the settings that they were created with.
-pub async fn update(app: &App, workspace: &Permitted<Workspace>, changes: Changes) -> Result<Permitted<Workspace>> {
+pub async fn update(app: &App, workspace: &Permitted<Workspace>, mut changes: Changes) -> Result<Permitted<Workspace>> {
     if !workspace.allows(Action::MoveWorkspace) {
         workspace.require(Action::ManageWorkspace)?;
     }
+    module::prepare(Some(workspace), &mut changes)?;
     let (actor, wanted) = (workspace.actor(), changes.source().and_then(|it| it.other_repository(Some(workspace))));
     if wanted.is_some() {
         workspace.require(Action::ManageWorkspace)?;
@@ -135,7 +139,7 @@ fn describe(it: &Workspace) -> Value {
         "global-remote-state": it.global_remote_state, "working-directory": it.working_directory,
         "state-backend": it.state_backend, "auto-apply": it.auto_apply, "allow-destroy-plan": it.allow_destroy_plan,
         "required-approvals": it.required_approvals, "approval-team": it.approval_team.as_ref().map(|team| &team.1),
-        "ssh-key": it.ssh_key, "workflow": it.workflow.as_ref().map(|workflow| &workflow.1),
+        "ssh-key": it.ssh_key, "module": it.module, "workflow": it.workflow.as_ref().map(|workflow| &workflow.1),
     });
     for group in [json!(it.triggers), it.upkeep.describe()] {
         group.as_object().into_iter().flatten().for_each(|(name, value)| settings[name] = value.clone());
@@ -156,6 +160,9 @@ async fn save(
     let now = before.clone();
     let name = names::name(changes.name.as_deref().unwrap_or(&now.name))?;
     source::save(app, tx, &before, (changes.source, located), changes.triggers).await?;
+    if let Some(call) = changes.module {
+        module::save(tx, actor, &before, call).await?;
+    }
     let ssh_key = changes.ssh_key.unwrap_or(now.ssh_key);
     if let Some(key) = ssh_key.filter(|_| ssh_key != now.ssh_key) {
         ssh_keys::require_usable(tx, actor, now.organization_id, key).await?;
@@ -245,6 +252,7 @@ async fn save(
         json!([
             it.name,
             it.source,
+            it.module,
             it.working_directory,
             it.engine,
             it.engine_version,

@@ -171,6 +171,6 @@ pub(crate) async fn still_following(
     };
     match for_update(tx, id).await {
         Err(Error::NotFound(_)) => Ok(None),
-        workspace => Ok(Some(workspace?).filter(|it| follows(it) && !it.is_local)),
+        workspace => Ok(Some(workspace?).filter(|it| follows(it) && !it.is_local && it.module.is_none())),
     }
 }

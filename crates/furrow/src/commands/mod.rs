@@ -1,6 +1,8 @@
 //! The commands that act on a server as a user.
 
+mod inventory;
 mod print;
+mod publish;
 mod runs;
 mod state;
 mod variables;
@@ -79,6 +81,20 @@ pub enum Command {
         #[command(flatten)]
         common: Common,
     },
+    /// Print an Ansible inventory of a workspace, of several, or of a state file
+    Inventory {
+        #[command(flatten)]
+        flags: inventory::Flags,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Publish a version of a module or a provider in an organization's registry
+    Publish {
+        #[command(subcommand)]
+        command: publish::Command,
+        #[command(flatten)]
+        common: Common,
+    },
     /// Print the CLI configuration with which tofu and terraform reach a server over plain HTTP
     CliConfig {
         #[command(flatten)]
@@ -143,8 +159,8 @@ impl Common {
 
     /// A `host` block replaces discovery, which the engines do over HTTPS alone.
     fn print_cli_config(&self) -> Result<()> {
-        let (host, api) = (self.host(), format!("{}api/v2/", self.address));
-        let (services, token) = (json!({"tfe.v2": api, "tfe.v2.1": api, "state.v2": api}), self.token());
+        let (host, token) = (self.host(), self.token());
+        let services = furrow_model::protocol::services(self.address.as_str().trim_end_matches('/'));
         if self.json {
             let credentials = token.map_or(json!({}), |token| json!({host: {"token": token}}));
             return print::json(&json!({"host": {host: {"services": services}}, "credentials": credentials}));
@@ -166,6 +182,8 @@ pub async fn run(command: Command) -> Result<ExitCode> {
         Command::Var { command, common } => variables::run(&common.connect()?, command).await?,
         Command::State { command, common } => state::run(&common.connect()?, command).await?,
         Command::Outputs { workspace, name, common } => state::outputs(&common.connect()?, &workspace, name).await?,
+        Command::Inventory { flags, common } => inventory::run(&common, flags).await?,
+        Command::Publish { command, common } => publish::run(&common.connect()?, command).await?,
         Command::CliConfig { common } => common.print_cli_config()?,
     }
     Ok(ExitCode::SUCCESS)

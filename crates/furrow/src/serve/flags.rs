@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -5,6 +6,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use furrow_core::Settings;
 use furrow_core::notifications::Mail;
+use furrow_core::registry::mirror::Mirror;
+use furrow_model::Engine;
+use furrow_model::providers::ProviderAddress;
 use furrow_outbound::Range;
 use furrow_tools::opa::Opa;
 use humantime::parse_duration;
@@ -112,6 +116,15 @@ pub struct Flags {
     #[arg(long, env = "FURROW_POLICY_TIMEOUT", value_name = "TIME", default_value = "60s", value_parser = parse_limit)]
     pub policy_timeout: Duration,
 
+    /// The registries whose providers the server mirrors, beside those of --registry-mirror
+    #[arg(long, env = "FURROW_MIRRORED_REGISTRY", value_name = "HOST", value_delimiter = ',')]
+    #[arg(default_value = "registry.opentofu.org,registry.terraform.io")]
+    pub mirrored_registry: Vec<String>,
+
+    /// Delete a mirrored provider that nobody has asked for in this long
+    #[arg(long, env = "FURROW_MIRROR_RETENTION", value_name = "TIME", default_value = "1year", value_parser = parse_limit)]
+    pub mirror_retention: Duration,
+
     /// The mail server for notifications: smtps://USER:PASSWORD@HOST, or smtp://HOST:587?tls=required
     #[arg(long, env = "FURROW_SMTP_URL", value_name = "URL", hide_env_values = true, requires = "smtp_from")]
     pub smtp_url: Option<String>,
@@ -159,7 +172,16 @@ impl Flags {
             own_url = format!("https://{}:{}", own_url.host_str().unwrap_or_default(), bound.port()).parse()?;
         }
         let mail = self.smtp_url.as_ref().zip(self.smtp_from.as_ref()).map(|(url, from)| Mail::new(url, from));
+        let mirrored = self.mirrored_registry.iter().chain(self.executor.registry_mirror.iter().map(|(host, _)| host));
+        let mirrored =
+            BTreeSet::from_iter(mirrored.map(|host| host.trim().to_lowercase()).filter(|host| !host.is_empty()));
+        ensure!(
+            mirrored.iter().all(|host| ProviderAddress::parse(&format!("{host}/a/b"), Engine::Tofu).is_some()),
+            "A registry is named by its host alone, such as registry.opentofu.org."
+        );
         Ok(Settings {
+            mirror: Mirror::new(mirrored.into_iter().collect(), self.executor.registries(), self.mirror_retention)
+                .into(),
             public_url: self.public_url.clone().unwrap_or(own_url),
             admin_token,
             lease: self.lease,

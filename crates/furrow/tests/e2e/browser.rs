@@ -68,9 +68,8 @@ async fn a_new_user_gets_from_the_link_to_the_outputs() {
     browser.sees("): at gate go").await;
     server.open("go");
     browser.sees("Apply complete!").await;
-    browser.sees("Outputs\n").await;
+    browser.sees("hello\nagain, <b>world</b>").await;
     let text = browser.text().await;
-    assert_has(&text, "hello\nagain, <b>world</b>");
     assert_has(&text, "<i>Looks right</i>");
     assert_eq!(text.matches("Apply complete!").count(), 1);
 

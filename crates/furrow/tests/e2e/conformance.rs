@@ -4,12 +4,15 @@ use crate::support::*;
 
 #[tokio::test]
 async fn go_tfe_can_use_every_route() {
-    let server = Server::start().await;
+    let upstream = Upstream::serving(b"").await;
+    let server =
+        Server::with(&[("FURROW_REGISTRY_MIRROR", &format!("upstream.invalid={}", upstream.site.url()))]).await;
     let run = async |program: &str, words: &[&str]| {
         let mut command = go(program, "conformance").await;
         command.args(words);
         command
             .env("FURROW_ADDRESS", &server.url)
+            .env("FURROW_UPSTREAM", upstream.site.url())
             .env("FURROW_TOKEN", TOKEN)
             .env("FURROW_BINARY", env!("CARGO_BIN_EXE_furrow"));
         let ran = Ran::of(command, "").await;

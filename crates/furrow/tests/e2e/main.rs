@@ -1,6 +1,6 @@
 //! The built binary, driven from outside with real Postgres, engines, git and Firefox, all on loopback.
 
-// Tests start in the order of their names, and this is the longest.
+// Tests start in the order of their names, and these are the longest.
 #[path = "matrix/mod.rs"]
 mod a_matrix;
 mod access;
@@ -18,6 +18,7 @@ mod failures;
 mod faults;
 mod fidelity;
 mod identity;
+mod inventory;
 mod isolation;
 mod lints;
 mod logs;
@@ -27,6 +28,7 @@ mod monorepos;
 mod outbound;
 mod pools;
 mod providers;
+mod registry;
 mod review;
 mod runs;
 mod scale;

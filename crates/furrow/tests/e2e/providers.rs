@@ -2,48 +2,9 @@
 
 use std::fs;
 
-use furrow_tools::PLATFORM;
-use furrow_tools::testing::Publisher;
-use tempfile::TempDir;
-use walkdir::WalkDir;
-
 use crate::support::*;
 
-struct Registry {
-    site: Site,
-    /// Of the zips of 1.0.0 and 1.1.0.
-    checksums: Vec<String>,
-    _folder: TempDir,
-}
-
-impl Registry {
-    async fn start() -> Self {
-        let (folder, publisher) = (scratch(), Publisher::generate());
-        let site = Site::start(folder.path().to_owned()).await;
-        let mut files = WalkDir::new(engines().await.mirror).into_iter().flatten();
-        let real = files.find(|file| file.file_name().to_string_lossy().starts_with("terraform-provider-random"));
-        let program = fs::read(real.unwrap().path()).unwrap();
-
-        site.write(".well-known/terraform.json", json!({"providers.v1": "/v1/"}));
-        site.write(
-            "v1/acme/random/versions",
-            json!({"versions": [{"version": "1.0.0"}, {"version": "1.1.0"}, {"version": "2.0.0"}]}),
-        );
-        let publish = |version: &str| {
-            let about = json!({
-                "filename": "random.zip",
-                "download_url": format!("{}/{version}/random.zip", site.url()),
-                "shasums_url": format!("/{version}/sums"),
-                "shasums_signature_url": format!("/{version}/sums.sig"),
-                "signing_keys": {"gpg_public_keys": [{"ascii_armor": publisher.public_key()}]},
-            });
-            site.write(&format!("v1/acme/random/{version}/download/{}", PLATFORM.replace('_', "/")), about);
-            let name = format!("terraform-provider-random_v{version}");
-            publisher.publish(&site.root.join(version), ["random.zip", "sums", "sums.sig"], &name, &program)
-        };
-        Self { checksums: ["1.0.0", "1.1.0"].map(publish).into(), site, _folder: folder }
-    }
-
+impl Upstream {
     async fn server(&self, env: &[(&str, &str)]) -> Server {
         let mirror = format!("{}={}", self.site.host, self.site.url());
         Server::with(&[&[("FURROW_REGISTRY_MIRROR", mirror.as_str())], env].concat()).await
@@ -68,7 +29,7 @@ impl Registry {
 
 #[tokio::test]
 async fn ten_runs_on_a_cold_store_download_once() {
-    let registry = Registry::start().await;
+    let registry = Upstream::start().await;
     let server = registry.server(&[("FURROW_LOCAL_SLOTS", "10")]).await;
     // The limit is in a module, where only a look at all of the code finds it.
     let root = registry.code(">= 1") + "module \"m\" { source = \"./m\" }";
@@ -87,7 +48,7 @@ async fn ten_runs_on_a_cold_store_download_once() {
 
 #[tokio::test]
 async fn a_lock_file_from_another_platform_is_obeyed() {
-    let registry = Registry::start().await;
+    let registry = Upstream::start().await;
     let server = registry.server(&[("FURROW_LOCAL_SLOTS", "0")]).await;
     let pool = server.pool("edge").await;
     let tamper = r#"
@@ -118,7 +79,7 @@ async fn a_lock_file_from_another_platform_is_obeyed() {
 
 #[tokio::test]
 async fn a_forged_provider_is_refused_and_an_unknown_one_is_left_to_the_engine() {
-    let registry = Registry::start().await;
+    let registry = Upstream::start().await;
     registry.site.write("1.0.0/random.zip", "swapped");
     registry.site.write("1.1.0/sums", format!("{}  random.zip\n", registry.checksums[1]));
     let server = registry.server(&[]).await;
@@ -135,7 +96,7 @@ async fn a_forged_provider_is_refused_and_an_unknown_one_is_left_to_the_engine()
 
 #[tokio::test]
 async fn the_cache_is_pruned_but_not_under_a_running_job() {
-    let registry = Registry::start().await;
+    let registry = Upstream::start().await;
     let server = registry.server(&[("FURROW_CACHE_SIZE", "1kB")]).await;
     let entries = |folder: &str| {
         let found = fs::read_dir(server.path("data/executor").join(folder)).unwrap().flatten();

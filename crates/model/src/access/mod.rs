@@ -45,6 +45,8 @@ actions! {
     ManageVariableSets = "manage this organization's variable sets",
     ManageWorkflows = "manage this organization's workflows",
     ManagePolicies = "manage this organization's policies",
+    ManageModules = "manage this organization's modules",
+    ManageProviders = "manage this organization's providers",
     CreateProject = "create projects",
     ReadAudit = "read the audit log",
 
@@ -64,7 +66,7 @@ actions! {
     OverridePolicies = "override a failed policy here",
     ReadVariables = "read these variables",
     WriteVariables = "change these variables",
-    ReadOutputs = "read this workspace's outputs or state history",
+    ReadOutputs = "read this workspace's outputs, inventory or state history",
     ReadState = "read this state or its sensitive outputs",
     WriteState = "write this state",
     Lock = "lock or unlock this workspace",

@@ -45,10 +45,10 @@ impl Privilege {
             // Both see every run, which is what a policy is given and what an override is about.
             Self::ManagePolicies => everywhere(Level::Custom) | Rights::of(&[Action::ManagePolicies]),
             Self::ManagePolicyOverrides => everywhere(Level::Custom) | Rights::of(&[Action::OverridePolicies]),
+            Self::ManageModules => Rights::of(&[Action::ManageModules]),
+            Self::ManageProviders => Rights::of(&[Action::ManageProviders]),
             // Kept, so that a team defined for HCP Terraform can be created as it is. Furrow has none of these things.
-            Self::DelegatePolicyOverrides | Self::ManageRunTasks | Self::ManageModules | Self::ManageProviders => {
-                Rights::NONE
-            }
+            Self::DelegatePolicyOverrides | Self::ManageRunTasks => Rights::NONE,
         }
     }
 }

@@ -102,6 +102,12 @@ pub async fn mail(toolbox: &Toolbox) -> Result<PathBuf, Error> {
     Ok(toolbox.install(&set).await?.join("bin/mailpit"))
 }
 
+/// Returns the folder that holds `ansible` and `ansible-inventory`.
+pub async fn ansible(toolbox: &Toolbox) -> Result<PathBuf, Error> {
+    let set = PackageSet::built_in("test-ansible", include_str!("../../locks/test-ansible.lock"));
+    Ok(toolbox.install(&set).await?.join("bin"))
+}
+
 /// Makes the folder appear whole. Tests may race to build it; the first one wins.
 fn build_once(prefix: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<(), Error>) -> Result<PathBuf, Error> {
     let target = prefix.join(name);

@@ -146,6 +146,15 @@ pub async fn delete(app: &App, connection: &Permitted<Connection>) -> Result<()>
             "These workspaces use the connection: {names}. Change their repository first."
         )));
     }
+    let module = sqlx::query_scalar!(
+        "SELECT m.name FROM modules m JOIN repositories r ON r.id = m.repository_id WHERE r.connection_id = $1 LIMIT 1",
+        id
+    );
+    if let Some(name) = module.fetch_optional(&mut *tx).await? {
+        return Err(Error::Conflict(format!(
+            "The module {name} is published through the connection. Change its repository first."
+        )));
+    }
     sqlx::query!("DELETE FROM connections WHERE id = $1", id).execute(&mut *tx).await?;
     connection.did("vcs-connection.delete").on(connection.id, &connection.name).commit(tx).await?;
     // The outbox had not come to these, and can no longer. One that stays is answered with 404.

@@ -4,10 +4,10 @@
 
 mod jobs;
 mod objects;
+mod registry;
 mod routes;
 
 use std::collections::HashMap;
-use std::fmt::Write;
 
 use self::objects::Objects;
 use crate::support::*;
@@ -134,6 +134,7 @@ async fn attempt(objects: &mut Objects<'_>, role: &Client) -> u16 {
     let before = if method == "GET" { Value::Null } else { newest_entry(server).await };
     let request = if role.token.is_empty() { role.anonymous(method, &target) } else { role.request(method, &target) };
     // The body is not read, since that of an event stream has no end.
+    let body = body.split("ARCHIVE").map(str::as_bytes).collect::<Vec<_>>().join(&registry::archive()[..]);
     let reply = request.header("content-type", kind).body(body).send().await.unwrap();
     let status = reply.status().as_u16();
     let is_sent_away = reply.headers().get("location").is_some_and(|to| to.as_bytes().starts_with(b"/login?"));
@@ -156,10 +157,54 @@ async fn attempt(objects: &mut Objects<'_>, role: &Client) -> u16 {
     if is_sent_away { 401 } else { status }
 }
 
+/// Each has a server of its own, since one slows down under the objects that all the routes need.
+const PARTS: usize = 4;
+
 #[tokio::test]
-async fn every_route_answers_every_role_as_the_matrix_says() {
+async fn the_first_part_of_the_routes_answers_every_role_as_the_matrix_says() {
+    walk(0).await;
+}
+
+#[tokio::test]
+async fn the_second_part_of_the_routes_answers_every_role_as_the_matrix_says() {
+    walk(1).await;
+}
+
+#[tokio::test]
+async fn the_third_part_of_the_routes_answers_every_role_as_the_matrix_says() {
+    walk(2).await;
+}
+
+#[tokio::test]
+async fn the_fourth_part_of_the_routes_answers_every_role_as_the_matrix_says() {
+    walk(3).await;
+}
+
+/// Returns how the file differs from `found`, whose lines are by route.
+fn compare(found: &HashMap<String, String>) -> Vec<String> {
+    static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let (_turn, file, all) = (TURN.lock().unwrap(), std::fs::read_to_string(FILE).unwrap(), routes::all());
+    let lines = file.strip_prefix(LEGEND).unwrap().lines();
+    let wanted: HashMap<_, _> =
+        lines.map(|line| (line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()), line)).collect();
+    if std::env::var_os("FURROW_WRITE_MATRIX").is_some() {
+        let lines = all.iter().filter_map(|it| found.get(it).map(String::as_str).or(wanted.get(it.as_str()).copied()));
+        std::fs::write(FILE, format!("{LEGEND}{}\n", Vec::from_iter(lines).join("\n"))).unwrap();
+        return Vec::new();
+    }
+    let gone =
+        wanted.iter().filter(|(route, _)| !all.iter().any(|it| it == *route)).map(|(_, line)| format!("- {line}"));
+    let changed = found.iter().map(|(route, line)| (wanted.get(route.as_str()).copied().unwrap_or_default(), line));
+    gone.chain(changed.filter(|(old, new)| old != new).map(|(old, new)| format!("- {old}\n+ {new}"))).collect()
+}
+
+async fn walk(part: usize) {
     // A lease that ran out would leave an audit entry in the middle of a request.
-    let server = Server::with(&[("FURROW_LOCAL_SLOTS", "0"), ("FURROW_LEASE", "1h")]).await;
+    let upstream = Upstream::serving(b"").await;
+    let mirrored = format!("{}={}", registry::HOST, upstream.site.url());
+    let server =
+        Server::with(&[("FURROW_LOCAL_SLOTS", "0"), ("FURROW_LEASE", "1h"), ("FURROW_REGISTRY_MIRROR", &mirrored)])
+            .await;
     let (mut roles, names) = cast(&server).await;
     renew_tokens(&server, &mut roles).await;
     // A lock keeps the organization from being deleted.
@@ -185,8 +230,8 @@ async fn every_route_answers_every_role_as_the_matrix_says() {
         made: HashMap::new(),
         count: 0,
     };
-    let (mut matrix, mut faults) = (LEGEND.to_owned(), Vec::new());
-    for route in routes::all() {
+    let (mut matrix, mut faults) = (HashMap::new(), Vec::new());
+    for route in routes::all().into_iter().skip(part).step_by(PARTS) {
         (objects.route, objects.made) = (route.clone(), HashMap::new());
         let mut statuses = Vec::new();
         for (place, name) in names.iter().enumerate() {
@@ -197,12 +242,12 @@ async fn every_route_answers_every_role_as_the_matrix_says() {
             {
                 renew_tokens(&server, &mut roles).await;
             }
-            write!(matrix, "{status} ").unwrap();
             statuses.push(status);
         }
-        writeln!(matrix, "{route}").unwrap();
+        matrix.insert(route.clone(), String::from_iter(statuses.iter().map(|status| format!("{status} "))) + &route);
         // These hold whatever the file says.
-        if route.contains('{') && !route.contains("/assets/") && statuses[..2].iter().any(|&status| status < 400) {
+        let strangers = &statuses[..if route.contains("/v1/mirror/") { 1 } else { 2 }];
+        if route.contains('{') && !route.contains("/assets/") && strangers.iter().any(|&status| status < 400) {
             faults.push(format!("{route} lets strangers in"));
         }
         if statuses.iter().all(|&status| status >= 400)
@@ -211,16 +256,6 @@ async fn every_route_answers_every_role_as_the_matrix_says() {
             faults.push(format!("{route} accepts nobody, so its request in routes.rs proves nothing: {statuses:?}"));
         }
     }
-    if std::env::var_os("FURROW_WRITE_MATRIX").is_some() {
-        std::fs::write(FILE, &matrix).unwrap();
-    }
-    let wanted = std::fs::read_to_string(FILE).unwrap();
-    let only_in = |one: &str, other: &str, sign: &str| {
-        one.lines()
-            .filter(|line| !other.lines().any(|it| it == *line))
-            .map(|line| format!("{sign} {line}"))
-            .collect::<Vec<_>>()
-    };
-    faults.extend([only_in(&wanted, &matrix, "-"), only_in(&matrix, &wanted, "+")].concat());
+    faults.extend(compare(&matrix));
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }

@@ -63,6 +63,9 @@ impl Objects<'_> {
         let named =
             json!({"name": fresh, "description": fresh, "key": fresh, "body": fresh, "visibility": "organization"});
         let route = self.route.clone();
+        if let Some(made) = self.in_registry(name, &fresh).await {
+            return made;
+        }
         match name {
             "new" => fresh,
             "organization" => ORG.into(),

@@ -66,6 +66,25 @@ const DOCUMENTS: &[(&str, &str)] = &[
         "/notification-configurations",
         r#"{"attributes": {"name": "{new}", "destination-type": "slack", "url": "{hook_url}"}}"#,
     ),
+    (
+        "POST /api/v2/registry-modules",
+        r#"{"attributes": {"name": "{new}", "provider": "a", "vcs-repo": {"oauth-token-id": "{oauth_token_id}", "identifier": "acme/infra"}}}"#,
+    ),
+    ("/registry-modules", r#"{"attributes": {"name": "{new}", "provider": "a"}}"#),
+    (
+        "/registry-modules/vcs",
+        r#"{"attributes": {"name": "{new}", "provider": "a", "vcs-repo": {"identifier": "{clone_url}"}}}"#,
+    ),
+    ("/{module_provider}", "{}"),
+    (
+        "/{module_id}/workspaces",
+        r#"{"attributes": {"name": "{new}"}, "relationships": {"project": {"data": {"id": "{project_id}"}}}}"#,
+    ),
+    ("/{module_provider}/versions", r#"{"attributes": {"version": "2.0.0"}}"#),
+    ("/{provider_name}/versions", r#"{"attributes": {"version": "2.0.0", "key-id": "{key_id}"}}"#),
+    ("/platforms", r#"{"attributes": {"os": "a", "arch": "b", "filename": "a.zip", "shasum": "{checksum}"}}"#),
+    ("/gpg-keys", r#"{"attributes": {"namespace": "{organization}", "ascii-armor": "{json_key}"}}"#),
+    ("/inventory-settings", r#"{"attributes": {"machine-types": {"{new}": {"name": "a"}}}}"#),
     ("/organization-memberships", r#"{"attributes": {"email": "{new}@example.invalid"}}"#),
     (
         "",
@@ -122,6 +141,12 @@ const FORMS: &[(&str, &str)] = &[
     ("/{workflow}/delete", "confirmation={workflow_name}"),
     ("/{policy}/delete", "confirmation={policy_name}"),
     ("/{policy_set}/delete", "confirmation={policy_set_name}"),
+    ("/new-module", "name={new}&provider=a"),
+    ("/{module}/delete", "confirmation={module_name}"),
+    ("/provision", "name={new}&project={project_id}&version=1.0.0"),
+    ("/{provider}/delete", "confirmation={provider_name}"),
+    ("/signing-keys", "key={form_key}"),
+    ("/inventory", "kind={new}&name=a"),
     ("/new-policy", POLICY),
     ("/{policy}", POLICY),
     (
@@ -138,6 +163,7 @@ const QUERIES: &[(&str, &str)] = &[
         "/oauth/authorize",
         "?redirect_uri=http://localhost:10000/login&code_challenge=E9Melhoa2OwvFrEMTJguCHaoeK1t8URWbuGJSstw-cM",
     ),
+    ("GET /api/registry/private/v2/gpg-keys", "?filter[namespace]={organization}"),
     ("/repository-names", "?connection={connection_id}"),
     ("/affected-workspaces", "?path=main.tf"),
     ("/differences", "?from={state_version_id}"),
@@ -174,6 +200,12 @@ pub fn request(route: &str) -> (String, &'static str, String) {
         _ if path.ends_with("{workspace}/state") => (
             "multipart/form-data; boundary=b",
             "--b\r\nContent-Disposition: form-data; name=\"file\"\r\n\r\n{state}\r\n--b--\r\n".into(),
+        ),
+        _ if path.ends_with("{module}/versions") => (
+            "multipart/form-data; boundary=b",
+            "--b\r\nContent-Disposition: form-data; name=\"version\"\r\n\r\n2.0.0\r\n\
+             --b\r\nContent-Disposition: form-data; name=\"archive\"\r\n\r\nARCHIVE\r\n--b--\r\n"
+                .into(),
         ),
         _ if is_page(route) => ("application/x-www-form-urlencoded", pick(FORMS, route).unwrap().into()),
         Some(id) => ("application/json", format!(r#"{{"data": [{{"id": "{id}"}}]}}"#)),

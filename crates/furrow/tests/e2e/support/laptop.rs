@@ -110,6 +110,13 @@ impl Laptop {
         fs::write(&file, fs::read_to_string(&file).unwrap().replace(TOKEN, token)).unwrap();
     }
 
+    /// Takes the place of the tests' own mirror of providers.
+    pub fn install_providers_by(&self, method: &str) {
+        let file = self.root.with_file_name(".terraformrc");
+        let rest = fs::read_to_string(&file).unwrap().split_once("\n }\n}").unwrap().1.to_owned();
+        fs::write(file, format!("provider_installation {{\n {method}\n}}{rest}")).unwrap();
+    }
+
     /// Arguments are separated by spaces.
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new(&self.program);

@@ -1,0 +1,103 @@
+//! Ansible inventories, and the types of machine that they know.
+
+use axum::Json;
+use axum::extract::State;
+use furrow_core::organizations::Organization;
+use furrow_core::state::inventory;
+use furrow_core::workspaces::{Filter, Workspace};
+use furrow_core::{App, projects};
+use furrow_model::inventory::{Network, Types};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::error::Result;
+use crate::extract::{Query, Seen};
+use crate::jsonapi::{Accepts, Input, One, Resource};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(read_workspace_inventory))
+        .routes(routes!(read_organization_inventory))
+        .routes(routes!(read_inventory_settings, update_inventory_settings))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct Reach {
+    /// Which address of a machine Ansible connects to: `public` or `private`.
+    #[serde(default)]
+    #[param(value_type = Option<String>)]
+    network: Network,
+}
+
+/// A misspelt filter is refused, since it would otherwise widen a playbook's run to every host.
+#[derive(Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(default, deny_unknown_fields)]
+struct Choice {
+    /// Which address of a machine Ansible connects to: `public` or `private`.
+    #[param(value_type = Option<String>)]
+    network: Network,
+    /// A name or an id.
+    #[serde(alias = "filter[project][id]")]
+    project: Option<String>,
+    /// Those that a workspace must all have, such as `app,env=prod`.
+    #[serde(alias = "tag", alias = "search[tags]")]
+    tags: Option<String>,
+}
+
+/// Get a workspace's inventory, as Ansible takes it from a script
+#[utoipa::path(get, path = "/workspaces/{workspace_id}/inventory", params(Reach), responses((status = 200, content_type = "application/json")))]
+async fn read_workspace_inventory(
+    app: State<App>,
+    Seen(it): Seen<Workspace>,
+    Query(reach): Query<Reach>,
+) -> Result<Json<Value>> {
+    Ok(Json(inventory::of_workspace(&app, &it, reach.network).await?.document()))
+}
+
+/// Get one inventory of several workspaces
+#[utoipa::path(get, path = "/organizations/{organization}/inventory", params(Choice), responses((status = 200, content_type = "application/json")))]
+async fn read_organization_inventory(
+    app: State<App>,
+    Seen(it): Seen<Organization>,
+    Query(choice): Query<Choice>,
+) -> Result<Json<Value>> {
+    let project = projects::find_named(&app, &it, &choice.project.unwrap_or_default()).await?;
+    let filter = Filter { project, ..Filter::by_tags(&choice.tags.unwrap_or_default()) };
+    Ok(Json(inventory::across(&app, &it, &filter, choice.network).await?.document()))
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct InventorySettings {
+    /// By resource type: the paths of its `name`, its `public` and `private` addresses, and its `tags`.
+    #[schema(value_type = Object)]
+    machine_types: Types,
+}
+
+impl Accepts for InventorySettings {}
+
+fn settings(organization: &Organization, machine_types: Types) -> One<InventorySettings> {
+    Resource::new("inventory-settings", organization.id, InventorySettings { machine_types }).into()
+}
+
+/// Show the types of machine that an organization has added
+#[utoipa::path(get, path = "/organizations/{organization}/inventory-settings", responses((status = 200, body = One<InventorySettings>)))]
+async fn read_inventory_settings(app: State<App>, Seen(it): Seen<Organization>) -> Result<One<InventorySettings>> {
+    Ok(settings(&it, inventory::types(&app, &it).await?))
+}
+
+/// Replace them
+#[utoipa::path(patch, path = "/organizations/{organization}/inventory-settings", request_body = Input<InventorySettings>, responses((status = 200, body = One<InventorySettings>)))]
+async fn update_inventory_settings(
+    app: State<App>,
+    Seen(it): Seen<Organization>,
+    input: Input<InventorySettings>,
+) -> Result<One<InventorySettings>> {
+    Ok(settings(&it, inventory::change_types(&app, &it, |types| *types = input.data.attributes.machine_types).await?))
+}

@@ -1,0 +1,73 @@
+//! The module that a workspace runs in place of a root configuration.
+
+use furrow_model::ids::OrganizationId;
+use furrow_model::modules::{Call, GENERIC_HOST};
+use sqlx::types::Json;
+
+use super::{Changes, Workspace};
+use crate::access::{Action, Actor};
+use crate::{App, Error, Result, Tx};
+
+/// Checks the module. A connection that comes without a repository gets the module's own.
+pub(super) fn prepare(now: Option<&Workspace>, changes: &mut Changes) -> Result<()> {
+    if let Some(Some(call)) = &mut changes.module {
+        *call = std::mem::take(call).checked().map_err(|(field, why)| Error::invalid(field, why))?;
+    }
+    if let (Some(None), Some(now)) = (&changes.module, now)
+        && now
+            .repository
+            .as_ref()
+            .is_some_and(|it| Some(&it.identifier) == now.module.as_ref().and_then(Call::repository).as_ref())
+        && !matches!(changes.source, Some(None))
+        && changes.source.iter().flatten().all(|it| it.other_repository(Some(now)).is_none())
+    {
+        let why = "The repository is the module's own, so the next push would run its root and destroy what the module \
+                   has made. Clear or change the repository as well.";
+        return Err(Error::invalid("module", why));
+    }
+    let call = changes.module.as_ref().map_or(now.and_then(|it| it.module.as_ref()), Option::as_ref);
+    if let Some(Some(source)) = &mut changes.source
+        && source.connection.flatten().is_some()
+        && source
+            .repository
+            .as_ref()
+            .map_or(now.is_none_or(|it| it.repository.is_none()), |typed| typed.trim().is_empty())
+        && let Some(address) = call.and_then(Call::repository)
+    {
+        source.repository = Some(address);
+    }
+    Ok(())
+}
+
+pub(super) async fn save(tx: &mut Tx, actor: &Actor, now: &Workspace, call: Option<Call>) -> Result<()> {
+    let path = call.as_ref().and_then(Call::local_path);
+    if path.is_some() && path != now.module.as_ref().and_then(Call::local_path) {
+        actor.site().require(Action::UseLocalPaths)?;
+    }
+    // What it knew of its repository's commits is of no use to a module, and is out of date afterwards.
+    sqlx::query!(
+        "WITH forgotten AS (DELETE FROM handled_commits WHERE workspace_id = $1 AND $2::jsonb IS NOT NULL)
+         UPDATE workspaces SET module = $2 WHERE id = $1",
+        now.id.uuid(),
+        call.map(Json) as _,
+    )
+    .execute(tx)
+    .await?;
+    Ok(())
+}
+
+/// Keeps the sources in the organization's own registry working under its new name.
+pub(crate) async fn follow_rename(app: &App, tx: &mut Tx, id: OrganizationId, [old, new]: [&str; 2]) -> Result<()> {
+    for host in [GENERIC_HOST, app.public_host()] {
+        sqlx::query!(
+            "UPDATE workspaces SET module = jsonb_set(module, '{source}', to_jsonb($3 || substr(module ->> 'source', length($2) + 1)))
+             WHERE organization_id = $1 AND starts_with(lower(module ->> 'source'), lower($2))",
+            id.uuid(),
+            format!("{host}/{old}/"),
+            format!("{host}/{new}/"),
+        )
+        .execute(&mut *tx)
+        .await?;
+    }
+    Ok(())
+}

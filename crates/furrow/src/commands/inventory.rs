@@ -1,0 +1,94 @@
+//! An inventory script for Ansible.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use furrow_model::inventory::{Inventory, Network, Types};
+use serde_json::{Value, json};
+
+use super::{Common, Name, print, word};
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// ORGANIZATION/WORKSPACE, or ORGANIZATION for all of its workspaces
+    #[arg(env = "FURROW_INVENTORY", value_name = "WORKSPACES", required_unless_present = "state")]
+    workspaces: Option<String>,
+    /// Only the workspaces of this project
+    #[arg(long, env = "FURROW_INVENTORY_PROJECT", value_name = "NAME")]
+    project: Option<String>,
+    /// Only the workspaces with all of these, such as app,env=prod
+    #[arg(long, env = "FURROW_INVENTORY_TAGS", alias = "tag", value_delimiter = ',')]
+    tags: Vec<String>,
+    /// Which address of a machine to connect to: public or private
+    #[arg(long, env = "FURROW_INVENTORY_NETWORK", default_value = "public")]
+    network: Network,
+    /// Read this state file, or - for standard input, and ask no server
+    #[arg(long, env = "FURROW_INVENTORY_STATE", value_name = "FILE")]
+    state: Option<PathBuf>,
+    /// More types of machine for a state file, in YAML or JSON
+    #[arg(long, env = "FURROW_INVENTORY_TYPES", value_name = "FILE")]
+    types: Option<PathBuf>,
+    /// Print all hosts and groups, as it does anyway. Ansible passes this
+    #[arg(long, conflicts_with = "host")]
+    list: bool,
+    /// Print only this host's variables
+    #[arg(long, value_name = "NAME")]
+    host: Option<String>,
+}
+
+fn of_file(path: &Path, flags: &Flags) -> Result<Value> {
+    ensure!(flags.project.is_none() && flags.tags.is_empty(), "A state file has no project and no tags to choose by.");
+    let read_types = |path: &PathBuf| {
+        let types = std::fs::read_to_string(path)
+            .map_err(anyhow::Error::from)
+            .and_then(|text| Types::read(&text).map_err(anyhow::Error::msg));
+        types.with_context(|| path.display().to_string())
+    };
+    let (types, mut bytes) = (flags.types.as_ref().map(read_types).transpose()?.unwrap_or_default(), Vec::new());
+    let read = if path == "-" {
+        std::io::stdin().read_to_end(&mut bytes)
+    } else {
+        std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes))
+    };
+    read.with_context(|| path.display().to_string())?;
+    let inventory = Inventory::of_file(&bytes, &types, flags.network);
+    Ok(inventory.map_err(|why| anyhow!("{} cannot be read as a state: {why}.", path.display()))?.document())
+}
+
+async fn from_server(common: &Common, named: &str, flags: &Flags) -> Result<Value> {
+    ensure!(flags.types.is_none(), "--types is for a state file. Add the types on the organization's Inventory page.");
+    let (session, tags, project) =
+        (common.connect()?, flags.tags.join(","), flags.project.as_deref().unwrap_or_default());
+    let mut query = vec![("network", flags.network.as_str())];
+    let path = if named.contains('/') {
+        ensure!(
+            project.is_empty() && tags.is_empty(),
+            "--project and --tags choose among workspaces. Give only the organization."
+        );
+        format!(
+            "/workspaces/{}/inventory",
+            session.workspace(&named.parse::<Name>().map_err(anyhow::Error::msg)?).await?.id
+        )
+    } else {
+        query.extend([("project", project), ("tags", &tags)]);
+        format!("/organizations/{}/inventory", word(named).map_err(anyhow::Error::msg)?)
+    };
+    Ok(session.api.plain(&path, &query).await?)
+}
+
+pub(super) async fn run(common: &Common, flags: Flags) -> Result<()> {
+    let named = flags.workspaces.as_deref().unwrap_or_default();
+    // No name has a dot.
+    let file = flags.state.as_deref().or((named.contains('.') || named == "-").then_some(Path::new(named)));
+    let document = match file {
+        Some(path) => of_file(path, &flags)?,
+        None => from_server(common, named, &flags).await?,
+    };
+    if let Some(host) = flags.host {
+        return print::json(document["_meta"]["hostvars"].get(&host).unwrap_or(&json!({})));
+    }
+    // Ansible shows what a script writes here.
+    document["_meta"]["notes"].as_array().into_iter().flatten().for_each(|note| eprintln!("{}", print::cell(note)));
+    print::json(&document)
+}

@@ -1,0 +1,224 @@
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::*;
+
+fn resource(kind: &str, attributes: Value) -> Value {
+    json!({"mode": "managed", "type": kind, "name": "it", "provider": "provider[\"any.test/a/b\"]", "instances": [{"attributes": attributes}]})
+}
+
+fn state(resources: &[Value]) -> String {
+    json!({"version": 4, "serial": 1, "lineage": "l", "resources": resources}).to_string()
+}
+
+fn of(resources: &[Value]) -> Inventory {
+    Inventory::of_file(state(resources).as_bytes(), &Types::default(), Network::Public).unwrap()
+}
+
+fn across(workspaces: &[(&str, Vec<Value>)]) -> Inventory {
+    let read = |(name, resources): &(&str, Vec<Value>)| {
+        let mut reading = Reading::default();
+        crate::contents::read(state(resources).as_bytes(), |resource, it| {
+            reading.add(&Types::default(), (resource, it), resource.address(it), &|text| text.contains("hush"))
+        })
+        .unwrap();
+        let tags = [("env".into(), "prod".into())].into();
+        (Origin { workspace: name.to_string(), project: "Web shop".into(), tags }, reading)
+    };
+    Inventory::of(workspaces.iter().map(read).collect(), Network::Public)
+}
+
+fn targets(inventory: &Inventory) -> Vec<String> {
+    let target = |host: &Host| host.variables.get("ansible_host").cloned().unwrap_or_default();
+    inventory.hosts.iter().map(|(name, host)| format!("{name} {}", target(host))).collect()
+}
+
+const PUBLIC: &str = "203.0.113.7";
+const PRIVATE: &str = "10.0.0.7";
+
+#[test]
+fn every_built_in_type_gives_its_name_addresses_and_tags() {
+    let (map, list) = (json!({"role": "db"}), json!(["role:db"]));
+    let azure = json!({"name": "m", "public_ip_address": PUBLIC, "private_ip_address": PRIVATE, "tags": map});
+    let machines = json!({
+        "aws_instance": {"id": "i-1", "public_ip": "198.51.100.1", "private_ip": PRIVATE, "tags": {"Name": "m"}, "tags_all": map},
+        "azurerm_linux_virtual_machine": azure,
+        "azurerm_virtual_machine": {"name": "m", "network_interface_ids": ["/Nic/1"], "tags": map},
+        "azurerm_windows_virtual_machine": azure,
+        "digitalocean_droplet": {"name": "m", "ipv4_address": PUBLIC, "ipv4_address_private": PRIVATE, "tags": list},
+        "foreman_host": {"fqdn": "", "name": "m", "interfaces_attributes": [{"ip": "10.9.9.9", "primary": false}, {"ip": PRIVATE, "primary": true}], "parameters": map},
+        "google_compute_instance": {"name": "m", "network_interface": [{"network_ip": PRIVATE, "access_config": [{"nat_ip": PUBLIC}]}], "labels": map, "tags": null},
+        "hcloud_server": {"id": "7", "name": "m", "ipv4_address": PUBLIC, "network": [], "labels": map},
+        "libvirt_domain": {"name": "m", "uuid": "u-1"},
+        "linode_instance": {"label": "m", "ipv4": ["192.168.0.9", PUBLIC], "private_ip": true, "private_ip_address": PRIVATE, "tags": list},
+        "oci_core_instance": {"display_name": "m", "public_ip": PUBLIC, "private_ip": PRIVATE, "freeform_tags": map},
+        "openstack_compute_instance_v2": {"id": "o-1", "name": "m", "access_ip_v4": PRIVATE, "metadata": map},
+        "proxmox_virtual_environment_vm": {"name": "m", "ipv4_addresses": [["127.0.0.1"], [PRIVATE]], "tags": list},
+        "proxmox_vm_qemu": {"name": "m", "default_ipv4_address": "", "ssh_host": PRIVATE, "tags": "a;role=db, b"},
+        "scaleway_instance_server": {"name": "m", "public_ips": [{"address": PUBLIC}], "private_ip": PRIVATE, "tags": list},
+        "vsphere_virtual_machine": {"name": "m", "guest_ip_addresses": ["fe80::1", PRIVATE], "tags": list},
+        "vultr_instance": {"label": "", "hostname": "m", "main_ip": PUBLIC, "internal_ip": PRIVATE, "tags": list},
+    });
+    let mut addresses = resource(
+        "libvirt_domain_interface_addresses",
+        json!({"domain": "u-1", "interfaces": [{"addrs": [{"addr": PRIVATE}]}]}),
+    );
+    addresses["mode"] = "data".into();
+    let attachments = [
+        addresses,
+        resource("aws_eip", json!({"instance": "i-1", "public_ip": PUBLIC})),
+        resource(
+            "azurerm_network_interface",
+            json!({"id": "/nic/1", "private_ip_address": PRIVATE, "ip_configuration": [{"public_ip_address_id": "/ip/1"}]}),
+        ),
+        resource("azurerm_public_ip", json!({"id": "/ip/1", "ip_address": PUBLIC})),
+        resource("hcloud_server_network", json!({"server_id": 7, "ip": PRIVATE})),
+        resource("openstack_compute_floatingip_associate_v2", json!({"instance_id": "o-1", "floating_ip": PUBLIC})),
+    ];
+    for kind in Types::built_in().0.keys() {
+        let all = [&attachments[..], &[resource(kind, machines[kind].clone())]].concat();
+        let (inventory, is_inside) =
+            (of(&all), ["foreman", "libvirt", "proxmox", "vsphere"].iter().any(|it| kind.starts_with(it)));
+        assert_eq!(targets(&inventory), [format!("m {}", if is_inside { PRIVATE } else { PUBLIC })], "{kind}");
+        assert_eq!(inventory.hosts["m"].groups.contains("tag_role_db"), kind != "libvirt_domain", "{kind}");
+        let private = Inventory::of_file(state(&all).as_bytes(), &Types::default(), Network::Private).unwrap();
+        assert_eq!(targets(&private), [format!("m {PRIVATE}")], "{kind}");
+    }
+}
+
+fn fleet() -> Value {
+    let instance = |key: Value, ip| json!({"index_key": key, "attributes": {"name": "web", "ipv4_address": ip}});
+    let mut deposed = instance(0.into(), "203.0.113.9");
+    deposed["deposed"] = "abc".into();
+    let instances = [instance(0.into(), "203.0.113.1"), instance(1.into(), "203.0.113.2"), deposed];
+    json!({"module": "module.a[\"x\"]", "mode": "managed", "type": "hcloud_server", "name": "it", "instances": instances})
+}
+
+#[test]
+fn instances_stay_apart_and_a_declared_machine_is_one_host() {
+    assert_eq!(targets(&of(&[fleet()])), ["web-0 203.0.113.1", "web-1 203.0.113.2"]);
+
+    let declared =
+        |name, variables| resource("ansible_host", json!({"name": name, "groups": ["app"], "variables": variables}));
+    let both = of(&[declared("web", json!({"ansible_host": "203.0.113.2"})), fleet()]);
+    assert_eq!(targets(&both), ["web 203.0.113.2", "web-0 203.0.113.1"]);
+    assert_eq!(both.hosts["web"].variables["furrow_resource"], "module.a[\"x\"].hcloud_server.it[1]");
+
+    let machine = resource("hcloud_server", json!({"name": "db", "ipv4_address": PUBLIC, "labels": {"a": "b"}}));
+    assert_eq!(targets(&of(&[declared("db", Value::Null), machine.clone()])), [format!("db {PUBLIC}")]);
+    let by_address = across(&[("one", vec![declared(PUBLIC, Value::Null)]), ("two", vec![machine])]);
+    let groups = Vec::from_iter(by_address.hosts[PUBLIC].groups.iter().map(String::as_str)).join(" ");
+    assert_eq!(
+        (by_address.hosts.len(), groups.as_str()),
+        (1, "app project_Web_shop tag_a_b tag_env_prod workspace_one workspace_two")
+    );
+}
+
+#[test]
+fn equal_names_and_private_addresses_in_two_workspaces_are_two_hosts() {
+    let machine = resource("libvirt_domain", json!({"name": "db", "network_interface": [{"addresses": [PRIVATE]}]}));
+    let found = across(&[("a", vec![machine.clone()]), ("b", vec![machine])]);
+    assert_eq!(targets(&found), [format!("a.db {PRIVATE}"), format!("b.db {PRIVATE}")]);
+    let declared = |user| resource("ansible_host", json!({"name": "db", "variables": {"ansible_user": user}}));
+    assert_eq!(targets(&across(&[("a", vec![declared("x")]), ("b", vec![declared("y")])])), ["a.db db", "b.db db"]);
+    for (name, hosts) in [("db", 2), (PRIVATE, 2), (PUBLIC, 1), ("db.example.test", 1)] {
+        let declared = vec![resource("ansible_host", json!({"name": name}))];
+        assert_eq!(across(&[("a", declared.clone()), ("b", declared)]).hosts.len(), hosts, "{name}");
+    }
+}
+
+#[test]
+fn group_variables_reach_only_the_hosts_of_their_own_workspace() {
+    let code = |stage: &str| {
+        let group = |name: &str, children: Value| json!({"name": name, "children": children, "variables": {name: stage}});
+        vec![
+            resource("ansible_host", json!({"name": stage, "groups": ["web"]})),
+            resource("ansible_group", group("app", json!(["web"]))),
+            resource("ansible_group", group("all", Value::Null)),
+        ]
+    };
+    let document = across(&[("测试", code("dev")), ("生产", code("prod"))]).document();
+    assert_eq!([&document["web"]["hosts"], &document["app"]["vars"]], [&json!(["dev", "prod"]), &json!({})]);
+    let wanted = json!({"hosts": [], "children": ["vars_生产_web"], "vars": {"app": "prod"}});
+    assert_eq!([&document["vars_生产_app"], &document["vars_生产_web"]["hosts"]], [&wanted, &json!(["prod"])]);
+    assert_eq!(document["vars_测试_all"]["children"], json!(["vars_测试_app", "vars_测试_web"]));
+    assert_eq!(document["_meta"]["notes"], json!([]));
+    assert_eq!(of(&code("dev")).groups["app"].variables["app"], "dev");
+}
+
+#[test]
+fn nothing_sensitive_and_no_template_gets_through() {
+    let variables = json!({
+        "marked": "pin-1234", "ansible_become_pass": "p", "copy": "a hush b", "motd": "{{ 6*7 }}", "__ansible_unsafe": "x",
+        "ansible_ssh_private_key_file": "~/.ssh/id",
+    });
+    let mut host =
+        resource("ansible_host", json!({"name": "-{{a}}", "groups": ["_meta", "a b", "c-d"], "variables": variables}));
+    let path = json!([{"type": "get_attr", "value": "variables"}, {"type": "index", "value": {"value": "marked", "type": "string"}}]);
+    host["instances"][0]["sensitive_attributes"] = json!([path]);
+    let machine =
+        json!({"name": "m", "ipv4_address": "-oProxyCommand=x", "user_data": "u", "labels": {"ansible_user": "{%x%}"}});
+    let document = across(&[("w", vec![host, resource("hcloud_server", machine)])]).document();
+    let wanted = json!({
+        "___a__": {"motd": {"__ansible_unsafe": "{{ 6*7 }}"}, "ansible_ssh_private_key_file": "~/.ssh/id", "furrow_workspace": "w"},
+        "m": {
+            "furrow_name": "m", "furrow_type": "hcloud_server", "furrow_resource": "hcloud_server.it", "furrow_workspace": "w",
+            "furrow_tags": {"ansible_user": {"__ansible_unsafe": "{%x%}"}},
+        },
+    });
+    assert_eq!(document["_meta"]["hostvars"], wanted);
+    assert!(["meta", "a_b", "c-d", "tag_ansible_user___x__"].iter().all(|group| document[group]["hosts"].is_array()));
+    let notes = document["_meta"]["notes"].to_string();
+    assert!(notes.contains("variables.ansible_become_pass, variables.copy, variables.marked"), "{notes}");
+}
+
+#[test]
+fn an_empty_result_and_a_wrong_file_explain_themselves() {
+    let other = [resource("acme_box", json!({"label": "b", "nics": [{"ip": "10.0.0.1"}, {"ip": PRIVATE}]}))];
+    assert!(of(&other).notes[0].contains("types seen are acme_box. To map one"));
+    for text in [
+        "acme_box: {name: label, private: 'nics[1].ip'}",
+        "\u{feff}\r\nAcme_Box:\r\n  name: [label]\r\n  private: nics[1].ip, x\r\n",
+    ] {
+        let file = format!("\u{feff}{}\r\n", state(&other));
+        let mapped = Inventory::of_file(file.as_bytes(), &Types::read(text).unwrap(), Network::Public).unwrap();
+        assert_eq!(targets(&mapped), [format!("b {PRIVATE}")]);
+    }
+    for (text, words) in
+        [("a: {adress: x}", "adress"), ("a: {tags: x}", "needs a path"), ("a: {name: x..y}", "not a path")]
+    {
+        assert!(Types::read(text).unwrap_err().contains(words), "{text}");
+    }
+    for text in [r#"{"version": 3, "serial": 1, "lineage": "l", "backend": {"type": "s3"}}"#, "bucket = \"b\"\r\n"] {
+        let refusal = Inventory::of_file(text.as_bytes(), &Types::default(), Network::Public).unwrap_err();
+        assert!(refusal.contains("backend configuration"), "{refusal}");
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn groups_never_form_a_cycle(edges in prop::collection::vec(("[a-d]|all", "[a-d]|all"), 0..10)) {
+        let groups = edges.iter().map(|(name, child)| resource("ansible_group", json!({"name": name, "children": [child]})));
+        let mut left = of(&Vec::from_iter(groups)).groups;
+        prop_assert!(left.values().all(|group| !group.children.contains("all")));
+        while let Some((leaf, _)) = left.iter().find(|(_, group)| group.children.iter().all(|it| !left.contains_key(it))) {
+            left.remove(&leaf.clone());
+        }
+        prop_assert!(left.is_empty(), "{left:?}");
+    }
+
+    #[test]
+    fn no_machine_is_lost_whatever_its_name(names in prop::collection::vec(("[a{]{0,2}(-2)?", any::<bool>()), 0..8)) {
+        let mut workspaces = [("a", Vec::new()), ("b", Vec::new())];
+        for (number, (name, side)) in names.iter().enumerate() {
+            let machine = resource("hcloud_server", json!({"name": name, "ipv4_address": format!("203.0.113.{number}")}));
+            workspaces[usize::from(*side)].1.push(machine);
+        }
+        let found = across(&workspaces);
+        prop_assert_eq!(found.hosts.len(), names.len());
+        let is_safe = |name: &String| !name.is_empty() && !name.contains('{') && !name.starts_with('-');
+        prop_assert!(found.hosts.keys().all(is_safe));
+    }
+}

@@ -1,0 +1,84 @@
+//! Modules as the registry publishes them, and as a workspace runs one.
+
+mod call;
+mod interface;
+
+pub use call::{Call, Exposed, ROOT_FILE};
+pub use interface::{Input, Interface, Output, Package};
+use semver::{BuildMetadata, Version};
+use serde::{Deserialize, Serialize};
+
+pub const MAX_BYTES: u64 = 256 << 20;
+
+/// In a run, this name means the installation itself, as it does on HCP Terraform.
+pub const GENERIC_HOST: &str = "localterraform.com";
+
+/// A version as people write it in a tag. The engines take no notice of what follows a `+`, so it is left out.
+pub fn version(typed: &str) -> Option<Version> {
+    let typed = typed.trim();
+    let version: Version = typed.strip_prefix(['v', 'V']).unwrap_or(typed).parse().ok()?;
+    let fits = [version.major, version.minor, version.patch].iter().all(|&number| i64::try_from(number).is_ok());
+    (fits && typed.len() <= 100).then_some(Version { build: BuildMetadata::EMPTY, ..version })
+}
+
+/// Whether the engines take it as the namespace or the name in a registry address.
+pub fn is_name(text: &str) -> bool {
+    let is_inner = |c: char| c == '-' || c == '_';
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || is_inner(c));
+    (1..=64).contains(&text.len()) && is_plain && !text.starts_with(is_inner) && !text.ends_with(is_inner)
+}
+
+/// The same for the last part, which names the main provider.
+pub fn is_system(text: &str) -> bool {
+    (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit() || byte.is_ascii_lowercase())
+}
+
+/// Whether a file or folder is left out of a module, since every member could read it there.
+pub fn is_private(name: &str) -> bool {
+    let name = name.to_lowercase();
+    let is_values = name.trim_end_matches(".json").ends_with(".tfvars") || name == ".env" || name.starts_with(".env.");
+    is_values || name.contains(".tfstate") || name == ".git" || name == ".terraform"
+}
+
+/// The name and the system, by the convention `terraform-SYSTEM-NAME`.
+pub fn named_by(repository: &str) -> Option<(&str, &str)> {
+    let last = repository.trim_end_matches('/').rsplit('/').next()?.trim_end_matches(".git");
+    let (system, name) = last.strip_prefix("terraform-").or(last.strip_prefix("tofu-"))?.split_once('-')?;
+    Some((name, system))
+}
+
+/// A module from a registry that `init` has installed, as its manifest lists it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Installed {
+    /// The labels of the calls that lead to it, with dots.
+    pub key: String,
+    pub source: String,
+    pub version: String,
+}
+
+impl Installed {
+    /// Host, namespace, name and system.
+    pub fn address(&self) -> Option<[&str; 4]> {
+        self.source.split("//").next()?.split('/').collect::<Vec<_>>().try_into().ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tags_and_repositories_are_read_as_people_name_them() {
+        let read = |tag| version(tag).map(|version| version.to_string());
+        for tag in ["1.2.0", "v1.2.0", " V1.2.0\r\n", "v1.2.0+build.5"] {
+            assert_eq!(read(tag).as_deref(), Some("1.2.0"), "{tag:?}");
+        }
+        assert_eq!(read("v1.0.0-beta.1").as_deref(), Some("1.0.0-beta.1"));
+        for tag in ["v1", "1.2", "vv1.2.0", "latest", "1.2.3.4", "18446744073709551615.0.0"] {
+            assert_eq!(read(tag), None, "{tag}");
+        }
+        assert_eq!(named_by("acme/terraform-aws-vpc-peering.git"), Some(("vpc-peering", "aws")));
+        assert_eq!(named_by("acme/infra"), None);
+    }
+}

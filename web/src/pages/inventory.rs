@@ -1,0 +1,106 @@
+//! Previews of Ansible inventories, and the types of machine that they know.
+
+use askama::Template;
+use axum::extract::{Query, State};
+use axum::routing::get;
+use axum::{Form, Router};
+use furrow_core::access::{Action, Permitted};
+use furrow_core::organizations::Organization;
+use furrow_core::projects::{self, Project};
+use furrow_core::state::inventory;
+use furrow_core::workspaces::{Filter, Workspace};
+use furrow_core::{App, Paged};
+use furrow_model::inventory::{Host, Inventory, Mapping, Network, Types};
+
+use crate::extract::{Listing, Pairs, Seen};
+use crate::forms::Refusal;
+use crate::paths;
+use crate::render::{Result, form_page, go, page};
+
+pub fn routes() -> Router<App> {
+    Router::new()
+        .route("/app/{organization}/workspaces/{workspace}/inventory", get(of_workspace))
+        .route("/app/{organization}/inventory", get(of_organization).post(change_type))
+}
+
+struct Preview {
+    hosts: Paged<(String, Host)>,
+    /// The hosts have been taken out.
+    rest: Inventory,
+    query: String,
+}
+
+impl Preview {
+    fn of(mut rest: Inventory, listing: &Listing) -> Self {
+        let hosts = listing.page_of(100).cut(std::mem::take(&mut rest.hosts).into_iter().collect());
+        Self {
+            hosts,
+            rest,
+            query: format!("kind=preview&{}", Listing { kind: String::new(), ..listing.clone() }.query()),
+        }
+    }
+}
+
+#[derive(Template)]
+#[template(path = "inventory/one.html")]
+struct OfWorkspace {
+    workspace: Permitted<Workspace>,
+    preview: Preview,
+    address: String,
+}
+
+async fn of_workspace(app: State<App>, Seen(workspace): Seen<Workspace>, Query(listing): Query<Listing>) -> Result {
+    let preview = Preview::of(inventory::of_workspace(&app, &workspace, Network::Public).await?, &listing);
+    page(OfWorkspace { workspace, preview, address: app.url("") })
+}
+
+#[derive(Template)]
+#[template(path = "inventory/several.html")]
+struct OfOrganization {
+    organization: Permitted<Organization>,
+    projects: Vec<Permitted<Project>>,
+    listing: Listing,
+    /// Only when it is asked for, since it reads many states.
+    preview: Option<Preview>,
+    types: Types,
+    address: String,
+    refusal: Refusal,
+}
+
+async fn render(app: &App, organization: Permitted<Organization>, listing: Listing, refusal: Refusal) -> Result {
+    let (types, projects) = (inventory::types(app, &organization).await?, projects::list(app, &organization).await?);
+    let mut preview = None;
+    if listing.kind == "preview" {
+        let filter = Filter {
+            project: projects::find_named(app, &organization, &listing.project).await?,
+            ..Filter::by_tags(&listing.tags)
+        };
+        preview = Some(Preview::of(inventory::across(app, &organization, &filter, Network::Public).await?, &listing));
+    }
+    form_page(
+        refusal.status(),
+        OfOrganization { organization, projects, listing, preview, types, address: app.url(""), refusal },
+    )
+}
+
+async fn of_organization(
+    app: State<App>,
+    Seen(organization): Seen<Organization>,
+    Query(listing): Query<Listing>,
+) -> Result {
+    render(&app, organization, listing, Refusal::default()).await
+}
+
+async fn change_type(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
+    let (kind, mapping) = (
+        form.text("kind").trim().to_lowercase(),
+        Mapping::of(["name", "public", "private", "tags"].map(|it| form.text(it))),
+    );
+    let change = |types: &mut Types| {
+        _ = if form.is_on("remove") { types.0.remove(&kind) } else { types.0.insert(kind, mapping) }
+    };
+    match inventory::change_types(&app, &organization, change).await {
+        Ok(_) => go(&paths::organization_page(&organization.name, "inventory")),
+        Err(error) => render(&app, organization, Listing::default(), Refusal::of(error)?.in_form("", form)).await,
+    }
+}
