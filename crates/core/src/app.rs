@@ -12,6 +12,9 @@ use crate::storage::{self, Blobs, Keys, MasterKeySource};
 use crate::wakeups::Wakeups;
 use crate::{Error, Result, housekeeping};
 
+/// Prepared on one connection. With the default of 100, Postgres would parse and plan the same ones again and again.
+const STATEMENTS: usize = 1000;
+
 #[derive(Clone)]
 pub struct Settings {
     /// Where people and programs reach this installation.
@@ -82,7 +85,7 @@ impl App {
         drop(first);
 
         let pool = PgPoolOptions::new().max_connections(16).acquire_timeout(Duration::from_secs(10));
-        let db = pool.connect_lazy_with(options);
+        let db = pool.connect_lazy_with(options.statement_cache_capacity(STATEMENTS));
         let (keys, blobs) = storage::open(&db, store, master_key).await?;
         let closing = CancellationToken::new();
         let wakeups = Wakeups::listen(&db, closing.clone()).await?;

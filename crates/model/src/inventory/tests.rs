@@ -130,7 +130,8 @@ fn equal_names_and_private_addresses_in_two_workspaces_are_two_hosts() {
 #[test]
 fn group_variables_reach_only_the_hosts_of_their_own_workspace() {
     let code = |stage: &str| {
-        let group = |name: &str, children: Value| json!({"name": name, "children": children, "variables": {name: stage}});
+        let group =
+            |name: &str, children: Value| json!({"name": name, "children": children, "variables": {name: stage}});
         vec![
             resource("ansible_host", json!({"name": stage, "groups": ["web"]})),
             resource("ansible_group", group("app", json!(["web"]))),

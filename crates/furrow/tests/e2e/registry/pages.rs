@@ -31,7 +31,7 @@ async fn a_module_is_published_read_and_provisioned() {
     browser.sees("Networks").await;
     browser.sees(&format!("source  = \"{}\"", server.source("net"))).await;
     browser.click("Provision").await;
-    for (label, text) in [("zones", "[oops"), ("key", "hush-key"), ("text", "here")] {
+    for (label, text) in [("zones", "[oops"), ("key", "hush-key"), ("text optional", "here")] {
         browser.fill(label, text).await;
     }
     browser.click("Create workspace").await;

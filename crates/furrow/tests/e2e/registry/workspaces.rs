@@ -45,8 +45,9 @@ async fn a_workspace_runs_a_registry_module_and_no_name_or_value_becomes_code() 
         let log = workspace.apply().await.log("plan").await;
         assert_has(&log, "the module has no such variable: count.");
         assert_has(&log, "module.operator.terraform_data.it");
-        assert_eq!(workspace.outputs().await, json!({"text": format!("one {odd}"), "total": null, "key": null}));
-        assert_has(&workspace.state().await, "hush-key");
+        assert_eq!(workspace.outputs().await, json!({"text": format!("one {odd}"), "total": 3, "key": "hush-key"}));
+        let stored = serde_json::from_str::<Value>(&workspace.state().await).unwrap()["outputs"].take();
+        assert_eq!(["text", "total", "key"].map(|name| stored[name]["sensitive"] == true), [false, true, true]);
         made.push(workspace);
     }
 
