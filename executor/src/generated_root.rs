@@ -5,9 +5,10 @@ use std::{fs, io};
 
 use furrow_model::configuration::is_configuration;
 use furrow_model::modules::{Call, Interface, ROOT_FILE};
-use furrow_model::protocol::Job;
+use furrow_model::protocol::{Job, Order};
 
-use crate::context::Task;
+use crate::context::{Context, Task};
+use crate::halt::{Halt, Result};
 use crate::stage::Stage;
 use crate::{checkout, module};
 
@@ -21,11 +22,24 @@ pub(crate) fn write(job: &Job, stage: &Stage, call: &Call, declared: Option<&Int
     Ok(serde_json::to_writer_pretty(fs::File::create_new(file)?, &call.root(&job.variables, declared))?)
 }
 
-/// Once the module has been fetched, fits the root to what it declares. A variable set may hold much that it does not.
-pub(crate) fn fit(Task { job, stage, transcript, .. }: Task<'_>, root: &Path) -> io::Result<()> {
+/// Where the engine has put the module. Terraform writes no manifest while the call does not fit, but prints the folder.
+async fn fetch(context: &Context<'_>, task: Task<'_>, call: &Call, get: Vec<String>) -> Result<Option<String>> {
+    let file = task.folder.file("fetched.txt");
+    // What it says is not logged, since it may be about the very misfit that is mended next.
+    let (mut process, _) = context.start("fetch", get, Some(&file)).await?;
+    if task.orders.interrupt.run_until_cancelled(process.wait()).await.transpose()?.is_none() {
+        process.order(Order::Kill).await;
+        return Err(Halt::Interrupted);
+    }
+    let (printed, start) = (String::from_utf8_lossy(&fs::read(file)?).into_owned(), format!("- {} in ", call.name));
+    Ok(printed.lines().find_map(|line| line.strip_prefix(&start)).map(str::to_owned))
+}
+
+/// Fits the root to what the module declares. A variable set may hold much that it does not.
+pub(crate) async fn fit(context: &Context<'_>, task: Task<'_>, root: &Path, get: Vec<String>) -> Result<()> {
+    let Task { job, stage, transcript, .. } = task;
     let Some(call) = job.spec.module() else { return Ok(()) };
-    let Some(fetched) = module::manifest(stage, root).into_iter().find(|it| it.key == call.name) else { return Ok(()) };
-    let folder = root.join(fetched.dir);
+    let Some(folder) = fetch(context, task, call, get).await?.map(|dir| root.join(dir)) else { return Ok(()) };
     let code = module::names(stage, &folder).into_iter().filter(|name| is_configuration(name));
     let files = code.filter_map(|name| Some((name.clone(), module::read_text(stage, &folder.join(name))?))).collect();
     let mut declared = Interface::read(job.spec.engine, &files);
@@ -35,5 +49,5 @@ pub(crate) fn fit(Task { job, stage, transcript, .. }: Task<'_>, root: &Path) ->
         transcript
             .warn(&format!("Not passed, since the module has no such variable: {}.", Vec::from_iter(rest).join(", ")));
     }
-    write(job, stage, call, Some(&declared))
+    Ok(write(job, stage, call, Some(&declared))?)
 }

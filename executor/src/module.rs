@@ -33,16 +33,16 @@ pub(crate) fn names(stage: &Stage, folder: &Path) -> Vec<String> {
 /// A module that `init` has found.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub(crate) struct Fetched {
-    pub key: String,
+struct Fetched {
+    key: String,
     source: String,
     /// Empty unless it is from a registry.
     version: String,
     /// From the root module.
-    pub dir: String,
+    dir: String,
 }
 
-pub(crate) fn manifest(stage: &Stage, root: &Path) -> Vec<Fetched> {
+fn manifest(stage: &Stage, root: &Path) -> Vec<Fetched> {
     let manifest = read_text(stage, &root.join(".terraform/modules/modules.json"));
     let manifest: serde_json::Value = manifest.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
     Vec::deserialize(&manifest["Modules"]).unwrap_or_default()

@@ -150,11 +150,11 @@ async fn init(task: Task<'_>, context: &mut Context<'_>) -> Result<()> {
 
     if module::read(engine, stage, &root).iter().any(|(_, facts)| facts.calls_modules) {
         let get = context.args(&["get", "-no-color"], engine == Engine::Tofu && context.engine.inits_with_variables());
+        generated_root::fit(context, task, &root, get.clone()).await?;
         // If it fails, so will `init`, which is the one to judge.
         if let Err(Halt::Interrupted) = context.run("get", get, None, &[0]).await {
             return Err(Halt::Interrupted);
         }
-        generated_root::fit(task, &root)?;
     }
     let locked = if context.asks_for_upgrade() { Default::default() } else { needs::locked(engine, stage, &root) };
     let declared = needs::declared(engine, stage, &root).unwrap_or_else(|| {

@@ -178,8 +178,8 @@ struct ProvisionInput {
     /// The latest by default.
     version: Option<String>,
     engine: Option<String>,
-    /// By the input's name. A collection is given in HCL.
-    values: Option<BTreeMap<String, String>>,
+    /// By the input's name. A collection is given as JSON, or as a string of HCL.
+    values: Option<BTreeMap<String, serde_json::Value>>,
 }
 
 impl Accepts for ProvisionInput {}
@@ -197,7 +197,13 @@ async fn provision_workspace(
         name: input.name,
         project,
         engine: word("engine", input.engine)?.unwrap_or_default(),
-        values: input.values.into_iter().flatten().collect(),
+        values: input
+            .values
+            .into_iter()
+            .flatten()
+            .filter(|it| !it.1.is_null())
+            .map(|(name, it)| (name, it.as_str().map_or(it.to_string(), str::to_owned)))
+            .collect(),
     };
     Ok(created(super::workspaces::resource(registry::provision(&app, &it, order).await?)))
 }

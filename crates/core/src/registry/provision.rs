@@ -26,11 +26,11 @@ pub async fn provision(app: &App, module: &Permitted<Module>, order: Order) -> R
     organization.require_somewhere(Action::CreateWorkspace)?;
     let interface = versions::interface(app, module, &order.version).await?;
     if let Some((name, _)) = order.values.iter().find(|(name, _)| !interface.inputs.contains_key(name)) {
-        return Err(Error::invalid("variables", format!("Nothing was created. {name}: The module has no such input.")));
+        return Err(Error::invalid("values", format!("Nothing was created. {name}: The module has no such input.")));
     }
     let mut given = Vec::new();
     for (key, input) in &interface.inputs {
-        let refusal = |why: &str| Error::invalid("variables", format!("Nothing was created. {key}: {why}"));
+        let refusal = |why: &str| Error::invalid("values", format!("Nothing was created. {key}: {why}"));
         match order.values.iter().find(|(name, value)| name == key && !value.trim().is_empty()) {
             None if input.default.is_none() => return Err(refusal("The module requires a value.")),
             None => {}

@@ -126,6 +126,8 @@ pub async fn across(
     inventory
         .notes
         .extend(closed.iter().map(|it| format!("{} is left out, since you may not read its outputs.", it.name)));
-    inventory.notes.extend((found.total == 0).then(|| "No workspace that you can see matches.".into()));
+    if found.total == 0 {
+        inventory.notes = vec!["The inventory is empty: no workspace that you can see matches.".into()];
+    }
     Ok(inventory)
 }

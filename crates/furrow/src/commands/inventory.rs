@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use furrow_model::inventory::{Inventory, Network, Types};
 use serde_json::{Value, json};
 
@@ -22,6 +22,7 @@ pub struct Flags {
     tags: Vec<String>,
     /// Which address of a machine to connect to: public or private
     #[arg(long, env = "FURROW_INVENTORY_NETWORK", default_value = "public")]
+    #[arg(value_parser = |text: &str| if text.trim().is_empty() { Ok(Network::Public) } else { text.trim().to_lowercase().parse::<Network>() })]
     network: Network,
     /// Read this state file, or - for standard input, and ask no server
     #[arg(long, env = "FURROW_INVENTORY_STATE", value_name = "FILE")]
@@ -79,8 +80,17 @@ async fn from_server(common: &Common, named: &str, flags: &Flags) -> Result<Valu
 
 pub(super) async fn run(common: &Common, flags: Flags) -> Result<()> {
     let named = flags.workspaces.as_deref().unwrap_or_default();
-    // No name has a dot.
-    let file = flags.state.as_deref().or((named.contains('.') || named == "-").then_some(Path::new(named)));
+    let is_typed = |variable| std::env::var_os(variable).is_none();
+    let file = match flags.state.as_deref() {
+        // What is typed beats what was once exported.
+        Some(path) if !named.is_empty() => match (is_typed("FURROW_INVENTORY"), is_typed("FURROW_INVENTORY_STATE")) {
+            (false, true) => Some(path),
+            (true, false) => None,
+            _ => bail!("Both {named} and the state file {} are given. Choose one.", path.display()),
+        },
+        // No name has a dot.
+        state => state.or((named.contains('.') || named == "-").then_some(Path::new(named))),
+    };
     let document = match file {
         Some(path) => of_file(path, &flags)?,
         None => from_server(common, named, &flags).await?,

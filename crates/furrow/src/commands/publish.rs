@@ -78,9 +78,12 @@ async fn publish_module(
     let ([organization, name, provider], rest) = (address, address.join("/"));
     let mut archive = pack(folder).with_context(|| folder.display().to_string())?;
     // The server would say the same, but only once the module and the version exist.
-    furrow_model::modules::Package::read(&archive, None)
+    let package = furrow_model::modules::Package::read(&archive, None)
         .map_err(anyhow::Error::msg)
         .with_context(|| folder.display().to_string())?;
+    for name in &package.interface.unread {
+        eprintln!("Warning: Furrow cannot parse {name:?}. If the engines cannot either, publish a new version.");
+    }
     ensure!(furrow_model::modules::version(version).is_some(), "Give a version such as 1.2.0 or 1.2.0-rc1.");
     archive.rewind()?;
     let list = format!("/organizations/{organization}/registry-modules");

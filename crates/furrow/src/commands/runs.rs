@@ -128,13 +128,16 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
         _ if steps.is_empty() => ExitCode::SUCCESS,
         RunStatus::Errored | RunStatus::PolicySoftFailed | RunStatus::Canceled | RunStatus::Discarded => FAILED.into(),
         RunStatus::PolicyOverride => {
-            eprintln!("To override the policy, someone who may runs: furrow run override {run} --reason TEXT");
+            eprintln!(
+                "To override the policy, someone with the right can run: furrow run override {run} --reason TEXT"
+            );
             HAS_CHANGES.into()
         }
         RunStatus::Planned | RunStatus::PlannedAndSaved => {
             let offers = |action: &str| now.attributes["actions"][action] == true;
             offers("is-approvable").then(|| eprintln!("To approve it, someone else runs: furrow run approve {run}"));
-            offers("is-confirmable").then(|| eprintln!("To apply it, someone who may runs: furrow run confirm {run}"));
+            offers("is-confirmable")
+                .then(|| eprintln!("To apply it, someone with the right can run: furrow run confirm {run}"));
             HAS_CHANGES.into()
         }
         RunStatus::PlannedAndFinished if now.attributes["has-changes"] == true => HAS_CHANGES.into(),

@@ -98,6 +98,7 @@ async fn ansible_gets_each_machine_once_as_text_and_without_the_right_to_read_st
         .furrow(&["inventory", "--state", "-"], r#"{"version": 3, "backend": {"type": "http"}}"#)
         .await
         .exits(1, "backend configuration");
+    server.furrow(&["inventory", "acme", "--state", "-"], &state).await.exits(1, "Choose one");
     server.furrow(&["inventory", "acme", "--project", "absent"], "").await.exits(1, "no such project");
     server.call("GET", "/organizations/acme/inventory?tgas=a", Value::Null).await.refused(400, "tgas");
     assert_eq!(server.audit("filter[action]=inventory.read").await.len(), 3);

@@ -4,20 +4,24 @@
 
 use crate::support::*;
 
+/// The rules of axe whose verdict can change with the width or the theme.
+const BY_LOOK: [&str; 5] =
+    ["button-name", "color-contrast", "link-in-text-block", "link-name", "scrollable-region-focusable"];
+
 /// Returns what is wrong with the page that is open.
 pub async fn inspect(browser: &Browser, name: &str) -> Vec<String> {
     let mut faults = Vec::new();
     if browser.evaluate("document.querySelector('#pwned, body script, body img') === null").await != true {
         faults.push("took text for markup".to_owned());
     }
-    for (width, theme) in [(1200, "light"), (1200, "dark"), (375, "light"), (375, "dark")] {
+    // A theme changes no sizes, so the other two pairs are only for pictures.
+    let pairs = if std::env::var_os("FURROW_TEST_SCREENSHOTS").is_some() { 4 } else { 2 };
+    for (width, theme) in [(1200, "light"), (375, "dark"), (375, "light"), (1200, "dark")].into_iter().take(pairs) {
         browser.dress(width, theme).await;
         if browser.evaluate("document.body.scrollWidth <= document.body.clientWidth").await != true {
             faults.push(format!("is wider than {width}"));
         }
-        if (width > 700) == (theme == "light") {
-            faults.extend(browser.barriers().await);
-        }
+        faults.extend(browser.barriers(if width > 700 { &[] } else { &BY_LOOK }).await);
         browser.photograph(&format!("{name}-{width}-{theme}")).await;
     }
     faults.into_iter().map(|fault| format!("{name}: {fault}")).collect()
@@ -158,5 +162,5 @@ async fn every_page_keeps_text_as_text_fits_a_phone_and_passes_axe() {
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 
     browser.evaluate("document.body.append(document.createElement('button'))").await;
-    assert_has(&browser.barriers().await.join(""), "button-name");
+    assert_has(&browser.barriers(&[]).await.join(""), "button-name");
 }

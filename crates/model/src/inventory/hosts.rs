@@ -62,6 +62,8 @@ struct Builder {
     drafts: Vec<Draft>,
     /// The declared hosts by each name and address that they go by, in lower case.
     known_as: HashMap<String, Vec<usize>>,
+    /// The names that twins have taken.
+    twins: BTreeSet<String>,
     notes: Vec<String>,
 }
 
@@ -190,9 +192,15 @@ impl Builder {
     /// Moves a state's group variables to twins of its groups that hold only its own hosts, or dev's would reach prod's.
     /// As groups, they keep their place in Ansible's order of precedence.
     fn twins(&mut self, at: usize, origin: &Origin, declared: &mut [(String, Group)]) -> Vec<(String, Group)> {
-        let twin = |name: &str| derived_group(&["vars", &origin.workspace, name]);
         let names =
             BTreeSet::from_iter(declared.iter().flat_map(|(name, it)| it.children.iter().chain([name])).cloned());
+        let unique = |name: &String| {
+            let base = derived_group(&["vars", &origin.workspace, name]);
+            let mut choices = [base.clone()].into_iter().chain((2..).map(|number| format!("{base}_{number}")));
+            (name.clone(), choices.find(|it| self.twins.insert(it.clone())).unwrap_or_default())
+        };
+        let twins: HashMap<_, _> = names.iter().map(unique).collect();
+        let twin = |name: &str| twins[name].clone();
         for host in self.drafts.iter_mut().filter(|it| it.origins.contains(&at)).map(|it| &mut it.host) {
             let own = Vec::from_iter(names.iter().filter(|&name| name == "all" || host.groups.contains(name)));
             host.groups.extend(own.into_iter().map(|name| twin(name)));

@@ -140,6 +140,9 @@ impl Reading {
         }
         let mut fields = Fields { attributes: resource.attributes(instance, has_secret), hidden: BTreeSet::new() };
         if let Some(mapping) = mapping {
+            if types.0.contains_key(kind) {
+                self.note_misspelt(kind, mapping, &fields.attributes);
+            }
             let key = instance.index_key.as_ref().map(|key| key.as_str().map_or(key.to_string(), str::to_owned));
             self.add_machine(resource, &address, key.filter(|key| !has_secret(key)), mapping, &mut fields);
         } else if let Some(it) = attachment {
@@ -160,6 +163,21 @@ impl Reading {
         if !fields.hidden.is_empty() {
             let hidden = Vec::from_iter(fields.hidden).join(", ");
             self.notes.push(format!("Left out of {address} as sensitive: {hidden}."));
+        }
+    }
+
+    fn note_misspelt(&mut self, kind: &str, mapping: &Mapping, attributes: &Value) {
+        let Value::Map(attributes) = attributes else { return };
+        let is_there =
+            |path: &String| path.split(['.', '[']).next().is_some_and(|first| attributes.contains_key(first));
+        for paths in [&mapping.name, &mapping.public, &mapping.private, &mapping.tags] {
+            if !paths.is_empty() && !paths.iter().any(is_there) {
+                let note = format!(
+                    "The machine type {kind} reads {}, but its resources have no such attribute.",
+                    paths.join(", ")
+                );
+                self.notes.extend((!self.notes.contains(&note)).then_some(note));
+            }
         }
     }
 

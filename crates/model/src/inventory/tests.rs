@@ -144,6 +144,8 @@ fn group_variables_reach_only_the_hosts_of_their_own_workspace() {
     assert_eq!([&document["vars_生产_app"], &document["vars_生产_web"]["hosts"]], [&wanted, &json!(["prod"])]);
     assert_eq!(document["vars_测试_all"]["children"], json!(["vars_测试_app", "vars_测试_web"]));
     assert_eq!(document["_meta"]["notes"], json!([]));
+    let alike = across(&[("a-b", code("dev")), ("a_b", code("prod"))]).document();
+    assert_eq!([&alike["vars_a_b_web_2"]["hosts"][0], &alike["vars_a_b_app_2"]["vars"]["app"]], ["prod", "prod"]);
     assert_eq!(of(&code("dev")).groups["app"].variables["app"], "dev");
 }
 
@@ -183,8 +185,11 @@ fn an_empty_result_and_a_wrong_file_explain_themselves() {
     ] {
         let file = format!("\u{feff}{}\r\n", state(&other));
         let mapped = Inventory::of_file(file.as_bytes(), &Types::read(text).unwrap(), Network::Public).unwrap();
-        assert_eq!(targets(&mapped), [format!("b {PRIVATE}")]);
+        assert_eq!((targets(&mapped), mapped.notes.len()), (vec![format!("b {PRIVATE}")], 0));
     }
+    let misspelt = Types::read("acme_box: {name: Label, private: nics.ip}").unwrap();
+    let notes = Inventory::of_file(state(&other).as_bytes(), &misspelt, Network::Public).unwrap().notes;
+    assert_eq!(notes, ["The machine type acme_box reads Label, but its resources have no such attribute."]);
     for (text, words) in
         [("a: {adress: x}", "adress"), ("a: {tags: x}", "needs a path"), ("a: {name: x..y}", "not a path")]
     {

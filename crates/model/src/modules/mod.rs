@@ -33,10 +33,20 @@ pub fn is_system(text: &str) -> bool {
     (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit() || byte.is_ascii_lowercase())
 }
 
+/// A tag that a module with this prefix would publish.
+pub fn example_tag(prefix: &str) -> String {
+    let is_open = |text: &str| text.is_empty() || text.ends_with(['/', '-', '_', '@']);
+    match prefix.strip_suffix('v') {
+        Some(before) if is_open(before) => format!("{prefix}1.0.0"),
+        _ => format!("{prefix}{}v1.0.0", if is_open(prefix) { "" } else { "/" }),
+    }
+}
+
 /// Whether a file or folder is left out of a module, since every member could read it there.
 pub fn is_private(name: &str) -> bool {
     let name = name.to_lowercase();
-    let is_values = name.trim_end_matches(".json").ends_with(".tfvars") || name == ".env" || name.starts_with(".env.");
+    let is_values =
+        name.trim_end_matches(".json").ends_with(".tfvars") || name.ends_with(".env") || name.starts_with(".env.");
     is_values || name.contains(".tfstate") || name == ".git" || name == ".terraform"
 }
 

@@ -90,12 +90,14 @@ async fn copy(from: &Path, to: &Path) {
     Ran::of(command, "").await.exits(0, "");
 }
 
-/// A Postgres cluster with nothing in it. Creating one takes seconds, and copying it does not.
-async fn blank_cluster() -> &'static Path {
+/// Holds `blank`, a data folder with an empty Postgres, and `used`, one on which a server has started once. Making them
+/// takes seconds, and copying them does not.
+async fn templates() -> &'static Path {
     static KEPT: tokio::sync::OnceCell<PathBuf> = tokio::sync::OnceCell::const_new();
     let create = async || {
-        let (folder, kept) = (scratch(), Path::new(env!("CARGO_TARGET_TMPDIR")).join("postgres"));
-        let made = folder.path().join("postgres");
+        let (folder, kept) = (scratch(), Path::new(env!("CARGO_TARGET_TMPDIR")).join("data-folders"));
+        let (data, made) = (folder.path().join("data"), folder.path().join("data/postgres"));
+        fs::create_dir(&data).unwrap();
         let open = async || furrow_tools::postgres::Postgres::start(&toolbox(), &made).await.unwrap().stop().await;
         open().await;
         // A debug build takes long over the usual 4096, for each connection. The next start sets a new password.
@@ -103,7 +105,12 @@ async fn blank_cluster() -> &'static Path {
         fs::remove_file(made.join("password")).unwrap();
         open().await;
         _ = fs::remove_dir_all(&kept);
-        copy(&made, &kept).await;
+        fs::create_dir(&kept).unwrap();
+        copy(&data, &kept.join("blank")).await;
+        let (mut first, url) = Launch::new(folder.path()).await.env("FURROW_LOCAL_SLOTS", "0").serve().await;
+        Client::new(&url, "").page("/.well-known/jwks").await.json();
+        first.stop(Signal::INT).await;
+        copy(&data, &kept.join("used")).await;
         kept
     };
     KEPT.get_or_init(create).await
@@ -139,9 +146,10 @@ impl Server {
     pub async fn without_organization(env: &[(&str, &str)]) -> Self {
         let folder = scratch();
         let launch = env.iter().fold(Launch::new(folder.path()).await, |launch, (name, value)| launch.env(name, value));
-        if !env.iter().any(|(name, _)| ["FURROW_DATABASE_URL", "FURROW_DATA_DIR"].contains(name)) {
-            fs::create_dir(folder.path().join("data")).unwrap();
-            copy(blank_cluster().await, &folder.path().join("data/postgres")).await;
+        let sets = |names: &[&str]| env.iter().any(|(name, _)| names.contains(name));
+        if !sets(&["FURROW_DATABASE_URL", "FURROW_DATA_DIR"]) {
+            let is_new = sets(&["FURROW_MASTER_KEY", "FURROW_MASTER_KEY_FILE", "FURROW_STORAGE_URL"]);
+            copy(&templates().await.join(if is_new { "blank" } else { "used" }), &folder.path().join("data")).await;
         }
         let (process, url) = launch.serve().await;
         let client = Client::new(&url, TOKEN);

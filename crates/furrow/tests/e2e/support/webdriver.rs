@@ -110,17 +110,18 @@ impl Browser {
         }
     }
 
-    /// What axe-core finds serious or critical on the page as it is.
-    pub async fn barriers(&self) -> Vec<String> {
+    /// What axe-core finds serious or critical on the page as it is, by these rules or else by all.
+    pub async fn barriers(&self, rules: &[&str]) -> Vec<String> {
         if self.evaluate("typeof window.axe").await != "object" {
             self.command("/execute/sync", json!({"script": include_str!("../axe/axe.min.js"), "args": []}))
                 .await
                 .json();
         }
-        let script = "const found = await window.axe.run({resultTypes: ['violations'], preload: false});
+        let script = "const found = await window.axe.run({resultTypes: ['violations'], preload: false, ...only});
             return found.violations.filter(it => ['serious', 'critical'].includes(it.impact))
                 .map(it => `${it.id}: ${it.nodes[0].html} ${it.nodes[0].failureSummary}`)";
-        let script = format!("return (async () => {{ {script} }})()");
+        let only = if rules.is_empty() { json!({}) } else { json!({"runOnly": rules}) };
+        let script = format!("return (async only => {{ {script} }})({only})");
         serde_json::from_value(
             self.command("/execute/sync", json!({"script": script, "args": []})).await.json()["value"].take(),
         )
