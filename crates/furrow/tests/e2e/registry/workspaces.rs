@@ -60,7 +60,6 @@ async fn a_workspace_runs_a_registry_module_and_no_name_or_value_becomes_code() 
     // A newer version is what the next run takes, but it is no drift.
     server.publish("net", "1.1.0", &[("main.tf", &module("two ")), ("typed.tf", TYPED)]).await.exits(0, "");
     made[0].client.post(&made[0].path("/actions/assess")).await.json();
-    made[0].latest_run().await.reaching("planned_and_finished").await;
     let result = until("its result", async || {
         server
             .call("GET", &made[0].path("/current-assessment-result"), Value::Null)
