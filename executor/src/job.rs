@@ -19,7 +19,7 @@ pub(crate) async fn perform(executor: &Executor, job: Job) {
     let client = JobClient::new(executor.connection.clone(), &job);
     let orders = Orders { interrupt: executor.shutdown.interrupt.child_token(), kill: CancellationToken::new() };
     let _lease = lease::keep(client.clone(), job.kind, orders.clone());
-    tracing::info!(run = %job.run, "Starting the {} of {}/{}", job.kind, job.organization, job.workspace_name);
+    tracing::info!("Starting the {} of {}/{}", job.kind, job.organization, job.workspace_name);
 
     let opened = JobFolder::create(&executor.jobs_dir(), &job)
         .and_then(|folder| Ok((Transcript::open(&job, &folder, &client, None)?, folder)));

@@ -123,5 +123,7 @@ pub struct Config {
     /// The cache, and the files of running jobs.
     pub work_dir: PathBuf,
     pub slots: u16,
+    /// It takes one job, and then exits.
+    pub once: bool,
     pub options: Options,
 }

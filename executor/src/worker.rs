@@ -14,6 +14,7 @@ use furrow_vcs::Mirrors;
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tracing::Instrument;
 
 use crate::engines::Engines;
 use crate::folder::private_folder;
@@ -32,6 +33,8 @@ pub enum StartError {
     Tools(#[from] furrow_tools::Error),
     #[error("The server refused the pool's token, which is wrong or was revoked. Create one on its Executors page.")]
     Token,
+    #[error("The server refused the token: it has been used or revoked, or its job has ended.")]
+    Used,
     #[error(transparent)]
     Server(#[from] furrow_client::Error),
 }
@@ -185,8 +188,12 @@ impl Executor {
                 () = give_up => None,
             };
             if let Some(job) = job {
+                let span = tracing::info_span!("job", run = %job.run, phase = %job.kind);
                 self.on_own_thread(async move |executor| {
-                    job::perform(executor, job).await;
+                    job::perform(executor, job).instrument(span).await;
+                    if executor.config.once {
+                        executor.shutdown.drain.cancel();
+                    }
                     drop(slot);
                     executor.job_ended.notify_one();
                 });
@@ -213,6 +220,7 @@ impl Executor {
                     }
                     tokio::time::sleep(Duration::from_millis(100) * failures.min(20)).await;
                 }
+                Err(error) if error.is_unauthorized() && self.config.once => return Err(StartError::Used),
                 Err(error) if error.is_unauthorized() => return Err(StartError::Token),
                 answer => return Ok(answer?),
             }

@@ -7,15 +7,17 @@ use axum::response::Response;
 use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use furrow_core::jobs::{self, JobAccess};
-use furrow_core::pools::{executors, tokens};
+use furrow_core::pools::{executors, launches, tokens};
 use furrow_core::registry::uses;
 use furrow_core::state::recovery;
 use furrow_core::vcs::observations;
 use furrow_core::workflows::reports;
 use furrow_core::{App, findings, identity, logs};
+use furrow_model::ids::JobId;
 use furrow_model::intents::{Aftermath, Intents};
 use furrow_model::modules::Installed;
 use furrow_model::observed::Observation;
+use furrow_model::pods::{Inquiry, Launches, Trouble};
 use furrow_model::protocol::{
     Artifact, Binding, Claim, Heartbeat, IdentityRequest, IdentityToken, Job, Outcome, Presence, Report, Stream,
 };
@@ -27,6 +29,8 @@ pub fn router() -> Router<App> {
     Router::new()
         .route("/presence", put(announce))
         .route("/claim", post(claim))
+        .route("/launches", post(inquire))
+        .route("/launches/{job}/trouble", put(report_trouble))
         .route("/job/heartbeat", post(heartbeat))
         .route("/job/binding", put(bind))
         .route("/job/observation", put(observe))
@@ -69,6 +73,19 @@ async fn announce(State(app): State<App>, Member(member): Member, Plain(presence
 
 async fn claim(State(app): State<App>, Member(pool): Member, Plain(claim): Plain<Claim>) -> Result<Json<Option<Job>>> {
     Ok(Json(jobs::claim(&app, &pool, &claim).await?))
+}
+
+async fn inquire(app: State<App>, Member(pool): Member, Plain(inquiry): Plain<Inquiry>) -> Result<Json<Launches>> {
+    Ok(Json(launches::inquire(&app, &pool, &inquiry).await?))
+}
+
+async fn report_trouble(
+    app: State<App>,
+    Member(pool): Member,
+    Path(job): Path<JobId>,
+    Plain(trouble): Plain<Trouble>,
+) -> Result<()> {
+    Ok(launches::report(&app, &pool, job, trouble).await?)
 }
 
 async fn heartbeat(

@@ -16,6 +16,9 @@ mod webhooks;
 
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::http::request::Parts;
+use axum::response::IntoResponse;
 use axum::routing::get;
 use furrow_core::App;
 
@@ -37,6 +40,7 @@ fn around(v2: Router<App>) -> Router<App> {
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
+        .route("/metrics", get(metrics))
         .nest("/api/v2", v2)
         .merge(discovery::router())
         .nest(furrow_model::protocol::PREFIX, executors::router().merge(engines::upload_routes()).merge(git::router()))
@@ -49,4 +53,9 @@ fn around(v2: Router<App>) -> Router<App> {
 async fn ready(State(app): State<App>) -> Result<&'static str> {
     app.check_ready().await?;
     Ok("ready\n")
+}
+
+async fn metrics(State(app): State<App>, parts: Parts) -> Result<impl IntoResponse> {
+    let text = furrow_core::metrics::render(&app, extract::bearer(&parts).ok().as_deref()).await?;
+    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }

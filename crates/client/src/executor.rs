@@ -4,9 +4,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
+use furrow_model::ids::JobId;
 use furrow_model::intents::{Aftermath, Intents};
 use furrow_model::modules::Installed;
 use furrow_model::observed::Observation;
+use furrow_model::pods::{Inquiry, Launches, Trouble};
 use furrow_model::protocol::{
     Artifact, Binding, Claim, Heartbeat, IdentityRequest, IdentityToken, Job, MIRROR, Order, Outcome, PREFIX, Presence,
     Report, Stream,
@@ -46,6 +48,16 @@ impl PoolClient {
     pub async fn claim(&self, claim: &Claim) -> Result<Option<Job>, Error> {
         let request = self.connection.request(Method::POST, &format!("{PREFIX}/claim"), &self.token);
         Ok(send(request.json(claim)).await?.json().await?)
+    }
+
+    pub async fn launches(&self, inquiry: &Inquiry) -> Result<Launches, Error> {
+        let request = self.connection.request(Method::POST, &format!("{PREFIX}/launches"), &self.token);
+        Ok(send(request.json(inquiry)).await?.json().await?)
+    }
+
+    pub async fn report(&self, job: JobId, trouble: &Trouble) -> Result<(), Error> {
+        let request = self.connection.request(Method::PUT, &format!("{PREFIX}/launches/{job}/trouble"), &self.token);
+        send(request.json(trouble)).await.map(drop)
     }
 }
 

@@ -27,8 +27,9 @@ pub struct Settings {
     pub queue_timeout: Duration,
     pub plan_timeout: Duration,
     pub apply_timeout: Duration,
-    /// How long ended runs are kept. `None` keeps them all.
-    pub run_retention: Option<Duration>,
+    pub retention: crate::retention::Retention,
+    /// What `/metrics` asks for, if anything.
+    pub metrics_token: Option<String>,
     pub audit_retention: Option<Duration>,
     pub session_lifetime: Duration,
     pub identity_lifetime: Duration,
@@ -50,6 +51,7 @@ pub struct App(Arc<Shared>);
 
 pub struct Shared {
     pub settings: Settings,
+    pub metrics: crate::metrics::Metrics,
     pub(crate) db: PgPool,
     pub(crate) keys: Arc<Keys>,
     pub(crate) blobs: Blobs,
@@ -68,15 +70,23 @@ impl Deref for App {
     }
 }
 
+pub(crate) static MIGRATIONS: sqlx::migrate::Migrator = sqlx::migrate!("../../migrations");
+
+fn options(database: &str) -> Result<PgConnectOptions> {
+    database.parse().map_err(|error| Error::internal("The database URL is not valid", error))
+}
+
+pub(crate) async fn connect(database: &str) -> Result<sqlx::PgConnection> {
+    let connection = <sqlx::PgConnection as sqlx::Connection>::connect_with(&options(database)?).await;
+    connection.map_err(|error| Error::internal("Cannot connect to the database", error))
+}
+
 impl App {
     /// Migrates the database, checks that the key and the store belong to it, and starts the background work.
     pub async fn open(database: &str, store: &Url, master_key: MasterKeySource, settings: Settings) -> Result<Self> {
-        let options: PgConnectOptions =
-            database.parse().map_err(|error| Error::internal("The database URL is not valid", error))?;
         // A pool retries in silence, and would hide why the first connection fails.
-        let first = <sqlx::PgConnection as sqlx::Connection>::connect_with(&options).await;
-        let mut first = first.map_err(|error| Error::internal("Cannot connect to the database", error))?;
-        sqlx::migrate!("../../migrations").run(&mut first).await.map_err(|error| match error {
+        let mut first = connect(database).await?;
+        MIGRATIONS.run(&mut first).await.map_err(|error| match error {
             sqlx::migrate::MigrateError::VersionMissing(_) => {
                 Error::Internal("A newer Furrow has upgraded this database. Run that version or a later one.".into())
             }
@@ -85,7 +95,7 @@ impl App {
         drop(first);
 
         let pool = PgPoolOptions::new().max_connections(16).acquire_timeout(Duration::from_secs(10));
-        let db = pool.connect_lazy_with(options.statement_cache_capacity(STATEMENTS));
+        let db = pool.connect_lazy_with(options(database)?.statement_cache_capacity(STATEMENTS));
         let (keys, blobs) = storage::open(&db, store, master_key).await?;
         let closing = CancellationToken::new();
         let wakeups = Wakeups::listen(&db, closing.clone()).await?;
@@ -95,7 +105,18 @@ impl App {
         let mirrors = furrow_vcs::Mirrors::open(settings.mirrors.clone(), settings.guard.clone());
         let mirrors = mirrors.map_err(|error| Error::internal("Cannot prepare the folder for mirrors", error))?;
         let hosts = furrow_vcs::hosts::Hosts::new(settings.guard.clone());
-        let app = Self(Arc::new(Shared { mirrors, hosts, settings, signer, db, keys, blobs, wakeups, closing }));
+        let app = Self(Arc::new(Shared {
+            mirrors,
+            hosts,
+            settings,
+            signer,
+            db,
+            keys,
+            blobs,
+            wakeups,
+            closing,
+            metrics: Default::default(),
+        }));
         housekeeping::start(&app);
         Ok(app)
     }

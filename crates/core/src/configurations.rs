@@ -30,6 +30,11 @@ impl Configuration {
     pub fn is_uploaded(&self) -> bool {
         self.blob_id.is_some()
     }
+
+    /// Its bytes have been deleted for their age.
+    pub fn is_archived(&self) -> bool {
+        self.blob_id.is_none() && self.size.is_some()
+    }
 }
 
 pub struct Request {
@@ -163,9 +168,16 @@ pub(crate) async fn make_current(tx: &mut Tx, id: ConfigurationId) -> Result<()>
     Ok(())
 }
 
+fn archived() -> Error {
+    Error::Conflict(
+        "The upload was older than the server's --upload-retention, and has been deleted. Upload it again.".into(),
+    )
+}
+
 pub(crate) async fn for_run(tx: &mut Tx, workspace: WorkspaceId, id: ConfigurationId) -> Result<Configuration> {
     match load_one(tx, id).await? {
         other if other.workspace_id != workspace => Err(Error::NotFound("configuration version in this workspace")),
+        old if old.is_archived() => Err(archived()),
         pending if !pending.is_uploaded() => {
             Err(Error::Conflict("The configuration version has not been uploaded yet.".into()))
         }
@@ -175,6 +187,9 @@ pub(crate) async fn for_run(tx: &mut Tx, workspace: WorkspaceId, id: Configurati
 
 pub(crate) async fn open(app: &App, id: ConfigurationId) -> Result<Download> {
     let configuration = load_one(&mut *app.db.acquire().await?, id).await?;
+    if configuration.is_archived() {
+        return Err(archived());
+    }
     let (blob, size) = configuration.blob_id.zip(configuration.size).ok_or(Error::NotFound("upload"))?;
     Ok(Download { size, body: app.blobs.read(blob).await? })
 }

@@ -30,9 +30,7 @@ async fn discard_old(app: &App) -> Result<()> {
     accounts::discard_expired(app).await?;
     pools::executors::forget_silent(app).await?;
     workspaces::purge_deleted(app).await?;
-    if let Some(retention) = app.settings.run_retention {
-        runs::discard_older_than(app, retention).await?;
-    }
+    crate::retention::enforce(app).await?;
     if let Some(retention) = app.settings.audit_retention {
         audit::discard_older_than(app, retention).await?;
     }

@@ -16,6 +16,7 @@ use crate::{Error, Result};
 pub(crate) enum Purpose {
     Job,
     JobState,
+    Launch,
     Log,
     ConfigurationUpload,
     StateUpload,

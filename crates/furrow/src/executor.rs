@@ -9,20 +9,31 @@ use url::Url;
 
 use crate::{input, signals};
 
+/// How a program joins a pool.
 #[derive(clap::Args)]
 #[command(after_help = "The pool's token comes from --token-file or from FURROW_EXECUTOR_TOKEN.")]
-pub struct Flags {
+pub struct Joining {
     /// The server
     #[arg(long, env = "FURROW_ADDRESS", value_name = "URL", value_parser = input::parse_server_url)]
-    address: Url,
+    pub address: Url,
 
     /// A PEM certificate to trust for the server
     #[arg(long, env = "FURROW_CA_FILE", value_name = "FILE")]
-    ca_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
 
     /// A file that holds a token of the pool
     #[arg(long, env = "FURROW_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Flags {
+    #[command(flatten)]
+    joining: Joining,
+
+    /// Take one job, and exit when it has ended
+    #[arg(long, env = "FURROW_ONCE", value_parser = clap::builder::BoolishValueParser::new())]
+    once: bool,
 
     /// How many jobs to run at once
     #[arg(long, env = "FURROW_SLOTS", value_name = "N", default_value_t = 4)]
@@ -42,21 +53,32 @@ pub struct Flags {
     options: Options,
 }
 
-pub async fn run(flags: Flags) -> Result<()> {
-    let Flags { address, ca_file, token_file, slots, name, work_dir, mut options } = flags;
-    let token = match (&token_file, input::secret("FURROW_EXECUTOR_TOKEN")) {
-        (Some(_), Some(_)) => bail!("Both FURROW_EXECUTOR_TOKEN and --token-file are set. Keep one."),
-        (Some(file), None) => fs::read_to_string(file).with_context(|| format!("Cannot read {}", file.display()))?,
-        (None, Some(token)) => token,
-        (None, None) => bail!("Give a token of the pool with --token-file or FURROW_EXECUTOR_TOKEN."),
-    };
-    let token = token.trim_start_matches('\u{feff}').trim().to_owned();
-    if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        bail!("The token must be one word, as the server's Executors page showed it.");
+impl Joining {
+    pub fn token(&self) -> Result<String> {
+        let token = match (&self.token_file, input::secret("FURROW_EXECUTOR_TOKEN")) {
+            (Some(_), Some(_)) => bail!("Both FURROW_EXECUTOR_TOKEN and --token-file are set. Keep one."),
+            (Some(file), None) => {
+                fs::read_to_string(file).with_context(|| format!("Cannot read {}", file.display()))?
+            }
+            (None, Some(token)) => token,
+            (None, None) => bail!("Give a token of the pool with --token-file or FURROW_EXECUTOR_TOKEN."),
+        };
+        let token = token.trim_start_matches('\u{feff}').trim().to_owned();
+        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            bail!("The token must be one word, as the server's Executors page showed it.");
+        }
+        Ok(token)
     }
+}
+
+pub async fn run(flags: Flags) -> Result<()> {
+    let token = flags.joining.token()?;
+    let Flags { joining: Joining { address, ca_file, token_file }, once, slots, name, work_dir, mut options } = flags;
+    let slots = if once { 1 } else { slots };
     options.hide_path.extend(token_file);
     let shutdown = signals::listen()?;
-    let executor = Executor::new(Config { address, ca_file, token, name, work_dir, slots, options }, shutdown.clone());
+    let executor =
+        Executor::new(Config { address, ca_file, token, name, work_dir, slots, once, options }, shutdown.clone());
     match shutdown.drain.run_until_cancelled(executor).await {
         Some(executor) => Ok(executor?.run().await?),
         None => Ok(()),

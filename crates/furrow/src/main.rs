@@ -1,22 +1,21 @@
 //! The `furrow` command.
 
+mod backup;
 mod commands;
 mod executor;
 mod input;
+mod installation;
+mod launcher;
 mod master_key;
 mod serve;
 mod signals;
+mod telemetry;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use furrow_executor::shim;
 use furrow_vcs::{lfs, tunnel};
-use tracing_subscriber::EnvFilter;
-
-/// Chatty at their own `info` level, about nothing that an administrator acts on.
-const DEFAULT_LOG: &str = "warn,furrow=info,sqlx=error,rattler=error,rustls_platform_verifier=off";
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -31,6 +30,12 @@ enum Command {
     Serve(Box<serve::Flags>),
     /// Run the jobs of a pool, connecting out to the server
     Executor(Box<executor::Flags>),
+    /// Give each job of a pool a Kubernetes Job of its own
+    Launcher(Box<launcher::Flags>),
+    /// Write a consistent copy of the database and the blob store, while servers run
+    Backup(Box<backup::Backup>),
+    /// Load a backup into an empty database and blob store
+    Restore(Box<backup::Restore>),
     /// Change the master key while servers run
     MasterKey(Box<master_key::Flags>),
     #[command(flatten)]
@@ -59,13 +64,16 @@ fn main() -> ExitCode {
         words.insert(1, "inventory".into());
     }
     let ended = match Cli::parse_from(words).command {
-        Command::Serve(flags) => block_on(serve::run(*flags)).map(done),
-        Command::Executor(flags) => block_on(executor::run(*flags)).map(done),
+        Command::Serve(flags) => as_service("furrow-server", serve::run(*flags)).map(done),
+        Command::Executor(flags) => as_service("furrow-executor", executor::run(*flags)).map(done),
+        Command::Launcher(flags) => as_service("furrow-launcher", launcher::run(*flags)).map(done),
+        Command::Backup(flags) => block_on(backup::write(*flags)).map(done),
+        Command::Restore(flags) => block_on(backup::restore(*flags)).map(done),
         Command::MasterKey(flags) => block_on(master_key::run(*flags)).map(done),
         Command::GitTunnel { host, port } => block_on(async { Ok(tunnel::run(&host, port).await?) }).map(done),
         Command::Client(command) => block_on(commands::run(*command)),
         Command::Completions { shell } => print_completions(shell).map(done),
-        Command::LocalExecutor => block_on(executor::run_local()).map(done),
+        Command::LocalExecutor => as_service("furrow-executor", executor::run_local()).map(done),
         Command::GitLfs { ports, command } => Err(lfs::run(&ports, &command).into()),
         Command::Shim => return shim::main(),
     };
@@ -86,10 +94,15 @@ fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
 }
 
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let filter = EnvFilter::try_from_env("FURROW_LOG").unwrap_or_else(|_| DEFAULT_LOG.into());
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
-    // Reporting a closed stderr to stderr would panic, and take running jobs along.
-    log.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).init();
+    telemetry::start(None).and_then(|_| run(work))
+}
+
+fn as_service(name: &'static str, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let _traces = telemetry::start(Some(name))?;
+    run(work)
+}
+
+fn run<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(work);
     runtime.shutdown_background();

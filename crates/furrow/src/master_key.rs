@@ -4,37 +4,19 @@ use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use furrow_core::storage::{MasterKeySource, rotation};
-use furrow_tools::Toolbox;
-use furrow_tools::postgres::Postgres;
 
 use crate::input::secret;
-use crate::serve::data_dir;
+use crate::installation::Installation;
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Give it the flags and variables that the server has. FURROW_MASTER_KEY may stand for --master-key-file."
-)]
 pub struct Flags {
     #[command(subcommand)]
     step: Step,
 
-    /// The server's data folder
-    #[arg(long, global = true, env = "FURROW_DATA_DIR", value_name = "DIR", default_value_os_t = furrow_tools::default_data_dir())]
-    data_dir: PathBuf,
-
-    /// The server's Postgres [default: the one in the data folder]
-    #[arg(long, global = true, env = "FURROW_DATABASE_URL", value_name = "URL", hide_env_values = true)]
-    database_url: Option<String>,
-
-    /// A master key that works now [default: the one in the data folder]
-    #[arg(long, global = true, env = "FURROW_MASTER_KEY_FILE", value_name = "FILE")]
-    master_key_file: Option<PathBuf>,
-
-    /// Where installed programs are cached
-    #[arg(long, global = true, env = "FURROW_TOOLS_DIR", value_name = "DIR", default_value_os_t = furrow_tools::default_tools_dir())]
-    tools_dir: PathBuf,
+    #[command(flatten)]
+    at: Installation,
 }
 
 #[derive(clap::Subcommand)]
@@ -63,26 +45,12 @@ pub fn source(data_dir: &Path, file: Option<&Path>) -> Result<MasterKeySource> {
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
-    if let Some(url) = &flags.database_url {
-        return take(&flags, url).await;
-    }
-    let folder = flags.data_dir.join("postgres");
-    ensure!(
-        folder.exists(),
-        "{} holds no database. Give the server's --data-dir or --database-url.",
-        flags.data_dir.display()
-    );
-    let Ok((_, _claim)) = data_dir::claim(&flags.data_dir) else {
-        return take(&flags, &Postgres::url_in(&folder)?).await;
-    };
-    let postgres = Postgres::start(&Toolbox::new(flags.tools_dir.clone(), None), &folder).await?;
-    let taken = take(&flags, &postgres.url()).await;
-    postgres.stop().await;
-    taken
+    flags.at.require_database()?;
+    flags.at.with_database(async |database| take(&flags, database).await).await
 }
 
 async fn take(flags: &Flags, database: &str) -> Result<()> {
-    let current = source(&flags.data_dir, flags.master_key_file.as_deref())?;
+    let current = flags.at.master_key()?;
     match (&flags.step, &current) {
         (Step::Retire { abandon }, _) => match rotation::retire_others(database, &current, *abandon).await? {
             true => println!(
@@ -98,13 +66,13 @@ async fn take(flags: &Flags, database: &str) -> Result<()> {
                  Then finish, with the same --data-dir or --database-url: furrow master-key retire --master-key-file {file}"
             );
         }
-        (Step::Rotate { .. }, MasterKeySource::Generated(file)) if flags.database_url.is_none() => {
+        (Step::Rotate { .. }, MasterKeySource::Generated(file)) if flags.at.database_url.is_none() => {
             let next = file.with_file_name("next-master.key");
             rotation::rotate(database, &current, &next).await?;
             // The server may run as another user than this command.
             let old = fs::metadata(file)?;
             std::os::unix::fs::chown(&next, Some(old.uid()), Some(old.gid()))?;
-            let replaced = fs::rename(&next, file).and_then(|()| File::open(&flags.data_dir)?.sync_all());
+            let replaced = fs::rename(&next, file).and_then(|()| File::open(&flags.at.data_dir)?.sync_all());
             replaced.with_context(|| format!("Cannot replace {}. Both keys work; run this again", file.display()))?;
             rotation::retire_others(database, &current, false).await?;
             println!("{} holds a new master key, and the old one no longer works. Make a new backup.", file.display());

@@ -25,6 +25,7 @@ pub mod notices;
 pub mod observed;
 pub mod outline;
 pub mod plan;
+pub mod pods;
 pub mod policies;
 mod problem;
 pub mod progress;

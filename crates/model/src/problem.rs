@@ -25,6 +25,7 @@ crate::text_enum! {
         UpstreamStopped = "upstream-stopped",
         StalePlan = "stale-plan",
         ExecutorFailed = "executor-failed",
+        PodFailed = "pod-failed",
         ExecutorLost = "executor-lost",
         ForceCanceled = "force-canceled",
         TimedOut = "timed-out",

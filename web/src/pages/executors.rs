@@ -8,7 +8,7 @@ use furrow_core::access::{Action, Actor, Permitted};
 use furrow_core::accounts::Token;
 use furrow_core::organizations::Organization;
 use furrow_core::pools::executors::{self, Executor, Status};
-use furrow_core::pools::{self, Pool, tokens};
+use furrow_core::pools::{self, Changes, Pool, tokens};
 use furrow_core::{App, Error};
 use furrow_model::protocol::Isolation;
 
@@ -19,7 +19,7 @@ use crate::render::{Result, form_page, go};
 pub fn routes() -> Router<App> {
     Router::new()
         .route("/app/{organization}/executors", get(show).post(create_pool))
-        .route("/app/{organization}/pools/{pool}", post(rename_pool))
+        .route("/app/{organization}/pools/{pool}", post(update_pool))
         .route("/app/{organization}/pools/{pool}/delete", post(delete_pool))
         .route("/app/{organization}/pools/{pool}/tokens", post(create_token))
         .route("/app/{organization}/pool-tokens/{token}/delete", post(revoke_token))
@@ -74,19 +74,26 @@ async fn show(State(app): State<App>, Seen(organization): Seen<Organization>) ->
     render(&app, organization, None, Refusal::default()).await
 }
 
+/// Each form has only some of the fields.
+fn changes(form: &Pairs) -> Changes {
+    let given = |name: &str| form.0.iter().find(|(key, _)| key == name).map(|(_, value)| value.clone());
+    let max_launches = given("kubernetes-max-jobs").map(|text| text.trim().parse().unwrap_or(-1));
+    Changes { name: given("name"), max_launches, pod_template: given("kubernetes-pod-template") }
+}
+
 async fn create_pool(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
-    let created = pools::create(&app, &organization, form.text("name")).await;
+    let created = pools::create(&app, &organization, changes(&form)).await;
     conclude(&app, organization, ("", form), created).await
 }
 
-async fn rename_pool(
+async fn update_pool(
     app: State<App>,
     Seen(organization): Seen<Organization>,
     Seen(pool): Seen<Pool>,
     Form(form): Form<Pairs>,
 ) -> Result {
-    let renamed = pools::rename(&app, &pool, form.text("name")).await;
-    conclude(&app, organization, (&pool.id.to_string(), form), renamed).await
+    let saved = pools::update(&app, &pool, changes(&form)).await;
+    conclude(&app, organization, (&pool.id.to_string(), form), saved).await
 }
 
 async fn delete_pool(

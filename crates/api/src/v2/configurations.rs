@@ -46,7 +46,13 @@ pub struct ConfigurationVersion {
 
 pub fn resource(configuration: &Configuration, upload_url: Option<String>) -> Resource<ConfigurationVersion> {
     let Configuration { id, speculative, provisional, auto_queue_runs, created_at, .. } = *configuration;
-    let status = if configuration.is_uploaded() { "uploaded" } else { "pending" };
+    let status = if configuration.is_uploaded() {
+        "uploaded"
+    } else if configuration.is_archived() {
+        "archived"
+    } else {
+        "pending"
+    };
     let attributes = ConfigurationVersion {
         status,
         source: "tfe-api",

@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use furrow_core::access::{Actor, Permitted};
 use furrow_core::organizations::Organization;
 use furrow_core::pools::executors::{self, Executor};
-use furrow_core::pools::{self, Pool, tokens};
+use furrow_core::pools::{self, Changes, Pool, tokens};
 use furrow_core::{App, Error};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -42,6 +42,11 @@ struct AgentPool {
     /// The executors that are connected.
     agent_count: i64,
     organization_scoped: bool,
+    /// How many Kubernetes Jobs its launchers may have at once. 0 is none.
+    kubernetes_max_jobs: i32,
+    /// In YAML. Null for those who may not manage pools.
+    kubernetes_pod_template: Option<String>,
+    launcher_connected: bool,
     created_at: DateTime<Utc>,
 }
 
@@ -50,7 +55,15 @@ fn resource(pool: Permitted<Pool>) -> Resource<AgentPool> {
     Resource::new(
         "agent-pools",
         pool.id,
-        AgentPool { name: pool.name.clone(), agent_count, organization_scoped: true, created_at },
+        AgentPool {
+            name: pool.name.clone(),
+            agent_count,
+            organization_scoped: true,
+            created_at,
+            kubernetes_max_jobs: pool.max_launches,
+            kubernetes_pod_template: pools::pod_template(&pool).map(str::to_owned),
+            launcher_connected: pool.has_launcher,
+        },
     )
     .related("organization", "organizations", Some(&pool.organization))
     .related_many("workspaces", "workspaces", &pool.workspaces)
@@ -61,6 +74,8 @@ fn resource(pool: Permitted<Pool>) -> Resource<AgentPool> {
 struct AgentPoolInput {
     name: Option<String>,
     organization_scoped: Option<bool>,
+    kubernetes_max_jobs: Option<i64>,
+    kubernetes_pod_template: Option<String>,
 }
 
 impl Accepts for AgentPoolInput {
@@ -68,11 +83,12 @@ impl Accepts for AgentPoolInput {
         &["relationships/allowed-workspaces", "relationships/allowed-projects", "relationships/excluded-workspaces"];
 }
 
-fn name(input: Input<AgentPoolInput>) -> Result<Option<String>> {
+fn changes(input: Input<AgentPoolInput>) -> Result<Changes> {
     if input.data.attributes.organization_scoped == Some(false) {
         return Err(Error::invalid("organization-scoped", "Every workspace of the organization may use a pool.").into());
     }
-    Ok(input.data.attributes.name)
+    let it = input.data.attributes;
+    Ok(Changes { name: it.name, max_launches: it.kubernetes_max_jobs, pod_template: it.kubernetes_pod_template })
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -104,7 +120,7 @@ async fn create_pool(
     Seen(organization): Seen<Organization>,
     input: Input<AgentPoolInput>,
 ) -> Result<Response> {
-    Ok(created(resource(pools::create(&app, &organization, &name(input)?.unwrap_or_default()).await?)))
+    Ok(created(resource(pools::create(&app, &organization, changes(input)?).await?)))
 }
 
 /// Show a pool
@@ -113,7 +129,7 @@ async fn read_pool(Seen(pool): Seen<Pool>) -> One<AgentPool> {
     resource(pool).into()
 }
 
-/// Rename a pool
+/// Change a pool
 #[utoipa::path(patch, path = "/agent-pools/{pool_id}", request_body = Input<AgentPoolInput>,
     responses((status = 200, body = One<AgentPool>)))]
 async fn update_pool(
@@ -121,7 +137,7 @@ async fn update_pool(
     Seen(pool): Seen<Pool>,
     input: Input<AgentPoolInput>,
 ) -> Result<One<AgentPool>> {
-    Ok(resource(pools::rename(&app, &pool, name(input)?.as_ref().unwrap_or(&pool.name)).await?).into())
+    Ok(resource(pools::update(&app, &pool, changes(input)?).await?).into())
 }
 
 /// Delete a pool that no workspace uses

@@ -60,6 +60,11 @@ async fn attempt(app: &App, tx: &mut Tx, member: &Member, claim: &Claim) -> Resu
         return Ok(Attempt::Leaving);
     }
 
+    if let Some(job) = member.only {
+        let unused = sqlx::query!("SELECT id FROM jobs WHERE id = $1 AND status = 'queued'", job.uuid());
+        unused.fetch_optional(&mut *tx).await?.ok_or(Error::Unauthenticated)?;
+    }
+
     // Applies first and drift last. Between them, the organization with the fewest running jobs, or the longest since its last. Within it,
     // plans before plan-only runs, and the workspace with the fewest running jobs.
     let next = sqlx::query!(
@@ -71,18 +76,24 @@ async fn attempt(app: &App, tx: &mut Tx, member: &Member, claim: &Claim) -> Resu
                FROM (SELECT DISTINCT organization_id AS id FROM jobs WHERE status = 'queued' AND pool_id = $1) o
            )
            SELECT j.id, j.run_id, j.workspace_id, r.spec, r.save_plan, s.kind, w.state_version_id,
-                  w.state_version_id IS DISTINCT FROM r.state_version_id AS "state_moved!"
+                  w.state_version_id IS DISTINCT FROM r.state_version_id AS "state_moved!",
+                  coalesce(r.created_at < (SELECT restored_at FROM installation), false) AS "is_restored!",
+                  extract(epoch FROM now() - j.created_at)::float8 AS "waited!"
            FROM jobs j JOIN shares o ON o.id = j.organization_id JOIN workspaces w ON w.id = j.workspace_id
            JOIN runs r ON r.id = j.run_id JOIN steps s ON s.id = j.step_id
-           WHERE j.status = 'queued' AND j.pool_id = $1 AND (j.priority < $3 OR (SELECT has_room_for($3, $1)))
+           WHERE j.status = 'queued' AND j.pool_id = $1 AND coalesce(j.id = $4, j.priority < $3 OR (SELECT has_room_for($3, $1)))
            ORDER BY j.priority > $2, j.priority >= $3, o.busy, o.served_at NULLS FIRST, j.priority,
                     (SELECT count(*) FROM running WHERE workspace_id = j.workspace_id), j.created_at
            LIMIT 1 FOR NO KEY UPDATE OF w, j SKIP LOCKED"#,
         member.pool,
         APPLY_PRIORITY,
         LAST_PRIORITY,
+        member.only.map(JobId::uuid),
     );
     let Some(next) = next.fetch_optional(&mut *tx).await? else {
+        if member.only.is_some() {
+            return Ok(Attempt::Busy);
+        }
         let waiting = sqlx::query!(
             "SELECT id FROM jobs WHERE status = 'queued' AND pool_id = $1 AND (priority < $2 OR (SELECT has_room_for($2, $1))) LIMIT 1",
             member.pool,
@@ -90,11 +101,13 @@ async fn attempt(app: &App, tx: &mut Tx, member: &Member, claim: &Claim) -> Resu
         );
         return Ok(if waiting.fetch_optional(tx).await?.is_some() { Attempt::Busy } else { Attempt::Idle });
     };
-    if next.kind == StepKind::Apply && next.state_moved {
-        runs::advance(app, tx, next.run_id, Event::Failed, Some(runs::stale_plan())).await?;
+    if next.kind == StepKind::Apply && (next.state_moved || next.is_restored) {
+        let problem = if next.is_restored { crate::backup::outdated_run() } else { runs::stale_plan() };
+        runs::advance(app, tx, next.run_id, Event::Failed, Some(problem)).await?;
         return Ok(Attempt::Busy);
     }
 
+    app.metrics.job_claimed(next.kind, next.waited);
     runs::advance(app, tx, next.run_id, Event::Claimed, None).await?;
     if member.pool != crate::pools::LOCAL {
         let details = serde_json::json!({"phase": next.kind, "pool-token": member.token, "executor": claim.executor});
@@ -117,7 +130,7 @@ async fn attempt(app: &App, tx: &mut Tx, member: &Member, claim: &Claim) -> Resu
     sqlx::query!(
         "WITH pinned AS (UPDATE runs SET state_version_id = $7 WHERE id = $6)
          UPDATE jobs SET status = 'running', executor_id = $2, ticket = $3, claimed_at = now(),
-             lease_expires_at = now() + make_interval(secs => $4), deadline = now() + make_interval(secs => $5)
+             pod_note = '', lease_expires_at = now() + make_interval(secs => $4), deadline = now() + make_interval(secs => $5)
          WHERE id = $1",
         next.id.uuid(),
         claim.executor.uuid(),

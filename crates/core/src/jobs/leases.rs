@@ -78,13 +78,13 @@ async fn expire(app: &App, workspace: WorkspaceId, id: JobId) -> Result<()> {
     let mut tx = app.db.begin().await?;
     workspaces::lock_row(&mut tx, workspace).await?;
     let job = sqlx::query!(
-        r#"SELECT j.run_id, j.status, j.executor_order, j.timed_out, s.kind, j.deadline < now() AS "late!",
+        r#"SELECT j.run_id, j.status, j.executor_order, j.timed_out, j.pod_note, s.kind, j.deadline < now() AS "late!",
                   coalesce(j.lease_expires_at < now(), false) AS "silent!"
            FROM jobs j JOIN steps s ON s.id = j.step_id WHERE j.id = $1 FOR NO KEY UPDATE OF j"#,
         id.uuid()
     );
     let Some(job) = job.fetch_optional(&mut *tx).await? else { return Ok(()) };
-    let (event, problem) = match job.status {
+    let (event, mut problem) = match job.status {
         JobStatus::Queued if job.late => (Event::Failed, never_claimed(app, job.kind)),
         JobStatus::Running if job.late && !job.silent && job.executor_order == Order::Continue => {
             sqlx::query!("UPDATE jobs SET timed_out = true WHERE id = $1", id.uuid()).execute(&mut *tx).await?;
@@ -97,6 +97,9 @@ async fn expire(app: &App, workspace: WorkspaceId, id: JobId) -> Result<()> {
         JobStatus::Running if job.late || job.silent => (Event::Lost, lost(job.kind)),
         _ => return Ok(()),
     };
+    if !job.pod_note.is_empty() {
+        problem.detail += &format!("\n\nKubernetes says of its pod: {}", job.pod_note);
+    }
     tracing::warn!(run = %job.run_id, "{}", problem.summary);
     runs::advance(app, &mut tx, job.run_id, event, Some(problem)).await?;
     Ok(tx.commit().await?)

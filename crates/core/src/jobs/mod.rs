@@ -26,7 +26,7 @@ const TOKEN_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 
 const APPLY_PRIORITY: i32 = 10;
 /// For the plans of drift checks and repairs.
-const LAST_PRIORITY: i32 = 40;
+pub(crate) const LAST_PRIORITY: i32 = 40;
 
 furrow_model::text_enum! {
     pub enum JobStatus {
@@ -145,14 +145,17 @@ pub(crate) async fn interrupt(app: &App, tx: &mut Tx, run: RunId) -> Result<()> 
 }
 
 /// Ends the run's open job, if it has one.
-pub(crate) async fn end(tx: &mut Tx, run: RunId, status: JobStatus) -> Result<()> {
-    let job = sqlx::query_scalar!(
-        "UPDATE jobs SET status = $2, ended_at = now() WHERE run_id = $1 AND ended_at IS NULL RETURNING id",
+pub(crate) async fn end(app: &App, tx: &mut Tx, run: RunId, status: JobStatus) -> Result<()> {
+    let job = sqlx::query!(
+        "UPDATE jobs j SET status = $2, ended_at = now() FROM steps s WHERE j.run_id = $1 AND ended_at IS NULL AND s.id = step_id
+         RETURNING j.id, pool_id, is_launched, s.kind, extract(epoch FROM now() - claimed_at)::float8 AS seconds",
         run.uuid(),
         status.as_str(),
     );
-    match job.fetch_optional(&mut *tx).await? {
-        Some(job) => wake(tx, job.uuid()).await,
-        None => Ok(()),
+    let Some(job) = job.fetch_optional(&mut *tx).await? else { return Ok(()) };
+    job.seconds.into_iter().for_each(|seconds| app.metrics.job_ended(job.kind, seconds));
+    if job.is_launched {
+        wake(tx, job.pool_id).await?;
     }
+    wake(tx, job.id.uuid()).await
 }

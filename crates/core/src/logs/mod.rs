@@ -125,7 +125,7 @@ impl Log {
 
     async fn read_now(self, app: &App, offset: u64, limit: usize) -> Result<Slice> {
         let step = sqlx::query!(
-            r#"SELECT s.status, r.problem,
+            r#"SELECT s.status, s.is_log_deleted, r.problem,
                       coalesce((SELECT max(end_offset) FROM segments WHERE step_id = s.id AND stream = $2), 0) AS "stored!"
                FROM steps s JOIN runs r ON r.id = s.run_id WHERE s.id = $1"#,
             self.step.uuid(),
@@ -149,8 +149,11 @@ impl Log {
         let mut bytes = stream::iter(ids).map(|id| app.blobs.read_whole(id)).buffered(4).try_concat().await?;
 
         let failed = self.stream == Stream::Log && matches!(step.status, StepStatus::Errored | StepStatus::Canceled);
-        let closing =
+        let mut closing =
             step.problem.filter(|_| failed).map(|problem| closing_words(&problem, stored == 0)).unwrap_or_default();
+        if step.is_log_deleted && self.stream == Stream::Log {
+            closing.insert_str(0, crate::retention::LOG_NOTICE);
+        }
         if end > stored {
             bytes.extend_from_slice(closing.as_bytes());
         }

@@ -48,6 +48,21 @@ pub struct RunningJob {
 
 pub async fn announce(app: &App, member: &Member, presence: &Presence) -> Result<()> {
     let mut tx = app.db.begin().await?;
+    if let Some(job) = member.only {
+        let own = sqlx::query!(
+            "SELECT ended_at FROM jobs WHERE id = $1 AND (status = 'queued' OR executor_id = $2)",
+            job.uuid(),
+            presence.executor.uuid()
+        );
+        let own = own.fetch_optional(&mut *tx).await?.ok_or(Error::Unauthenticated)?;
+        // Each job has one, and they would fill the page.
+        if presence.phase == Phase::Exited || own.ended_at.is_some() {
+            sqlx::query!("DELETE FROM executors WHERE id = $1 AND pool_id = $2", presence.executor.uuid(), member.pool)
+                .execute(&mut *tx)
+                .await?;
+            return Ok(tx.commit().await?);
+        }
+    }
     sqlx::query!(
         "INSERT INTO executors AS e (id, pool_id, name, version, isolation, slots, phase, engines)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8)

@@ -3,14 +3,17 @@
 //! Invariant: a pool serves only its organization. Workspaces without one share the servers' local executors.
 
 pub mod executors;
+pub mod launches;
 pub mod tokens;
 
 use furrow_model::access::Rights;
 use furrow_model::ids::{OrganizationId, PoolId, WorkspaceId};
+use furrow_model::pods;
 
 use crate::access::{Action, Actor, Permitted, Protected, Scope};
 use crate::organizations::Organization;
-use crate::{App, Error, Result, Time, Tx, names};
+use crate::wakeups::wake;
+use crate::{App, Error, Result, Time, Tx, audit, names};
 
 /// Stands for the local executors wherever a column or a wake-up needs a pool's id.
 pub(crate) const LOCAL: uuid::Uuid = uuid::Uuid::nil();
@@ -24,6 +27,10 @@ pub struct Pool {
     /// Those that are connected.
     pub executors: i64,
     pub workspaces: Vec<WorkspaceId>,
+    /// How many Kubernetes Jobs it may have at once. 0 is none.
+    pub max_launches: i32,
+    pod_template: String,
+    pub has_launcher: bool,
     pub created_at: Time,
 }
 
@@ -42,7 +49,8 @@ impl Protected for Pool {
 async fn load(app: &App, organization: Option<OrganizationId>, id: Option<PoolId>) -> Result<Vec<Pool>> {
     let pools = sqlx::query_as!(
         Pool,
-        r#"SELECT p.id, p.organization_id, o.name AS organization, p.name, p.created_at,
+        r#"SELECT p.id, p.organization_id, o.name AS organization, p.name, p.created_at, p.max_launches, p.pod_template,
+                  coalesce(p.launcher_seen_at > now() - interval '1 minute', false) AS "has_launcher!",
                   (SELECT count(*) FROM connected_executors WHERE pool_id = p.id) AS "executors!",
                   ARRAY(SELECT id FROM workspaces WHERE pool_id = p.id AND deleted_at IS NULL ORDER BY id)
                       AS "workspaces!: Vec<WorkspaceId>"
@@ -66,33 +74,73 @@ fn taken(name: &str) -> impl FnOnce(sqlx::Error) -> Error {
     Error::if_taken("name", format!("The name {name} has already been taken by another pool."))
 }
 
-pub async fn create(app: &App, organization: &Permitted<Organization>, name: &str) -> Result<Permitted<Pool>> {
-    organization.require(Action::ManagePools)?;
-    let (id, name) = (PoolId::generate(), names::title(name)?);
-    let mut tx = app.db.begin().await?;
+/// `None` leaves a field as it is.
+#[derive(Default)]
+pub struct Changes {
+    pub name: Option<String>,
+    pub max_launches: Option<i64>,
+    pub pod_template: Option<String>,
+}
+
+/// Only for those who manage pools, since people put credentials in them.
+pub fn pod_template(pool: &Permitted<Pool>) -> Option<&str> {
+    pool.allows(Action::ManagePools).then_some(&pool.pod_template)
+}
+
+/// Returns what has changed, for the audit log.
+async fn save(tx: &mut Tx, id: PoolId, now: Option<&Pool>, changes: &Changes) -> Result<(String, serde_json::Value)> {
+    let before = now.map_or(("", 0), |it| (it.name.as_str(), i64::from(it.max_launches)));
+    let (name, most) =
+        (names::title(changes.name.as_deref().unwrap_or(before.0))?, changes.max_launches.unwrap_or(before.1));
+    if !(0..=1000).contains(&most) {
+        return Err(Error::invalid("kubernetes-max-jobs", "Give a number of Jobs from 0 to 1000."));
+    }
+    let template = changes.pod_template.as_ref().map(|text| text.replace("\r\n", "\n"));
+    if let Some(text) = &template {
+        pods::read_template(text).map_err(|why| Error::invalid("kubernetes-pod-template", why))?;
+    }
     sqlx::query!(
-        "INSERT INTO pools (id, organization_id, name) VALUES ($1, $2, $3)",
+        "UPDATE pools SET name = $2, max_launches = $3, pod_template = coalesce($4, pod_template) WHERE id = $1",
         id.uuid(),
-        organization.id.uuid(),
-        name
+        name,
+        most as i32,
+        template
     )
     .execute(&mut *tx)
     .await
     .map_err(taken(name))?;
-    organization.did("pool.create").on(id, name).commit(tx).await?;
+    wake(tx, id.uuid()).await?;
+    let describe = |(name, most): (&str, i64)| serde_json::json!({"name": name, "kubernetes-max-jobs": most});
+    let mut details = audit::difference(&describe(before), &describe((name, most)));
+    if template.is_some_and(|text| text != now.map_or("", |it| &it.pod_template)) {
+        details["kubernetes-pod-template"] = "changed".into();
+    }
+    Ok((name.to_owned(), details))
+}
+
+pub async fn create(app: &App, organization: &Permitted<Organization>, changes: Changes) -> Result<Permitted<Pool>> {
+    organization.require(Action::ManagePools)?;
+    let (id, mut tx) = (PoolId::generate(), app.db.begin().await?);
+    sqlx::query!(
+        "INSERT INTO pools (id, organization_id, name) VALUES ($1, $2, '')",
+        id.uuid(),
+        organization.id.uuid()
+    )
+    .execute(&mut *tx)
+    .await?;
+    let (name, details) = save(&mut tx, id, None, &changes).await?;
+    organization.did("pool.create").on(id, &name).with(details).commit(tx).await?;
     find(app, organization.actor(), id).await
 }
 
-pub async fn rename(app: &App, pool: &Permitted<Pool>, name: &str) -> Result<Permitted<Pool>> {
+pub async fn update(app: &App, pool: &Permitted<Pool>, changes: Changes) -> Result<Permitted<Pool>> {
     pool.require(Action::ManagePools)?;
-    let name = names::title(name)?;
+    if changes.pod_template.as_ref().is_some_and(|text| text.replace("\r\n", "\n") != pool.pod_template) {
+        tokens::require_trusted(app, pool, "pod template").await?;
+    }
     let mut tx = app.db.begin().await?;
-    sqlx::query!("UPDATE pools SET name = $2 WHERE id = $1", pool.id.uuid(), name)
-        .execute(&mut *tx)
-        .await
-        .map_err(taken(name))?;
-    let change = serde_json::json!({"name": {"from": pool.name, "to": name}});
-    pool.did("pool.update").on(pool.id, name).with(change).commit(tx).await?;
+    let (name, details) = save(&mut tx, pool.id, Some(pool), &changes).await?;
+    pool.did("pool.update").on(pool.id, &name).with(details).commit(tx).await?;
     find(app, pool.actor(), pool.id).await
 }
 

@@ -1,17 +1,20 @@
 //! The secrets with which executors join a pool.
 
-use furrow_model::ids::{PoolId, TokenId};
+use furrow_model::ids::{JobId, PoolId, TokenId};
 use uuid::Uuid;
 
 use super::{LOCAL, Pool};
 use crate::access::{Action, Actor, Permitted};
 use crate::accounts::{Token, new_secret, sha256};
+use crate::signing::Purpose;
 use crate::{App, Error, Result, Tx, names, workspaces};
 
 /// Proof that the caller may take a pool's jobs.
 pub struct Member {
     pub(crate) pool: Uuid,
     pub(crate) token: TokenId,
+    /// The one job that a launched pod may take. `token` is then its launcher's.
+    pub(crate) only: Option<JobId>,
 }
 
 impl Member {
@@ -38,6 +41,9 @@ pub async fn for_local_executor(app: &App) -> Result<String> {
 }
 
 pub async fn authenticate(app: &App, secret: &str) -> Result<Member> {
+    if let Ok((job, token, pool)) = app.signer.verify(Purpose::Launch, secret) {
+        return Ok(Member { pool, token, only: Some(job) });
+    }
     let token = sqlx::query!(
         "WITH used AS (
              UPDATE pool_tokens SET last_used_at = now()
@@ -47,20 +53,25 @@ pub async fn authenticate(app: &App, secret: &str) -> Result<Member> {
         sha256(secret)
     );
     let token = token.fetch_optional(&app.db).await?.ok_or(Error::Unauthenticated)?;
-    Ok(Member { pool: token.pool_id.map_or(LOCAL, PoolId::uuid), token: token.id })
+    Ok(Member { pool: token.pool_id.map_or(LOCAL, PoolId::uuid), token: token.id, only: None })
 }
 
-/// Returns the token with its secret, which cannot be read again.
-///
-/// Its holder gets the secrets and the state of the pool's workspaces.
-pub async fn create(app: &App, pool: &Permitted<Pool>, description: &str) -> Result<(Token, String)> {
+/// `what` gets the secrets and the state of the pool's workspaces.
+pub(super) async fn require_trusted(app: &App, pool: &Permitted<Pool>, what: &str) -> Result<()> {
     pool.require(Action::ManagePools)?;
     let seen = workspaces::find_all(app, pool.actor(), &pool.workspaces).await?;
     if seen.iter().filter(|workspace| workspace.allows(Action::ManageWorkspace)).count() < pool.workspaces.len() {
-        let why =
-            "A pool's token gets the secrets of its workspaces, so making one takes admin access to each of them.";
-        return Err(Error::Forbidden(why.into()));
+        let why = format!(
+            "A pool's {what} gets the secrets of its workspaces, so making one takes admin access to each of them."
+        );
+        return Err(Error::Forbidden(why));
     }
+    Ok(())
+}
+
+/// Returns the token with its secret, which cannot be read again.
+pub async fn create(app: &App, pool: &Permitted<Pool>, description: &str) -> Result<(Token, String)> {
+    require_trusted(app, pool, "token").await?;
     let secret = new_secret();
     let token = sqlx::query_as!(
         Token,

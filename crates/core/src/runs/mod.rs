@@ -12,8 +12,6 @@ mod unattended;
 mod waiting;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
-
 pub use actions::{Decision, decide};
 pub(crate) use actions::{discard_stale_plans, end_all, stale_plan};
 pub use creation::{Request, create};
@@ -35,6 +33,7 @@ use uuid::Uuid;
 use self::approvals::{Approvals, Gate};
 use crate::access::{Action, Actor, Permitted, Protected, Scope};
 use crate::organizations::Organization;
+use crate::retention;
 use crate::storage::Download;
 use crate::workspaces::Workspace;
 use crate::{App, Error, Page, Paged, Result, Time};
@@ -332,6 +331,7 @@ pub(crate) async fn artifact(app: &App, run: RunId, kind: Artifact) -> Result<Op
 pub async fn plan_json(app: &App, run: &Permitted<Run>) -> Result<Option<Download>> {
     run.require(Action::ReadState)?;
     run.did("plan.read").on(run.id, "").record_alone(app).await?;
+    retention::require_plan(app, run.id).await?;
     artifact(app, run.id, Artifact::PlanJson).await
 }
 
@@ -339,6 +339,7 @@ pub async fn plan_json(app: &App, run: &Permitted<Run>) -> Result<Option<Downloa
 pub async fn redacted_plan(app: &App, run: &Permitted<Run>) -> Result<Option<Download>> {
     run.require(Action::ReadState)?;
     run.did("plan.read").on(run.id, "").record_alone(app).await?;
+    retention::require_plan(app, run.id).await?;
     artifact(app, run.id, Artifact::RedactedPlan).await
 }
 
@@ -362,20 +363,4 @@ pub(crate) async fn excerpt(
     let (reader, filter) = (SyncIoBridge::new(StreamReader::new(download.body)), filter.clone());
     let read = tokio::task::spawn_blocking(move || review::read(reader, &filter, range)).await?;
     read.map(Some).map_err(|error| Error::Unavailable(format!("The plan's changes cannot be read: {error}.")))
-}
-
-/// Keeps each workspace's current run and its baseline, and any that explains a hold.
-pub(crate) async fn discard_older_than(app: &App, age: Duration) -> Result<()> {
-    let batch = || {
-        sqlx::query!(
-            "DELETE FROM runs WHERE id IN (
-                 SELECT id FROM runs r WHERE finished_at < now() - make_interval(secs => $1)
-                 AND NOT EXISTS (SELECT FROM workspaces WHERE current_run_id = r.id)
-                 AND NOT EXISTS (SELECT FROM workspaces WHERE baseline_run_id = r.id)
-                 AND NOT EXISTS (SELECT FROM locks WHERE run_id = r.id) LIMIT 500)",
-            age.as_secs_f64()
-        )
-    };
-    while batch().execute(&app.db).await?.rows_affected() > 0 {}
-    Ok(())
 }

@@ -114,6 +114,7 @@ async fn change_status(app: &App, tx: &mut Tx, id: RunId, event: Event, problem:
     .execute(&mut *tx)
     .await?;
     if status.is_final() {
+        app.metrics.run_ended(status);
         let details = serde_json::json!({"status": status, "error": code, "held": effect == Effect::Hold});
         Act::by_run(id, workspace, "run.finish").on(id, "").with(details).record(tx).await?;
         if !facts.plan_only {
@@ -124,9 +125,9 @@ async fn change_status(app: &App, tx: &mut Tx, id: RunId, event: Event, problem:
     match event {
         Event::Start | Event::Claimed | Event::Confirm | Event::Approve => {}
         Event::Cancel if effect == Effect::Interrupt => jobs::interrupt(app, tx, id).await?,
-        Event::Lost => jobs::end(tx, id, JobStatus::Lost).await?,
-        Event::ForceCancel => jobs::end(tx, id, JobStatus::Revoked).await?,
-        _ => jobs::end(tx, id, JobStatus::Ended).await?,
+        Event::Lost => jobs::end(app, tx, id, JobStatus::Lost).await?,
+        Event::ForceCancel => jobs::end(app, tx, id, JobStatus::Revoked).await?,
+        _ => jobs::end(app, tx, id, JobStatus::Ended).await?,
     }
     update_steps(tx, id, event, status, effect).await?;
     match effect {
@@ -150,7 +151,9 @@ async fn change_status(app: &App, tx: &mut Tx, id: RunId, event: Event, problem:
             .await?;
     }
     wake(tx, id.uuid()).await?;
-    tracing::debug!(run = %id, from = %facts.status, to = %status, ?event, "run moved");
+    if status != facts.status {
+        tracing::info!(run = %id, workspace = %workspace, "The run is {status}");
+    }
     Ok(effect)
 }
 

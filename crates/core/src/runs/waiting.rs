@@ -57,7 +57,8 @@ pub(super) async fn explain(tx: &mut Tx, runs: &mut [Run]) -> Result<()> {
         return Ok(());
     }
     let jobs = sqlx::query!(
-        r#"SELECT j.run_id, p.name AS "pool?",
+        r#"SELECT j.run_id, p.name AS "pool?", p.max_launches AS "most?", j.is_launched, j.pod_note,
+                  coalesce(p.launcher_seen_at > now() - interval '1 minute', false) AS "has_launcher!",
                   (SELECT coalesce(sum(slots), 0) FROM connected_executors WHERE pool_id = j.pool_id AND phase = 'working')
                       AS "slots!",
                   (SELECT count(*) FROM jobs b JOIN connected_executors e ON e.id = b.executor_id
@@ -67,7 +68,15 @@ pub(super) async fn explain(tx: &mut Tx, runs: &mut [Run]) -> Result<()> {
     );
     for job in jobs.fetch_all(tx).await? {
         let place = job.pool.as_ref().map_or("the server".to_owned(), |pool| format!("the pool {pool}"));
+        let most = job.most.unwrap_or_default();
         let words = match (job.slots, job.pool) {
+            _ if job.is_launched && job.has_launcher => {
+                format!("Waiting for its pod to start. {}", job.pod_note).trim().to_owned()
+            }
+            _ if most > 0 && job.has_launcher => {
+                format!("Waiting for a place among the {most} Kubernetes Jobs of {place}.")
+            }
+            (0, _) if most > 0 => format!("Waiting for a launcher: {place} has none that is connected. Start one."),
             (0, Some(_)) => format!("Waiting for an executor: {place} has none that takes jobs. Start one."),
             (0, None) => "Waiting for an executor: the server runs none. Start it with --local-slots, \
                           or choose a pool in the workspace's settings and start a new run."

@@ -23,6 +23,9 @@ use crate::{Error, Result};
 /// Writers are asked to try again for this long before they are told that the store is broken.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// An advisory lock, which a backup holds to keep blobs from being deleted.
+pub(crate) const DISCARD_LOCK: i64 = i64::from_be_bytes(*b"furrow\0\x01");
+
 pub type Body = BoxStream<'static, io::Result<Bytes>>;
 
 pub struct Download {
@@ -45,7 +48,7 @@ pub(crate) struct Blobs {
     failing: Mutex<Option<(Instant, Instant)>>,
 }
 
-fn path(id: BlobId) -> Path {
+pub(crate) fn path(id: BlobId) -> Path {
     // The end of the id is random, which spreads the files over the folders.
     let name = id.uuid().simple().to_string();
     Path::from(format!("blobs/{}/{name}", &name[30..]))
@@ -122,7 +125,11 @@ impl Blobs {
     /// Removes the blobs that nothing refers to any more.
     pub(crate) async fn discard_unused(&self) -> Result<()> {
         loop {
-            let unused = sqlx::query_scalar!("SELECT id FROM blobs WHERE discard_after < now() LIMIT 500");
+            let unused = sqlx::query_scalar!(
+                "SELECT id FROM blobs WHERE discard_after < now() AND (SELECT pg_try_advisory_xact_lock($1)) LIMIT 500",
+                DISCARD_LOCK
+            );
+            // Those that are found here are part of no later backup, so the lock need not be kept.
             let unused = unused.fetch_all(&self.db).await?;
             if unused.is_empty() {
                 return Ok(());

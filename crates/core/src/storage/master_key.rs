@@ -8,7 +8,7 @@ use std::{fs, io};
 use base64::prelude::*;
 
 use super::keys::{Key, random};
-use crate::{Error, Result};
+use crate::{Error, Result, Tx};
 
 pub enum MasterKeySource {
     Text(String),
@@ -28,8 +28,10 @@ impl MasterKeySource {
                     path.display()
                 )));
             }
-            Self::Generated(path) if !path.exists() => generate(path)
-                .map_err(|error| Error::internal(&format!("Cannot write the master key {}", path.display()), error))?,
+            Self::Generated(path) if !path.exists() => {
+                let text = BASE64_STANDARD.encode(random::<32>());
+                self.save(&Self::Text(text.clone())).map(|()| text)?
+            }
             Self::File(path) | Self::Generated(path) => fs::read_to_string(path)
                 .map_err(|error| Error::internal(&format!("Cannot read the master key {}", path.display()), error))?,
         };
@@ -39,6 +41,30 @@ impl MasterKeySource {
             )
         })
     }
+
+    /// The key as text, once it has proved to open this database.
+    pub(crate) async fn export(&self, tx: &mut Tx) -> Result<String> {
+        let key = self.read(false)?;
+        super::keys::unwrap(tx, &key).await.map(|_| BASE64_STANDARD.encode(key) + "\n")
+    }
+
+    /// A backup's `own` key, if no other has been given.
+    pub(crate) fn adopting(&self, own: Option<String>) -> Result<Option<Self>> {
+        match (self, own) {
+            (Self::Generated(path), Some(text)) if !path.exists() => Ok(Some(Self::Text(text))),
+            (Self::Generated(path), None) if !path.exists() => Err(Error::Internal(
+                "The backup does not hold the master key. Give that of its time with --master-key-file or FURROW_MASTER_KEY.".into(),
+            )),
+            _ => Ok(None),
+        }
+    }
+
+    /// Writes `key` where this one would be generated.
+    pub(crate) fn save(&self, key: &Self) -> Result<()> {
+        let Self::Generated(path) = self else { return Ok(()) };
+        write(path, &BASE64_STANDARD.encode(key.read(false)?))
+            .map_err(|error| Error::internal(&format!("Cannot write the master key {}", path.display()), error))
+    }
 }
 
 fn parse(text: &str) -> Option<Key> {
@@ -47,15 +73,13 @@ fn parse(text: &str) -> Option<Key> {
 }
 
 /// The key is on disk, whole, before the database depends on it.
-fn generate(path: &Path) -> io::Result<String> {
-    let text = BASE64_STANDARD.encode(random::<32>());
+fn write(path: &Path, text: &str) -> io::Result<()> {
     let draft = path.with_added_extension("draft");
     let mut file = fs::OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
     writeln!(file, "{text}")?;
     file.sync_all()?;
     fs::rename(draft, path)?;
-    std::path::absolute(path)?.parent().map_or(Ok(()), |folder| fs::File::open(folder)?.sync_all())?;
-    Ok(text)
+    std::path::absolute(path)?.parent().map_or(Ok(()), |folder| fs::File::open(folder)?.sync_all())
 }
 
 #[cfg(test)]

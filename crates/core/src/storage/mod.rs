@@ -10,8 +10,7 @@ pub mod rotation;
 
 use std::sync::Arc;
 
-pub(crate) use blobs::Blob;
-pub(crate) use blobs::Blobs;
+pub(crate) use blobs::{Blob, Blobs, DISCARD_LOCK, path as blob_path};
 pub use blobs::{Body, Download};
 pub(crate) use keys::{Keys, random};
 pub use master_key::MasterKeySource;
@@ -23,46 +22,74 @@ use sqlx::PgPool;
 use url::Url;
 use uuid::Uuid;
 
-use crate::{Error, Result};
+use crate::{Error, Result, Tx};
 
 const MARKER: &str = "installation";
 
-pub(crate) async fn open(db: &PgPool, url: &Url, master_key: MasterKeySource) -> Result<(Arc<Keys>, Blobs)> {
-    let unusable = |error: &dyn std::fmt::Display| Error::internal(&format!("Cannot use the blob store {url}"), error);
-    let store = connect(url).map_err(|error| unusable(&error))?;
+type Store = Arc<dyn ObjectStore>;
 
+fn unusable(url: &Url, error: impl std::fmt::Display) -> Error {
+    Error::internal(&format!("Cannot use the blob store {url}"), error)
+}
+
+/// With the id of the installation that it belongs to.
+async fn reach(url: &Url) -> Result<(Store, Option<bytes::Bytes>)> {
+    let store = connect(url).map_err(|error| unusable(url, error))?;
+    match store.get(&Path::from(MARKER)).await {
+        Ok(found) => Ok((store, Some(found.bytes().await.map_err(|error| unusable(url, error))?))),
+        Err(object_store::Error::NotFound { .. }) => Ok((store, None)),
+        Err(error) => Err(unusable(url, error)),
+    }
+}
+
+pub(crate) async fn mark(store: &dyn ObjectStore, installation: Uuid) -> object_store::Result<()> {
+    store.put(&Path::from(MARKER), installation.to_string().into()).await.map(drop)
+}
+
+/// Whether a server has ever used the database.
+pub(crate) async fn is_installed(tx: &mut Tx) -> Result<bool> {
+    Ok(sqlx::query_scalar!(r#"SELECT to_regclass('installation') IS NOT NULL AS "found!""#).fetch_one(tx).await?)
+}
+
+/// The store, if it is this database's.
+pub(crate) async fn of(tx: &mut Tx, url: &Url) -> Result<Store> {
+    let installation = sqlx::query!("SELECT id, store_marked FROM installation").fetch_one(tx).await?;
+    match reach(url).await? {
+        (_, Some(marker)) if marker != installation.id.to_string() => Err(Error::Internal(format!(
+            "The blob store {url} belongs to another database. \
+             Check --database-url and --storage-url, or restore both from the same backup."
+        ))),
+        (_, None) if installation.store_marked => Err(Error::Internal(format!(
+            "The blob store {url} does not hold this database's states and logs. \
+             Point --storage-url at the store that does, or restore it."
+        ))),
+        (store, _) => Ok(store),
+    }
+}
+
+/// The store, if it is nobody's. Two databases on one would delete each other's blobs.
+pub(crate) async fn unmarked(url: &Url) -> Result<Store> {
+    match reach(url).await? {
+        (store, None) => Ok(store),
+        _ => Err(Error::Conflict(format!(
+            "The blob store {url} is in use. Give an empty one with --storage-url, or a new --data-dir."
+        ))),
+    }
+}
+
+pub(crate) async fn open(db: &PgPool, url: &Url, master_key: MasterKeySource) -> Result<(Arc<Keys>, Blobs)> {
     let mut tx = db.begin().await?;
     // Servers that start together on an empty database take turns here.
     sqlx::query!("INSERT INTO installation (id) VALUES ($1) ON CONFLICT DO NOTHING", Uuid::new_v4())
         .execute(&mut *tx)
         .await?;
     let installation = sqlx::query!("SELECT id, store_marked FROM installation FOR UPDATE").fetch_one(&mut *tx).await?;
-    let id = installation.id.to_string();
-    let marker = match store.get(&Path::from(MARKER)).await {
-        Ok(found) => Some(found.bytes().await.map_err(|error| unusable(&error))?),
-        Err(object_store::Error::NotFound { .. }) => None,
-        Err(error) => return Err(unusable(&error)),
-    };
-    match &marker {
-        Some(marker) if *marker != id => {
-            return Err(Error::Internal(format!(
-                "The blob store {url} belongs to another database. \
-                 Check --database-url and --storage-url, or restore both from the same backup."
-            )));
-        }
-        None if installation.store_marked => {
-            return Err(Error::Internal(format!(
-                "The blob store {url} does not hold this database's states and logs. \
-                 Point --storage-url at the store that does, or restore it."
-            )));
-        }
-        _ => {}
-    }
+    let store = of(&mut tx, url).await?;
     let keys = Arc::new(Keys::load(&mut tx, master_key).await?);
     tx.commit().await?;
 
     if !installation.store_marked {
-        store.put(&Path::from(MARKER), id.into()).await.map_err(|error| unusable(&error))?;
+        mark(&*store, installation.id).await.map_err(|error| unusable(url, error))?;
         sqlx::query!("UPDATE installation SET store_marked = true").execute(db).await?;
     }
     Ok((keys.clone(), Blobs::new(db.clone(), store, keys)))

@@ -2,7 +2,8 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
+use url::Url;
 
 /// Creates the folder and takes it for this process alone. The kernel releases the lock however the process ends.
 pub fn claim(path: &Path) -> Result<(PathBuf, File)> {
@@ -20,4 +21,18 @@ pub fn claim(path: &Path) -> Result<(PathBuf, File)> {
         locked => locked.with_context(unusable)?,
     }
     Ok((path.canonicalize()?, lock))
+}
+
+/// The blob store: the one that is `given`, or that in the data folder.
+pub fn storage(data_dir: &Path, given: Option<&Url>) -> Result<Url> {
+    if let Some(url) = given {
+        return Ok(url.clone());
+    }
+    let folder = std::path::absolute(data_dir.join("storage"))?;
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&folder)
+        .with_context(|| format!("Cannot create {}", folder.display()))?;
+    Url::from_directory_path(&folder).map_err(|()| anyhow!("{} is not an absolute path", folder.display()))
 }

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use furrow_core::Settings;
 use furrow_core::notifications::Mail;
 use furrow_core::registry::mirror::Mirror;
+use furrow_core::retention::Retention;
 use furrow_model::Engine;
 use furrow_model::providers::ProviderAddress;
 use furrow_outbound::Range;
@@ -22,6 +23,7 @@ Secrets come from the environment:
   FURROW_ADMIN_PASSWORD      Sets the password of the user admin
   FURROW_ADMIN_TOKEN         An API token of admin, of at least 16 characters
   FURROW_MASTER_KEY          The master key, in place of --master-key-file
+  FURROW_METRICS_TOKEN       A bearer token that /metrics then asks for
   FURROW_OIDC_CLIENT_SECRET  The secret that goes with --oidc-client-id")]
 pub struct Flags {
     /// The folder for all that must be backed up
@@ -91,6 +93,18 @@ pub struct Flags {
     /// Delete ended runs with their logs and plans after this long. State stays [default: keep them]
     #[arg(long, env = "FURROW_RUN_RETENTION", value_name = "TIME", value_parser = parse_limit)]
     pub run_retention: Option<Duration>,
+
+    /// Delete the logs of ended runs after this long [default: with their runs]
+    #[arg(long, env = "FURROW_LOG_RETENTION", value_name = "TIME", value_parser = parse_limit)]
+    pub log_retention: Option<Duration>,
+
+    /// Delete the JSON plans of ended runs after this long [default: with their runs]
+    #[arg(long, env = "FURROW_PLAN_RETENTION", value_name = "TIME", value_parser = parse_limit)]
+    pub plan_retention: Option<Duration>,
+
+    /// Delete uploads that no workspace or run still needs after this long [default: with their runs]
+    #[arg(long, env = "FURROW_UPLOAD_RETENTION", value_name = "TIME", value_parser = parse_limit)]
+    pub upload_retention: Option<Duration>,
 
     /// Delete entries of the audit log after this long [default: keep them]
     #[arg(long, env = "FURROW_AUDIT_RETENTION", value_name = "TIME", value_parser = parse_limit)]
@@ -189,7 +203,13 @@ impl Flags {
             queue_timeout: self.queue_timeout,
             plan_timeout: self.plan_timeout,
             apply_timeout: self.apply_timeout,
-            run_retention: self.run_retention,
+            retention: Retention {
+                runs: self.run_retention,
+                logs: self.log_retention,
+                plans: self.plan_retention,
+                uploads: self.upload_retention,
+            },
+            metrics_token: secret("FURROW_METRICS_TOKEN").map(|token| token.trim().to_owned()),
             audit_retention: self.audit_retention,
             session_lifetime: self.session_lifetime,
             identity_lifetime: self.identity_token_lifetime,

@@ -28,7 +28,7 @@ impl LocalExecutor {
     pub async fn start(program: PathBuf, config: Config) -> Result<Self> {
         let mut command = Command::new(&program);
         for (name, _) in std::env::vars_os() {
-            if name.as_encoded_bytes().starts_with(b"FURROW_") && name != "FURROW_LOG" {
+            if name.as_encoded_bytes().starts_with(b"FURROW_") && name != "FURROW_LOG" && name != "FURROW_LOG_FORMAT" {
                 command.env_remove(name);
             }
         }

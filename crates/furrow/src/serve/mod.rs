@@ -4,15 +4,14 @@ pub mod data_dir;
 mod demo;
 mod flags;
 mod local_executor;
+mod requests;
 mod sso;
 mod tls;
 mod visit;
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use axum::http::{HeaderValue, header};
 use axum::serve::{Listener, ListenerExt};
 pub use flags::Flags;
@@ -73,7 +72,8 @@ async fn serve(
 ) -> Result<()> {
     let starting = async {
         let key = master_key::source(&flags.data_dir, flags.master_key_file.as_deref())?;
-        let app = App::open(database, &storage_url(flags)?, key, settings).await?;
+        let app = App::open(database, &data_dir::storage(&flags.data_dir, flags.storage_url.as_ref())?, key, settings)
+            .await?;
         let (admin, link) =
             accounts::users::prepare_admin(&app, input::secret("FURROW_ADMIN_PASSWORD").as_deref()).await?;
         let engine = [Engine::Tofu, Engine::Terraform].into_iter().find(|engine| on_path(engine.as_str()).is_some());
@@ -104,6 +104,7 @@ async fn serve(
         .layer(SetResponseHeaderLayer::overriding(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")))
         .layer(axum::middleware::map_request_with_state(flags.trusted_proxy.clone().into(), visit::note))
         .layer(CatchPanicLayer::new())
+        .layer(axum::middleware::from_fn_with_state(app.clone(), requests::follow))
         .with_state(app.clone())
         .into_make_service_with_connect_info::<std::net::SocketAddr>();
     let closing = CancellationToken::new();
@@ -133,15 +134,6 @@ async fn prune_mirrors(folder: std::path::PathBuf, cap: u64) {
     }
 }
 
-fn storage_url(flags: &Flags) -> Result<Url> {
-    if let Some(url) = &flags.storage_url {
-        return Ok(url.clone());
-    }
-    let folder = flags.data_dir.join("storage");
-    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-    Url::from_directory_path(&folder).map_err(|()| anyhow!("{} is not an absolute path", folder.display()))
-}
-
 fn executor_config(flags: &Flags, token: String, postgres: Option<&Postgres>, address: Url) -> Config {
     let mut options = flags.executor.clone();
     options.hide_path.push(flags.data_dir.clone());
@@ -156,6 +148,7 @@ fn executor_config(flags: &Flags, token: String, postgres: Option<&Postgres>, ad
         name: furrow_executor::host_name(),
         work_dir,
         slots: flags.local_slots,
+        once: false,
         options,
     }
 }

@@ -108,6 +108,24 @@ pub async fn ansible(toolbox: &Toolbox) -> Result<PathBuf, Error> {
     Ok(toolbox.install(&set).await?.join("bin"))
 }
 
+/// Returns the folder that holds `etcd`, `kube-apiserver` and `kubectl`.
+pub async fn kubernetes(toolbox: &Toolbox) -> Result<PathBuf, Error> {
+    let set = PackageSet::built_in("test-kubernetes", include_str!("../../locks/test-kubernetes.lock"));
+    Ok(toolbox.install(&set).await?.join("bin"))
+}
+
+/// Returns the folder that holds `helm` and `docker-compose`.
+pub async fn deployment(toolbox: &Toolbox) -> Result<PathBuf, Error> {
+    let set = PackageSet::built_in("test-deployment", include_str!("../../locks/test-deployment.lock"));
+    Ok(toolbox.install(&set).await?.join("bin"))
+}
+
+/// Returns the program `weed`, which has an S3 server.
+pub async fn s3(toolbox: &Toolbox) -> Result<PathBuf, Error> {
+    let set = PackageSet::built_in("test-s3", include_str!("../../locks/test-s3.lock"));
+    Ok(toolbox.install(&set).await?.join("bin/weed"))
+}
+
 /// Makes the folder appear whole. Tests may race to build it; the first one wins.
 fn build_once(prefix: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<(), Error>) -> Result<PathBuf, Error> {
     let target = prefix.join(name);

@@ -71,6 +71,7 @@ impl Objects<'_> {
             "organization" => ORG.into(),
             "password" => PASSWORD.into(),
             "step" => "plan".into(),
+            "job" => furrow_model::ids::JobId::generate().into(),
             "*path" => "furrow.css".into(),
             "state" => state("a", 9, "new"),
             "encoded_state" => BASE64_STANDARD.encode(state("a", 9, "new")),

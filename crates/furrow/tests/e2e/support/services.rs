@@ -14,7 +14,7 @@ pub(super) async fn installed() -> PathBuf {
 }
 
 /// On an address of its own, where nothing else takes ports meanwhile.
-pub(super) fn free_address(host: &str) -> std::net::SocketAddr {
+pub fn free_address(host: &str) -> std::net::SocketAddr {
     std::net::TcpListener::bind((host, 0)).unwrap().local_addr().unwrap()
 }
 

@@ -1,0 +1,43 @@
+//! Opening a backup, and finding out whether it is whole.
+
+use std::io::{self, Read};
+
+use super::{FORMAT, MANIFEST, Manifest};
+use crate::app::MIGRATIONS;
+use crate::{Error, Result};
+
+pub(super) fn damaged(error: impl std::fmt::Display) -> Error {
+    Error::internal("The file is no backup of Furrow's, or is cut short or damaged", error)
+}
+
+pub(super) fn open(input: impl Read) -> Result<tar::Archive<impl Read>> {
+    Ok(tar::Archive::new(zstd::Decoder::new(input).map_err(damaged)?))
+}
+
+/// Takes the next entry, which must be a small one of this name.
+pub(super) fn text(entries: &mut tar::Entries<impl Read>, name: &str) -> Result<String> {
+    let entry = entries.next().transpose().map_err(damaged)?.filter(|it| *it.path_bytes() == *name.as_bytes());
+    io::read_to_string(entry.ok_or_else(|| damaged(format!("it lacks {name}")))?.take(1 << 20)).map_err(damaged)
+}
+
+pub(super) fn manifest(entries: &mut tar::Entries<impl Read>) -> Result<Manifest> {
+    let value: serde_json::Value = serde_json::from_str(&text(entries, MANIFEST)?).map_err(damaged)?;
+    if value["format"] != FORMAT || !MIGRATIONS.iter().any(|it| value["migration"] == it.version) {
+        return Err(Error::Internal(format!(
+            "Furrow {} has made this backup. Restore it with that version or a later one.",
+            value["version"]
+        )));
+    }
+    serde_json::from_value(value).map_err(damaged)
+}
+
+/// The checksum of all that was read comes last.
+pub(super) fn finish(archive: tar::Archive<impl Read>) -> Result<()> {
+    io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop).map_err(damaged)
+}
+
+pub fn check(input: impl Read) -> Result<Manifest> {
+    let mut archive = open(input)?;
+    let manifest = manifest(&mut archive.entries().map_err(damaged)?)?;
+    finish(archive).map(|()| manifest)
+}

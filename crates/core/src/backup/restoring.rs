@@ -1,0 +1,119 @@
+//! Invariant: the database changes in one transaction, so a restore that fails can be run again.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use object_store::buffered::BufWriter;
+use object_store::path::Path;
+use sqlx::{AssertSqlSafe, Connection};
+use tokio::io::AsyncWriteExt;
+use tokio::task::JoinSet;
+use url::Url;
+
+use super::reading::{self, damaged};
+use super::{AT_ONCE, BLOBS, MASTER_KEY, Manifest, TABLES, with_columns};
+use crate::app::MIGRATIONS;
+use crate::audit::Act;
+use crate::storage::{self, MasterKeySource};
+use crate::{Error, Result, Tx};
+
+fn piece(entry: &mut impl Read) -> Result<Option<Bytes>> {
+    let mut bytes = Vec::new();
+    entry.take(1 << 20).read_to_end(&mut bytes).map_err(damaged)?;
+    Ok((!bytes.is_empty()).then(|| bytes.into()))
+}
+
+fn unstored(error: impl std::fmt::Display) -> Error {
+    Error::internal("Cannot write to the blob store", error)
+}
+
+/// Takes away foreign keys and triggers, which an owner can do where only a superuser could switch them off. Returns
+/// the statements that bring them back, and thereby check the rows.
+async fn loosen(tx: &mut Tx) -> Result<Vec<String>> {
+    let steps = sqlx::query!(
+        r#"SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname) AS "off!",
+                  format('ALTER TABLE %s ADD CONSTRAINT %I %s', conrelid::regclass, conname, pg_get_constraintdef(oid)) AS "on!"
+           FROM pg_constraint WHERE contype = 'f' AND connamespace = to_regnamespace(current_schema())
+           UNION ALL
+           SELECT format('ALTER TABLE %I DISABLE TRIGGER USER', tablename), format('ALTER TABLE %I ENABLE TRIGGER USER', tablename)
+           FROM pg_tables WHERE schemaname = current_schema()"#
+    );
+    let (off, on): (Vec<_>, _) = steps.fetch_all(&mut *tx).await?.into_iter().map(|it| (it.off, it.on)).unzip();
+    sqlx::raw_sql(AssertSqlSafe(off.join(";"))).execute(tx).await?;
+    Ok(on)
+}
+
+async fn load_table(tx: &mut Tx, manifest: &Manifest, table: &str, rows: &mut impl Read) -> Result<()> {
+    let columns = manifest.tables.get(table).ok_or_else(|| damaged(format!("its manifest lacks {table:?}")))?;
+    // A migration may have put rows there, of which the backup has its own.
+    sqlx::raw_sql(AssertSqlSafe(format!("DELETE FROM {}", super::quoted(table)))).execute(&mut *tx).await?;
+    let mut copy = tx.copy_in_raw(&format!("COPY {} FROM STDIN", with_columns(table, columns))).await?;
+    while let Some(bytes) = piece(rows)? {
+        copy.send(bytes).await?;
+    }
+    copy.finish().await?;
+    Ok(())
+}
+
+/// If the backup holds the master key, it goes where `key` would be generated.
+pub async fn restore(database: &str, store: &Url, key: &MasterKeySource, input: impl Read) -> Result<Manifest> {
+    let mut archive = reading::open(input)?;
+    let mut entries = archive.entries().map_err(damaged)?;
+    let manifest = reading::manifest(&mut entries)?;
+    let own_key = manifest.has_master_key.then(|| reading::text(&mut entries, MASTER_KEY)).transpose()?;
+    let mut connection = crate::app::connect(database).await?;
+    if storage::is_installed(&mut connection).await? {
+        let why = "The database holds an installation already, which a restore would overwrite. \
+                   Give an empty one with --database-url, or a new --data-dir.";
+        return Err(Error::Conflict(why.into()));
+    }
+    let store = storage::unmarked(store).await?;
+    let adopted = key.adopting(own_key)?;
+
+    let mut tx = connection.begin().await?;
+    sqlx::raw_sql("SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0")
+        .execute(&mut *tx)
+        .await?;
+    let unmigrated = |error| Error::internal("Cannot migrate the database", error);
+    MIGRATIONS.run_to(manifest.migration, &mut *tx).await.map_err(unmigrated)?;
+    let (tighten, mut uploads) = (loosen(&mut tx).await?, JoinSet::new());
+    for entry in entries {
+        let mut entry = entry.map_err(damaged)?;
+        let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        if let Some(table) = path.strip_prefix(TABLES) {
+            load_table(&mut tx, &manifest, table, &mut entry).await?;
+            // Before the blobs, which take long.
+            if table == "data_keys" {
+                adopted.as_ref().unwrap_or(key).export(&mut tx).await?;
+            }
+            continue;
+        }
+        let place = Path::parse(&path).ok().filter(|_| path.starts_with(BLOBS));
+        let mut writer = BufWriter::new(Arc::clone(&store), place.ok_or_else(|| damaged(format!("it has {path:?}")))?);
+        while let Some(bytes) = piece(&mut entry)? {
+            writer.put(bytes).await.map_err(unstored)?;
+        }
+        uploads.spawn(async move { writer.shutdown().await });
+        if uploads.len() >= AT_ONCE {
+            uploads.join_next().await.transpose()?.transpose().map_err(unstored)?;
+        }
+    }
+    uploads.join_all().await.into_iter().try_for_each(|stored| stored.map_err(unstored))?;
+    reading::finish(archive)?;
+
+    sqlx::raw_sql(AssertSqlSafe(tighten.join(";"))).execute(&mut *tx).await?;
+    for (name, value) in &manifest.sequences {
+        sqlx::query!("SELECT FROM setval(quote_ident($1)::regclass, $2)", name, value).execute(&mut *tx).await?;
+    }
+    MIGRATIONS.run(&mut *tx).await.map_err(unmigrated)?;
+    let id = sqlx::query_scalar!("UPDATE installation SET restored_at = now(), store_marked = true RETURNING id")
+        .fetch_one(&mut *tx)
+        .await?;
+    let details = serde_json::json!({"backup-created-at": manifest.created_at});
+    Act::by_server("installation.restore").on(id, "").with(details).record(&mut tx).await?;
+    adopted.iter().try_for_each(|text| key.save(text))?;
+    storage::mark(&*store, id).await.map_err(unstored)?;
+    tx.commit().await?;
+    Ok(manifest)
+}

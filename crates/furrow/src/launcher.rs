@@ -1,0 +1,38 @@
+//! `furrow launcher`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use furrow_client::{Connection, PoolClient};
+use furrow_kube::launcher::{Launcher, Settings};
+
+use crate::executor::Joining;
+use crate::signals;
+
+#[derive(clap::Args)]
+pub struct Flags {
+    #[command(flatten)]
+    joining: Joining,
+
+    /// Where the Jobs go [default: the namespace of KUBECONFIG, or of this pod]
+    #[arg(long, env = "FURROW_NAMESPACE", value_name = "NAME")]
+    namespace: Option<String>,
+
+    /// Furrow's image, for a pod template that names none
+    #[arg(long, env = "FURROW_IMAGE")]
+    image: Option<String>,
+
+    /// How long a pod may take to start before its run fails
+    #[arg(long, env = "FURROW_START_TIMEOUT", value_name = "TIME", default_value = "10m", value_parser = humantime::parse_duration)]
+    start_timeout: Duration,
+}
+
+pub async fn run(Flags { joining, namespace, image, start_timeout }: Flags) -> Result<()> {
+    let (token, shutdown) = (joining.token()?, signals::listen()?);
+    let connection = Connection::new(joining.address, joining.ca_file.as_deref())?;
+    let [namespace, image] =
+        [namespace, image].map(|it| it.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()));
+    let settings = Settings { address: connection.url(""), namespace, image, start_timeout };
+    let launcher = Launcher::new(PoolClient::new(connection, token), settings).await?;
+    Ok(shutdown.drain.run_until_cancelled(launcher.run()).await.unwrap_or(Ok(()))?)
+}

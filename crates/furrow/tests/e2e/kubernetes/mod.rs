@@ -1,0 +1,4 @@
+//! The operator, Job executors and the deployment files, against a real API server.
+
+mod deployment;
+mod launcher;

@@ -1,0 +1,6 @@
+//! Running an installation: several servers, watching them, retention and backups.
+
+mod backups;
+mod monitoring;
+mod retention;
+mod servers;

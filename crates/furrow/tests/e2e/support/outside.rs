@@ -1,0 +1,91 @@
+//! What an installation of several servers stands on: a Postgres of its own, and SeaweedFS, a real S3 server.
+
+use std::fs;
+use std::process::Command;
+
+use furrow_tools::postgres::Postgres;
+use tempfile::TempDir;
+
+use super::{Client, Process, Ran, json, scratch, toolbox, until};
+
+const SECRET: &str = "s3-secret-for-tests";
+
+pub struct Outside {
+    /// What gives them to a server or a command. Its database user is no superuser.
+    pub env: Vec<(&'static str, String)>,
+    weed: Process,
+    _postgres: Postgres,
+    _home: TempDir,
+}
+
+impl Outside {
+    pub async fn start() -> Self {
+        // It needs eight ports, so it gets an address of its own.
+        let (home, [a, b, ..]) = (scratch(), uuid::Uuid::new_v4().into_bytes());
+        let ip = format!("127.83.{a}.{}", b % 250 + 1);
+        let identity = json!({"name": "furrow", "credentials": [{"accessKey": "furrow", "secretKey": SECRET}], "actions": ["Admin"]});
+        fs::write(home.path().join("s3.json"), json!({"identities": [identity]}).to_string()).unwrap();
+        let program = furrow_tools::testing::s3(&toolbox()).await.unwrap();
+        let weed = |line: &str| {
+            let mut command = Command::new(&program);
+            command.args(line.split(' ')).env_clear().env("HOME", home.path()).current_dir(home.path());
+            command
+        };
+        let flags = "-dir=. -master.peers=none -master.volumeSizeLimitMB=64 -volume.max=30 -volume.minFreeSpace=0 -s3 -s3.config=s3.json \
+                     -s3.port.iceberg=0 -s3.localSocket=s3.sock -filer.localSocket=filer.sock";
+        let process = Process::start(&mut weed(&format!("server -ip={ip} {flags}")), home.path());
+
+        let postgres = Postgres::start(&toolbox(), &home.path().join("postgres")).await.unwrap();
+        let mut psql =
+            Command::new(toolbox().install(&furrow_tools::PackageSet::postgres()).await.unwrap().join("bin/psql"));
+        psql.args([
+            "-X",
+            &postgres.url(),
+            "-c",
+            "SET scram_iterations = 1",
+            "-c",
+            "CREATE USER plain PASSWORD 'plain'",
+        ]);
+        psql.args(["-c", "CREATE DATABASE plain OWNER plain"]);
+        Ran::of(psql, "").await.exits(0, "CREATE DATABASE");
+        let mut database: url::Url = postgres.url().parse().unwrap();
+        (
+            database.set_username("plain").unwrap(),
+            database.set_password(Some("plain")).unwrap(),
+            database.set_path("plain"),
+        );
+
+        let endpoint = format!("http://{ip}:8333");
+        until("S3", async || Client::new(&endpoint, "").anonymous("GET", "/healthz").send().await.ok()).await;
+        Ran::of(weed(&format!("shell -master={ip}:9333 -filer={ip}:8888")), "s3.bucket.create -name furrow\n")
+            .await
+            .exits(0, "created bucket");
+        let fixed = [
+            ("FURROW_STORAGE_URL", "s3://furrow/main"),
+            ("AWS_ACCESS_KEY_ID", "furrow"),
+            ("AWS_SECRET_ACCESS_KEY", SECRET),
+            ("AWS_REGION", "us-east-1"),
+            ("AWS_ALLOW_HTTP", "true"),
+            ("AWS_ENDPOINT", &endpoint),
+            ("NO_PROXY", "127.0.0.0/8"),
+            ("FURROW_DATABASE_URL", database.as_str()),
+        ];
+        Self {
+            env: fixed.map(|(name, value)| (name, value.to_owned())).into(),
+            weed: process,
+            _postgres: postgres,
+            _home: home,
+        }
+    }
+
+    pub fn env(&self) -> Vec<(&str, &str)> {
+        self.env.iter().map(|(name, value)| (*name, value.as_str())).collect()
+    }
+}
+
+impl Drop for Outside {
+    /// It would take ten seconds to stop gently.
+    fn drop(&mut self) {
+        self.weed.signal(rustix::process::Signal::KILL);
+    }
+}

@@ -1,0 +1,3 @@
+//! What runs against Kubernetes: the operator, and the launcher of Job executors.
+
+pub mod launcher;
