@@ -44,6 +44,13 @@ func contains(t *testing.T, text, part string) {
 	}
 }
 
+func matches(t *testing.T, text, pattern string) {
+	t.Helper()
+	if !regexp.MustCompile(pattern).MatchString(text) {
+		t.Errorf("%q does not match %s", text, pattern)
+	}
+}
+
 func fails(t *testing.T, got, wanted error) {
 	t.Helper()
 	if !errors.Is(got, wanted) {

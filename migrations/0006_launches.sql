@@ -2,7 +2,7 @@ ALTER TABLE pools
     -- How many Kubernetes Jobs its launchers may have at once. 0 is none.
     ADD max_launches integer NOT NULL DEFAULT 0,
     -- As it was typed.
-    ADD pod_template text NOT NULL DEFAULT '',
+    ADD sealed_pod_template bytea,
     ADD launcher_seen_at timestamptz;
 
 ALTER TABLE jobs

@@ -10,7 +10,7 @@ use furrow_model::plan::Counts;
 use furrow_model::protocol::Outcome;
 use furrow_model::{Problem, ProblemCode};
 
-use crate::folder::{AFTERMATH, JobFolder, OUTCOME};
+use crate::folder::{AFTERMATH, ERRORED_STATE, JobFolder, OUTCOME};
 use crate::stage::Stage;
 use crate::transcript::{Output, Transcript};
 use crate::{Executor, apply, job};
@@ -29,6 +29,14 @@ pub(crate) async fn watch(executor: Arc<Executor>) {
             }
         }
         tokio::time::sleep(Duration::from_secs(10)).await;
+    }
+}
+
+/// For an executor whose disk goes when it exits. Meanwhile, [`watch`] goes on offering the state.
+pub(crate) async fn until_state_is_safe(executor: &Executor) {
+    let folders = || executor.jobs_dir().read_dir().into_iter().flatten().flatten();
+    while folders().any(|it| it.path().join(ERRORED_STATE).exists()) && !executor.shutdown.drain.is_cancelled() {
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
 

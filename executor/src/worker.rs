@@ -24,6 +24,8 @@ use crate::{Config, job, leftovers, upkeep};
 
 /// How long a draining executor waits for the answer to its last claim.
 const LAST_CLAIM: Duration = Duration::from_secs(3);
+/// About five minutes of tries. A pod that cannot reach the server would otherwise stay for ever.
+const MOST_FAILURES: u32 = 160;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -192,6 +194,7 @@ impl Executor {
                 self.on_own_thread(async move |executor| {
                     job::perform(executor, job).instrument(span).await;
                     if executor.config.once {
+                        leftovers::until_state_is_safe(executor).await;
                         executor.shutdown.drain.cancel();
                     }
                     drop(slot);
@@ -213,7 +216,7 @@ impl Executor {
                 is_last: self.shutdown.drain.is_cancelled(),
             };
             match self.pool.claim(&claim).await {
-                Err(error) if error.may_pass() => {
+                Err(error) if error.may_pass() && !(self.config.once && failures >= MOST_FAILURES) => {
                     failures += 1;
                     if failures == 5 {
                         tracing::warn!("{error} Still trying.");

@@ -73,6 +73,18 @@ impl<S: Send + Sync> FromRequestParts<S> for Cli {
     }
 }
 
+/// Whether the request comes from HashiCorp's Kubernetes operator.
+pub struct HcpOperator(pub bool);
+
+impl<S: Send + Sync> FromRequestParts<S> for HcpOperator {
+    type Rejection = std::convert::Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
+        let agent = parts.headers.get(header::USER_AGENT);
+        Ok(Self(agent.is_some_and(|agent| agent.as_bytes().starts_with(b"HCPTerraformOperator/"))))
+    }
+}
+
 /// The size that a request announces, by which one over a limit is refused before it is read.
 pub struct Length(u64);
 

@@ -17,6 +17,18 @@ pub struct Resource<A = Value> {
     pub links: Value,
 }
 
+impl<A> Resource<A> {
+    /// The id in a relationship to one.
+    pub fn related(&self, name: &str) -> Option<&str> {
+        self.relationships[name]["data"]["id"].as_str()
+    }
+
+    /// The ids in a relationship to many.
+    pub fn all_related(&self, name: &str) -> Vec<&str> {
+        self.relationships[name]["data"].as_array().into_iter().flatten().filter_map(|it| it["id"].as_str()).collect()
+    }
+}
+
 #[derive(Deserialize)]
 struct Document<T> {
     data: T,
@@ -78,6 +90,24 @@ impl ApiClient {
         send(self.request(Method::DELETE, path)).await.map(drop)
     }
 
+    /// Adds to a relationship to many, at its own path.
+    pub async fn link(&self, path: &str, ids: &[&str]) -> Result<(), Error> {
+        self.relate(Method::POST, path, ids).await
+    }
+
+    pub async fn unlink(&self, path: &str, ids: &[&str]) -> Result<(), Error> {
+        self.relate(Method::DELETE, path, ids).await
+    }
+
+    pub async fn replace_links(&self, path: &str, ids: &[&str]) -> Result<(), Error> {
+        self.relate(Method::PATCH, path, ids).await
+    }
+
+    async fn relate(&self, method: Method, path: &str, ids: &[&str]) -> Result<(), Error> {
+        let data = Vec::from_iter(ids.iter().map(|id| json!({"id": id})));
+        send(self.request(method, path).json(&json!({"data": data}))).await.map(drop)
+    }
+
     pub async fn act(&self, path: &str, body: &Value) -> Result<(), Error> {
         send(self.request(Method::POST, path).json(body)).await.map(drop)
     }
@@ -89,12 +119,17 @@ impl ApiClient {
 
     /// Sends a file to one of a resource's links, by way of this client's own address for the server.
     pub async fn upload(&self, link: &Value, file: std::fs::File) -> Result<(), Error> {
+        let pieces = tokio_util::io::ReaderStream::with_capacity(tokio::fs::File::from_std(file), 256 << 10);
+        self.put(link, reqwest::Body::wrap_stream(pieces)).await
+    }
+
+    pub async fn upload_bytes(&self, link: &Value, bytes: Vec<u8>) -> Result<(), Error> {
+        self.put(link, bytes.into()).await
+    }
+
+    async fn put(&self, link: &Value, body: reqwest::Body) -> Result<(), Error> {
         let url = link.as_str().and_then(|link| url::Url::parse(link).ok());
         let url = url.ok_or_else(|| std::io::Error::other("the server gave no address to upload to"))?;
-        let body = reqwest::Body::wrap_stream(tokio_util::io::ReaderStream::with_capacity(
-            tokio::fs::File::from_std(file),
-            256 << 10,
-        ));
         send(self.request(Method::PUT, url.path()).timeout(TRANSFER_TIMEOUT).body(body)).await.map(drop)
     }
 

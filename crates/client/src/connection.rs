@@ -32,6 +32,10 @@ impl Error {
         matches!(self, Self::Refused { status: StatusCode::UNAUTHORIZED, .. })
     }
 
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Refused { status: StatusCode::NOT_FOUND, .. })
+    }
+
     /// Whether the same request may succeed at a later time.
     pub fn may_pass(&self) -> bool {
         match self {

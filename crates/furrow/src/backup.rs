@@ -55,6 +55,12 @@ fn describe(manifest: &Manifest) -> String {
     format!("A backup of {time}, by Furrow {version}, with {} blobs.\n{key}", manifest.blobs)
 }
 
+fn require_whole(manifest: &Manifest) -> Result<()> {
+    let lacking = manifest.blobs.saturating_sub(manifest.blobs_found);
+    ensure!(lacking == 0, "It lacks {lacking} of its blobs, which the store had lost when it was made.");
+    Ok(())
+}
+
 pub async fn write(Backup { file, with_master_key, place: Place { storage_url, at } }: Backup) -> Result<()> {
     at.require_database()?;
     let (store, key) = (data_dir::storage(&at.data_dir, storage_url.as_ref())?, at.master_key()?);
@@ -91,8 +97,9 @@ pub async fn restore(Restore { file, check, place: Place { storage_url, at } }: 
         false => Box::new(File::open(&file).with_context(|| format!("Cannot read {}", file.display()))?),
     };
     if check {
-        println!("{}\nIt is whole.", describe(&backup::check(input)?));
-        return Ok(());
+        let manifest = backup::check(input)?;
+        println!("{}", describe(&manifest));
+        return require_whole(&manifest).map(|()| println!("It is whole."));
     }
     // With the mode that the server gives it.
     drop(data_dir::claim(&at.data_dir)?);
@@ -102,5 +109,8 @@ pub async fn restore(Restore { file, check, place: Place { storage_url, at } }: 
         "{}\nIt is restored. Start the server with the same settings, and keep the old one stopped.",
         describe(&manifest)
     );
-    Ok(())
+    if !manifest.foreign_tables.is_empty() {
+        println!("These tables are not Furrow's, and were left out: {}.", manifest.foreign_tables.join(", "));
+    }
+    require_whole(&manifest)
 }

@@ -7,6 +7,7 @@ mod input;
 mod installation;
 mod launcher;
 mod master_key;
+mod operator;
 mod serve;
 mod signals;
 mod telemetry;
@@ -36,6 +37,8 @@ enum Command {
     Backup(Box<backup::Backup>),
     /// Load a backup into an empty database and blob store
     Restore(Box<backup::Restore>),
+    /// Run the Kubernetes operator for Module and Workspace resources
+    Operator(Box<operator::Flags>),
     /// Change the master key while servers run
     MasterKey(Box<master_key::Flags>),
     #[command(flatten)]
@@ -69,6 +72,7 @@ fn main() -> ExitCode {
         Command::Launcher(flags) => as_service("furrow-launcher", launcher::run(*flags)).map(done),
         Command::Backup(flags) => block_on(backup::write(*flags)).map(done),
         Command::Restore(flags) => block_on(backup::restore(*flags)).map(done),
+        Command::Operator(flags) => block_on(operator::run(*flags)).map(done),
         Command::MasterKey(flags) => block_on(master_key::run(*flags)).map(done),
         Command::GitTunnel { host, port } => block_on(async { Ok(tunnel::run(&host, port).await?) }).map(done),
         Command::Client(command) => block_on(commands::run(*command)),

@@ -39,7 +39,10 @@ pub fn start(service: Option<&'static str>) -> Result<Traces> {
     let log = fmt::layer().with_target(false).with_writer(std::io::stderr).log_internal_errors(false);
     let (log, default) = match secret("FURROW_LOG_FORMAT").unwrap_or_default().trim().to_lowercase().as_str() {
         // A request's fields would push each line's message off a terminal.
-        "" | "text" => (log.with_ansi(std::io::stderr().is_terminal()).boxed(), format!("{DEFAULT_LOG},furrow::serve::requests=off")),
+        "" | "text" => (
+            log.with_ansi(std::io::stderr().is_terminal()).boxed(),
+            format!("{DEFAULT_LOG},furrow::serve::requests=off"),
+        ),
         "json" => (log.json().flatten_event(true).with_span_list(false).boxed(), DEFAULT_LOG.into()),
         _ => bail!("FURROW_LOG_FORMAT is text or json."),
     };

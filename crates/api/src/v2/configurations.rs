@@ -2,18 +2,20 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::App;
 use furrow_core::access::{Actor, Permitted};
 use furrow_core::configurations::{self, Configuration, Request};
+use furrow_core::runs::{self, Run};
 use furrow_core::workspaces::Workspace;
+use furrow_core::{App, Error};
 use furrow_model::archive::MAX_PACKED_BYTES;
+use furrow_model::ids::ConfigurationId;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{self, InPath, Length, Paging, Params, Query, Seen};
+use crate::extract::{self, Caller, InPath, Length, Paging, Params, Query, Seen};
 use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
 
 pub fn routes() -> Routes {
@@ -35,6 +37,7 @@ impl InPath for Configuration {
 pub struct ConfigurationVersion {
     /// `pending`, then `uploaded`.
     status: &'static str,
+    /// `tfe-api` for an upload, and `run` for the commit or the module of one run.
     source: &'static str,
     speculative: bool,
     provisional: bool,
@@ -63,6 +66,24 @@ pub fn resource(configuration: &Configuration, upload_url: Option<String>) -> Re
         upload_url,
     };
     Resource::new("configuration-versions", id, attributes)
+}
+
+/// HashiCorp's operator crashes on a run without a configuration version, so one without an upload stands for its own.
+pub fn id_of(run: &Run) -> ConfigurationId {
+    run.spec.upload().unwrap_or(run.id.uuid().into())
+}
+
+pub fn of_run(run: &Run) -> Resource<ConfigurationVersion> {
+    let attributes = ConfigurationVersion {
+        status: "uploaded",
+        source: "run",
+        speculative: run.plan_only,
+        provisional: false,
+        auto_queue_runs: false,
+        created_at: run.created_at,
+        upload_url: None,
+    };
+    Resource::new("configuration-versions", id_of(run), attributes)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -118,8 +139,20 @@ async fn upload_configuration(State(app): State<App>, params: Params, length: Le
 /// Show a configuration version
 #[utoipa::path(get, path = "/configuration-versions/{configuration_version_id}",
     responses((status = 200, body = One<ConfigurationVersion>)))]
-async fn read_configuration(Seen(configuration): Seen<Configuration>) -> One<ConfigurationVersion> {
-    resource(&configuration, None).into()
+async fn read_configuration(
+    app: State<App>,
+    Caller(actor): Caller,
+    params: Params,
+) -> Result<One<ConfigurationVersion>> {
+    let id: ConfigurationId = params.id("configuration version")?;
+    match configurations::find(&app, &actor, id).await {
+        Err(missing @ Error::NotFound(_)) => match runs::find(&app, &actor, id.uuid().into()).await {
+            Ok(run) if id_of(&run) == id => Ok(of_run(&run).into()),
+            Ok(_) | Err(Error::NotFound(_)) => Err(missing.into()),
+            Err(error) => Err(error.into()),
+        },
+        found => Ok(resource(&*found?, None).into()),
+    }
 }
 
 /// Download the code as it was uploaded

@@ -36,6 +36,7 @@ mod pull_requests;
 mod recovery;
 mod repositories;
 mod review;
+mod run_tasks;
 mod run_triggers;
 mod runs;
 mod schedules;
@@ -110,6 +111,7 @@ pub fn routes() -> Router<App> {
         observed_paths::routes(),
         discovery::routes(),
         change_sets::routes(),
+        run_tasks::routes(),
         run_triggers::routes(),
         workflows::routes(),
         findings::routes(),

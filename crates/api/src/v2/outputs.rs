@@ -27,7 +27,7 @@ struct Output {
     /// The type as the state has it.
     #[schema(value_type = Value)]
     detailed_type: Box<RawValue>,
-    /// `null` for a sensitive output in a list.
+    /// `null` for a sensitive output in a list, unless that is a state version's and you may read the state.
     #[schema(value_type = Value)]
     value: Option<Box<RawValue>>,
 }
@@ -59,7 +59,12 @@ async fn list_outputs(
     Seen(version): Seen<StateVersion>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<Output>> {
-    Ok(Many::of(paging.page_or_all().cut(outputs::of_version(&app, &version).await?), resource))
+    let mut page = paging.page_or_all().cut(outputs::of_version(&app, &version).await?);
+    // HashiCorp's operator makes no second request, and would store the text "null".
+    for output in page.items.iter_mut().filter(|output| output.sensitive && version.allows(Action::ReadState)) {
+        *output = outputs::reveal(&app, version.actor(), output.id).await?;
+    }
+    Ok(Many::of(page, resource))
 }
 
 /// Show an output with its value, even if it is sensitive

@@ -181,7 +181,7 @@ pub fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
     };
     Resource::new("runs", run.id, attributes)
         .related("workspace", "workspaces", Some(run.workspace_id))
-        .related("configuration-version", "configuration-versions", run.spec.upload())
+        .related("configuration-version", "configuration-versions", Some(super::configurations::id_of(run)))
         .related("pull-request", "pull-requests", run.pull_request.map(|(id, _)| id))
         .related("change-set", "change-sets", run.change_set)
         .related_many("policy-checks", "policy-checks", run.policy_check.map(|(id, _)| id))
@@ -208,6 +208,10 @@ struct RunInput {
     variables: Option<Vec<RunVariable>>,
     /// The workspace's own by default.
     workflow_id: Option<String>,
+    /// For a plan-only run, in place of the workspace's.
+    terraform_version: Option<String>,
+    /// Start nothing if you have made a run with this message in the workspace, and answer with that run.
+    once: Option<bool>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -218,12 +222,8 @@ struct RunVariable {
 }
 
 impl Accepts for RunInput {
-    const UNSUPPORTED: &[&str] = &[
-        "attributes/debugging-mode",
-        "attributes/invoke-action-addrs",
-        "attributes/policy-paths",
-        "attributes/terraform-version",
-    ];
+    const UNSUPPORTED: &[&str] =
+        &["attributes/debugging-mode", "attributes/invoke-action-addrs", "attributes/policy-paths"];
 }
 
 /// Start a run in the workspace named by the relationship `workspace`
@@ -243,6 +243,8 @@ async fn create_run(
         origin: if cli.0.is_some() { Origin::Cli } else { Origin::Api },
         configuration,
         workflow: extract::optional_id("workflow", input.workflow_id)?,
+        engine_version: input.terraform_version.filter(|typed| !typed.trim().is_empty()),
+        once: input.once.unwrap_or(false),
         save_plan: input.save_plan.unwrap_or(false),
         variables: input.variables.into_iter().flatten().map(|it| (it.key, it.value)).collect(),
         message: input.message.unwrap_or_default(),
@@ -312,7 +314,7 @@ async fn read_run(
                 Some(id) => {
                     super::configurations::resource(&*configurations::find(&app, run.actor(), id).await?, None).erased()
                 }
-                None => continue,
+                None => super::configurations::of_run(&run).erased(),
             },
             // No run has any of these, so there is nothing to include.
             None if matches!(name, "task_stages" | "cost_estimate") => continue,

@@ -28,6 +28,7 @@ pub fn routes() -> Routes {
 }
 
 #[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
 struct Variable {
     key: String,
     /// `null` when sensitive.
@@ -36,6 +37,8 @@ struct Variable {
     hcl: bool,
     sensitive: bool,
     description: String,
+    /// Changes whenever the variable is saved.
+    version_id: String,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -62,11 +65,11 @@ fn changes(VariableInput { key, value, category, hcl, sensitive, description }: 
     Ok(Changes { key, value, category: word("category", category)?, hcl, sensitive, description })
 }
 
-fn unowned(Listed { id, key, value, category, hcl, description }: Listed) -> Resource<Variable> {
+fn unowned(Listed { id, key, value, category, hcl, description, version: version_id }: Listed) -> Resource<Variable> {
     Resource::new(
         "vars",
         id,
-        Variable { key, sensitive: value.is_none(), value, category: category.as_str(), hcl, description },
+        Variable { key, sensitive: value.is_none(), value, category: category.as_str(), hcl, description, version_id },
     )
 }
 

@@ -2,11 +2,12 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::App;
 use furrow_core::access::{Action, Permitted};
 use furrow_core::locks::LockKind;
 use furrow_core::organizations::Organization;
 use furrow_core::workspaces::{self, Workspace};
+use furrow_core::{App, variables};
+use furrow_model::Engine;
 use furrow_model::versions::Constraint;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -15,7 +16,7 @@ use utoipa_axum::routes;
 use super::Routes;
 use super::workspace_input::{WorkspaceInput, changes};
 use crate::error::Result;
-use crate::extract::{Caller, Cli, Paging, Params, Plain, Query, Seen};
+use crate::extract::{Caller, Cli, HcpOperator, Paging, Params, Plain, Query, Seen};
 use crate::jsonapi::{Input, Many, One, Resource, created};
 
 pub fn routes() -> Routes {
@@ -235,6 +236,18 @@ pub fn resource_for(cli: Cli, workspace: Permitted<Workspace>) -> Resource<Works
 
 pub type Document = One<WorkspaceAttributes>;
 
+/// With the relationship `vars`, without which HashiCorp's operator creates every variable again on each pass.
+async fn in_full(app: &App, cli: Cli, operator: HcpOperator, workspace: Permitted<Workspace>) -> Result<Document> {
+    let may_list = cli.0.is_none() && workspace.allows(Action::ReadVariables);
+    let ids = if may_list { Some(variables::ids(app, &workspace).await?) } else { None };
+    let mut resource = resource_for(cli, workspace);
+    // That operator copies the version into a status whose schema takes only numbers.
+    if operator.0 && resource.attributes.terraform_version == "latest" {
+        resource.attributes.terraform_version.clear();
+    }
+    Ok(ids.into_iter().fold(resource, |resource, ids| resource.related_many("vars", "vars", ids)).into())
+}
+
 /// Create a workspace, which starts no run
 #[utoipa::path(post, path = "/organizations/{organization}/workspaces", request_body = Input<WorkspaceInput>,
     responses((status = 201, body = One<WorkspaceAttributes>)))]
@@ -242,24 +255,37 @@ async fn create_workspace(
     State(app): State<App>,
     Seen(organization): Seen<Organization>,
     cli: Cli,
+    operator: HcpOperator,
     input: Input<WorkspaceInput>,
 ) -> Result<Response> {
     let mut changes = changes(input, None)?;
-    changes.engine = changes.engine.or(cli.0);
-    Ok(created(resource_for(cli, workspaces::create(&app, &organization, changes).await?)))
+    let means_terraform = operator.0 && changes.engine_version.as_ref().is_some_and(|version| !version.is_empty());
+    changes.engine = changes.engine.or(cli.0).or(means_terraform.then_some(Engine::Terraform));
+    let workspace = workspaces::create(&app, &organization, changes).await?;
+    Ok(created(in_full(&app, cli, operator, workspace).await?.data))
 }
 
 /// Show a workspace
 #[utoipa::path(get, path = "/workspaces/{workspace_id}", responses((status = 200, body = One<WorkspaceAttributes>)))]
-async fn read_workspace(Seen(workspace): Seen<Workspace>, cli: Cli) -> Document {
-    resource_for(cli, workspace).into()
+async fn read_workspace(
+    app: State<App>,
+    Seen(workspace): Seen<Workspace>,
+    cli: Cli,
+    operator: HcpOperator,
+) -> Result<Document> {
+    in_full(&app, cli, operator, workspace).await
 }
 
 /// Show a workspace
 #[utoipa::path(get, path = "/organizations/{organization}/workspaces/{workspace_name}",
     responses((status = 200, body = One<WorkspaceAttributes>)))]
-async fn read_workspace_by_name(workspace: Seen<Workspace>, cli: Cli) -> Document {
-    read_workspace(workspace, cli).await
+async fn read_workspace_by_name(
+    app: State<App>,
+    workspace: Seen<Workspace>,
+    cli: Cli,
+    operator: HcpOperator,
+) -> Result<Document> {
+    read_workspace(app, workspace, cli, operator).await
 }
 
 /// Change a workspace's settings
@@ -268,9 +294,11 @@ async fn read_workspace_by_name(workspace: Seen<Workspace>, cli: Cli) -> Documen
 async fn update_workspace(
     State(app): State<App>,
     Seen(workspace): Seen<Workspace>,
+    operator: HcpOperator,
     input: Input<WorkspaceInput>,
 ) -> Result<Document> {
-    Ok(resource(workspaces::update(&app, &workspace, changes(input, Some(&workspace))?).await?).into())
+    let updated = workspaces::update(&app, &workspace, changes(input, Some(&workspace))?).await?;
+    in_full(&app, Cli(None), operator, updated).await
 }
 
 /// Change a workspace's settings
@@ -279,9 +307,10 @@ async fn update_workspace(
 async fn update_workspace_by_name(
     app: State<App>,
     workspace: Seen<Workspace>,
+    operator: HcpOperator,
     input: Input<WorkspaceInput>,
 ) -> Result<Document> {
-    update_workspace(app, workspace, input).await
+    update_workspace(app, workspace, operator, input).await
 }
 
 /// Delete a workspace by force, even if it has resources. It can be restored for 30 days

@@ -37,6 +37,12 @@ pub struct Manifest {
     /// The columns of each, in the order of its file.
     tables: BTreeMap<String, Vec<String>>,
     sequences: BTreeMap<String, i64>,
+    /// How many blobs reading it has found. They are fewer if the store had lost some.
+    #[serde(skip)]
+    pub blobs_found: usize,
+    /// The tables that a restore has passed over, since they are not Furrow's.
+    #[serde(skip)]
+    pub foreign_tables: Vec<String>,
 }
 
 fn quoted(name: &str) -> String {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use super::{FORMAT, MANIFEST, Manifest};
+use super::{BLOBS, FORMAT, MANIFEST, Manifest};
 use crate::app::MIGRATIONS;
 use crate::{Error, Result};
 
@@ -38,6 +38,10 @@ pub(super) fn finish(archive: tar::Archive<impl Read>) -> Result<()> {
 
 pub fn check(input: impl Read) -> Result<Manifest> {
     let mut archive = open(input)?;
-    let manifest = manifest(&mut archive.entries().map_err(damaged)?)?;
+    let mut entries = archive.entries().map_err(damaged)?;
+    let mut manifest = manifest(&mut entries)?;
+    for entry in entries {
+        manifest.blobs_found += usize::from(entry.map_err(damaged)?.path_bytes().starts_with(BLOBS.as_bytes()));
+    }
     finish(archive).map(|()| manifest)
 }

@@ -44,8 +44,13 @@ async fn loosen(tx: &mut Tx) -> Result<Vec<String>> {
     Ok(on)
 }
 
-async fn load_table(tx: &mut Tx, manifest: &Manifest, table: &str, rows: &mut impl Read) -> Result<()> {
+async fn load_table(tx: &mut Tx, manifest: &mut Manifest, table: &str, rows: &mut impl Read) -> Result<()> {
     let columns = manifest.tables.get(table).ok_or_else(|| damaged(format!("its manifest lacks {table:?}")))?;
+    let known = sqlx::query_scalar!(r#"SELECT to_regclass(quote_ident($1)) IS NOT NULL AS "known!""#, table);
+    if !known.fetch_one(&mut *tx).await? {
+        manifest.foreign_tables.push(table.to_owned());
+        return Ok(());
+    }
     // A migration may have put rows there, of which the backup has its own.
     sqlx::raw_sql(AssertSqlSafe(format!("DELETE FROM {}", super::quoted(table)))).execute(&mut *tx).await?;
     let mut copy = tx.copy_in_raw(&format!("COPY {} FROM STDIN", with_columns(table, columns))).await?;
@@ -60,7 +65,7 @@ async fn load_table(tx: &mut Tx, manifest: &Manifest, table: &str, rows: &mut im
 pub async fn restore(database: &str, store: &Url, key: &MasterKeySource, input: impl Read) -> Result<Manifest> {
     let mut archive = reading::open(input)?;
     let mut entries = archive.entries().map_err(damaged)?;
-    let manifest = reading::manifest(&mut entries)?;
+    let mut manifest = reading::manifest(&mut entries)?;
     let own_key = manifest.has_master_key.then(|| reading::text(&mut entries, MASTER_KEY)).transpose()?;
     let mut connection = crate::app::connect(database).await?;
     if storage::is_installed(&mut connection).await? {
@@ -82,7 +87,7 @@ pub async fn restore(database: &str, store: &Url, key: &MasterKeySource, input: 
         let mut entry = entry.map_err(damaged)?;
         let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
         if let Some(table) = path.strip_prefix(TABLES) {
-            load_table(&mut tx, &manifest, table, &mut entry).await?;
+            load_table(&mut tx, &mut manifest, table, &mut entry).await?;
             // Before the blobs, which take long.
             if table == "data_keys" {
                 adopted.as_ref().unwrap_or(key).export(&mut tx).await?;
@@ -94,6 +99,7 @@ pub async fn restore(database: &str, store: &Url, key: &MasterKeySource, input: 
         while let Some(bytes) = piece(&mut entry)? {
             writer.put(bytes).await.map_err(unstored)?;
         }
+        manifest.blobs_found += 1;
         uploads.spawn(async move { writer.shutdown().await });
         if uploads.len() >= AT_ONCE {
             uploads.join_next().await.transpose()?.transpose().map_err(unstored)?;
@@ -104,7 +110,7 @@ pub async fn restore(database: &str, store: &Url, key: &MasterKeySource, input: 
 
     sqlx::raw_sql(AssertSqlSafe(tighten.join(";"))).execute(&mut *tx).await?;
     for (name, value) in &manifest.sequences {
-        sqlx::query!("SELECT FROM setval(quote_ident($1)::regclass, $2)", name, value).execute(&mut *tx).await?;
+        sqlx::query!("SELECT FROM setval(to_regclass(quote_ident($1)), $2)", name, value).execute(&mut *tx).await?;
     }
     MIGRATIONS.run(&mut *tx).await.map_err(unmigrated)?;
     let id = sqlx::query_scalar!("UPDATE installation SET restored_at = now(), store_marked = true RETURNING id")

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Seek, Write};
+use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::ObjectStoreExt;
-use tokio_util::io::{StreamReader, SyncIoBridge};
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
+use tempfile::SpooledTempFile;
 use url::Url;
 
 use super::{AT_ONCE, FORMAT, MANIFEST, MASTER_KEY, Manifest, TABLES, with_columns};
+use crate::app::MIGRATIONS;
 use crate::storage::{self, DISCARD_LOCK, MasterKeySource};
 use crate::{Error, Result, Tx};
 
@@ -20,7 +23,7 @@ fn append(tar: &mut tar::Builder<impl Write>, path: &str, size: u64, content: im
     let mut header = tar::Header::new_gnu();
     header.set_size(size);
     header.set_mode(0o600);
-    tokio::task::block_in_place(|| tar.append_data(&mut header, path, content)).map_err(unwritten)
+    tar.append_data(&mut header, path, content).map_err(unwritten)
 }
 
 async fn describe(tx: &mut Tx, has_master_key: bool, blobs: usize) -> Result<Manifest> {
@@ -37,8 +40,36 @@ async fn describe(tx: &mut Tx, has_master_key: bool, blobs: usize) -> Result<Man
     );
     let sequences = sequences.fetch_all(&mut *tx).await?.into_iter().map(|it| (it.name, it.value)).collect();
     let migration = sqlx::query_scalar("SELECT max(version) FROM _sqlx_migrations").fetch_one(tx).await?;
+    if !MIGRATIONS.version_exists(migration) {
+        return Err(Error::Internal("A newer Furrow has upgraded this database. Back it up with that version.".into()));
+    }
     let (version, created_at) = (env!("CARGO_PKG_VERSION").into(), chrono::Utc::now());
-    Ok(Manifest { format: FORMAT, version, created_at, has_master_key, blobs, migration, tables, sequences })
+    Ok(Manifest {
+        format: FORMAT,
+        version,
+        created_at,
+        has_master_key,
+        blobs,
+        migration,
+        tables,
+        sequences,
+        blobs_found: 0,
+        foreign_tables: Vec::new(),
+    })
+}
+
+/// Reads it whole, since a store would give up on a download that waits for a slow output.
+async fn fetch(store: Arc<dyn ObjectStore>, path: Path) -> Result<(Path, Option<(u64, SpooledTempFile)>)> {
+    let unread = |error| Error::internal("Cannot read from the blob store", error);
+    let (mut pieces, mut spool) = match store.get(&path).await {
+        Err(object_store::Error::NotFound { .. }) => return Ok((path, None)),
+        object => (object.map_err(unread)?.into_stream(), SpooledTempFile::new(1 << 20)),
+    };
+    while let Some(piece) = pieces.try_next().await.map_err(unread)? {
+        spool.write_all(&piece).map_err(unwritten)?;
+    }
+    let size = spool.stream_position().and_then(|size| spool.rewind().map(|()| size)).map_err(unwritten)?;
+    Ok((path, Some((size, spool))))
 }
 
 /// Also returns the objects that the store should have had, and did not.
@@ -54,9 +85,17 @@ pub async fn write(
     }
     // It ends with the connection. Taken before the snapshot, so that nothing goes in between.
     sqlx::query!("SELECT FROM pg_advisory_lock_shared($1)", DISCARD_LOCK).execute(&mut connection).await?;
-    let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
-                 SET LOCAL statement_timeout = 0; SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres";
-    sqlx::raw_sql(begin).execute(&mut connection).await?;
+    let tables = sqlx::query_scalar!(
+        r#"SELECT string_agg(quote_ident(tablename), ', ') AS "all!" FROM pg_tables WHERE schemaname = current_schema()"#
+    );
+    // Locked before the snapshot begins, or a table that a migration rewrites meanwhile would look empty.
+    let begin = format!(
+        "SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0; SET idle_session_timeout = 0;
+         SET DateStyle = ISO; SET IntervalStyle = postgres;
+         BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK TABLE {} IN ACCESS SHARE MODE",
+        tables.fetch_one(&mut connection).await?
+    );
+    sqlx::raw_sql(sqlx::AssertSqlSafe(begin)).execute(&mut connection).await?;
     let store = storage::of(&mut connection, store).await?;
     let key = match key {
         Some(source) => Some(source.export(&mut connection).await?),
@@ -88,19 +127,12 @@ pub async fn write(
     // A snapshot that stayed open would keep Postgres from cleaning up.
     sqlx::raw_sql("COMMIT").execute(&mut connection).await?;
 
-    let fetch = async |id| {
-        let path = storage::blob_path(id);
-        (store.get(&path).await, path)
-    };
-    let (mut objects, mut missing) = (stream::iter(blobs).map(fetch).buffered(AT_ONCE).boxed_local(), Vec::new());
-    while let Some((object, path)) = objects.next().await {
-        match object {
-            Ok(object) => {
-                let size = object.meta.size;
-                append(&mut tar, path.as_ref(), size, SyncIoBridge::new(StreamReader::new(object.into_stream())))?;
-            }
-            Err(object_store::Error::NotFound { .. }) => missing.push(path.to_string()),
-            Err(error) => return Err(Error::internal("Cannot read from the blob store", error)),
+    let fetches = blobs.into_iter().map(|id| tokio::spawn(fetch(store.clone(), storage::blob_path(id))));
+    let (mut objects, mut missing) = (stream::iter(fetches).buffered(AT_ONCE), Vec::new());
+    while let Some(fetched) = objects.next().await {
+        match fetched?? {
+            (path, Some((size, content))) => append(&mut tar, path.as_ref(), size, content)?,
+            (path, None) => missing.push(path.to_string()),
         }
     }
     tar.into_inner().and_then(zstd::Encoder::finish).and_then(|mut out| out.flush()).map_err(unwritten)?;

@@ -78,6 +78,8 @@ async fn attempt(app: &App, tx: &mut Tx, member: &Member, claim: &Claim) -> Resu
            SELECT j.id, j.run_id, j.workspace_id, r.spec, r.save_plan, s.kind, w.state_version_id,
                   w.state_version_id IS DISTINCT FROM r.state_version_id AS "state_moved!",
                   coalesce(r.created_at < (SELECT restored_at FROM installation), false) AS "is_restored!",
+                  r.origin <> 'drift-repair' AND EXISTS (SELECT FROM configurations WHERE id = r.configuration_id AND provisional)
+                      AS "is_provisional!",
                   extract(epoch FROM now() - j.created_at)::float8 AS "waited!"
            FROM jobs j JOIN shares o ON o.id = j.organization_id JOIN workspaces w ON w.id = j.workspace_id
            JOIN runs r ON r.id = j.run_id JOIN steps s ON s.id = j.step_id
@@ -122,7 +124,9 @@ async fn attempt(app: &App, tx: &mut Tx, member: &Member, claim: &Claim) -> Resu
             .execute(&mut *tx)
             .await?;
     }
-    if let Some(upload) = next.spec.upload().filter(|_| next.kind == StepKind::Apply && next.save_plan) {
+    if let Some(upload) =
+        next.spec.upload().filter(|_| next.kind == StepKind::Apply && (next.save_plan || next.is_provisional))
+    {
         crate::configurations::make_current(tx, upload).await?;
     }
     let settings = &app.settings;
@@ -130,7 +134,7 @@ async fn attempt(app: &App, tx: &mut Tx, member: &Member, claim: &Claim) -> Resu
     sqlx::query!(
         "WITH pinned AS (UPDATE runs SET state_version_id = $7 WHERE id = $6)
          UPDATE jobs SET status = 'running', executor_id = $2, ticket = $3, claimed_at = now(),
-             pod_note = '', lease_expires_at = now() + make_interval(secs => $4), deadline = now() + make_interval(secs => $5)
+             is_launched = $8, pod_note = '', lease_expires_at = now() + make_interval(secs => $4), deadline = now() + make_interval(secs => $5)
          WHERE id = $1",
         next.id.uuid(),
         claim.executor.uuid(),
@@ -139,6 +143,7 @@ async fn attempt(app: &App, tx: &mut Tx, member: &Member, claim: &Claim) -> Resu
         time_limit.as_secs_f64(),
         next.run_id.uuid(),
         next.state_version_id.map(|version| version.uuid()),
+        member.only.is_some(),
     )
     .execute(&mut *tx)
     .await?;

@@ -27,7 +27,7 @@ pub async fn bind(app: &App, job: JobAccess, binding: Binding) -> Result<()> {
     .await?;
     sqlx::query!(
         "UPDATE workspaces w SET resolved_version = r.binding ->> 'engine_version' FROM runs r
-         WHERE r.id = $1 AND w.id = r.workspace_id AND w.engine = r.spec ->> 'engine'",
+         WHERE r.id = $1 AND w.id = r.workspace_id AND w.engine = r.spec ->> 'engine' AND w.engine_version = r.spec ->> 'engine_version'",
         job.run_id.uuid()
     )
     .execute(&mut *tx)

@@ -29,7 +29,7 @@ async fn settle(app: &App, member: &Member) -> Result<Launches> {
     member.confirm(&mut tx).await?;
     // Launchers take turns under this row's lock.
     let pool = sqlx::query!(
-        "UPDATE pools SET launcher_seen_at = now() WHERE id = $1 RETURNING max_launches, pod_template",
+        "UPDATE pools SET launcher_seen_at = now() WHERE id = $1 RETURNING max_launches, sealed_pod_template",
         member.pool
     );
     let pool = pool.fetch_optional(&mut *tx).await?.ok_or(Error::Unauthenticated)?;
@@ -62,7 +62,8 @@ async fn settle(app: &App, member: &Member) -> Result<Launches> {
         run: it.run_id,
         token: (it.status == JobStatus::Queued).then(|| sign(it.id)),
     });
-    let template = pods::read_template(&pool.pod_template).map_err(Error::Conflict)?;
+    let template = pods::read_template(&super::unseal_template(app, member.pool, pool.sealed_pod_template)?)
+        .map_err(Error::Conflict)?;
     Ok(Launches { pool: PoolId::from(member.pool), template, jobs: jobs.collect() })
 }
 

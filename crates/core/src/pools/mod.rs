@@ -47,9 +47,8 @@ impl Protected for Pool {
 }
 
 async fn load(app: &App, organization: Option<OrganizationId>, id: Option<PoolId>) -> Result<Vec<Pool>> {
-    let pools = sqlx::query_as!(
-        Pool,
-        r#"SELECT p.id, p.organization_id, o.name AS organization, p.name, p.created_at, p.max_launches, p.pod_template,
+    let rows = sqlx::query!(
+        r#"SELECT p.id, p.organization_id, o.name AS organization, p.name, p.created_at, p.max_launches, p.sealed_pod_template,
                   coalesce(p.launcher_seen_at > now() - interval '1 minute', false) AS "has_launcher!",
                   (SELECT count(*) FROM connected_executors WHERE pool_id = p.id) AS "executors!",
                   ARRAY(SELECT id FROM workspaces WHERE pool_id = p.id AND deleted_at IS NULL ORDER BY id)
@@ -59,7 +58,25 @@ async fn load(app: &App, organization: Option<OrganizationId>, id: Option<PoolId
         organization.map(OrganizationId::uuid),
         id.map(PoolId::uuid),
     );
-    Ok(pools.fetch_all(&app.db).await?)
+    let pools = rows.fetch_all(&app.db).await?.into_iter().map(|row| {
+        Ok(Pool {
+            pod_template: unseal_template(app, row.id.uuid(), row.sealed_pod_template)?,
+            id: row.id,
+            organization_id: row.organization_id,
+            organization: row.organization,
+            name: row.name,
+            executors: row.executors,
+            workspaces: row.workspaces,
+            max_launches: row.max_launches,
+            has_launcher: row.has_launcher,
+            created_at: row.created_at,
+        })
+    });
+    pools.collect()
+}
+
+fn unseal_template(app: &App, pool: uuid::Uuid, sealed: Option<Vec<u8>>) -> Result<String> {
+    sealed.map_or(Ok(String::new()), |sealed| app.keys.unseal_json(pool, &sealed))
 }
 
 pub async fn find(app: &App, actor: &Actor, id: PoolId) -> Result<Permitted<Pool>> {
@@ -88,7 +105,13 @@ pub fn pod_template(pool: &Permitted<Pool>) -> Option<&str> {
 }
 
 /// Returns what has changed, for the audit log.
-async fn save(tx: &mut Tx, id: PoolId, now: Option<&Pool>, changes: &Changes) -> Result<(String, serde_json::Value)> {
+async fn save(
+    app: &App,
+    tx: &mut Tx,
+    id: PoolId,
+    now: Option<&Pool>,
+    changes: &Changes,
+) -> Result<(String, serde_json::Value)> {
     let before = now.map_or(("", 0), |it| (it.name.as_str(), i64::from(it.max_launches)));
     let (name, most) =
         (names::title(changes.name.as_deref().unwrap_or(before.0))?, changes.max_launches.unwrap_or(before.1));
@@ -100,11 +123,11 @@ async fn save(tx: &mut Tx, id: PoolId, now: Option<&Pool>, changes: &Changes) ->
         pods::read_template(text).map_err(|why| Error::invalid("kubernetes-pod-template", why))?;
     }
     sqlx::query!(
-        "UPDATE pools SET name = $2, max_launches = $3, pod_template = coalesce($4, pod_template) WHERE id = $1",
+        "UPDATE pools SET name = $2, max_launches = $3, sealed_pod_template = coalesce($4, sealed_pod_template) WHERE id = $1",
         id.uuid(),
         name,
         most as i32,
-        template
+        template.as_ref().map(|text| app.keys.seal_json(id.uuid(), text))
     )
     .execute(&mut *tx)
     .await
@@ -128,7 +151,7 @@ pub async fn create(app: &App, organization: &Permitted<Organization>, changes: 
     )
     .execute(&mut *tx)
     .await?;
-    let (name, details) = save(&mut tx, id, None, &changes).await?;
+    let (name, details) = save(app, &mut tx, id, None, &changes).await?;
     organization.did("pool.create").on(id, &name).with(details).commit(tx).await?;
     find(app, organization.actor(), id).await
 }
@@ -139,7 +162,7 @@ pub async fn update(app: &App, pool: &Permitted<Pool>, changes: Changes) -> Resu
         tokens::require_trusted(app, pool, "pod template").await?;
     }
     let mut tx = app.db.begin().await?;
-    let (name, details) = save(&mut tx, pool.id, Some(pool), &changes).await?;
+    let (name, details) = save(app, &mut tx, pool.id, Some(pool), &changes).await?;
     pool.did("pool.update").on(pool.id, &name).with(details).commit(tx).await?;
     find(app, pool.actor(), pool.id).await
 }

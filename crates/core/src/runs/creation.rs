@@ -4,6 +4,7 @@ use furrow_model::ids::{ChangeSetId, ConfigurationId, PoolId, PullRequestId, Run
 use furrow_model::lifecycle::{Event, RunStatus, StepKind};
 use furrow_model::protocol::{Code, Spec};
 use furrow_model::variables::{Category, Variable};
+use furrow_model::versions::Constraint;
 use furrow_model::workflow::{Kind, Workflow};
 use furrow_model::{RunOptions, StateBackend};
 use sqlx::types::Json;
@@ -32,6 +33,10 @@ pub struct Request {
     pub options: RunOptions,
     /// `None` is the workspace's own.
     pub workflow: Option<WorkflowId>,
+    /// In place of the workspace's, for a plan-only run.
+    pub engine_version: Option<String>,
+    /// If its creator has made a run with this message in the workspace, that one is the answer.
+    pub once: bool,
 }
 
 impl Request {
@@ -45,6 +50,8 @@ impl Request {
             auto_apply: None,
             configuration: None,
             workflow: None,
+            engine_version: None,
+            once: false,
             variables,
             options,
         }
@@ -108,6 +115,29 @@ fn refuse_if_impossible(workspace: &Workspace, request: &Request) -> Result<()> 
     Err(Error::invalid("", why))
 }
 
+/// The caller holds the workspace's row lock, so of two requests at once the second finds the run of the first.
+async fn made_before(tx: &mut Tx, workspace: &Permitted<Workspace>, message: &str) -> Result<Option<RunId>> {
+    let message = names::prose("message", message)?;
+    if message.is_empty() {
+        return Err(Error::invalid("message", "A run that starts only once is known by its message. Give one."));
+    }
+    let earlier = sqlx::query_scalar!(
+        "SELECT id FROM runs WHERE workspace_id = $1 AND created_by = $2 AND message = $3 ORDER BY position LIMIT 1",
+        workspace.id.uuid(),
+        workspace.actor().id.uuid(),
+        message
+    );
+    Ok(earlier.fetch_optional(tx).await?)
+}
+
+fn trial_version(typed: &str, request: &Request) -> Result<String> {
+    let refuse = |why: String| Error::invalid("terraform-version", why);
+    if !request.plan_only {
+        return Err(refuse("Only a plan-only run can have a version of its own. Set the workspace's.".into()));
+    }
+    Ok(typed.parse::<Constraint>().map_err(|why| refuse(format!("{why}.")))?.to_string())
+}
+
 pub(crate) async fn insert(
     app: &App,
     tx: &mut Tx,
@@ -121,6 +151,14 @@ pub(crate) async fn insert(
     let own_variables = std::mem::take(&mut request.variables);
     let own_variables = tokio::task::spawn_blocking(|| checked(own_variables)).await??;
     let mut now = workspaces::for_update(tx, workspace.id).await?;
+    if request.once
+        && let Some(earlier) = made_before(tx, workspace, &request.message).await?
+    {
+        return Ok(earlier);
+    }
+    if let Some(typed) = request.engine_version.take() {
+        now.engine_version = trial_version(&typed, &request)?;
+    }
     request.auto_apply = request.auto_apply.or((!workspace.allows(Action::Apply)).then_some(false));
     // Another one would get round its scripts and approvals.
     if request.workflow.zip(now.workflow.as_ref()).is_some_and(|(chosen, (own, _))| chosen != *own) {

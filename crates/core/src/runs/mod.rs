@@ -11,7 +11,6 @@ mod transition;
 mod unattended;
 mod waiting;
 
-use std::collections::BTreeMap;
 pub use actions::{Decision, decide};
 pub(crate) use actions::{discard_stale_plans, end_all, stale_plan};
 pub use creation::{Request, create};
@@ -24,6 +23,7 @@ use furrow_model::plan::Counts;
 use furrow_model::policies::CheckStatus;
 use furrow_model::protocol::{Artifact, Binding, Spec};
 use furrow_model::{Problem, review};
+use std::collections::BTreeMap;
 pub(crate) use superseding::{supersede, supersede_pull, supersede_pushes, supersede_saved};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 pub(crate) use transition::{advance, start_next};

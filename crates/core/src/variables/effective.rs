@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use furrow_model::ids::{VariableSetId, WorkspaceId};
 use furrow_model::variables::Variable;
 
-use super::{Listed, Stored};
+use super::{Listed, Stored, version_of};
 use crate::access::{Action, Permitted};
 use crate::workspaces::Workspace;
 use crate::{App, Result, Tx};
@@ -51,7 +51,7 @@ async fn load(app: &App, tx: &mut Tx, workspace: WorkspaceId) -> Result<Vec<(Sto
         let value = app.keys.unseal_json(row.id.uuid(), &row.sealed_value)?;
         let variable = Variable { key: row.key, value, category: row.category, hcl: row.hcl, sensitive: row.sensitive };
         let set = row.set_id.map(|id| FromSet { id, name: row.set_name, priority: row.priority });
-        Ok((Stored { id: row.id, variable, description: row.description }, set))
+        Ok((Stored { id: row.id, variable, description: row.description, version: version_of(&row.sealed_value) }, set))
     });
     open.collect()
 }

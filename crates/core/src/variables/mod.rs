@@ -3,6 +3,7 @@
 pub mod effective;
 pub mod sets;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use furrow_model::ids::VariableId;
 use furrow_model::variables::{Category, Variable};
 use serde_json::{Value, json};
@@ -73,6 +74,8 @@ pub struct Listed {
     pub category: Category,
     pub hcl: bool,
     pub description: String,
+    /// Changes whenever it is saved, and tells nothing of the value.
+    pub version: String,
 }
 
 /// `None` leaves a field as it is.
@@ -90,12 +93,18 @@ struct Stored {
     id: VariableId,
     variable: Variable,
     description: String,
+    version: String,
+}
+
+/// Each sealing has a nonce of its own.
+fn version_of(sealed: &[u8]) -> String {
+    hex::encode(&digest(&SHA256, sealed).as_ref()[..16])
 }
 
 impl From<Stored> for Listed {
-    fn from(Stored { id, variable, description }: Stored) -> Self {
+    fn from(Stored { id, variable, description, version }: Stored) -> Self {
         let Variable { key, value, category, hcl, sensitive } = variable;
-        Self { id, key, value: (!sensitive).then_some(value), category, hcl, description }
+        Self { id, key, value: (!sensitive).then_some(value), category, hcl, description, version }
     }
 }
 
@@ -109,7 +118,7 @@ async fn load(app: &App, tx: &mut Tx, owner: uuid::Uuid, only: Option<VariableId
     let open = rows.fetch_all(tx).await?.into_iter().map(|row| {
         let value = app.keys.unseal_json(row.id.uuid(), &row.sealed_value)?;
         let variable = Variable { key: row.key, value, category: row.category, hcl: row.hcl, sensitive: row.sensitive };
-        Ok(Stored { id: row.id, variable, description: row.description })
+        Ok(Stored { id: row.id, variable, description: row.description, version: version_of(&row.sealed_value) })
     });
     open.collect()
 }
@@ -117,6 +126,12 @@ async fn load(app: &App, tx: &mut Tx, owner: uuid::Uuid, only: Option<VariableId
 pub async fn list<T: Owner>(app: &App, owner: &Permitted<T>) -> Result<Vec<Listed>> {
     require_readable(owner)?;
     Ok(load(app, &mut *app.db.acquire().await?, owner.uuid(), None).await?.into_iter().map(Listed::from).collect())
+}
+
+pub async fn ids<T: Owner>(app: &App, owner: &Permitted<T>) -> Result<Vec<VariableId>> {
+    require_readable(owner)?;
+    let ids = sqlx::query_scalar!("SELECT id FROM variables WHERE owner_id = $1 ORDER BY id", owner.uuid());
+    Ok(ids.fetch_all(&app.db).await?)
 }
 
 pub async fn find<T: Owner>(app: &App, owner: &Permitted<T>, id: VariableId) -> Result<Listed> {
@@ -174,7 +189,7 @@ async fn store<T: Owner>(
         .fetch_all(&mut *tx)
         .await?;
     let is_new = id.is_none();
-    let Stored { id, variable: now, description } = match id {
+    let Stored { id, variable: now, description, .. } = match id {
         Some(_) => load(app, tx, owner.uuid(), id).await?.pop().ok_or(Error::NotFound("variable"))?,
         None => blank(),
     };
@@ -192,6 +207,7 @@ async fn store<T: Owner>(
     let checked = tokio::task::spawn_blocking(move || variable.check().map(|()| variable)).await?;
     let variable = checked.map_err(|(field, why)| Error::invalid(field, why))?;
     let description = names::prose("description", &changes.description.unwrap_or(description))?.to_owned();
+    let sealed = app.keys.seal_json(id.uuid(), &variable.value);
     sqlx::query!(
         "INSERT INTO variables (id, workspace_id, set_id, key, category, sealed_value, hcl, sensitive, description)
          VALUES ($1, CASE WHEN NOT $9 THEN $2::uuid END, CASE WHEN $9 THEN $2 END, $3, $4, $5, $6, $7, $8)
@@ -201,7 +217,7 @@ async fn store<T: Owner>(
         owner.uuid(),
         variable.key,
         variable.category.as_str(),
-        app.keys.seal_json(id.uuid(), &variable.value),
+        sealed,
         variable.hcl,
         variable.sensitive,
         description,
@@ -216,7 +232,7 @@ async fn store<T: Owner>(
         details["value-set"] = has_new_value.into();
     }
     act(owner, verb, id, &variable.key, details).record(tx).await?;
-    Ok(Stored { id, variable, description }.into())
+    Ok(Stored { id, variable, description, version: version_of(&sealed) }.into())
 }
 
 fn blank() -> Stored {
@@ -227,7 +243,7 @@ fn blank() -> Stored {
         hcl: false,
         sensitive: false,
     };
-    Stored { id: VariableId::generate(), variable, description: String::new() }
+    Stored { id: VariableId::generate(), variable, description: String::new(), version: String::new() }
 }
 
 pub async fn delete<T: Owner>(app: &App, owner: &Permitted<T>, id: VariableId) -> Result<()> {

@@ -35,6 +35,7 @@ pub async fn report(app: &App, job: JobAccess, Observation { paths: seen, is_who
         .await?;
     let row = sqlx::query!(
         r#"SELECT o.paths, r.spec, r.created_at, r.pull_request_id IS NULL AND r.variable_keys = '{}'
+                  AND r.spec ->> 'engine_version' = w.engine_version
                   AND r.created_at >= greatest(o.doubted_at, o.observed_at)
                   AND (NOT r.plan_only AND NOT r.save_plan AND r.origin <> 'drift-repair' OR coalesce(r.binding -> 'commit' ->> 'id' = h.commit_id, true)) AS "is_current!"
            FROM runs r JOIN workspaces w ON w.id = r.workspace_id AND w.repository_id = r.repository_id

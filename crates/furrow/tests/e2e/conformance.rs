@@ -5,8 +5,8 @@ use crate::support::*;
 #[tokio::test]
 async fn go_tfe_can_use_every_route() {
     let upstream = Upstream::serving(b"").await;
-    let server =
-        Server::with(&[("FURROW_REGISTRY_MIRROR", &format!("upstream.invalid={}", upstream.site.url()))]).await;
+    let (site, registry) = (upstream.site.url().to_string(), format!("upstream.invalid={}", upstream.site.url()));
+    let server = Server::with(&[("FURROW_REGISTRY_MIRROR", &registry), ("FURROW_OPENTOFU_MIRROR", &site)]).await;
     let run = async |program: &str, words: &[&str]| {
         let mut command = go(program, "conformance").await;
         command.args(words);

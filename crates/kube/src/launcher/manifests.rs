@@ -20,6 +20,8 @@ fn fill(object: &mut Value, defaults: Value) {
     for (key, value) in defaults.as_object().into_iter().flatten() {
         if object[key].is_null() {
             object[key] = value.clone();
+        } else if key == "securityContext" && object[key].is_object() {
+            fill(&mut object[key], value.clone());
         }
     }
 }

@@ -5,8 +5,7 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
-const TEMPLATE: &str =
-    "metadata:\r\n  labels: {team: a}\r\nspec:\r\n  containers:\r\n  - env: [{name: FURROW_NAME, value: own}]\r\n";
+const TEMPLATE: &str = "metadata:\r\n  labels: {team: a}\r\nspec:\r\n  securityContext: {fsGroup: 1}\r\n  containers:\r\n  - env: [{name: FURROW_NAME, value: own}]\r\n";
 
 async fn job_of(cluster: &Cluster, run: &Run, not: &Value) -> Value {
     let is_it = |job: &&Value| {

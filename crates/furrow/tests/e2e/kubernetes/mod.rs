@@ -2,3 +2,6 @@
 
 mod deployment;
 mod launcher;
+mod operator;
+mod operator_convert;
+mod operator_scene;

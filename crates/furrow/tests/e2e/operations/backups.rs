@@ -24,6 +24,7 @@ async fn a_backup_of_a_serving_laptop_moves_to_outside_postgres_and_s3_and_back(
     let busy = old.project("busy", &old.gated_code("go"), json!({})).await.apply_until("go").await;
     let (member, _) = old.member_of("member", &app, json!({"access": "read"})).await;
 
+    old.sql("CREATE TABLE notes (id serial); INSERT INTO notes DEFAULT VALUES").await.exits(0, "");
     furrow(&old, "backup plain.zst --data-dir data", &[]).await.exits(0, "does NOT hold the master key");
     furrow(&old, "backup plain.zst --data-dir data", &[]).await.exits(1, "plain.zst exists");
     furrow(&old, "backup other.zst --data-dir absent", &[]).await.exits(1, "holds no database");
@@ -43,7 +44,7 @@ async fn a_backup_of_a_serving_laptop_moves_to_outside_postgres_and_s3_and_back(
     restore("plain.zst", &outside.env()).await.exits(1, "does not hold the master key");
     restore("plain.zst", &[outside.env(), vec![("FURROW_MASTER_KEY", &wrong)]].concat()).await.exits(1, "not the one");
     restore("short.zst", &keyed).await.exits(1, "cut short");
-    restore("plain.zst", &keyed).await.exits(0, "It is restored");
+    restore("plain.zst", &keyed).await.exits(0, "were left out: notes");
     restore("plain.zst", &keyed).await.exits(1, "holds an installation already");
 
     let new = Server::without_organization(&[&keyed[..], &[("FURROW_LEASE", "5s")]].concat()).await;
@@ -64,4 +65,12 @@ async fn a_backup_of_a_serving_laptop_moves_to_outside_postgres_and_s3_and_back(
     let again = Server::without_organization(&[("FURROW_DATA_DIR", old.path("again").to_str().unwrap())]).await;
     assert_eq!(again.find("app").await.state().await, app.state().await);
     assert_eq!(again.list("/admin/audit-entries?filter[action]=installation.restore").await.len(), 2);
+
+    let mut blobs = walkdir::WalkDir::new(old.path("again/storage/blobs")).into_iter().flatten();
+    fs::remove_file(
+        blobs.find(|it| it.file_type().is_file() && it.metadata().unwrap().len() > 10 << 20).unwrap().path(),
+    )
+    .unwrap();
+    furrow(&old, "backup lacking.zst --data-dir again", &[]).await.exits(1, "The backup has all the rest");
+    furrow(&old, "restore --check lacking.zst", &[]).await.exits(1, "lacks 1 of its blobs");
 }

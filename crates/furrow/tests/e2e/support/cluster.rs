@@ -8,7 +8,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::services::free_address;
-use super::{Process, Ran, Value, json, scratch, toolbox, until};
+use super::{Process, Ran, Reply, Value, json, scratch, toolbox, until};
 
 const ADMIN: &str = "cluster-admin-token";
 
@@ -84,6 +84,15 @@ impl Cluster {
     pub async fn get(&self, what: &str) -> Value {
         let found = self.kubectl(&["get", what, "-o", "json", "--ignore-not-found"], "").await.exits(0, "");
         serde_json::from_str(&found.out).unwrap_or_default()
+    }
+
+    /// The same for a path of the API. It starts no kubectl, so it is cheap enough to poll with.
+    pub async fn read(&self, path: &str) -> Value {
+        let authorities =
+            reqwest::Certificate::from_pem_bundle(&fs::read(self.home.path().join("certs/apiserver.crt")).unwrap());
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only(authorities.unwrap()).build().unwrap();
+        let reply = Reply::to(http.get(format!("https://{}{path}", self.address)).bearer_auth(ADMIN)).await;
+        if reply.status == 404 { Value::Null } else { reply.json() }
     }
 }
 

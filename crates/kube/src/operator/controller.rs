@@ -1,0 +1,130 @@
+//! What every pass does, whatever the kind: the pause, the finalizer, the condition and its event.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::runtime::controller::{self, Action, Controller};
+use kube::runtime::watcher;
+use kube::{Api, Resource, ResourceExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::object::Object;
+use super::report::{Report, Result, Standing, describe};
+use super::resources::{Condition, pruned};
+use super::{Context, Error};
+
+const PAUSED: &str = "app.terraform.io/paused";
+/// For each kind and namespace.
+const PASSES_AT_ONCE: u16 = 16;
+
+pub trait Kind: Resource<DynamicType = ()> + 'static {
+    type Spec: DeserializeOwned + Send + Sync;
+    type Status: Default + Serialize + DeserializeOwned + Send + Sync;
+    const FINALIZER: &str;
+
+    fn conditions(status: &mut Self::Status) -> &mut Option<Vec<Condition>>;
+
+    fn reconcile(
+        object: &Object,
+        spec: &Self::Spec,
+        status: &mut Self::Status,
+    ) -> impl Future<Output = Result<Report>> + Send;
+
+    /// Succeeds once the resource may go.
+    fn finalize(
+        object: &Object,
+        spec: &Self::Spec,
+        status: &mut Self::Status,
+    ) -> impl Future<Output = Result<()>> + Send;
+}
+
+/// Untyped, so that one resource that does not parse cannot stop the watch on all.
+fn watched<K: Kind>(context: &Context) -> Vec<Api<DynamicObject>> {
+    let (kube, kind) = (|| context.kube.clone(), ApiResource::erase::<K>(&()));
+    match &context.config.namespaces[..] {
+        [] => vec![Api::all_with(kube(), &kind)],
+        names => names.iter().map(|name| Api::namespaced_with(kube(), name, &kind)).collect(),
+    }
+}
+
+/// A watch would only keep trying.
+pub async fn check<K: Kind>(context: &Context) -> std::result::Result<(), Error> {
+    for api in watched::<K>(context) {
+        api.list(&ListParams::default().limit(1)).await.map_err(|error| match error {
+            kube::Error::Api(status) if status.code == 404 => Error(format!(
+                "The cluster has no {} of {}. Run: furrow operator crds | kubectl apply -f -",
+                K::kind(&()),
+                K::api_version(&())
+            )),
+            error => Error(describe(&error)),
+        })?;
+    }
+    Ok(())
+}
+
+pub async fn run<K: Kind>(context: &Arc<Context>) {
+    let retry = |seen: Arc<DynamicObject>, error: &Error, _: Arc<Context>| {
+        tracing::warn!("{} {}/{}: {error}", K::kind(&()), seen.namespace().unwrap_or_default(), seen.name_any());
+        Action::requeue(Duration::from_secs(5))
+    };
+    let controllers = watched::<K>(context).into_iter().map(|api| {
+        Controller::new_with(api, watcher::Config::default(), ApiResource::erase::<K>(&()))
+            .with_config(controller::Config::default().concurrency(PASSES_AT_ONCE))
+            .run(reconcile::<K>, retry, context.clone())
+            .boxed()
+    });
+    let mut passes = futures::stream::select_all(controllers);
+    while let Some(ended) = passes.next().await {
+        if let Err(controller::Error::QueueError(error)) = ended {
+            tracing::warn!("The watch on {} has failed, and will begin again: {error}", K::plural(&()));
+        }
+    }
+}
+
+async fn reconcile<K: Kind>(seen: Arc<DynamicObject>, context: Arc<Context>) -> std::result::Result<Action, Error> {
+    let pause = pass::<K>(&seen, context).await.map_err(|report| Error(report.message))?;
+    Ok(pause.map_or(Action::await_change(), Action::requeue))
+}
+
+/// Returns when to look again. Its own failures are those that cannot be written to the status.
+async fn pass<K: Kind>(seen: &DynamicObject, context: Arc<Context>) -> Result<Option<Duration>> {
+    // The watch may not have seen the last pass's status yet.
+    let Some(object) = Object::fetch(context, ApiResource::erase::<K>(&()), seen).await? else { return Ok(None) };
+    let is_deleted = object.now.metadata.deletion_timestamp.is_some();
+    if !object.now.finalizers().iter().any(|it| it == K::FINALIZER) {
+        if is_deleted {
+            return Ok(None);
+        }
+        object.add_finalizer(K::FINALIZER).await?;
+    }
+    // The parser's own message may quote a value.
+    let unreadable = |_| Report::invalid("The spec does not fit the definition that `furrow operator crds` prints.");
+    let spec = serde_json::from_value::<K::Spec>(object.now.data["spec"].clone()).map_err(unreadable);
+    let mut status: K::Status = serde_json::from_value(object.now.data["status"].clone()).unwrap_or_default();
+    let report = match spec {
+        _ if object.annotation(PAUSED) == Some("true") => {
+            Report::new(Standing::Paused, "Paused", format!("The annotation {PAUSED} is set."))
+        }
+        Err(report) => report,
+        // Deletion raises the generation too, so it comes first.
+        Ok(spec) if is_deleted => match K::finalize(&object, &spec, &mut status).await {
+            Ok(()) => return object.remove_finalizer(K::FINALIZER).await.map(|()| None),
+            Err(report) => report,
+        },
+        Ok(spec) => K::reconcile(&object, &spec, &mut status).await.unwrap_or_else(|report| report),
+    };
+
+    let before = K::conditions(&mut status).take().into_iter().flatten().next();
+    let condition = report.condition(object.generation(), before.as_ref());
+    *K::conditions(&mut status) = Some(vec![condition.clone()]);
+    if pruned(&status) != object.now.data["status"] {
+        object.save(&status).await?;
+    }
+    if before.is_none_or(|it| it.reason != condition.reason || it.message != condition.message) {
+        object.announce(&condition, report.is_warning()).await;
+    }
+    Ok(Some(report.pause(&condition, object.context.config.sync_interval)))
+}

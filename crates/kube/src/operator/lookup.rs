@@ -1,0 +1,104 @@
+//! Finding on the server what a spec names.
+
+use furrow_client::{ApiClient, Resource};
+
+use super::report::{About, Report, Result};
+use super::resources::Reference;
+
+/// One organization, as the resource's token sees it.
+pub struct Organization<'a> {
+    pub api: &'a ApiClient,
+    pub name: &'a str,
+}
+
+/// A name or an id from a spec, which is to be one step of a path.
+fn step(text: &str) -> Result<&str> {
+    if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
+        return Err(Report::invalid(format!("{text:?} is no name or id. One has letters, digits, - and _.")));
+    }
+    Ok(text)
+}
+
+enum Key<'a> {
+    Id(&'a str),
+    Name(&'a str),
+}
+
+fn key(reference: &Reference) -> Result<Key<'_>> {
+    match (&reference.id, &reference.name) {
+        (Some(id), None) => step(id).map(Key::Id),
+        (None, Some(name)) => Ok(Key::Name(name)),
+        _ => Err(Report::invalid("Give either id or name.")),
+    }
+}
+
+impl Organization<'_> {
+    pub fn path(&self, rest: &str) -> Result<String> {
+        Ok(format!("/organizations/{}{rest}", step(self.name).about("spec.organization")?))
+    }
+
+    pub async fn list(&self, path: &str, query: &[(&str, &str)]) -> Result<Vec<Resource>> {
+        Ok(self.api.list(path, query, usize::MAX).await?)
+    }
+
+    /// `list` is the organization's list that has it.
+    pub async fn id(&self, list: &str, reference: &Reference) -> Result<String> {
+        let name = match key(reference)? {
+            Key::Id(id) => return Ok(id.to_owned()),
+            Key::Name(_) if list == "workspaces" => return Ok(self.workspace(reference).await?.id),
+            Key::Name(name) => name,
+        };
+        let all = self.list(&self.path(&format!("/{list}"))?, &[]).await?;
+        let is_it = |it: &Resource| text(it, "name").to_lowercase() == name.trim().to_lowercase();
+        let missing = || Report::missing(format!("The token sees no {name} among the {list} of {}.", self.name));
+        all.into_iter().find(is_it).map(|it| it.id).ok_or_else(missing)
+    }
+
+    pub async fn ids(&self, list: &str, references: &[Reference]) -> Result<Vec<String>> {
+        let mut ids = Vec::new();
+        for reference in references {
+            ids.push(self.id(list, reference).await?);
+        }
+        ids.sort();
+        ids.dedup();
+        Ok(ids)
+    }
+
+    pub async fn workspace(&self, reference: &Reference) -> Result<Resource> {
+        let (found, shown) = match key(reference)? {
+            Key::Id(id) => (self.workspace_by_id(id).await?, id),
+            Key::Name(name) => (self.workspace_by_name(name).await?, name),
+        };
+        found.ok_or_else(|| Report::missing(format!("The token sees no workspace {shown} in {}.", self.name)))
+    }
+
+    pub async fn workspace_by_id(&self, id: &str) -> Result<Option<Resource>> {
+        let found = self.find(&format!("/workspaces/{}", step(id)?)).await?;
+        match found.as_ref().and_then(|it| it.related("organization")) {
+            Some(other) if !other.eq_ignore_ascii_case(self.name) => {
+                Err(Report::invalid(format!("spec.organization: The workspace {id} is in {other}.")))
+            }
+            _ => Ok(found),
+        }
+    }
+
+    pub async fn workspace_by_name(&self, name: &str) -> Result<Option<Resource>> {
+        self.find(&self.path(&format!("/workspaces/{}", step(name)?))?).await
+    }
+
+    /// A wrong address or an outsider's token gets 404 too, and that must not pass for a deletion.
+    pub async fn find(&self, path: &str) -> Result<Option<Resource>> {
+        match self.api.get(path).await {
+            Err(error) if error.is_not_found() => {
+                let _: Resource = self.api.get(&self.path("")?).await.about("spec.organization")?;
+                Ok(None)
+            }
+            found => Ok(Some(found?)),
+        }
+    }
+}
+
+/// An attribute, or nothing.
+pub fn text<'a>(resource: &'a Resource, name: &str) -> &'a str {
+    resource.attributes[name].as_str().unwrap_or_default()
+}

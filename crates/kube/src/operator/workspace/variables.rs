@@ -1,0 +1,92 @@
+//! The workspace's variables.
+//!
+//! Invariant: neither a secret value nor a digest of one reaches the status.
+
+use serde_json::json;
+
+use super::{Pass, digest, matches, refuse_twins};
+use crate::operator::lookup::text;
+use crate::operator::object::{Entry, Object};
+use crate::operator::report::{About, Report, Result};
+use crate::operator::resources::{ValueFrom, Variable, VariableRecord};
+
+/// Begins the `valueID` of a plain value.
+pub const PLAIN: &str = "sha256:";
+
+struct Wanted<'a> {
+    field: &'static str,
+    category: &'static str,
+    variable: &'a Variable,
+    entry: Entry,
+}
+
+async fn value(object: &Object, variable: &Variable) -> Result<Option<Entry>> {
+    let entry = match (variable.value.as_deref().unwrap_or_default(), &variable.value_from) {
+        (text, None) => Some(Entry { text: text.to_owned(), version: format!("generation {}", object.generation()) }),
+        ("", Some(ValueFrom { secret_key_ref: Some(at), config_map_key_ref: None })) => return object.secret(at).await,
+        ("", Some(ValueFrom { secret_key_ref: None, config_map_key_ref: Some(at) })) => object.config_map(at).await?,
+        _ => return Err(Report::invalid("Give one of value, valueFrom.secretKeyRef and valueFrom.configMapKeyRef.")),
+    };
+    Ok(entry.map(|entry| match variable.sensitive {
+        Some(true) => entry,
+        _ => Entry { version: format!("{PLAIN}{}", digest(&json!(entry.text))), ..entry },
+    }))
+}
+
+pub async fn sync(pass: Pass<'_>, workspace: &str, records: &mut Vec<VariableRecord>) -> Result<()> {
+    // All are read before any is written, so that a missing Secret leaves the workspace as it was.
+    let (mut wanted, mut managed) = (Vec::new(), Vec::new());
+    for (field, category, list) in [
+        ("terraformVariables", "terraform", &pass.spec.terraform_variables),
+        ("environmentVariables", "env", &pass.spec.environment_variables),
+    ] {
+        let Some(list) = pass.listed(list) else { continue };
+        refuse_twins(field, list.iter().map(|it| it.name.as_str()))?;
+        managed.push(category);
+        for variable in list {
+            let entry = value(pass.object, variable).await.about(format!("spec.{field}, {}", variable.name))?;
+            wanted.extend(entry.map(|entry| Wanted { field, category, variable, entry }));
+        }
+    }
+
+    let (api, path) = (pass.organization.api, format!("/workspaces/{workspace}/vars"));
+    let mut stored = pass.organization.list(&path, &[]).await.about("Variables")?;
+    records.retain(|record| stored.iter().any(|it| it.id == record.id));
+    for Wanted { field, category, variable, entry } in wanted {
+        let name = variable.name.trim();
+        let place = stored.iter().position(|it| text(it, "key") == name && text(it, "category") == category);
+        let now = place.map(|place| stored.swap_remove(place));
+        let mut attributes = json!({
+            "key": name, "category": category, "sensitive": variable.sensitive == Some(true),
+            "description": variable.description.as_deref().unwrap_or_default().trim(),
+            // HCP Terraform takes it for an environment variable too, where it has no effect.
+            "hcl": variable.hcl == Some(true) && category == "terraform",
+        });
+        let record = |it: &furrow_client::Resource| VariableRecord {
+            name: name.to_owned(),
+            category: category.to_owned(),
+            id: it.id.clone(),
+            version_id: text(it, "version-id").to_owned(),
+            value_id: entry.version.clone(),
+        };
+        if now.as_ref().is_some_and(|it| matches(it, &attributes) && records.contains(&record(it))) {
+            continue;
+        }
+        attributes["value"] = entry.text.as_str().into();
+        let saved = match now {
+            Some(now) => api.update(&format!("{path}/{}", now.id), json!({"attributes": attributes})).await,
+            None => api.create(&path, json!({"attributes": attributes})).await,
+        };
+        let saved = record(&saved.about(format!("spec.{field}, {name}"))?);
+        records.retain(|it| it.id != saved.id);
+        records.push(saved);
+    }
+    stored.retain(|it| managed.contains(&text(it, "category")));
+    for extra in stored {
+        let subject = format!("Deleting the variable {}", text(&extra, "key"));
+        api.delete(&format!("{path}/{}", extra.id)).await.about(subject)?;
+        records.retain(|it| it.id != extra.id);
+    }
+    records.sort_by(|one, other| (&one.category, &one.name).cmp(&(&other.category, &other.name)));
+    Ok(())
+}
