@@ -49,11 +49,9 @@ impl Outside {
         psql.args(["-c", "CREATE DATABASE plain OWNER plain"]);
         Ran::of(psql, "").await.exits(0, "CREATE DATABASE");
         let mut database: url::Url = postgres.url().parse().unwrap();
-        (
-            database.set_username("plain").unwrap(),
-            database.set_password(Some("plain")).unwrap(),
-            database.set_path("plain"),
-        );
+        database.set_username("plain").unwrap();
+        database.set_password(Some("plain")).unwrap();
+        database.set_path("plain");
 
         let endpoint = format!("http://{ip}:8333");
         until("S3", async || Client::new(&endpoint, "").anonymous("GET", "/healthz").send().await.ok()).await;
