@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use serde_saphyr::UserMessageFormatter;
 
 use crate::ids::{JobId, PoolId, RunId};
 
@@ -50,17 +51,29 @@ pub fn read_template(text: &str) -> Result<Value, String> {
     if text.len() > MAX_TEMPLATE_BYTES {
         return Err("A pod template has at most 64 KB.".into());
     }
-    let read: Option<Value> = serde_saphyr::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| format!("The pod template is not YAML: {error}"))?;
-    let read = read.filter(|it| !it.is_null()).unwrap_or(json!({}));
+    // As kubectl reads a file's mode, such as 0400.
+    let options = serde_saphyr::options! { legacy_octal_numbers: true };
+    let read = serde_saphyr::from_str_multiple_with_options(text.trim_start_matches('\u{feff}'), options);
+    let mut documents: Vec<Value> = read.map_err(|error| {
+        format!(
+            "The pod template is not YAML: {}",
+            error.without_snippet().render_with_formatter(&UserMessageFormatter)
+        )
+    })?;
+    documents.retain(|it| !it.is_null());
+    let read = documents.pop().unwrap_or(json!({}));
+    if !documents.is_empty() {
+        return Err("A pod template is one document.".into());
+    }
     let mut pod = if read["kind"] == "PodTemplate" { read["template"].clone() } else { read };
     let is_known = |(key, value): (&String, &Value)| match key.as_str() {
         "metadata" | "spec" => value.is_object() || value.is_null(),
         "kind" => value == "Pod",
-        key => key == "apiVersion",
+        key => key == "apiVersion" || key == "status",
     };
-    if !pod.as_object().is_some_and(|fields| fields.iter().all(is_known)) {
-        return Err("A pod template has only metadata and spec, as a Pod has them.".into());
+    let rule = "A pod template has only metadata and spec, as a Pod has them";
+    if let Some((key, _)) = pod.as_object().ok_or(format!("{rule}."))?.iter().find(|&field| !is_known(field)) {
+        return Err(format!("{rule}. Its {key:?} does not fit."));
     }
     let (mut metadata, mut spec) = (pod["metadata"].take(), pod["spec"].take());
     let (labels, annotations, containers) =
@@ -93,15 +106,19 @@ mod tests {
         for same in [
             format!("\u{feff}\r\n---\r\n{}\r\n", text.replace('\n', "  \r\n")),
             format!("apiVersion: v1\nkind: Pod\nmetadata: {{name: unused}}\n{text}"),
+            format!("{text}status: {{}}\n---\n"),
             format!("kind: PodTemplate\ntemplate:\n  {}", text.replace('\n', "\n  ")),
         ] {
             assert_eq!(read_template(&same).as_ref(), Ok(&wanted), "{same}");
         }
+        let modes = read_template("spec: {volumes: [{secret: {defaultMode: 0400}}], priority: 0}").unwrap();
+        assert_eq!([&modes["spec"]["volumes"][0]["secret"]["defaultMode"], &modes["spec"]["priority"]], [256, 0]);
         for empty in ["", " \r\n", "# none\n"] {
             assert_eq!(read_template(empty).unwrap()["spec"], json!({"containers": [{"name": "executor"}]}));
         }
         for (text, words) in [
-            ("containers: []", "only metadata and spec"),
+            ("containers: []", "\"containers\" does not fit"),
+            ("spec: {}\n---\nspec: {}", "one document"),
             ("kind: Job\nspec: {}", "only metadata and spec"),
             ("spec: {containers: [{name: a}, {name: b}]}", "named executor"),
             ("spec: {containers: [{env: {A: b}}]}", "are lists"),

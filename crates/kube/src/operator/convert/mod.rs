@@ -108,5 +108,6 @@ fn documents(text: &str) -> Vec<(usize, String)> {
 fn parse<T: DeserializeOwned>(lines_before: usize, document: &str) -> Result<T, Error> {
     // The padding keeps the file's line numbers. A snippet could show a secret on a line nearby.
     let (padded, options) = ("\n".repeat(lines_before) + document, serde_saphyr::options! { with_snippet: false });
-    serde_saphyr::from_str_with_options(&padded, options).map_err(|error| Error(error.to_string()))
+    serde_saphyr::from_str_with_options(&padded, options)
+        .map_err(|error| Error(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))
 }

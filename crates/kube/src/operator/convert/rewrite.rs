@@ -56,6 +56,11 @@ pub fn workspace(old: old::Workspace, conversion: &Conversion) -> Result<(Value,
     }
     let triggers = spec.run_triggers.as_ref().map(|all| all.iter().map(|it| json!({"name": it.sourceable_name})));
     let version = given(&spec.terraform_version).filter(|version| *version != "latest");
+    if version.is_none() {
+        notes.push(
+            "It pins no version, so a new workspace gets OpenTofu. To keep Terraform, add engine: terraform.".into(),
+        );
+    }
     let [terraform, environment] = variables(&spec, conversion, &mut notes);
     let spec = json!({
         "name": name, "organization": spec.organization,
