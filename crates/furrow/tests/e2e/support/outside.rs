@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use furrow_tools::postgres::Postgres;
 use tempfile::TempDir;
@@ -20,9 +21,13 @@ pub struct Outside {
 
 impl Outside {
     pub async fn start() -> Self {
-        // It needs eight ports, so it gets an address of its own.
+        // It needs eight ports, so it gets an address of its own. It also talks to itself through sockets in /tmp that are
+        // named by port alone, so two that had the same ports would mix their data.
+        static STARTED: AtomicU16 = AtomicU16::new(0);
         let (home, [a, b, ..]) = (scratch(), uuid::Uuid::new_v4().into_bytes());
         let ip = format!("127.83.{a}.{}", b % 250 + 1);
+        let first = 12_000 + (std::process::id() % 250) as u16 * 32 + STARTED.fetch_add(4, Ordering::Relaxed);
+        let [master, volume, filer, s3] = [0, 1, 2, 3].map(|step| first + step);
         let identity = json!({"name": "furrow", "credentials": [{"accessKey": "furrow", "secretKey": SECRET}], "actions": ["Admin"]});
         fs::write(home.path().join("s3.json"), json!({"identities": [identity]}).to_string()).unwrap();
         let program = furrow_tools::testing::s3(&toolbox()).await.unwrap();
@@ -33,7 +38,8 @@ impl Outside {
         };
         let flags = "-dir=. -master.peers=none -master.volumeSizeLimitMB=64 -volume.max=30 -volume.minFreeSpace=0 -s3 -s3.config=s3.json \
                      -s3.port.iceberg=0 -s3.localSocket=s3.sock -filer.localSocket=filer.sock";
-        let process = Process::start(&mut weed(&format!("server -ip={ip} {flags}")), home.path());
+        let ports = format!("-master.port={master} -volume.port={volume} -filer.port={filer} -s3.port={s3}");
+        let process = Process::start(&mut weed(&format!("server -ip={ip} {ports} {flags}")), home.path());
 
         let postgres = Postgres::start(&toolbox(), &home.path().join("postgres")).await.unwrap();
         let mut psql =
@@ -53,9 +59,9 @@ impl Outside {
         database.set_password(Some("plain")).unwrap();
         database.set_path("plain");
 
-        let endpoint = format!("http://{ip}:8333");
+        let endpoint = format!("http://{ip}:{s3}");
         until("S3", async || Client::new(&endpoint, "").anonymous("GET", "/healthz").send().await.ok()).await;
-        Ran::of(weed(&format!("shell -master={ip}:9333 -filer={ip}:8888")), "s3.bucket.create -name furrow\n")
+        Ran::of(weed(&format!("shell -master={ip}:{master} -filer={ip}:{filer}")), "s3.bucket.create -name furrow\n")
             .await
             .exits(0, "created bucket");
         let fixed = [
