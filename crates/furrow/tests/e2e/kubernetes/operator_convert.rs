@@ -69,7 +69,12 @@ async fn an_old_manifest_with_a_module_and_a_repository_ends_in_an_applied_run()
     shop.apply().await;
 
     let old = OLD.replace("SOURCE", &format!("git::{}/v3/acme/My%20Project/lib", sshd.url));
-    let file = format!("\u{feff}{old}---{}", old.replace("name: shop", "name: fresh")).replace('\n', "\r\n");
+    // This one has only the connection. If a rule were missing, git would fail and not connect.
+    let fresh =
+        OLD.replace("SOURCE", "git@ssh.dev.azure.com:v3/acme/My%20Project/lib").replace("  sshKeyID: deploy\n", "");
+    let fresh = fresh.replace("name: shop", "name: fresh")
+        + "    - {key: GIT_ALLOW_PROTOCOL, value: http, environmentVariable: true}\n";
+    let file = format!("\u{feff}{old}---{fresh}").replace('\n', "\r\n");
     let converted =
         furrow_operator(&["convert", "--oauth-token-id", &token], &file).await.exits(0, "both module and vcs");
     cluster.apply(&secret("workspacesecrets", json!({"CLIENT_SECRET": "hush-client"}))).await;
