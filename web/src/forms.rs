@@ -96,6 +96,11 @@ impl Refusal {
         self.error.as_ref().map(Error::to_string)
     }
 
+    /// Whether it is about this one of several variables.
+    pub fn blames(&self, key: &str) -> bool {
+        self.message().is_some_and(|message| message.contains(&format!(". {key}: ")))
+    }
+
     pub fn status(&self) -> StatusCode {
         self.error.as_ref().map_or(StatusCode::OK, status_of)
     }

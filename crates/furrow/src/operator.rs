@@ -98,13 +98,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         identity: format!("{}_{started:x}", furrow_executor::host_name()),
     };
     // There is no work to finish: the next leader goes on from wherever this one stops.
-    let shutdown = signals::listen()?;
-    let stop = shutdown.drain.clone();
-    tokio::spawn(async move {
-        shutdown.interrupt.cancelled().await;
-        shutdown.drain.cancel();
-    });
-    Ok(operator::run(config, stop).await?)
+    Ok(operator::run(config, signals::listen()?.drain).await?)
 }
 
 fn convert(flags: ConvertFlags) -> Result<()> {

@@ -31,12 +31,6 @@ struct Missing {
     refusal: Refusal,
 }
 
-impl Missing {
-    fn is_at_fault(&self, key: &str) -> bool {
-        self.refusal.message().is_some_and(|message| message.contains(&format!(". {key}: ")))
-    }
-}
-
 async fn render(app: &App, workspace: Permitted<Workspace>, refusal: Refusal) -> Result {
     let missing = match survey::missing_variables(app, &workspace).await {
         Err(Error::Invalid { message, .. }) => Err(message),

@@ -6,11 +6,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde_json::json;
-use sqlx::{Connection, PgConnection};
+use sqlx::Connection;
 use uuid::Uuid;
 
 use super::MasterKeySource;
 use super::keys::{self, Key, Ring, fingerprint, random};
+use crate::app::connect;
 use crate::audit::Act;
 use crate::wakeups::wake;
 use crate::{App, Error, Result, Tx};
@@ -41,10 +42,6 @@ async fn open(tx: &mut Tx, master: &Key) -> Result<(Ring, Vec<Vec<u8>>)> {
     let others = sqlx::query_scalar!("SELECT DISTINCT master FROM data_keys WHERE master <> $1", fingerprint(master));
     let others = others.fetch_all(&mut *tx).await?;
     Ok((keys::unwrap(tx, master).await?, others))
-}
-
-async fn connect(database: &str) -> Result<PgConnection> {
-    PgConnection::connect(database).await.map_err(|error| Error::internal("Cannot connect to the database", error))
 }
 
 /// Lets the key in `new_file`, which is created if need be, open all that `current` does. Both work afterwards.

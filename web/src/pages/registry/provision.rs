@@ -40,10 +40,6 @@ impl Provision {
         inputs.sort_by_key(|(_, input)| input.default.is_some());
         inputs
     }
-
-    fn is_at_fault(&self, key: &str) -> bool {
-        self.refusal.message().is_some_and(|message| message.contains(&format!(". {key}: ")))
-    }
 }
 
 async fn render(app: &App, module: Permitted<Module>, version: &str, error: Option<(Error, Pairs)>) -> Result {
