@@ -155,6 +155,15 @@ pub async fn delete(app: &App, connection: &Permitted<Connection>) -> Result<()>
             "The module {name} is published through the connection. Change its repository first."
         )));
     }
+    let policy_set = sqlx::query_scalar!(
+        "SELECT s.name FROM policy_sets s JOIN repositories r ON r.id = s.repository_id WHERE r.connection_id = $1 LIMIT 1",
+        id
+    );
+    if let Some(name) = policy_set.fetch_optional(&mut *tx).await? {
+        return Err(Error::Conflict(format!(
+            "The policy set {name} is read through the connection. Change its repository first."
+        )));
+    }
     sqlx::query!("DELETE FROM connections WHERE id = $1", id).execute(&mut *tx).await?;
     connection.did("vcs-connection.delete").on(connection.id, &connection.name).commit(tx).await?;
     // The outbox had not come to these, and can no longer. One that stays is answered with 404.
