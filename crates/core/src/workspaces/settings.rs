@@ -6,7 +6,9 @@ use furrow_model::versions::Constraint;
 use furrow_model::{Engine, StateBackend, WorkingDirectory};
 use serde_json::{Value, json};
 
-use super::{SourceChanges, TagEdit, TriggerChanges, UpkeepChanges, Workspace, for_update, module, source, upkeep};
+use super::{
+    SourceChanges, TagEdit, TriggerChanges, UpkeepChanges, Workspace, for_update, get, module, source, upkeep,
+};
 use crate::access::{Action, Actor, Permitted, Scope};
 use crate::organizations::Organization;
 use crate::vcs::repositories::Located;
@@ -247,32 +249,34 @@ async fn save(
     .execute(&mut *tx)
     .await
     .map_err(taken(name))?;
-    let after = for_update(tx, id).await?;
-    let inputs = |it: &Workspace| {
-        json!([
-            it.name,
-            it.source,
-            it.module,
-            it.working_directory,
-            it.engine,
-            it.engine_version,
-            it.is_local,
-            it.triggers.observed_paths_enabled,
-            it.terragrunt,
-            it.terraform_workspace,
-            it.project_id,
-            it.triggers.tags_regex,
-            it.workflow
-        ])
-    };
-    if inputs(&before) != inputs(&after) {
-        observations::doubt(tx, id).await?;
+    let after = get(tx, id).await?;
+    if run_inputs(&before) == run_inputs(&after) {
+        return Ok((before, after));
     }
+    observations::doubt(tx, id).await?;
     if before.working_directory != after.working_directory {
         sqlx::query!("UPDATE handled_commits SET lacks_folder = false WHERE workspace_id = $1", id.uuid())
             .execute(&mut *tx)
             .await?;
-        return Ok((before, for_update(tx, id).await?));
     }
-    Ok((before, after))
+    Ok((before, get(tx, id).await?))
+}
+
+/// The settings that can change which files a run reads.
+fn run_inputs(it: &Workspace) -> Value {
+    json!([
+        it.name,
+        it.source,
+        it.module,
+        it.working_directory,
+        it.engine,
+        it.engine_version,
+        it.is_local,
+        it.triggers.observed_paths_enabled,
+        it.terragrunt,
+        it.terraform_workspace,
+        it.project_id,
+        it.triggers.tags_regex,
+        it.workflow
+    ])
 }
