@@ -21,6 +21,11 @@ pub(crate) fn title(typed: &str) -> Result<&str> {
     Ok(name)
 }
 
+/// For `map_err`, on a statement that a unique index of names may refuse.
+pub(crate) fn taken(noun: &str, name: &str) -> impl FnOnce(sqlx::Error) -> Error {
+    Error::if_taken("name", format!("The name {name} has already been taken by another {noun}."))
+}
+
 pub(crate) fn prose<'a>(field: &'static str, typed: &'a str) -> Result<&'a str> {
     if typed.len() > 4096 {
         return Err(Error::invalid(field, format!("The {field} is longer than the limit of 4096 bytes.")));

@@ -52,22 +52,31 @@ pub(super) async fn lock_downstream(tx: &mut Tx, source: WorkspaceId) -> Result<
 }
 
 async fn start_dependents(app: &App, tx: &mut Tx, source: WorkspaceId, upstream: &Upstream) -> Result<()> {
-    // One that was stopped still has a change to plan, even if the failure was mended without an apply.
-    let dependents = sqlx::query_scalar!(
-        "SELECT w.id FROM workspaces w WHERE w.id IN (SELECT downstream_of($1)) AND w.deleted_at IS NULL
-         AND ($3 AND EXISTS (SELECT FROM run_triggers WHERE source_id = $1 AND workspace_id = w.id) OR 'upstream-stopped' = (
-             SELECT problem ->> 'code' FROM runs WHERE workspace_id = w.id AND NOT plan_only AND NOT save_plan AND wave <> $2
-             ORDER BY position DESC LIMIT 1))
-         AND NOT EXISTS (
-             SELECT FROM runs WHERE wave = $2 AND workspace_id = w.id AND problem ->> 'code' IS DISTINCT FROM 'upstream-stopped')
-         AND ($3 OR NOT EXISTS (SELECT FROM runs WHERE wave = $2 AND workspace_id = w.id))
-         ORDER BY (SELECT count(*) FROM upstream_of(w.id))",
+    let downstream = sqlx::query!(
+        r#"SELECT w.id,
+                  EXISTS (SELECT FROM run_triggers WHERE source_id = $1 AND workspace_id = w.id) AS "is_direct!",
+                  (SELECT problem ->> 'code' FROM runs WHERE workspace_id = w.id AND NOT plan_only AND NOT save_plan AND wave <> $2
+                   ORDER BY position DESC LIMIT 1) IS NOT DISTINCT FROM 'upstream-stopped' AS "was_stopped_before!",
+                  EXISTS (SELECT FROM runs WHERE wave = $2 AND workspace_id = w.id) AS "is_in_wave!",
+                  EXISTS (SELECT FROM runs WHERE wave = $2 AND workspace_id = w.id
+                          AND problem ->> 'code' IS DISTINCT FROM 'upstream-stopped') AS "has_its_turn!"
+           FROM workspaces w WHERE w.id IN (SELECT downstream_of($1)) AND w.deleted_at IS NULL
+           ORDER BY (SELECT count(*) FROM upstream_of(w.id))"#,
         source.uuid(),
         upstream.wave,
-        upstream.has_applied,
     );
-    for dependent in dependents.fetch_all(&mut *tx).await? {
-        let workspace = workspaces::for_update(tx, dependent).await?;
+    for it in downstream.fetch_all(&mut *tx).await? {
+        // One that an earlier wave stopped still has a change to plan, even if the failure was mended without an apply.
+        // One that this wave stopped gets another run only after an apply.
+        let is_due = if upstream.has_applied {
+            (it.is_direct || it.was_stopped_before) && !it.has_its_turn
+        } else {
+            it.was_stopped_before && !it.is_in_wave
+        };
+        if !is_due {
+            continue;
+        }
+        let workspace = workspaces::for_update(tx, it.id).await?;
         let name = workspace.name.clone();
         match runs::follow(app, tx, workspace, upstream).await {
             Err(why @ Error::Invalid { .. }) => {
@@ -92,13 +101,8 @@ async fn settle(app: &App, run: RunId) -> Result<()> {
     if has_applied || ended.status == RunStatus::PlannedAndFinished {
         // A pull request's runs are plans of its own commit, which those of its dependents would not be.
         let change_set = ended.change_set_id.filter(|set| set.uuid() == ended.wave);
-        start_dependents(
-            app,
-            &mut tx,
-            ended.workspace_id,
-            &Upstream { run, name: ended.name, wave: ended.wave, change_set, has_applied },
-        )
-        .await?;
+        let upstream = Upstream { run, name: ended.name, wave: ended.wave, change_set, has_applied };
+        start_dependents(app, &mut tx, ended.workspace_id, &upstream).await?;
     }
     let ids: Vec<_> = downstream.iter().map(|id| id.uuid()).collect();
     let waiting = sqlx::query_scalar!(

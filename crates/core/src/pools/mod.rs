@@ -17,6 +17,8 @@ use crate::{App, Error, Result, Time, Tx, audit, names};
 
 /// Stands for the local executors wherever a column or a wake-up needs a pool's id.
 pub(crate) const LOCAL: uuid::Uuid = uuid::Uuid::nil();
+/// For how long a launcher counts as connected after it has last asked for jobs.
+pub(crate) const LAUNCHER_SECONDS: f64 = 60.0;
 
 #[derive(Clone, Debug)]
 pub struct Pool {
@@ -49,7 +51,7 @@ impl Protected for Pool {
 async fn load(app: &App, organization: Option<OrganizationId>, id: Option<PoolId>) -> Result<Vec<Pool>> {
     let rows = sqlx::query!(
         r#"SELECT p.id, p.organization_id, o.name AS organization, p.name, p.created_at, p.max_launches, p.sealed_pod_template,
-                  coalesce(p.launcher_seen_at > now() - interval '1 minute', false) AS "has_launcher!",
+                  coalesce(p.launcher_seen_at > now() - make_interval(secs => $3), false) AS "has_launcher!",
                   (SELECT count(*) FROM connected_executors WHERE pool_id = p.id) AS "executors!",
                   ARRAY(SELECT id FROM workspaces WHERE pool_id = p.id AND deleted_at IS NULL ORDER BY id)
                       AS "workspaces!: Vec<WorkspaceId>"
@@ -57,6 +59,7 @@ async fn load(app: &App, organization: Option<OrganizationId>, id: Option<PoolId
            WHERE p.organization_id = $1 OR p.id = $2 ORDER BY lower(p.name)"#,
         organization.map(OrganizationId::uuid),
         id.map(PoolId::uuid),
+        LAUNCHER_SECONDS,
     );
     let pools = rows.fetch_all(&app.db).await?.into_iter().map(|row| {
         Ok(Pool {
@@ -85,10 +88,6 @@ pub async fn find(app: &App, actor: &Actor, id: PoolId) -> Result<Permitted<Pool
 
 pub async fn list(app: &App, organization: &Permitted<Organization>) -> Result<Vec<Permitted<Pool>>> {
     Ok(organization.actor().sift(load(app, Some(organization.id), None).await?))
-}
-
-fn taken(name: &str) -> impl FnOnce(sqlx::Error) -> Error {
-    Error::if_taken("name", format!("The name {name} has already been taken by another pool."))
 }
 
 /// `None` leaves a field as it is.
@@ -131,7 +130,7 @@ async fn save(
     )
     .execute(&mut *tx)
     .await
-    .map_err(taken(name))?;
+    .map_err(names::taken("pool", name))?;
     wake(tx, id.uuid()).await?;
     let describe = |(name, most): (&str, i64)| serde_json::json!({"name": name, "kubernetes-max-jobs": most});
     let mut details = audit::difference(&describe(before), &describe((name, most)));
