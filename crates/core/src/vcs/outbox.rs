@@ -79,7 +79,7 @@ impl Task {
             Self::Delivery { id } => deliveries::process(app, remote, *id).await,
             Self::Look { subject } => deliveries::look(app, remote, *subject).await,
             Self::Carry => pulls::merge_approvals::carry(app, remote).await,
-            Self::Discover => discovery::rules::apply(app, remote).await,
+            Self::Discover => discovery::unattended::apply_rules(app, remote).await,
             Self::Publish => module_tags::publish(app, remote).await,
             Self::Status { commit, pull } => statuses::send(app, remote, commit, *pull).await,
             Self::Comment { pull } => pulls::comment::send(app, remote, *pull).await,

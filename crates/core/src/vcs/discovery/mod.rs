@@ -1,6 +1,7 @@
 //! Proposing a workspace for each root module of a repository, and creating those that are accepted.
 
 pub mod rules;
+pub(super) mod unattended;
 
 use std::collections::{BTreeMap, HashMap};
 

@@ -1,6 +1,4 @@
-//! Rules that create a workspace for each new root module, with the rights of the rule's maker.
-
-use std::collections::BTreeSet;
+//! Rules that create a workspace for each new root module, with the rights of the rule's maker. `unattended` applies them.
 
 use furrow_model::access::Rights;
 use furrow_model::discovery::is_code;
@@ -9,11 +7,11 @@ use furrow_model::versions::Constraint;
 use serde_json::json;
 use sqlx::types::Json;
 
-use super::{Defaults, Search, create as create_workspace, existing};
+use super::{Defaults, Search};
 use crate::access::{Action, Actor, Permitted, Protected, Scope};
-use crate::organizations::{self, Organization};
+use crate::organizations::Organization;
 use crate::vcs::outbox::{self, Task};
-use crate::vcs::repositories::{Problems, Remote};
+use crate::vcs::repositories::Problems;
 use crate::vcs::survey;
 use crate::{App, Error, Result, pools};
 
@@ -123,72 +121,4 @@ pub async fn delete(app: &App, actor: &Actor, id: RuleId) -> Result<()> {
     sqlx::query!("DELETE FROM discovery_rules WHERE id = $1", id.uuid()).execute(&mut *tx).await?;
     outbox::queue(&mut tx, rule.repository_id, Task::Hook { anew: false }).await?;
     rule.did("discovery-rule.delete").on(id, &rule.repository).commit(tx).await
-}
-
-/// Lets each of the repository's rules see the commits that are new to it.
-pub(in crate::vcs) async fn apply(app: &App, remote: &Remote) -> Result<()> {
-    let rules = sqlx::query!(
-        "SELECT id, created_by, search, defaults, commit_id, known_folders, problems FROM discovery_rules WHERE repository_id = $1 ORDER BY created_at",
-        remote.repository.id.uuid()
-    );
-    for rule in rules.fetch_all(&app.db).await? {
-        let (mirror, is_wanted, search) =
-            (remote.route()?.mirror(app).await?, rule.search.filter()?, rule.search.0.clone());
-        let (mut known, failed) = (BTreeSet::from_iter(rule.known_folders), rule.problems.0);
-        let news = tokio::task::spawn_blocking(move || {
-            let revision =
-                mirror.resolve(&search.reference, None).ok().filter(|it| Some(&it.commit) != rule.commit_id.as_ref());
-            let Some(revision) = revision else { return Ok(None) };
-            let changed = rule.commit_id.map(|before| mirror.changed(&before, &revision.commit)).transpose()?.flatten();
-            let is_new = |folder: &String| {
-                is_wanted(folder)
-                    && !known.contains(folder)
-                    && (failed.contains_key(folder) || changed.as_ref().is_none_or(|it| it.within(folder).is_some()))
-            };
-            // Reading all of the code is worth it only then.
-            let any = mirror.folders_with(&revision, is_code)?.iter().any(is_new);
-            let mut proposals = if any { search.read(&mirror, &revision)?.proposals } else { Vec::new() };
-            proposals.retain(|(it, _)| is_new(&it.folder));
-            Result::<_>::Ok(Some((revision.commit, proposals, std::mem::take(&mut known), mirror.default_branch()?)))
-        });
-        let Some((commit, proposals, mut known, default)) = news.await?? else { continue };
-
-        let mut problems = Problems::new();
-        for (proposal, _) in proposals {
-            let create = async {
-                let maker =
-                    Actor::of_user(&mut *app.db.acquire().await?, rule.created_by.ok_or(Error::Unauthenticated)?)
-                        .await?;
-                let organization = organizations::find(app, &maker, &remote.repository.organization).await?;
-                let existing =
-                    existing(app, &rule.search.locate(app, &organization).await?, &rule.search.reference, &default)
-                        .await?;
-                if existing.keys().any(|(folder, _)| *folder == proposal.folder) {
-                    return Ok(());
-                }
-                create_workspace(app, &organization, &rule.search, &rule.defaults, &proposal).await.map(drop)
-            };
-            match create.await {
-                Ok(()) => _ = known.insert(proposal.folder),
-                Err(error) if error.status() >= 500 => return Err(error),
-                Err(error @ Error::Invalid { .. }) => _ = problems.insert(proposal.folder, error.to_string()),
-                Err(_) => {
-                    _ = problems.insert(
-                        proposal.folder,
-                        "The rule's maker may no longer create this workspace. Make the rule anew.".into(),
-                    )
-                }
-            }
-        }
-        sqlx::query!(
-            "UPDATE discovery_rules SET commit_id = $2, known_folders = $3, problems = $4 WHERE id = $1",
-            rule.id.uuid(),
-            commit,
-            &Vec::from_iter(known),
-            Json(problems) as _,
-        )
-        .execute(&app.db)
-        .await?;
-    }
-    Ok(())
 }

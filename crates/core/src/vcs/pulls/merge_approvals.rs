@@ -5,19 +5,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use furrow_model::diff::{Row, Sign};
 use furrow_model::ids::RunId;
 use furrow_model::lifecycle::RunStatus;
-use furrow_model::review::{Change, Section};
 
+use super::differences;
 use crate::access::{Action, Actor, Permitted};
 use crate::runs::{self, Decision, Run, approvals};
 use crate::vcs::change_sets;
 use crate::vcs::deliveries::{self, Subject};
 use crate::vcs::repositories::Remote;
 use crate::{App, Error, Result};
-
-const MAX_DIFFERENCES: usize = 50;
 
 fn require_open_to(run: &Permitted<Run>) -> Result<()> {
     run.actor().require_person()?;
@@ -63,54 +60,6 @@ pub(in crate::vcs) async fn give(app: &App, run: &Permitted<Run>) -> Result<()> 
     }
     crate::wakeups::wake(&mut tx, run.id.uuid()).await?;
     run.did("run.approve-for-merge").on(run.id, "").commit(tx).await
-}
-
-fn shown(row: Option<&Row>) -> String {
-    let Some(row) = row.filter(|row| row.sign != Sign::Same) else { return "no change".into() };
-    let lines = || {
-        Vec::from_iter(row.lines.iter().filter(|line| line.sign != Sign::Removed).map(|line| line.text.as_str()))
-            .join("\\n")
-    };
-    let side = |text: &Option<String>| text.clone().unwrap_or("nothing".into());
-    let text = if row.lines.is_empty() { format!("{} → {}", side(&row.before), side(&row.after)) } else { lines() };
-    text.chars().take(300).collect()
-}
-
-/// In sentences, of two plans that are known to differ.
-fn differences(approved: &[Change], now: &[Change]) -> Vec<String> {
-    fn by_address(changes: &[Change]) -> BTreeMap<String, &Change> {
-        let name = |it: &Change| {
-            if it.section == Section::Outputs { format!("output {}", it.address) } else { it.address.clone() }
-        };
-        changes.iter().filter(|it| it.section != Section::Drift).map(|it| (name(it), it)).collect()
-    }
-    let (approved, now, mut found) = (by_address(approved), by_address(now), Vec::new());
-    for name in BTreeSet::from_iter(approved.keys().chain(now.keys())) {
-        match (approved.get(name), now.get(name)) {
-            (Some(old), Some(new)) if old.action == new.action => {
-                for path in BTreeSet::from_iter(old.rows.iter().chain(&new.rows).map(|row| &row.path)) {
-                    let [old, new] = [old, new].map(|change| shown(change.rows.iter().find(|row| row.path == *path)));
-                    found.extend((old != new).then(|| format!("{name} {path}: approved {old}, now {new}")));
-                }
-            }
-            (old, new) => {
-                let [old, new] = [old, new].map(|change| change.map_or("no change", |change| change.action.as_str()));
-                found.push(format!("{name}: approved {old}, now {new}"));
-            }
-        }
-    }
-    if found.len() > MAX_DIFFERENCES {
-        let more = found.split_off(MAX_DIFFERENCES).len();
-        found.push(format!("And {more} more."));
-    }
-    found.extend(
-        found.is_empty().then(|| "They differ in sensitive values, or in attributes that neither changes.".into()),
-    );
-    found
-}
-
-async fn changes(app: &App, run: RunId) -> Result<Vec<Change>> {
-    Ok(runs::excerpt(app, run, &Default::default(), 0..usize::MAX).await?.unwrap_or_default().changes)
 }
 
 /// Each giver decides as they would by hand. Whoever no longer may is left out.
@@ -179,8 +128,7 @@ pub(in crate::vcs) async fn carry(app: &App, remote: &Remote) -> Result<()> {
         }
     }
     for (run, (approved, number, is_same)) in best {
-        let found =
-            if is_same { Vec::new() } else { differences(&changes(app, approved).await?, &changes(app, run).await?) };
+        let found = if is_same { Vec::new() } else { differences::between(app, approved, run).await? };
         let paused = sqlx::query!(
             "UPDATE runs r SET held_back = $2, auto_apply = false
              WHERE id = $1 AND EXISTS (SELECT FROM findings WHERE workspace_id = r.workspace_id AND is_pausing)",

@@ -2,6 +2,7 @@
 
 mod commands;
 pub(super) mod comment;
+mod differences;
 pub mod merge_approvals;
 mod plans;
 mod sync;
