@@ -22,11 +22,7 @@ pub(crate) trait Chore: Sized + Send + 'static {
     fn perform(self, app: &App) -> impl Future<Output = Result<()>> + Send;
 }
 
-pub(crate) fn start<C: Chore>(app: &App) {
-    tokio::spawn(app.closing.clone().run_until_cancelled_owned(work::<C>(app.clone())));
-}
-
-async fn work<C: Chore>(app: App) {
+pub(crate) async fn work<C: Chore>(app: App) {
     let slots = Arc::new(Semaphore::new(C::AT_ONCE));
     loop {
         let mut watch = app.wakeups.watch(C::TOPIC, SWEEP);

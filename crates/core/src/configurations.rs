@@ -115,7 +115,8 @@ pub async fn upload(app: &App, secret: &str, body: Body) -> Result<()> {
     let (id, pass): (ConfigurationId, Pass) =
         app.signer.verify(Purpose::ConfigurationUpload, secret).map_err(|_| Error::NotFound("upload"))?;
     let configuration = find(app, &Actor::load(app, pass).await?, id).await?;
-    require_uploader(&configuration, !configuration.speculative && !configuration.provisional)?;
+    let becomes_current = !configuration.speculative && !configuration.provisional;
+    require_uploader(&configuration, becomes_current)?;
     let blob = app.blobs.write(body, "configuration", MAX_PACKED_BYTES).await?;
     let reader = app.blobs.blocking_reader(blob.id).await?;
     tokio::task::spawn_blocking(|| archive::check(reader)).await?.map_err(|why| match why {
@@ -147,7 +148,7 @@ pub async fn upload(app: &App, secret: &str, body: Body) -> Result<()> {
     )
     .execute(&mut *tx)
     .await?;
-    if !configuration.speculative && !configuration.provisional {
+    if becomes_current {
         make_current(&mut tx, id).await?;
     }
     let details = serde_json::json!({"sha256": hex::encode(&blob.sha256)});

@@ -1,38 +1,45 @@
-//! What every server does on a timer. Nothing on a healthy run's path waits for it.
+//! The loops that every server runs until it closes, and the clean-up of old data.
 
 use std::time::Duration;
 
 use crate::{
-    App, Result, accounts, audit, background, dependencies, findings, identity, jobs, notifications, policies, pools,
-    runs, schedules, storage, vcs, workspaces,
+    App, Result, accounts, audit, background, configurations, dependencies, findings, identity, jobs, notifications,
+    policies, pools, registry, retention, runs, schedules, storage, vcs, workspaces,
 };
 
+const CLEANING_INTERVAL: Duration = Duration::from_secs(600);
+
 pub(crate) fn start(app: &App) {
-    tokio::spawn(app.closing.clone().run_until_cancelled_owned(jobs::watch_leases(app.clone())));
-    tokio::spawn(app.closing.clone().run_until_cancelled_owned(storage::rotation::follow(app.clone())));
-    tokio::spawn(app.closing.clone().run_until_cancelled_owned(vcs::outbox::work(app.clone())));
-    tokio::spawn(app.closing.clone().run_until_cancelled_owned(dependencies::follow_up(app.clone())));
-    tokio::spawn(app.closing.clone().run_until_cancelled_owned(schedules::keep_time(app.clone())));
-    background::start::<policies::evaluation::Claimed>(app);
-    background::start::<notifications::delivery::Claimed>(app);
-    let app = app.clone();
-    tokio::spawn(app.closing.clone().run_until_cancelled_owned(async move {
-        loop {
-            if let Err(error) = discard_old(&app).await {
-                tracing::warn!("Old data was not cleaned up. {error}");
-            }
-            tokio::time::sleep(Duration::from_secs(600)).await;
+    spawn(app, jobs::watch_leases);
+    spawn(app, storage::rotation::follow);
+    spawn(app, vcs::outbox::work);
+    spawn(app, dependencies::follow_up);
+    spawn(app, schedules::keep_time);
+    spawn(app, background::work::<policies::evaluation::Claimed>);
+    spawn(app, background::work::<notifications::delivery::Claimed>);
+    spawn(app, keep_clean);
+}
+
+fn spawn<F: Future<Output = ()> + Send + 'static>(app: &App, work: impl FnOnce(App) -> F) {
+    tokio::spawn(app.closing.clone().run_until_cancelled_owned(work(app.clone())));
+}
+
+async fn keep_clean(app: App) {
+    loop {
+        if let Err(error) = discard_old(&app).await {
+            tracing::warn!("Old data was not cleaned up. {error}");
         }
-    }));
+        tokio::time::sleep(CLEANING_INTERVAL).await;
+    }
 }
 
 async fn discard_old(app: &App) -> Result<()> {
     accounts::discard_expired(app).await?;
     pools::executors::forget_silent(app).await?;
     workspaces::purge_deleted(app).await?;
-    crate::retention::enforce(app).await?;
-    if let Some(retention) = app.settings.audit_retention {
-        audit::discard_older_than(app, retention).await?;
+    retention::enforce(app).await?;
+    if let Some(age) = app.settings.audit_retention {
+        audit::discard_older_than(app, age).await?;
     }
     findings::discard_old(app).await?;
     vcs::deliveries::discard_old(app).await?;
@@ -40,7 +47,7 @@ async fn discard_old(app: &App) -> Result<()> {
     vcs::repositories::discard_unused(app).await?;
     identity::keys::keep_fresh(app).await?;
     runs::discard_stale_plans(app).await?;
-    crate::configurations::discard_unused(app).await?;
-    crate::registry::mirror::discard_unused(app).await?;
+    configurations::discard_unused(app).await?;
+    registry::mirror::discard_unused(app).await?;
     app.blobs.discard_unused().await
 }

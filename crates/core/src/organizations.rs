@@ -27,10 +27,6 @@ impl Protected for Organization {
     }
 }
 
-fn taken(name: &str) -> impl FnOnce(sqlx::Error) -> Error {
-    Error::if_taken("name", format!("The name {name} has already been taken by another organization."))
-}
-
 /// Its creator becomes its first owner.
 pub async fn create(app: &App, actor: &Actor, name: &str, email: &str) -> Result<Permitted<Organization>> {
     actor.site().require(Action::CreateOrganization)?;
@@ -44,7 +40,7 @@ pub async fn create(app: &App, actor: &Actor, name: &str, email: &str) -> Result
     )
     .execute(&mut *tx)
     .await
-    .map_err(taken(name))?;
+    .map_err(names::taken("organization", name))?;
     projects::insert(&mut tx, id, "Default Project", "").await?;
     users::name_organization_accounts(&mut tx, id, name).await?;
     let owners = teams::insert(&mut tx, id, teams::OWNERS, false).await?;
@@ -82,7 +78,7 @@ pub async fn update(
     sqlx::query!("UPDATE organizations SET name = $2, email = $3 WHERE id = $1", organization.id.uuid(), name, email)
         .execute(&mut *tx)
         .await
-        .map_err(taken(name))?;
+        .map_err(names::taken("organization", name))?;
     users::name_organization_accounts(&mut tx, organization.id, name).await?;
     crate::workspaces::module::follow_rename(app, &mut tx, organization.id, [&organization.name, name]).await?;
     let before = json!({"name": organization.name, "email": organization.email});

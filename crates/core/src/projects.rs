@@ -54,10 +54,6 @@ pub async fn list(app: &App, organization: &Permitted<Organization>) -> Result<V
     Ok(organization.actor().sift(load(app, Some(organization.id), None).await?))
 }
 
-fn taken(name: &str) -> impl FnOnce(sqlx::Error) -> Error {
-    Error::if_taken("name", format!("The name {name} has already been taken by another project."))
-}
-
 pub(crate) async fn insert(
     tx: &mut Tx,
     organization: OrganizationId,
@@ -75,7 +71,7 @@ pub(crate) async fn insert(
     )
     .execute(tx)
     .await
-    .map_err(taken(name))?;
+    .map_err(names::taken("project", name))?;
     Ok(id)
 }
 
@@ -105,7 +101,7 @@ pub async fn update(
     sqlx::query!("UPDATE projects SET name = $2, description = $3 WHERE id = $1", project.id.uuid(), name, description)
         .execute(&mut *tx)
         .await
-        .map_err(taken(name))?;
+        .map_err(names::taken("project", name))?;
     let before = json!({"name": project.name, "description": project.description});
     let change = audit::difference(&before, &json!({"name": name, "description": description}));
     project.did("project.update").on(project.id, name).with(change).commit(tx).await?;

@@ -214,24 +214,21 @@ pub async fn create(app: &App, workspace: &Permitted<Workspace>, changes: Change
         return Err(Error::invalid("", format!("A workspace has at most {MAX_NOTIFICATIONS} notifications.")));
     }
     let unnamed = || Error::invalid("destination-type", "Give generic, slack, microsoft-teams or email.");
-    let (id, workspace_id, destination) =
-        (NotificationId::generate(), workspace.id, changes.destination.ok_or_else(unnamed)?);
-    let (name, enabled, triggers, hook, email_addresses, users, created_at, updated_at) = Default::default();
     let blank = Notification {
-        id,
-        workspace_id,
-        name,
-        destination,
-        enabled,
-        triggers,
-        hook,
-        email_addresses,
-        users,
-        created_at,
-        updated_at,
+        id: NotificationId::generate(),
+        workspace_id: workspace.id,
+        name: String::new(),
+        destination: changes.destination.ok_or_else(unnamed)?,
+        enabled: false,
+        triggers: Vec::new(),
+        hook: Hook::default(),
+        email_addresses: Vec::new(),
+        users: Vec::new(),
+        created_at: Time::default(),
+        updated_at: Time::default(),
     };
     let saved = store(app, &mut tx, blank, changes).await?;
-    workspace.did("notification.create").on(id, &saved.name).with(saved.describe()).commit(tx).await?;
+    workspace.did("notification.create").on(saved.id, &saved.name).with(saved.describe()).commit(tx).await?;
     Ok(workspace.extend(saved))
 }
 

@@ -151,7 +151,7 @@ async fn store<T>(
     )
     .execute(&mut *tx)
     .await
-    .map_err(Error::if_taken("name", format!("The name {} has already been taken by another policy.", it.name)))?;
+    .map_err(names::taken("policy", &it.name))?;
     let act = match before {
         Some(before) => place.did("policy.update").with(audit::difference(&before.describe(), &it.describe())),
         None => place.did("policy.create").with(it.describe()),
@@ -161,19 +161,17 @@ async fn store<T>(
 }
 
 pub async fn create(app: &App, organization: &Permitted<Organization>, changes: Changes) -> Result<Permitted<Policy>> {
-    let (name, description, query, source, sets, updated_at) = Default::default();
-    let (id, organization_id, level) = (PolicyId::generate(), organization.id, Level::Advisory);
     let blank = Policy {
-        id,
-        organization_id,
-        organization: String::new(),
-        name,
-        description,
-        query,
-        level,
-        source,
-        sets,
-        updated_at,
+        id: PolicyId::generate(),
+        organization_id: organization.id,
+        organization: organization.name.clone(),
+        name: String::new(),
+        description: String::new(),
+        query: String::new(),
+        level: Level::Advisory,
+        source: String::new(),
+        sets: 0,
+        updated_at: Time::default(),
     };
     store(app, organization, None, blank, changes).await
 }

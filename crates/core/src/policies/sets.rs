@@ -156,10 +156,6 @@ async fn try_source(
     Ok(Some(Some(Tried { located, reference, path, files })))
 }
 
-fn taken(name: &str) -> impl FnOnce(sqlx::Error) -> Error {
-    Error::if_taken("name", format!("The name {name} has already been taken by another policy set."))
-}
-
 /// Returns the set before and after.
 async fn save(
     tx: &mut Tx,
@@ -180,7 +176,7 @@ async fn save(
     )
     .execute(&mut *tx)
     .await
-    .map_err(taken(name))?;
+    .map_err(names::taken("policy set", name))?;
     if let Some(source) = source {
         let (repository, identifier, reference, path, commit, rules) = match source {
             Some(it) => (
@@ -267,7 +263,7 @@ pub async fn create(
     )
     .execute(&mut *tx)
     .await
-    .map_err(taken(&name))?;
+    .map_err(names::taken("policy set", &name))?;
     let (_, set) = save(&mut tx, id, changes, source).await?;
     organization.did("policy-set.create").on(id, &name).with(set.describe()).commit(tx).await?;
     Ok(organization.extend(set))

@@ -6,7 +6,7 @@ use furrow_model::ids::{OrganizationId, ProviderId};
 use super::releases::{self, Release};
 use crate::access::{Action, Actor, Permitted, Protected, Scope};
 use crate::organizations::Organization;
-use crate::{App, Error, Result, Time};
+use crate::{App, Error, Result, Time, names};
 
 #[derive(Clone, Debug)]
 pub struct Provider {
@@ -119,7 +119,7 @@ pub async fn create(app: &App, organization: &Permitted<Organization>, typed: &s
     )
     .execute(&mut *tx)
     .await
-    .map_err(Error::if_taken("name", format!("The name {name} has already been taken by another provider.")))?;
+    .map_err(names::taken("provider", &name))?;
     organization.did("provider.create").on(id, &name).commit(tx).await?;
     find(app, organization.actor(), id).await
 }

@@ -14,6 +14,8 @@ use crate::audit::Act;
 use crate::storage::{Blob, Body};
 use crate::{App, Error, Result, Time};
 
+pub(crate) const PUBLISH: &str = "module-version.publish";
+
 #[derive(Clone, Debug)]
 pub struct ModuleVersion {
     pub id: ModuleVersionId,
@@ -134,11 +136,7 @@ impl Draft {
         .await?;
         let details =
             json!({"sha256": hex::encode(&blob.sha256), "tag": from.map(|it| it.0), "commit": from.map(|it| it.1)});
-        act.named("module-version.publish")
-            .on(row.id, &format!("{} {version}", module.address()))
-            .with(details)
-            .commit(tx)
-            .await
+        act.on(row.id, &format!("{} {version}", module.address())).with(details).commit(tx).await
     }
 }
 
@@ -146,7 +144,7 @@ impl Draft {
 pub async fn upload(app: &App, module: &Permitted<Module>, typed: &str, body: Body) -> Result<()> {
     module.require(Action::ManageModules)?;
     let version = super::version(typed)?.to_string();
-    Draft::of(app, body, None).await?.publish(app, module, &version, None, module.did("")).await
+    Draft::of(app, body, None).await?.publish(app, module, &version, None, module.did(PUBLISH)).await
 }
 
 pub(super) async fn receive(app: &App, actor: &Actor, id: ModuleVersionId, body: Body) -> Result<()> {

@@ -149,21 +149,20 @@ pub async fn create(app: &App, workspace: &Permitted<Workspace>, changes: Change
     if load(&mut tx, Some(now.id), None).await?.len() >= MAX_SCHEDULES {
         return Err(Error::invalid("", format!("A workspace has at most {MAX_SCHEDULES} schedules.")));
     }
-    let (description, cron, time_zone, workflow_id, next_at, last_at, last_run_id, last_refusal) = Default::default();
     let blank = Schedule {
         id: ScheduleId::generate(),
         workspace_id: now.id,
+        description: String::new(),
+        cron: String::new(),
+        time_zone: String::new(),
         operation: Operation::PlanAndApply,
+        workflow_id: None,
         auto_apply: false,
         enabled: true,
-        description,
-        cron,
-        time_zone,
-        workflow_id,
-        next_at,
-        last_at,
-        last_run_id,
-        last_refusal,
+        next_at: None,
+        last_at: None,
+        last_run_id: None,
+        last_refusal: None,
     };
     let saved = store(&mut tx, &now, blank, changes).await?;
     workspace.did("schedule.create").on(saved.id, &saved.cron).with(saved.describe()).commit(tx).await?;

@@ -73,7 +73,7 @@ pub async fn current(app: &App, workspace: &Permitted<Workspace>) -> Result<Opti
     // Refused aloud, since a client takes "not found" for an empty state.
     workspace.require(Action::ReadState)?;
     let version = load_one(&mut *app.db.acquire().await?, workspace.state_version).await?;
-    Ok(workspace.extend_to(Vec::from_iter(version)).pop())
+    Ok(version.map(|version| workspace.extend(version)))
 }
 
 pub async fn list(app: &App, workspace: &Permitted<Workspace>, page: Page) -> Result<Paged<Permitted<StateVersion>>> {

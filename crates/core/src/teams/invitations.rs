@@ -1,4 +1,4 @@
-//! Invitations. Furrow sends no mail, so whoever invites hands the link over.
+//! Invitations. They are not mailed: whoever invites hands the link over.
 //!
 //! Invariant: since its inviter may have kept the link, an invitation gives only what they could give now.
 

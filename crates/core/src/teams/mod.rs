@@ -16,7 +16,7 @@ use crate::accounts::users;
 use crate::organizations::Organization;
 use crate::{App, Error, Result, Tx, audit, names};
 
-pub const OWNERS: &str = "owners";
+pub(crate) const OWNERS: &str = "owners";
 
 #[derive(Clone, Debug)]
 pub struct Team {
@@ -159,10 +159,6 @@ async fn require_as_strong<T>(tx: &mut Tx, place: &Permitted<T>, teams: &[TeamId
     ))
 }
 
-fn taken(name: &str) -> impl FnOnce(sqlx::Error) -> Error {
-    Error::if_taken("name", format!("The name {name} has already been taken by another team."))
-}
-
 pub(crate) async fn insert(tx: &mut Tx, organization: OrganizationId, name: &str, is_secret: bool) -> Result<TeamId> {
     let id = TeamId::generate();
     sqlx::query!(
@@ -175,7 +171,7 @@ pub(crate) async fn insert(tx: &mut Tx, organization: OrganizationId, name: &str
     )
     .execute(&mut *tx)
     .await
-    .map_err(taken(name))?;
+    .map_err(names::taken("team", name))?;
     users::name_team_account(tx, organization, id, name).await?;
     Ok(id)
 }
@@ -238,7 +234,7 @@ async fn save(tx: &mut Tx, actor: &Actor, id: TeamId, changes: Changes) -> Resul
     )
     .execute(&mut *tx)
     .await
-    .map_err(taken(name))?;
+    .map_err(names::taken("team", name))?;
     users::name_team_account(tx, now.organization_id, id, name).await?;
     Ok((now.describe(), actor.see(load(tx, None, Some(id)).await?.pop())?))
 }

@@ -117,10 +117,6 @@ impl VariableSet {
     }
 }
 
-fn taken(name: &str) -> impl FnOnce(sqlx::Error) -> Error {
-    Error::if_taken("name", format!("The name {name} has already been taken by another variable set."))
-}
-
 pub async fn create(
     app: &App,
     organization: &Permitted<Organization>,
@@ -138,7 +134,7 @@ pub async fn create(
     )
     .execute(&mut *tx)
     .await
-    .map_err(taken(name))?;
+    .map_err(names::taken("variable set", name))?;
     let set = organization.extend(save(&mut tx, id, changes).await?.1);
     set.did("variable-set.create").on(id, &set.name).with(set.describe()).record(&mut tx).await?;
     for variable in variables {
@@ -172,7 +168,7 @@ async fn save(tx: &mut Tx, id: VariableSetId, changes: Changes) -> Result<(Varia
     )
     .execute(&mut *tx)
     .await
-    .map_err(taken(name))?;
+    .map_err(names::taken("variable set", name))?;
 
     if let Some(edit) = changes.workspaces {
         let ids = workspaces::require_own(tx, now.organization_id, &edit.apply(&now.workspaces)).await?;

@@ -53,6 +53,10 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    pub(super) fn started(workspace: WorkspaceId, run: RunId, reason: String) -> Self {
+        Self { workspace, name: String::new(), run: Some(run), reason }
+    }
+
     pub(super) fn skipped(workspace: WorkspaceId, reason: impl Into<String>) -> Self {
         Self { workspace, name: String::new(), run: None, reason: reason.into() }
     }

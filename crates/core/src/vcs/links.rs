@@ -12,7 +12,7 @@ use crate::access::{Actor, Pass, Permitted, Scope, Via};
 use crate::accounts::sha256;
 use crate::{App, Error, Result};
 
-pub const CODE_MINUTES: i32 = 60;
+const CODE_MINUTES: i32 = 60;
 
 pub struct Link {
     pub login: String,

@@ -16,7 +16,7 @@ use super::short;
 use crate::access::Protected;
 use crate::audit::Act;
 use crate::registry::modules::{Module, Refusal, Refusals, Tags, Which, load};
-use crate::registry::versions::Draft;
+use crate::registry::versions::{Draft, PUBLISH};
 use crate::{App, Error, Result};
 
 /// Then the repository's other work, such as a push, gets its turn.
@@ -50,7 +50,7 @@ async fn publish_one(
     let packed = packed.map_err(|why| Error::invalid("", why))?;
     let draft =
         Draft::of(app, ReaderStream::new(tokio::fs::File::from_std(packed.file)).boxed(), Some(packed.folder)).await?;
-    draft.publish(app, module, version, Some(from), Act::by_server("").within(module.scope())).await
+    draft.publish(app, module, version, Some(from), Act::by_server(PUBLISH).within(module.scope())).await
 }
 
 /// Returns whether all of the module's tags have been dealt with.
@@ -86,7 +86,7 @@ async fn sync(
             None if named.iter().any(|it| it.1 != first.1) => {
                 format!("{AMBIGUOUS} {version}, at different commits. Delete the wrong one.")
             }
-            None if earlier.is_some() => earlier.map(|it| it.why.clone()).unwrap_or_default(),
+            None if let Some(earlier) = earlier => earlier.why.clone(),
             None if *room == 0 => {
                 is_done = false;
                 continue;

@@ -91,7 +91,6 @@ pub async fn affected(
     let mut reasons = std::collections::HashMap::<_, _>::from_iter(reasons);
     Ok(seen
         .into_iter()
-        .filter_map(|workspace| Some((reasons.remove(&workspace.id)?, workspace)))
-        .map(|(reason, workspace)| (workspace, reason))
+        .filter_map(|workspace| reasons.remove(&workspace.id).map(|reason| (workspace, reason)))
         .collect())
 }

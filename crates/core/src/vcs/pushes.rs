@@ -165,8 +165,8 @@ async fn start(
             runs::supersede_pushes(app, &mut tx, workspace.id, &trigger.commit).await?;
             // The new code may read more, and the next push must not be judged without it.
             observations::doubt(&mut tx, workspace.id).await?;
-            let outcome = Outcome::skipped(workspace.id, &trigger.cause);
-            Outcome { run: Some(runs::trigger(app, &mut tx, workspace, trigger).await?), ..outcome }
+            let cause = trigger.cause.clone();
+            Outcome::started(follower.id, runs::trigger(app, &mut tx, workspace, trigger).await?, cause)
         }
     };
     tx.commit().await?;

@@ -79,7 +79,7 @@ pub(super) async fn insert<T>(
     )
     .execute(&mut *tx)
     .await
-    .map_err(taken(name))?;
+    .map_err(names::taken("SSH key", name))?;
     within
         .did("ssh-key.create")
         .on(id, name)
@@ -87,10 +87,6 @@ pub(super) async fn insert<T>(
         .record(tx)
         .await?;
     Ok(id)
-}
-
-fn taken(name: &str) -> impl FnOnce(sqlx::Error) -> Error {
-    Error::if_taken("name", format!("The name {name} has already been taken by another SSH key."))
 }
 
 /// An empty `private_key` has one made.
@@ -114,7 +110,7 @@ pub async fn rename(app: &App, key: &Permitted<SshKey>, name: &str) -> Result<Pe
     sqlx::query!("UPDATE ssh_keys SET name = $2 WHERE id = $1", key.id.uuid(), name)
         .execute(&mut *tx)
         .await
-        .map_err(taken(name))?;
+        .map_err(names::taken("SSH key", name))?;
     key.did("ssh-key.update").on(key.id, name).with(json!({"name": {"from": key.name, "to": name}})).commit(tx).await?;
     find(app, key.actor(), key.id).await
 }

@@ -11,9 +11,9 @@ use crate::runs::Run;
 use crate::{App, Result};
 
 /// Empty until there is a plan with changes.
-pub(super) fn counts<'a>(runs: impl IntoIterator<Item = &'a Run>) -> String {
+fn counts(runs: &[Run]) -> String {
     let plans: Vec<_> = runs
-        .into_iter()
+        .iter()
         .filter(|run| run.has_changes)
         .filter_map(|run| run.step(StepKind::Plan))
         .map(|it| it.counts)

@@ -11,7 +11,7 @@ use furrow_vcs::{Mirror, Revision};
 use tokio::sync::Semaphore;
 
 use super::reach::Route;
-use super::repositories::{self, IDENTIFIER as ADDRESS, Remote};
+use super::repositories::{self, IDENTIFIER, Remote};
 use crate::access::{Action, Permitted};
 use crate::organizations::Organization;
 use crate::variables::effective;
@@ -30,13 +30,13 @@ pub(super) async fn look<T: Send + 'static>(
     read: impl FnOnce(&Mirror, Revision) -> Result<T, furrow_vcs::Error> + Send + 'static,
 ) -> Result<T> {
     let fetch = async { (FETCHING.acquire().await, route.fetched(app).await) };
-    let slow = |_| Error::invalid(ADDRESS, "The server could not fetch the repository within two minutes.");
+    let slow = |_| Error::invalid(IDENTIFIER, "The server could not fetch the repository within two minutes.");
     let (_turn, mirror) = tokio::time::timeout(PATIENCE, fetch).await.map_err(slow)?;
-    let (mirror, reference) = (mirror.map_err(super::blame(ADDRESS))?, reference.trim().to_owned());
+    let (mirror, reference) = (mirror.map_err(super::blame(IDENTIFIER))?, reference.trim().to_owned());
     let found = tokio::task::spawn_blocking(move || read(&mirror, mirror.resolve(&reference, None)?));
     found.await?.map_err(|error| match error {
         furrow_vcs::Error::RefNotFound { branches } if branches.is_empty() => {
-            Error::invalid(ADDRESS, "The repository is empty. Push a commit to it first.")
+            Error::invalid(IDENTIFIER, "The repository is empty. Push a commit to it first.")
         }
         furrow_vcs::Error::RefNotFound { branches } => {
             let some = branches[..branches.len().min(10)].join(", ");
@@ -45,7 +45,7 @@ pub(super) async fn look<T: Send + 'static>(
                 format!("The repository has no such branch, tag or commit. It has {some}."),
             )
         }
-        error => super::blame(ADDRESS)(error),
+        error => super::blame(IDENTIFIER)(error),
     })
 }
 
@@ -95,7 +95,8 @@ pub async fn sensitive_variables(app: &App, workspace: &Permitted<Workspace>) ->
         return Vec::new();
     }
     let found = tokio::time::timeout(Duration::from_secs(10), declarations(app, workspace)).await;
-    found.into_iter().flatten().flatten().flatten().filter(|(_, it)| it.sensitive).map(|(key, _)| key).collect()
+    let Ok(Ok(Some(found))) = found else { return Vec::new() };
+    found.into_iter().filter(|(_, it)| it.sensitive).map(|(key, _)| key).collect()
 }
 
 type Declarations = BTreeMap<String, Declaration>;

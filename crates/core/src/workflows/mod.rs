@@ -130,7 +130,7 @@ async fn store(
     )
     .execute(&mut *tx)
     .await
-    .map_err(Error::if_taken("name", format!("The name {name} has already been taken by another workflow.")))?;
+    .map_err(names::taken("workflow", name))?;
     Ok(load(tx, None, Some(id)).await?.remove(0))
 }
 

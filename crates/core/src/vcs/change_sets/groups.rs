@@ -11,16 +11,14 @@ use crate::accounts::sha256;
 use crate::runs::Run;
 
 pub(in crate::vcs) fn standing(run: &Run) -> (State, &'static str) {
-    let is_superseded = run.problem.as_ref().is_some_and(|problem| problem.code == ProblemCode::Superseded);
+    let code = run.problem.as_ref().map(|problem| problem.code);
     match run.status {
         RunStatus::Pending => (State::Pending, "waiting to plan"),
         RunStatus::PlanQueued | RunStatus::Planning => (State::Pending, "planning"),
         RunStatus::PolicyChecking => (State::Pending, "checking policies"),
         RunStatus::PolicyOverride => (State::Pending, "waiting for a policy override"),
         RunStatus::PolicySoftFailed => (State::Failure, "in need of a policy override"),
-        RunStatus::Errored if run.problem.as_ref().is_some_and(|it| it.code == ProblemCode::PolicyFailed) => {
-            (State::Failure, "refused by a policy")
-        }
+        RunStatus::Errored if code == Some(ProblemCode::PolicyFailed) => (State::Failure, "refused by a policy"),
         RunStatus::Planned | RunStatus::PlannedAndSaved if run.has_consent() => {
             (State::Pending, "waiting for approval")
         }
@@ -31,10 +29,10 @@ pub(in crate::vcs) fn standing(run: &Run) -> (State, &'static str) {
         RunStatus::PlannedAndFinished | RunStatus::PlannedAndSaved => (State::Success, "planned"),
         RunStatus::Applied => (State::Success, "applied"),
         RunStatus::Errored => (State::Failure, "failed"),
-        RunStatus::Canceled | RunStatus::Discarded if is_superseded => (State::Canceled, "superseded"),
-        RunStatus::Discarded if run.problem.as_ref().is_some_and(|it| it.code == ProblemCode::UpstreamStopped) => {
-            (State::Canceled, "stopped upstream")
+        RunStatus::Canceled | RunStatus::Discarded if code == Some(ProblemCode::Superseded) => {
+            (State::Canceled, "superseded")
         }
+        RunStatus::Discarded if code == Some(ProblemCode::UpstreamStopped) => (State::Canceled, "stopped upstream"),
         RunStatus::Canceled => (State::Canceled, "canceled"),
         RunStatus::Discarded => (State::Canceled, "discarded"),
     }
@@ -51,7 +49,7 @@ pub struct Group<R> {
 }
 
 /// Failures first, then the most dangerous plans.
-pub fn group<R>(runs: Vec<R>, as_run: impl Fn(&R) -> &Run) -> Vec<Group<R>> {
+pub(in crate::vcs) fn group<R>(runs: Vec<R>, as_run: impl Fn(&R) -> &Run) -> Vec<Group<R>> {
     let mut groups = BTreeMap::<_, Vec<R>>::new();
     for it in runs {
         let run = as_run(&it);

@@ -2,9 +2,11 @@
 
 mod groups;
 
+use std::collections::HashSet;
+
 use furrow_model::ids::{ChangeSetId, PullRequestId, RepositoryId, RunId};
-pub(super) use groups::standing;
-pub use groups::{Group, group};
+pub use groups::Group;
+pub(super) use groups::{group, standing};
 
 use super::outbox::{self, Task};
 use super::pulls::merge_approvals;
@@ -44,10 +46,14 @@ pub(crate) async fn open(
     Ok(id.fetch_one(tx).await?)
 }
 
+async fn get(tx: &mut Tx, id: ChangeSetId) -> Result<ChangeSet> {
+    let set = sqlx::query_as!(ChangeSet, "SELECT * FROM change_sets WHERE id = $1", id.uuid());
+    set.fetch_optional(tx).await?.ok_or(Error::NotFound(NOUN))
+}
+
 /// Has the host told how its runs stand. `has_new_plan` is for one that now waits for a person.
 pub(crate) async fn report(tx: &mut Tx, id: ChangeSetId, has_new_plan: bool) -> Result<()> {
-    let set =
-        sqlx::query_as!(ChangeSet, "SELECT * FROM change_sets WHERE id = $1", id.uuid()).fetch_one(&mut *tx).await?;
+    let set = get(tx, id).await?;
     if has_new_plan {
         outbox::queue(tx, set.repository_id, Task::Carry).await?;
     }
@@ -70,8 +76,7 @@ pub(super) async fn of_commit(
 }
 
 pub async fn find(app: &App, actor: &Actor, id: ChangeSetId) -> Result<Permitted<ChangeSet>> {
-    let set = sqlx::query_as!(ChangeSet, "SELECT * FROM change_sets WHERE id = $1", id.uuid());
-    let set = set.fetch_optional(&app.db).await?.ok_or(Error::NotFound(NOUN))?;
+    let set = get(&mut *app.db.acquire().await?, id).await?;
     Ok(repositories::find(app, actor, set.repository_id).await.map_err(Error::as_missing(NOUN))?.extend(set))
 }
 
@@ -137,7 +142,7 @@ pub async fn decide(
 ) -> Result<Vec<(Run, Result<()>)>> {
     let mut runs = set.actor().sift(runs::load(app, &Vec::from_iter(ids.iter().map(|id| id.uuid()))).await?);
     runs.retain(|run| run.change_set == Some(set.id));
-    if runs.is_empty() || ids.iter().any(|id| runs.iter().all(|run| run.id != *id)) {
+    if runs.is_empty() || runs.len() < HashSet::<&RunId>::from_iter(ids).len() {
         return Err(Error::invalid("", "Name a group, or runs of this change set. Nothing was decided."));
     }
     let mut results = Vec::new();

@@ -182,8 +182,8 @@ async fn start_one(
             }
         }
     }
-    let outcome = Outcome::skipped(workspace.id, &trigger.cause);
+    let cause = trigger.cause.clone();
     let run = runs::trigger(app, &mut tx, workspace, trigger).await?;
     tx.commit().await?;
-    Ok(Outcome { run: Some(run), ..outcome })
+    Ok(Outcome::started(follower.id, run, cause))
 }
