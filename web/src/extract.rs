@@ -1,4 +1,4 @@
-//! Who is looking, and at what.
+//! Reading requests: who is looking, at what, and what they have typed.
 
 use std::collections::HashMap;
 use std::str::FromStr;
@@ -36,13 +36,17 @@ pub fn enter(app: &App, session: String, next: &str) -> Result {
     Ok((cookies, go(paths::on_this_site(next))?).into_response())
 }
 
-/// The user who is signed in.
+/// The user who is signed in. Several extractors of one request share one look-up.
+#[derive(Clone)]
 pub struct Visitor(pub Actor);
 
 impl FromRequestParts<App> for Visitor {
     type Rejection = PageError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        if let Some(known) = parts.extensions.get::<Self>() {
+            return Ok(known.clone());
+        }
         let cookies = CookieJar::from_headers(&parts.headers);
         let visit = parts.extensions.get().cloned().unwrap_or_default();
         match accounts::sessions::resume(app, cookies.get(SESSION).map_or("", Cookie::value), &visit).await {
@@ -51,7 +55,11 @@ impl FromRequestParts<App> for Visitor {
                 let here = parts.uri.path_and_query().filter(|_| parts.method == Method::GET);
                 Err(PageError::SignIn(here.map_or("/", |here| here.as_str()).to_owned()))
             }
-            actor => Ok(Self(actor?)),
+            actor => {
+                let visitor = Self(actor?);
+                parts.extensions.insert(visitor.clone());
+                Ok(visitor)
+            }
         }
     }
 }
