@@ -47,7 +47,6 @@ const FIELDS: &[(&str, &str, &str)] = &[
     ("policies-path", "path", "Folder"),
     ("vcs-repo/source-directory", "folder", "Folder"),
     ("vcs-repo/tag-prefix", "prefix", "Tag prefix"),
-    ("provider", "provider", "Provider"),
     ("ascii-armor", "key", "Public key"),
     ("machine-types", "kind", "Machine type"),
     ("module/source", "module_source", "Module"),
@@ -76,6 +75,11 @@ impl Refusal {
             Error::NotFound(_) => Err(error.into()),
             error => Ok(Self { error: Some(error), ..Self::default() }),
         }
+    }
+
+    /// `None` if what the form asked for was done.
+    pub fn if_any<T>(result: Result<T, Error>, form: impl Display, typed: Pairs) -> Result<Option<Self>> {
+        result.err().map(|error| Ok(Self::of(error)?.in_form(form, typed))).transpose()
     }
 
     pub fn in_form(self, form: impl Display, typed: Pairs) -> Self {
@@ -147,6 +151,16 @@ pub fn require_name(form: &Pairs, name: &str) -> furrow_core::Result<()> {
         return Ok(());
     }
     Err(Error::invalid("confirmation", format!("Nothing was changed. Type {name} to confirm.")))
+}
+
+/// Begins `change` only if the form has the name. See [`require_name`].
+pub async fn once_confirmed<T>(
+    form: &Pairs,
+    name: &str,
+    change: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    require_name(form, name)?;
+    change.await
 }
 
 /// What a page tells of the form that led to it.

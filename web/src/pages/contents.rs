@@ -13,7 +13,7 @@ use furrow_core::workspaces::Workspace;
 use furrow_core::{App, Error, Page, Paged};
 
 use crate::extract::{Listing, Pairs, Params, Seen};
-use crate::forms::{Refusal, require_name};
+use crate::forms::{Refusal, once_confirmed};
 use crate::paths;
 use crate::render::{Result, form_page, go, page};
 
@@ -131,11 +131,8 @@ async fn roll_back(
 ) -> Result {
     let version = version(&app, &workspace, params.text("version")).await?;
     workspace.require(Action::WriteState)?;
-    let rolled = async {
-        require_name(&form, &workspace.name)?;
-        state::roll_back(&app, &workspace, &version).await
-    };
-    let Err(error) = rolled.await else { return go(&paths::tab(&workspace, "state")) };
+    let rolled = once_confirmed(&form, &workspace.name, state::roll_back(&app, &workspace, &version)).await;
+    let Err(error) = rolled else { return go(&paths::tab(&workspace, "state")) };
     let mut listing = Listing::default();
     (listing.from, listing.to) = (workspace.state_version.unwrap_or(version.id).into(), version.id.into());
     render(&app, workspace, listing, Refusal::of(error)?.in_form("", form)).await

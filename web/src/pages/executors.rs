@@ -4,16 +4,17 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
+use furrow_core::App;
 use furrow_core::access::{Action, Actor, Permitted};
 use furrow_core::accounts::Token;
 use furrow_core::organizations::Organization;
 use furrow_core::pools::executors::{self, Executor, Status};
 use furrow_core::pools::{self, Changes, Pool, tokens};
-use furrow_core::{App, Error};
 use furrow_model::protocol::Isolation;
 
 use crate::extract::{InPath, Pairs, Params, Seen};
-use crate::forms::{Refusal, require_name};
+use crate::forms::{Refusal, once_confirmed};
+use crate::paths;
 use crate::render::{Result, form_page, go};
 
 pub fn routes() -> Router<App> {
@@ -58,15 +59,10 @@ async fn render(app: &App, organization: Permitted<Organization>, secret: Option
     form_page(refusal.status(), Executors { organization, local, sections, address: app.url(""), secret, refusal })
 }
 
-async fn conclude<T>(
-    app: &App,
-    organization: Permitted<Organization>,
-    (key, form): (&str, Pairs),
-    result: Result<T, Error>,
-) -> Result {
-    match result {
-        Ok(_) => go(&format!("/app/{}/executors", organization.name)),
-        Err(error) => render(app, organization, None, Refusal::of(error)?.in_form(key, form)).await,
+async fn conclude(app: &App, organization: Permitted<Organization>, refusal: Option<Refusal>) -> Result {
+    match refusal {
+        None => go(&paths::organization_page(&organization.name, "executors")),
+        Some(refusal) => render(app, organization, None, refusal).await,
     }
 }
 
@@ -76,14 +72,14 @@ async fn show(State(app): State<App>, Seen(organization): Seen<Organization>) ->
 
 /// Each form has only some of the fields.
 fn changes(form: &Pairs) -> Changes {
-    let given = |name: &str| form.0.iter().find(|(key, _)| key == name).map(|(_, value)| value.clone());
+    let given = |name: &str| form.all(name).next().map(str::to_owned);
     let max_launches = given("kubernetes-max-jobs").map(|text| text.trim().parse().unwrap_or(-1));
     Changes { name: given("name"), max_launches, pod_template: given("kubernetes-pod-template") }
 }
 
 async fn create_pool(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
     let created = pools::create(&app, &organization, changes(&form)).await;
-    conclude(&app, organization, ("", form), created).await
+    conclude(&app, organization, Refusal::if_any(created, "", form)?).await
 }
 
 async fn update_pool(
@@ -93,7 +89,7 @@ async fn update_pool(
     Form(form): Form<Pairs>,
 ) -> Result {
     let saved = pools::update(&app, &pool, changes(&form)).await;
-    conclude(&app, organization, (&pool.id.to_string(), form), saved).await
+    conclude(&app, organization, Refusal::if_any(saved, pool.id, form)?).await
 }
 
 async fn delete_pool(
@@ -102,12 +98,8 @@ async fn delete_pool(
     Seen(pool): Seen<Pool>,
     Form(form): Form<Pairs>,
 ) -> Result {
-    let deleted = async {
-        require_name(&form, &pool.name)?;
-        pools::delete(&app, &pool).await
-    };
-    let deleted = deleted.await;
-    conclude(&app, organization, (&pool.id.to_string(), form), deleted).await
+    let deleted = once_confirmed(&form, &pool.name, pools::delete(&app, &pool)).await;
+    conclude(&app, organization, Refusal::if_any(deleted, pool.id, form)?).await
 }
 
 async fn create_token(
@@ -118,11 +110,11 @@ async fn create_token(
 ) -> Result {
     match tokens::create(&app, &pool, form.text("description")).await {
         Ok((_, secret)) => render(&app, organization, Some(secret), Refusal::default()).await,
-        refused => conclude(&app, organization, (&pool.id.to_string(), form), refused).await,
+        refused => conclude(&app, organization, Refusal::if_any(refused, pool.id, form)?).await,
     }
 }
 
 async fn revoke_token(State(app): State<App>, Seen(organization): Seen<Organization>, params: Params) -> Result {
     let revoked = tokens::revoke(&app, organization.actor(), params.parse("token")?).await;
-    conclude(&app, organization, ("", Pairs::default()), revoked).await
+    conclude(&app, organization, Refusal::if_any(revoked, "", Pairs::default())?).await
 }

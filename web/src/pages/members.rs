@@ -12,6 +12,7 @@ use furrow_core::teams::{self, Team, invitations};
 
 use crate::extract::{Pairs, Params, Seen};
 use crate::forms::{News, blame};
+use crate::paths;
 use crate::render::{Result, form_page, go};
 
 pub fn routes() -> Router<App> {
@@ -59,7 +60,7 @@ async fn remove(app: State<App>, Seen(organization): Seen<Organization>, params:
     let member = memberships::find(&app, organization.actor(), params.parse("membership")?).await?;
     match memberships::remove(&app, &member).await {
         Ok(()) if member.user_id == Some(organization.actor().id) => go("/app"),
-        Ok(()) => go(&format!("/app/{}/members", organization.name)),
+        Ok(()) => go(&paths::organization_page(&organization.name, "members")),
         refused => render(&app, organization, Pairs::default(), News::done(refused, "")?).await,
     }
 }

@@ -12,6 +12,7 @@ mod login;
 mod members;
 mod missing_variables;
 mod new_run;
+mod new_workspace;
 mod notifications;
 mod organizations;
 mod policies;
@@ -59,6 +60,7 @@ pub fn routes() -> Router<App> {
         .merge(sign_in::routes())
         .merge(account::routes())
         .merge(organizations::routes())
+        .merge(new_workspace::routes())
         .merge(workspaces::routes())
         .merge(executors::routes())
         .merge(login::routes())

@@ -2,7 +2,7 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::get;
 use axum::{Form, Router};
-use furrow_core::access::Permitted;
+use furrow_core::access::{Action, Permitted};
 use furrow_core::runs::{self, Origin, Request};
 use furrow_core::workspaces::Workspace;
 use furrow_core::{App, Error, workflows};
@@ -58,12 +58,12 @@ struct NewRun {
 
 /// The workflows that the visitor may choose in place of the workspace's own.
 async fn choices(app: &App, workspace: &Permitted<Workspace>) -> Result<Vec<Permitted<workflows::Template>>, Error> {
-    let may_choose = workspace.workflow.is_none() || workspace.allows(crate::Action::ManageWorkspace);
+    let may_choose = workspace.workflow.is_none() || workspace.allows(Action::ManageWorkspace);
     if may_choose { workflows::list(app, workspace).await } else { Ok(Vec::new()) }
 }
 
 async fn show(app: State<App>, Seen(workspace): Seen<Workspace>) -> Result {
-    workspace.require(crate::Action::Plan)?;
+    workspace.require(Action::Plan)?;
     page(NewRun {
         workflows: choices(&app, &workspace).await?,
         workspace,

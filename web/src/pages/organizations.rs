@@ -10,7 +10,6 @@ use furrow_core::organizations::{self, Organization};
 use furrow_core::workspaces::{self, Workspace};
 use serde::Deserialize;
 
-use super::settings;
 use crate::extract::{Pairs, Params, Seen, Visitor};
 use crate::forms::{Refusal, require_name};
 use crate::paths;
@@ -20,7 +19,6 @@ pub fn routes() -> Router<App> {
     Router::new()
         .route("/app", get(list).post(create))
         .route("/app/{organization}", get(async |Seen::<Organization>(it)| go(&paths::organization(&it.name))))
-        .route("/app/{organization}/new-workspace", get(settings::show_new).post(settings::create))
         .route("/app/{organization}/settings", get(show_settings).post(update))
         .route("/app/{organization}/delete", post(delete))
         .route("/app/{organization}/restore/{workspace}", post(restore))

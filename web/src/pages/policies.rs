@@ -12,7 +12,7 @@ use furrow_core::policies::{self, Changes, Policy};
 use furrow_model::policies::Level;
 
 use crate::extract::{Pairs, Params, Seen};
-use crate::forms::{Refusal, require_name};
+use crate::forms::{Refusal, once_confirmed};
 use crate::paths;
 use crate::render::{Result, form_page, go, page};
 
@@ -123,11 +123,7 @@ async fn delete(
     Form(form): Form<Pairs>,
 ) -> Result {
     let policy = policies::find(&app, organization.actor(), params.parse("policy")?).await?;
-    let deleted = async {
-        require_name(&form, &policy.name)?;
-        policies::delete(&app, &policy).await
-    };
-    match deleted.await {
+    match once_confirmed(&form, &policy.name, policies::delete(&app, &policy)).await {
         Ok(()) => go(&paths::organization_page(&policy.organization, "policies")),
         Err(error) => render(organization, Some(policy), Refusal::of(error)?.in_form("delete", form)),
     }

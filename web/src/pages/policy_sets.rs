@@ -14,7 +14,7 @@ use furrow_core::{App, Error};
 use furrow_model::ids::WorkspaceId;
 
 use crate::extract::{Pairs, Params, Seen};
-use crate::forms::{Refusal, blame, require_name};
+use crate::forms::{Refusal, blame, once_confirmed};
 use crate::paths;
 use crate::render::{Result, form_page, go};
 
@@ -143,11 +143,7 @@ async fn delete(
     Form(form): Form<Pairs>,
 ) -> Result {
     let set = sets::find(&app, organization.actor(), params.parse("policy_set")?).await?;
-    let deleted = async {
-        require_name(&form, &set.name)?;
-        sets::delete(&app, &set).await
-    };
-    match deleted.await {
+    match once_confirmed(&form, &set.name, sets::delete(&app, &set)).await {
         Ok(()) => go(&paths::organization_page(&set.organization, "policies")),
         Err(error) => render(&app, organization, Some(set), None, Refusal::of(error)?.in_form("delete", form)).await,
     }

@@ -2,13 +2,14 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::access::Permitted;
+use furrow_core::App;
+use furrow_core::access::{Action, Permitted};
 use furrow_core::organizations::Organization;
 use furrow_core::projects::{self, Project};
-use furrow_core::{App, Error};
 
 use crate::extract::{Pairs, Seen};
 use crate::forms::{Refusal, require_name};
+use crate::paths;
 use crate::render::{Result, form_page, go};
 
 pub fn routes() -> Router<App> {
@@ -30,15 +31,10 @@ async fn render(app: &App, organization: Permitted<Organization>, refusal: Refus
     form_page(refusal.status(), Projects { projects: projects::list(app, &organization).await?, organization, refusal })
 }
 
-async fn conclude<T>(
-    app: &App,
-    organization: Permitted<Organization>,
-    (key, form): (&str, Pairs),
-    result: Result<T, Error>,
-) -> Result {
-    match result {
-        Ok(_) => go(&format!("/app/{}/projects", organization.name)),
-        Err(error) => render(app, organization, Refusal::of(error)?.in_form(key, form)).await,
+async fn conclude(app: &App, organization: Permitted<Organization>, refusal: Option<Refusal>) -> Result {
+    match refusal {
+        None => go(&paths::organization_page(&organization.name, "projects")),
+        Some(refusal) => render(app, organization, refusal).await,
     }
 }
 
@@ -48,7 +44,7 @@ async fn show(State(app): State<App>, Seen(organization): Seen<Organization>) ->
 
 async fn create(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
     let created = projects::create(&app, &organization, form.text("name"), form.text("description")).await;
-    conclude(&app, organization, ("", form), created).await
+    conclude(&app, organization, Refusal::if_any(created, "", form)?).await
 }
 
 async fn update(
@@ -58,7 +54,7 @@ async fn update(
     Form(form): Form<Pairs>,
 ) -> Result {
     let updated = projects::update(&app, &project, Some(form.text("name")), Some(form.text("description"))).await;
-    conclude(&app, organization, (&project.id.to_string(), form), updated).await
+    conclude(&app, organization, Refusal::if_any(updated, project.id, form)?).await
 }
 
 async fn delete(
@@ -68,10 +64,10 @@ async fn delete(
     Form(form): Form<Pairs>,
 ) -> Result {
     let deleted = async {
-        project.require(crate::Action::DeleteProject)?;
+        project.require(Action::DeleteProject)?;
         require_name(&form, &project.name)?;
         projects::delete(&app, &project).await
     };
     let deleted = deleted.await;
-    conclude(&app, organization, (&project.id.to_string(), form), deleted).await
+    conclude(&app, organization, Refusal::if_any(deleted, project.id, form)?).await
 }

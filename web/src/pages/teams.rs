@@ -14,7 +14,7 @@ use furrow_model::access::Privilege;
 
 use super::tokens::NewToken;
 use crate::extract::{InPath, Pairs, Params, Seen};
-use crate::forms::{News, require_name};
+use crate::forms::{News, once_confirmed};
 use crate::paths;
 use crate::render::{Result, form_page, go};
 
@@ -81,7 +81,7 @@ async fn list(app: State<App>, Seen(organization): Seen<Organization>) -> Result
 }
 
 async fn create(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
-    let changes = Changes { name: Some(form.text("name").into()), is_secret: Some(false), ..Changes::default() };
+    let changes = Changes { name: form.typed("name"), is_secret: Some(false), ..Changes::default() };
     match teams::create(&app, &organization, changes).await {
         Ok(team) => go(&path(&team)),
         refused => render_list(&app, organization, News::done(refused, "")?.in_form("", form)).await,
@@ -130,10 +130,10 @@ async fn show(app: State<App>, Seen(team): Seen<Team>) -> Result {
 async fn update(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<Pairs>) -> Result {
     let offered = PRIVILEGES.iter().filter(|_| !team.is_owners && team.allows(Action::GrantPrivileges));
     let changes = Changes {
-        name: Some(form.text("name").into()),
+        name: form.typed("name"),
         is_secret: Some(form.is_on("secret")),
         privileges: offered.map(|&(privilege, _)| (privilege, form.is_on(privilege.as_str()))).collect(),
-        sso_group: Some(form.text("sso_group").into()),
+        sso_group: form.typed("sso_group"),
         members_manage_tokens: Some(form.is_on("members_manage_tokens")),
     };
     match teams::update(&app, &team, changes).await {
@@ -153,11 +153,7 @@ async fn create_token(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<
 }
 
 async fn delete(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<Pairs>) -> Result {
-    let deleted = async {
-        require_name(&form, &team.name)?;
-        teams::delete(&app, &team).await
-    };
-    match deleted.await {
+    match once_confirmed(&form, &team.name, teams::delete(&app, &team)).await {
         Ok(()) => go(&paths::organization_page(&team.organization, "teams")),
         refused => render(&app, team, News::done(refused, "")?.in_form("delete", form)).await,
     }

@@ -8,7 +8,7 @@ use furrow_model::variables::Category;
 use serde::Deserialize;
 
 use crate::extract::{Pairs, Params};
-use crate::forms::{Refusal, require_name};
+use crate::forms::{Refusal, once_confirmed};
 use crate::render::Result;
 
 #[derive(Default, Deserialize)]
@@ -97,8 +97,8 @@ impl VariableForm {
                 variables::save_all(app, owner, all).await
             }
         };
-        let refused = saved.await.err().map(Refusal::of).transpose()?;
-        Ok(refused.map(|refusal| Self { refusal: refusal.in_form("paste", form), ..Self::default() }))
+        let saved = saved.await;
+        Ok(Refusal::if_any(saved, "paste", form)?.map(|refusal| Self { refusal, ..Self::default() }))
     }
 
     /// The same for deleting the variable that the path names.
@@ -109,12 +109,8 @@ impl VariableForm {
         form: Pairs,
     ) -> Result<Option<Self>> {
         let opened = Self::open(app, owner, params).await?;
-        let deleted = async {
-            let stored = opened.editing.as_ref().ok_or(Error::NotFound("variable"))?;
-            require_name(&form, &stored.key)?;
-            variables::delete(app, owner, stored.id).await
-        };
-        let refused = deleted.await.err().map(Refusal::of).transpose()?;
-        Ok(refused.map(|refusal| Self { refusal: refusal.in_form("delete", form), ..opened }))
+        let stored = opened.editing.as_ref().ok_or(Error::NotFound("variable"))?;
+        let deleted = once_confirmed(&form, &stored.key, variables::delete(app, owner, stored.id)).await;
+        Ok(Refusal::if_any(deleted, "delete", form)?.map(|refusal| Self { refusal, ..opened }))
     }
 }

@@ -13,7 +13,7 @@ use furrow_model::variables::Category;
 
 use super::variable_form::{Fields, VariableForm};
 use crate::extract::{InPath, Pairs, Params, Seen};
-use crate::forms::{Refusal, blame, require_name};
+use crate::forms::{Refusal, blame, once_confirmed};
 use crate::paths;
 use crate::render::{Result, form_page, go};
 
@@ -68,7 +68,7 @@ async fn list(State(app): State<App>, Seen(organization): Seen<Organization>) ->
 }
 
 async fn create(State(app): State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
-    let changes = Changes { name: Some(form.text("name").into()), ..Changes::default() };
+    let changes = Changes { name: form.typed("name"), ..Changes::default() };
     match sets::create(&app, &organization, changes, Vec::new()).await {
         Ok(set) => go(&paths::variable_set(&set.organization, set.id)),
         Err(error) => render_list(&app, organization, Refusal::of(error)?.in_form("", form)).await,
@@ -146,8 +146,8 @@ async fn update(State(app): State<App>, Seen(set): Seen<VariableSet>, Form(form)
             .await
             .map_err(blame("workspaces"))?;
         let changes = Changes {
-            name: Some(form.text("name").into()),
-            description: Some(form.text("description").into()),
+            name: form.typed("name"),
+            description: form.typed("description"),
             global: Some(form.is_on("global")),
             priority: Some(form.is_on("priority")),
             workspaces: Some(Edit::Replace(named)),
@@ -162,12 +162,8 @@ async fn update(State(app): State<App>, Seen(set): Seen<VariableSet>, Form(form)
 }
 
 async fn delete(State(app): State<App>, Seen(set): Seen<VariableSet>, Form(form): Form<Pairs>) -> Result {
-    let deleted = async {
-        require_name(&form, &set.name)?;
-        sets::delete(&app, &set).await
-    };
-    match deleted.await {
-        Ok(()) => go(&format!("/app/{}/variable-sets", set.organization)),
+    match once_confirmed(&form, &set.name, sets::delete(&app, &set)).await {
+        Ok(()) => go(&paths::organization_page(&set.organization, "variable-sets")),
         Err(error) => {
             render(&app, set, VariableForm::default(), None, Refusal::of(error)?.in_form("delete", form)).await
         }

@@ -9,7 +9,7 @@ use furrow_core::workflows::{self, Changes, Template as Workflow};
 use furrow_model::workflow::{EXAMPLES, Kind};
 
 use crate::extract::{InPath, Pairs, Params, Seen};
-use crate::forms::{Refusal, require_name};
+use crate::forms::{Refusal, once_confirmed};
 use crate::paths;
 use crate::render::{Result, form_page, go};
 
@@ -90,11 +90,7 @@ async fn update(app: State<App>, Seen(workflow): Seen<Workflow>, Form(form): For
 }
 
 async fn delete(app: State<App>, Seen(workflow): Seen<Workflow>, Form(form): Form<Pairs>) -> Result {
-    let deleted = async {
-        require_name(&form, &workflow.name)?;
-        workflows::delete(&app, &workflow).await
-    };
-    match deleted.await {
+    match once_confirmed(&form, &workflow.name, workflows::delete(&app, &workflow)).await {
         Ok(()) => go(&paths::organization_page(&workflow.organization, "workflows")),
         Err(error) => render(&app, workflow, Refusal::of(error)?.in_form("delete", form)).await,
     }

@@ -14,7 +14,7 @@ use furrow_core::{App, registry};
 use furrow_model::modules::Interface;
 
 use crate::extract::{InPath, Listing, Pairs, Params, Seen, with_file};
-use crate::forms::{Refusal, require_name};
+use crate::forms::{Refusal, once_confirmed};
 use crate::render::{Result, form_page, go};
 use crate::{markdown, paths, show};
 
@@ -174,11 +174,7 @@ async fn withdraw(app: State<App>, Seen(module): Seen<Module>, params: Params) -
 }
 
 async fn delete(app: State<App>, Seen(module): Seen<Module>, Form(form): Form<Pairs>) -> Result {
-    let deleted = async {
-        require_name(&form, &module.name)?;
-        modules::delete(&app, &module).await
-    };
-    match deleted.await {
+    match once_confirmed(&form, &module.name, modules::delete(&app, &module)).await {
         Ok(()) => super::home(&module.organization),
         Err(error) => render_settings(&app, module, Refusal::of(error)?.in_form("delete", form)).await,
     }

@@ -13,7 +13,7 @@ use furrow_core::{App, Error};
 use furrow_model::hosts::{Family, Provider};
 
 use crate::extract::{InPath, Pairs, Params, Seen};
-use crate::forms::{News, require_name};
+use crate::forms::{News, once_confirmed};
 use crate::paths;
 use crate::render::{Result, form_page, go, page};
 
@@ -144,14 +144,13 @@ fn provider(form: &Pairs) -> Result<Provider> {
 }
 
 fn changes(form: &Pairs) -> Changes {
-    let text = |name| Some(form.text(name).to_owned());
     Changes {
-        name: text("name"),
-        username: text("username"),
+        name: form.typed("name"),
+        username: form.typed("username"),
         token: form.text("token").into(),
-        app_id: text("app_id"),
+        app_id: form.typed("app_id"),
         app_key: form.text("app_key").into(),
-        authorities: text("authorities"),
+        authorities: form.typed("authorities"),
         ssh_key: Some(form.text("ssh_key").parse().map_or(KeyChoice::None, KeyChoice::Managed)),
         allowed: Some(form.text("allowed").lines().map(str::to_owned).collect()),
         webhooks: Some(form.is_on("webhooks")),
@@ -197,11 +196,7 @@ async fn delete(
     Seen(connection): Seen<Connection>,
     Form(form): Form<Pairs>,
 ) -> Result {
-    let deleted = async {
-        require_name(&form, &connection.name)?;
-        connections::delete(&app, &connection).await
-    };
-    match deleted.await {
+    match once_confirmed(&form, &connection.name, connections::delete(&app, &connection)).await {
         Ok(()) => go(&paths::organization_page(&organization.name, super::PAGE)),
         refused => {
             render_stored(&app, organization, connection, News::done(refused, "")?.in_form("delete", form)).await

@@ -9,16 +9,16 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
+use furrow_core::App;
 use furrow_core::access::{Action, Permitted};
 use furrow_core::organizations::Organization;
 use furrow_core::vcs::connections::{self, Connection};
 use furrow_core::vcs::host_keys::{self, HostKey};
 use furrow_core::vcs::repositories::{self, Repository};
 use furrow_core::vcs::ssh_keys::{self, SshKey};
-use furrow_core::{App, Error};
 
 use crate::extract::{Pairs, Params, Seen};
-use crate::forms::{Refusal, require_name};
+use crate::forms::{Refusal, once_confirmed};
 use crate::paths;
 use crate::render::{Result, form_page, go};
 
@@ -60,15 +60,10 @@ async fn render(app: &App, organization: Permitted<Organization>, refusal: Refus
     form_page(overview.refusal.status(), overview)
 }
 
-async fn conclude<T>(
-    app: &App,
-    organization: Permitted<Organization>,
-    (key, form): (&str, Pairs),
-    result: Result<T, Error>,
-) -> Result {
-    match result {
-        Ok(_) => go(&paths::organization_page(&organization.name, PAGE)),
-        Err(error) => render(app, organization, Refusal::of(error)?.in_form(key, form)).await,
+async fn conclude(app: &App, organization: Permitted<Organization>, refusal: Option<Refusal>) -> Result {
+    match refusal {
+        None => go(&paths::organization_page(&organization.name, PAGE)),
+        Some(refusal) => render(app, organization, refusal).await,
     }
 }
 
@@ -78,7 +73,7 @@ async fn show(app: State<App>, Seen(organization): Seen<Organization>) -> Result
 
 async fn create_key(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
     let created = ssh_keys::create(&app, &organization, form.text("name"), form.text("value")).await;
-    conclude(&app, organization, ("key", form.without(&["value"])), created).await
+    conclude(&app, organization, Refusal::if_any(created, "key", form.without(&["value"]))?).await
 }
 
 async fn delete_key(
@@ -88,20 +83,16 @@ async fn delete_key(
     Form(form): Form<Pairs>,
 ) -> Result {
     let key = ssh_keys::find(&app, organization.actor(), params.parse("ssh_key")?).await?;
-    let deleted = async {
-        require_name(&form, &key.name)?;
-        ssh_keys::delete(&app, &key).await
-    };
-    let deleted = deleted.await;
-    conclude(&app, organization, (&key.id.to_string(), form), deleted).await
+    let deleted = once_confirmed(&form, &key.name, ssh_keys::delete(&app, &key)).await;
+    conclude(&app, organization, Refusal::if_any(deleted, key.id, form)?).await
 }
 
 async fn pin(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
     let pinned = host_keys::pin(&app, &organization, form.text("known_hosts")).await;
-    conclude(&app, organization, ("hosts", form), pinned).await
+    conclude(&app, organization, Refusal::if_any(pinned, "hosts", form)?).await
 }
 
 async fn unpin(app: State<App>, Seen(organization): Seen<Organization>, params: Params) -> Result {
     let deleted = host_keys::delete(&app, organization.actor(), params.parse("host_key")?).await;
-    conclude(&app, organization, ("", Pairs::default()), deleted).await
+    conclude(&app, organization, Refusal::if_any(deleted, "", Pairs::default())?).await
 }
