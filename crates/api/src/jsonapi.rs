@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use crate::error::{ApiError, Result};
-use crate::extract::Plain;
+use crate::extract::{self, Plain};
 
 pub const MEDIA_TYPE: &str = "application/vnd.api+json";
 
@@ -108,7 +108,7 @@ pub struct Many<A> {
     data: Vec<Resource<A>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<Object>)]
-    pub included: Vec<Box<RawValue>>,
+    included: Vec<Box<RawValue>>,
     meta: Meta,
 }
 
@@ -139,6 +139,10 @@ impl<A> Many<A> {
             total_count: list.total,
         };
         Self { data: list.items.into_iter().map(resource).collect(), included: Vec::new(), meta: Meta { pagination } }
+    }
+
+    pub fn including(self, included: Vec<Box<RawValue>>) -> Self {
+        Self { included, ..self }
     }
 }
 
@@ -177,10 +181,15 @@ impl<A> Input<A> {
         self.data.relationships[name]["data"]["id"].as_str().filter(|id| !id.is_empty())
     }
 
+    /// The same, read as the id of a `noun`.
+    pub fn related_id<T: FromStr>(&self, name: &str, noun: &'static str) -> Result<Option<T>> {
+        self.related(name).map(|id| extract::id(noun, id)).transpose()
+    }
+
     /// The id of a related resource that the request must name.
     pub fn needed<T: FromStr>(&self, name: &'static str) -> Result<T> {
         let missing = || ApiError::invalid(format!("/data/relationships/{name}"), format!("Name the {name}."));
-        crate::extract::id(name, self.related(name).ok_or_else(missing)?)
+        self.related_id(name, name)?.ok_or_else(missing)
     }
 
     /// A relationship to many, if the request gives it.
@@ -190,6 +199,11 @@ impl<A> Input<A> {
             ApiError::invalid(format!("/data/relationships/{name}"), format!("The {name} must be a list of objects."))
         };
         list.map(Linkage::deserialize).transpose().map_err(refusal)
+    }
+
+    /// The same, as ids.
+    pub fn related_ids<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<Vec<T>>> {
+        self.related_list(name)?.map(|list| list.ids()).transpose()
     }
 }
 

@@ -177,9 +177,7 @@ async fn list_oauth_clients(
     let ([with_tokens, _], page) =
         (include.of(["oauth-tokens", "projects"])?, paging.page().cut(connections::list(&app, &organization).await?));
     let included = page.items.iter().filter(|_| with_tokens).map(|it| token(it).erased()).collect();
-    let mut document = Many::of(page, |it| client(&it));
-    document.included = included;
-    Ok(document)
+    Ok(Many::of(page, |it| client(&it)).including(included))
 }
 
 /// Test a connection to a git host, and save it if it works

@@ -63,7 +63,7 @@ fn read(input: &Input<DiscoveryInput>) -> Result<(Search, Defaults)> {
         name_pattern: it.name_pattern.clone(),
     };
     let defaults = Defaults {
-        project: input.related("project").map(|id| extract::id("project", id)).transpose()?,
+        project: input.related_id("project", "project")?,
         engine: word("engine", it.engine.clone())?,
         engine_version: it.terraform_version.clone(),
         pool: it.agent_pool_id.iter().find(|id| !id.is_empty()).map(|id| extract::id("pool", id)).transpose()?,

@@ -128,9 +128,7 @@ async fn list_memberships(
     });
     let page = paging.page().cut(members);
     let included = included(&include, &page.items, &teams)?;
-    let mut document = Many::of(page, |member| resource(&member, &teams));
-    document.included = included;
-    Ok(document)
+    Ok(Many::of(page, |member| resource(&member, &teams)).including(included))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -150,7 +148,7 @@ async fn create_membership(
     Seen(organization): Seen<Organization>,
     input: Input<MembershipInput>,
 ) -> Result<Response> {
-    let teams = input.related_list("teams")?.map(|list| list.ids()).transpose()?.unwrap_or_default();
+    let teams = input.related_ids("teams")?.unwrap_or_default();
     let MembershipInput { email, username } = input.data.attributes;
     let (member, link) = match username.filter(|name| !name.is_empty()) {
         Some(name) => (memberships::add(&app, &organization, &name, &teams).await?, None),

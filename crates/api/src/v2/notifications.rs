@@ -111,7 +111,7 @@ struct NotificationInput {
 impl Accepts for NotificationInput {}
 
 fn changes(input: Input<NotificationInput>) -> Result<Changes> {
-    let users = input.related_list("users")?.map(|list| list.ids()).transpose()?;
+    let users = input.related_ids("users")?;
     let NotificationInput { name, destination_type, enabled, triggers, url, token, email_addresses } =
         input.data.attributes;
     let triggers = triggers

@@ -119,13 +119,11 @@ impl Accepts for PolicySetInput {
     ];
 }
 
-fn replaced<T: FromStr<Err: Display>>(input: &Input<PolicySetInput>, name: &str) -> Result<Option<Edit<T>>> {
-    input.related_list(name)?.map(|list| list.ids().map(Edit::Replace)).transpose()
-}
-
 fn changes(input: Input<PolicySetInput>) -> Result<Changes> {
-    let (policies, projects) = (replaced(&input, "policies")?, replaced(&input, "projects")?);
-    let (workspaces, excluded) = (replaced(&input, "workspaces")?, replaced(&input, "workspace-exclusions")?);
+    let policies = input.related_ids("policies")?.map(Edit::Replace);
+    let projects = input.related_ids("projects")?.map(Edit::Replace);
+    let workspaces = input.related_ids("workspaces")?.map(Edit::Replace);
+    let excluded = input.related_ids("workspace-exclusions")?.map(Edit::Replace);
     let PolicySetInput { name, description, kind, global, overridable, vcs_repo, policies_path: path } =
         input.data.attributes;
     check_kind(kind.as_deref())?;

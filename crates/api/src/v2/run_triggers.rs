@@ -85,9 +85,7 @@ async fn list_run_triggers(
         _ => return Err(ApiError::new(StatusCode::BAD_REQUEST, "The type of a run trigger is inbound or outbound.")),
     });
     let included = included(&app, workspace.actor(), &page.items, &include).await?;
-    let mut document = Many::of(page, |it| resource(&it));
-    document.included = included;
-    Ok(document)
+    Ok(Many::of(page, |it| resource(&it)).including(included))
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -236,8 +236,7 @@ async fn create_run(
     input: Input<RunInput>,
 ) -> Result<Response> {
     let workspace = workspaces::find(&app, &actor, input.needed("workspace")?).await?;
-    let configuration =
-        input.related("configuration-version").map(|id| extract::id("configuration version", id)).transpose()?;
+    let configuration = input.related_id("configuration-version", "configuration version")?;
     let input = input.data.attributes;
     let request = Request {
         origin: if cli.0.is_some() { Origin::Cli } else { Origin::Api },

@@ -184,7 +184,7 @@ async fn roll_back_state(
 ) -> Result<Response> {
     let missing =
         || ApiError::invalid("/data/relationships/rollback-state-version".into(), "Name the version to restore.");
-    let id = extract::id("state version", input.related("rollback-state-version").ok_or_else(missing)?)?;
+    let id = input.related_id("rollback-state-version", "state version")?.ok_or_else(missing)?;
     let earlier = state::find(&app, workspace.actor(), id).await?;
     let version = state::roll_back(&app, &workspace, &earlier).await?;
     Ok(created(resource(&app, &version)))

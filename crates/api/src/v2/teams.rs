@@ -84,10 +84,6 @@ fn resource(team: &Permitted<Team>, all: &[Permitted<Membership>]) -> Resource<T
     )
 }
 
-async fn whole(app: &App, team: &Permitted<Team>) -> Result<Resource<TeamAttributes>> {
-    Ok(resource(team, &memberships::list(app, team).await?))
-}
-
 fn included(include: &Include, teams: &[Permitted<Team>], all: &[Permitted<Membership>]) -> Result<Vec<Box<RawValue>>> {
     let [with_users, with_memberships] = include.of(["users", "organization-memberships"])?;
     let members = all.iter().filter(|member| teams.iter().any(|team| team.members.contains(&member.id)));
@@ -162,9 +158,7 @@ async fn list_teams(
     teams.retain(|team| team.name.to_lowercase().contains(&part) && is_named(&team.name));
     let page = paging.page().cut(teams);
     let included = included(&include, &page.items, &members)?;
-    let mut document = Many::of(page, |team| resource(&team, &members));
-    document.included = included;
-    Ok(document)
+    Ok(Many::of(page, |team| resource(&team, &members)).including(included))
 }
 
 /// Create a team
@@ -192,7 +186,8 @@ async fn read_team(
 /// Change a team
 #[utoipa::path(patch, path = "/teams/{team_id}", request_body = Input<TeamInput>, responses((status = 200, body = One<TeamAttributes>)))]
 async fn update_team(app: State<App>, Seen(team): Seen<Team>, input: Input<TeamInput>) -> Result<One<TeamAttributes>> {
-    Ok(whole(&app, &teams::update(&app, &team, changes(input)?).await?).await?.into())
+    let team = teams::update(&app, &team, changes(input)?).await?;
+    Ok(resource(&team, &memberships::list(&app, &team).await?).into())
 }
 
 /// Delete a team, with its access and its tokens

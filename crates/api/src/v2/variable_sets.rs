@@ -74,8 +74,8 @@ fn changes(input: Input<VarsetInput>) -> Result<Changes> {
             furrow_core::Error::invalid("", "A variable set belongs to its organization, not to a project.").into()
         );
     }
-    let workspaces = input.related_list("workspaces")?.map(|list| list.ids()).transpose()?.map(Edit::Replace);
-    let projects = input.related_list("projects")?.map(|list| list.ids()).transpose()?.map(Edit::Replace);
+    let workspaces = input.related_ids("workspaces")?.map(Edit::Replace);
+    let projects = input.related_ids("projects")?.map(Edit::Replace);
     let VarsetInput { name, description, global, priority } = input.data.attributes;
     Ok(Changes { name, description, global, priority, workspaces, projects })
 }

@@ -162,7 +162,7 @@ impl Accepts for WorkspaceInput {
 
 pub fn changes(input: Input<WorkspaceInput>, now: Option<&Workspace>) -> Result<Changes> {
     let has_pool = now.is_some_and(|it| it.pool.is_some());
-    let project = input.related("project").map(|id| extract::id("project", id)).transpose()?;
+    let project = input.related_id("project", "project")?;
     let (plain, bindings) = (input.related_list("tags")?, input.related_list("tag-bindings")?);
     let input = input.data.attributes;
     let named = input.tag_names.iter().flatten().map(|name| (name.clone(), String::new()));
