@@ -123,7 +123,6 @@ pub fn named_in(text: &str, module: &str, root: &str) -> BTreeSet<(String, bool)
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -144,7 +143,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn the_search_finds_what_a_scan_would(paths in prop::collection::btree_set("[a-]{1,2}(/[a-]{1,2}){0,2}", 0..8), folder in "([a-]{1,2}(/a)?)?") {

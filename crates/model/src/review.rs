@@ -137,6 +137,10 @@ fn reason(code: &str) -> Option<&'static str> {
 }
 
 impl Step {
+    fn has_marks(&self) -> bool {
+        has_mark(&self.before_sensitive) || has_mark(&self.after_sensitive)
+    }
+
     /// Before and after, and the marked texts that had a copy.
     pub(crate) fn values(&self, is_output: bool, has_secret: &dyn Fn(&str) -> bool) -> ([Value; 2], BTreeSet<String>) {
         let [mut before, mut after] = [&self.before, &self.after]
@@ -268,7 +272,7 @@ pub fn write(plan: impl Read, mask: &dyn Fn(&str) -> Cow<str>, mut target: impl 
     }));
     // An unmarked copy can be passed on to any resource or output, even from one that does not change.
     let steps = plan.resource_changes.iter().chain(&plan.resource_drift).map(|planned| &planned.change);
-    let marked = steps.filter(|step| has_mark(&step.before_sensitive) || has_mark(&step.after_sensitive));
+    let marked = steps.filter(|step| step.has_marks());
     let copied: BTreeSet<_> = marked.flat_map(|step| step.values(false, &|_| false).1).collect();
     let copies = AhoCorasick::new(&copied).map_err(io::Error::other)?;
     let mask = wider(mask, &copies);
@@ -295,7 +299,7 @@ pub fn secrets(plan: impl Read) -> io::Result<BTreeSet<String>> {
     let plan: Plan = serde_json::from_reader(BufReader::new(plan))?;
     let steps = plan.resource_changes.iter().chain(&plan.resource_drift).map(|planned| &planned.change);
     let steps = steps.chain(plan.output_changes.values());
-    let marked = steps.filter(|step| has_mark(&step.before_sensitive) || has_mark(&step.after_sensitive));
+    let marked = steps.filter(|step| step.has_marks());
     Ok(marked.flat_map(|step| step.values(true, &|_| false).0).flat_map(|side| side.secrets()).collect())
 }
 

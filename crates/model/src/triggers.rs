@@ -138,7 +138,6 @@ impl Triggers {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -187,7 +186,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..Default::default() })]
+        #![proptest_config(ProptestConfig { cases: 64, ..crate::seeded() })]
 
         #[test]
         fn no_pattern_hides_the_working_directory(pattern in "[ab/*?]{0,6}", file in "[ab]{1,2}(/[ab]){0,2}") {

@@ -1,0 +1,95 @@
+//! A plan in a few words, by which the equivalent plans of many workspaces are told apart from the others.
+
+mod substance;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::io::{self, BufRead, BufReader, Read};
+
+use serde::{Deserialize, Serialize};
+pub use substance::write_substance;
+
+use crate::diff::Sign;
+use crate::review::{Action, Change, Section};
+
+const MAX_ITEMS: usize = 200;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Item {
+    pub action: Action,
+    /// For an update, an attribute, whatever has it. Else a type of resource.
+    pub what: String,
+    /// Only where things are lost, since destroying fifty is not the same as destroying one.
+    pub count: Option<usize>,
+}
+
+/// The most dangerous first. Empty if only outputs change.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Outline {
+    pub items: Vec<Item>,
+    /// It does too many things to be put beside another.
+    pub is_cut: bool,
+}
+
+fn without_indices(path: &str) -> String {
+    let mut parts = path.split('[');
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |path, part| match part.split_once(']') {
+        Some((index, rest)) if index.bytes().all(|byte| byte.is_ascii_digit()) => path + rest,
+        _ => format!("{path}[{part}"),
+    })
+}
+
+impl Outline {
+    pub fn of_review(review: impl Read) -> io::Result<Self> {
+        let mut counts = BTreeMap::<_, usize>::new();
+        for line in BufReader::new(review).lines() {
+            let change: Change = serde_json::from_str(&line?)?;
+            if !matches!(change.section, Section::Destructive | Section::Resources) || change.action == Action::Read {
+                continue;
+            }
+            let address =
+                change.address.strip_prefix(&change.module).unwrap_or(&change.address).trim_start_matches('.');
+            let kind = address.trim_start_matches("action.").split('.').next().unwrap_or_default();
+            let rows = change.rows.iter().filter(|row| row.sign != Sign::Same && change.action == Action::Update);
+            let mut subjects: BTreeSet<_> = rows.map(|row| (change.action, without_indices(&row.path))).collect();
+            subjects.extend(subjects.is_empty().then(|| (change.action, kind.to_owned())));
+            subjects.extend(change.is_imported.then(|| (Action::Import, kind.to_owned())));
+            subjects.into_iter().for_each(|subject| *counts.entry(subject).or_default() += 1);
+        }
+        let item = |((action, what), count): ((Action, String), _)| Item {
+            action,
+            what: what.chars().filter(|c| !c.is_control()).take(200).collect(),
+            count: (action <= Action::Forget).then_some(count),
+        };
+        Ok(Self { is_cut: counts.len() > MAX_ITEMS, items: counts.into_iter().take(MAX_ITEMS).map(item).collect() })
+    }
+
+    /// With only the top step of each attribute, since the key of a map is a value too.
+    pub fn without_keys(&self) -> Self {
+        let top =
+            |item: &Item| Item { what: item.what.split(['.', '[']).next().unwrap_or_default().to_owned(), ..*item };
+        Self { items: BTreeSet::from_iter(self.items.iter().map(top)).into_iter().collect(), is_cut: self.is_cut }
+    }
+}
+
+/// Such as "replace 1 aws_db_instance; change tags.Team, size".
+impl fmt::Display for Outline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const NAMED: usize = 4;
+        let phrases = self.items.chunk_by(|a, b| a.action == b.action).map(|items| {
+            let name = |it: &Item| it.count.map_or(it.what.clone(), |count| format!("{count} {}", it.what));
+            let more = if items.len() > NAMED { format!(" and {} more", items.len() - NAMED) } else { String::new() };
+            let verb = if items[0].action == Action::Update { "change" } else { items[0].action.as_str() };
+            format!("{verb} {}{more}", Vec::from_iter(items.iter().take(NAMED).map(name)).join(", "))
+        });
+        if self.items.is_empty() {
+            f.write_str("change only outputs or state")
+        } else {
+            f.write_str(&Vec::from_iter(phrases).join("; "))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
