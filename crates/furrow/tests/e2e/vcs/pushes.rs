@@ -91,6 +91,8 @@ async fn nothing_old_or_borrowed_is_run() {
     app.update(json!({"vcs-repo": {"identifier": renamed.url}})).await;
     app.run_of(&missed).await.reaching("planned_and_finished").await;
     app.update(json!({"vcs-repo": {"identifier": repo.url}})).await;
+    // The first look at a repository finds nothing moved, and so leaves no delivery.
+    app.repository_has("/polled-at").await;
 
     repo.git(&["tag", "main", &repo.commit_on("unreviewed", &[("main.tf", &code("four"))])]);
     app.refresh().await;
