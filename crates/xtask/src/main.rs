@@ -1,5 +1,6 @@
 //! Maintenance commands, run as `cargo xtask COMMAND`.
 
+mod bench;
 mod lock_tools;
 mod prepare_queries;
 
@@ -11,6 +12,12 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
+    /// Time a release build beside stated baselines
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(allow_hyphen_values = true)]
+        words: Vec<String>,
+    },
     /// Solve the specs in crates/tools/locks again and rewrite the locks. Needs micromamba
     LockTools {
         /// Locks to rewrite, such as `postgres`; all by default
@@ -24,6 +31,7 @@ enum Task {
 async fn main() -> anyhow::Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate is in crates/");
     match Task::parse() {
+        Task::Bench { words } => bench::run(root, &words),
         Task::LockTools { names } => lock_tools::run(root, &names),
         Task::PrepareQueries => prepare_queries::run(root).await,
     }

@@ -1,0 +1,111 @@
+//! Times a build of Furrow beside stated baselines. `cargo xtask bench` builds both, and runs this.
+
+mod bare;
+mod claims;
+mod figures;
+mod lists;
+mod runs;
+mod server;
+mod state;
+mod viewers;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+use furrow_tools::{PackageSet, Toolbox};
+use rustix::process::{Resource, Rlimit};
+use tempfile::TempDir;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench", about)]
+struct Flags {
+    /// What to measure [default: all]
+    cases: Vec<Case>,
+    /// The furrow to measure [default: the one beside this program]
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+    /// Where servers and repositories are made. It needs about 5 GB, on a real disk
+    #[arg(long, value_name = "DIR", default_value = "/var/tmp")]
+    scratch: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Case {
+    /// Plan and apply of a small repository, and idle memory afterwards
+    Small,
+    /// An apply that takes seconds
+    Slow,
+    /// A new commit in a repository of 20,000 files
+    Large,
+    /// A plan with the AWS provider
+    Aws,
+    /// 200 runs over 50 workspaces
+    Throughput,
+    /// 500 executors that claim and finish jobs
+    Claims,
+    /// Pages with 10,000 workspaces and 1,000,000 runs
+    Lists,
+    /// A state of 200 MB
+    State,
+    /// 1,000 viewers of one log
+    Viewers,
+}
+
+/// What every case needs.
+struct Bench {
+    binary: PathBuf,
+    scratch: PathBuf,
+    toolbox: Toolbox,
+    /// `PATH`, with OpenTofu first.
+    path: String,
+    /// The folder of `psql` and `pgbench`.
+    postgres: PathBuf,
+}
+
+impl Bench {
+    fn folder(&self) -> Result<TempDir> {
+        let folder = tempfile::Builder::new().prefix("furrow-bench-").tempdir_in(&self.scratch)?;
+        // Under root, Postgres runs as another user and must get through.
+        fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755))?;
+        Ok(folder)
+    }
+
+    async fn measure(&self, case: Case) -> Result<()> {
+        match case {
+            Case::Small => runs::small(self).await,
+            Case::Slow => runs::slow(self).await,
+            Case::Large => runs::large(self).await,
+            Case::Aws => runs::aws(self).await,
+            Case::Throughput => runs::throughput(self).await,
+            Case::Claims => claims::measure(self).await,
+            Case::Lists => lists::measure(self).await,
+            Case::State => state::measure(self).await,
+            Case::Viewers => viewers::measure(self).await,
+        }
+    }
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let flags = Flags::parse();
+    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
+    rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+
+    let mirror = std::env::var("FURROW_CONDA_MIRROR").ok().map(|url| url.parse()).transpose()?;
+    let tools = std::env::var_os("FURROW_TOOLS_DIR").map_or_else(furrow_tools::default_tools_dir, Into::into);
+    let toolbox = Toolbox::new(tools, mirror);
+    let (tofu, postgres) =
+        (toolbox.install(&PackageSet::opentofu()).await?, toolbox.install(&PackageSet::postgres()).await?);
+    let path = format!("{}/bin:{}", tofu.display(), std::env::var("PATH")?);
+    let binary = flags.binary.unwrap_or(std::env::current_exe()?.with_file_name("furrow"));
+    let bench = Bench { binary, scratch: flags.scratch, toolbox, path, postgres: postgres.join("bin") };
+
+    figures::print_heading(&bench).await?;
+    for &case in if flags.cases.is_empty() { Case::value_variants() } else { &flags.cases } {
+        bench.measure(case).await.with_context(|| format!("{case:?} was not measured"))?;
+    }
+    Ok(())
+}

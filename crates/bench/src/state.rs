@@ -1,0 +1,59 @@
+//! A state of 200 MB through the `http` backend, beside one of 20 MB.
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use reqwest::Method;
+use serde_json::json;
+
+use crate::Bench;
+use crate::figures::{Samples, Target, print_amount, timed};
+use crate::server::{Server, send, text};
+
+/// Of resources of about 1 KB each.
+fn state(megabytes: usize, serial: usize) -> Bytes {
+    let attributes = serde_json::Map::from_iter((0..16).map(|at| (format!("key_{at}"), json!(uuid::Uuid::new_v4()))));
+    let instances = json!([{"schema_version": 0, "attributes": attributes}]);
+    let resource = |at: usize| {
+        format!(
+            r#"{{"mode":"managed","type":"thing","name":"n{at}","provider":"provider[\"example.com/a/b\"]","instances":{instances}}}"#
+        )
+    };
+    let resources = Vec::from_iter((0..(megabytes << 20) / resource(0).len()).map(resource)).join(",\n");
+    let outputs = json!({"serial": {"value": serial, "type": "number"}});
+    format!(r#"{{"version":4,"terraform_version":"1.5.0","serial":{serial},"lineage":"bench","outputs":{outputs},"resources":[{resources}]}}"#).into()
+}
+
+/// The times to store it, to fetch it, and to read its outputs.
+async fn round(server: &Server<'_>, workspace: &str, state: Bytes, serial: usize) -> Result<[f64; 3]> {
+    let (path, size) = (format!("/state/-/{workspace}"), state.len());
+    let (store, _) = timed(send(server.request(Method::POST, &path).body(state))).await?;
+    let fetched = async {
+        let (mut answer, mut received) = (send(server.request(Method::GET, &path)).await?, 0);
+        while let Some(piece) = answer.chunk().await? {
+            received += piece.len();
+        }
+        ensure!(received == size, "{received} of {size} bytes came back");
+        Ok(())
+    };
+    let (fetch, ()) = timed(fetched).await?;
+    let (read, outputs) = timed(server.get(&format!("/workspaces/{workspace}/current-state-version-outputs"))).await?;
+    ensure!(outputs[0]["attributes"]["value"] == serial, "the outputs are {outputs}");
+    Ok([store, fetch, read])
+}
+
+pub async fn measure(bench: &Bench) -> Result<()> {
+    let server = Server::start(bench, &[]).await?;
+    let create =
+        async |name| text(&server.create("/organizations/acme/workspaces", json!({"name": name})).await?["id"]);
+    let (large, small, mut all) = (create("large").await?, create("small").await?, <[Samples; 3]>::default());
+    for serial in 1..=7 {
+        let ours = round(&server, &large, state(200, serial), serial).await?;
+        let baseline = round(&server, &small, state(20, serial), serial).await?;
+        all.iter_mut().enumerate().for_each(|(at, samples)| samples.add(ours[at], baseline[at]));
+    }
+    for (samples, verb) in all.into_iter().zip(["store", "fetch", "outputs"]) {
+        samples.print(&format!("State of 200 MB: {verb}"), "ms", Target::AtMost(12.0));
+    }
+    print_amount("The server's peak memory meanwhile", server.memory("VmHWM")?, "MB", Some(150.0));
+    Ok(())
+}
