@@ -84,6 +84,7 @@ async fn apply(task: Task<'_>, context: &mut Context<'_>) -> Result<Outcome> {
     let root = context.root_module()?;
     let linked = needs::linked(job.spec.engine, stage, &root);
     orders.unless_interrupted(context.providers.add_from_store(task, &root, linked)).await?;
+    context.providers.use_launchers(task, &root, &context.variables()).await?;
     if scripts::has_any(job) {
         context.exports = Exports::restore(stage, &transcript.mask)?;
         context.protect_plan()?;
@@ -102,6 +103,7 @@ async fn apply(task: Task<'_>, context: &mut Context<'_>) -> Result<Outcome> {
     let observer = Observer::begin(task);
     let engine = context.start("apply", args, None).await?;
     let ended = context.follow(engine).await;
+    transcript.hurry();
     let unsaved = rescue_state(&started, stage, folder);
     if let Some(observer) = observer {
         // The outcome must not wait for a server that is away: it is kept on disk only once it is known.

@@ -4,16 +4,16 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use furrow_model::configuration::is_configuration;
 use furrow_model::protocol::{Code, Commit, Job};
 use furrow_model::{ProblemCode, Source, archive};
-use furrow_vcs::{Access, Address, Error};
+use furrow_vcs::{Access, Address, Destination, Error};
 use walkdir::WalkDir;
 
 use crate::context::Task;
 use crate::halt::{Halt, Result, fail};
 use crate::stage::{self, Stage};
-use crate::{Executor, generated_root, inputs, terragrunt};
-use furrow_model::configuration::is_configuration;
+use crate::{generated_root, inputs, terragrunt};
 
 /// From the stage. Named as `git clone` would name it, since code can read that name from `path.cwd`.
 pub(crate) fn root(job: &Job) -> PathBuf {
@@ -33,12 +33,11 @@ pub(crate) fn working_directory(job: &Job) -> PathBuf {
 }
 
 /// Puts the run's code on the stage, and says in one line of the log which it is.
-pub(crate) async fn fetch(
-    Task { executor, job, client, folder, stage, transcript, .. }: Task<'_>,
-) -> Result<Option<Commit>> {
+pub(crate) async fn fetch(task: Task<'_>) -> Result<Option<Commit>> {
+    let Task { job, client, folder, stage, transcript, .. } = task;
     match &job.spec.code {
         Code::Repository(source) => {
-            let commit = check_out(executor, job, source, stage).await?;
+            let commit = check_out(task, source).await?;
             transcript.say(&format!("Commit {} by {}: {}", commit.short_id(), commit.author, commit.summary));
             Ok(Some(commit))
         }
@@ -59,7 +58,7 @@ pub(crate) async fn fetch(
 }
 
 /// Checks out the commit that the run is bound to, or else what its reference means now.
-async fn check_out(executor: &Executor, job: &Job, source: &Source, stage: &Stage) -> Result<Commit> {
+async fn check_out(Task { executor, job, stage, shelf, .. }: Task<'_>, source: &Source) -> Result<Commit> {
     let address = Address::parse(&source.repository).map_err(|why| {
         fail(ProblemCode::RepositoryUnreachable, "The repository's address is not valid", why.to_string())
     })?;
@@ -77,7 +76,10 @@ async fn check_out(executor: &Executor, job: &Job, source: &Source, stage: &Stag
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
         let revision = mirror.resolve(&source.reference, pinned(job))?;
-        mirror.check_out(&revision, &stage.host(root(job)), source.submodules, &access).await?;
+        let (root, submodules) = (&stage.host(root(job)), source.submodules);
+        let destination = Destination { root, submodules, shelf: shelf.map(|shelf| shelf.path.as_path()) };
+        let pristine = mirror.check_out(&revision, destination, &access).await?;
+        shelf.into_iter().zip(pristine).for_each(|(shelf, pristine)| shelf.checkout.set(Some(pristine)));
         Ok(Commit { id: revision.commit, summary: revision.summary, author: revision.author })
     };
     checked_out.await.map_err(|error| explain(job, source, error))

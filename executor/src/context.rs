@@ -20,6 +20,7 @@ use crate::providers::Offer;
 use crate::sandbox::Process;
 use crate::sandbox::shim::{Launch, NOT_STARTED};
 use crate::scripts::{self, Exports};
+use crate::shelf::Shelf;
 use crate::stage::{self, Stage};
 use crate::transcript::{Output, Transcript};
 use crate::{Config, Executor, checkout, inputs, terragrunt};
@@ -44,6 +45,7 @@ pub(crate) struct Task<'a> {
     pub client: &'a JobClient,
     pub folder: &'a JobFolder,
     pub stage: &'a Stage,
+    pub shelf: Option<&'a Shelf>,
     pub transcript: &'a Transcript,
     pub orders: &'a Orders,
     pub identity: &'a Identity,

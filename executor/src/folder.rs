@@ -61,6 +61,13 @@ impl JobFolder {
         serde_json::from_slice(&fs::read(self.file(name)).ok()?).ok()
     }
 
+    /// Each of the job's processes holds a lock on its command's output.
+    pub fn has_processes(&self) -> bool {
+        let files = self.path.read_dir().into_iter().flatten().flatten().map(|file| file.path());
+        let mut outputs = files.filter(|file| file.extension() == Some("out".as_ref()));
+        outputs.any(|file| File::open(file).is_ok_and(|output| output.try_lock().is_err()))
+    }
+
     pub fn remove(self) {
         remove_tree(&self.path);
     }

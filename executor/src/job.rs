@@ -10,6 +10,7 @@ use crate::folder::{AFTERMATH, ERRORED_STATE, JobFolder, OUTCOME};
 use crate::halt::{Halt, Result};
 use crate::identity::Identity;
 use crate::lease::{self, Orders};
+use crate::shelf::Shelf;
 use crate::stage::Stage;
 use crate::transcript::Transcript;
 use crate::{Executor, apply, plan};
@@ -27,15 +28,17 @@ pub(crate) async fn perform(executor: &Executor, job: Job) {
         Ok(opened) => opened,
         Err(error) => return drop(client.finish(&Halt::from(error).into()).await),
     };
-    let (mut stage, identity) = (None, Identity::default());
+    let (mut stage, mut shelf, identity) = (None, None, Identity::default());
     let work = async {
         let stage = stage.insert(orders.unless_interrupted(set_stage(executor, &job, &folder)).await?);
+        shelf = Shelf::take(executor, &job);
         let task = Task {
             executor,
             job: &job,
             client: &client,
             folder: &folder,
             stage,
+            shelf: shelf.as_ref(),
             transcript: &transcript,
             orders: &orders,
             identity: &identity,
@@ -48,6 +51,9 @@ pub(crate) async fn perform(executor: &Executor, job: Job) {
     let outcome = work.await.unwrap_or_else(Outcome::from);
     transcript.complete_header();
     identity.end(&transcript).await;
+    // Before the report, since the apply may follow at once.
+    let is_done_with = stage.as_ref().is_some_and(|stage| !stage.is_kept()) && !folder.has_processes();
+    shelf.into_iter().filter(|_| is_done_with).for_each(Shelf::fill);
     stage.iter_mut().for_each(Stage::retire);
     let is_settled = report(&job, &client, &folder, transcript, outcome).await;
     if stage.take().is_none_or(Stage::clear) && is_settled {

@@ -1,6 +1,5 @@
 //! Finishes the reports of jobs whose executor died, or whose server was away for too long.
 
-use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,10 +49,8 @@ async fn settle(executor: &Executor, folder: JobFolder) -> std::io::Result<()> {
     let started: Option<apply::Started> = folder.load(apply::STARTED);
 
     // The shim has interrupted the engine, which may take a while to finish what it began.
-    for file in folder.file("").read_dir()?.flatten().filter(|file| file.path().extension() == Some("out".as_ref())) {
-        while File::open(file.path()).is_ok_and(|output| output.try_lock().is_err()) {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
+    while folder.has_processes() {
+        tokio::time::sleep(Duration::from_millis(100)).await;
     }
     let stage = Stage::left_behind(&executor.config.options.checkout_root, &job, &folder);
     let transcript =

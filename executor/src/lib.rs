@@ -26,6 +26,7 @@ mod providers;
 mod redact;
 mod sandbox;
 mod scripts;
+mod shelf;
 mod stage;
 mod terragrunt;
 mod transcript;

@@ -65,6 +65,7 @@ async fn plan(task: Task<'_>, context: &mut Context<'_>) -> Result<Outcome> {
     let outcome =
         outcome.map_err(|error| io::Error::other(format!("The engine's JSON plan cannot be read: {error}")))?;
     Output::open(&text)?.read_to_end(transcript);
+    transcript.hurry();
 
     if job.save_plan || job.spec.options.generate_config {
         let (schemas, redacted) = (folder.file("schemas.json"), folder.file("redacted.json"));
@@ -164,6 +165,9 @@ async fn init(task: Task<'_>, context: &mut Context<'_>) -> Result<()> {
     });
     let wanted = needs::merge(locked, declared);
     orders.unless_interrupted(context.providers.add_from_store(task, &root, wanted)).await?;
+    if !context.asks_for_upgrade() {
+        context.providers.use_launchers(task, &root, &context.variables()).await?;
+    }
 
     // Without colour, messages are not drawn in boxes, whose line breaks could split a secret.
     let init = context.args(&["init", "-input=false", "-no-color"], context.engine.inits_with_variables());

@@ -144,6 +144,10 @@ impl Stage {
         self.is_kept.set(true);
     }
 
+    pub fn is_kept(&self) -> bool {
+        self.is_kept.get()
+    }
+
     /// Removes the stage, unless it is kept. Returns whether it did.
     pub fn clear(mut self) -> bool {
         self.retire();

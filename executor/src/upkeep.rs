@@ -8,6 +8,7 @@ use furrow_model::protocol::{PRESENCE_PERIOD, Phase};
 use crate::Executor;
 
 pub(crate) const MIRRORS: &str = "mirrors";
+pub(crate) const TREES: &str = "trees";
 pub(crate) const ENGINES: &str = "engines";
 pub(crate) const PROVIDERS: &str = "providers";
 
@@ -34,7 +35,7 @@ pub(crate) async fn stay_present(executor: Arc<Executor>) {
 }
 
 pub(crate) async fn prune(executor: Arc<Executor>) {
-    let folders = [MIRRORS, ENGINES, PROVIDERS].map(|name| executor.config.work_dir.join(name));
+    let folders = [MIRRORS, TREES, ENGINES, PROVIDERS].map(|name| executor.config.work_dir.join(name));
     loop {
         let (folders, cap, start) = (folders.clone(), executor.config.options.cache_size, Instant::now());
         _ = tokio::task::spawn_blocking(move || furrow_tools::cache::prune(&folders, cap)).await;

@@ -17,8 +17,9 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::Instrument;
 
 use crate::engines::Engines;
-use crate::folder::private_folder;
+use crate::folder::{private_folder, remove_tree};
 use crate::halt::at;
+use crate::providers::MirrorHashes;
 use crate::sandbox::Sandbox;
 use crate::{Config, job, leftovers, upkeep};
 
@@ -63,6 +64,7 @@ pub struct Executor {
     pub(crate) mirrors: Mirrors,
     pub(crate) engines: Engines,
     pub(crate) providers: Store,
+    pub(crate) mirror_hashes: MirrorHashes,
     pub(crate) registries: Registries,
     pub(crate) sandbox: Sandbox,
     pub(crate) shutdown: Shutdown,
@@ -79,6 +81,9 @@ impl Executor {
         rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)
             .map_err(io::Error::from)?;
         private_folder(&config.work_dir.join("jobs"))?;
+        // They are not synced to disk, so none is trusted after what may have been a crash.
+        remove_tree(&config.work_dir.join(upkeep::TREES));
+        private_folder(&config.work_dir.join(upkeep::TREES))?;
         let options = &mut config.options;
         options.tools_dir = std::path::absolute(&options.tools_dir)?;
         for path in [&mut config.work_dir].into_iter().chain(&mut options.provider_mirror) {
@@ -106,6 +111,7 @@ impl Executor {
             mirrors: Mirrors::open(config.work_dir.join(upkeep::MIRRORS), config.options.guard())?,
             engines: Engines::new(&config)?,
             providers: Store::new(config.work_dir.join(upkeep::PROVIDERS)),
+            mirror_hashes: MirrorHashes::default(),
             registries: config.options.registries(),
             job_ended: Notify::new(),
             threads: TaskTracker::new(),

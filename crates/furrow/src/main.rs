@@ -47,8 +47,6 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(name = executor::LOCAL_SUBCOMMAND, hide = true)]
     LocalExecutor,
-    #[command(name = shim::SUBCOMMAND, hide = true)]
-    Shim,
     #[command(name = tunnel::SUBCOMMAND, hide = true)]
     GitTunnel { host: String, port: u16 },
     #[command(name = lfs::SUBCOMMAND, hide = true)]
@@ -62,6 +60,10 @@ enum Command {
 fn main() -> ExitCode {
     let done = |()| ExitCode::SUCCESS;
     let mut words = Vec::from_iter(std::env::args_os());
+    // It starts for each of a job's commands, and building the parser would take most of its time.
+    if words.get(1).is_some_and(|word| word == shim::SUBCOMMAND) {
+        return shim::main();
+    }
     // Ansible gives an inventory script no arguments but these.
     if words.get(1).is_some_and(|word| word == "--list" || word == "--host") {
         words.insert(1, "inventory".into());
@@ -79,7 +81,6 @@ fn main() -> ExitCode {
         Command::Completions { shell } => print_completions(shell).map(done),
         Command::LocalExecutor => as_service("furrow-executor", executor::run_local()).map(done),
         Command::GitLfs { ports, command } => Err(lfs::run(&ports, &command).into()),
-        Command::Shim => return shim::main(),
     };
     ended.unwrap_or_else(|error| {
         // A reader such as `head` has seen enough.

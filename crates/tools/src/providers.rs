@@ -98,9 +98,9 @@ fn sha256(path: &Path) -> std::io::Result<String> {
 }
 
 /// Go's directory hash: the SHA-256 of what `sha256sum` prints for the files, sorted by name.
-fn content_hash(package: &Path) -> std::io::Result<String> {
+pub fn content_hash(package: &Path) -> std::io::Result<String> {
     let mut lines = BTreeMap::new();
-    for entry in WalkDir::new(package) {
+    for entry in WalkDir::new(package).follow_links(true) {
         let entry = entry?;
         if entry.file_type().is_file() {
             let name = entry.path().strip_prefix(package).unwrap_or(entry.path()).to_string_lossy().into_owned();

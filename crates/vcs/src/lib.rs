@@ -5,12 +5,14 @@
 
 mod access;
 mod address;
+mod checkout;
 mod git;
 mod history;
 pub mod hosts;
 pub mod lfs;
 mod mirror;
 mod packing;
+mod reuse;
 mod serving;
 pub mod ssh;
 mod trace;
@@ -19,10 +21,12 @@ pub mod tunnel;
 
 pub use access::{Access, Detour};
 pub use address::{Address, InvalidAddress, Parts};
+pub use checkout::{Destination, overlook};
 pub use git::commit_folder;
 pub use history::{Refs, pull_ref};
 pub use mirror::{Mirror, Mirrors, Revision};
 pub use packing::Packed;
+pub use reuse::Pristine;
 pub use trace::Trace;
 
 #[derive(Debug, thiserror::Error)]

@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use aws_lc_rs::digest;
@@ -29,7 +29,7 @@ pub struct Mirror {
     pub(crate) path: PathBuf,
     pub(crate) address: Address,
     pub(crate) mirrors: Mirrors,
-    lock: Option<File>,
+    pub(crate) lock: Option<File>,
 }
 
 #[derive(Clone, Debug)]
@@ -190,39 +190,6 @@ impl Mirror {
             summary: text(commit.summary_bytes().unwrap_or_default()),
             author: text(commit.author().name_bytes()),
         })
-    }
-
-    /// Makes `target` what a clone of the repository at `revision` would be. It shares no file with the mirror.
-    pub async fn check_out(
-        self,
-        revision: &Revision,
-        target: &Path,
-        submodules: bool,
-        access: &Access,
-    ) -> Result<(), Error> {
-        let Self { path, address, mirrors, lock } = self;
-        let git = Git::start(&mirrors, &address, access).await?;
-        let mut clone = git.command(&path);
-        clone.env("GIT_ALLOW_PROTOCOL", "file");
-        clone.args(["clone", "--quiet", "--no-hardlinks", "--no-checkout", "--template=", "--"]).arg(&path).arg(target);
-        git.run(&mut clone).await?.map_err(Error::Checkout)?;
-        drop(lock);
-
-        // Relative submodule addresses and LFS objects are found from the origin.
-        Repository::open(target)?.remote_set_url("origin", address.as_str())?;
-        let mut checkout = git.command(target);
-        match &revision.branch {
-            Some(branch) => checkout.args(["checkout", "--quiet", "--force", "-B", branch]),
-            None => checkout.args(["checkout", "--quiet", "--force", "--detach"]),
-        };
-        git.run(checkout.args([&revision.commit, "--"])).await?.map_err(Error::Checkout)?;
-
-        if submodules && target.join(".gitmodules").exists() {
-            let mut update = git.command(target);
-            update.args(["submodule", "--quiet", "update", "--init", "--recursive", "--jobs=4"]);
-            git.run(&mut update).await?.map_err(Error::Submodules)?;
-        }
-        Ok(())
     }
 }
 

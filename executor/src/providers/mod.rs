@@ -3,6 +3,7 @@
 //! `init` links to where it found a provider, and those links travel with the plan. So all are linked into the stage,
 //! whose path is the same on every executor.
 
+mod launchers;
 pub(crate) mod needs;
 mod supply;
 
@@ -20,6 +21,7 @@ use furrow_tools::{Error, PLATFORM};
 use serde_json::json;
 use walkdir::WalkDir;
 
+pub(crate) use self::launchers::MirrorHashes;
 use self::needs::{Need, Needs};
 use crate::context::Task;
 use crate::halt::{Result, fail};

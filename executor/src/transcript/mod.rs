@@ -90,6 +90,12 @@ impl Transcript {
         }
     }
 
+    /// Sends what is there without the usual pause, so that the job's end need not wait for it.
+    pub fn hurry(&self) {
+        self.log.upload.hurry();
+        self.events.upload.hurry();
+    }
+
     /// Waits until the server has everything.
     pub async fn close(self) -> Result<(), furrow_client::Error> {
         let (log, events) = tokio::join!(self.log.upload.close(), self.events.upload.close());

@@ -16,6 +16,7 @@ const PAUSE: Duration = Duration::from_millis(250);
 
 pub(super) struct Upload {
     grown: Arc<Notify>,
+    hurried: Arc<Notify>,
     closing: CancellationToken,
     task: AbortOnDropHandle<Result<(), Error>>,
 }
@@ -23,23 +24,27 @@ pub(super) struct Upload {
 impl Upload {
     /// The file's first byte belongs at `base` in the step's stream.
     pub fn start(client: JobClient, stream: Stream, base: u64, file: File) -> Self {
-        let (grown, closing) = (Arc::new(Notify::new()), CancellationToken::new());
+        let (grown, hurried, closing) = (Arc::new(Notify::new()), Arc::new(Notify::new()), CancellationToken::new());
         let mut sender = Sender { client, stream, base, file, sent: 0 };
-        let (wake, close) = (grown.clone(), closing.clone());
+        let (wake, hurry, close) = (grown.clone(), hurried.clone(), closing.clone());
         let task = tokio::spawn(async move {
             while close.run_until_cancelled(wake.notified()).await.is_some() {
                 if sender.catch_up().await.is_err_and(|error| error.may_pass()) {
                     wake.notify_one();
                 }
-                close.run_until_cancelled(tokio::time::sleep(PAUSE)).await;
+                close.run_until_cancelled(tokio::time::timeout(PAUSE, hurry.notified())).await;
             }
             sender.catch_up().await
         });
-        Self { grown, closing, task: AbortOnDropHandle::new(task) }
+        Self { grown, hurried, closing, task: AbortOnDropHandle::new(task) }
     }
 
     pub fn nudge(&self) {
         self.grown.notify_one();
+    }
+
+    pub fn hurry(&self) {
+        self.hurried.notify_one();
     }
 
     /// Sends the rest.

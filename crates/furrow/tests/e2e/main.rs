@@ -35,6 +35,7 @@ mod review;
 mod runs;
 mod scale;
 mod setting_up;
+mod shortcuts;
 mod sign_in;
 mod soak;
 mod startup;
