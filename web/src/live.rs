@@ -102,7 +102,8 @@ async fn send_updates<V: View>(
     let (mut sent, mut is_ticking) = (HashMap::new(), true);
     loop {
         let change = app.next_change(topics, Duration::from_secs(if is_ticking { 2 } else { 20 }));
-        let (mut update, why) = match async { view.update(app, &actor.renewed(app).await?).await }.await {
+        let update = app.for_viewer(async { view.update(app, &actor.renewed(app).await?).await });
+        let (mut update, why) = match update.await {
             Ok(update) => (update, None),
             // The browser connects again.
             Err(error) if error.status() >= 500 => return,

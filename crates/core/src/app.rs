@@ -2,8 +2,9 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::PgPool;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::{Connection, PgPool};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
@@ -14,6 +15,11 @@ use crate::{Error, Result, housekeeping};
 
 /// Prepared on one connection. With the default of 100, Postgres would parse and plan the same ones again and again.
 const STATEMENTS: usize = 1000;
+const CONNECTIONS: u32 = 16;
+/// How many of those who follow a log or a page are served at once. The other connections stay free for runs.
+const VIEWERS: usize = 6;
+/// A connection that was used so lately is not tested first.
+const FRESH: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Settings {
@@ -57,6 +63,7 @@ pub struct Shared {
     pub(crate) blobs: Blobs,
     pub(crate) signer: Signer,
     pub(crate) wakeups: Wakeups,
+    viewers: Semaphore,
     pub(crate) mirrors: furrow_vcs::Mirrors,
     pub(crate) hosts: furrow_vcs::hosts::Hosts,
     pub(crate) closing: CancellationToken,
@@ -77,7 +84,7 @@ fn options(database: &str) -> Result<PgConnectOptions> {
 }
 
 pub(crate) async fn connect(database: &str) -> Result<sqlx::PgConnection> {
-    let connection = <sqlx::PgConnection as sqlx::Connection>::connect_with(&options(database)?).await;
+    let connection = sqlx::PgConnection::connect_with(&options(database)?).await;
     connection.map_err(|error| Error::internal("Cannot connect to the database", error))
 }
 
@@ -94,7 +101,12 @@ impl App {
         })?;
         drop(first);
 
-        let pool = PgPoolOptions::new().max_connections(16).acquire_timeout(Duration::from_secs(10));
+        let pool = PgPoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(Duration::from_secs(10));
+        let pool = pool.test_before_acquire(false).before_acquire(|connection, since| {
+            Box::pin(
+                async move { if since.idle_for < FRESH { Ok(true) } else { connection.ping().await.map(|()| true) } },
+            )
+        });
         let db = pool.connect_lazy_with(options(database)?.statement_cache_capacity(STATEMENTS));
         let (keys, blobs) = storage::open(&db, store, master_key).await?;
         let closing = CancellationToken::new();
@@ -114,6 +126,7 @@ impl App {
             keys,
             blobs,
             wakeups,
+            viewers: Semaphore::new(VIEWERS),
             closing,
             metrics: Default::default(),
         }));
@@ -129,6 +142,12 @@ impl App {
     /// The host, and any port, by which a `cloud` block names this installation.
     pub fn public_host(&self) -> &str {
         &self.settings.public_url[url::Position::BeforeHost..url::Position::AfterPort]
+    }
+
+    /// Does the work of one viewer in its turn, so that many viewers slow down each other and no run.
+    pub async fn for_viewer<T>(&self, work: impl Future<Output = T>) -> T {
+        let _turn = self.viewers.acquire().await;
+        work.await
     }
 
     pub async fn check_ready(&self) -> Result<()> {

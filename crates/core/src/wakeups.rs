@@ -20,13 +20,19 @@ use crate::{App, Result, Tx};
 
 const CHANNEL: &str = "furrow";
 
+#[derive(Default)]
+struct Watchers {
+    bell: watch::Sender<()>,
+    turn: Arc<tokio::sync::Mutex<()>>,
+}
+
 #[derive(Clone)]
 pub(crate) struct Wakeups {
-    topics: Arc<Mutex<HashMap<Uuid, watch::Sender<()>>>>,
+    topics: Arc<Mutex<HashMap<Uuid, Watchers>>>,
     closing: CancellationToken,
 }
 
-/// Wakes the watchers of `topic`, the id of a run, a job, a pool, a repository, a workspace or an organization, when the transaction commits.
+/// Wakes the watchers of `topic`, the id of whatever has changed, when the transaction commits.
 pub(crate) async fn wake(tx: &mut Tx, topic: Uuid) -> Result<()> {
     sqlx::query!("SELECT FROM pg_notify($1, $2)", CHANNEL, topic.to_string()).execute(tx).await?;
     Ok(())
@@ -48,8 +54,10 @@ impl Wakeups {
     async fn relay(self, db: PgPool, mut listener: PgListener) {
         loop {
             while let Ok(Some(notice)) = listener.try_recv().await {
-                if let Some(topic) = notice.payload().parse().ok().and_then(|id| self.topics().get(&id).cloned()) {
-                    topic.send_replace(());
+                if let Some(bell) =
+                    notice.payload().parse().ok().and_then(|id| Some(self.topics().get(&id)?.bell.clone()))
+                {
+                    bell.send_replace(());
                 }
             }
             listener = loop {
@@ -59,17 +67,17 @@ impl Wakeups {
                 }
             };
             // Anything may have happened while nobody listened.
-            self.topics().values().for_each(|topic| topic.send_replace(()));
+            self.topics().values().for_each(|topic| topic.bell.send_replace(()));
         }
     }
 
-    fn topics(&self) -> MutexGuard<'_, HashMap<Uuid, watch::Sender<()>>> {
+    fn topics(&self) -> MutexGuard<'_, HashMap<Uuid, Watchers>> {
         self.topics.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Call this before reading what is waited for, or a change in between is missed.
     pub(crate) fn watch(&self, topic: Uuid, patience: Duration) -> Watch<'_> {
-        let receiver = self.topics().entry(topic).or_default().subscribe();
+        let receiver = self.topics().entry(topic).or_default().bell.subscribe();
         Watch { wakeups: self, topic, receiver, deadline: Instant::now() + patience }
     }
 }
@@ -82,6 +90,12 @@ pub(crate) struct Watch<'a> {
 }
 
 impl Watch<'_> {
+    /// One of the topic's watchers on this server has the turn at a time, in the order in which they asked.
+    pub(crate) async fn take_turn(&self) -> tokio::sync::OwnedMutexGuard<()> {
+        let turn = self.wakeups.topics()[&self.topic].turn.clone();
+        turn.lock_owned().await
+    }
+
     /// False when patience has run out or the server is closing.
     pub(crate) async fn woken(&mut self) -> bool {
         tokio::select! {
@@ -98,7 +112,7 @@ impl Drop for Watch<'_> {
         let mut topics = self.wakeups.topics();
         // Given up under the lock, so that the last of two leaving watchers sees that it is the last.
         self.receiver = watch::channel(()).1;
-        if topics.get(&self.topic).is_some_and(|topic| topic.receiver_count() == 0) {
+        if topics.get(&self.topic).is_some_and(|topic| topic.bell.receiver_count() == 0) {
             topics.remove(&self.topic);
         }
     }

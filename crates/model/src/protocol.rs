@@ -290,6 +290,15 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    pub fn counts(&self) -> Counts {
+        let (Self::Planned { counts, .. }
+        | Self::Applied { counts }
+        | Self::Failed { counts, .. }
+        | Self::Interrupted { counts }
+        | Self::Incomplete { counts, .. }) = self;
+        *counts
+    }
+
     pub fn map_problem(self, edit: impl FnOnce(Problem) -> Problem) -> Self {
         match self {
             Self::Failed { problem, counts } => Self::Failed { problem: edit(problem), counts },

@@ -6,13 +6,15 @@ use furrow_model::StateBackend;
 use furrow_model::hosts::Provider;
 use furrow_model::ids::{ConnectionId, JobId};
 use furrow_model::lifecycle::{Event, StepKind};
-use furrow_model::protocol::{Claim, Job, Stream};
+use furrow_model::protocol::{Claim, Job};
 use furrow_model::workflow::terrakube_name;
+use sqlx::Connection;
 
-use super::{APPLY_PRIORITY, LAST_PRIORITY, TOKEN_LIFETIME};
+use super::TOKEN_LIFETIME;
+use super::order::{self, Next};
 use crate::pools::tokens::Member;
 use crate::signing::Purpose;
-use crate::{App, Error, Result, Tx, logs, runs};
+use crate::{App, Error, Result, Tx, runs};
 
 /// Below the idle timeout of common load balancers.
 const LONG_POLL: Duration = Duration::from_secs(25);
@@ -28,89 +30,69 @@ enum Attempt {
 
 /// Waits a while for a job, and starts its lease.
 pub async fn claim(app: &App, member: &Member, claim: &Claim) -> Result<Option<Job>> {
-    let mut watch = app.wakeups.watch(member.pool, LONG_POLL);
+    let [mut pool, mut own] = [member.pool, claim.executor.uuid()].map(|topic| app.wakeups.watch(topic, LONG_POLL));
+    let mut turn = None;
     loop {
-        let mut tx = app.db.begin().await?;
-        let attempt = attempt(app, &mut tx, member, claim).await?;
-        tx.commit().await?;
-        match attempt {
+        match attempt(app, member, claim).await? {
             Attempt::Claimed(job) => return Ok(Some(*job)),
+            Attempt::Leaving => return Ok(None),
+            // Of those who wait, one looks at a time, or each new job would send them all to the database.
+            _ if turn.is_none() && member.only.is_none() => tokio::select! {
+                taken = pool.take_turn() => turn = Some(taken),
+                is_woken = own.woken() => if !is_woken { return Ok(None) },
+            },
             // Nobody announces that a row lock was released.
             Attempt::Busy => tokio::time::sleep(Duration::from_millis(10)).await,
-            Attempt::Idle if watch.woken().await => {}
-            Attempt::Idle | Attempt::Leaving => return Ok(None),
+            Attempt::Idle if pool.woken().await => {}
+            Attempt::Idle => return Ok(None),
         }
     }
 }
 
-async fn attempt(app: &App, tx: &mut Tx, member: &Member, claim: &Claim) -> Result<Attempt> {
-    member.confirm(tx).await?;
-    let unanswered = sqlx::query_scalar!(
-        "SELECT id FROM jobs WHERE status = 'running' AND ticket = $1 AND executor_id = $2 AND pool_id = $3",
+async fn attempt(app: &App, member: &Member, claim: &Claim) -> Result<Attempt> {
+    let mut db = app.db.acquire().await?;
+    let standing = sqlx::query!(
+        r#"SELECT (SELECT id FROM jobs WHERE status = 'running' AND ticket = $2 AND executor_id = $3 AND pool_id = $4 LIMIT 1)
+                      AS "unanswered: JobId",
+                  EXISTS (SELECT FROM executors WHERE id = $3 AND phase <> 'working') AS "is_leaving!"
+           FROM pool_tokens WHERE id = $1"#,
+        member.token.uuid(),
         claim.ticket,
         claim.executor.uuid(),
         member.pool,
     );
-    if let Some(job) = unanswered.fetch_optional(&mut *tx).await? {
-        return Ok(Attempt::Claimed(describe(app, tx, job, claim).await?.into()));
+    // A claim stays open for a while, and its token may have been revoked since it began.
+    let standing = standing.fetch_optional(&mut *db).await?.ok_or(Error::Unauthenticated)?;
+    if let Some(job) = standing.unanswered {
+        return Ok(Attempt::Claimed(describe(app, &mut db, job, claim).await?.into()));
     }
-
-    let leaving = sqlx::query!("SELECT id FROM executors WHERE id = $1 AND phase <> 'working'", claim.executor.uuid());
-    if claim.is_last || leaving.fetch_optional(&mut *tx).await?.is_some() {
+    if claim.is_last || standing.is_leaving {
         return Ok(Attempt::Leaving);
     }
-
-    if let Some(job) = member.only {
-        let unused = sqlx::query!("SELECT id FROM jobs WHERE id = $1 AND status = 'queued'", job.uuid());
-        unused.fetch_optional(&mut *tx).await?.ok_or(Error::Unauthenticated)?;
+    let lanes = order::lanes(&mut db, member).await?;
+    if lanes.is_empty() {
+        return if member.only.is_some() { Err(Error::Unauthenticated) } else { Ok(Attempt::Idle) };
     }
-
-    // Applies first and drift last. Between them, the organization with the fewest running jobs, or the longest since its last. Within it,
-    // plans before plan-only runs, and the workspace with the fewest running jobs.
-    let next = sqlx::query!(
-        r#"WITH running AS MATERIALIZED (
-               SELECT organization_id, workspace_id FROM jobs WHERE status = 'running' AND pool_id = $1
-           ), shares AS MATERIALIZED (
-               SELECT o.id, (SELECT count(*) FROM running WHERE organization_id = o.id) AS busy,
-                      (SELECT max(claimed_at) FROM jobs WHERE organization_id = o.id) AS served_at
-               FROM (SELECT DISTINCT organization_id AS id FROM jobs WHERE status = 'queued' AND pool_id = $1) o
-           )
-           SELECT j.id, j.run_id, j.workspace_id, r.spec, r.save_plan, s.kind, w.state_version_id,
-                  w.state_version_id IS DISTINCT FROM r.state_version_id AS "state_moved!",
-                  coalesce(r.created_at < (SELECT restored_at FROM installation), false) AS "is_restored!",
-                  r.origin <> 'drift-repair' AND EXISTS (SELECT FROM configurations WHERE id = r.configuration_id AND provisional)
-                      AS "is_provisional!",
-                  extract(epoch FROM now() - j.created_at)::float8 AS "waited!"
-           FROM jobs j JOIN shares o ON o.id = j.organization_id JOIN workspaces w ON w.id = j.workspace_id
-           JOIN runs r ON r.id = j.run_id JOIN steps s ON s.id = j.step_id
-           WHERE j.status = 'queued' AND j.pool_id = $1 AND coalesce(j.id = $4, j.priority < $3 OR (SELECT has_room_for($3, $1)))
-           ORDER BY j.priority > $2, j.priority >= $3, o.busy, o.served_at NULLS FIRST, j.priority,
-                    (SELECT count(*) FROM running WHERE workspace_id = j.workspace_id), j.created_at
-           LIMIT 1 FOR NO KEY UPDATE OF w, j SKIP LOCKED"#,
-        member.pool,
-        APPLY_PRIORITY,
-        LAST_PRIORITY,
-        member.only.map(JobId::uuid),
-    );
-    let Some(next) = next.fetch_optional(&mut *tx).await? else {
-        if member.only.is_some() {
-            return Ok(Attempt::Busy);
+    let (mut tx, mut attempt) = (db.begin().await?, Attempt::Busy);
+    for lane in lanes {
+        if let Some(next) = lane.take(&mut tx, member).await? {
+            attempt = start(app, &mut tx, member, claim, next).await?;
+            break;
         }
-        let waiting = sqlx::query!(
-            "SELECT id FROM jobs WHERE status = 'queued' AND pool_id = $1 AND (priority < $2 OR (SELECT has_room_for($2, $1))) LIMIT 1",
-            member.pool,
-            LAST_PRIORITY,
-        );
-        return Ok(if waiting.fetch_optional(tx).await?.is_some() { Attempt::Busy } else { Attempt::Idle });
-    };
+    }
+    tx.commit().await?;
+    Ok(attempt)
+}
+
+async fn start(app: &App, tx: &mut Tx, member: &Member, claim: &Claim, next: Next) -> Result<Attempt> {
     if next.kind == StepKind::Apply && (next.state_moved || next.is_restored) {
         let problem = if next.is_restored { crate::backup::outdated_run() } else { runs::stale_plan() };
-        runs::advance(app, tx, next.run_id, Event::Failed, Some(problem)).await?;
+        runs::advance_locked(app, tx, next.workspace_id, next.run_id, Event::Failed, Some(problem)).await?;
         return Ok(Attempt::Busy);
     }
 
     app.metrics.job_claimed(next.kind, next.waited);
-    runs::advance(app, tx, next.run_id, Event::Claimed, None).await?;
+    runs::advance_locked(app, tx, next.workspace_id, next.run_id, Event::Claimed, None).await?;
     if member.pool != crate::pools::LOCAL {
         let details = serde_json::json!({"phase": next.kind, "pool-token": member.token, "executor": claim.executor});
         crate::audit::Act::by_run(next.run_id, next.workspace_id, "run.claim")
@@ -132,7 +114,7 @@ async fn attempt(app: &App, tx: &mut Tx, member: &Member, claim: &Claim) -> Resu
     let settings = &app.settings;
     let time_limit = if next.kind == StepKind::Plan { settings.plan_timeout } else { settings.apply_timeout };
     sqlx::query!(
-        "WITH pinned AS (UPDATE runs SET state_version_id = $7 WHERE id = $6)
+        "WITH pinned AS (UPDATE runs SET state_version_id = $7 WHERE id = $6 AND state_version_id IS DISTINCT FROM $7)
          UPDATE jobs SET status = 'running', executor_id = $2, ticket = $3, claimed_at = now(),
              is_launched = $8, pod_note = '', lease_expires_at = now() + make_interval(secs => $4), deadline = now() + make_interval(secs => $5)
          WHERE id = $1",
@@ -152,7 +134,7 @@ async fn attempt(app: &App, tx: &mut Tx, member: &Member, claim: &Claim) -> Resu
 
 async fn describe(app: &App, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<Job> {
     let row = sqlx::query!(
-        r#"SELECT j.step_id, s.kind, j.run_id, r.plan_only, r.save_plan, r.spec, r.sealed_variables, r.binding, r.state_version_id,
+        r#"SELECT s.kind, j.run_id, r.plan_only, r.save_plan, r.spec, r.sealed_variables, r.binding, r.state_version_id,
                 j.workspace_id, w.name AS workspace, w.organization_id, o.name AS organization,
                 w.ssh_key_id, (SELECT connection_id FROM repositories WHERE id = r.repository_id) AS "connection: ConnectionId",
                 w.required_approvals, (SELECT name FROM teams WHERE id = w.approval_team_id) AS approval_team,
@@ -162,7 +144,9 @@ async fn describe(app: &App, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<Jo
                 (SELECT provider FROM connections c JOIN repositories p ON p.connection_id = c.id WHERE p.id = r.repository_id)
                     AS "provider: Provider",
                 coalesce(w.own_backend_applied_at > (SELECT created_at FROM state_versions WHERE id = r.state_version_id),
-                         false) AS "state_is_outdated!"
+                         false) AS "state_is_outdated!",
+                (SELECT max(end_offset) FROM segments WHERE step_id = s.id AND stream = 'log') AS log_offset,
+                (SELECT max(end_offset) FROM segments WHERE step_id = s.id AND stream = 'events') AS events_offset
          FROM jobs j JOIN steps s ON s.id = j.step_id JOIN runs r ON r.id = j.run_id
          JOIN workspaces w ON w.id = j.workspace_id JOIN organizations o ON o.id = w.organization_id WHERE j.id = $1"#,
         id.uuid()
@@ -202,8 +186,8 @@ async fn describe(app: &App, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<Jo
         has_state: row.state_version_id.is_some(),
         state_is_outdated: row.state_is_outdated,
         binding: row.binding.map(|binding| binding.0),
-        log_offset: logs::length(tx, row.step_id, Stream::Log).await?,
-        events_offset: logs::length(tx, row.step_id, Stream::Events).await?,
+        log_offset: row.log_offset.unwrap_or(0) as u64,
+        events_offset: row.events_offset.unwrap_or(0) as u64,
         lease_seconds: app.settings.lease.as_secs(),
         grace_seconds: app.settings.cancel_grace.as_secs(),
     })

@@ -5,6 +5,7 @@
 
 mod claim;
 mod leases;
+mod order;
 mod reports;
 
 use std::time::Duration;

@@ -77,11 +77,16 @@ pub async fn finish(app: &App, job: JobAccess, outcome: Outcome) -> Result<()> {
         return Ok(());
     }
     job.require_running()?;
-    let timed_out = sqlx::query_scalar!("SELECT timed_out FROM jobs WHERE id = $1", job.id.uuid());
+    let timed_out = sqlx::query_scalar!(
+        "WITH counted AS (UPDATE steps SET counts = $3 WHERE id = $2) SELECT timed_out FROM jobs WHERE id = $1",
+        job.id.uuid(),
+        job.step_id.uuid(),
+        Json(outcome.counts()) as _,
+    );
     let timed_out = timed_out.fetch_one(&mut *tx).await?;
     let mut origin = None;
-    let (event, problem, counts) = match outcome {
-        Outcome::Planned { changes, counts, outline, fingerprint } => {
+    let (event, problem) = match outcome {
+        Outcome::Planned { changes, outline, fingerprint, .. } => {
             let (id, outline) = (job.run_id.uuid(), outline.map(Json));
             let fingerprint = fingerprint.map(|it| app.keys.seal_json(id, &it));
             let stored = sqlx::query_scalar!(
@@ -91,29 +96,26 @@ pub async fn finish(app: &App, job: JobAccess, outcome: Outcome) -> Result<()> {
                 fingerprint
             );
             origin = Some(stored.fetch_one(&mut *tx).await?);
-            (Event::Planned { changes }, None, counts)
+            (Event::Planned { changes }, None)
         }
-        Outcome::Applied { counts } => (Event::Applied, None, counts),
-        Outcome::Failed { problem, counts } => (Event::Failed, Some(problem), counts),
-        Outcome::Incomplete { problem, counts } => (Event::Lost, Some(problem), counts),
-        Outcome::Interrupted { counts } if timed_out => (Event::Failed, Some(time_limit(app, job.kind)), counts),
-        Outcome::Interrupted { counts } => {
+        Outcome::Applied { .. } => (Event::Applied, None),
+        Outcome::Failed { problem, .. } => (Event::Failed, Some(problem)),
+        Outcome::Incomplete { problem, .. } => (Event::Lost, Some(problem)),
+        Outcome::Interrupted { .. } if timed_out => (Event::Failed, Some(time_limit(app, job.kind))),
+        Outcome::Interrupted { .. } => {
             let canceled = sqlx::query_scalar!("SELECT cancel_requested_at FROM runs WHERE id = $1", job.run_id.uuid());
             let canceled = canceled.fetch_one(&mut *tx).await?.is_some();
             let detail = "The engine was interrupted, and saved what it had done. Start a new run to go on.";
             let problem = Problem::new(ProblemCode::ExecutorLost, "The executor was shut down", detail);
-            (Event::Interrupted, (!canceled).then_some(problem), counts)
+            (Event::Interrupted, (!canceled).then_some(problem))
         }
     };
-    sqlx::query!("UPDATE steps SET counts = $2 WHERE id = $1", job.step_id.uuid(), Json(counts) as _)
-        .execute(&mut *tx)
-        .await?;
     // Postgres cannot store a NUL, and an engine's message may hold anything.
     let problem = problem.map(|problem| problem.map_text(|text| text.replace('\0', "")));
     if origin == Some(Origin::DriftRepair) {
         repairs::vet(app, &mut tx, job.run_id, job.workspace_id).await?;
     }
-    runs::advance(app, &mut tx, job.run_id, event, problem).await?;
+    runs::advance_locked(app, &mut tx, job.workspace_id, job.run_id, event, problem).await?;
     if origin == Some(Origin::DriftCheck) {
         repairs::start(app, &mut tx, job.run_id).await?;
     }

@@ -23,7 +23,7 @@ use crate::{App, Error, Result, Tx};
 /// A CLI keeps one address for the whole of a step.
 const LINK_LIFETIME: Duration = Duration::from_secs(48 * 3600);
 
-pub(crate) async fn length(tx: &mut Tx, step: StepId, stream: Stream) -> Result<u64> {
+async fn length(tx: &mut Tx, step: StepId, stream: Stream) -> Result<u64> {
     let end = sqlx::query_scalar!(
         "SELECT max(end_offset) FROM segments WHERE step_id = $1 AND stream = $2",
         step.uuid(),
@@ -103,10 +103,10 @@ impl Log {
     /// Up to `limit` bytes from `offset`. If there are none yet, waits up to `patience` for some.
     pub async fn read(self, app: &App, offset: u64, limit: usize, patience: Duration) -> Result<Slice> {
         let run = sqlx::query_scalar!("SELECT run_id FROM steps WHERE id = $1", self.step.uuid());
-        let run = run.fetch_optional(&app.db).await?.ok_or(Error::NotFound("log"))?;
+        let run = app.for_viewer(run.fetch_optional(&app.db)).await?.ok_or(Error::NotFound("log"))?;
         let mut watch = app.wakeups.watch(run.uuid(), patience);
         loop {
-            let slice = self.read_now(app, offset.min(i64::MAX as u64 / 2), limit).await?;
+            let slice = app.for_viewer(self.read_now(app, offset.min(i64::MAX as u64 / 2), limit)).await?;
             if !slice.bytes.is_empty() || slice.final_length.is_some() || !watch.woken().await {
                 return Ok(slice);
             }
@@ -143,7 +143,7 @@ impl Log {
             end.min(stored) as i64,
             MAX_SEGMENT_BYTES as i64,
         );
-        let segments = segments.fetch_all(&app.db).await?;
+        let segments = if offset < stored { segments.fetch_all(&app.db).await? } else { Vec::new() };
         let start = segments.first().map_or(stored, |first| first.start_offset as u64);
         let ids: Vec<_> = segments.into_iter().map(|segment| segment.blob_id).collect();
         let mut bytes = stream::iter(ids).map(|id| app.blobs.read_whole(id)).buffered(4).try_concat().await?;

@@ -81,6 +81,7 @@ pub async fn announce(app: &App, member: &Member, presence: &Presence) -> Result
     .await?;
     if presence.phase != Phase::Working {
         wake(&mut tx, member.pool).await?;
+        wake(&mut tx, presence.executor.uuid()).await?;
     }
     Ok(tx.commit().await?)
 }

@@ -26,7 +26,7 @@ use furrow_model::{Problem, review};
 use std::collections::BTreeMap;
 pub(crate) use superseding::{supersede, supersede_pull, supersede_pushes, supersede_saved};
 use tokio_util::io::{StreamReader, SyncIoBridge};
-pub(crate) use transition::{advance, start_next};
+pub(crate) use transition::{advance, advance_locked, start_next};
 pub(crate) use unattended::{OfPull, Trigger, Upstream, follow, start_unasked, trigger};
 use uuid::Uuid;
 

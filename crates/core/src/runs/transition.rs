@@ -26,6 +26,18 @@ pub(crate) async fn advance(app: &App, tx: &mut Tx, id: RunId, event: Event, pro
         id.uuid()
     );
     let workspace = workspace.fetch_optional(&mut *tx).await?.ok_or(Error::NotFound("run"))?;
+    advance_locked(app, tx, workspace, id, event, problem).await
+}
+
+/// The same, for a caller that holds the row lock of the run's workspace.
+pub(crate) async fn advance_locked(
+    app: &App,
+    tx: &mut Tx,
+    workspace: WorkspaceId,
+    id: RunId,
+    event: Event,
+    problem: Option<Problem>,
+) -> Result<()> {
     let effect = change_status(app, tx, id, event, problem).await?;
     if effect == Effect::Release {
         sqlx::query!("DELETE FROM locks WHERE run_id = $1", id.uuid()).execute(&mut *tx).await?;
@@ -87,7 +99,8 @@ async fn change_status(app: &App, tx: &mut Tx, id: RunId, event: Event, problem:
     let (status, effect) = lifecycle::next(facts, event).map_err(|_| refusal(facts, event))?;
     let code = problem.as_ref().map(|problem| problem.code);
     let run = sqlx::query!(
-        "UPDATE runs SET status = $2, has_changes = has_changes OR $3, problem = coalesce($4, problem),
+        "WITH shown AS (UPDATE workspaces SET run_status = $2 WHERE current_run_id = $1 AND run_status IS DISTINCT FROM $2)
+         UPDATE runs SET status = $2, has_changes = has_changes OR $3, problem = coalesce($4, problem),
              timestamps = timestamps || CASE WHEN status = $2 THEN '{}' ELSE jsonb_build_object($2, now()) END,
              cancel_requested_at = CASE WHEN $5 THEN now() ELSE cancel_requested_at END,
              finished_at = CASE WHEN $6 THEN now() END,
@@ -105,14 +118,6 @@ async fn change_status(app: &App, tx: &mut Tx, id: RunId, event: Event, problem:
     if let Some(set) = run.change_set_id.filter(|_| event != Event::Claimed) {
         change_sets::report(tx, set, status == RunStatus::Planned && facts.status != status).await?;
     }
-    sqlx::query!(
-        "UPDATE workspaces SET run_status = $3 WHERE id = $1 AND current_run_id = $2",
-        workspace.uuid(),
-        id.uuid(),
-        status.as_str()
-    )
-    .execute(&mut *tx)
-    .await?;
     if status.is_final() {
         app.metrics.run_ended(status);
         let details = serde_json::json!({"status": status, "error": code, "held": effect == Effect::Hold});
@@ -176,21 +181,29 @@ async fn update_steps(tx: &mut Tx, id: RunId, event: Event, status: RunStatus, e
         let end = if status == RunStatus::Errored { Errored } else { Canceled };
         moves.extend([(Running, end, None), (Queued, end, None), (Pending, Unreachable, None)]);
     }
-    for (from, to, kind) in moves {
-        sqlx::query!(
-            "UPDATE steps SET status = $3, attempts = attempts + ($3 = 'running')::int,
-                 started_at = CASE WHEN $3 = 'running' THEN now() ELSE started_at END,
-                 finished_at = CASE WHEN $5 THEN now() END
-             WHERE run_id = $1 AND status = $2 AND coalesce(kind = $4, true)",
-            id.uuid(),
-            from.as_str(),
-            to.as_str(),
-            kind.map(StepKind::as_str),
-            to.is_final(),
-        )
-        .execute(&mut *tx)
-        .await?;
+    if moves.is_empty() {
+        return Ok(());
     }
+    let (from, to, kinds, ends): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = moves
+        .into_iter()
+        .map(|(from, to, kind)| (from.as_str(), to.as_str(), kind.map(StepKind::as_str), to.is_final()))
+        .collect();
+    // Each step makes the first move that fits it.
+    sqlx::query!(
+        "UPDATE steps s SET (status, attempts, started_at, finished_at) = (
+             SELECT m.next, s.attempts + (m.next = 'running')::int, CASE WHEN m.next = 'running' THEN now() ELSE s.started_at END,
+                    CASE WHEN m.ends THEN now() END
+             FROM unnest($2::text[], $3::text[], $4::text[], $5::bool[]) WITH ORDINALITY m (status, next, kind, ends, position)
+             WHERE m.status = s.status AND coalesce(m.kind = s.kind, true) ORDER BY m.position LIMIT 1)
+         WHERE run_id = $1 AND EXISTS (SELECT FROM unnest($2::text[], $4::text[]) m (status, kind) WHERE m.status = s.status AND coalesce(m.kind = s.kind, true))",
+        id.uuid(),
+        from as _,
+        to as _,
+        kinds as _,
+        &ends,
+    )
+    .execute(tx)
+    .await?;
     Ok(())
 }
 

@@ -20,6 +20,7 @@ use furrow_executor::{Config, Shutdown, on_path};
 use furrow_model::Engine;
 use furrow_tools::PackageSet;
 use furrow_tools::postgres::Postgres;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tower_http::catch_panic::CatchPanicLayer;
@@ -37,6 +38,7 @@ pub async fn run(mut flags: Flags) -> Result<()> {
     let shutdown = signals::listen()?;
     // Jobs may run as the same user, who could otherwise read this process's memory and environment.
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+    allow_many_connections()?;
     let _claim;
     (flags.data_dir, _claim) = data_dir::claim(&flags.data_dir)?;
     // Before anything slow, so that a taken port is reported at once.
@@ -60,6 +62,13 @@ pub async fn run(mut flags: Flags) -> Result<()> {
     let served = serve(&flags, &postgres.url(), Some(&postgres), settings, listener, &shutdown).await;
     postgres.stop().await;
     served
+}
+
+/// The usual limit of 1,024 open files is less than one for each viewer and executor.
+fn allow_many_connections() -> rustix::io::Result<()> {
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.unwrap_or(u64::MAX).min(1 << 16);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.current.map(|current| current.max(wanted)), ..limit })
 }
 
 async fn serve(

@@ -1,6 +1,9 @@
-//! Lists with many workspaces. The times are printed, and not judged.
+//! Many workspaces, executors and viewers. `cargo xtask bench` has the times.
 
-use std::time::Instant;
+use std::collections::BTreeSet;
+
+use furrow_model::ids::ExecutorId;
+use futures::future::join_all;
 
 use crate::support::*;
 
@@ -9,7 +12,7 @@ const MULTIPLY: &str = "
     CREATE TEMP TABLE new AS
         SELECT gen_random_uuid() AS workspace, gen_random_uuid() AS run, 'ws-' || lpad(n::text, 5, '0') AS name,
                jsonb_build_object('shard', (n % 10)::text) AS tags, CASE n % 50 WHEN 0 THEN 'errored' ELSE 'applied' END AS status
-        FROM generate_series(FIRST, LAST) n;
+        FROM generate_series(1, 500) n;
     CREATE TEMP TABLE model AS SELECT * FROM runs ORDER BY position LIMIT 1;
     INSERT INTO workspaces (id, organization_id, project_id, name, tags, identifier, repository_id)
         SELECT n.workspace, w.organization_id, w.project_id, n.name, n.tags, w.identifier, w.repository_id FROM new n, workspaces w WHERE w.name = 'app';
@@ -22,35 +25,57 @@ const MULTIPLY: &str = "
     ANALYZE";
 
 #[tokio::test]
-async fn lists_page_and_filter_10000_workspaces() {
+async fn lists_page_and_filter_many_workspaces() {
     let server = Server::with(&[("FURROW_ADMIN_PASSWORD", PASSWORD)]).await;
     server.project("app", ECHO, json!({})).await.apply().await;
     let session = server.signed_in(&server.sign_in("admin", PASSWORD).await);
-    for (first, last) in [(1, 100), (101, 10_000)] {
-        server
-            .sql(&MULTIPLY.replace("FIRST", &first.to_string()).replace("LAST", &last.to_string()))
-            .await
-            .exits(0, "");
+    server.sql(MULTIPLY).await.exits(0, "");
+    for (path, shown, absent) in [
+        ("/app/acme/workspaces", "ws-00029", "ws-00030"),
+        ("/app/acme/workspaces?page=2", "ws-00030", "ws-00029"),
+        ("/app/acme/workspaces?status=succeeded", "ws-00001", "Errored</a>"),
+        ("/app/acme/workspaces?tags=shard=3", "ws-00093", "ws-00094"),
+        ("/app/acme/workspaces?search=00077", "ws-00077", "ws-00078"),
+        ("/", "acme / ws-00500", "acme / ws-00001"),
+    ] {
+        let page = session.page(path).await.text;
+        assert_has(&page, shown);
+        assert_lacks(&page, absent);
+    }
+}
 
-        let pages = [
-            ("/app/acme/workspaces", "ws-00029", "ws-00030"),
-            ("/app/acme/workspaces?page=2", "ws-00030", "ws-00029"),
-            ("/app/acme/workspaces?status=succeeded", "ws-00001", "Errored</a>"),
-            ("/app/acme/workspaces?tags=shard=3", "ws-00093", "ws-00094"),
-            ("/app/acme/workspaces?search=00077", "ws-00077", "ws-00078"),
-            ("/", &format!("acme / ws-{last:05}"), "acme / ws-00001"),
-        ];
-        for (path, shown, absent) in pages {
-            let mut times = Vec::new();
-            for _ in 0..15 {
-                let start = Instant::now();
-                let page = session.page(path).await.text;
-                times.push(start.elapsed());
-                assert_has(&page, shown);
-                assert_lacks(&page, absent);
-            }
-            times.sort();
-            println!("{last:6} workspaces: {:5.1} ms for {path}", times[7].as_secs_f64() * 1000.0);
-        }
+#[tokio::test]
+async fn executors_that_wait_get_one_job_each() {
+    let server = Server::with(&[("FURROW_LOCAL_SLOTS", "0")]).await;
+    let pool = server.pool("edge").await;
+    let (workspace, member) =
+        (server.project("app", ECHO, pool.setting()).await, Client::new(&server.url, &pool.token));
+    let claim = async |_| {
+        let (executor, ticket) = (ExecutorId::generate(), uuid::Uuid::new_v4());
+        let claim = json!({"executor": executor, "ticket": ticket, "address": server.url, "is_last": false});
+        let ask = async || Reply::to(member.request("POST", "/api/executor/v1/claim").json(&claim)).await.json();
+        until("a job", async || ask().await["run"].as_str().map(str::to_owned)).await
+    };
+    let start = async |_| workspace.run(json!({"plan-only": true})).await.id;
+    let (claimed, started) = tokio::join!(join_all((0..30).map(claim)), join_all((0..30).map(start)));
+    assert_eq!(BTreeSet::from_iter(claimed), BTreeSet::from_iter(started));
+}
+
+#[tokio::test]
+async fn viewers_of_a_log_hold_no_connection_to_the_database() {
+    let server = Server::with(&[("FURROW_ADMIN_PASSWORD", PASSWORD)]).await;
+    let run = server.project("app", &server.gated_code("go"), json!({})).await.apply_until("go").await;
+    let (session, url) = (server.signed_in(&server.sign_in("admin", PASSWORD).await), format!("{}/live", run.page()));
+    let follow = async |_| {
+        let mut events = session.anonymous("GET", &url).send().await.unwrap();
+        events.chunk().await.unwrap().unwrap();
+        events
+    };
+    let viewers = join_all((0..50).map(follow)).await;
+    let connections = server.sql("SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'").await;
+    assert!(connections.out.trim().parse::<u32>().unwrap() < 20, "{connections:?}");
+    server.open("go");
+    for events in join_all(viewers.into_iter().map(reqwest::Response::text)).await {
+        assert_has(&events.unwrap(), "Apply complete!");
     }
 }

@@ -38,6 +38,8 @@ pub struct RunView {
     /// The plan's and the apply's.
     followers: Vec<Follower>,
     tails: [Tail; 2],
+    /// Whether the step has ended, and all of its records are read.
+    is_read: [bool; 2],
 }
 
 impl RunView {
@@ -47,17 +49,30 @@ impl RunView {
         let mut next = || numbers.next().unwrap_or(0);
         let has_plan = next() > 0;
         let tails = [StepKind::Plan, StepKind::Apply].map(|kind| Tail { kind, first: next(), next: next() });
-        Self { id: run.id, listing, has_plan, changes: None, judged_at: None, followers: Vec::new(), tails }
+        Self {
+            id: run.id,
+            listing,
+            has_plan,
+            changes: None,
+            judged_at: None,
+            followers: Vec::new(),
+            tails,
+            is_read: [false; 2],
+        }
     }
 
     /// The parts that come from the blob store.
     async fn add_records(&mut self, app: &App, run: &Permitted<Run>, update: &mut Update) -> Result<()> {
         for (index, tail) in self.tails.iter_mut().enumerate() {
+            if self.is_read[index] {
+                continue;
+            }
             match self.followers.get_mut(index) {
                 Some(follower) => follower.catch_up(app).await?,
                 None => self.followers.push(Follower::start(app, run, tail.kind).await?),
             }
             tail.advance(app, run, update).await?;
+            self.is_read[index] = run.step(tail.kind).is_some_and(|step| step.status.is_final());
         }
         if self.changes.is_none() && run.step(StepKind::Plan).is_some_and(|plan| plan.status == StepStatus::Finished) {
             self.changes = Changes::load(app, run, &self.listing).await?;
