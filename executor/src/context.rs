@@ -28,6 +28,8 @@ use crate::{Config, Executor, checkout, inputs, terragrunt};
 /// For what has no state to save: a script, or a plan whose executor has died.
 const SHORT_GRACE: Duration = Duration::from_secs(2);
 const PLAN_FILE: &str = "tfplan";
+/// In bytes. Showing such a plan takes little memory beside the providers' schemas.
+const SMALL_PLAN: u64 = 256 << 10;
 
 const SANDBOX_HINT: &str = " If it works outside Furrow: a job writes only in its checkout, HOME and TMPDIR, and gets \
     the executor's proxies, certificates and files only through --pass-env and --pass-path.";
@@ -64,6 +66,7 @@ pub(crate) struct Context<'a> {
     pub commit: String,
     /// The folder that holds the saved plan.
     plan_folder: &'static str,
+    is_plan_small: bool,
     /// The position of the workflow's current step.
     pub step: Option<usize>,
     pub exports: Exports,
@@ -105,6 +108,7 @@ impl<'a> Context<'a> {
             visible: vec![engine.files.clone()],
             commit: commit.map(|commit| commit.id).unwrap_or_default(),
             plan_folder: stage::PLAN,
+            is_plan_small: false,
             step: None,
             exports: Exports::default(),
             engine,
@@ -148,7 +152,9 @@ impl<'a> Context<'a> {
         let mut plan =
             stage.open(stage::PLAN, PLAN_FILE).ok_or_else(|| io::Error::other("the engine has saved no plan"))?;
         self.plan_folder = stage::INPUTS;
-        io::copy(&mut plan, &mut File::create_new(stage.host(stage::INPUTS).join(PLAN_FILE))?).map(drop)
+        let size = io::copy(&mut plan, &mut File::create_new(stage.host(stage::INPUTS).join(PLAN_FILE))?)?;
+        self.is_plan_small = size < SMALL_PLAN;
+        Ok(())
     }
 
     /// Puts the protected plan where the bundle takes it from. No process of the job may run after this.
@@ -170,6 +176,10 @@ impl<'a> Context<'a> {
         let folder = if terragrunt.is_some() { checkout::working_directory(job) } else { self.root_module()? };
         let mut env = self.variables();
         env.extend(terragrunt.map(|_| ("FURROW_STEP".into(), step.into())));
+        if step.starts_with("show") && self.is_plan_small {
+            // By default, Go spends a quarter of the command's time on collecting garbage.
+            env.entry("GOGC".into()).or_insert("400".into());
+        }
         let launch = Launch {
             program: terragrunt.unwrap_or(&self.engine.program).clone(),
             args: terragrunt.iter().flat_map(|_| ["run".into(), "--".into()]).chain(args).collect(),

@@ -94,11 +94,14 @@ pub(crate) async fn report(
         tracing::error!(run = %job.run, "{} holds unsaved state, which the server did not take. {error}", state.display());
         is_settled = false;
     }
-    let told = match folder.load(AFTERMATH) {
-        Some(aftermath) => client.tell_aftermath(&aftermath).await,
-        None => Ok(()),
+    let tell = async {
+        match folder.load(AFTERMATH) {
+            Some(aftermath) => client.tell_aftermath(&aftermath).await,
+            None => Ok(()),
+        }
     };
-    let results = [("findings", told), ("log", transcript.close().await), ("outcome", client.finish(&outcome).await)];
+    let (told, logged) = tokio::join!(tell, transcript.close());
+    let results = [("findings", told), ("log", logged), ("outcome", client.finish(&outcome).await)];
     for (what, result) in results {
         if let Some(error) = result.err().filter(|error| !error.is_job_ended()) {
             tracing::warn!(run = %job.run, "The server did not take the {}'s {what}. {error}", job.kind);

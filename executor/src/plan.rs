@@ -9,6 +9,7 @@ use furrow_model::plan::Counts;
 use furrow_model::protocol::{Artifact, Job, Outcome};
 use furrow_model::workflow::{Kind, Point};
 use furrow_model::{Engine, review};
+use futures::future::OptionFuture;
 
 use crate::bundle::{self, Snapshot};
 use crate::context::{Context, Ended, Task};
@@ -36,7 +37,7 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
 }
 
 async fn plan(task: Task<'_>, context: &mut Context<'_>) -> Result<Outcome> {
-    let Task { job, client, folder, stage, transcript, orders, .. } = task;
+    let Task { job, stage, .. } = task;
     if !job.spec.plans() {
         context.run_scripts(Point::BeforeInit).await?;
         return Ok(Outcome::Planned { changes: false, counts: Counts::default(), outline: None, fingerprint: None });
@@ -45,10 +46,20 @@ async fn plan(task: Task<'_>, context: &mut Context<'_>) -> Result<Outcome> {
     let pristine = (!job.plan_only).then(|| Snapshot::take(&stage.host(""))).transpose()?;
     let observer = Observer::begin(task);
     let planned = init_and_plan(task, context).await;
-    if let Some(observer) = observer.filter(|_| !matches!(planned, Err(Halt::Interrupted))) {
-        observer.report(planned.is_ok()).await;
-    }
-    let planned = planned?;
+    let (observer, has_succeeded) = (observer.filter(|_| !matches!(planned, Err(Halt::Interrupted))), planned.is_ok());
+    let observed = OptionFuture::from(observer.map(|observer| observer.report(has_succeeded)));
+    // The observer goes first, and has looked at the checkout before it first waits.
+    tokio::join!(biased; observed, async { save(task, context, planned?, pristine).await }).1
+}
+
+/// Shows the plan, and hands in what people and the apply need of it.
+async fn save(
+    task: Task<'_>,
+    context: &mut Context<'_>,
+    planned: Ended,
+    pristine: Option<Snapshot>,
+) -> Result<Outcome> {
+    let Task { job, client, folder, stage, transcript, orders, .. } = task;
     terragrunt::check_dependencies(job, stage, transcript, planned.output.used_mocks)?;
     let changes = planned.code == HAS_CHANGES || job.spec.options.allow_empty_apply;
     context.protect_plan()?;

@@ -35,7 +35,7 @@ impl InPath for Configuration {
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct ConfigurationVersion {
-    /// `pending`, then `uploaded`.
+    /// `pending`, then `uploaded`, and `archived` once retention has removed its code.
     status: &'static str,
     /// `tfe-api` for an upload, and `run` for the commit or the module of one run.
     source: &'static str,

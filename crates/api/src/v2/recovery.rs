@@ -103,7 +103,7 @@ async fn delete_recovery_candidate(State(app): State<App>, Seen(candidate): Seen
 
 /// Addresses of resources.
 #[derive(Serialize, ToSchema)]
-struct StateDifference {
+struct CandidateDifference {
     added: Vec<String>,
     removed: Vec<String>,
     /// In both, with different ids.
@@ -112,13 +112,13 @@ struct StateDifference {
 
 /// Show what promoting a recovery candidate would change
 #[utoipa::path(get, path = "/recovery-candidates/{recovery_candidate_id}/difference",
-    responses((status = 200, body = One<StateDifference>)))]
+    responses((status = 200, body = One<CandidateDifference>)))]
 async fn compare_recovery_candidate(
     State(app): State<App>,
     Seen(candidate): Seen<Candidate>,
-) -> Result<One<StateDifference>> {
+) -> Result<One<CandidateDifference>> {
     let encrypted = || furrow_core::Error::Conflict("A state that the engine encrypted cannot be compared.".into());
     let recovery::Difference { added, removed, replaced } =
         recovery::compare(&app, &candidate).await?.ok_or_else(encrypted)?;
-    Ok(Resource::new("state-differences", candidate.id, StateDifference { added, removed, replaced }).into())
+    Ok(Resource::new("state-differences", candidate.id, CandidateDifference { added, removed, replaced }).into())
 }

@@ -152,6 +152,8 @@ async fn a_set_follows_its_repository_and_a_pull_request_is_told_names_but_no_va
     };
     create("").await.refused(422, "has no policies.hcl");
     assert_eq!(create("/opa/").await.attribute("commit-sha"), rules.head());
+    let connection = format!("/oauth-clients/{}", token.replacen("ot-", "oc-", 1));
+    server.call("DELETE", &connection, Value::Null).await.refused(409, "The policy set git is read through");
     let app = server.follow("app", &token, "acme/infra", json!({"convergence-check": true})).await;
     app.repository_has("/webhook-url").await;
     app.apply_at_once().await;
