@@ -1,6 +1,6 @@
 //! `/api/v2`, for programs that act as a user. A failed request is reported at once, not repeated.
 
-use reqwest::{Method, Response};
+use reqwest::Method;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -135,7 +135,7 @@ impl ApiClient {
 
     /// Hands a body to `sink` piece by piece.
     pub async fn download(&self, path: &str, mut sink: impl FnMut(&[u8]) -> std::io::Result<()>) -> Result<(), Error> {
-        let mut response: Response = send(self.request(Method::GET, path).timeout(TRANSFER_TIMEOUT)).await?;
+        let mut response = send(self.request(Method::GET, path).timeout(TRANSFER_TIMEOUT)).await?;
         while let Some(piece) = response.chunk().await? {
             sink(&piece)?;
         }

@@ -2,3 +2,10 @@
 
 pub mod launcher;
 pub mod operator;
+
+fn describe(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => format!("Kubernetes says: {}", status.message),
+        error => format!("Kubernetes cannot be reached: {error}"),
+    }
+}

@@ -14,10 +14,10 @@ use furrow_model::pods::{Inquiry, Launch, Launches, Trouble};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Event, Pod, Secret};
 use k8s_openapi::jiff::Timestamp;
-use k8s_openapi::serde::de::DeserializeOwned;
 use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::core::NamespaceResourceScope;
 use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 /// Between two looks at the pods, and between two tries.
@@ -34,11 +34,11 @@ pub struct Settings {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("The server refused the pool's token, which is wrong or was revoked. Create one on its Executors page.")]
+    #[error("{}", furrow_client::POOL_TOKEN_REFUSED)]
     Token,
     #[error(transparent)]
     Server(#[from] furrow_client::Error),
-    #[error("Kubernetes: {}", match .0 { kube::Error::Api(status) => status.message.clone(), other => other.to_string() })]
+    #[error("{}", crate::describe(.0))]
     Cluster(#[from] kube::Error),
 }
 

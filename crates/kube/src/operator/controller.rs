@@ -12,9 +12,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::object::Object;
-use super::report::{Report, Result, Standing, describe};
+use super::report::{Report, Result, Standing};
 use super::resources::{Condition, pruned};
 use super::{Context, Error};
+use crate::describe;
 
 const PAUSED: &str = "app.terraform.io/paused";
 /// For each kind and namespace.

@@ -11,8 +11,8 @@ use kube::Api;
 use kube::api::{ObjectMeta, PostParams};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::report::describe;
 use super::{Config, Context, Error};
+use crate::describe;
 
 pub struct Election<'a> {
     leases: Api<Lease>,

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::Context;
 use super::report::{About, Report, Result};
 use super::resources::{Condition, KeyRef, Token, pruned};
+use crate::describe;
 
 pub struct Object {
     pub context: Arc<Context>,
@@ -109,7 +110,7 @@ impl Object {
             secondary: None,
         };
         if let Err(error) = recorder.publish(&event, &self.now.object_ref(&self.kind)).await {
-            tracing::warn!("{}: its event is lost. {}", self.title(), Report::from(error).message);
+            tracing::warn!("{}: its event is lost. {}", self.title(), describe(&error));
         }
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 
 use super::resources::Condition;
+use crate::describe;
 
 /// The limit of an event's note is 1024 bytes.
 const MAX_MESSAGE_BYTES: usize = 1000;
@@ -92,13 +93,6 @@ fn one_line(text: &str) -> String {
         line.push_str("...");
     }
     line
-}
-
-pub fn describe(error: &kube::Error) -> String {
-    match error {
-        kube::Error::Api(status) => format!("Kubernetes says: {}", status.message),
-        error => format!("Kubernetes cannot be reached: {error}"),
-    }
 }
 
 impl From<kube::Error> for Report {

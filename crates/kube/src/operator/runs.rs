@@ -101,7 +101,7 @@ pub fn has_foreign_state(workspace: &Resource, ledger: &Ledger) -> bool {
     ledger.owns_state != Some(true) && !has_no_resources(workspace)
 }
 
-pub const FOREIGN_STATE: &str = "The workspace had resources before, so the first run never applies by itself.";
+const FOREIGN_STATE: &str = "The workspace had resources before, so the first run never applies by itself.";
 
 pub struct Runs<'a> {
     pub object: &'a Object,
