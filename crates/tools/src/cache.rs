@@ -5,12 +5,12 @@
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use walkdir::WalkDir;
 
 use crate::error::{Error, IoContext};
-use crate::{files, toolbox};
+use crate::files;
 
 /// Stays where it is for as long as this value lives.
 #[derive(Debug)]
@@ -26,17 +26,6 @@ fn beside(entry: &Path, suffix: &str) -> PathBuf {
     path.into()
 }
 
-/// Polled, because a thread blocked on the lock could not be cancelled.
-async fn wait_for(path: &Path, lock: fn(&File) -> Result<(), fs::TryLockError>) -> Result<File, Error> {
-    let file = files::open_lock(path)?;
-    loop {
-        match lock(&file) {
-            Err(fs::TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(20)).await,
-            locked => return locked.map(|()| file).to("lock", path),
-        }
-    }
-}
-
 /// Returns the entry `name`. If it is missing, one caller among all processes fills it, and the others wait.
 pub(crate) async fn get_or_fill(
     folder: &Path,
@@ -45,16 +34,16 @@ pub(crate) async fn get_or_fill(
 ) -> Result<Entry, Error> {
     files::create_dirs(folder, 0o700)?;
     let path = folder.join(name);
-    let lock = wait_for(&beside(&path, ".lock"), File::try_lock_shared).await?;
+    let lock = files::wait_for_lock(&beside(&path, ".lock"), File::try_lock_shared).await?;
     lock.set_modified(SystemTime::now()).to("touch", &path)?;
     if !path.exists() {
-        let _turn = wait_for(&beside(&path, ".fill"), File::try_lock).await?;
+        let _turn = files::wait_for_lock(&beside(&path, ".fill"), File::try_lock).await?;
         if !path.exists() {
             let draft = beside(&path, ".new");
             files::remove(&draft)?;
             files::create_dirs(&draft, 0o755)?;
             let filled =
-                fill(&draft).await.and_then(|()| toolbox::open_to_all(&draft)).and_then(|()| toolbox::flush(&draft));
+                fill(&draft).await.and_then(|()| files::open_to_all(&draft)).and_then(|()| files::flush(&draft));
             filled.and_then(|()| files::rename_durably(&draft, &path)).inspect_err(|_| _ = files::remove(&draft))?;
         }
     }
@@ -104,6 +93,8 @@ fn evict(path: &Path) -> Result<bool, Error> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[tokio::test]

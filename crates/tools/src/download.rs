@@ -142,21 +142,6 @@ pub fn listed_checksum(sums: &[u8], name: &str) -> Option<String> {
     })
 }
 
-pub(crate) fn split_credentials(url: &Url) -> (Url, reqwest::header::HeaderMap) {
-    let mut headers = reqwest::header::HeaderMap::new();
-    let mut bare = url.clone();
-    if !url.username().is_empty() || url.password().is_some() {
-        let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-        let pair: Vec<u8> = percent_encoding::percent_decode_str(&pair).collect();
-        let encoded = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, pair);
-        let mut value = reqwest::header::HeaderValue::try_from(format!("Basic {encoded}")).expect("base64 is ASCII");
-        value.set_sensitive(true);
-        headers.insert(reqwest::header::AUTHORIZATION, value);
-        let _ = (bare.set_username(""), bare.set_password(None));
-    }
-    (bare, headers)
-}
-
 /// The error and its causes on one line, without those that an outer message already quotes.
 pub(crate) fn describe(error: &dyn std::error::Error) -> String {
     let mut text = error.to_string();

@@ -3,7 +3,6 @@ use std::path::{Path, PathBuf};
 
 /// Each message is complete: it holds the cause, so there is no `source` to print after it.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error("cannot {action} {}: {cause}{}", path.display(), io_advice(cause))]
     Io { action: &'static str, path: PathBuf, cause: io::Error },

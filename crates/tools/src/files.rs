@@ -2,8 +2,11 @@
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
+use std::time::Duration;
+
+use walkdir::WalkDir;
 
 use crate::error::{Error, IoContext};
 
@@ -68,4 +71,38 @@ pub(crate) fn try_lock(file: &File, path: &Path) -> Result<bool, Error> {
         Err(TryLockError::WouldBlock) => Ok(false),
         Err(TryLockError::Error(error)) => Err(error).to("lock", path),
     }
+}
+
+/// Takes the lock, shared or alone as `take` does. Polled, because a thread blocked on it could not be cancelled.
+pub(crate) async fn wait_for_lock(path: &Path, take: fn(&File) -> Result<(), TryLockError>) -> Result<File, Error> {
+    let file = open_lock(path)?;
+    loop {
+        match take(&file) {
+            Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(20)).await,
+            locked => return locked.map(|()| file).to("lock", path),
+        }
+    }
+}
+
+/// Postgres and jobs may run as other users, who must be able to run the programs but not to change them.
+pub(crate) fn open_to_all(root: &Path) -> Result<(), Error> {
+    for entry in WalkDir::new(root) {
+        let entry = entry.to("read", root)?;
+        if !entry.path_is_symlink() {
+            let executable = entry.metadata().to("read", entry.path())?.mode() & 0o100 != 0;
+            set_mode(entry.path(), if executable { 0o755 } else { 0o644 })?;
+        }
+    }
+    Ok(())
+}
+
+/// Keeps a power cut from leaving empty files in a folder that counts as whole.
+pub(crate) fn flush(root: &Path) -> Result<(), Error> {
+    for entry in WalkDir::new(root) {
+        let entry = entry.to("read", root)?;
+        if !entry.path_is_symlink() {
+            File::open(entry.path()).and_then(|file| file.sync_all()).to("flush", entry.path())?;
+        }
+    }
+    Ok(())
 }

@@ -67,6 +67,40 @@ impl Output {
     }
 }
 
+impl Complaint {
+    /// With the name of the module, which OPA knows only by its number.
+    fn explain(&self, modules: &BTreeMap<String, String>) -> Failure {
+        let number = self.location["file"]
+            .as_str()
+            .and_then(|file| file.strip_prefix("rego/")?.strip_suffix(".rego")?.parse().ok());
+        let place = match (number.and_then(|number| modules.keys().nth(number)), &self.location["row"]) {
+            (Some(file), row) if !file.is_empty() => format!("Line {row} of {file}: "),
+            (Some(_), row) => format!("Line {row}: "),
+            (None, _) => String::new(),
+        };
+        let is_withheld = WITHHELD.iter().any(|name| self.message == format!("undefined function {name}"));
+        let hint = if is_withheld { " A policy reaches neither the network nor the server." } else { "" };
+        let why = format!("{place}{}.{hint}", self.message.chars().take(1000).collect::<String>());
+        if self.code.starts_with("rego_") { Failure::Invalid(why) } else { Failure::Failed(why) }
+    }
+}
+
+fn write_modules(folder: &Path, modules: &BTreeMap<String, String>) -> Result<(), Failure> {
+    std::fs::create_dir(folder)?;
+    for (number, (name, source)) in modules.iter().enumerate() {
+        // Data is found under the names of its folders. Rego goes by number, since its names are the user's.
+        let is_data = [".json", ".yaml", ".yml"].iter().any(|ending| name.ends_with(ending));
+        let path = if is_data { PathBuf::from(name) } else { format!("{number}.rego").into() };
+        if !path.components().all(|step| matches!(step, Component::Normal(_))) {
+            return Err(Failure::Invalid(format!("{name:?} is not a path in the set.")));
+        }
+        let path = folder.join(path);
+        std::fs::create_dir_all(path.parent().unwrap_or(&path))?;
+        std::fs::write(path, source.trim_start_matches('\u{feff}'))?;
+    }
+    Ok(())
+}
+
 impl Opa {
     /// Without a program of the user's `own`, one is installed when it is first needed.
     pub fn new(own: Option<PathBuf>, toolbox: Toolbox, time_limit: Duration) -> Self {
@@ -101,38 +135,16 @@ impl Opa {
         let (program, capabilities) = self.ready.get_or_try_init(|| self.prepare()).await?;
         let folder = tempfile::tempdir()?;
         std::fs::write(folder.path().join("capabilities.json"), capabilities)?;
-        std::fs::create_dir(folder.path().join("rego"))?;
-        for (number, (name, source)) in modules.iter().enumerate() {
-            // Data is found under the names of its folders. Rego goes by number, since its names are the user's.
-            let is_data = [".json", ".yaml", ".yml"].iter().any(|ending| name.ends_with(ending));
-            let path = if is_data { PathBuf::from(name) } else { format!("{number}.rego").into() };
-            if !path.components().all(|step| matches!(step, Component::Normal(_))) {
-                return Err(Failure::Invalid(format!("{name:?} is not a path in the set.")));
-            }
-            let path = folder.path().join("rego").join(path);
-            std::fs::create_dir_all(path.parent().unwrap_or(&path))?;
-            std::fs::write(path, source.trim_start_matches('\u{feff}'))?;
-        }
+        write_modules(&folder.path().join("rego"), modules)?;
         let mut output = self.run(program, folder.path(), &[query], input().await?).await?;
         if output.is_unparsed() {
             let as_of_old = self.run(program, folder.path(), &["--v0-compatible", query], input().await?).await?;
             output = Some(as_of_old).filter(|it| !it.is_unparsed()).unwrap_or(output);
         }
-        let Some(first) = output.errors.first() else {
-            return Ok(output.result.pointer_mut("/0/expressions/0/value").map(Value::take));
-        };
-        let number = first.location["file"]
-            .as_str()
-            .and_then(|file| file.strip_prefix("rego/")?.strip_suffix(".rego")?.parse().ok());
-        let place = match (number.and_then(|number| modules.keys().nth(number)), &first.location["row"]) {
-            (Some(file), row) if !file.is_empty() => format!("Line {row} of {file}: "),
-            (Some(_), row) => format!("Line {row}: "),
-            (None, _) => String::new(),
-        };
-        let is_withheld = WITHHELD.iter().any(|name| first.message == format!("undefined function {name}"));
-        let hint = if is_withheld { " A policy reaches neither the network nor the server." } else { "" };
-        let why = format!("{place}{}.{hint}", first.message.chars().take(1000).collect::<String>());
-        Err(if first.code.starts_with("rego_") { Failure::Invalid(why) } else { Failure::Failed(why) })
+        match output.errors.first() {
+            Some(complaint) => Err(complaint.explain(modules)),
+            None => Ok(output.result.pointer_mut("/0/expressions/0/value").map(Value::take)),
+        }
     }
 
     async fn run(

@@ -3,17 +3,16 @@
 use std::fs::{self, File};
 use std::io::IsTerminal;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
+use base64::prelude::*;
 use rattler::install::{IndicatifReporter, Installer};
 use rattler::package_cache::PackageCache;
 use rattler_conda_types::ChannelConfig;
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use url::Url;
-use walkdir::WalkDir;
 
-use crate::download::{self, describe, split_credentials};
+use crate::download::{self, describe};
 use crate::error::{Error, IoContext};
 use crate::files;
 use crate::package_set::{PackageSet, current_platform};
@@ -27,13 +26,6 @@ const MARKER: &str = ".furrow-installed";
 pub struct Toolbox {
     dir: PathBuf,
     conda_mirror: Option<Url>,
-}
-
-// By hand, because a mirror's address may hold a password.
-impl std::fmt::Debug for Toolbox {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Toolbox").field("dir", &self.dir).finish_non_exhaustive()
-    }
 }
 
 impl Toolbox {
@@ -84,14 +76,26 @@ fn is_installed(prefix: &Path) -> bool {
 async fn lock(prefix: &Path, name: &str) -> Result<File, Error> {
     let path = prefix.with_extension("lock");
     let file = files::open_lock(&path)?;
-    if !files::try_lock(&file, &path)? {
-        tracing::info!("Waiting for another process to install {name}");
-        // Polled, because a thread blocked on the lock could not be cancelled.
-        while !files::try_lock(&file, &path)? {
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
+    if files::try_lock(&file, &path)? {
+        return Ok(file);
     }
-    Ok(file)
+    tracing::info!("Waiting for another process to install {name}");
+    files::wait_for_lock(&path, File::try_lock).await
+}
+
+fn split_credentials(url: &Url) -> (Url, HeaderMap) {
+    let mut headers = HeaderMap::new();
+    let mut bare = url.clone();
+    if !url.username().is_empty() || url.password().is_some() {
+        let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+        let pair: Vec<u8> = percent_encoding::percent_decode_str(&pair).collect();
+        let encoded = BASE64_STANDARD.encode(pair);
+        let mut value = HeaderValue::try_from(format!("Basic {encoded}")).expect("base64 is ASCII");
+        value.set_sensitive(true);
+        headers.insert(AUTHORIZATION, value);
+        let _ = (bare.set_username(""), bare.set_password(None));
+    }
+    (bare, headers)
 }
 
 /// Trusts nothing that an earlier attempt left behind.
@@ -125,32 +129,9 @@ async fn install_afresh(set: &PackageSet, channel: &Url, prefix: &Path) -> Resul
     installer.install(prefix, records).await.map_err(|error| failed(&error))?;
 
     files::remove(&downloads)?;
-    open_to_all(prefix)?;
-    flush(prefix)?;
+    files::open_to_all(prefix)?;
+    files::flush(prefix)?;
     files::write_atomically(&prefix.join(MARKER), prefix.as_os_str().as_bytes(), 0o644)
-}
-
-/// Postgres and jobs may run as other users, who must be able to run the programs but not to change them.
-pub(crate) fn open_to_all(root: &Path) -> Result<(), Error> {
-    for entry in WalkDir::new(root) {
-        let entry = entry.to("read", root)?;
-        if !entry.path_is_symlink() {
-            let executable = entry.metadata().to("read", entry.path())?.mode() & 0o100 != 0;
-            files::set_mode(entry.path(), if executable { 0o755 } else { 0o644 })?;
-        }
-    }
-    Ok(())
-}
-
-/// Keeps a power cut from leaving the marker next to empty files.
-pub(crate) fn flush(prefix: &Path) -> Result<(), Error> {
-    for entry in WalkDir::new(prefix) {
-        let entry = entry.to("read", prefix)?;
-        if !entry.path_is_symlink() {
-            File::open(entry.path()).and_then(|file| file.sync_all()).to("flush", entry.path())?;
-        }
-    }
-    Ok(())
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Real engines, providers and a real browser for Furrow's own tests.
+//! Real engines, providers, a browser and other programs for Furrow's own tests.
 
 mod publisher;
 
@@ -10,7 +10,6 @@ pub use publisher::Publisher;
 use walkdir::WalkDir;
 
 use crate::error::{Error, IoContext};
-use crate::toolbox::open_to_all;
 use crate::{PackageSet, Toolbox, files};
 
 const PROGRAMS: [&str; 6] = ["biome", "git-lfs", "shellcheck", "terraform", "terragrunt", "tofu"];
@@ -25,6 +24,13 @@ const FONTS: &str = r#"<fontconfig>
   <alias><family>monospace</family><prefer><family>Source Code Pro</family></prefer></alias>
 </fontconfig>
 "#;
+
+/// The set in `locks/NAME.lock`.
+macro_rules! locked {
+    ($name:literal) => {
+        PackageSet::built_in($name, include_str!(concat!("../../locks/", $name, ".lock")))
+    };
+}
 
 #[derive(Clone, Debug)]
 pub struct Engines {
@@ -43,8 +49,7 @@ pub struct Browser {
 }
 
 pub async fn engines(toolbox: &Toolbox) -> Result<Engines, Error> {
-    let set = PackageSet::built_in("test-engines", include_str!("../../locks/test-engines.lock"));
-    let prefix = toolbox.install(&set).await?;
+    let prefix = toolbox.install(&locked!("test-engines")).await?;
     // A sibling of `bin`, so that libraries are still found at `../lib`.
     let bin = build_once(&prefix, "furrow-bin", |bin| {
         PROGRAMS.iter().try_for_each(|program| link(&prefix.join("bin").join(program), &bin.join(program)))
@@ -64,8 +69,7 @@ pub async fn engines(toolbox: &Toolbox) -> Result<Engines, Error> {
 }
 
 pub async fn browser(toolbox: &Toolbox) -> Result<Browser, Error> {
-    let set = PackageSet::built_in("test-browser", include_str!("../../locks/test-browser.lock"));
-    let prefix = toolbox.install(&set).await?;
+    let prefix = toolbox.install(&locked!("test-browser")).await?;
     // The packaged configuration prefers the system's fonts, which would make pages differ between machines.
     let fonts =
         build_once(&prefix, "furrow-fonts", |dir| fs::write(dir.join("fonts.conf"), FONTS).to("write in", dir))?;
@@ -88,42 +92,37 @@ pub async fn browser(toolbox: &Toolbox) -> Result<Browser, Error> {
 
 /// Returns the folder that holds `go` and `gofmt`.
 pub async fn go(toolbox: &Toolbox) -> Result<PathBuf, Error> {
-    Ok(toolbox.install(&PackageSet::built_in("test-go", include_str!("../../locks/test-go.lock"))).await?.join("bin"))
+    Ok(toolbox.install(&locked!("test-go")).await?.join("bin"))
 }
 
 /// Returns the folder that holds `bin/gitea`, `bin/vault` and, under `plugins`, the Vault provider.
 pub async fn services(toolbox: &Toolbox) -> Result<PathBuf, Error> {
-    toolbox.install(&PackageSet::built_in("test-services", include_str!("../../locks/test-services.lock"))).await
+    toolbox.install(&locked!("test-services")).await
 }
 
 /// Returns the program `mailpit`, an SMTP server.
 pub async fn mail(toolbox: &Toolbox) -> Result<PathBuf, Error> {
-    let set = PackageSet::built_in("test-mail", include_str!("../../locks/test-mail.lock"));
-    Ok(toolbox.install(&set).await?.join("bin/mailpit"))
+    Ok(toolbox.install(&locked!("test-mail")).await?.join("bin/mailpit"))
 }
 
 /// Returns the folder that holds `ansible` and `ansible-inventory`.
 pub async fn ansible(toolbox: &Toolbox) -> Result<PathBuf, Error> {
-    let set = PackageSet::built_in("test-ansible", include_str!("../../locks/test-ansible.lock"));
-    Ok(toolbox.install(&set).await?.join("bin"))
+    Ok(toolbox.install(&locked!("test-ansible")).await?.join("bin"))
 }
 
 /// Returns the folder that holds `etcd`, `kube-apiserver` and `kubectl`.
 pub async fn kubernetes(toolbox: &Toolbox) -> Result<PathBuf, Error> {
-    let set = PackageSet::built_in("test-kubernetes", include_str!("../../locks/test-kubernetes.lock"));
-    Ok(toolbox.install(&set).await?.join("bin"))
+    Ok(toolbox.install(&locked!("test-kubernetes")).await?.join("bin"))
 }
 
 /// Returns the folder that holds `helm` and `docker-compose`.
 pub async fn deployment(toolbox: &Toolbox) -> Result<PathBuf, Error> {
-    let set = PackageSet::built_in("test-deployment", include_str!("../../locks/test-deployment.lock"));
-    Ok(toolbox.install(&set).await?.join("bin"))
+    Ok(toolbox.install(&locked!("test-deployment")).await?.join("bin"))
 }
 
 /// Returns the program `weed`, which has an S3 server.
 pub async fn s3(toolbox: &Toolbox) -> Result<PathBuf, Error> {
-    let set = PackageSet::built_in("test-s3", include_str!("../../locks/test-s3.lock"));
-    Ok(toolbox.install(&set).await?.join("bin/weed"))
+    Ok(toolbox.install(&locked!("test-s3")).await?.join("bin/weed"))
 }
 
 /// Makes the folder appear whole. Tests may race to build it; the first one wins.
@@ -132,7 +131,7 @@ fn build_once(prefix: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<(), 
     if !target.is_dir() {
         let draft = tempfile::tempdir_in(prefix).to("write in", prefix)?;
         fill(draft.path())?;
-        open_to_all(draft.path())?;
+        files::open_to_all(draft.path())?;
         if let Err(error) = fs::rename(draft.path(), &target)
             && !target.is_dir()
         {

@@ -1,3 +1,4 @@
+use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 
 use aws_lc_rs::digest;
