@@ -1,4 +1,7 @@
-//! Settings that several subcommands read alike.
+//! What several subcommands read alike.
+
+use std::io::{self, Read};
+use std::path::Path;
 
 use anyhow::Result;
 use url::Url;
@@ -14,4 +17,13 @@ pub fn parse_server_url(text: &str) -> Result<Url> {
 /// An empty variable counts as unset, as container files often leave them.
 pub fn secret(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|text| text.trim_end_matches(['\r', '\n']).to_owned()).filter(|text| !text.is_empty())
+}
+
+/// A file, or standard input for `-`.
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    if path != "-" {
+        return std::fs::read(path);
+    }
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes).map(|_| bytes)
 }

@@ -1,6 +1,6 @@
 //! Running the Kubernetes operator, and the commands that go with it.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -103,12 +103,10 @@ pub async fn run(flags: Flags) -> Result<()> {
 
 fn convert(flags: ConvertFlags) -> Result<()> {
     let ConvertFlags { file, namespace, token_secret, token_key, variables_secret, oauth_token_id } = flags;
-    let (file, mut bytes) = (file.filter(|path| path.as_os_str() != "-"), Vec::new());
-    let failure = || format!("Cannot convert {}", file.as_ref().map_or("the input".into(), |it| it.to_string_lossy()));
-    match &file {
-        Some(path) => bytes = std::fs::read(path).with_context(failure)?,
-        None => _ = io::stdin().read_to_end(&mut bytes).with_context(failure)?,
-    }
+    let file = file.unwrap_or("-".into());
+    let failure =
+        || format!("Cannot convert {}", if file == *"-" { "the input".into() } else { file.to_string_lossy() });
+    let bytes = input::read(&file).with_context(failure)?;
     let conversion = Conversion { namespace, token_secret, token_key, variables_secret, oauth_token_id };
     let converted = operator::convert(&bytes, &conversion).with_context(failure)?;
     converted.notes.iter().for_each(|note| eprintln!("{note}"));

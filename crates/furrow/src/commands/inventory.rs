@@ -1,6 +1,5 @@
 //! An inventory script for Ansible.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -8,6 +7,7 @@ use furrow_model::inventory::{Inventory, Network, Types};
 use serde_json::{Value, json};
 
 use super::{Common, Name, print, word};
+use crate::input;
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -46,13 +46,8 @@ fn of_file(path: &Path, flags: &Flags) -> Result<Value> {
             .and_then(|text| Types::read(&text).map_err(anyhow::Error::msg));
         types.with_context(|| path.display().to_string())
     };
-    let (types, mut bytes) = (flags.types.as_ref().map(read_types).transpose()?.unwrap_or_default(), Vec::new());
-    let read = if path == "-" {
-        std::io::stdin().read_to_end(&mut bytes)
-    } else {
-        std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes))
-    };
-    read.with_context(|| path.display().to_string())?;
+    let types = flags.types.as_ref().map(read_types).transpose()?.unwrap_or_default();
+    let bytes = input::read(path).with_context(|| path.display().to_string())?;
     let inventory = Inventory::of_file(&bytes, &types, flags.network);
     Ok(inventory.map_err(|why| anyhow!("{} cannot be read as a state: {why}.", path.display()))?.document())
 }
@@ -67,10 +62,7 @@ async fn from_server(common: &Common, named: &str, flags: &Flags) -> Result<Valu
             project.is_empty() && tags.is_empty(),
             "--project and --tags choose among workspaces. Give only the organization."
         );
-        format!(
-            "/workspaces/{}/inventory",
-            session.workspace(&named.parse::<Name>().map_err(anyhow::Error::msg)?).await?.id
-        )
+        session.route(&named.parse::<Name>().map_err(anyhow::Error::msg)?, "inventory").await?
     } else {
         query.extend([("project", project), ("tags", &tags)]);
         format!("/organizations/{}/inventory", word(named).map_err(anyhow::Error::msg)?)

@@ -1,6 +1,7 @@
 //! The commands that act on a server as a user.
 
 mod inventory;
+mod outputs;
 mod print;
 mod publish;
 mod runs;
@@ -135,6 +136,11 @@ impl Session {
         let found = self.api.get(&format!("/organizations/{organization}/workspaces/{workspace}")).await;
         found.with_context(|| format!("{organization}/{workspace}"))
     }
+
+    /// The path of one of a workspace's routes.
+    async fn route(&self, workspace: &Name, rest: &str) -> Result<String> {
+        Ok(format!("/workspaces/{}/{rest}", self.workspace(workspace).await?.id))
+    }
 }
 
 impl Common {
@@ -181,7 +187,7 @@ pub async fn run(command: Command) -> Result<ExitCode> {
         Command::Workspace { command, common } => workspaces::run(&common.connect()?, command).await?,
         Command::Var { command, common } => variables::run(&common.connect()?, command).await?,
         Command::State { command, common } => state::run(&common.connect()?, command).await?,
-        Command::Outputs { workspace, name, common } => state::outputs(&common.connect()?, &workspace, name).await?,
+        Command::Outputs { workspace, name, common } => outputs::run(&common.connect()?, &workspace, name).await?,
         Command::Inventory { flags, common } => inventory::run(&common, flags).await?,
         Command::Publish { command, common } => publish::run(&common.connect()?, command).await?,
         Command::CliConfig { common } => common.print_cli_config()?,

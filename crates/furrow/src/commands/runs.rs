@@ -92,7 +92,7 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
     };
     let (run, steps): (RunId, &[&str]) = match command {
         Command::List { workspace, limit } => {
-            let path = format!("/workspaces/{}/runs", session.workspace(&workspace).await?.id);
+            let path = session.route(&workspace, "runs").await?;
             session.table(&session.api.list(&path, &[], limit).await?, &["id", "status", "created-at", "message"])?;
             return Ok(ExitCode::SUCCESS);
         }
@@ -124,8 +124,13 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
         print_verdicts(session, run).await?;
     }
     session.details(&now, DETAILS)?;
-    Ok(match status(&now)? {
-        _ if steps.is_empty() => ExitCode::SUCCESS,
+    let status = status(&now)?;
+    Ok(if steps.is_empty() { ExitCode::SUCCESS } else { conclude(run, status, &now) })
+}
+
+/// The exit code for a run that was followed, with a word on what may be done next.
+fn conclude(run: RunId, status: RunStatus, now: &Resource) -> ExitCode {
+    match status {
         RunStatus::Errored | RunStatus::PolicySoftFailed | RunStatus::Canceled | RunStatus::Discarded => FAILED.into(),
         RunStatus::PolicyOverride => {
             eprintln!(
@@ -135,14 +140,17 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
         }
         RunStatus::Planned | RunStatus::PlannedAndSaved => {
             let offers = |action: &str| now.attributes["actions"][action] == true;
-            offers("is-approvable").then(|| eprintln!("To approve it, someone else runs: furrow run approve {run}"));
-            offers("is-confirmable")
-                .then(|| eprintln!("To apply it, someone with the right can run: furrow run confirm {run}"));
+            if offers("is-approvable") {
+                eprintln!("To approve it, someone else runs: furrow run approve {run}");
+            }
+            if offers("is-confirmable") {
+                eprintln!("To apply it, someone with the right can run: furrow run confirm {run}");
+            }
             HAS_CHANGES.into()
         }
         RunStatus::PlannedAndFinished if now.attributes["has-changes"] == true => HAS_CHANGES.into(),
         _ => ExitCode::SUCCESS,
-    })
+    }
 }
 
 async fn policy_check(session: &Session, run: RunId) -> Result<Option<Resource>> {

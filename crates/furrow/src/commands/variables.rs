@@ -60,7 +60,7 @@ fn category(is_env: bool) -> Category {
 pub(super) async fn run(session: &Session, command: Command) -> Result<()> {
     match command {
         Command::List { workspace } => {
-            let path = format!("/workspaces/{}/all-vars", session.workspace(&workspace).await?.id);
+            let path = session.route(&workspace, "all-vars").await?;
             session.table(&session.api.list(&path, &[], usize::MAX).await?, COLUMNS)
         }
         Command::Set { workspace, key, value, env, hcl, plain, sensitive } => {
@@ -110,7 +110,7 @@ fn read(file: &Path) -> Result<Vec<Variable>> {
 }
 
 async fn own(session: &Session, workspace: &Name) -> Result<(String, Vec<Resource>)> {
-    let path = format!("/workspaces/{}/vars", session.workspace(workspace).await?.id);
+    let path = session.route(workspace, "vars").await?;
     let stored = session.api.list(&path, &[], usize::MAX).await?;
     Ok((path, stored))
 }
