@@ -61,6 +61,7 @@ async fn a_push_makes_one_fetch_and_no_call_for_each_workspace() {
             copy.git(&["fetch", "--quiet"]);
             assert_eq!(copy.git(&["diff", "--name-only", "main~", "main"]), "notes.md");
         }));
+        server.outbox_drained().await;
         host.world().calls.clear();
         let start = Instant::now();
         host.tell_of_push(&commit, true).await;

@@ -1,6 +1,6 @@
 //! Connections, and what pushes and pull requests lead to.
 
-use super::{Client, ORG, Reply, Run, Value, Workspace, json, until};
+use super::{Client, ORG, Reply, Run, Server, Value, Workspace, json, until};
 
 impl Client {
     pub async fn try_connect(&self, attributes: Value) -> Reply {
@@ -28,6 +28,14 @@ impl Client {
     /// A workspace on a connection.
     pub async fn follow(&self, name: &str, token: &str, identifier: &str, settings: Value) -> Workspace {
         Workspace { client: self.clone(), id: self.try_follow(name, token, identifier, settings).await.id() }
+    }
+}
+
+impl Server {
+    /// Waits until it has done all that is due at its git hosts, so that the next call to one is the test's doing.
+    pub async fn outbox_drained(&self) {
+        let due = async || self.sql("SELECT task FROM outbox WHERE due_at <= now()").await.exits(0, "").out;
+        until("the outbox to drain", async || due().await.trim().is_empty().then_some(())).await;
     }
 }
 

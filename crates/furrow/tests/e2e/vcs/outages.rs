@@ -38,13 +38,15 @@ async fn a_hosts_outage_fails_no_run_and_loses_no_report() {
     host.world().outage = None;
     workspace.refresh().await;
     host.shows(&commit, APPLY, "success").await;
+    // A refresh also replaces the webhook, and for a moment there is none.
+    server.outbox_drained().await;
 
     // Asked to wait, it makes no call until then.
-    workspace.repository_has("/webhook-url").await;
     let (number, head) = host.propose(&infra, "topic", &[("more.tf", "resource \"terraform_data\" \"more\" {}")]);
     host.tell_of_pull(number).await;
     host.says(number, "+ create terraform_data.more").await;
     host.shows(&head, PLAN, "success").await;
+    server.outbox_drained().await;
     let asked = {
         let mut world = host.world();
         (world.throttle, world.lost_answers) = (Some(2), 1);
