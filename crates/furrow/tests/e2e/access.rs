@@ -135,7 +135,6 @@ async fn nobody_but_an_owner_hands_out_more_than_they_have() {
         (server.owners(ORG).await, server.team("approvers", &[]).await, server.team("plain", &[]).await);
     workspace.update(json!({"approval-team-id": approvers})).await;
     let members = |team: &str| format!("/teams/{team}/relationships/users");
-    let invitations = format!("/organizations/{ORG}/organization-memberships");
     for team in [&owners, &writers, &approvers] {
         manager.call("POST", &members(team), links(&["manager"])).await.refused(403, "may do more than you");
         manager.post(&format!("/teams/{team}/authentication-token")).await.refused(403, "may do more than you");
@@ -143,9 +142,7 @@ async fn nobody_but_an_owner_hands_out_more_than_they_have() {
             .send("PATCH", &format!("/teams/{team}"), json!({"sso-team-id": "all"}))
             .await
             .refused(403, "may do more than you");
-        let invitation =
-            json!({"data": {"attributes": {"email": "a@example.invalid"}, "relationships": {"teams": links(&[team])}}});
-        manager.call("POST", &invitations, invitation).await.refused(403, "may do more than you");
+        manager.invite("a@example.invalid", &[team]).await.refused(403, "may do more than you");
     }
     manager.call("POST", &members(&plain), links(&["WRITER"])).await.json();
     let more = json!({"organization-access": {"manage-workspaces": true}});

@@ -35,7 +35,7 @@ async fn every_way_to_read_state_or_a_secret_is_recorded_and_no_secret_is() {
     let (version, candidate) =
         (id(&server.get(&workspace.path("/current-state-version")).await), id(&workspace.candidates().await[0]));
     let outputs = server.list(&workspace.path("/current-state-version-outputs")).await;
-    let plan = id(&server.get(&format!("/runs/{}", run.id)).await["relationships"]["plan"]["data"]);
+    let plan = run.related("plan").await;
     let page = format!("/app/{ORG}/workspaces/app");
     for (path, action) in [
         (format!("/state/{ORG}/app"), "state.read"),

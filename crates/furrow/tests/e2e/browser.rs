@@ -1,7 +1,5 @@
 use crate::support::*;
 
-const PASSWORD: &str = "a long enough password";
-
 #[tokio::test]
 async fn a_new_user_gets_from_the_link_to_the_outputs() {
     let mut server = Server::start().await;
@@ -130,11 +128,8 @@ async fn pages_need_a_session_and_forms_need_this_site() {
         run_page.clone(),
     ];
 
-    let sign_in = async |password| {
-        Reply::to(server.anonymous("POST", "/login").form(&[("username", "admin"), ("password", password)])).await
-    };
-    assert_eq!(sign_in("wrong").await.status, 401);
-    let cookie = sign_in(PASSWORD).await.headers["set-cookie"].to_str().unwrap().to_owned();
+    assert_eq!(server.sign_in("admin", "wrong").await.status, 401);
+    let cookie = server.sign_in("admin", PASSWORD).await.headers["set-cookie"].to_str().unwrap().to_owned();
     assert_has(&cookie, "HttpOnly");
     let session = cookie.split(';').next().unwrap();
     for page in workspace_pages.iter().chain(&other_pages) {

@@ -80,9 +80,7 @@ async fn another_hosts_http_state_is_read_with_the_users_credentials_and_not_the
         "data \"terraform_remote_state\" \"it\" {{\n backend = \"http\"\n config = {config}\n}}\noutput \"got\" {{ value = data.terraform_remote_state.it.outputs.text }}"
     );
     let workspace = server.project("app", &code, json!({})).await;
-    for (key, value) in [("TF_HTTP_USERNAME", "me"), ("TF_HTTP_PASSWORD", TOKEN)] {
-        workspace.variable(json!({"key": key, "value": value, "category": "env"})).await;
-    }
+    workspace.set_env(&[("TF_HTTP_USERNAME", "me"), ("TF_HTTP_PASSWORD", TOKEN)]).await;
     workspace.apply().await;
     assert_eq!(workspace.outputs().await["got"], "far");
 }
@@ -190,10 +188,9 @@ async fn a_run_reads_another_state_only_if_it_is_allowed_to() {
 
 #[tokio::test]
 async fn login_gives_each_cli_a_token_that_furrows_own_commands_use_too() {
-    let server =
-        Server::with(&[("FURROW_TLS_SELF_SIGNED", "true"), ("FURROW_ADMIN_PASSWORD", "a long enough password")]).await;
+    let server = Server::with(&[("FURROW_TLS_SELF_SIGNED", "true"), ("FURROW_ADMIN_PASSWORD", PASSWORD)]).await;
     let (browser, address) = (Browser::start().await, format!("https://{}", server.host()));
-    browser.sign_in(&Client::new(&address, ""), "a long enough password").await;
+    browser.sign_in(&Client::new(&address, ""), PASSWORD).await;
     for engine in ENGINES {
         let laptop = server.laptop(engine, &[("main.tf", &server.block("cloud", "name = \"app\""))]).await;
         let home = laptop.root.parent().unwrap();
@@ -211,12 +208,8 @@ async fn login_gives_each_cli_a_token_that_furrows_own_commands_use_too() {
         assert!(login.ended().await.success(), "{}", login.output());
         laptop.ok("init").await;
 
-        let mut furrow = std::process::Command::new(env!("CARGO_BIN_EXE_furrow"));
-        furrow
-            .args(["workspace", "list", ORG, "--address", &address, "--ca-file"])
-            .arg(server.path("data/tls/cert.pem"));
-        furrow.env_clear().env("HOME", home);
-        Ran::of(furrow, "").await.exits(0, "app");
+        let list = ["workspace", "list", ORG, "--address", &address, "--ca-file", "data/tls/cert.pem"];
+        server.furrow_with(&[("HOME", home.to_str().unwrap())], &list, "").await.exits(0, "app");
     }
 
     // A code is of no use without the verifier, and none is sent to another host.

@@ -157,9 +157,8 @@ async fn a_saved_plan_waits_for_nobody_shows_no_secret_and_applies_once() {
         workspace.try_run(json!({})).await.refused(422, "no uploaded code");
 
         laptop.run("show second").await.exits(0, "random_password.it will be created").exits(0, "(sensitive value)");
-        let plan = server.get(&format!("/runs/{}", second.id)).await["relationships"]["plan"]["data"]["id"].take();
-        let redacted =
-            server.call("GET", &format!("/plans/{}/json-output-redacted", plan.as_str().unwrap()), Value::Null).await;
+        let plan = second.related("plan").await;
+        let redacted = server.call("GET", &format!("/plans/{plan}/json-output-redacted"), Value::Null).await;
         assert_lacks(&redacted.json().to_string(), "hush");
         laptop.run("show -json second").await.exits(0, "hush-two");
 

@@ -4,16 +4,11 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
-async fn invite(inviter: &Client, email: &str, teams: &[&str]) -> Reply {
-    let data = json!({"attributes": {"email": email}, "relationships": {"teams": links(teams)}});
-    inviter.call("POST", &format!("/organizations/{ORG}/organization-memberships"), json!({"data": data})).await
-}
-
 #[tokio::test]
 async fn an_invitation_gives_only_what_its_inviter_could_give_now() {
     let server = Server::with(&[("FURROW_LOCAL_SLOTS", "0")]).await;
     let ((clerk, _), owners) = (server.member("clerk", &["manage-membership"]).await, server.owners(ORG).await);
-    let invitation = invite(&clerk, "chief@example.invalid", &[]).await;
+    let invitation = clerk.invite("chief@example.invalid", &[]).await;
     let path = format!("/teams/{owners}/relationships/organization-memberships");
     server.call("POST", &path, links(&[&invitation.id()])).await.refused(409, "has the link");
 
@@ -36,9 +31,9 @@ async fn approvers_pools_and_moves_take_admin_access_to_the_workspace() {
     keeper.send("PATCH", &format!("/teams/{team}"), dormant).await.refused(403, "manage this organization");
 
     server.grant(&team, "workspace", &workspace.id, json!({"access": "write"})).await.json();
-    invite(&keeper, "twin@example.invalid", &[&team]).await.refused(403, "approves runs");
+    keeper.invite("twin@example.invalid", &[&team]).await.refused(403, "approves runs");
     workspace.update(json!({"approval-team-id": team})).await;
-    invite(&keeper, "twin@example.invalid", &[&team]).await.refused(403, "approves runs");
+    keeper.invite("twin@example.invalid", &[&team]).await.refused(403, "approves runs");
 
     let here = server.list(&format!("/organizations/{ORG}/projects")).await[0]["id"].as_str().unwrap().to_owned();
     let there = server.create(&format!("/organizations/{ORG}/projects"), json!({"name": "own"})).await;

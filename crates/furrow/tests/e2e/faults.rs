@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use furrow_tools::postgres::Postgres;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Signal, kill_process};
 
 use crate::support::*;
 
@@ -112,8 +112,7 @@ async fn an_apply_outlives_the_database() {
     let applies = [waiting.await, finishing.await];
 
     // A crash, from which its supervisor restarts it, and then a long absence.
-    let pid = fs::read_to_string(folder.path().join("postgres/cluster/postmaster.pid")).unwrap();
-    kill_process(Pid::from_raw(pid.lines().next().unwrap().parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+    kill_postgres(&folder.path().join("postgres"));
     postgres.stop().await;
     server.open("finishing");
     tokio::time::sleep(LONGER_THAN_A_LEASE).await;

@@ -4,12 +4,6 @@ use openidconnect::{ClientId, IssuerUrl, Nonce};
 
 use crate::support::*;
 
-async fn set_env(workspace: &Workspace, pairs: &[(&str, &str)]) {
-    for (key, value) in pairs {
-        workspace.variable(json!({"key": key, "value": value, "category": "env"})).await;
-    }
-}
-
 async fn published(server: &Server) -> CoreJsonWebKeySet {
     let discovery = server.page("/.well-known/openid-configuration").await.json();
     assert_eq!(discovery["issuer"], server.url);
@@ -54,18 +48,16 @@ async fn each_phase_gets_its_own_role_and_a_token_that_is_renewed_and_never_logg
     );
     let workspace =
         server.workspace("app", &server.repo("infra", &[("main.tf", TELLS), ("tell.sh", &script)]), json!({})).await;
-    set_env(
-        &workspace,
-        &[
+    workspace
+        .set_env(&[
             ("TFC_AWS_PROVIDER_AUTH", "true"),
             ("TFC_AWS_PLAN_ROLE_ARN", "reader"),
             ("TFC_WORKLOAD_IDENTITY_AUDIENCE", "mine"),
-        ],
-    )
-    .await;
+        ])
+        .await;
     let preview = server.list(&workspace.path("/workload-identities")).await;
     assert_has(preview[1]["attributes"]["error"].as_str().unwrap(), "TFC_AWS_RUN_ROLE_ARN or TFC_AWS_APPLY_ROLE_ARN");
-    set_env(&workspace, &[("TFC_AWS_RUN_ROLE_ARN", "writer")]).await;
+    workspace.set_env(&[("TFC_AWS_RUN_ROLE_ARN", "writer")]).await;
 
     // A cloud that has kept the list from before a rotation must still know the key.
     let cached = published(&server).await;
@@ -126,7 +118,7 @@ async fn gcp_azure_and_aliases_get_the_files_that_their_providers_read() {
     let provider = "projects/1/locations/global/workloadIdentityPools/pool/providers/furrow";
     for engine in ENGINES {
         let workspace = server.project(engine, code, json!({"engine": engine})).await;
-        set_env(&workspace, &[("TFC_GCP_PROVIDER_AUTH", "true")]).await;
+        workspace.set_env(&[("TFC_GCP_PROVIDER_AUTH", "true")]).await;
         assert_has(
             &workspace.run(json!({})).await.failure("identity-failed").await,
             "needs TFC_GCP_RUN_SERVICE_ACCOUNT_EMAIL",
@@ -142,7 +134,7 @@ async fn gcp_azure_and_aliases_get_the_files_that_their_providers_read() {
             ("TFC_AWS_PROVIDER_AUTH_eu", "true"),
             ("TFC_AWS_RUN_ROLE_ARN_eu", "europe"),
         ];
-        set_env(&workspace, &env).await;
+        workspace.set_env(&env).await;
         assert_has(&workspace.apply().await.log("plan").await, "ARM_CLIENT_SECRET is set too");
         let (outputs, keys) = (workspace.outputs().await, published(&server).await);
         for (number, role) in ["main", "europe"].into_iter().enumerate() {
@@ -198,13 +190,13 @@ async fn a_real_vault_lets_a_plan_read_and_only_an_apply_write() {
     let repo = server.repo("infra", &[("main.tf", code)]);
     let env = [("TFC_VAULT_PROVIDER_AUTH", "true"), ("TFC_VAULT_ADDR", &vault.url), ("TFC_VAULT_RUN_ROLE", "apply")];
     let workspace = server.workspace("app", &repo, json!({"engine": "terraform"})).await;
-    set_env(&workspace, &env).await;
+    workspace.set_env(&env).await;
     let refusal = workspace.run(json!({})).await.failure("identity-failed").await;
     assert!(
         refusal.contains("does not match any associated bound claim") && refusal.contains(":run_phase:plan"),
         "{refusal}"
     );
-    set_env(&workspace, &[("TFC_VAULT_PLAN_ROLE", "plan")]).await;
+    workspace.set_env(&[("TFC_VAULT_PLAN_ROLE", "plan")]).await;
     workspace.apply().await;
     assert_eq!(vault.call("GET", "kv/made", json!({})).await["data"]["word"], "FROM VAULT");
 
@@ -217,16 +209,14 @@ async fn a_real_vault_lets_a_plan_read_and_only_an_apply_write() {
         "main.tf",
         &code.replace("provider \"vault\" { skip_child_token = true }", aliased).replace("upper", "title"),
     )]);
-    set_env(
-        &workspace,
-        &[
+    workspace
+        .set_env(&[
             ("TFC_VAULT_PROVIDER_AUTH_b", "true"),
             ("TFC_DEFAULT_VAULT_ADDR", &vault.url),
             ("TFC_VAULT_PLAN_ROLE_b", "plan"),
             ("TFC_VAULT_APPLY_ROLE_b", "apply"),
-        ],
-    )
-    .await;
+        ])
+        .await;
     workspace.apply().await;
     assert_eq!(vault.call("GET", "kv/made", json!({})).await["data"]["word"], "From Vault");
     let tokens = vault.call("LIST", "auth/token/accessors", json!({})).await;

@@ -19,7 +19,7 @@ fn machines(name: &str, address: &str, more: &[Value]) -> String {
 
 async fn ansible(server: &Server, token: &str, program: &str, words: &[&str], env: &[(&str, &str)]) -> Ran {
     let mut command = Command::new(furrow_tools::testing::ansible(&toolbox()).await.unwrap().join(program));
-    command.args(["-i", env!("CARGO_BIN_EXE_furrow")]).args(words).env_clear().current_dir(server.path(""));
+    command.args(["-i", FURROW]).args(words).env_clear().current_dir(server.path(""));
     command
         .env("HOME", server.path(""))
         .env("LC_ALL", "C.UTF-8")

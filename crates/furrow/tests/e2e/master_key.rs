@@ -1,14 +1,12 @@
 use std::fs;
-use std::process::Command;
 
 use rustix::process::Signal;
 
 use crate::support::*;
 
 async fn master_key(server: &Server, words: &[&str]) -> Ran {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_furrow"));
-    command.arg("master-key").args(words).arg("--data-dir").arg(server.path("data")).current_dir(server.path(""));
-    Ran::of(command, "").await
+    let folder = server.path("data");
+    server.furrow(&[&["master-key"], words, &["--data-dir", folder.to_str().unwrap()]].concat(), "").await
 }
 
 /// A new data key comes into use a few seconds after a rotation. Its number is in the header of what it signs.
@@ -60,17 +58,7 @@ async fn two_servers_under_different_keys_share_their_data_during_a_rotation() {
     }
     master_key(&server, &["rotate", "--new-key-file", "third.key"]).await.exits(1, "not finished");
 
-    let database = furrow_tools::postgres::Postgres::url_in(&server.path("data/postgres")).unwrap();
-    let launch = server
-        .launch
-        .clone()
-        .env("FURROW_DATA_DIR", server.path("second"))
-        .env("FURROW_LISTEN", "127.0.0.1:0")
-        .env("FURROW_LOCAL_SLOTS", "0");
-    let launch = launch
-        .env("FURROW_DATABASE_URL", database)
-        .env("FURROW_STORAGE_URL", format!("file://{}", server.path("data/storage").display()));
-    let (_process, url) = launch.env("FURROW_MASTER_KEY_FILE", server.path("new.key")).serve().await;
+    let (_process, url) = server.twin().env("FURROW_MASTER_KEY_FILE", server.path("new.key")).serve().await;
     let there = Client::new(&url, TOKEN).in_workspace(&workspace);
     until_generation(&run, "2").await;
     there.variable(json!({"key": "text", "value": "new"})).await;

@@ -72,11 +72,13 @@ async fn nothing_that_users_name_reaches_a_closed_address() {
     }
 
     let workspace = server.project("vault", ECHO, json!({})).await;
-    for (key, value) in
-        [("TFC_VAULT_PROVIDER_AUTH", "true"), ("TFC_VAULT_RUN_ROLE", "any"), ("TFC_VAULT_ADDR", &redirecting)]
-    {
-        workspace.variable(json!({"key": key, "value": value, "category": "env"})).await;
-    }
+    workspace
+        .set_env(&[
+            ("TFC_VAULT_PROVIDER_AUTH", "true"),
+            ("TFC_VAULT_RUN_ROLE", "any"),
+            ("TFC_VAULT_ADDR", &redirecting),
+        ])
+        .await;
     assert_has(&workspace.run(json!({})).await.failure("identity-failed").await, CLOSED);
     assert_eq!(knocks.load(Ordering::SeqCst), 0);
 }

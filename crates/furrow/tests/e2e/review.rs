@@ -99,33 +99,6 @@ async fn drift_and_diagnostics_are_shown_with_their_place() {
     browser.sees("Latest run failed").await;
 }
 
-/// The test itself plays the executor, which makes much output quickly.
-struct Played(Client, String, u64);
-
-impl Played {
-    async fn claim(server: &Server) -> (Self, Run) {
-        let pool = server.pool("played").await;
-        let run = server.project("app", ECHO, json!({"agent-pool-id": pool.id})).await.run(json!({})).await;
-        let executor = furrow_model::ids::ExecutorId::generate();
-        let claim = json!({"executor": executor, "ticket": executor.uuid(), "address": "", "is_last": false});
-        let job =
-            Reply::to(server.anonymous("POST", "/api/executor/v1/claim").bearer_auth(&pool.token).json(&claim)).await;
-        (Self(server.patient(), job.json()["token"].as_str().unwrap().to_owned(), 0), run)
-    }
-
-    async fn put(&self, path: &str, body: impl Into<reqwest::Body>) {
-        let request = self.0.anonymous("PUT", &format!("/api/executor/v1/job/{path}")).bearer_auth(&self.1);
-        Reply::to(request.header("content-type", "application/json").body(body)).await.json();
-    }
-
-    async fn say(&mut self, text: &str) {
-        for piece in text.as_bytes().chunks(1 << 20) {
-            self.put(&format!("streams/log/{}", self.2), piece.to_vec()).await;
-            self.2 += piece.len() as u64;
-        }
-    }
-}
-
 async fn elements(browser: &Browser) -> u64 {
     browser.evaluate("document.querySelectorAll('*').length").await.as_u64().unwrap()
 }
@@ -133,7 +106,10 @@ async fn elements(browser: &Browser) -> u64 {
 #[tokio::test]
 async fn a_log_resumes_after_an_outage_and_neither_100_mb_nor_5000_resources_fill_the_page() {
     let (mut server, browser) = Server::with_browser(&[("FURROW_LOCAL_SLOTS", "0"), ("FURROW_LEASE", "1h")]).await;
-    let (mut executor, run) = Played::claim(&server).await;
+    let pool = server.pool("played").await;
+    let run = server.project("app", ECHO, json!({"agent-pool-id": pool.id})).await.run(json!({})).await;
+    // A real engine would take long over this much output.
+    let mut executor = Played::claim(server.patient(), &pool.token).await;
     executor.say("one\n").await;
     browser.go(&run.page()).await;
     executor.say("\x1b[32mtwo\x1b[0m\nthr").await;
@@ -147,7 +123,7 @@ async fn a_log_resumes_after_an_outage_and_neither_100_mb_nor_5000_resources_fil
     let filler = "x".repeat(490);
     executor.say(&(4..=210_000).map(|number| format!("line {number}. {filler}\n")).collect::<String>()).await;
     browser.sees("line 210000.").await;
-    assert!(executor.2 > 100 << 20 && elements(&browser).await < 6000);
+    assert!(executor.log_size > 100 << 20 && elements(&browser).await < 6000);
 
     let resource = |number: u32| {
         let change = json!({"actions": [if number == 4321 { "delete" } else { "create" }], "after": {"size": number}});

@@ -5,11 +5,7 @@ use crate::support::*;
 const NO_JOBS: (&str, &str) = ("FURROW_LOCAL_SLOTS", "0");
 
 async fn invite(server: &Server, email: &str, team: &str) -> String {
-    let data = json!({"attributes": {"email": email}, "relationships": {"teams": links(&[team])}});
-    server
-        .call("POST", &format!("/organizations/{ORG}/organization-memberships"), json!({"data": data}))
-        .await
-        .attribute("invitation-url")
+    server.invite(email, &[team]).await.attribute("invitation-url")
 }
 
 async fn teams_of(server: &Server, name: &str) -> Vec<String> {

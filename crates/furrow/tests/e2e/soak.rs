@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use furrow_tools::postgres::Postgres;
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
 use crate::support::*;
 
@@ -163,9 +163,7 @@ async fn the_promises_hold_while_processes_are_killed() {
                 "executor kills" => executors[side].signal(Signal::KILL),
                 "machine kills" => executors[side].kill_with_descendants(),
                 _ => {
-                    let pid = std::fs::read_to_string(shared.path().join("postgres/cluster/postmaster.pid")).unwrap();
-                    kill_process(Pid::from_raw(pid.lines().next().unwrap().parse().unwrap()).unwrap(), Signal::KILL)
-                        .unwrap();
+                    kill_postgres(&shared.path().join("postgres"));
                     tokio::time::sleep(Duration::from_secs(1)).await;
                     servers[side].patient().get("/organizations").await;
                 }

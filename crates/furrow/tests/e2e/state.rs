@@ -37,9 +37,7 @@ async fn code_with_a_backend_of_its_own_stops_and_offers_three_ways_on() {
 
         let kept = stopped("keep").await;
         kept.update(json!({"state-backend": "own"})).await;
-        for (key, value) in [("TF_HTTP_USERNAME", "any"), ("TF_HTTP_PASSWORD", TOKEN), ("TF_VAR_text", "two")] {
-            kept.variable(json!({"key": key, "value": value, "category": "env"})).await;
-        }
+        kept.set_env(&[("TF_HTTP_USERNAME", "any"), ("TF_HTTP_PASSWORD", TOKEN), ("TF_VAR_text", "two")]).await;
         assert_eq!(kept.apply().await.counts("apply").await, [0, 1, 0]);
         assert_eq!(old.outputs().await["text"], "two");
         assert_eq!(kept.state().await, "");
@@ -77,9 +75,7 @@ async fn nothing_in_the_repository_can_send_the_state_elsewhere() {
         workspace.variable(json!({"key": "TF_CLI_ARGS_init", "value": "-backend=false", "category": "env"})).await;
         assert_has(&workspace.run(json!({})).await.failure("backend-override").await, "TF_CLI_ARGS_init");
         let variable = server.list(&workspace.path("/vars")).await[0]["id"].take();
-        for (key, value) in [("TF_HTTP_USERNAME", "me"), ("TF_HTTP_PASSWORD", TOKEN)] {
-            workspace.variable(json!({"key": key, "value": value, "category": "env"})).await;
-        }
+        workspace.set_env(&[("TF_HTTP_USERNAME", "me"), ("TF_HTTP_PASSWORD", TOKEN)]).await;
         let by_id = flag.replace(&format!("{ORG}/{engine}"), &format!("-/{}", workspace.id));
         server
             .send("PATCH", &workspace.path(&format!("/vars/{}", variable.as_str().unwrap())), json!({"value": by_id}))

@@ -95,11 +95,11 @@ async fn nothing_of_another_organization_can_be_attached() {
 
 #[tokio::test]
 async fn the_pages_show_where_each_value_comes_from() {
-    let server = Server::with(&[("FURROW_ADMIN_PASSWORD", "a long enough password")]).await;
+    let server = Server::with(&[("FURROW_ADMIN_PASSWORD", PASSWORD)]).await;
     let workspace = server.project("app", ECHO, json!({})).await;
     workspace.variable(json!({"key": "text", "value": "own"})).await;
     let browser = Browser::start().await;
-    browser.sign_in(&server, "a long enough password").await;
+    browser.sign_in(&server, PASSWORD).await;
     browser.click("Projects").await;
     browser.fill("Name", "Payments").await;
     browser.click("Create project").await;

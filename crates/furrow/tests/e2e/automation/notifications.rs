@@ -17,8 +17,7 @@ struct Receiver {
 
 impl Receiver {
     async fn start() -> Self {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let receiver = Self { url: format!("http://{}", listener.local_addr().unwrap()), ..Self::default() };
+        let receiver = Self::default();
         let it = receiver.clone();
         let take = async move |uri: Uri, headers: HeaderMap, body: String| match uri.path() {
             "/gone" => (StatusCode::NOT_FOUND, "no_service"),
@@ -28,8 +27,7 @@ impl Receiver {
                 (StatusCode::OK, "ok")
             }
         };
-        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(take)).into_future());
-        receiver
+        Self { url: format!("http://{}", host_routes(axum::Router::new().fallback(take)).await), ..receiver }
     }
 
     /// Waits until `path` has had this many, and returns their bodies.

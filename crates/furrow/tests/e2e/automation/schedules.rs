@@ -14,13 +14,7 @@ async fn runs_from(workspace: &Workspace, source: &str) -> Vec<Value> {
 #[tokio::test]
 async fn each_tick_fires_once_with_two_servers_and_waits_for_its_last_run() {
     let server = Server::with(&[("FURROW_LOCAL_SLOTS", "0")]).await;
-    let second =
-        server.launch.clone().env("FURROW_LISTEN", "127.0.0.1:0").env("FURROW_DATA_DIR", server.path("second"));
-    let second = second
-        .env("FURROW_DATABASE_URL", server.database())
-        .env("FURROW_MASTER_KEY_FILE", server.path("data/master.key"));
-    let _second =
-        second.env("FURROW_STORAGE_URL", format!("file://{}", server.path("data/storage").display())).serve().await;
+    let _second = server.twin().serve().await;
     let app = server.project("app", ECHO, json!({})).await;
     let create = async |attributes| server.send("POST", &app.path("/schedules"), attributes).await;
     assert_eq!(

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 
@@ -12,7 +11,6 @@ use url::Url;
 
 use crate::support::*;
 
-const BINARY: &str = env!("CARGO_BIN_EXE_furrow");
 const CHART: &str = "crates/kube/chart";
 const MASTER_KEY: &str = "q83vq83vq83vq83vq83vq83vq83vq83vq83vq83vq80=";
 
@@ -64,7 +62,7 @@ impl Container {
 
     /// A misspelt variable would be ignored without a word.
     async fn assert_is_understood(&self) {
-        let mut help = Command::new(BINARY);
+        let mut help = Command::new(FURROW);
         help.args(&self.args).arg("--help");
         let help = Ran::of(help, "").await.exits(0, "").out;
         let words = Vec::from_iter(help.split(|it: char| !it.is_ascii_uppercase() && it != '_'));
@@ -79,7 +77,7 @@ impl Container {
         for mount in &self.mounts {
             fs::create_dir_all(root.join(mount.trim_start_matches('/'))).unwrap();
         }
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(FURROW);
         let path = format!("{}:{}", engines().await.bin.display(), std::env::var("PATH").unwrap());
         command.args(&self.args).env_clear().env("PATH", path);
         for line in include_str!("../../../../../Dockerfile").lines().filter_map(|line| line.strip_prefix("ENV ")) {
@@ -102,7 +100,7 @@ impl Container {
 async fn install_and_apply(server: Container, probes: &[String], executor: impl AsyncFnOnce(&str) -> Container) {
     let folder = scratch();
     let postgres = Postgres::start(&toolbox(), &folder.path().join("postgres")).await.unwrap();
-    let address = TcpListener::bind("127.0.0.40:0").unwrap().local_addr().unwrap();
+    let address = free_address("127.0.0.40");
     let (listen, url, database) = (address.to_string(), format!("http://{address}"), postgres.url());
     let store = format!("file://{}/store", folder.path().display());
     let addresses =

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use super::operator_scene::{Scene, furrow_operator, secret};
+use super::operator_scene::{Scene, secret};
 use crate::support::*;
 
 const SHOP: &str = "workspace/shop";
@@ -75,8 +75,8 @@ async fn an_old_manifest_with_a_module_and_a_repository_ends_in_an_applied_run()
     let fresh = fresh.replace("name: shop", "name: fresh")
         + "    - {key: GIT_ALLOW_PROTOCOL, value: http, environmentVariable: true}\n";
     let file = format!("\u{feff}{old}---{fresh}").replace('\n', "\r\n");
-    let converted =
-        furrow_operator(&["convert", "--oauth-token-id", &token], &file).await.exits(0, "both module and vcs");
+    let convert = ["operator", "convert", "--oauth-token-id", &token];
+    let converted = server.furrow_with(&[], &convert, &file).await.exits(0, "both module and vcs");
     cluster.apply(&secret("workspacesecrets", json!({"CLIENT_SECRET": "hush-client"}))).await;
     cluster.apply(&converted.out).await;
     let mut operator = scene.operator("This operator leads").await;

@@ -1,7 +1,6 @@
 //! A cluster and a server, for operators that have exactly the rights which the chart gives.
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use base64::prelude::*;
 
@@ -13,12 +12,6 @@ pub struct Scene {
     pub cluster: Cluster,
     pub server: Server,
     kubeconfig: PathBuf,
-}
-
-pub async fn furrow_operator(words: &[&str], input: &str) -> Ran {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_furrow"));
-    command.arg("operator").args(words).env_clear();
-    Ran::of(command, input).await
 }
 
 pub fn secret(name: &str, data: Value) -> String {
@@ -44,7 +37,7 @@ impl Scene {
     }
 
     pub async fn define_resources(&self) {
-        self.cluster.apply(&furrow_operator(&["crds"], "").await.exits(0, "").out).await;
+        self.cluster.apply(&self.server.furrow_with(&[], &["operator", "crds"], "").await.exits(0, "").out).await;
         self.kubectl("wait --for=condition=Established --timeout=100s crd --all").await;
     }
 

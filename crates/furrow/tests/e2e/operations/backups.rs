@@ -1,12 +1,9 @@
 use std::fs;
-use std::process::Command;
 
 use crate::support::*;
 
 async fn furrow(server: &Server, line: &str, env: &[(&str, &str)]) -> Ran {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_furrow"));
-    command.args(line.split(' ')).envs(env.iter().copied()).current_dir(server.path(""));
-    Ran::of(command, "").await
+    server.furrow_with(env, &Vec::from_iter(line.split(' ')), "").await
 }
 
 #[tokio::test]

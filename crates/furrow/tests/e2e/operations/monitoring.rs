@@ -7,13 +7,11 @@ use crate::support::*;
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_run_shows_in_the_metrics_the_log_and_the_traces() {
     // A stand-in for a collector. Protocol buffers keep their strings as they are.
-    let (listener, spans) =
-        (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(Mutex::new(String::new())));
-    let (collector, kept) = (format!("http://{}", listener.local_addr().unwrap()), spans.clone());
+    let spans = Arc::new(Mutex::new(String::new()));
+    let kept = spans.clone();
     let receive = async move |body: axum::body::Bytes| kept.lock().unwrap().push_str(&String::from_utf8_lossy(&body));
-    tokio::spawn(
-        axum::serve(listener, axum::Router::new().route("/v1/traces", axum::routing::post(receive))).into_future(),
-    );
+    let routes = axum::Router::new().route("/v1/traces", axum::routing::post(receive));
+    let collector = format!("http://{}", host_routes(routes).await);
     let env = [
         ("FURROW_LOG_FORMAT", "JSON "),
         ("FURROW_METRICS_TOKEN", "scrape"),

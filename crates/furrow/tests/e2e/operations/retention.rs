@@ -28,11 +28,8 @@ async fn old_logs_plans_and_uploads_go_and_say_so_while_what_is_needed_stays() {
     let download = format!("/configuration-versions/{}/download", uploads[1]["id"].as_str().unwrap());
     server.call("GET", &download, Value::Null).await.refused(409, "--upload-retention");
     assert_has(&old.log("apply").await, "--log-retention");
-    let plan = server.get(&format!("/runs/{}", old.id)).await["relationships"]["plan"]["data"]["id"].take();
-    server
-        .call("GET", &format!("/plans/{}/json-output", plan.as_str().unwrap()), Value::Null)
-        .await
-        .refused(409, "--plan-retention");
+    let plan = old.related("plan").await;
+    server.call("GET", &format!("/plans/{plan}/json-output"), Value::Null).await.refused(409, "--plan-retention");
     let (reader, _) = server.member_of("reader", &app, json!({"access": "read"})).await;
     assert_has(&reader.page(&old.page()).await.text, "terraform_data.echo");
     assert_has(&reader.page(&format!("{}/logs/apply", old.page())).await.text, "--log-retention");

@@ -1,11 +1,10 @@
 //! A user's own machine: a folder with code, and a real engine that is set up for a server.
 
 use std::fs;
-use std::io::Write;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use super::{ORG, Process, Server, TOKEN, engines};
+use super::{ORG, Process, Ran, Server, TOKEN, engines};
 
 pub struct Laptop {
     pub root: PathBuf,
@@ -13,42 +12,6 @@ pub struct Laptop {
     pub folder: &'static str,
     pub env: Vec<(String, String)>,
     program: PathBuf,
-}
-
-#[derive(Debug)]
-pub struct Ran {
-    pub code: i32,
-    pub out: String,
-    /// Both streams, with an engine's line breaks and boxes taken out.
-    pub text: String,
-}
-
-impl Ran {
-    pub async fn of(command: Command, input: &str) -> Self {
-        let (mut command, input) = (command, input.to_owned());
-        let run = move || {
-            let mut child =
-                command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-            _ = child.stdin.take().unwrap().write_all(input.as_bytes());
-            child.wait_with_output().unwrap()
-        };
-        let output = tokio::task::spawn_blocking(run).await.unwrap();
-        let [out, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let text =
-            format!("{out} {errors}").split_whitespace().filter(|word| *word != "│").collect::<Vec<_>>().join(" ");
-        Self { code: output.status.code().unwrap_or(-1), out, text }
-    }
-
-    #[track_caller]
-    pub fn exits(self, code: i32, words: &str) -> Self {
-        assert!(
-            self.code == code && self.text.contains(words),
-            "wanted {code} and {words:?}, got {}:\n{}",
-            self.code,
-            self.text
-        );
-        self
-    }
 }
 
 impl Server {
@@ -66,13 +29,6 @@ impl Server {
         format!(
             "terraform {{\n {kind} {{\n hostname = \"{host}\"\n organization = \"{ORG}\"\n workspaces {{\n {workspaces}\n }}\n }}\n}}\n"
         )
-    }
-
-    /// Runs one of Furrow's own client commands.
-    pub async fn furrow(&self, words: &[&str], input: &str) -> Ran {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_furrow"));
-        command.args(words).env("FURROW_ADDRESS", &self.url).env("FURROW_TOKEN", TOKEN).current_dir(self.path(""));
-        Ran::of(command, input).await
     }
 
     pub async fn laptop(&self, engine: &str, files: &[(&str, &str)]) -> Laptop {
@@ -143,12 +99,4 @@ impl Laptop {
     pub fn start(&self, line: &str) -> Process {
         Process::start(&mut self.command(line), self.root.parent().unwrap())
     }
-}
-
-/// `go` or `gofmt`, in a folder that is given from the repository's root.
-pub async fn go(program: &str, folder: &str) -> Command {
-    let mut command = Command::new(furrow_tools::testing::go(&super::toolbox()).await.unwrap().join(program));
-    command.current_dir(PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../..").join(folder));
-    command.env_remove("GOROOT").env("GOTOOLCHAIN", "local").env("CGO_ENABLED", "0");
-    command
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use furrow_tools::postgres::Postgres;
 use tempfile::TempDir;
 
-use super::{Client, Process, Ran, json, scratch, toolbox, until};
+use super::{Client, Launch, Process, Ran, Server, json, psql, scratch, toolbox, until};
 
 const SECRET: &str = "s3-secret-for-tests";
 
@@ -42,18 +42,9 @@ impl Outside {
         let process = Process::start(&mut weed(&format!("server -ip={ip} {ports} {flags}")), home.path());
 
         let postgres = Postgres::start(&toolbox(), &home.path().join("postgres")).await.unwrap();
-        let mut psql =
-            Command::new(toolbox().install(&furrow_tools::PackageSet::postgres()).await.unwrap().join("bin/psql"));
-        psql.args([
-            "-X",
-            &postgres.url(),
-            "-c",
-            "SET scram_iterations = 1",
-            "-c",
-            "CREATE USER plain PASSWORD 'plain'",
-        ]);
-        psql.args(["-c", "CREATE DATABASE plain OWNER plain"]);
-        Ran::of(psql, "").await.exits(0, "CREATE DATABASE");
+        let setup =
+            ["SET scram_iterations = 1", "CREATE USER plain PASSWORD 'plain'", "CREATE DATABASE plain OWNER plain"];
+        psql(&postgres.url(), &setup).await.exits(0, "CREATE DATABASE");
         let mut database: url::Url = postgres.url().parse().unwrap();
         database.set_username("plain").unwrap();
         database.set_password(Some("plain")).unwrap();
@@ -91,5 +82,19 @@ impl Drop for Outside {
     /// It would take ten seconds to stop gently.
     fn drop(&mut self) {
         self.weed.signal(rustix::process::Signal::KILL);
+    }
+}
+
+impl Server {
+    /// A second server on its database and its blob store, with no executor.
+    pub fn twin(&self) -> Launch {
+        self.launch
+            .clone()
+            .env("FURROW_LISTEN", "127.0.0.1:0")
+            .env("FURROW_LOCAL_SLOTS", "0")
+            .env("FURROW_DATA_DIR", self.path("second"))
+            .env("FURROW_DATABASE_URL", self.database())
+            .env("FURROW_STORAGE_URL", format!("file://{}", self.path("data/storage").display()))
+            .env("FURROW_MASTER_KEY_FILE", self.path("data/master.key"))
     }
 }

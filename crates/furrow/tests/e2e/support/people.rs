@@ -50,6 +50,11 @@ impl Client {
         self.submit("/login", &[("username", username), ("password", password)]).await
     }
 
+    pub async fn invite(&self, email: &str, teams: &[&str]) -> Reply {
+        let data = json!({"attributes": {"email": email}, "relationships": {"teams": links(teams)}});
+        self.call("POST", &format!("/organizations/{ORG}/organization-memberships"), json!({"data": data})).await
+    }
+
     /// Gives a team access to a `workspace` or a `project`.
     pub async fn grant(&self, team: &str, kind: &str, id: &str, attributes: Value) -> Reply {
         let data = json!({"attributes": attributes, "relationships": {"team": link(team), kind: link(id)}});

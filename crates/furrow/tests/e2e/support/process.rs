@@ -110,3 +110,9 @@ impl Drop for Process {
         }
     }
 }
+
+/// Crashes the embedded Postgres that runs in `folder`.
+pub fn kill_postgres(folder: &Path) {
+    let file = fs::read_to_string(folder.join("cluster/postmaster.pid")).unwrap();
+    kill_process(Pid::from_raw(file.lines().next().unwrap().parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+}

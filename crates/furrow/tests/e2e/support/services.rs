@@ -1,4 +1,4 @@
-//! A real Gitea and a real Vault on loopback.
+//! A real Gitea, Vault and SMTP server on loopback.
 
 use std::fs;
 use std::os::unix::process::CommandExt;

@@ -9,6 +9,14 @@ use axum::http::{StatusCode, Uri};
 
 use super::until;
 
+/// Serves `routes` on loopback until the test ends, and returns `HOST:PORT`.
+pub async fn host_routes(routes: axum::Router) -> String {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let host = listener.local_addr().unwrap().to_string();
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    host
+}
+
 /// Serves a folder, and counts the requests.
 pub struct Site {
     pub root: PathBuf,
@@ -18,16 +26,13 @@ pub struct Site {
 
 impl Site {
     pub async fn start(root: PathBuf) -> Self {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let site =
-            Self { root: root.clone(), host: listener.local_addr().unwrap().to_string(), requests: Arc::default() };
-        let requests = site.requests.clone();
+        let requests = Arc::<Mutex<Vec<_>>>::default();
+        let (folder, seen) = (root.clone(), requests.clone());
         let serve = async move |uri: Uri| {
-            requests.lock().unwrap().push(uri.path().to_owned());
-            tokio::fs::read(root.join(&uri.path()[1..])).await.map_err(|_| StatusCode::NOT_FOUND)
+            seen.lock().unwrap().push(uri.path().to_owned());
+            tokio::fs::read(folder.join(&uri.path()[1..])).await.map_err(|_| StatusCode::NOT_FOUND)
         };
-        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(serve)).into_future());
-        site
+        Self { root, host: host_routes(axum::Router::new().fallback(serve)).await, requests }
     }
 
     pub fn url(&self) -> String {

@@ -8,7 +8,7 @@ use axum::routing::{get, patch};
 use axum::{Json, Router};
 use tokio::sync::OnceCell;
 
-use super::{Ran, Value, go, json};
+use super::{Ran, Value, go, host_routes, json};
 
 type Objects = Arc<Mutex<Value>>;
 
@@ -44,13 +44,9 @@ impl Store {
         };
         let routes =
             Router::new().route("/", get(async |objects: State<Objects>| Json(objects.lock().unwrap().clone())));
-        let (objects, listener) =
-            (Arc::new(Mutex::new(json!({}))), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
-        let url = format!("http://{}", listener.local_addr().unwrap());
-        tokio::spawn(
-            axum::serve(listener, routes.route("/{id}", patch(write).delete(remove)).with_state(objects.clone()))
-                .into_future(),
-        );
+        let objects = Arc::new(Mutex::new(json!({})));
+        let routes = routes.route("/{id}", patch(write).delete(remove)).with_state(objects.clone());
+        let url = format!("http://{}", host_routes(routes).await);
         Self { mirror: MIRROR.get_or_init(build).await.clone(), url, objects }
     }
 

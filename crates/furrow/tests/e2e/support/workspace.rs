@@ -34,6 +34,12 @@ impl Workspace {
         self.client.create(&self.path("/vars"), attributes).await
     }
 
+    pub async fn set_env(&self, pairs: &[(&str, &str)]) {
+        for (key, value) in pairs {
+            self.variable(json!({"key": key, "value": value, "category": "env"})).await;
+        }
+    }
+
     pub async fn try_run(&self, attributes: Value) -> Reply {
         let relationships = json!({"workspace": {"data": {"type": "workspaces", "id": self.id}}});
         self.client
@@ -115,6 +121,12 @@ impl Run {
         self.client.get(&format!("/runs/{}", self.id)).await["attributes"].take()
     }
 
+    /// The id of its `plan`, its `apply` or its `change-set`.
+    pub async fn related(&self, name: &str) -> String {
+        let run = self.client.get(&format!("/runs/{}", self.id)).await;
+        run["relationships"][name]["data"]["id"].as_str().unwrap().to_owned()
+    }
+
     pub async fn status(&self) -> String {
         self.attributes().await["status"].as_str().unwrap().to_owned()
     }
@@ -129,7 +141,7 @@ impl Run {
 
     /// How far the apply got: an address, its status, and "missing" if it is not in the state.
     pub async fn resources(&self) -> Vec<String> {
-        let apply = self.client.get(&format!("/runs/{}", self.id)).await["relationships"]["apply"]["data"]["id"].take();
+        let apply = self.related("apply").await;
         let describe = |resource: &Value| {
             let missing = if resource["attributes"]["missing-from-state"] == true { " missing" } else { "" };
             format!(
@@ -138,12 +150,7 @@ impl Run {
                 resource["attributes"]["status"].as_str().unwrap()
             )
         };
-        self.client
-            .list(&format!("/applies/{}/resources", apply.as_str().unwrap()))
-            .await
-            .iter()
-            .map(describe)
-            .collect()
+        self.client.list(&format!("/applies/{apply}/resources")).await.iter().map(describe).collect()
     }
 
     /// Waits for `wanted`, and fails with the logs if the run ends otherwise.

@@ -119,11 +119,9 @@ impl Story {
         let files = [("app/main.tf", &*code(branch)), ("app/shade.tf", SHADE)];
         let (number, head) = self.propose(branch, &files).await;
         let run = self.app.run_of(&head).await.reaching("planned_and_finished").await;
-        let set =
-            self.server.get(&format!("/runs/{}", run.id)).await["relationships"]["change-set"]["data"]["id"].take();
+        let set = run.related("change-set").await;
         let decision = json!({"decision": "approve-for-merge", "run-ids": [run.id]});
-        let answer =
-            self.server.send("POST", &format!("/change-sets/{}/decisions", set.as_str().unwrap()), decision).await;
+        let answer = self.server.send("POST", &format!("/change-sets/{set}/decisions"), decision).await;
         assert_eq!(answer.data()[0]["attributes"]["refusal"], Value::Null);
         number
     }
