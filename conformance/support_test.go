@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"net/http/cookiejar"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -127,6 +126,15 @@ func fetch(url string) string {
 	return text(response.Body)
 }
 
-var secret = regexp.MustCompile(`furrow_[0-9a-f]{64}`)
+// send is raw with a body, which go-tfe cannot make for routes that it does not know.
+func send(method, path, body string) string {
+	request := must(http.NewRequest(method, address+"/api/v2/"+path, strings.NewReader(body)))
+	request.Header.Set("Authorization", "Bearer "+os.Getenv("FURROW_TOKEN"))
+	response := must((&http.Client{Transport: &traffic}).Do(request))
+	defer response.Body.Close()
+	return text(response.Body)
+}
 
-func newBrowser() *http.Client { return &http.Client{Jar: must(cookiejar.New(nil))} }
+func idIn(document, prefix string) string {
+	return regexp.MustCompile(prefix + `-\w{22}`).FindString(document)
+}

@@ -2,7 +2,9 @@ package conformance
 
 import (
 	"net/http"
+	"net/http/cookiejar"
 	"net/url"
+	"regexp"
 	"testing"
 	"time"
 
@@ -10,6 +12,8 @@ import (
 )
 
 const password = "a password of some length"
+
+var secret = regexp.MustCompile(`furrow_[0-9a-f]{64}`)
 
 // person joins the organization by invitation, and returns a client of their own.
 func person(t *testing.T, organization, name string, teams ...*tfe.Team) (*tfe.Client, *tfe.OrganizationMembership) {
@@ -21,7 +25,7 @@ func person(t *testing.T, organization, name string, teams ...*tfe.Team) (*tfe.C
 	}
 	check(must(client.NewRequest("POST", "organizations/"+organization+"/organization-memberships", &options)).Do(t.Context(), &invitation))
 	equal(t, invitation.Status, "invited")
-	browser := newBrowser()
+	browser := &http.Client{Jar: must(cookiejar.New(nil))}
 	must(browser.PostForm(invitation.URL, url.Values{"username": {name}, "password": {password}})).Body.Close()
 	page := must(browser.PostForm(address+"/account/tokens", url.Values{"description": {"test"}}))
 	defer page.Body.Close()

@@ -25,19 +25,6 @@ func privateKey(t *testing.T) string {
 	return string(must(os.ReadFile(file)))
 }
 
-// send is raw with a body, which go-tfe cannot make for routes that it does not know.
-func send(method, path, body string) string {
-	request := must(http.NewRequest(method, address+"/api/v2/"+path, strings.NewReader(body)))
-	request.Header.Set("Authorization", "Bearer "+os.Getenv("FURROW_TOKEN"))
-	response := must((&http.Client{Transport: &traffic}).Do(request))
-	defer response.Body.Close()
-	return text(response.Body)
-}
-
-func idIn(document, prefix string) string {
-	return regexp.MustCompile(prefix + `-\w{22}`).FindString(document)
-}
-
 // forge is as much of a Gitea as one repository needs. Its pull request, from a fork, appears once isProposed is set.
 func forge(t *testing.T, isProposed *atomic.Bool, hook *atomic.Value) (url, head string) {
 	root := t.TempDir()
