@@ -109,7 +109,7 @@ impl Diagnostic {
             _ = writeln!(text, "  on {} line {}{context}:", range.filename, range.start.line);
         }
         if let Some(snippet) = &self.snippet {
-            for (number, line) in (snippet.start_line..).zip(snippet.code.lines()) {
+            for (number, line) in (snippet.start_line..=usize::MAX).zip(snippet.code.lines()) {
                 _ = writeln!(text, "{number:4}: {line}");
             }
             for value in snippet.values.iter().flatten() {
@@ -163,5 +163,12 @@ mod tests {
         let event: Event = serde_json::from_str(line).unwrap();
         let body = event.diagnostic.unwrap().body();
         assert_eq!(body, "  on main.tf line 3, in output \"o\":\n   3:   value = x\n\nFix it.");
+    }
+
+    #[test]
+    fn line_numbers_do_not_overflow() {
+        let snippet = serde_json::json!({"code": "a", "start_line": usize::MAX});
+        let json = serde_json::json!({"severity": "error", "summary": "Bad", "snippet": snippet});
+        assert_eq!(Diagnostic::deserialize(json).unwrap().body(), format!("{}: a", usize::MAX));
     }
 }

@@ -1,5 +1,7 @@
 //! Parsing HCL that users wrote.
 
+use std::collections::HashSet;
+
 use hcl_edit::Span;
 use hcl_edit::expr::{Expression, ForExpr};
 use hcl_edit::structure::Body;
@@ -73,7 +75,7 @@ pub fn check_constant(value: &str) -> Result<Vec<String>, HclError> {
 
 #[derive(Default)]
 struct Constants {
-    loop_variables: Vec<String>,
+    loop_variables: HashSet<String>,
     strings: Vec<String>,
     refusal: Option<(usize, &'static str)>,
 }
@@ -87,7 +89,7 @@ impl Constants {
 impl Visit for Constants {
     fn visit_expr(&mut self, node: &Expression) {
         match node {
-            Expression::Variable(name) if !self.loop_variables.iter().any(|bound| bound == name.as_str()) => {
+            Expression::Variable(name) if !self.loop_variables.contains(name.as_str()) => {
                 self.refuse(node.span(), "a value cannot refer to anything; put text in double quotes");
             }
             Expression::FuncCall(_) => self.refuse(node.span(), "a value cannot call a function"),
@@ -172,6 +174,12 @@ mod tests {
     #[test]
     fn the_strings_of_a_value_are_found() {
         assert_eq!(check_constant(r#"{ user = "ann", keys = ["a\"b"] }"#).unwrap(), ["ann", "a\"b"]);
+    }
+
+    #[test]
+    fn many_loops_each_bind_their_own_name() {
+        let loops = String::from_iter((0..2000).map(|number| format!("[for v{number} in [] : v{number}],\n")));
+        assert_eq!(position(&format!("[{loops}v2000]")), (2001, 1));
     }
 
     proptest! {

@@ -1,15 +1,13 @@
 //! Reading state files as streams, since one can be larger than the server's memory.
 
 use std::collections::BTreeMap;
-use std::error::Error;
 use std::fmt;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 
-use serde::de::{IgnoredAny, SeqAccess, Visitor};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
-use struson::reader::{JsonReader, JsonStreamReader, ReaderSettings};
-use struson::writer::{JsonStreamWriter, JsonWriter, WriterSettings};
 
 /// Raw JSON throughout, so that numbers keep every digit.
 #[derive(Serialize, Deserialize)]
@@ -61,6 +59,21 @@ struct Found {
     format_version: Option<IgnoredAny>,
 }
 
+/// A derived reader would also take a list for the fields in their order.
+struct Object;
+
+impl<'de> Visitor<'de> for Object {
+    type Value = Found;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Found, A::Error> {
+        Found::deserialize(MapAccessDeserializer::new(fields))
+    }
+}
+
 pub const BACKEND_CONFIGURATION: &str = "it is a backend configuration, such as .terraform/terraform.tfstate, which only \
     says where the state is kept. `tofu state pull` or `terraform state pull` prints the state itself";
 
@@ -74,7 +87,9 @@ impl Summary {
             [0xFE | 0xFF, ..] => return refuse("it is in UTF-16, which the engines cannot read"),
             _ => {}
         }
-        let found: Found = serde_json::from_reader(state)?;
+        let mut json = serde_json::Deserializer::from_reader(state);
+        let found = json.deserialize_map(Object)?;
+        json.end()?;
         let is_encrypted = found.encrypted_data.is_some();
         if found.version != Some(4) && !is_encrypted {
             return refuse(match (found.backend, found.format_version) {
@@ -136,26 +151,36 @@ fn count_instances<'de, D: Deserializer<'de>>(resources: D) -> Result<i64, D::Er
     resources.deserialize_any(Count)
 }
 
-/// Copies a state with another serial. Every other value stays as it is.
-pub fn copy_with_serial(from: impl Read, to: impl Write, serial: i64) -> Result<(), Box<dyn Error + Send + Sync>> {
-    let lenient = ReaderSettings { restrict_number_values: false, max_nesting_depth: None, ..Default::default() };
-    let mut reader = JsonStreamReader::new_custom(from, lenient);
-    let mut writer = JsonStreamWriter::new_custom(to, WriterSettings { pretty_print: true, ..Default::default() });
-    reader.begin_object()?;
-    writer.begin_object()?;
-    while reader.has_next()? {
-        let name = reader.next_name_owned()?;
-        writer.name(&name)?;
-        if name == "serial" {
-            reader.skip_value()?;
-            writer.number_value(serial)?;
-        } else {
-            reader.transfer_to(&mut writer)?;
+/// Copies a state that [`Summary::read`] accepts, with another serial. Every other byte stays as it is.
+pub fn copy_with_serial(from: impl Read, mut to: impl Write, serial: i64) -> io::Result<()> {
+    let (mut from, mut last_text) = (BufReader::new(from), Vec::new());
+    let (mut depth, mut in_text, mut is_escaped, mut is_serial) = (0i64, false, false, false);
+    while let Some(byte) = from.by_ref().bytes().next().transpose()? {
+        // Enough for "serial" with each letter escaped.
+        if in_text && last_text.len() < 40 {
+            last_text.push(byte);
         }
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = true,
+            _ if in_text => in_text = byte != b'"',
+            b'"' => (in_text, last_text) = (true, vec![byte]),
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth -= 1,
+            b':' => is_serial = depth == 1 && serde_json::from_slice(&last_text).is_ok_and(|it: String| it == "serial"),
+            b'0'..=b'9' if is_serial => {
+                while from.fill_buf()?.first().is_some_and(u8::is_ascii_digit) {
+                    from.consume(1);
+                }
+                write!(to, "{serial}")?;
+                io::copy(&mut from, &mut to)?;
+                return to.flush();
+            }
+            _ => {}
+        }
+        to.write_all(&[byte])?;
     }
-    writer.end_object()?;
-    writer.finish_document()?;
-    Ok(())
+    Err(io::Error::other("it has no serial"))
 }
 
 #[cfg(test)]
@@ -181,10 +206,13 @@ mod tests {
 
     #[test]
     fn only_the_top_serial_is_rewritten() {
-        let mut copy = Vec::new();
-        copy_with_serial(STATE.as_bytes(), &mut copy, 12).unwrap();
-        let bare = |text: &str| text.split_whitespace().collect::<String>();
-        assert_eq!(bare(str::from_utf8(&copy).unwrap()), bare(STATE).replace("\"serial\":7", "\"serial\":12"));
+        let deep = format!("{}{}", "[".repeat(5000), "]".repeat(5000));
+        let odd = format!(r#"{{"a": "\"serial\": 1\\", "b": {deep}, "\u0073erial" :107, "c": "\ud800"}}"#);
+        for (state, old) in [(STATE, "7}"), (&odd, "107,")] {
+            let mut copy = Vec::new();
+            copy_with_serial(state.as_bytes(), &mut copy, 12).unwrap();
+            assert_eq!(str::from_utf8(&copy).unwrap(), state.replace(old, &format!("12{}", &old[old.len() - 1..])));
+        }
     }
 
     #[test]
@@ -197,6 +225,8 @@ mod tests {
         for text in ["", "{}", r#"{"version": 3, "serial": 1, "lineage": "l"}"#] {
             assert!(Summary::read(text.as_bytes()).is_err(), "{text}");
         }
+        let list = Summary::read(&br#"[4, 1, "l", null, {}, [], null, null, null]"#[..]);
+        assert!(list.err().unwrap().to_string().contains("expected a JSON object"));
         let pointer = Summary::read(&br#"{"version": 3, "backend": {"type": "http", "config": {}}}"#[..]);
         assert!(pointer.err().unwrap().to_string().contains("backend configuration"));
     }

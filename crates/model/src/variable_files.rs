@@ -1,5 +1,7 @@
 //! Reading variables from the files in which people keep them.
 
+use std::collections::HashSet;
+
 use hcl_edit::Span;
 use hcl_edit::structure::{Body, Structure};
 use serde_json::value::RawValue;
@@ -49,11 +51,18 @@ pub fn read_tfvars_json(text: &str) -> Result<Vec<Variable>, String> {
 pub fn read_dotenv(text: &str) -> Result<Vec<Variable>, String> {
     let text = with_plain_line_ends(text);
     let (mut rest, mut variables) = (text.as_str(), Vec::<Variable>::new());
+    let (mut number, mut counted) = (1, 0);
     loop {
         rest = rest.trim_start();
-        let number = text[..text.len() - rest.len()].matches('\n').count() + 1;
+        number += text[counted..text.len() - rest.len()].matches('\n').count();
+        counted = text.len() - rest.len();
         let (line, after) = rest.split_once('\n').unwrap_or((rest, ""));
         if rest.is_empty() {
+            // The last of a name counts.
+            let mut seen = HashSet::new();
+            variables.reverse();
+            variables.retain(|it| seen.insert(it.key.clone()));
+            variables.reverse();
             return Ok(variables);
         } else if line.starts_with('#') {
             rest = after;
@@ -83,7 +92,6 @@ pub fn read_dotenv(text: &str) -> Result<Vec<Variable>, String> {
                 "line {number}: this looks like the end of a value of several lines, which needs quotes"
             ));
         }
-        variables.retain(|earlier| earlier.key != key);
         variables.push(variable);
     }
 }
@@ -144,6 +152,14 @@ mod tests {
             assert!(refusal.starts_with("line 2: ") && !refusal.contains("hunter2"), "{refusal}");
         }
         assert_eq!(read_dotenv("A=\"open\nB=1").unwrap_err(), "line 1: the quote is never closed");
+    }
+
+    #[test]
+    fn a_long_dotenv_file_keeps_its_order_and_line_numbers() {
+        let text = String::from_iter((0..20_000).map(|number| format!("# why\nA{number}='a\nb'\n")));
+        let read = pairs(read_dotenv(&format!("{text}A0=c")));
+        assert_eq!((read.len(), &*read[0], &*read[19_999]), (20_000, "A1=a\nb", "A0=c"));
+        assert_eq!(read_dotenv(&format!("{text}secret")).unwrap_err(), "line 60001: expected NAME=value");
     }
 
     proptest! {

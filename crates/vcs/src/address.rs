@@ -3,6 +3,8 @@ use std::fmt;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+const MAX_BYTES: usize = 2048;
+
 /// A clone address that is safe to store, to show and to hand to `git`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
@@ -48,7 +50,7 @@ pub(crate) fn steps(path: &str) -> Vec<String> {
 impl Address {
     pub fn parse(typed: &str) -> Result<Self, InvalidAddress> {
         let typed = typed.trim();
-        if typed.contains(char::is_control) || typed.len() > 2048 {
+        if typed.contains(char::is_control) || typed.len() > MAX_BYTES {
             return Err(InvalidAddress::Malformed);
         }
         if typed.starts_with('/') {
@@ -59,6 +61,10 @@ impl Address {
             return Some(address).filter(Self::is_sound_ssh).ok_or(InvalidAddress::Malformed);
         }
         let url = Url::parse(typed).map_err(|_| InvalidAddress::Malformed)?;
+        // Encoding makes it longer, and what is stored must be accepted again.
+        if url.as_str().len() > MAX_BYTES {
+            return Err(InvalidAddress::Malformed);
+        }
         // Hosts accept a token in place of the user name. Azure DevOps puts the organization there.
         let owners =
             [url.path().split('/').nth(1), url.host_str().and_then(|host| host.strip_suffix(".visualstudio.com"))];
@@ -162,6 +168,7 @@ mod tests {
             ("acme/infra", InvalidAddress::Malformed),
             ("--upload-pack=x", InvalidAddress::Malformed),
             ("ext::sh -c x://y", InvalidAddress::Malformed),
+            (&format!("https://git.example/{}", "é".repeat(400)), InvalidAddress::Malformed),
             ("", InvalidAddress::Malformed),
         ] {
             assert_eq!(Address::parse(typed), Err(reason), "{typed}");

@@ -17,6 +17,8 @@ const UNKNOWN: &str = "(known after apply)";
 const LANDMARKS: [&str; 4] = ["id", "key", "name", "Sid"];
 /// After this, a long list or text is matched less closely.
 const PATIENCE: Duration = Duration::from_millis(200);
+/// Each row repeats the keys above it, so a long key over a long list would fill the memory.
+const MAX_PATH_BYTES: usize = 1024;
 
 crate::text_enum! {
     pub enum Sign {
@@ -71,11 +73,12 @@ pub fn listing(value: &Value) -> Vec<Row> {
 /// `step` is a key or an index.
 pub fn extend_path(path: &str, step: &serde_json::Value) -> String {
     let is_name = |key: &&str| !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-    match step.as_str().filter(is_name) {
+    let path = match step.as_str().filter(is_name) {
         Some(key) if path.is_empty() => key.to_owned(),
         Some(key) => format!("{path}.{key}"),
         None => visible(&format!("{path}[{step}]")),
-    }
+    };
+    if path.len() > MAX_PATH_BYTES { format!("{}…", &path[..path.floor_char_boundary(MAX_PATH_BYTES)]) } else { path }
 }
 
 /// Spells out the characters that would hide or reorder what a reviewer reads.
@@ -186,7 +189,12 @@ impl Walk {
         for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
             let [before, after] = [old, new].map(|fields| fields.get(key).unwrap_or(&Value::Null));
             if before != after {
-                self.compare(&extend_path(path, &key.as_str().into()), before, after);
+                let (path, start) = (extend_path(path, &key.as_str().into()), self.rows.len());
+                self.compare(&path, before, after);
+                // An object that holds only nulls still comes or goes.
+                if self.rows.len() == start && tells_nulls && (*before == Value::Null || *after == Value::Null) {
+                    self.push(&path, show(before), show(after));
+                }
             } else if *before == Value::Null && tells_nulls && old.contains_key(key) != new.contains_key(key) {
                 let [before, after] = [old, new].map(|fields| fields.get(key).map(|_| "null".to_owned()));
                 self.push(&extend_path(path, &key.as_str().into()), before, after);

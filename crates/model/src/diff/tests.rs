@@ -92,3 +92,24 @@ proptest! {
         prop_assert!(!text.contains("hush"));
     }
 }
+
+#[test]
+fn an_object_of_nulls_shows_when_it_comes_or_goes() {
+    let (without, with) = (value(json!({"a": null})), value(json!({"a": {"b": null}})));
+    assert_eq!([told(&without, &with), told(&with, &without)], [["added a {}"], ["removed a {}"]]);
+}
+
+#[test]
+fn a_long_path_is_cut() {
+    let rows = listing(&value(json!({"k".repeat(5000): [1, 2]})));
+    assert_eq!(Vec::from_iter(rows.into_iter().map(|row| row.path)), vec!["k".repeat(1024) + "…"; 2]);
+}
+
+#[test]
+fn copies_are_found_among_many_secrets() {
+    let keys = Vec::from_iter((0..500).map(|number| format!("hush{number}")));
+    let mut resource = value(json!({"keys": keys, "url": "db://hush42@host", "n": "hush"}));
+    resource.mark(&json!({"keys": true}), Value::hide);
+    assert_eq!(hide_copies(&mut [&mut resource], &|_| false), ["hush4".into(), "hush42".into()].into());
+    assert_eq!(told(&Value::Null, &resource), ["added keys (sensitive)", r#"added n "hush""#, "added url (sensitive)"]);
+}

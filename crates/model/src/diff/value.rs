@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 
+use aho_corasick::AhoCorasick;
 use serde_json::Value as Json;
 use struson::reader::{JsonReader, JsonStreamReader, ReaderSettings, ValueType};
 
@@ -11,6 +12,8 @@ use crate::variables::SHORTEST_SECRET;
 
 /// JSON in a string in JSON can go on until the stack ends. What lies deeper than this is hidden.
 const DEEPEST_DOCUMENT: usize = 3;
+/// Up to this many are sought one by one, which saves the memory of an automaton.
+const FEW_SECRETS: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Value {
@@ -160,13 +163,18 @@ impl Value {
 /// Returns the marked texts that had a copy.
 pub fn hide_copies(values: &mut [&mut Value], has_secret: &dyn Fn(&str) -> bool) -> BTreeSet<String> {
     let marked: BTreeSet<_> = values.iter().flat_map(|value| value.secrets()).collect();
+    let marked = Vec::from_iter(marked);
+    let automaton = (marked.len() > FEW_SECRETS).then(|| AhoCorasick::new(&marked).ok()).flatten();
     let copied = RefCell::new(BTreeSet::new());
     let has_any = |text: &str| {
-        let found: Vec<_> = marked.iter().filter(|secret| text.contains(*secret)).cloned().collect();
+        let found: BTreeSet<_> = match &automaton {
+            Some(all) => all.find_overlapping_iter(text).map(|it| it.pattern().as_usize()).collect(),
+            None => (0..marked.len()).filter(|&at| text.contains(&marked[at])).collect(),
+        };
         let is_copy = !found.is_empty();
         copied.borrow_mut().extend(found);
         is_copy || has_secret(text)
     };
     values.iter_mut().flat_map(|value| value.children()).for_each(|attribute| attribute.hide_where(&has_any));
-    copied.into_inner()
+    copied.into_inner().into_iter().map(|at| marked[at].clone()).collect()
 }

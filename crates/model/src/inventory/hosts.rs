@@ -168,13 +168,13 @@ impl Builder {
                 .into_iter()
                 .for_each(|it| *wanted.entry((it.clone(), draft.is_declared)).or_default() += 1);
         }
-        let (mut hosts, mut shared) = (BTreeMap::new(), BTreeSet::new());
+        let (mut hosts, mut shared, mut numbers) = (BTreeMap::new(), BTreeSet::new(), HashMap::new());
         for Draft { names, is_declared, mut host, .. } in std::mem::take(&mut self.drafts) {
             // The name of a declared host counts before that of a machine.
             let rivals = |name: &String, declared| wanted.get(&(name.clone(), declared)).copied().unwrap_or(0);
             let is_own = |name: &&String| rivals(name, true) + if is_declared { 0 } else { rivals(name, false) } == 1;
             let base = names.iter().find(is_own).unwrap_or(&names[names.len() - 1]);
-            let numbered = (2..).map(|number| format!("{base}-{number}"));
+            let numbered = numbers.entry(base.clone()).or_insert(2..).map(|number| format!("{base}-{number}"));
             let name =
                 [base.clone()].into_iter().chain(numbered).find(|name| !hosts.contains_key(name)).unwrap_or_default();
             if name != names[0] {

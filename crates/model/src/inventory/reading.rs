@@ -189,11 +189,13 @@ impl Reading {
         mapping: &Mapping,
         fields: &mut Fields,
     ) {
+        // Ansible refuses a host without a name.
+        let label = if resource.name.trim().is_empty() { &resource.kind } else { &resource.name };
         self.machines.push(Machine {
             kind: resource.kind.clone(),
             address: address.to_owned(),
             key,
-            name: fields.texts(&mapping.name).into_iter().next().unwrap_or_else(|| resource.name.clone()),
+            name: fields.texts(&mapping.name).into_iter().next().unwrap_or_else(|| label.clone()),
             addresses: fields.addresses(&mapping.public, &mapping.private),
             tags: fields.pairs(&mapping.tags),
             handles: fields.handles(&HANDLES),

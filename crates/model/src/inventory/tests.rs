@@ -228,3 +228,19 @@ proptest! {
         prop_assert!(found.hosts.keys().all(is_safe));
     }
 }
+
+#[test]
+fn machines_that_nothing_tells_apart_are_numbered() {
+    let mut machines = resource("aws_instance", json!({}));
+    machines["instances"] = vec![json!({}); 5000].into();
+    let hosts = of(&[machines]).hosts;
+    assert_eq!(hosts.len(), 5000);
+    assert!(["", "-2", "-5000"].iter().all(|end| hosts.contains_key(&format!("aws_instance.it{end}"))));
+}
+
+#[test]
+fn a_machine_without_any_name_goes_by_its_type() {
+    let mut machine = resource("aws_instance", json!({"public_ip": PUBLIC}));
+    machine["name"] = " ".into();
+    assert_eq!(targets(&of(&[machine])), [format!("aws_instance {PUBLIC}")]);
+}

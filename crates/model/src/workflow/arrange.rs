@@ -117,9 +117,10 @@ pub(super) fn arrange(mut drafts: Vec<Draft>, teams: Teams) -> Result<(Vec<Step>
             Kind::Apply => "Apply",
             Kind::Script => "Script",
         };
-        let name = draft.name.filter(|name| !name.trim().is_empty()).unwrap_or(fallback.into());
+        let name = draft.name.unwrap_or_default().replace(char::is_control, "");
+        let name = Some(name.trim()).filter(|name| !name.is_empty()).unwrap_or(fallback);
         steps.push(Step {
-            name: name.trim().chars().filter(|c| !c.is_control()).take(90).collect(),
+            name: name.chars().take(90).collect(),
             kind,
             team: draft.team.map(find).transpose()?,
             env: draft.env,

@@ -9,6 +9,7 @@ mod native;
 mod terrakube;
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 pub use exports::read_exports;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -105,7 +106,8 @@ fn line_of<T>(value: &Spanned<T>) -> u64 {
 }
 
 /// For those of the parser's messages that speak of its own code.
-const PLAINER: [(&str, &str); 5] = [
+const PLAINER: [(&str, &str); 6] = [
+    ("budget breached", "This is nested too deeply, or its aliases repeat too much"),
     ("duplicate mapping key", "This key is given twice"),
     ("null into string", "This has no value. For an empty one, write \"\""),
     ("multiple YAML documents", "A workflow is one YAML document. Remove the --- that begins a second"),
@@ -113,8 +115,8 @@ const PLAINER: [(&str, &str); 5] = [
     ("expected mapping start", "This must be keys with values, such as `type: plan`"),
 ];
 
-/// Refuses what YAML would read without a word, but not as it was meant.
-fn check_lines(text: &str) -> Result<(), Mistake> {
+/// What YAML would read without a word, but not as it was meant.
+static TRAPS: LazyLock<[(regex::Regex, &str); 3]> = LazyLock::new(|| {
     let script = r"^[ -]*(run|script|before|after|before-init|after-init|on-failure): +";
     let traps = [
         (format!("{script}!"), "YAML drops this `!`. Write the script after `|`, on a line of its own."),
@@ -124,17 +126,22 @@ fn check_lines(text: &str) -> Result<(), Mistake> {
         ),
         (r"^[ -]*team: *$".to_owned(), "Name the team, or remove the line to let anyone confirm who may apply."),
     ];
-    for (shape, why) in traps {
-        let shape = regex::Regex::new(&shape).expect("it is valid");
+    traps.map(|(shape, why)| (regex::Regex::new(&shape).expect("it is valid"), why))
+});
+
+fn check_lines(text: &str) -> Result<(), Mistake> {
+    for (shape, why) in &*TRAPS {
         if let Some((line, _)) = (1..).zip(text.lines()).find(|(_, text)| shape.is_match(text)) {
-            return mistake(line, why);
+            return mistake(line, *why);
         }
     }
     Ok(())
 }
 
 fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T, Mistake> {
-    serde_saphyr::from_str(text).map_err(|error| {
+    // Each run stores the workflow with its aliases written out.
+    let options = serde_saphyr::options! { budget: serde_saphyr::budget! { max_total_scalar_bytes: 4 * MAX_BYTES } };
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
         let why = error.without_snippet().to_string();
         let why = why.rsplit_once(" at line ").map_or(why.as_str(), |(why, _)| why);
         let why = PLAINER.iter().find(|(sign, _)| why.contains(sign)).map_or(why, |(_, plainer)| plainer);

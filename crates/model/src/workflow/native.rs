@@ -13,7 +13,7 @@ use super::{Mistake, from_yaml, line_of, mistake};
 struct File {
     #[serde(default)]
     steps: Vec<Written>,
-    on_failure: Option<String>,
+    on_failure: Option<Spanned<String>>,
 }
 
 #[derive(Deserialize)]
@@ -81,5 +81,8 @@ fn draft(step: Written) -> Result<Draft, Mistake> {
 /// Returns the steps, and the script for any failure.
 pub(super) fn read(text: &str) -> Result<(Vec<Draft>, Option<String>), Mistake> {
     let file = from_yaml::<Option<File>>(text)?.unwrap_or_default();
-    Ok((file.steps.into_iter().map(draft).collect::<Result<_, _>>()?, file.on_failure))
+    if let Some(script) = file.on_failure.as_ref().filter(|script| script.value.contains('\0')) {
+        return mistake(line_of(script), "A script cannot hold a NUL character.");
+    }
+    Ok((file.steps.into_iter().map(draft).collect::<Result<_, _>>()?, file.on_failure.map(|script| script.value)))
 }

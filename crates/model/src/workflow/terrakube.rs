@@ -1,6 +1,7 @@
 //! Terrakube's templates, as far as they are Bash and fit a run here.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use regex::Regex;
 use serde::Deserialize;
@@ -23,6 +24,11 @@ const WITHHELD: [(&str, &str); 3] = [
     ("terrakubeToken", "no script gets a token for the API. Give it one in a sensitive variable"),
     ("terrakubeToolsRepository", "there is no repository of tools. Keep the scripts in the workspace's repository"),
 ];
+
+static USAGES: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+    let usage = |name| format!(r"(?m)^\s*[^#\s].*\$\{{?{name}\b|^\s*\$\{{?{name}\b");
+    WITHHELD.map(|(name, _)| Regex::new(&usage(name)).expect("it is valid"))
+});
 
 /// The `vcsType` of a repository's host.
 pub fn terrakube_name(provider: Option<Provider>) -> &'static str {
@@ -88,9 +94,7 @@ impl Command {
             "GROOVY" => return mistake(line_of(&self.runtime), "Furrow runs no Groovy. Rewrite this command in Bash."),
             other => return mistake(line_of(&self.runtime), format!("{other:?} is not a runtime. Give BASH.")),
         }
-        for (name, way_out) in WITHHELD {
-            let usage =
-                Regex::new(&format!(r"(?m)^\s*[^#\s].*\$\{{?{name}\b|^\s*\$\{{?{name}\b")).expect("it is valid");
+        for ((name, way_out), usage) in WITHHELD.into_iter().zip(&*USAGES) {
             if usage.is_match(&self.script.value) && !self.script.value.contains(&format!("{name}=")) {
                 let start = line_of(&self.runtime).min(line_of(&self.script));
                 let mut lines = (1..).zip(text.lines()).skip_while(|(number, _)| *number < start);

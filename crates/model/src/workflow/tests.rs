@@ -126,3 +126,22 @@ fn what_yaml_would_misread_is_refused_in_plain_words() {
     }
     assert!(parse("steps:\n- type: plan\n  after: echo \"a\" # why\n  before: |\n    ! true # why").is_ok());
 }
+
+#[test]
+fn escapes_bring_in_no_nul_and_no_blank_name() {
+    let refusal = parse("steps: [{type: plan}]\non-failure: \"a\\0\"").unwrap_err();
+    assert_eq!(refusal.to_string(), "Line 2: A script cannot hold a NUL character.");
+    assert_eq!(parse("steps: [{type: plan}]\non-failure:").unwrap().on_failure, None);
+    assert_eq!(parse(r#"steps: [{type: plan, name: "\a \e"}]"#).unwrap().steps[0].name, "Plan");
+}
+
+#[test]
+fn aliases_cannot_make_a_workflow_much_larger_than_its_limit() {
+    let with_copies = |count| {
+        let copies = String::from_iter((0..count).map(|number| format!(", B{number}: *a")));
+        parse(&format!("steps:\n- type: plan\n  env: {{A: &a {}{copies}}}", "a".repeat(50_000)))
+    };
+    assert_eq!(with_copies(3).unwrap().steps[0].env["B2"].len(), 50_000);
+    let refusal = with_copies(9).unwrap_err();
+    assert_eq!(refusal.to_string(), "Line 3: This is nested too deeply, or its aliases repeat too much.");
+}

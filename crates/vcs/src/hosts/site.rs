@@ -155,7 +155,7 @@ impl Site {
             return Err(Unnamed::Malformed);
         }
         let (path, organization): (Vec<_>, _) = (path.iter().map(String::as_str).collect(), self.organization());
-        Ok(match (family, &path[..]) {
+        let name = match (family, &path[..]) {
             (Family::Azure, [other, _, ..]) if !other.eq_ignore_ascii_case(&organization) => {
                 return Err(Unnamed::Elsewhere);
             }
@@ -170,7 +170,8 @@ impl Site {
             }
             (Family::Gitlab, [_, _, ..]) | (Family::Git, [_, ..]) | (_, [_, _]) => path.join("/"),
             _ => return Err(Unnamed::Malformed),
-        })
+        };
+        Address::parse(&self.address(&name)).map(|_| name).map_err(|_| Unnamed::Malformed)
     }
 
     /// How an identifier looks here.

@@ -135,3 +135,9 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_name_too_long_for_an_address_is_refused() {
+    let site = Site::new(Provider::Github, "", "").unwrap();
+    assert_eq!(site.identify(&format!("acme/{}", "a".repeat(2048))), Err(Unnamed::Malformed));
+}

@@ -1,0 +1,72 @@
+//! What an engine prints: a plan or an event. Two lines of JSON are also compared as values.
+
+use std::borrow::Cow;
+
+use furrow_model::diff::{self, Sign, Value};
+use furrow_model::events::Event;
+use furrow_model::intents::Reader;
+use furrow_model::outline::{self, Outline};
+use furrow_model::plan::Counts;
+use furrow_model::review::{self, Filter, Section};
+use serde_json::json;
+
+use crate::SECRET;
+
+fn mask(text: &str) -> Cow<'_, str> {
+    if text.contains(SECRET) { text.replace(SECRET, "***").into() } else { text.into() }
+}
+
+pub fn check(input: &[u8]) -> bool {
+    check_event(input) | check_plan(input) | check_difference(input).is_some()
+}
+
+fn check_event(input: &[u8]) -> bool {
+    let Ok(event) = serde_json::from_slice::<Event>(input) else { return false };
+    event.count_into(&mut Counts::default());
+    let shown = event.for_people();
+    if let Some(diagnostic) = event.diagnostic {
+        assert!(shown.unwrap().contains(&diagnostic.summary));
+        assert!(diagnostic.snippet.is_none_or(|snippet| snippet.parts().concat() == snippet.code));
+    }
+    true
+}
+
+fn check_plan(input: &[u8]) -> bool {
+    let mut written = Vec::new();
+    let Ok(copied) = review::write(input, &mask, &mut written) else { return false };
+    assert!(written.len() < 4000 * input.len(), "{} bytes have become {}", input.len(), written.len());
+    assert!(copied.is_subset(&review::secrets(input).unwrap()));
+    let changes = review::read(&written[..], &Filter::default(), 0..usize::MAX).unwrap().changes;
+    assert!(changes.is_sorted_by_key(|change| change.section));
+    for change in &changes {
+        assert!(!change.address.contains(SECRET));
+        assert!(change.section != Section::Outputs || !json!(change.rows).to_string().contains(SECRET));
+    }
+    assert!(!Outline::of_review(&written[..]).unwrap().to_string().contains(char::is_control));
+    if let Ok(counts) = Counts::of_plan(input) {
+        assert!(counts.add.max(counts.change).max(counts.destroy) as usize <= changes.len());
+    }
+    let reader = Reader { mask: &mask, hash: &|text| text.len().to_string(), stage: "/stage" };
+    if let Ok(intents) = reader.read(input, "") {
+        assert!(intents.list.iter().all(|intent| !intent.address.contains(SECRET)));
+    }
+    let (mut substance, mut again) = (Vec::new(), Vec::new());
+    if outline::write_substance(input, &mut substance).is_ok() {
+        outline::write_substance(&substance[..], &mut again).unwrap();
+        assert_eq!(substance, again);
+    }
+    true
+}
+
+fn check_difference(input: &[u8]) -> Option<()> {
+    let (before, after) = str::from_utf8(input).ok()?.split_once('\n')?;
+    let attribute = |json| Some(Value::of_json(json)).filter(|value| !matches!(value, Value::Secret(_)));
+    let [mut before, mut after] =
+        [attribute(before)?, attribute(after)?].map(|it| Value::Map([("a".into(), it)].into()));
+    let rows = diff::between(&before, &after);
+    assert_eq!(rows.iter().any(|row| row.sign != Sign::Same), before != after, "every difference shows");
+    diff::hide_copies(&mut [&mut before, &mut after], &|text| text.contains(SECRET));
+    let shown = json!(diff::between(&before, &after)).to_string();
+    assert!(!shown.contains(SECRET) && !shown.contains('\u{202e}'), "{shown}");
+    Some(())
+}
