@@ -6,6 +6,7 @@ mod apply;
 mod backend;
 mod bundle;
 mod checkout;
+pub mod checkup;
 mod context;
 mod convergence;
 mod engines;

@@ -34,7 +34,7 @@ pub enum StartError {
     Io(#[from] io::Error),
     #[error(transparent)]
     Tools(#[from] furrow_tools::Error),
-    #[error("The server refused the pool's token, which is wrong or was revoked. Create one on its Executors page.")]
+    #[error("{}", furrow_client::POOL_TOKEN_REFUSED)]
     Token,
     #[error("The server refused the token: it has been used or revoked, or its job has ended.")]
     Used,

@@ -9,6 +9,7 @@ mod app;
 pub mod audit;
 mod background;
 pub mod backup;
+pub mod checkup;
 pub mod configurations;
 pub mod dependencies;
 pub mod drift;

@@ -37,6 +37,16 @@ pub struct Installation {
 }
 
 impl Installation {
+    pub fn of(server: &crate::serve::Flags) -> Self {
+        Self {
+            data_dir: server.data_dir.clone(),
+            database_url: server.database_url.clone(),
+            master_key_file: server.master_key_file.clone(),
+            tools_dir: server.executor.tools_dir.clone(),
+            conda_mirror: server.executor.conda_mirror.clone(),
+        }
+    }
+
     pub fn master_key(&self) -> Result<MasterKeySource> {
         crate::master_key::source(&self.data_dir, self.master_key_file.as_deref())
     }

@@ -2,6 +2,7 @@
 
 mod backup;
 mod commands;
+mod doctor;
 mod executor;
 mod input;
 mod installation;
@@ -29,6 +30,8 @@ struct Cli {
 enum Command {
     /// Run the server, with its own Postgres and a local executor unless told otherwise
     Serve(Box<serve::Flags>),
+    /// Check what `serve` needs with the same flags, and say how to fix what is wrong
+    Doctor(Box<serve::Flags>),
     /// Run the jobs of a pool, connecting out to the server
     Executor(Box<executor::Flags>),
     /// Give each job of a pool a Kubernetes Job of its own
@@ -70,6 +73,7 @@ fn main() -> ExitCode {
     }
     let ended = match Cli::parse_from(words).command {
         Command::Serve(flags) => as_service("furrow-server", serve::run(*flags)).map(done),
+        Command::Doctor(flags) => block_on(doctor::run(*flags)),
         Command::Executor(flags) => as_service("furrow-executor", executor::run(*flags)).map(done),
         Command::Launcher(flags) => as_service("furrow-launcher", launcher::run(*flags)).map(done),
         Command::Backup(flags) => block_on(backup::write(*flags)).map(done),

@@ -34,6 +34,12 @@ impl Toolbox {
         Self { dir, conda_mirror }
     }
 
+    /// The prefix of `set`, if it takes no download.
+    pub fn installed(&self, set: &PackageSet) -> Option<PathBuf> {
+        let prefix = self.dir.canonicalize().ok()?.join(set.folder_name(current_platform()).ok()?);
+        is_installed(&prefix).then_some(prefix)
+    }
+
     /// Installs `set` unless it is there already, and returns its absolute prefix. Programs are in the prefix's `bin`.
     pub async fn install(&self, set: &PackageSet) -> Result<PathBuf, Error> {
         let folder = set.folder_name(current_platform())?;

@@ -7,9 +7,9 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 pub fn run(root: &Path, words: &[String]) -> Result<()> {
-    let mut build = Command::new(env!("CARGO"));
+    let mut build = crate::cargo(root)?;
     // One build, so that they share their dependencies.
-    build.args(["build", "--release", "--locked", "--package=furrow", "--package=furrow-bench"]).current_dir(root);
+    build.args(["build", "--release", "--locked", "--package=furrow", "--package=furrow-bench"]);
     ensure!(build.status()?.success(), "the build has failed");
     // This program is in the folder of another profile.
     let program = std::env::current_exe()?.with_file_name("../release/furrow-bench");

@@ -1,10 +1,12 @@
 //! Maintenance commands, run as `cargo xtask COMMAND`.
 
 mod bench;
+mod dist;
 mod lock_tools;
 mod prepare_queries;
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::Context;
 use clap::Parser;
@@ -18,6 +20,8 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         words: Vec<String>,
     },
+    /// Build the release binary, and pack it with its documents into dist/ of the target folder
+    Dist,
     /// Solve the specs in crates/tools/locks again and rewrite the locks. Needs micromamba
     LockTools {
         /// Locks to rewrite, such as `postgres`; all by default
@@ -32,9 +36,27 @@ async fn main() -> anyhow::Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate is in crates/");
     match Task::parse() {
         Task::Bench { words } => bench::run(root, &words),
+        Task::Dist => dist::run(root),
         Task::LockTools { names } => lock_tools::run(root, &names),
         Task::PrepareQueries => prepare_queries::run(root).await,
     }
+}
+
+/// Cargo, as if typed in `root`.
+fn cargo(root: &Path) -> anyhow::Result<Command> {
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    // `cargo run` sets these. Build scripts watch some of them, so passing them on would rebuild dependencies.
+    for (name, _) in std::env::vars_os() {
+        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+            cargo.env_remove(name);
+        }
+    }
+    if let Some(target) = std::env::var_os("CARGO_TARGET_DIR") {
+        // A relative one is meant from here, and not from the root.
+        cargo.env("CARGO_TARGET_DIR", std::path::absolute(target).context("CARGO_TARGET_DIR is empty")?);
+    }
+    cargo.current_dir(root);
+    Ok(cargo)
 }
 
 /// The files in `dir` with the given extension, in order of name.

@@ -52,14 +52,8 @@ async fn describe(root: &Path, url: &str, out: &Path) -> Result<()> {
     File::open(&source)
         .and_then(|file| file.set_modified(SystemTime::now()))
         .with_context(|| format!("cannot touch {}", source.display()))?;
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    // `cargo run` sets these. Build scripts watch some of them, so passing them on would rebuild dependencies.
-    for (name, _) in std::env::vars_os() {
-        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
-            cargo.env_remove(name);
-        }
-    }
-    cargo.args(["check", "--package", "furrow-core", "--all-targets", "--all-features"]).current_dir(root);
+    let mut cargo = Command::from(crate::cargo(root)?);
+    cargo.args(["check", "--package", "furrow-core", "--all-targets", "--all-features"]);
     cargo.env("SQLX_OFFLINE", "false").env("DATABASE_URL", url).env("SQLX_OFFLINE_DIR", out);
     ensure!(cargo.status().await.context("cannot run cargo")?.success(), "furrow-core does not compile");
     Ok(())

@@ -25,7 +25,7 @@ pub fn on_path(program: &str) -> Option<PathBuf> {
     all_on_path(program).into_iter().next()
 }
 
-fn all_on_path(program: &str) -> Vec<PathBuf> {
+pub(crate) fn all_on_path(program: &str) -> Vec<PathBuf> {
     let runs =
         |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
     let folders = std::env::var_os("PATH").unwrap_or_default();
@@ -119,6 +119,11 @@ impl Engines {
             .or_default()
             .extend(PackageSet::opentofu().version_of("opentofu").map(ToString::to_string));
         all
+    }
+
+    /// Those that earlier runs have fetched.
+    pub fn downloaded(&self, engine: Engine) -> Vec<Version> {
+        if engine == Engine::Tofu { self.opentofu.installed() } else { self.terraform.installed() }
     }
 
     async fn at_hand(&self, engine: Engine, wanted: &Wanted) -> Option<Installed> {

@@ -18,7 +18,7 @@ pub enum MasterKeySource {
 }
 
 impl MasterKeySource {
-    pub(super) fn read(&self, empty_database: bool) -> Result<Key> {
+    pub(crate) fn read(&self, empty_database: bool) -> Result<Key> {
         let text = match self {
             Self::Text(text) => text.clone(),
             Self::Generated(path) if !path.exists() && !empty_database => {

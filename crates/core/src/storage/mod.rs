@@ -33,7 +33,7 @@ fn unusable(url: &Url, error: impl std::fmt::Display) -> Error {
 }
 
 /// With the id of the installation that it belongs to.
-async fn reach(url: &Url) -> Result<(Store, Option<bytes::Bytes>)> {
+pub(crate) async fn reach(url: &Url) -> Result<(Store, Option<bytes::Bytes>)> {
     let store = connect(url).map_err(|error| unusable(url, error))?;
     match store.get(&Path::from(MARKER)).await {
         Ok(found) => Ok((store, Some(found.bytes().await.map_err(|error| unusable(url, error))?))),

@@ -23,6 +23,12 @@ pub fn claim(path: &Path) -> Result<(PathBuf, File)> {
     Ok((path.canonicalize()?, lock))
 }
 
+/// Whether a process holds the folder. Creates nothing.
+pub fn is_claimed(path: &Path) -> bool {
+    File::open(path.join("server.lock"))
+        .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
 /// The blob store: the one that is `given`, or that in the data folder.
 pub fn storage(data_dir: &Path, given: Option<&Url>) -> Result<Url> {
     if let Some(url) = given {

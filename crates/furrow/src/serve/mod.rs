@@ -6,7 +6,7 @@ mod flags;
 mod local_executor;
 mod requests;
 mod sso;
-mod tls;
+pub mod tls;
 mod visit;
 
 use std::time::Duration;

@@ -37,6 +37,7 @@ mod scale;
 mod setting_up;
 mod shortcuts;
 mod sign_in;
+mod snapshots;
 mod soak;
 mod startup;
 mod state;

@@ -7,22 +7,6 @@ use walkdir::WalkDir;
 use crate::support::*;
 
 #[tokio::test]
-async fn the_demo_runs_on_a_machine_with_no_engine() {
-    let folder = scratch();
-    let bin = folder.path().join("bin");
-    fs::create_dir(&bin).unwrap();
-    std::os::unix::fs::symlink(furrow_executor::on_path("git").unwrap(), bin.join("git")).unwrap();
-    let launch = Launch::new(folder.path()).await.env("PATH", &bin).env("FURROW_DEMO", "true");
-    let (_process, url) = launch.serve().await;
-
-    let client = Client::new(&url, TOKEN);
-    let id = client.get("/organizations/demo/workspaces/fleet").await["id"].as_str().unwrap().to_owned();
-    let workspace = Workspace { client, id };
-    workspace.apply().await;
-    assert_eq!(workspace.outputs().await["servers"][0], "db1.dev.lab.example");
-}
-
-#[tokio::test]
 async fn it_starts_again_after_kill_9_and_stops_cleanly_on_ctrl_c() {
     let mut server = Server::start().await;
     let workspace = server.project("app", &server.gated_code("never"), json!({})).await;

@@ -60,10 +60,11 @@ async fn notify(workspace: &Workspace, kind: &str, triggers: &[&str], mut more: 
 
 #[tokio::test]
 async fn webhooks_are_signed_kept_in_order_and_outlast_an_outage_and_a_restart() {
-    let (mut server, receiver) = (Server::start().await, Receiver::start().await);
+    let (mut server, receiver) =
+        (Server::with(&[("FURROW_OUTBOUND_DENY", "127.0.0.9")]).await, Receiver::start().await);
     let app = server.project("app", &ECHO.replace("var.text", "timestamp()"), json!({"convergence-check": true})).await;
     let at = |path: &str| json!({"url": format!("{}{path}", receiver.url)});
-    notify(&app, "slack", &[], json!({"url": "http://169.254.169.254/"})).await.refused(422, "169.254.169.254");
+    notify(&app, "slack", &[], json!({"url": "http://127.0.0.9/"})).await.refused(422, "127.0.0.9");
     notify(&app, "slack", &["run:sneezed"], at("/slack")).await.refused(422, "run:created");
     notify(&app, "email", &[], json!({})).await.refused(422, "--smtp-url");
     let of_runs = ["run:created", "run:planning", "run:needs_attention", "run:applying", "run:completed"];

@@ -37,7 +37,7 @@ pub use process::{Process, kill_postgres, processes};
 pub use programs::{FURROW, Ran, go, psql};
 pub use scene::HOSTILE;
 pub use serde_json::{Value, json};
-pub use server::{Launch, ORG, Server, TOKEN};
+pub use server::{Launch, ORG, Pool, Server, TOKEN};
 pub use services::{Gitea, MailServer, Vault, free_address};
 pub use site::{Mailbox, Site, host_routes};
 pub use sshd::{Sshd, new_key};

@@ -63,7 +63,7 @@ impl Server {
 pub async fn psql(database: &str, statements: &[&str]) -> Ran {
     let mut psql =
         Command::new(toolbox().install(&furrow_tools::PackageSet::postgres()).await.unwrap().join("bin/psql"));
-    psql.args(["--no-psqlrc", "--no-align", "--tuples-only", database]);
+    psql.args(["--no-psqlrc", "--no-align", "--tuples-only", "--set=ON_ERROR_STOP=1", database]);
     psql.args(statements.iter().flat_map(|statement| ["-c", statement]));
     Ran::of(psql, "").await
 }

@@ -7,9 +7,8 @@ use std::process::Command;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::{Client, Process, Ran, Repo, Value, Workspace, engines, json, scratch, toolbox};
+use super::{Client, FURROW, Process, Ran, Repo, Value, Workspace, engines, json, psql, scratch, toolbox};
 
-const BINARY: &str = env!("CARGO_BIN_EXE_furrow");
 pub const TOKEN: &str = "test-admin-token-0123456789";
 pub const ORG: &str = "acme";
 
@@ -26,7 +25,7 @@ impl Launch {
     pub async fn new(folder: &Path) -> Self {
         let engines = engines().await;
         fs::create_dir_all(folder.join("gates")).unwrap();
-        Self { folder: folder.to_owned(), env: Vec::new(), words: vec![BINARY.into()] }
+        Self { folder: folder.to_owned(), env: Vec::new(), words: vec![FURROW.into()] }
             .env("NO_PROXY", "127.0.0.1")
             .env("PATH", format!("{}:{}", engines.bin.display(), std::env::var("PATH").unwrap()))
             .env("FURROW_DATA_DIR", folder.join("data"))
@@ -48,7 +47,7 @@ impl Launch {
         fs::create_dir_all(folder).unwrap();
         let bwrap = toolbox().install(&furrow_tools::PackageSet::bubblewrap()).await.unwrap().join("bin/bwrap");
         let flags = ["--die-with-parent", "--dev-bind", "/", "/", "--size", "1000000", "--tmpfs"].map(OsString::from);
-        Self { words: [bwrap.into()].into_iter().chain(flags).chain([folder.into(), BINARY.into()]).collect(), ..self }
+        Self { words: [bwrap.into()].into_iter().chain(flags).chain([folder.into(), FURROW.into()]).collect(), ..self }
     }
 
     pub fn spawn(&self, subcommand: &str) -> Process {
@@ -156,6 +155,11 @@ impl Server {
         Self { process, launch: launch.env("FURROW_LISTEN", url.trim_start_matches("http://")), client, folder }
     }
 
+    /// For one whose public address is not where it listens.
+    pub fn at(self, listen: &str) -> Self {
+        Self { client: Client::new(&format!("http://{listen}"), TOKEN), ..self }
+    }
+
     /// Starts it again at the same address, after it has ended.
     pub async fn resume(&mut self) {
         self.process = self.launch.serve().await.0;
@@ -185,10 +189,7 @@ impl Server {
 
     /// Runs SQL on its database, and returns the rows.
     pub async fn sql(&self, statement: &str) -> Ran {
-        let mut psql =
-            Command::new(toolbox().install(&furrow_tools::PackageSet::postgres()).await.unwrap().join("bin/psql"));
-        psql.args(["--no-psqlrc", "--no-align", "--tuples-only", &self.database(), "-c", statement]);
-        Ran::of(psql, "").await
+        psql(&self.database(), &[statement]).await
     }
 
     pub fn database(&self) -> String {
@@ -211,7 +212,7 @@ impl Server {
 
     /// A shell command that prints "at gate NAME", and ends once the test has opened that gate.
     pub fn gate(&self, name: &str) -> String {
-        format!("echo at gate {name}; until [ -e {} ]; do sleep 0.05; done", self.path("gates").join(name).display())
+        format!("echo at gate {name}; until [ -e {} ]; do sleep 0.1; done", self.path("gates").join(name).display())
     }
 
     pub fn open(&self, gate: &str) {

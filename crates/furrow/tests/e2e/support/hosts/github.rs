@@ -13,7 +13,7 @@ fn pull(world: &World, it: &Pull) -> Value {
     json!({
         "number": it.number, "title": it.branch, "html_url": format!("{}/acme/infra/pull/{}", world.url, it.number),
         "user": {"id": 1, "login": "ann"}, "state": if it.is_open { "open" } else { "closed" },
-        "updated_at": world.comments_on(it.number).last().map(|it| it.time),
+        "merged": it.is_merged, "updated_at": world.comments_on(it.number).last().map(|it| it.time),
         "head": {"ref": it.branch, "sha": it.head, "repo": if it.is_fork { Value::Null } else { json!({"id": 1}) }},
         "base": {"ref": "main", "repo": {"id": 1}},
     })

@@ -41,6 +41,8 @@ struct Pull {
     /// From the repository `fork`.
     is_fork: bool,
     is_open: bool,
+    /// Only GitHub's stand-in tells it.
+    is_merged: bool,
 }
 
 pub struct Comment {
@@ -55,7 +57,7 @@ pub struct Comment {
 pub struct Hook {
     id: usize,
     pub url: String,
-    secret: String,
+    pub secret: String,
     events: Vec<String>,
 }
 
@@ -243,7 +245,7 @@ impl StandIn {
         let source = if is_fork { &fork } else { infra };
         let (head, mut world) = (source.commit_on(branch, files), self.world());
         let number = world.pulls.iter().position(|pull| pull.branch == branch).unwrap_or(world.pulls.len()) + 1;
-        let pull = Pull { number, branch: branch.into(), head: head.clone(), is_fork, is_open: true };
+        let pull = Pull { number, branch: branch.into(), head: head.clone(), is_fork, is_open: true, is_merged: false };
         if number > world.pulls.len() {
             world.pulls.push(pull)
         } else {
@@ -289,6 +291,13 @@ impl StandIn {
 
     pub fn close(&self, number: usize) {
         self.world().pulls[number - 1].is_open = false;
+    }
+
+    /// Moves `main` to its head.
+    pub fn merge(&self, infra: &Repo, number: usize) {
+        let pull = &mut self.world().pulls[number - 1];
+        infra.git(&["merge", "--quiet", "--ff-only", &pull.branch]);
+        (pull.is_open, pull.is_merged) = (false, true);
     }
 
     /// With no webhook.

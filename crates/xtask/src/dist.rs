@@ -1,0 +1,126 @@
+//! Packs a release. The same files give the same archive, whoever packs them and when.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+use aws_lc_rs::digest::{SHA256, digest};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use serde_json::Value;
+use tar::{EntryType, Header};
+use walkdir::WalkDir;
+
+const PROGRAM: &str = "furrow";
+/// They keep their paths, so that the links between them work.
+const DOCUMENTS: [&str; 4] = ["README.md", "LICENSE", "SECURITY.md", "docs"];
+/// Each library in it has a folder with its licence.
+const BROWSER_LIBRARIES: &str = "web/assets";
+/// The start of 2000. GNU tar warns of a time of zero.
+const MODIFIED: u64 = 946_684_800;
+
+pub fn run(root: &Path) -> Result<()> {
+    let metadata: Value = serde_json::from_str(&cargo(root, "metadata --format-version=1 --no-deps --locked")?)?;
+    let target = Path::new(metadata["target_directory"].as_str().context("cargo names no target folder")?);
+    // Cargo says where the binary is, since a configured build target moves it.
+    let messages = cargo(root, "build --release --locked --message-format=json-render-diagnostics")?;
+    let mut messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let built = messages.rfind(|it| it["target"]["name"] == PROGRAM && it["executable"].is_string());
+    let binary = built.as_ref().and_then(|it| it["executable"].as_str()).context("cargo has built no furrow")?;
+    println!("{}", pack(root, Path::new(binary), &target.join("dist"))?.display());
+    Ok(())
+}
+
+fn cargo(root: &Path, line: &str) -> Result<String> {
+    let output = crate::cargo(root)?.args(line.split(' ')).stderr(Stdio::inherit()).output();
+    let output = output.context("cannot run cargo")?;
+    ensure!(output.status.success(), "`cargo {line}` failed; its message is above");
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// By their paths in the archive's top folder. A folder has no source.
+fn contents(root: &Path, binary: &Path) -> Result<BTreeMap<PathBuf, Option<PathBuf>>> {
+    let mut all = BTreeMap::from([(PROGRAM.into(), Some(binary.to_owned()))]);
+    for place in DOCUMENTS.into_iter().chain([BROWSER_LIBRARIES]) {
+        let walk = WalkDir::new(root.join(place)).into_iter();
+        for entry in walk.filter_entry(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
+            let entry = entry?;
+            let is_licence = entry.file_name().as_encoded_bytes().starts_with(b"LICENSE");
+            if !entry.file_type().is_dir() && (place != BROWSER_LIBRARIES || is_licence) {
+                let path = entry.path().strip_prefix(root)?;
+                all.extend(path.ancestors().skip(1).map(|folder| (folder.to_owned(), None)));
+                all.insert(path.to_owned(), Some(entry.path().to_owned()));
+            }
+        }
+    }
+    Ok(all)
+}
+
+/// Writes the archive and its checksum into `out`, and returns the archive's path.
+fn pack(root: &Path, binary: &Path, out: &Path) -> Result<PathBuf> {
+    use std::env::consts::{ARCH, OS};
+    let top = format!("{PROGRAM}-{}-{ARCH}-{OS}", env!("CARGO_PKG_VERSION"));
+    let mut tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::best()));
+    for (path, source) in contents(root, binary)? {
+        let (mut header, name) = (Header::new_gnu(), Path::new(&top).join(&path));
+        header.set_uid(0);
+        header.set_gid(0);
+        header.set_mtime(MODIFIED);
+        header.set_mode(if source.is_none() || path == Path::new(PROGRAM) { 0o755 } else { 0o644 });
+        if let Some(source) = source {
+            let file = File::open(&source).with_context(|| format!("cannot read {}", source.display()))?;
+            header.set_entry_type(EntryType::Regular);
+            header.set_size(file.metadata()?.len());
+            tar.append_data(&mut header, name, file)?;
+        } else {
+            header.set_entry_type(EntryType::Directory);
+            header.set_size(0);
+            tar.append_data(&mut header, name, io::empty())?;
+        }
+    }
+    let (bytes, name) = (tar.into_inner()?.finish()?, format!("{top}.tar.gz"));
+    let checksum = format!("{}  {name}\n", hex::encode(digest(&SHA256, &bytes)));
+    fs::create_dir_all(out)
+        .and_then(|()| fs::write(out.join(&name), bytes))
+        .and_then(|()| fs::write(out.join(format!("{name}.sha256")), checksum))
+        .with_context(|| format!("cannot write to {}", out.display()))?;
+    Ok(out.join(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn the_archive_has_one_top_folder_and_depends_only_on_what_is_in_it() {
+        let (root, scratch) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."), tempfile::tempdir().unwrap());
+        let [first, second] = [("first", 1), ("second", 2)].map(|(name, days)| {
+            let binary = scratch.path().join(format!("{name}-binary"));
+            fs::write(&binary, "program").unwrap();
+            let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(days * 86_400);
+            File::open(&binary).unwrap().set_modified(time).unwrap();
+            pack(&root, &binary, &scratch.path().join(name)).unwrap()
+        });
+        assert!(fs::read(&first).unwrap() == fs::read(second).unwrap());
+
+        let name = first.file_name().unwrap().to_str().unwrap();
+        let run = |program: &str, words: &[&str]| {
+            let output = Command::new(program).args(words).current_dir(first.parent().unwrap()).output().unwrap();
+            assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+            String::from_utf8(output.stdout).unwrap()
+        };
+        assert_eq!(run("sha256sum", &["--check", &format!("{name}.sha256")]), format!("{name}: OK\n"));
+        let (listing, top) = (run("tar", &["--numeric-owner", "-tvzf", name]), name.replace(".tar.gz", "/"));
+        let modes = BTreeMap::from_iter(listing.lines().map(|line| (line.split_once(&top).unwrap().1, &line[..14])));
+        assert_eq!([modes[""], modes["furrow"]], ["drwxr-xr-x 0/0", "-rwxr-xr-x 0/0"]);
+        for document in ["README.md", "LICENSE", "SECURITY.md", "docs/install.md", "web/assets/htmx/LICENSE"] {
+            assert_eq!(modes[document], "-rw-r--r-- 0/0");
+        }
+        assert!(!modes.contains_key("web/assets/furrow.css"));
+    }
+}
