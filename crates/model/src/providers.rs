@@ -81,7 +81,10 @@ pub fn add_hashes(text: &str, engine: Engine, more: &BTreeMap<ProviderAddress, S
                 && let Some(mut hashes) = block.body.get_attribute_mut("hashes")
                 && let hcl_edit::expr::Expression::Array(hashes) = hashes.value_mut()
             {
-                hashes.insert(0, hash.as_str());
+                // An engine takes a list that is out of order for one that it has changed, and says so.
+                let earlier =
+                    hashes.iter().filter(|other| other.as_str().is_some_and(|other| other < hash.as_str())).count();
+                hashes.insert(earlier, hash.as_str());
             }
         }
         file.to_string()
@@ -110,5 +113,7 @@ mod tests {
         let edited = add_hashes(text, Engine::Tofu, &[(address.clone(), "h1:2".into())].into()).unwrap();
         let wanted = Locked { version: Version::new(1, 0, 0), hashes: vec!["h1:2".into(), "zh:1".into()] };
         assert_eq!(read_lock(&edited, Engine::Tofu)[&address], wanted);
+        let edited = add_hashes(&edited, Engine::Tofu, &[(address.clone(), "h1:3".into())].into()).unwrap();
+        assert_eq!(read_lock(&edited, Engine::Tofu)[&address].hashes, ["h1:2", "h1:3", "zh:1"]);
     }
 }

@@ -9,6 +9,7 @@ use crate::support::*;
 
 const DOWNLOADS: [&str; 4] = ["/download", "/json-output", "/json-output-redacted", "/payload"];
 const SIGNED: [&str; 3] = ["/api/v2/logs/", "/api/v2/events/", "/api/registry/v1/files/"];
+const UPLOADS: &str = "/api/v2/registry-uploads/";
 
 /// These tell of the present, of a git host or of nothing that is stored, or repeat other answers.
 const LEFT_OUT: [&str; 15] = [
@@ -44,6 +45,9 @@ async fn follow_links(client: &Client, value: &mut Value) {
             if let Some(start) = SIGNED.iter().find_map(|path| link.find(path)) {
                 // A module's link may go on with a folder in the archive.
                 *value = download(client, link[start..].split("//").next().unwrap()).await;
+            } else if link.contains(UPLOADS) {
+                // It is signed anew for each answer.
+                *value = UPLOADS.into();
             }
         }
         Value::Array(items) => {

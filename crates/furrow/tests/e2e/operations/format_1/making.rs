@@ -23,9 +23,9 @@ pub async fn make(fixture: &Path) {
     let mut notes = scene::build(&server).await;
     server.process.stop(Signal::TERM).await;
 
-    let draft = server.path("fixture");
+    let draft = server.path("draft");
     fs::create_dir(&draft).unwrap();
-    server.furrow(&["backup", &format!("fixture/{BACKUP}"), "--data-dir", "data"], "").await.exits(0, "does NOT hold");
+    server.furrow(&["backup", &format!("draft/{BACKUP}"), "--data-dir", "data"], "").await.exits(0, "does NOT hold");
     fs::copy(server.path("data/master.key"), draft.join(MASTER_KEY)).unwrap();
 
     let restored = Restored::from(&draft, &notes.public_url).await;

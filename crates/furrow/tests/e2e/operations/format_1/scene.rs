@@ -271,7 +271,8 @@ impl Scene<'_> {
             .json();
 
         let call = json!({"source": format!("{}/acme/net/null", server.host()), "version": "~> 1.0", "outputs": [{"name": "text"}]});
-        let run = self.workspace("network", json!({"module": call, "engine": "terraform"})).await.plan().await;
+        let network = self.workspace("network", json!({"module": call, "engine": "terraform"})).await;
+        let run = network.run(json!({"save-plan": true})).await.reaching("planned_and_saved").await;
         run.act("discard").await.json();
 
         let publisher = Publisher::generate();
