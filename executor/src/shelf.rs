@@ -4,10 +4,13 @@ use std::cell::Cell;
 use std::fs::File;
 use std::path::PathBuf;
 
-use furrow_model::protocol::{Code, Job};
+use furrow_model::protocol::{Code, Isolation, Job};
 use furrow_vcs::Pristine;
 
 use crate::{Executor, upkeep};
+
+/// ext4, XFS, Btrfs, ZFS and overlayfs. On tmpfs, for one, a write through a memory map can leave the change time as it was.
+const TIMED_FILE_SYSTEMS: [u32; 5] = [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0x794c_7630];
 
 pub(crate) struct Shelf {
     pub path: PathBuf,
@@ -19,9 +22,13 @@ pub(crate) struct Shelf {
 impl Shelf {
     /// `None` while another job has it.
     pub fn take(executor: &Executor, job: &Job) -> Option<Self> {
-        if executor.config.once || !matches!(job.spec.code, Code::Repository(_)) {
+        // With less isolation, a job can change the modes of another's shelf.
+        let is_isolated = executor.sandbox.level() == Isolation::Bubblewrap;
+        if executor.config.once || !is_isolated || !matches!(job.spec.code, Code::Repository(_)) {
             return None;
         }
+        let kind = rustix::fs::statfs(&executor.config.work_dir).ok()?.f_type;
+        TIMED_FILE_SYSTEMS.contains(&(kind as u32)).then_some(())?;
         // No tree in which a pull request's code has run is ever applied from.
         let name = format!("{}-{}", job.workspace, if job.plan_only { "plans" } else { "runs" });
         let path = executor.config.work_dir.join(upkeep::TREES).join(name);

@@ -11,6 +11,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use rustix::buffer::spare_capacity;
+use rustix::fs::IFlags;
 use walkdir::WalkDir;
 
 use crate::Mirror;
@@ -28,15 +30,53 @@ const OBJECTS: &str = ".git/objects";
 struct Stamp {
     inode: u64,
     mode: u32,
-    /// Length and change time. `None` for a folder, whose entries are judged one by one.
-    content: Option<(u64, i64, i64)>,
+    rest: Rest,
+}
+
+#[derive(PartialEq)]
+enum Rest {
+    File {
+        length: u64,
+        changed: (i64, i64),
+    },
+    /// Its change time moves with its entries, which are judged one by one. So this is all else that a job can set.
+    Folder {
+        owner: (u32, u32),
+        flags: Option<IFlags>,
+        attributes: Vec<u8>,
+    },
 }
 
 impl Stamp {
-    fn of(file: &Metadata) -> Self {
-        let content = (!file.is_dir()).then(|| (file.len(), file.ctime(), file.ctime_nsec()));
-        Self { inode: file.ino(), mode: file.mode(), content }
+    fn of(path: &Path, file: &Metadata) -> io::Result<Self> {
+        let rest = if file.is_dir() {
+            let folder = File::open(path)?;
+            // The file system sets other flags by itself, as a folder grows.
+            let flags = rustix::fs::ioctl_getflags(&folder).ok().map(|flags| IFlags::from_bits_truncate(flags.bits()));
+            Rest::Folder { owner: (file.uid(), file.gid()), flags, attributes: extended_attributes(&folder)? }
+        } else {
+            Rest::File { length: file.len(), changed: (file.ctime(), file.ctime_nsec()) }
+        };
+        Ok(Self { inode: file.ino(), mode: file.mode(), rest })
     }
+}
+
+/// Their names and values. Access control lists are among them.
+fn extended_attributes(folder: &File) -> io::Result<Vec<u8>> {
+    // The most that Linux allows for either.
+    let room = || Vec::<u8>::with_capacity(1 << 16);
+    let mut names = room();
+    match rustix::fs::flistxattr(folder, spare_capacity(&mut names)) {
+        Ok(_) | Err(rustix::io::Errno::NOTSUP) => {}
+        Err(error) => return Err(error.into()),
+    }
+    let mut all = names.clone();
+    for name in names.split(|&byte| byte == 0).filter(|name| !name.is_empty()) {
+        let mut value = room();
+        rustix::fs::fgetxattr(folder, name, spare_capacity(&mut value))?;
+        all.extend(value.len().to_le_bytes().into_iter().chain(value));
+    }
+    Ok(all)
 }
 
 /// A checkout as it was before any job ran in it.
@@ -63,7 +103,8 @@ impl Pristine {
             let entry = entry?;
             let file = entry.metadata()?;
             bytes += file.len();
-            stamps.insert(entry.into_path(), Stamp::of(&file));
+            let stamp = Stamp::of(entry.path(), &file)?;
+            stamps.insert(entry.into_path(), stamp);
         }
         if stamps.len() < MANY_FILES && bytes < MANY_BYTES {
             return Ok(None);
@@ -83,7 +124,7 @@ impl Pristine {
 
     /// Returns whether anything is left of `path`.
     fn scrub(&self, path: &Path, file: &Metadata) -> io::Result<bool> {
-        let mut stays = self.stamps.get(path) == Some(&Stamp::of(file));
+        let mut stays = self.stamps.get(path).is_some_and(|was| Stamp::of(path, file).is_ok_and(|now| now == *was));
         if stays && file.is_dir() {
             stays = false;
             for entry in fs::read_dir(path)? {
@@ -145,7 +186,8 @@ fn match_objects(source: &Path, target: &Path) -> io::Result<()> {
         if entry.file_type().is_dir() {
             fs::create_dir_all(target.join(name))?;
         } else if is_named_by_content(&name) && !target.join(&name).exists() {
-            fs::copy(entry.path(), target.join(name))?;
+            // Without its mode, as a clone does.
+            io::copy(&mut File::open(entry.path())?, &mut File::create_new(target.join(name))?)?;
         }
     }
     Ok(())
@@ -220,7 +262,9 @@ mod tests {
             git(&origin, "add --all");
             git(&origin, "commit --allow-empty --message=Change");
             let pristine = check_out(&reused, Some(&shelf)).await.unwrap();
-            let untouched = (origin.join(".gitattributes").exists(), Stamp::of(&reused.join("f0").metadata().unwrap()));
+            let first = reused.join("f0");
+            let untouched =
+                (origin.join(".gitattributes").exists(), Stamp::of(&first, &first.metadata().unwrap()).unwrap());
             assert!(
                 earlier.is_none_or(|it: (bool, Stamp)| it.0 != untouched.0 || it == untouched),
                 "it was not reused"
@@ -240,6 +284,26 @@ mod tests {
             change(&reused, &job);
             pristine.shelve(&shelf).unwrap();
         }
+    }
+
+    #[test]
+    fn a_folder_that_a_job_has_marked_is_not_kept() {
+        // Not every tmpfs has either kind of mark.
+        let scratch = tempfile::tempdir_in("/var/tmp").unwrap();
+        let [root, shelf] = ["root", "shelf"].map(|it| scratch.path().join(it));
+        let folders = ["plain", "labelled", "flagged", ".git"];
+        folders.iter().for_each(|name| fs::create_dir_all(root.join(name)).unwrap());
+        File::create(root.join(".git/index")).unwrap();
+        folders
+            .iter()
+            .for_each(|name| File::create(root.join(name).join("file")).unwrap().set_len(MANY_BYTES).unwrap());
+        let pristine = Pristine::take(&root, "commit").unwrap().unwrap();
+
+        rustix::fs::setxattr(root.join("labelled"), "user.note", b"secret", rustix::fs::XattrFlags::empty()).unwrap();
+        let flagged = File::open(root.join("flagged")).unwrap();
+        rustix::fs::ioctl_setflags(&flagged, rustix::fs::ioctl_getflags(&flagged).unwrap() | IFlags::NOATIME).unwrap();
+        pristine.shelve(&shelf).unwrap();
+        assert_eq!(folders.map(|name| shelf.join(TREE).join(name).exists()), [true, false, false, false]);
     }
 
     fn copy_unseen(from: &Path, to: &Path) {
