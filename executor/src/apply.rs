@@ -84,7 +84,8 @@ async fn apply(task: Task<'_>, context: &mut Context<'_>) -> Result<Outcome> {
     let root = context.root_module()?;
     let linked = needs::linked(job.spec.engine, stage, &root);
     orders.unless_interrupted(context.providers.add_from_store(task, &root, linked)).await?;
-    context.providers.use_launchers(task, &root, &context.variables()).await?;
+    context.overlook_lock_file(&root)?;
+    context.use_launchers(&root).await?;
     if scripts::has_any(job) {
         context.exports = Exports::restore(stage, &transcript.mask)?;
         context.protect_plan()?;

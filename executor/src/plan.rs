@@ -159,6 +159,7 @@ async fn init(task: Task<'_>, context: &mut Context<'_>) -> Result<()> {
     }
     let (engine, root) = (job.spec.engine, context.root_module()?);
     let backend = backend::prepare(job, stage, &root, transcript)?;
+    context.overlook_lock_file(&root)?;
 
     if module::read(engine, stage, &root).iter().any(|(_, facts)| facts.calls_modules) {
         let get = context.args(&["get", "-no-color"], engine == Engine::Tofu && context.engine.inits_with_variables());
@@ -177,7 +178,7 @@ async fn init(task: Task<'_>, context: &mut Context<'_>) -> Result<()> {
     let wanted = needs::merge(locked, declared);
     orders.unless_interrupted(context.providers.add_from_store(task, &root, wanted)).await?;
     if !context.asks_for_upgrade() {
-        context.providers.use_launchers(task, &root, &context.variables()).await?;
+        context.use_launchers(&root).await?;
     }
 
     // Without colour, messages are not drawn in boxes, whose line breaks could split a secret.

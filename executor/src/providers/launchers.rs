@@ -18,12 +18,15 @@ use rustix::fs::Access;
 use tokio::sync::Mutex;
 use walkdir::WalkDir;
 
-use super::Offer;
-use crate::context::Task;
+use crate::context::{Context, Task};
 use crate::{checkout, module, scripts, stage};
 
 /// Below this, hashing takes less time than starting the provider.
 const LARGE: u64 = 64 << 20;
+/// Says where the stage's inputs are. With that path in it, a launcher's hash could differ from run to run.
+const INPUTS_VARIABLE: &str = "FURROW_INPUTS";
+/// For code that reads its own lock file.
+const OPT_OUT_VARIABLE: &str = "FURROW_NO_LAUNCHERS";
 
 /// The inode, length and change time of each file.
 type Stamps = Vec<(u64, u64, i64, i64)>;
@@ -57,18 +60,19 @@ fn is_suitable(Task { executor, job, .. }: Task<'_>, env: &BTreeMap<String, Stri
         && !scripts::has_any(job)
         && !job.spec.terragrunt
         && env.keys().all(is_plain)
+        && !env.contains_key(OPT_OUT_VARIABLE)
         && Path::new("/bin/sh").exists()
 }
 
-/// Fills `draft` with a launcher for each program of the package, which the job sees at `inside`. Returns whether they
-/// can be run, which takes a disk without `noexec`.
-fn write_launchers(draft: &Path, package: &Path, inside: &Path, hash: &str) -> io::Result<bool> {
+/// Fills `draft` with a launcher for each program of the package, which is `linked` among the inputs. Returns whether
+/// they can be run, which takes a disk without `noexec`.
+fn write_launchers(draft: &Path, package: &Path, linked: &Path, hash: &str) -> io::Result<bool> {
     fs::create_dir(draft)?;
     let mut can_run = false;
     for name in package.read_dir()?.flatten().map(|file| file.file_name()) {
         if name.as_encoded_bytes().starts_with(b"terraform-provider-") {
-            let (launcher, program) = (draft.join(&name), inside.join(&name).to_string_lossy().replace('\'', r"'\''"));
-            fs::write(&launcher, format!("#!/bin/sh\nexec '{program}' \"$@\" # {hash}\n"))?;
+            let (launcher, program) = (draft.join(&name), linked.join(&name).to_string_lossy().replace('\'', r"'\''"));
+            fs::write(&launcher, format!("#!/bin/sh\nexec \"${INPUTS_VARIABLE}\"/'{program}' \"$@\" # {hash}\n"))?;
             fs::set_permissions(&launcher, fs::Permissions::from_mode(0o755))?;
             can_run = rustix::fs::access(&launcher, Access::EXEC_OK).is_ok();
         }
@@ -76,12 +80,24 @@ fn write_launchers(draft: &Path, package: &Path, inside: &Path, hash: &str) -> i
     Ok(can_run)
 }
 
-impl Offer {
-    /// Call it after [`Self::add_from_store`]. An apply uses the launchers that its plan has used.
-    pub async fn use_launchers(&self, task: Task<'_>, root: &Path, env: &BTreeMap<String, String>) -> io::Result<()> {
-        let Task { executor, job, stage, .. } = task;
+impl Context<'_> {
+    /// Code may ask `git describe --dirty`, and a launcher's hash must not change the answer.
+    ///
+    /// Call it before any process of the job has run, since it reads the checkout's index.
+    pub fn overlook_lock_file(&self, root: &Path) -> io::Result<()> {
+        let Task { job, stage, .. } = self.task;
+        let applies = matches!(job.spec.code, Code::Repository(_)) && is_suitable(self.task, &self.variables());
+        let Some(file) = stage.confined_file(root.join(LOCK_FILE)).filter(|_| applies) else { return Ok(()) };
+        let top = stage.confined(checkout::root(job))?;
+        file.strip_prefix(&top).map_or(Ok(()), |name| furrow_vcs::overlook(&top, name).map_err(io::Error::other))
+    }
+
+    /// Call it once the store's providers are on offer. An apply uses the launchers that its plan has used.
+    pub async fn use_launchers(&mut self, root: &Path) -> io::Result<()> {
+        let Task { executor, job, stage, .. } = self.task;
         let lock = root.join(LOCK_FILE);
-        let Some(text) = module::read_text(stage, &lock).filter(|_| is_suitable(task, env)) else { return Ok(()) };
+        let text = module::read_text(stage, &lock).filter(|_| is_suitable(self.task, &self.variables()));
+        let Some(text) = text else { return Ok(()) };
         let mut added = BTreeMap::new();
         for (number, (address, locked)) in read_lock(&text, job.spec.engine).into_iter().enumerate() {
             let offered = stage.host(stage::PROVIDERS).join(format!("{address}/{}/{PLATFORM}", locked.version));
@@ -90,33 +106,29 @@ impl Offer {
             if stamps.iter().map(|stamp| stamp.1).sum::<u64>() < LARGE {
                 continue;
             }
-            let hash = match self.packages.iter().find(|stored| stored.path() == package) {
+            let hash = match self.providers.packages.iter().find(|stored| stored.path() == package) {
                 Some(stored) => stored.content_hash.clone(),
                 None => executor.mirror_hashes.of(&package, stamps).await?,
             };
-            let whole = Path::new(stage::INPUTS).join(format!("provider-{}", address.parts().join("+")));
+            let whole = PathBuf::from(format!("provider-{}", address.parts().join("+")));
             let draft = stage.host(stage::INPUTS).join(format!("launchers-{number}"));
             // What the lock file does not vouch for is left to the engine to refuse.
-            if !locked.hashes.contains(&hash) || !write_launchers(&draft, &package, &stage.inside(&whole), &hash)? {
+            if !locked.hashes.contains(&hash) || !write_launchers(&draft, &package, &whole, &hash)? {
                 continue;
             }
             let own_hash = content_hash(&draft)?;
             if job.kind == StepKind::Plan || locked.hashes.contains(&own_hash) {
-                symlink(&package, stage.host(whole))?;
+                symlink(&package, stage.host(stage::INPUTS).join(whole))?;
                 fs::remove_file(&offered)?;
                 fs::rename(draft, offered)?;
                 added.insert(address, own_hash);
             }
         }
         let Some(file) = stage.confined_file(lock).filter(|_| !added.is_empty()) else { return Ok(()) };
+        self.env.insert(INPUTS_VARIABLE.into(), stage.inside(stage::INPUTS).to_string_lossy().into_owned());
         if let Some(edited) = add_hashes(&text, job.spec.engine, &added).filter(|_| job.kind == StepKind::Plan) {
             fs::write(&file, edited)?;
         }
-        // Code may ask `git describe --dirty`, and must get the answer that a laptop gives.
-        let top = stage.confined(checkout::root(job))?;
-        match (&job.spec.code, file.strip_prefix(&top)) {
-            (Code::Repository(_), Ok(name)) => furrow_vcs::overlook(&top, name).map_err(io::Error::other),
-            _ => Ok(()),
-        }
+        Ok(())
     }
 }

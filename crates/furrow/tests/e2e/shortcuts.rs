@@ -53,7 +53,7 @@ terraform {
 }
 resource "random_id" "it" {
   byte_length = 2
-  provisioner "local-exec" { command = "echo found=$(head -c9 .terraform/providers/*/*/*/*/*/terraform-*) $(git describe --always --dirty)." }
+  provisioner "local-exec" { command = "echo found=$(head -c9 .terraform/providers/*/*/*/*/*/terraform-*) $(git describe --always --dirty). lock=$(cksum <.terraform.lock.hcl)." }
 }
 "#;
 
@@ -72,11 +72,18 @@ async fn a_large_provider_is_hashed_by_the_executor_and_still_held_to_the_lock_f
 
     let server = Server::with(&[("FURROW_PROVIDER_MIRROR", mirror.path().to_str().unwrap())]).await;
     let repo = server.repo("infra", &[("main.tf", LARGE), (".terraform.lock.hcl", &lock)]);
+    let mut locks = Vec::new();
     for engine in ENGINES {
         let run = server.workspace(engine, &repo, json!({"engine": engine})).await.apply().await;
         assert_has(&run.log("apply").await, &format!("found=#!/bin/sh {}.", repo.git(&["describe", "--always"])));
         assert_lacks(&run.log("plan").await, "made some changes");
+        locks.push(run.log("apply").await.rsplit_once("lock=").unwrap().1.lines().next().unwrap().to_owned());
     }
+    assert_eq!(locks[0], locks[1], "the lock file differs from one workspace to the next");
+
+    let plain = server.workspace("plain", &repo, json!({})).await;
+    plain.set_env(&[("FURROW_NO_LAUNCHERS", "1")]).await;
+    assert_lacks(&plain.apply().await.log("apply").await, "found=#!/bin/sh");
 
     let workspace = server.workspace("swapped", &repo, json!({})).await;
     let planned = workspace.plan().await;
