@@ -18,6 +18,7 @@ const STATEMENTS: usize = 1000;
 const CONNECTIONS: u32 = 16;
 /// How many of those who follow a log or a page are served at once. The other connections stay free for runs.
 const VIEWERS: usize = 6;
+const LONGEST_TURN: Duration = Duration::from_secs(1);
 /// A connection that was used so lately is not tested first.
 const FRESH: Duration = Duration::from_millis(100);
 
@@ -146,7 +147,12 @@ impl App {
 
     /// Does the work of one viewer in its turn, so that many viewers slow down each other and no run.
     pub async fn for_viewer<T>(&self, work: impl Future<Output = T>) -> T {
-        let _turn = self.viewers.acquire().await;
+        let (turn, mut work) = (self.viewers.acquire().await, std::pin::pin!(work));
+        if let Ok(done) = tokio::time::timeout(LONGEST_TURN, &mut work).await {
+            return done;
+        }
+        // One that waits for a stalled blob store must not keep the others waiting.
+        drop(turn);
         work.await
     }
 

@@ -1,4 +1,4 @@
-//! Which of a pool's jobs goes next. Finding it takes no longer for a long queue than for a short one.
+//! Which of a pool's jobs goes next. While a workspace with a queued job is idle, a long queue is not read whole.
 
 use furrow_model::ids::{JobId, RunId, StateVersionId, WorkspaceId};
 use furrow_model::lifecycle::StepKind;
