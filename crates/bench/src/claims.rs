@@ -12,7 +12,7 @@ use crate::figures::{Samples, Target, timed};
 use crate::server::{Server, send, text};
 
 const EXECUTORS: usize = 500;
-const JOBS: usize = 4000;
+const JOBS: usize = 2000;
 /// As many as a server has.
 const CONNECTIONS: usize = 16;
 

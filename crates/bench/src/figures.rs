@@ -74,3 +74,23 @@ pub async fn print_heading(bench: &Bench) -> Result<()> {
     println!("\n| Work | Furrow | Baseline | Ratio | Target |\n|---|---|---|---|---|");
     Ok(())
 }
+
+/// The processors' time so far: what this machine has used, and what a hypervisor has kept from it.
+pub fn ticks() -> Result<(f64, f64)> {
+    let all = std::fs::read_to_string("/proc/stat")?;
+    let ticks = Vec::from_iter(all.split_whitespace().skip(1).take(8).flat_map(str::parse::<f64>));
+    let [user, nice, system, _idle, _waiting, interrupts, soft, stolen] = ticks[..] else {
+        anyhow::bail!("/proc/stat has an unknown form");
+    };
+    Ok((user + nice + system + interrupts + soft, stolen))
+}
+
+/// Work that waits and wakes often suffers most from it, so the ratios move too.
+pub fn print_theft(before: (f64, f64)) -> Result<()> {
+    let (used, stolen) = ticks().map(|now| (now.0 - before.0, now.1 - before.1))?;
+    println!(
+        "\nOther machines on this host took {:.0} % of the processor time asked for.",
+        100.0 * stolen / (used + stolen)
+    );
+    Ok(())
+}

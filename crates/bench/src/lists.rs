@@ -9,7 +9,8 @@ use crate::bare::Repository;
 use crate::figures::{Samples, Target, timed};
 use crate::server::{Server, send};
 
-/// Each workspace gets 100 copies of the one real run, interleaved with those of the others. One in fifty has failed.
+/// Each workspace gets 100 copies of the one real run, interleaved with those of the others. One in fifty has failed,
+/// and ten wait for a confirmation.
 const MULTIPLY: &str = "
     SET session_replication_role = replica;
     CREATE TEMP TABLE model AS SELECT * FROM runs;
@@ -19,7 +20,8 @@ const MULTIPLY: &str = "
                identifier, repository_id FROM new, workspaces;
     INSERT INTO runs (id, workspace_id, status, timestamps, message, origin, created_by, plan_only, save_plan, auto_apply, spec,
                       pool_id, binding, has_changes, outline, finished_at, wave)
-        SELECT uuidv7(), new.id, CASE (n + round) % 50 WHEN 0 THEN 'errored' ELSE 'applied' END, timestamps, message, origin,
+        SELECT uuidv7(), new.id, CASE WHEN round = 100 AND n <= 10 THEN 'planned' WHEN (n + round) % 50 = 0 THEN 'errored' ELSE 'applied' END,
+               timestamps, message, origin,
                created_by, false, false, true, spec, pool_id, binding, true, outline, now(), uuidv7()
         FROM model, (SELECT * FROM generate_series(1, 100) round, new ORDER BY round, n) new;
     INSERT INTO steps (id, run_id, position, kind, status, counts, started_at, finished_at)
@@ -39,9 +41,15 @@ const LISTS: [(&str, &str, &str); 7] = [
     ("Run list of the API", "/api/v2/workspaces/ID/runs", "applied"),
 ];
 
+const MEMBERS_LISTS: [(&str, &str, &str); 2] = [
+    ("Workspace list of a member who sees one", "/app/acme/workspaces", "ws-00077"),
+    ("Home page of that member", "/", "acme / ws-00077"),
+];
+
 struct Filled<'a> {
     server: Server<'a>,
-    cookie: String,
+    /// An administrator's, and a member's.
+    cookies: [String; 2],
     workspace: String,
 }
 
@@ -56,13 +64,17 @@ impl<'a> Filled<'a> {
             server.sql(statements).await?;
         }
         let workspace = crate::server::text(&server.get("/organizations/acme/workspaces/ws-00077").await?["id"])?;
-        Ok(Self { cookie: server.sign_in().await?, server, workspace })
+        Ok(Self { cookies: [server.sign_in().await?, server.member(&workspace).await?], server, workspace })
     }
 
-    async fn time(&self, path: &str, words: &str) -> Result<f64> {
-        let request = self.server.request(Method::GET, &path.replace("ID", &self.workspace));
-        let (time, answer) =
-            timed(async { Ok(send(request.header("cookie", &self.cookie)).await?.text().await?) }).await?;
+    async fn time(&self, person: usize, path: &str, words: &str) -> Result<f64> {
+        let path = path.replace("ID", &self.workspace);
+        let request = if path.starts_with("/api/") {
+            self.server.request(Method::GET, &path)
+        } else {
+            self.server.http.get(format!("{}{path}", self.server.url)).header("cookie", &self.cookies[person])
+        };
+        let (time, answer) = timed(async { Ok(send(request).await?.text().await?) }).await?;
         ensure!(answer.contains(words), "{path} lacks {words}");
         Ok(time)
     }
@@ -70,12 +82,12 @@ impl<'a> Filled<'a> {
 
 pub async fn measure(bench: &Bench) -> Result<()> {
     let (large, small) = (Filled::start(bench, 10_000).await?, Filled::start(bench, 100).await?);
-    for (name, path, words) in LISTS {
+    for (person, (name, path, words)) in LISTS.map(|it| (0, it)).into_iter().chain(MEMBERS_LISTS.map(|it| (1, it))) {
         let mut times = Samples::default();
         for _ in 0..101 {
-            times.add(large.time(path, words).await?, small.time(path, words).await?);
+            times.add(large.time(person, path, words).await?, small.time(person, path, words).await?);
         }
-        times.print(&format!("{name}, with 1,000,000 runs"), "ms", Target::AtMost(2.0));
+        times.print(&format!("1,000,000 runs: {name}"), "ms", Target::AtMost(2.0));
     }
     Ok(())
 }

@@ -104,8 +104,9 @@ async fn main() -> Result<()> {
     let bench = Bench { binary, scratch: flags.scratch, toolbox, path, postgres: postgres.join("bin") };
 
     figures::print_heading(&bench).await?;
+    let ticks = figures::ticks()?;
     for &case in if flags.cases.is_empty() { Case::value_variants() } else { &flags.cases } {
         bench.measure(case).await.with_context(|| format!("{case:?} was not measured"))?;
     }
-    Ok(())
+    figures::print_theft(ticks)
 }

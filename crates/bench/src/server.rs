@@ -14,7 +14,8 @@ use tempfile::TempDir;
 use crate::{Bench, bare};
 
 const SECRET: &str = "only-for-this-benchmark-0123456789";
-const PATIENCE: Duration = Duration::from_secs(900);
+const SHARED_SETTINGS: [&str; 2] = ["FURROW_TOOLS_DIR", "FURROW_CONDA_MIRROR"];
+const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Server<'a> {
     bench: &'a Bench,
@@ -53,6 +54,11 @@ impl<'a> Server<'a> {
         let folder = bench.folder()?;
         let log = folder.path().join("log");
         let (output, mut command) = (File::create(&log)?, std::process::Command::new(&bench.binary));
+        // With the settings of a real installation, this would take over its database.
+        let settings = std::env::vars_os().flat_map(|(name, _)| name.into_string());
+        for name in settings.filter(|name| name.starts_with("FURROW_") && !SHARED_SETTINGS.contains(&name.as_str())) {
+            command.env_remove(name);
+        }
         command.args(["serve", "--listen=127.0.0.1:0", "--vcs-poll-interval=1h", "--data-dir"]);
         command.arg(folder.path().join("data")).args(flags).env("PATH", &bench.path).env("NO_PROXY", "127.0.0.1");
         command.envs([("FURROW_ADMIN_TOKEN", SECRET), ("FURROW_ADMIN_PASSWORD", SECRET)]);
@@ -81,8 +87,24 @@ impl<'a> Server<'a> {
 
     /// The cookie of a browser that has signed in.
     pub async fn sign_in(&self) -> Result<String> {
-        let form = [("username", "admin"), ("password", SECRET)];
-        let answer = send(self.http.post(format!("{}/login", self.url)).form(&form)).await?;
+        self.choose_or_give_password(&format!("{}/login", self.url)).await
+    }
+
+    /// The same for a new member, whose team may write in `workspace` alone.
+    pub async fn member(&self, workspace: &str) -> Result<String> {
+        let user = self.create("/admin/users", json!({"username": "member"})).await?;
+        let team = self.create("/organizations/acme/teams", json!({"name": "team"})).await?;
+        let (team, workspace) = (json!({"id": team["id"]}), json!({"id": workspace}));
+        let joining = json!({"attributes": {"username": "member"}, "relationships": {"teams": {"data": [team]}}});
+        self.post("/organizations/acme/organization-memberships", joining).await?;
+        let relationships = json!({"team": {"data": team}, "workspace": {"data": workspace}});
+        self.post("/team-workspaces", json!({"attributes": {"access": "write"}, "relationships": relationships}))
+            .await?;
+        self.choose_or_give_password(&text(&user["attributes"]["reset-url"])?).await
+    }
+
+    async fn choose_or_give_password(&self, url: &str) -> Result<String> {
+        let answer = send(self.http.post(url).form(&[("username", "admin"), ("password", SECRET)])).await?;
         let cookie = answer.headers().get("set-cookie").context("signing in has failed")?.to_str()?;
         Ok(cookie.split(';').next().unwrap_or_default().to_owned())
     }
@@ -91,7 +113,7 @@ impl<'a> Server<'a> {
         Ok(send(self.request(Method::GET, &format!("/api/v2{path}"))).await?.json::<Value>().await?["data"].take())
     }
 
-    async fn post(&self, path: &str, data: Value) -> Result<Value> {
+    pub async fn post(&self, path: &str, data: Value) -> Result<Value> {
         let request = self.request(Method::POST, &format!("/api/v2{path}")).json(&json!({"data": data}));
         Ok(send(request).await?.json::<Value>().await?["data"].take())
     }
@@ -100,14 +122,11 @@ impl<'a> Server<'a> {
         self.post(path, json!({"attributes": attributes})).await
     }
 
-    /// Returns its id, once the server has had its first look at the repository.
+    /// Returns its id.
     pub async fn workspace(&self, name: &str, repository: &Path, mut settings: Value) -> Result<String> {
         settings["name"] = name.into();
         settings["vcs-repo"] = json!({"identifier": repository});
-        let workspace = self.create("/organizations/acme/workspaces", settings).await?;
-        let path = format!("/repositories/{}", text(&workspace["relationships"]["repository"]["data"]["id"])?);
-        until(async || Ok(self.get(&path).await?["attributes"]["polled-at"].as_str().map(drop))).await?;
-        text(&workspace["id"])
+        text(&self.create("/organizations/acme/workspaces", settings).await?["id"])
     }
 
     pub async fn start_run(&self, workspace: &str, attributes: Value) -> Result<String> {
@@ -119,16 +138,44 @@ impl<'a> Server<'a> {
         send(self.request(Method::POST, &format!("/api/v2/runs/{run}/actions/{action}"))).await.map(drop)
     }
 
-    pub async fn wait(&self, run: &str, wanted: &str) -> Result<()> {
+    /// Waits on the log, as the command lines do. Asking again and again would take a good part of a core.
+    pub async fn wait(&self, id: &str, wanted: &str) -> Result<()> {
+        let mut step = [("planned", "plan"), ("applied", "apply")].into_iter().find(|it| it.0 == wanted).map(|it| it.1);
         until(async || {
-            let run = self.get(&format!("/runs/{run}")).await?["attributes"].take();
-            match text(&run["status"])?.as_str() {
-                status if status == wanted => Ok(Some(())),
-                status @ ("errored" | "planned_and_finished") => bail!("the run is {status}: {}", run["error"]),
-                _ => Ok(None),
+            loop {
+                let run = self.get(&format!("/runs/{id}")).await?;
+                match (text(&run["attributes"]["status"])?.as_str(), step.take()) {
+                    (status, _) if status == wanted => return Ok(Some(())),
+                    (status @ ("errored" | "planned_and_finished"), _) => {
+                        bail!("the run is {status}: {}", run["attributes"]["error"])
+                    }
+                    (_, Some(step)) => self.read_log(&self.log_url(&run, step).await?, |_| ()).await?,
+                    (_, None) => return Ok(None),
+                }
             }
         })
         .await
+    }
+
+    /// `step` is `plan` or `apply`.
+    pub async fn log_url(&self, run: &Value, step: &str) -> Result<String> {
+        let step = &run["relationships"][step]["data"];
+        text(
+            &self.get(&format!("/{}/{}", text(&step["type"])?, text(&step["id"])?)).await?["attributes"]["log-read-url"],
+        )
+    }
+
+    /// To its end.
+    pub async fn read_log(&self, url: &str, mut take: impl FnMut(&[u8])) -> Result<()> {
+        let mut offset = 0;
+        loop {
+            let piece = send(self.http.get(url).query(&[("offset", offset)])).await?.bytes().await?;
+            offset += piece.len();
+            take(&piece);
+            if piece.ends_with(b"\x03") {
+                return Ok(());
+            }
+        }
     }
 
     pub fn database(&self) -> Result<String> {
@@ -141,23 +188,26 @@ impl<'a> Server<'a> {
         Ok(bare::output(&mut psql).await?.trim().to_owned())
     }
 
-    /// In MB. `field` is `VmRSS` for what is resident now, and `VmHWM` for the most so far.
-    pub fn memory(&self, field: &str) -> Result<f64> {
-        megabytes(&self.process.id().to_string(), field)
+    /// The most that was resident so far, in MB.
+    pub fn peak_memory(&self) -> Result<f64> {
+        megabytes(&self.process.id().to_string(), "status", "VmHWM:")
     }
 
-    pub fn executor_memory(&self) -> Result<f64> {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.process.id()))?.flatten();
+    /// Of the server and its executor together, in MB. `field` is one of `smaps_rollup`.
+    pub fn memory(&self, field: &str) -> Result<f64> {
+        let own = self.process.id().to_string();
+        let threads = fs::read_dir(format!("/proc/{own}/task"))?.flatten();
         let children = String::from_iter(threads.flat_map(|thread| fs::read_to_string(thread.path().join("children"))));
         let is_executor =
             |pid: &&str| fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.contains("executor"));
-        megabytes(children.split_whitespace().find(is_executor).context("the server has no executor")?, "VmRSS")
+        let executor = children.split_whitespace().find(is_executor).context("the server has no executor")?;
+        [&own, executor].into_iter().map(|pid| megabytes(pid, "smaps_rollup", field)).sum()
     }
 }
 
-fn megabytes(pid: &str, field: &str) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let number = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1));
+fn megabytes(pid: &str, file: &str, field: &str) -> Result<f64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}"))?;
+    let number = text.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
     Ok(number.context("the process has ended")?.parse::<f64>()? / 1024.0)
 }
 

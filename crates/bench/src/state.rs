@@ -54,6 +54,6 @@ pub async fn measure(bench: &Bench) -> Result<()> {
     for (samples, verb) in all.into_iter().zip(["store", "fetch", "outputs"]) {
         samples.print(&format!("State of 200 MB: {verb}"), "ms", Target::AtMost(12.0));
     }
-    print_amount("The server's peak memory meanwhile", server.memory("VmHWM")?, "MB", Some(150.0));
+    print_amount("The server's peak memory meanwhile", server.peak_memory()?, "MB", Some(150.0));
     Ok(())
 }

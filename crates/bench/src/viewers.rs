@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::Bench;
 use crate::bare::Repository;
 use crate::figures::{Samples, Target, print_amount};
-use crate::server::{Server, send, text};
+use crate::server::{Server, send};
 
 const VIEWERS: usize = 1000;
 const LINES: usize = 30;
@@ -61,23 +61,16 @@ async fn follow_page(server: &Server<'_>, cookie: &str, run: &str) -> Result<Vec
 
 /// As the engines' command lines do.
 async fn follow_log(server: &Server<'_>, url: &str) -> Result<Vec<f64>> {
-    let (mut offset, mut viewer) = (0, Viewer::default());
-    loop {
-        let piece = send(server.http.get(url).query(&[("offset", offset)])).await?.bytes().await?;
-        offset += piece.len();
-        viewer.take(&piece);
-        if piece.ends_with(b"\x03") {
-            return viewer.finish();
-        }
-    }
+    let mut viewer = Viewer::default();
+    server.read_log(url, |piece| viewer.take(piece)).await?;
+    viewer.finish()
 }
 
 /// Returns the delays, and the number of connections that the database had meanwhile.
 async fn watch(server: &Server<'_>, workspace: &str, viewers: usize, is_page: bool) -> Result<(Vec<f64>, f64)> {
     let (cookie, run) = (server.sign_in().await?, server.start_run(workspace, json!({})).await?);
     server.wait(&run, "applying").await?;
-    let apply = text(&server.get(&format!("/runs/{run}")).await?["relationships"]["apply"]["data"]["id"])?;
-    let url = text(&server.get(&format!("/applies/{apply}")).await?["attributes"]["log-read-url"])?;
+    let url = server.log_url(&server.get(&format!("/runs/{run}")).await?, "apply").await?;
     let follow =
         async || if is_page { follow_page(server, &cookie, &run).await } else { follow_log(server, &url).await };
     let count = async {
@@ -101,6 +94,6 @@ pub async fn measure(bench: &Bench) -> Result<()> {
         most = connections.max(most);
     }
     print_amount("Connections to Postgres meanwhile", most, "", None);
-    print_amount("The server's peak memory meanwhile", server.memory("VmHWM")?, "MB", None);
+    print_amount("The server's peak memory meanwhile", server.peak_memory()?, "MB", None);
     Ok(())
 }
