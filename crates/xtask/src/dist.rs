@@ -16,21 +16,35 @@ use walkdir::WalkDir;
 
 const PROGRAM: &str = "furrow";
 /// They keep their paths, so that the links between them work.
-const DOCUMENTS: [&str; 4] = ["README.md", "LICENSE", "SECURITY.md", "docs"];
+const DOCUMENTS: [&str; 8] = [
+    "README.md",
+    "LICENSE",
+    "SECURITY.md",
+    "docs",
+    "crates/kube/chart",
+    "crates/model/src/workflow/examples",
+    "crates/furrow/tests/e2e/matrix/matrix.txt",
+    "crates/furrow/tests/e2e/axe/LICENSE",
+];
+const NOTICES: &str = "THIRD-PARTY.txt";
 /// Each library in it has a folder with its licence.
 const BROWSER_LIBRARIES: &str = "web/assets";
 /// The start of 2000. GNU tar warns of a time of zero.
 const MODIFIED: u64 = 946_684_800;
 
 pub fn run(root: &Path) -> Result<()> {
-    let metadata: Value = serde_json::from_str(&cargo(root, "metadata --format-version=1 --no-deps --locked")?)?;
+    let host = std::process::Command::new("rustc").args(["--print", "host-tuple"]).current_dir(root).output()?.stdout;
+    let line = format!("metadata --format-version=1 --locked --filter-platform={}", String::from_utf8(host)?.trim());
+    let metadata: Value = serde_json::from_str(&cargo(root, &line)?)?;
     let target = Path::new(metadata["target_directory"].as_str().context("cargo names no target folder")?);
     // Cargo says where the binary is, since a configured build target moves it.
     let messages = cargo(root, "build --release --locked --message-format=json-render-diagnostics")?;
     let mut messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let built = messages.rfind(|it| it["target"]["name"] == PROGRAM && it["executable"].is_string());
     let binary = built.as_ref().and_then(|it| it["executable"].as_str()).context("cargo has built no furrow")?;
-    println!("{}", pack(root, Path::new(binary), &target.join("dist"))?.display());
+    let notices = tempfile::NamedTempFile::new()?;
+    fs::write(&notices, crate::notices::of(&metadata, PROGRAM)?)?;
+    println!("{}", pack(root, Path::new(binary), notices.path(), &target.join("dist"))?.display());
     Ok(())
 }
 
@@ -42,8 +56,9 @@ fn cargo(root: &Path, line: &str) -> Result<String> {
 }
 
 /// By their paths in the archive's top folder. A folder has no source.
-fn contents(root: &Path, binary: &Path) -> Result<BTreeMap<PathBuf, Option<PathBuf>>> {
-    let mut all = BTreeMap::from([(PROGRAM.into(), Some(binary.to_owned()))]);
+fn contents(root: &Path, binary: &Path, notices: &Path) -> Result<BTreeMap<PathBuf, Option<PathBuf>>> {
+    let mut all =
+        BTreeMap::from([(PROGRAM.into(), Some(binary.to_owned())), (NOTICES.into(), Some(notices.to_owned()))]);
     for place in DOCUMENTS.into_iter().chain([BROWSER_LIBRARIES]) {
         let walk = WalkDir::new(root.join(place)).into_iter();
         for entry in walk.filter_entry(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
@@ -60,11 +75,11 @@ fn contents(root: &Path, binary: &Path) -> Result<BTreeMap<PathBuf, Option<PathB
 }
 
 /// Writes the archive and its checksum into `out`, and returns the archive's path.
-fn pack(root: &Path, binary: &Path, out: &Path) -> Result<PathBuf> {
+fn pack(root: &Path, binary: &Path, notices: &Path, out: &Path) -> Result<PathBuf> {
     use std::env::consts::{ARCH, OS};
     let top = format!("{PROGRAM}-{}-{ARCH}-{OS}", env!("CARGO_PKG_VERSION"));
     let mut tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::best()));
-    for (path, source) in contents(root, binary)? {
+    for (path, source) in contents(root, binary, notices)? {
         let (mut header, name) = (Header::new_gnu(), Path::new(&top).join(&path));
         header.set_uid(0);
         header.set_gid(0);
@@ -104,7 +119,7 @@ mod tests {
             fs::write(&binary, "program").unwrap();
             let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(days * 86_400);
             File::open(&binary).unwrap().set_modified(time).unwrap();
-            pack(&root, &binary, &scratch.path().join(name)).unwrap()
+            pack(&root, &binary, &binary, &scratch.path().join(name)).unwrap()
         });
         assert!(fs::read(&first).unwrap() == fs::read(second).unwrap());
 
@@ -118,9 +133,19 @@ mod tests {
         let (listing, top) = (run("tar", &["--numeric-owner", "-tvzf", name]), name.replace(".tar.gz", "/"));
         let modes = BTreeMap::from_iter(listing.lines().map(|line| (line.split_once(&top).unwrap().1, &line[..14])));
         assert_eq!([modes[""], modes["furrow"]], ["drwxr-xr-x 0/0", "-rwxr-xr-x 0/0"]);
-        for document in ["README.md", "LICENSE", "SECURITY.md", "docs/install.md", "web/assets/htmx/LICENSE"] {
+        for document in ["README.md", "LICENSE", NOTICES, "docs/install.md", "web/assets/htmx/LICENSE"] {
             assert_eq!(modes[document], "-rw-r--r-- 0/0");
         }
         assert!(!modes.contains_key("web/assets/furrow.css"));
+
+        run("tar", &["-xzf", name]);
+        for page in modes.keys().filter(|path| path.ends_with(".md")).map(|path| first.with_file_name(&top).join(path))
+        {
+            let text = fs::read_to_string(&page).unwrap();
+            for link in text.split("](").skip(1).flat_map(|rest| rest.split([')', '#']).next()) {
+                let is_there = link.contains("://") || page.parent().unwrap().join(link).exists();
+                assert!(is_there, "{} links to {link}", page.display());
+            }
+        }
     }
 }

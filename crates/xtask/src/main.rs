@@ -3,6 +3,7 @@
 mod bench;
 mod dist;
 mod lock_tools;
+mod notices;
 mod prepare_queries;
 
 use std::path::{Path, PathBuf};

@@ -1,0 +1,89 @@
+//! The licences of the crates that a program is built from, and of the C libraries inside them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use walkdir::WalkDir;
+
+const NAMES: [&str; 5] = ["LICENSE", "LICENCE", "COPYING", "COPYRIGHT", "NOTICE"];
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// `metadata` is that of `cargo metadata`. A text that several crates share stands once.
+pub fn of(metadata: &Value, program: &str) -> Result<String> {
+    let packages = || items(&metadata["packages"]);
+    let first = packages().find(|it| it["name"] == program).with_context(|| format!("cargo knows no {program}"))?;
+    let (mut used, mut open) = (BTreeSet::new(), vec![text(&first["id"])]);
+    while let Some(id) = open.pop() {
+        let node = items(&metadata["resolve"]["nodes"]).filter(|node| node["id"] == id && used.insert(id));
+        let edges = node.flat_map(|node| items(&node["deps"]));
+        // Those of tests and build scripts have a kind.
+        let linked = edges.filter(|edge| items(&edge["dep_kinds"]).any(|it| it["kind"].is_null()));
+        open.extend(linked.map(|edge| text(&edge["pkg"])));
+    }
+
+    let (mut list, mut texts) = (String::new(), BTreeMap::<String, BTreeSet<String>>::new());
+    for package in packages().filter(|it| used.contains(text(&it["id"])) && !it["source"].is_null()) {
+        let name = format!("{} {}", text(&package["name"]), text(&package["version"]));
+        list += &format!("{name}: {} {}\n", text(&package["license"]), text(&package["repository"]));
+        for file in WalkDir::new(Path::new(text(&package["manifest_path"])).with_file_name("")).max_depth(4) {
+            let file = file?;
+            let upper = file.file_name().to_string_lossy().to_uppercase();
+            if file.file_type().is_file() && !upper.ends_with(".RS") && NAMES.iter().any(|it| upper.starts_with(it)) {
+                let licence = String::from_utf8_lossy(&fs::read(file.path())?).trim().to_owned();
+                texts.entry(licence).or_default().insert(name.clone());
+            }
+        }
+    }
+    let texts =
+        texts.into_iter().map(|(text, names)| format!("\n==== {}\n\n{text}\n", Vec::from_iter(names).join(", ")));
+    Ok(format!(
+        "{program} is built from these crates. Their licence files follow.\n\n{list}{}",
+        String::from_iter(texts)
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_is_linked_is_named_with_each_text_once() {
+        let scratch = tempfile::tempdir().unwrap();
+        let package = |name: &str, file: &str, text: &str| {
+            let folder = scratch.path().join(name);
+            fs::create_dir_all(folder.join("vendored")).unwrap();
+            fs::write(folder.join(file), text).unwrap();
+            let source = (name != "app").then_some("registry");
+            json!({"id": name, "name": name, "version": "1", "license": "MIT", "repository": "r", "source": source,
+                   "manifest_path": folder.join("Cargo.toml")})
+        };
+        let edge = |to: &str, kind: Option<&str>| json!({"pkg": to, "dep_kinds": [{"kind": kind}]});
+        let metadata = json!({
+            "packages": [
+                package("app", "LICENSE", "Ours"), package("near", "license-mit", "Shared"),
+                package("far", "vendored/COPYING", "Shared\n"), package("tester", "LICENSE", "Unused"),
+            ],
+            "resolve": {"nodes": [
+                {"id": "app", "deps": [edge("near", None), edge("tester", Some("dev"))]},
+                {"id": "near", "deps": [edge("far", None)]}, {"id": "far"}, {"id": "tester"},
+            ]},
+        });
+        let notices = of(&metadata, "app").unwrap();
+        assert_eq!(
+            notices.split_once("\n\n").unwrap().1,
+            "near 1: MIT r\nfar 1: MIT r\n\n==== far 1, near 1\n\nShared\n"
+        );
+    }
+}
