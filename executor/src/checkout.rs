@@ -66,7 +66,7 @@ async fn check_out(Task { executor, job, stage, shelf, .. }: Task<'_>, source: &
     let owner = format!("{}{}", job.organization_id, source.connection.map(String::from).unwrap_or_default());
     let checked_out = async {
         let (mirror, began) = (executor.mirrors.take(&owner, &address).await?, Instant::now());
-        while let Err(error) = mirror.fetch(&access, &source.reference).await {
+        while let Err(error) = mirror.catch_up(&access, &source.reference, pinned(job)).await {
             // The server may be restarting.
             let may_pass = matches!(&error, Error::Fetch(said) if !said.contains("returned error: 4"));
             if !may_pass || source.connection.is_none() || began.elapsed().as_secs() > job.lease_seconds {

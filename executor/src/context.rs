@@ -176,7 +176,7 @@ impl<'a> Context<'a> {
         let folder = if terragrunt.is_some() { checkout::working_directory(job) } else { self.root_module()? };
         let mut env = self.variables();
         env.extend(terragrunt.map(|_| ("FURROW_STEP".into(), step.into())));
-        if step.starts_with("show") && self.is_plan_small {
+        if step == "init" || step.starts_with("show") && self.is_plan_small {
             // By default, Go spends a quarter of the command's time on collecting garbage.
             env.entry("GOGC".into()).or_insert("400".into());
         }

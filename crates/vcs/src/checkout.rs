@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use git2::{IndexEntryFlag, Repository};
+use git2::IndexEntryFlag;
 
 use crate::git::Git;
 use crate::reuse::{Pristine, Shelved};
@@ -28,15 +28,10 @@ impl Mirror {
     ) -> Result<Option<Pristine>, Error> {
         let git = Git::start(&self.mirrors, &self.address, access).await?;
         let shelved = shelf.and_then(|shelf| Shelved::find(shelf, &self, &revision.commit));
-        let mut clone = git.command(&self.path);
-        clone.env("GIT_ALLOW_PROTOCOL", "file").args(["clone", "--quiet", "--no-checkout", "--template="]);
-        clone.args([if shelved.is_some() { "--shared" } else { "--no-hardlinks" }, "--"]).arg(&self.path).arg(root);
-        git.run(&mut clone).await?.map_err(Error::Checkout)?;
-        shelved.map(|shelved| shelved.move_into(root, &self.path)).transpose()?;
+        shelved.map(|shelved| shelved.move_to(root)).transpose()?;
+        self.clone_into(root)?;
         self.lock = None;
 
-        // Relative submodule addresses and LFS objects are found from the origin.
-        Repository::open(root)?.remote_set_url("origin", self.address.as_str())?;
         let mut checkout = git.command(root);
         match &revision.branch {
             Some(branch) => checkout.args(["checkout", "--quiet", "--force", "-B", branch]),

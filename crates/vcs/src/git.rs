@@ -167,3 +167,14 @@ pub fn commit_folder(folder: &Path, message: &str) -> Result<(), crate::Error> {
     repository.commit(Some("HEAD"), &author, &author, message, &tree, &[])?;
     Ok(())
 }
+
+#[cfg(test)]
+pub(crate) mod tests {
+    pub fn git(root: &std::path::Path, words: &str) -> String {
+        let mut git = super::offline(root, root).into_std();
+        git.env("GIT_ALLOW_PROTOCOL", "file").args(["-c", "user.name=a", "-c", "user.email=a@b"]);
+        let output = git.args(words.split(' ')).output().unwrap();
+        assert!(output.status.success(), "{words}: {output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    }
+}

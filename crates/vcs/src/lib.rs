@@ -1,11 +1,12 @@
 //! Repository addresses, mirrors, checkouts and git hosts.
 //!
 //! The `git` program fetches and checks out, because people expect its behaviour with submodules, LFS and
-//! proxies. `git2` only reads mirrors.
+//! proxies. `git2` reads mirrors.
 
 mod access;
 mod address;
 mod checkout;
+mod clone;
 mod git;
 mod history;
 pub mod hosts;

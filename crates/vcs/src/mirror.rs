@@ -1,5 +1,6 @@
 //! A bare copy of each repository, so that a run fetches only what is new.
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
@@ -129,21 +130,53 @@ impl Mirror {
 
     /// Brings the branches and tags up to date, and the ref of a pull request if `reference` names one.
     pub async fn fetch(&self, access: &Access, reference: &str) -> Result<(), Error> {
+        self.update(access, reference, true).await
+    }
+
+    /// The same, but unless the `wanted` commit is missing, it first asks whether anything has moved.
+    pub async fn catch_up(&self, access: &Access, reference: &str, wanted: Option<&str>) -> Result<(), Error> {
+        self.update(access, reference, wanted.is_some() && self.resolve(reference, wanted).is_err()).await
+    }
+
+    /// Whether the refs that begin with one of `prefixes` are as `ls-remote` has listed them.
+    fn is_as_listed(&self, listing: &str, prefixes: &[&str]) -> bool {
+        let is_mirrored = |name: &str| prefixes.iter().any(|prefix| name.starts_with(prefix)) && !name.ends_with("^{}");
+        let is_listed = |line: &&str| line.split_once('\t').is_some_and(|(_, name)| is_mirrored(name));
+        let listed = BTreeSet::from_iter(listing.lines().filter(is_listed).map(str::to_owned));
+        let Ok(repository) = self.repository() else { return false };
+        let refs = repository.references().into_iter().flatten().flatten();
+        let refs =
+            refs.filter_map(|it| Some((it.target()?, it.name().ok().filter(|name| is_mirrored(name))?.to_owned())));
+        listed == refs.map(|(id, name)| format!("{id}\t{name}")).collect()
+    }
+
+    async fn update(&self, access: &Access, reference: &str, expects_news: bool) -> Result<(), Error> {
         let (began, git) = (SystemTime::now(), Git::start(&self.mirrors, &self.address, access).await?);
-        // As a pattern, so that a ref that is gone is pruned and is no error.
-        let pull = reference.starts_with("refs/pull/").then(|| format!("+{reference}*:{reference}*"));
-        let mut words = vec!["--prune", "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"];
-        words.extend(pull.as_deref());
-        let mut head = git.command(&self.path);
-        head.args(["ls-remote", "--symref", "--", self.address.as_str(), "HEAD"]);
-        let (fetched, head) = tokio::join!(self.run_fetch(&git, &self.address, &words), git.run(&mut head));
-        let head = fetched.and(head?.map_err(Error::Fetch));
-        if head.as_ref().is_err_and(Error::is_outage) {
+        // A pull request's too is a pattern, so that a ref that is gone is pruned and is no error.
+        let mut prefixes = vec!["refs/heads/", "refs/tags/"];
+        prefixes.extend(reference.starts_with("refs/pull/").then_some(reference));
+        let patterns = Vec::from_iter(prefixes.iter().map(|prefix| format!("+{prefix}*:{prefix}*")));
+        let words = Vec::from_iter(["--prune"].into_iter().chain(patterns.iter().map(String::as_str)));
+        let fetch = self.run_fetch(&git, &self.address, &words);
+        let list = async {
+            let mut command = git.command(&self.path);
+            git.run(command.args(["ls-remote", "--symref", "--", self.address.as_str()])).await?.map_err(Error::Fetch)
+        };
+        let listing = if expects_news {
+            let (fetched, listing) = tokio::join!(fetch, list);
+            fetched.and(listing)
+        } else {
+            match list.await {
+                Ok(listing) if !self.is_as_listed(&listing, &prefixes) => fetch.await.map(|()| listing),
+                listing => listing,
+            }
+        };
+        if listing.as_ref().is_err_and(Error::is_outage) {
             File::create(self.path.join(MISSED))?.set_modified(SystemTime::now())?;
         }
-        let head = head?;
+        let listing = listing?;
 
-        let default = head.lines().find_map(|line| line.strip_prefix("ref: ")?.strip_suffix("\tHEAD"));
+        let default = listing.lines().find_map(|line| line.strip_prefix("ref: ")?.strip_suffix("\tHEAD"));
         self.repository()?.reference_symbolic("HEAD", default.unwrap_or("refs/heads/no/default"), true, "")?;
         Ok(File::create(self.path.join(SETTLED))?.set_modified(began)?)
     }

@@ -16,6 +16,7 @@ use rustix::fs::IFlags;
 use walkdir::WalkDir;
 
 use crate::Mirror;
+use crate::clone::{OBJECTS, is_named_by_content};
 
 /// A tree below both is written anew about as fast.
 const MANY_FILES: usize = 500;
@@ -24,7 +25,6 @@ const MANY_BYTES: u64 = 20 << 20;
 const TREE: &str = "tree";
 const INDEX: &str = "index";
 const COMMIT: &str = "commit";
-const OBJECTS: &str = ".git/objects";
 
 #[derive(PartialEq)]
 struct Stamp {
@@ -88,11 +88,6 @@ pub struct Pristine {
     stamps: HashMap<PathBuf, Stamp>,
 }
 
-/// Packs and loose objects have their content's hash for a name, so two of one name are the same.
-fn is_named_by_content(in_objects: &Path) -> bool {
-    !in_objects.starts_with("info") && !in_objects.to_string_lossy().contains("multi-pack-index")
-}
-
 impl Pristine {
     pub(crate) fn take(root: &Path, commit: &str) -> io::Result<Option<Self>> {
         let (git, objects) = (root.join(".git"), root.join(OBJECTS));
@@ -153,44 +148,16 @@ impl<'a> Shelved<'a> {
         (!changed.paths.iter().any(|path| path.ends_with(".gitattributes"))).then_some(Self(shelf))
     }
 
-    /// `clone` has no files yet, and borrows the objects of `mirror`. It gets the shelved files, and objects of its own.
-    pub(crate) fn move_into(self, clone: &Path, mirror: &Path) -> io::Result<()> {
+    /// Moves the files and their objects to `root`, which is then ready to be cloned into.
+    pub(crate) fn move_to(self, root: &Path) -> io::Result<()> {
         fs::remove_file(self.0.join(COMMIT))?;
-        let (tree, objects) = (self.0.join(TREE), clone.join(OBJECTS));
-        fs::remove_dir_all(&objects)?;
-        fs::create_dir_all(tree.join(OBJECTS))?;
-        fs::rename(tree.join(OBJECTS), &objects)?;
-        match_objects(&mirror.join("objects"), &objects)?;
-
+        fs::rename(self.0.join(TREE), root)?;
+        fs::create_dir_all(root.join(".git"))?;
         // Git reads each file that is not older than the index by a second, which a trace would take for the job's doing.
-        let mut index = File::create_new(clone.join(".git").join(INDEX))?;
+        let mut index = File::create_new(root.join(".git").join(INDEX))?;
         index.write_all(&fs::read(self.0.join(INDEX))?)?;
-        index.set_modified(SystemTime::now() + Duration::from_secs(2))?;
-        fs::rename(clone.join(".git"), tree.join(".git"))?;
-        fs::rename(tree, clone)
+        index.set_modified(SystemTime::now() + Duration::from_secs(2))
     }
-}
-
-/// Copies the objects that `target` lacks, and removes those that `source` no longer has.
-fn match_objects(source: &Path, target: &Path) -> io::Result<()> {
-    let within = |root: &Path, path: &Path| path.strip_prefix(root).expect("the walk stays below its root").to_owned();
-    for entry in WalkDir::new(target) {
-        let entry = entry?;
-        if !entry.file_type().is_dir() && !source.join(within(target, entry.path())).exists() {
-            fs::remove_file(entry.path())?;
-        }
-    }
-    for entry in WalkDir::new(source) {
-        let entry = entry?;
-        let name = within(source, entry.path());
-        if entry.file_type().is_dir() {
-            fs::create_dir_all(target.join(name))?;
-        } else if is_named_by_content(&name) && !target.join(&name).exists() {
-            // Without its mode, as a clone does.
-            io::copy(&mut File::open(entry.path())?, &mut File::create_new(target.join(name))?)?;
-        }
-    }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -200,6 +167,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::git::tests::git;
     use crate::{Access, Address, Destination, Mirrors};
 
     type Changes = Vec<(String, u8)>;
@@ -221,13 +189,6 @@ mod tests {
                 _ => fs::set_permissions(&path, fs::Permissions::from_mode(0o750)),
             };
         }
-    }
-
-    fn git(root: &Path, words: &str) -> String {
-        let mut git = crate::git::offline(root, root).into_std();
-        let output = git.args(["-c", "user.name=a", "-c", "user.email=a@b"]).args(words.split(' ')).output().unwrap();
-        assert!(output.status.success(), "{words}: {output:?}");
-        String::from_utf8(output.stdout).unwrap()
     }
 
     fn contents(root: &Path) -> Vec<String> {
