@@ -78,6 +78,9 @@ impl Deref for App {
     }
 }
 
+/// Begins a transaction whose best plans do not depend on its values. Planning each time would take most of its time.
+pub(crate) const BEGIN_ROUTINE: &str = "BEGIN; SET LOCAL plan_cache_mode = force_generic_plan";
+
 pub(crate) static MIGRATIONS: sqlx::migrate::Migrator = sqlx::migrate!("../../migrations");
 
 fn options(database: &str) -> Result<PgConnectOptions> {

@@ -2,6 +2,7 @@
 //!
 //! A wake-up only says "look again", so losing or doubling one is harmless.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -32,10 +33,33 @@ pub(crate) struct Wakeups {
     closing: CancellationToken,
 }
 
+tokio::task_local! {
+    static POSTPONED: RefCell<Vec<Uuid>>;
+}
+
 /// Wakes the watchers of `topic`, the id of whatever has changed, when the transaction commits.
 pub(crate) async fn wake(tx: &mut Tx, topic: Uuid) -> Result<()> {
-    sqlx::query!("SELECT FROM pg_notify($1, $2)", CHANNEL, topic.to_string()).execute(tx).await?;
+    wake_all(tx, &[topic]).await
+}
+
+pub(crate) async fn wake_all(tx: &mut Tx, topics: &[Uuid]) -> Result<()> {
+    if POSTPONED.try_with(|postponed| postponed.borrow_mut().extend(topics)).is_err() {
+        sqlx::query!("SELECT FROM unnest($2::uuid[]) topic, pg_notify($1, topic::text)", CHANNEL, topics)
+            .execute(tx)
+            .await?;
+    }
     Ok(())
+}
+
+/// Sends the wake-ups of `work` when it has ended. Commits that notify hold one lock of Postgres while they wait for
+/// the disk, so frequent ones would each wait for a flush of their own.
+pub(crate) async fn waking_afterwards<T>(app: &App, work: impl Future<Output = T>) -> T {
+    let (result, topics) =
+        POSTPONED.scope(RefCell::default(), async { (work.await, POSTPONED.with(RefCell::take)) }).await;
+    if !topics.is_empty() {
+        _ = async { wake_all(&mut *app.db.acquire().await?, &topics).await }.await;
+    }
+    result
 }
 
 async fn connect(db: &PgPool) -> sqlx::Result<PgListener> {

@@ -12,8 +12,10 @@ use sqlx::Connection;
 
 use super::TOKEN_LIFETIME;
 use super::order::{self, Next};
+use crate::app::BEGIN_ROUTINE;
 use crate::pools::tokens::Member;
 use crate::signing::Purpose;
+use crate::wakeups::waking_afterwards;
 use crate::{App, Error, Result, Tx, runs};
 
 /// Below the idle timeout of common load balancers.
@@ -33,7 +35,7 @@ pub async fn claim(app: &App, member: &Member, claim: &Claim) -> Result<Option<J
     let [mut pool, mut own] = [member.pool, claim.executor.uuid()].map(|topic| app.wakeups.watch(topic, LONG_POLL));
     let mut turn = None;
     loop {
-        match attempt(app, member, claim).await? {
+        match waking_afterwards(app, attempt(app, member, claim)).await? {
             Attempt::Claimed(job) => return Ok(Some(*job)),
             Attempt::Leaving => return Ok(None),
             // Of those who wait, one looks at a time, or each new job would send them all to the database.
@@ -73,7 +75,7 @@ async fn attempt(app: &App, member: &Member, claim: &Claim) -> Result<Attempt> {
     if lanes.is_empty() {
         return if member.only.is_some() { Err(Error::Unauthenticated) } else { Ok(Attempt::Idle) };
     }
-    let (mut tx, mut attempt) = (db.begin().await?, Attempt::Busy);
+    let (mut tx, mut attempt) = (db.begin_with(BEGIN_ROUTINE).await?, Attempt::Busy);
     for lane in lanes {
         if let Some(next) = lane.take(&mut tx, member).await? {
             attempt = start(app, &mut tx, member, claim, next).await?;

@@ -6,10 +6,11 @@ use furrow_model::{Problem, ProblemCode};
 use sqlx::types::Json;
 
 use super::{JobAccess, JobStatus};
+use crate::app::BEGIN_ROUTINE;
 use crate::drift::repairs;
 use crate::runs::Origin;
 use crate::storage::{Body, Download};
-use crate::wakeups::wake;
+use crate::wakeups::{wake, waking_afterwards};
 use crate::{App, Error, Result, runs};
 
 const MAX_ARTIFACT_BYTES: u64 = 4 << 30;
@@ -71,7 +72,11 @@ pub async fn upload(app: &App, job: JobAccess) -> Result<Download> {
 }
 
 pub async fn finish(app: &App, job: JobAccess, outcome: Outcome) -> Result<()> {
-    let mut tx = app.db.begin().await?;
+    waking_afterwards(app, record_outcome(app, job, outcome)).await
+}
+
+async fn record_outcome(app: &App, job: JobAccess, outcome: Outcome) -> Result<()> {
+    let mut tx = app.db.begin_with(BEGIN_ROUTINE).await?;
     let job = job.locked_with_workspace(&mut tx).await?;
     if job.status == JobStatus::Ended {
         return Ok(());

@@ -7,6 +7,7 @@ use furrow_model::{Problem, ProblemCode};
 use super::approvals::{self, Gate};
 use super::{Run, advance, comments};
 use crate::access::{Action, Permitted};
+use crate::app::BEGIN_ROUTINE;
 use crate::policies::checks;
 use crate::{App, Error, Result, Tx, workspaces};
 
@@ -131,7 +132,7 @@ pub async fn decide(app: &App, run: &Permitted<Run>, decision: Decision, comment
         let summary = format!("{} force-canceled the run", run.actor().username);
         Problem::new(ProblemCode::ForceCanceled, summary, "The engine was killed without waiting for it to stop.")
     });
-    let mut tx = app.db.begin().await?;
+    let mut tx = app.db.begin_with(BEGIN_ROUTINE).await?;
     workspaces::lock_row(&mut tx, run.workspace_id).await?;
     if is_in_favour && !run.approvals.gates.is_empty() {
         approvals::reopen_gates(&mut tx, run.id).await?;

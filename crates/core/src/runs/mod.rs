@@ -178,6 +178,7 @@ impl Run {
 
 /// In the order of `ids`. One statement, so that a run and its steps are seen at one moment.
 pub(crate) async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
+    // The subquery hides the number of ids, for which Postgres would make a new plan each time.
     let rows = sqlx::query!(
         r#"SELECT r.id, r.workspace_id, w.name AS workspace, o.name AS organization, r.status, r.timestamps, r.message,
                   r.origin, author.username AS "created_by?", approver.username AS "confirmed_by?", r.plan_only,
@@ -199,7 +200,7 @@ pub(crate) async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
            FROM runs r JOIN workspaces w ON w.id = r.workspace_id JOIN organizations o ON o.id = w.organization_id
            JOIN steps s ON s.run_id = r.id LEFT JOIN policy_checks c ON c.run_id = r.id
            LEFT JOIN users author ON author.id = r.created_by LEFT JOIN users approver ON approver.id = r.confirmed_by
-           WHERE r.id = ANY($1) AND w.deleted_at IS NULL ORDER BY array_position($1, r.id), s.position"#,
+           WHERE r.id = ANY((SELECT $1::uuid[])::uuid[]) AND w.deleted_at IS NULL ORDER BY array_position($1, r.id), s.position"#,
         ids
     );
     let (mut runs, mut db) = (Vec::<Run>::new(), app.db.acquire().await?);

@@ -13,7 +13,7 @@ use super::consequences::{self, Moved};
 use crate::audit::Act;
 use crate::jobs::{self, JobStatus};
 use crate::vcs::change_sets;
-use crate::wakeups::wake;
+use crate::wakeups::wake_all;
 use crate::{App, Error, Result, Tx};
 
 const HOLD_REASON: &str = "Its apply ended without saving all of its state. \
@@ -73,7 +73,7 @@ pub(crate) async fn start_next(app: &App, tx: &mut Tx, workspace: WorkspaceId) -
 async fn change_status(app: &App, tx: &mut Tx, id: RunId, event: Event, problem: Option<Problem>) -> Result<Effect> {
     let row = sqlx::query!(
         r#"SELECT r.status, r.plan_only, r.save_plan, r.auto_apply, r.cancel_requested_at IS NOT NULL AS "cancel_requested!",
-                  s.attempts, r.confirmed_by IS NOT NULL AS "confirmed!", r.origin,
+                  s.attempts, r.confirmed_by IS NOT NULL AS "confirmed!", r.origin, w.organization_id,
                   (SELECT count(*) FROM counted_approvals WHERE run_id = r.id) < w.required_approvals
                       OR EXISTS (SELECT FROM gates WHERE run_id = r.id AND passed_by IS NULL) AS "lacks_approvals!",
                   r.status = 'planning' AND r.origin <> 'drift-check' AND EXISTS (SELECT FROM enforced_sets WHERE workspace_id = w.id)
@@ -155,7 +155,7 @@ async fn change_status(app: &App, tx: &mut Tx, id: RunId, event: Event, problem:
         consequences::follow(app, tx, Moved { id, workspace, origin, plan_only, status, effect, has_listeners })
             .await?;
     }
-    wake(tx, id.uuid()).await?;
+    wake_all(tx, &[id.uuid(), workspace.uuid(), row.organization_id.uuid()]).await?;
     if status != facts.status {
         tracing::info!(run = %id, workspace = %workspace, "The run is {status}");
     }

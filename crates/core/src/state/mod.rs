@@ -51,7 +51,7 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<StateVersion>> {
         StateVersion,
         r#"SELECT s.id, s.workspace_id, s.blob_id, s.sha256, s.size, s.serial, s.lineage, s.engine_version, s.resources,
                   s.run_id, u.username AS "created_by?", s.note, s.created_at
-           FROM state_versions s LEFT JOIN users u ON u.id = s.created_by WHERE s.id = ANY($1) ORDER BY s.position DESC"#,
+           FROM state_versions s LEFT JOIN users u ON u.id = s.created_by WHERE s.id = ANY((SELECT $1::uuid[])::uuid[]) ORDER BY s.position DESC"#,
         ids
     );
     Ok(versions.fetch_all(tx).await?)

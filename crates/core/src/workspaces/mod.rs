@@ -147,7 +147,7 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
            FROM workspaces w JOIN organizations o ON o.id = w.organization_id JOIN projects p ON p.id = w.project_id
            LEFT JOIN state_versions s ON s.id = w.state_version_id
            LEFT JOIN repositories r ON r.id = w.repository_id LEFT JOIN connections c ON c.id = r.connection_id
-           WHERE w.id = ANY($1) ORDER BY array_position($1, w.id)"#,
+           WHERE w.id = ANY((SELECT $1::uuid[])::uuid[]) ORDER BY array_position($1, w.id)"#,
         ids,
         crate::pools::LOCAL,
     );
