@@ -83,8 +83,16 @@ pub(crate) const BEGIN_ROUTINE: &str = "BEGIN; SET LOCAL plan_cache_mode = force
 
 pub(crate) static MIGRATIONS: sqlx::migrate::Migrator = sqlx::migrate!("../../migrations");
 
+/// The driver would take any scheme for its own.
+pub(crate) fn parse_database(url: &str) -> sqlx::Result<PgConnectOptions> {
+    match Url::parse(url).as_ref().map(Url::scheme) {
+        Ok("postgres" | "postgresql") | Err(_) => url.parse(),
+        Ok(_) => Err(sqlx::Error::Configuration("it does not begin with postgres://".into())),
+    }
+}
+
 fn options(database: &str) -> Result<PgConnectOptions> {
-    database.parse().map_err(|error| Error::internal("The database URL is not valid", error))
+    parse_database(database).map_err(|error| Error::internal("The database URL is not valid", error))
 }
 
 pub(crate) async fn connect(database: &str) -> Result<sqlx::PgConnection> {

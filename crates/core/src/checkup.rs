@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
-use sqlx::postgres::PgConnectOptions;
 use sqlx::{Connection, PgConnection};
 use url::Url;
 use uuid::Uuid;
 
-use crate::app::MIGRATIONS;
+use crate::app::{MIGRATIONS, parse_database};
 use crate::storage::{self, MasterKeySource};
 use crate::{Error, Result};
 
@@ -51,7 +50,7 @@ pub struct Database {
 impl Database {
     pub async fn examine(url: &str) -> Result<Self, (Obstacle, String)> {
         let examine = async {
-            let mut connection = PgConnection::connect_with(&url.parse::<PgConnectOptions>()?).await?;
+            let mut connection = PgConnection::connect_with(&parse_database(url)?).await?;
             Ok(Self { facts: facts(&mut connection).await?, connection })
         };
         let examined = tokio::time::timeout(PATIENCE, examine).await;

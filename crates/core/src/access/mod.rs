@@ -49,17 +49,20 @@ pub(crate) trait Protected {
     fn is_visible(&self, actor: &Actor, rights: Rights) -> bool;
 }
 
-fn require(rights: Rights, action: Action) -> Result<()> {
-    if rights.has(action) {
-        return Ok(());
-    }
-    let whom = if Rights::OWNER.has(action) { "an owner of the organization" } else { "a site administrator" };
-    Err(Error::Forbidden(format!("You may not {}. Ask {whom}.", action.phrase())))
+fn require(actor: &Actor, rights: Rights, action: Action) -> Result<()> {
+    let way_out = match actor.kind {
+        _ if rights.has(action) => return Ok(()),
+        _ if !Rights::OWNER.has(action) => "Ask a site administrator",
+        Kind::Person | Kind::Team => "Ask an owner of the organization",
+        // Their rights are fixed, so nobody could grant more.
+        Kind::Organization | Kind::Audit => "No token of this kind may. Use a team's token, or your own",
+    };
+    Err(Error::Forbidden(format!("You may not {}. {way_out}.", action.phrase())))
 }
 
 impl Actor {
     pub(crate) fn require(&self, scope: Scope, action: Action) -> Result<()> {
-        require(self.rights(scope), action)
+        require(self, self.rights(scope), action)
     }
 
     /// Proof for what belongs to no organization.
@@ -115,7 +118,7 @@ impl<T> Permitted<T> {
     }
 
     pub fn require(&self, action: Action) -> Result<()> {
-        require(self.rights, action)
+        require(&self.actor, self.rights, action)
     }
 
     pub(crate) fn require_somewhere(&self, action: Action) -> Result<()> {

@@ -145,8 +145,9 @@ pub(crate) async fn insert(
     mut request: Request,
 ) -> Result<RunId> {
     workspace.require(Action::Plan)?;
-    if request.auto_apply == Some(true) {
-        workspace.require(Action::Apply)?;
+    if request.auto_apply == Some(true) && !workspace.allows(Action::Apply) {
+        let why = "You may not apply here. Start the run without auto-apply, and let someone who may confirm it.";
+        return Err(Error::Forbidden(why.into()));
     }
     let own_variables = std::mem::take(&mut request.variables);
     let own_variables = tokio::task::spawn_blocking(|| checked(own_variables)).await??;

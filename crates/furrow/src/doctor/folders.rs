@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rustix::fs::{Access, access};
 
-use super::report::{Verdict, failed, ok};
+use super::report::{Verdict, failed, ok, warning};
 
 /// Of the folder or, if it does not exist yet, of the one in which it would be created.
 pub fn writable(folder: &Path) -> Result<(), String> {
@@ -28,4 +28,9 @@ pub fn data(folder: &Path, is_serving: bool) -> Verdict {
         Ok(()) if folder.exists() => ok(format!("{shown}, with no server running")),
         Ok(()) => ok(format!("{shown} will be created")),
     }
+}
+
+/// For what lies in a data folder that cannot be written.
+pub fn prevents(folder: &Path) -> Option<Verdict> {
+    writable(folder).err().map(|_| warning("It was not tried", "It lies in the data folder.", "Mend that first."))
 }

@@ -19,7 +19,7 @@ pub async fn check(at: &Installation, contents: &mut Contents) -> Verdict {
         MasterKeySource::Text(_) => "FURROW_MASTER_KEY".into(),
         MasterKeySource::File(path) | MasterKeySource::Generated(path) => path.display().to_string(),
     };
-    let is_absent = matches!(&key, MasterKeySource::Generated(path) if path.try_exists().is_ok_and(|it| !it));
+    let is_absent = matches!(&key, MasterKeySource::Generated(path) if !path.exists());
     if !is_absent && let Err(cause) = checkup::read_key(&key) {
         let fix = "Give the key whole, in a file that the server's user may read or in FURROW_MASTER_KEY.";
         return failed(format!("{name} cannot be read as a key"), cause, fix);

@@ -28,9 +28,12 @@ pub async fn run(flags: Flags) -> Result<ExitCode> {
     let mut rest = async |verdict, mut contents: Contents| {
         report.add("Database", verdict);
         report.add("Master key", master_key::check(&at, &mut contents).await);
-        report.add("Storage", store::check(&flags, &contents).await);
+        let prevented = folders::prevents(&flags.data_dir).filter(|_| flags.storage_url.is_none());
+        report.add("Storage", if let Some(it) = prevented { it } else { store::check(&flags, &contents).await });
     };
-    if let Some(verdict) = database::not_created(&flags) {
+    if let Some(verdict) = folders::prevents(&flags.data_dir).filter(|_| flags.database_url.is_none()) {
+        rest(verdict, Contents::Unknown).await;
+    } else if let Some(verdict) = database::not_created(&flags) {
         rest(verdict, Contents::Empty).await;
     } else {
         let examine = async |url: &str| {

@@ -198,6 +198,9 @@ async fn tokens_of_teams_and_organizations_are_shown_once_expire_and_tell_their_
         let shown = maker.get(&path).await["attributes"].take();
         assert!(shown["last-used-at"].is_string() && shown["token"].is_null(), "{shown}");
         let upload = first.send("POST", &workspace.path("/state-versions"), json!({})).await;
+        if name == "api-org_acme" {
+            first.in_workspace(&workspace).try_run(json!({})).await.refused(403, "No token of this kind may");
+        }
 
         let soon =
             humantime::format_rfc3339(std::time::SystemTime::now() + std::time::Duration::from_secs(5)).to_string();

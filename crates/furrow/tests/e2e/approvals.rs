@@ -58,6 +58,7 @@ async fn an_approval_is_no_confirmation_and_a_teams_token_hides_no_author() {
         robot.in_workspace(&workspace).run(json!({"save-plan": true})).await.reaching("planned_and_saved").await;
     author.decide(&saved, "approve").await.refused(403, "You started this run");
     planner.decide(&saved, "approve").await.refused(403, "may not apply");
+    planner.in_workspace(&workspace).try_run(json!({"auto-apply": true})).await.refused(403, "without auto-apply");
     server.decide(&saved, "approve").await.json();
     assert_eq!(saved.status().await, "planned_and_saved");
     saved.act("apply").await.json();

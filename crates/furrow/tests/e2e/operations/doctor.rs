@@ -71,6 +71,7 @@ async fn an_installation_is_examined_running_or_stopped_and_left_as_it_was() {
         (as_guest("hush-right", "postgres"), "does not let this user create tables", "failed"),
         (format!("postgres://me:hush@{closed}/furrow"), "cannot be reached", "warning"),
         (format!("postgres://me:hush/hush@{closed}/furrow"), "percent-encoded", "warning"),
+        (format!("mysql://me:hush@{closed}/furrow"), "does not begin with postgres://", "warning"),
     ] {
         let examined = doctor(&launch, &[("FURROW_DATABASE_URL", &url)]).await;
         examined.says("failed", "Database", words).says(store, "Storage", "another database").says("ok", "Git", "git");
@@ -130,4 +131,9 @@ async fn what_a_new_machine_lacks_is_named_and_no_installation_is_made() {
 
     assert_eq!(doctor(&launch, &[NO_JOBS]).await.says("ok", "Data folder", "will be created").code, 0);
     assert!(!folder.path().join("data").exists() && !tools.exists());
+
+    fs::write(folder.path().join("data"), "").unwrap();
+    let blocked = doctor(&launch, &[NO_JOBS]).await;
+    blocked.says("failed", "Data folder", "is not a folder");
+    ["Database", "Master key", "Storage"].iter().for_each(|check| _ = blocked.says("warning", check, "was not tried"));
 }
