@@ -135,11 +135,18 @@ impl Launcher {
                 tended => tended?,
             }
         }
-        for (id, job) in &jobs {
-            if !open.contains(id)
-                && !pods.get(id).is_some_and(diagnosis::is_at_work)
-                && job.metadata.deletion_timestamp.is_none()
-            {
+        let ended = jobs.iter().filter(|(id, job)| !open.contains(id) && job.metadata.deletion_timestamp.is_none());
+        self.remove(id, ended.collect()).await
+    }
+
+    /// The pods are read anew: one may have started, and its job ended, while the server held its answer back.
+    async fn remove(&self, pool: PoolId, ended: Vec<(&JobId, &Job)>) -> Result<(), Error> {
+        if ended.is_empty() {
+            return Ok(());
+        }
+        let pods = self.list::<Pod>(pool).await?;
+        for (id, job) in ended {
+            if !pods.get(id).is_some_and(diagnosis::is_at_work) {
                 self.api::<Job>().delete(&job.name_any(), &DeleteParams::background()).await?;
             }
         }
