@@ -59,7 +59,18 @@ pub(super) async fn load(app: &App, repository: RepositoryId) -> Result<Vec<Foll
     Ok(followers)
 }
 
+/// Whether any of these has been given other settings since it was loaded.
+pub(super) async fn are_outdated(app: &App, repository: RepositoryId, loaded: &[Follower]) -> Result<bool> {
+    let loaded: HashMap<_, _> = loaded.iter().map(|it| (it.id, it.settings())).collect();
+    let now = load(app, repository).await?;
+    Ok(now.iter().any(|it| loaded.get(&it.id).is_some_and(|before| *before != it.settings())))
+}
+
 impl Follower {
+    fn settings(&self) -> (&str, &WorkingDirectory, &Triggers, bool) {
+        (&self.reference, &self.working_directory, &self.triggers, self.is_local)
+    }
+
     /// Why nothing starts here, whatever has changed.
     pub fn objection(&self) -> Option<&'static str> {
         if self.is_local {

@@ -6,7 +6,7 @@
 use furrow_model::RunOptions;
 use furrow_model::ids::{RunId, WorkspaceId};
 use furrow_model::lifecycle::RunStatus;
-use furrow_vcs::Refs;
+use furrow_vcs::{Mirror, Refs};
 use sqlx::types::Json;
 
 use super::deliveries::{Findings, Moved, Outcome, Subject};
@@ -17,6 +17,9 @@ use super::verdicts::{self, Verdict};
 use super::{observations, short};
 use crate::runs::{self, Trigger};
 use crate::{App, Result, Tx, workspaces};
+
+/// Settings that keep changing must not hold a repository's pushes back.
+const MAX_FETCHES: u32 = 3;
 
 #[derive(serde::Serialize)]
 struct Skipped {
@@ -36,13 +39,25 @@ fn moved(before: &Refs, after: &Refs) -> Moved {
     pairs.filter(|(_, (before, after))| before != after).collect()
 }
 
-/// Fetches the repository once, and deals with each of its workspaces.
+/// The workspaces are read first, so that no commit that a run has been bound to is newer than the mirror. If settings
+/// were saved during the fetch, it may hold a push that was made for them, and both steps are repeated.
+async fn fetch(app: &App, remote: &Remote) -> Result<(Vec<Follower>, Mirror)> {
+    let mut fetches = 0;
+    loop {
+        let followers = followers::load(app, remote.repository.id).await?;
+        let mirror = remote.route()?.fetched(app).await?;
+        fetches += 1;
+        if fetches == MAX_FETCHES || !followers::are_outdated(app, remote.repository.id, &followers).await? {
+            return Ok((followers, mirror));
+        }
+    }
+}
+
+/// Fetches the repository, and deals with each of its workspaces.
 pub(super) async fn sync(app: &App, remote: &Remote, replayed: Option<Moved>) -> Result<Findings> {
     let (id, is_replay) = (remote.repository.id, replayed.is_some());
-    // Read before the fetch, so that no commit that a run has been bound to is newer than the mirror.
-    let followers = followers::load(app, id).await?;
     let seen = sqlx::query_scalar!("SELECT refs FROM repositories WHERE id = $1", id.uuid()).fetch_one(&app.db).await?;
-    let (mirror, is_first) = (remote.route()?.fetched(app).await?, seen.is_none());
+    let ((followers, mirror), is_first) = (fetch(app, remote).await?, seen.is_none());
     let judged = tokio::task::spawn_blocking(move || {
         let refs = mirror.refs()?;
         let mut moved = seen.map(|seen| moved(&seen, &refs)).unwrap_or_default();

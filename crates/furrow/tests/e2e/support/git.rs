@@ -3,6 +3,7 @@ use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Arc, Mutex};
 
 /// A file that starts with `#!` becomes executable.
 pub(super) fn write_files(root: &Path, files: &[(&str, &str)]) {
@@ -80,22 +81,43 @@ impl Repo {
 pub struct GitHost {
     root: PathBuf,
     pub url: String,
+    /// The connections that wait, while it is paused.
+    held: Arc<Mutex<Option<Vec<OwnedFd>>>>,
+}
+
+fn serve(root: &Path, connection: OwnedFd) {
+    let mut daemon = Command::new("git");
+    daemon.args(["daemon", "--inetd", "--export-all", "--log-destination=none"]);
+    daemon.arg(format!("--base-path={}", root.display()));
+    daemon.stdin(connection.try_clone().unwrap()).stdout(connection);
+    std::thread::spawn(move || daemon.status());
 }
 
 impl GitHost {
     pub fn start(root: PathBuf) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (url, base) =
-            (format!("git://{}", listener.local_addr().unwrap()), format!("--base-path={}", root.display()));
+        let host = Self { root, url: format!("git://{}", listener.local_addr().unwrap()), held: Arc::default() };
+        let (root, held) = (host.root.clone(), host.held.clone());
         std::thread::spawn(move || {
             for connection in listener.incoming().flatten().map(OwnedFd::from) {
-                let mut daemon = Command::new("git");
-                daemon.args(["daemon", "--inetd", "--export-all", "--log-destination=none", &base]);
-                daemon.stdin(connection.try_clone().unwrap()).stdout(connection);
-                std::thread::spawn(move || daemon.status());
+                match &mut *held.lock().unwrap() {
+                    Some(held) => held.push(connection),
+                    None => serve(&root, connection),
+                }
             }
         });
-        Self { root, url }
+        host
+    }
+
+    /// Keeps the next fetch waiting while `meanwhile` runs.
+    pub async fn during_a_fetch<T>(&self, meanwhile: impl Future<Output = T>) -> T {
+        *self.held.lock().unwrap() = Some(Vec::new());
+        super::until("a fetch", async || self.held.lock().unwrap().as_ref()?.first().map(drop)).await;
+        let result = meanwhile.await;
+        for connection in self.held.lock().unwrap().take().unwrap() {
+            serve(&self.root, connection);
+        }
+        result
     }
 
     pub fn repo(&self, name: &str, files: &[(&str, &str)]) -> Repo {

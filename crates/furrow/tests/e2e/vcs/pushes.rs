@@ -67,6 +67,32 @@ async fn a_push_starts_runs_where_it_matters_and_supersedes_older_plans() {
 }
 
 #[tokio::test]
+async fn a_push_is_judged_by_settings_that_were_saved_while_it_was_fetched() {
+    let server = Server::with(&[("FURROW_VCS_POLL_INTERVAL", "1s")]).await;
+    let host = GitHost::start(server.path("git"));
+    let repo = host.repo("infra", &[("app/main.tf", &code("one"))]);
+    let settings = json!({"working-directory": "app", "auto-apply": true, "observed-paths-enabled": false});
+    let app = server.workspace("app", &repo, settings).await;
+    app.run(json!({})).await.reaching("applied").await;
+    app.repository_has("/polled-at").await;
+
+    let data = host.during_a_fetch(async {
+        app.update(json!({"trigger-prefixes": ["/data"]})).await;
+        repo.commit(&[("data/x.yaml", "")])
+    });
+    app.run_of(&data.await).await.reaching("planned_and_finished").await;
+
+    let released = host.during_a_fetch(async {
+        app.update(json!({"vcs-repo": {"tags-regex": "^v"}})).await;
+        let commit = repo.commit(&[("app/main.tf", &code("two"))]);
+        repo.git(&["tag", "v1"]);
+        commit
+    });
+    let run = app.run_of(&released.await).await.reaching("applied").await;
+    assert_eq!(run.attributes().await["cause"], "The tag v1 is new to it.");
+}
+
+#[tokio::test]
 async fn nothing_old_or_borrowed_is_run() {
     let server = Server::start().await;
     let repo = server.repo("infra", &[("main.tf", &code("one"))]);
