@@ -61,16 +61,21 @@ pub(super) async fn load(app: &App, repository: RepositoryId) -> Result<Vec<Foll
 
 /// Whether any of these has been given other settings since it was loaded.
 pub(super) async fn are_outdated(app: &App, repository: RepositoryId, loaded: &[Follower]) -> Result<bool> {
-    let loaded: HashMap<_, _> = loaded.iter().map(|it| (it.id, it.settings())).collect();
-    let now = load(app, repository).await?;
-    Ok(now.iter().any(|it| loaded.get(&it.id).is_some_and(|before| *before != it.settings())))
+    let now = sqlx::query!(
+        "SELECT id, reference, working_directory, triggers, is_local FROM workspaces
+         WHERE repository_id = $1 AND deleted_at IS NULL AND module IS NULL",
+        repository.uuid()
+    );
+    let now: HashMap<_, _> = now.fetch_all(&app.db).await?.into_iter().map(|it| (it.id, it)).collect();
+    Ok(loaded.iter().any(|before| {
+        now.get(&before.id).is_some_and(|now| {
+            (&now.reference, &now.working_directory, &now.triggers, now.is_local)
+                != (&before.reference, &before.working_directory, &before.triggers, before.is_local)
+        })
+    }))
 }
 
 impl Follower {
-    fn settings(&self) -> (&str, &WorkingDirectory, &Triggers, bool) {
-        (&self.reference, &self.working_directory, &self.triggers, self.is_local)
-    }
-
     /// Why nothing starts here, whatever has changed.
     pub fn objection(&self) -> Option<&'static str> {
         if self.is_local {
