@@ -88,6 +88,9 @@ func TestUpkeep(t *testing.T) {
 	for _, path := range []string{base + "/assessment-results", "workspaces/" + app.ID + "/assessment-results", "assessment-results/" + result} {
 		contains(t, raw(t, "GET", path), `"drifted":false`)
 	}
+	for _, path := range []string{base + "/drift-statuses", "workspaces/" + app.ID + "/drift-status"} {
+		contains(t, raw(t, "GET", path), `"status":"clean"`)
+	}
 	later := time.Now().Add(72 * time.Hour).UTC().Truncate(time.Second)
 	updated := must(client.Workspaces.UpdateByID(ctx, app.ID, tfe.WorkspaceUpdateOptions{AutoDestroyAt: tfe.NullableTime(later)}))
 	equal(t, must(updated.AutoDestroyAt.Get()).Equal(later), true)

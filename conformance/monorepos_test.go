@@ -28,6 +28,7 @@ func TestDiscovery(t *testing.T) {
 	search := `{"data": {"attributes": {"vcs-repo": {"identifier": "acme/infra", "oauth-token-id": "` + token + `"}}}}`
 	contains(t, send("POST", base+"/workspace-proposals", search), `"proposals":[]`)
 	contains(t, send("POST", base+"/workspace-proposals/actions/accept", search), `"data":[]`)
+	contains(t, send("POST", base+"/first-runs", "{}"), `"data":[]`)
 	rule := idIn(send("POST", base+"/discovery-rules", search), "rule")
 	contains(t, raw(t, "GET", base+"/discovery-rules"), rule)
 	raw(t, "DELETE", "discovery-rules/"+rule)

@@ -142,6 +142,8 @@ func TestApprovalAndIdentity(t *testing.T) {
 	check(client.Admin.Settings.OIDC.RotateKey(ctx))
 	contains(t, raw(t, "GET", "admin/oidc-settings/keys"), "retired")
 	check(client.Admin.Settings.OIDC.TrimKey(ctx))
+	raw(t, "POST", "admin/restore/actions/resume")
+	contains(t, raw(t, "GET", "admin/restore"), `"auto-apply-paused":false`)
 }
 
 func TestUsers(t *testing.T) {

@@ -38,7 +38,16 @@ func forge(t *testing.T, isProposed *atomic.Bool, hook *atomic.Value) (url, head
 	pull := fmt.Sprintf(`{"number": 1, "state": "open", "head": {"sha": %q}, "base": {"ref": "main"}}`, head)
 	routes := http.NewServeMux()
 	environment := []string{"GIT_PROJECT_ROOT=" + root, "GIT_HTTP_EXPORT_ALL=1"}
-	routes.Handle("/acme/", &cgi.Handler{Path: must(exec.LookPath("git")), Args: []string{"http-backend"}, Env: environment})
+	git := &cgi.Handler{Path: must(exec.LookPath("git")), Args: []string{"http-backend"}, Env: environment}
+	routes.Handle("/acme/", git)
+	check(os.Symlink("infra.git", filepath.Join(root, "acme", "private.git")))
+	routes.HandleFunc("/acme/private.git/", func(response http.ResponseWriter, request *http.Request) {
+		if request.Header.Get("Authorization") == "" {
+			http.NotFound(response, request)
+			return
+		}
+		git.ServeHTTP(response, request)
+	})
 	routes.HandleFunc("/api/v1/", func(response http.ResponseWriter, request *http.Request) {
 		answers := map[string]string{"user": `{"login": "bot"}`, "repos": `[{"full_name": "acme/infra"}]`, "infra": `{"full_name": "acme/infra"}`, "1": pull}
 		var sent struct{ Config map[string]string }
@@ -87,6 +96,19 @@ func TestConnections(t *testing.T) {
 	check(client.OAuthTokens.Delete(ctx, token.ID))
 	fails(t, errorOf(client.OAuthClients.Read(ctx, made.ID)), tfe.ErrResourceNotFound)
 	check(client.OAuthClients.Delete(ctx, connection(t, organization, url).ID))
+}
+
+func TestRefusedFetches(t *testing.T) {
+	organization := organization(t)
+	url, _ := forge(t, new(atomic.Bool), new(atomic.Value))
+	repository := &tfe.VCSRepoOptions{Identifier: tfe.String("acme/infra"), OAuthTokenID: &connection(t, organization, url).OAuthTokens[0].ID}
+	app := must(client.Workspaces.Create(t.Context(), organization, tfe.WorkspaceCreateOptions{Name: tfe.String("app"), VCSRepo: repository}))
+	source := `steps: [{type: script, run: 'git ls-remote ` + url + `/acme/private.git'}]`
+	workflow := idIn(send("POST", "organizations/"+organization+"/workflows", `{"data": {"attributes": {"name": "fetch", "source": "`+source+`"}}}`), "wf")
+	run := "runs/" + idIn(send("POST", "runs", `{"data": {"attributes": {"workflow-id": "`+workflow+`"}, "relationships": {"workspace": {"data": {"id": "`+app.ID+`"}}}}}`), "run")
+	until(t, "the refusal", func() bool { return strings.Contains(raw(t, "GET", run+"/refused-fetches"), "acme/private") })
+	equal(t, send("POST", run+"/actions/allow-fetch", `{"repository": "acme/private"}`), "")
+	contains(t, raw(t, "GET", run+"/refused-fetches"), `"allowed":true`)
 }
 
 func TestSSHKeys(t *testing.T) {

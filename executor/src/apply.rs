@@ -20,7 +20,7 @@ use crate::sandbox::shim::NOT_STARTED;
 use crate::scripts::{self, Exports};
 use crate::stage::Stage;
 use crate::transcript::Lengths;
-use crate::{bundle, convergence};
+use crate::{bundle, checkout, convergence, plan_secrets};
 
 /// Written just before the engine starts.
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -44,9 +44,12 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
     let download = async { Ok(client.download_bundle(&saved).await?) };
     let (mut context, ()) =
         orders.unless_interrupted(async { tokio::try_join!(Context::build(task), download) }).await?;
-    bundle::unpack(&saved, &stage.host(""))?;
     context.enter(Kind::Apply);
-    let mut outcome = apply(task, &mut context).await.unwrap_or_else(Outcome::from);
+    // Both parse the checkout's index, so they come before the plan's files are unpacked and before any script runs.
+    context.overlook_lock_file(&checkout::working_directory(task.job))?;
+    let observer = Observer::begin(task);
+    bundle::unpack(&saved, &stage.host(""))?;
+    let mut outcome = apply(task, &mut context, observer.as_ref()).await.unwrap_or_else(Outcome::from);
     // What follows may take long, and if the executor dies in it, the apply has still ended.
     let if_cut_short = match outcome {
         Outcome::Applied { counts } if scripts::has(task.job, &[Point::AfterApply]) => {
@@ -76,21 +79,32 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
     if let Outcome::Failed { problem, .. } | Outcome::Incomplete { problem, .. } = &outcome {
         context.run_failure_scripts(problem).await;
     }
+    if let Some(observer) = observer.filter(|_| scripts::has_any(task.job)) {
+        observer.report_apply().await;
+    }
     Ok(outcome)
 }
 
-async fn apply(task: Task<'_>, context: &mut Context<'_>) -> Result<Outcome> {
+async fn apply(task: Task<'_>, context: &mut Context<'_>, observer: Option<&Observer<'_>>) -> Result<Outcome> {
     let Task { job, folder, stage, transcript, orders, .. } = task;
     let root = context.root_module()?;
     let linked = needs::linked(job.spec.engine, stage, &root);
     orders.unless_interrupted(context.providers.add_from_store(task, &root, linked)).await?;
-    context.overlook_lock_file(&root)?;
     context.use_launchers(&root).await?;
-    if scripts::has_any(job) {
+    let (has_scripts, saved_secrets) = (scripts::has_any(job), plan_secrets::load(stage));
+    if has_scripts {
         context.exports = Exports::restore(stage, &transcript.mask)?;
         context.protect_plan()?;
-        let json = folder.file("plan.json");
+    }
+    let json = folder.file("plan.json");
+    if has_scripts || saved_secrets.is_none() {
         context.show("show -json", &["show", "-json"], context.plan_file(), &json).await?;
+    }
+    transcript.mask.add(match saved_secrets {
+        Some(secrets) => secrets,
+        None => plan_secrets::find(&json).await?,
+    })?;
+    if has_scripts {
         context.share_plan(&json)?;
         context.run_scripts(Point::BeforeApply).await?;
     }
@@ -98,17 +112,16 @@ async fn apply(task: Task<'_>, context: &mut Context<'_>) -> Result<Outcome> {
     _ = fs::remove_file(stage.confined(&root)?.join(ERRORED_STATE));
 
     let mut args = context.args(&["apply", "-input=false", "-json"], context.engine.applies_with_variables());
+    args.extend(context.parallelism()?);
     args.push(context.plan_file());
     let started = Started { transcript: transcript.lengths(), root_module: root };
     folder.save(STARTED, &started)?;
-    let observer = Observer::begin(task);
     let engine = context.start("apply", args, None).await?;
     let ended = context.follow(engine).await;
     transcript.hurry();
     let unsaved = rescue_state(&started, stage, folder);
     if let Some(observer) = observer {
-        // The outcome must not wait for a server that is away: it is kept on disk only once it is known.
-        _ = tokio::time::timeout(std::time::Duration::from_secs(5), observer.report(false)).await;
+        observer.report_apply().await;
     }
     Ok(match ended {
         Ok(ended) => {

@@ -12,6 +12,7 @@ use furrow_tools::PackageSet;
 use crate::engines::{Engines, all_on_path};
 use crate::sandbox::Sandbox;
 use crate::sandbox::shim::Launch;
+pub use crate::sandbox::{Refusal, way_out};
 use crate::stage::{self, Stage};
 use crate::{Config, Options};
 
@@ -23,7 +24,7 @@ pub struct Trial {
     sandbox: Option<Sandbox>,
     _scratch: tempfile::TempDir,
     /// The levels that do not work, best first, each with the reason.
-    pub refusals: Vec<(Isolation, String)>,
+    pub refusals: Vec<Refusal>,
 }
 
 pub struct Tried {
@@ -41,8 +42,8 @@ impl Trial {
         for path in options.pass_path.iter_mut().chain([&mut options.checkout_root]) {
             *path = std::path::absolute(&path)?;
         }
-        let (scratch, insisted) = (tempfile::tempdir()?, options.isolation);
-        let mut config = Config {
+        let scratch = tempfile::tempdir()?;
+        let config = Config {
             address: "http://localhost".parse().expect("it is a URL"),
             token: String::new(),
             ca_file: None,
@@ -52,17 +53,9 @@ impl Trial {
             once: true,
             options,
         };
-        let (mut sandbox, mut refusals) = (None, Vec::new());
-        for level in insisted.map_or(Isolation::ALL.to_vec(), |level| vec![level]) {
-            config.options.isolation = Some(level);
-            match Sandbox::choose(&config).await {
-                Ok(found) => {
-                    sandbox = Some(found);
-                    break;
-                }
-                Err(error) => refusals.push((level, error.to_string())),
-            }
-        }
+        let sandbox = Sandbox::new(&config)?;
+        let refusals = sandbox.choose(&config).await;
+        let sandbox = Some(sandbox).filter(Sandbox::is_ready);
         Ok(Self { config, work_dir, sandbox, _scratch: scratch, refusals })
     }
 
@@ -105,6 +98,7 @@ impl Trial {
             grace: Duration::ZERO,
             orphan_grace: Duration::ZERO,
             landlock: None,
+            network: None,
         };
         let mut process = sandbox.start(&stage, &[files], launch, File::create(&out)?, File::create(&errors)?).await?;
         let code = tokio::time::timeout(PATIENCE, process.wait()).await.map_err(|_| io::Error::other("it hangs"))??;

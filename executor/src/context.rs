@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use furrow_client::JobClient;
 use furrow_model::protocol::{Binding, Job, Order};
 use furrow_model::workflow::Point;
-use furrow_model::{Problem, ProblemCode};
+use furrow_model::{Problem, ProblemCode, variables};
 
 use crate::engines::{Installed, Wanted};
 use crate::folder::JobFolder;
@@ -36,6 +36,8 @@ const SANDBOX_HINT: &str = " If it works outside Furrow: a job writes only in it
 
 const OUTPUT_HINT: &str =
     " Furrow generates this root: in the workspace's settings, list that output among those to expose as sensitive.";
+const UPGRADE_HINT: &str = " Furrow keeps this workspace's lock file. To take other providers, start a run with \
+    \"Upgrade providers\" ticked, or with --upgrade-providers.";
 const UPLOAD_HINT: &str = " A CLI uploads only the current folder, unless the workspace's working directory is set \
     to that folder's path from the top of your repository.";
 
@@ -85,7 +87,7 @@ impl<'a> Context<'a> {
     pub async fn build(task: Task<'a>) -> Result<Self> {
         let Task { executor, job, stage, transcript, .. } = task;
         let Config { name, options, .. } = &executor.config;
-        transcript.say(&format!("Executor {name}, isolation: {}", executor.sandbox.level()));
+        transcript.say(&format!("Executor {name}, {}", executor.sandbox.describe()));
         let commit = checkout::fetch(task).await?;
         // Such a script may write the code.
         if job.spec.plans() && !scripts::has(job, &[Point::BeforeInit]) {
@@ -142,6 +144,13 @@ impl<'a> Context<'a> {
         words.iter().map(ToString::to_string).chain(flags).collect()
     }
 
+    /// The flag that `TFE_PARALLELISM` asks for, if any.
+    pub fn parallelism(&self) -> Result<Option<String>> {
+        let count = variables::parallelism(self.variables().get(variables::PARALLELISM).map_or("", String::as_str));
+        let count = count.map_err(|why| Problem::new(ProblemCode::EngineFailed, "A variable cannot be used", why));
+        Ok(count.map_err(Halt::Failed)?.map(|count| format!("-parallelism={count}")))
+    }
+
     pub fn plan_file(&self) -> String {
         self.task.stage.inside(self.plan_folder).join(PLAN_FILE).to_string_lossy().into_owned()
     }
@@ -182,13 +191,14 @@ impl<'a> Context<'a> {
         }
         let launch = Launch {
             program: terragrunt.unwrap_or(&self.engine.program).clone(),
-            args: terragrunt.iter().flat_map(|_| ["run".into(), "--".into()]).chain(args).collect(),
+            args: if terragrunt.is_some() { terragrunt::arguments(step, args) } else { args },
             engine: terragrunt.and_then(|_| self.engine.program.canonicalize().ok()),
             env,
             cwd: self.task.stage.inside(folder),
             grace,
             orphan_grace: if step == "apply" { grace } else { SHORT_GRACE },
             landlock: None,
+            network: None,
         };
         self.launch(step, launch, stdout).await
     }
@@ -203,9 +213,10 @@ impl<'a> Context<'a> {
         env: BTreeMap<String, String>,
     ) -> Result<(Process, Output)> {
         let (cwd, grace) = (self.task.stage.inside(folder), SHORT_GRACE);
-        let launch = Launch { program, args, engine: None, env, cwd, grace, orphan_grace: grace, landlock: None };
+        let launch =
+            Launch { program, args, engine: None, env, cwd, grace, orphan_grace: grace, landlock: None, network: None };
         let (process, output) = self.launch(name, launch, None).await?;
-        Ok((process, output.without_events()))
+        Ok((process, output.of_script()))
     }
 
     async fn launch(&self, name: &str, mut launch: Launch, stdout: Option<&Path>) -> Result<(Process, Output)> {
@@ -230,6 +241,7 @@ impl<'a> Context<'a> {
         let (mut interrupted, mut killed) = (false, false);
         let mut last_call = None;
         loop {
+            self.mask_script_secrets(&output, false)?;
             let pause = Duration::from_millis(if output.read_some(transcript) { 0 } else { 50 });
             let ended = async {
                 let code = process.wait().await?;
@@ -242,6 +254,7 @@ impl<'a> Context<'a> {
             tokio::select! {
                 biased;
                 code = ended => {
+                    self.mask_script_secrets(&output, true)?;
                     output.read_to_end(transcript);
                     return Ok(Ended { code: code?, output, interrupted });
                 }
@@ -310,6 +323,8 @@ impl<'a> Context<'a> {
                 let hint = if is_cut_off { UPLOAD_HINT } else { hint };
                 let is_unmarked = spec.module().is_some() && cause.contains("Output refers to sensitive values");
                 let hint = if is_unmarked { OUTPUT_HINT } else { hint };
+                let is_locked = spec.module().is_some() && cause.contains("-upgrade");
+                let hint = if is_locked { UPGRADE_HINT } else { hint };
                 if !hint.is_empty() {
                     self.task.transcript.warn(hint.trim());
                 }

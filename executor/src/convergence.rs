@@ -35,7 +35,7 @@ async fn plan_again(context: &Context<'_>) -> Result<Intents> {
     let Task { job, folder, stage, .. } = context.task;
     let (file, json) = (stage.inside(stage::TMP).join("recheck.tfplan"), folder.file("recheck.json"));
     let mut args = context.args(&["plan", "-input=false", "-no-color", "-lock=false"], true);
-    args.extend(plan::targets(job).chain([format!("-out={}", file.display())]));
+    args.extend(plan::targets(job).chain(context.parallelism()?).chain([format!("-out={}", file.display())]));
     context.run("plan", args, Some(&folder.file("recheck.txt")), &[0]).await?;
     context.show("show -json again", &["show", "-json"], file.to_string_lossy().into_owned(), &json).await?;
     Ok(read_intents(context.task, &json).await?)

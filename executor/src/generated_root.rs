@@ -6,6 +6,7 @@ use std::{fs, io};
 use furrow_model::configuration::is_configuration;
 use furrow_model::modules::{Call, Interface, ROOT_FILE};
 use furrow_model::protocol::{Job, Order};
+use furrow_model::providers::LOCK_FILE;
 
 use crate::context::{Context, Task};
 use crate::halt::{Halt, Result};
@@ -20,6 +21,27 @@ pub(crate) fn write(job: &Job, stage: &Stage, call: &Call, declared: Option<&Int
     let file = stage.confined(checkout::root(job))?.join(ROOT_FILE);
     _ = fs::remove_file(&file);
     Ok(serde_json::to_writer_pretty(fs::File::create_new(file)?, &call.root(&job.variables, declared))?)
+}
+
+/// Gives the root the lock file that Furrow keeps for the workspace. Call it after the bundle's snapshot was taken, so
+/// that the file travels to the apply.
+pub(crate) fn write_lock_file(job: &Job, stage: &Stage) -> io::Result<()> {
+    if job.lock_file.is_empty() {
+        return Ok(());
+    }
+    let file = stage.confined(checkout::root(job))?.join(LOCK_FILE);
+    // A script may have left a link in its place.
+    _ = fs::remove_file(&file);
+    io::Write::write_all(&mut fs::File::create_new(file)?, job.lock_file.as_bytes())
+}
+
+/// Hands in the lock file as `init` has left it. The workspace keeps it if the run applies or finds nothing to do.
+pub(crate) async fn report_lock_file(Task { job, stage, client, .. }: Task<'_>) -> Result<()> {
+    if job.spec.module().is_none() || job.plan_only {
+        return Ok(());
+    }
+    let text = module::read_text(stage, &checkout::root(job).join(LOCK_FILE)).unwrap_or_default();
+    Ok(client.store_lock_file(&text).await?)
 }
 
 /// Where the engine has put the module. Terraform writes no manifest while the call does not fit, but prints the folder.

@@ -23,6 +23,7 @@ mod module;
 mod observation;
 mod options;
 mod plan;
+mod plan_secrets;
 mod providers;
 mod redact;
 mod sandbox;
@@ -35,7 +36,7 @@ mod upkeep;
 mod worker;
 
 pub use engines::on_path;
-pub use options::{Config, Options, host_name};
+pub use options::{Config, JobNetwork, Options, host_name};
 pub use sandbox::shim;
 pub use worker::{Executor, Shutdown, StartError};
 

@@ -1,24 +1,38 @@
 //! Telling the server which paths of the repository a job depends on.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use furrow_model::configuration::{self, is_configuration};
-use furrow_model::lifecycle::StepKind;
-use furrow_model::observed::{Kind, MAX_PATHS, Observation, Paths, Source, ancestors, join, named_in};
+use furrow_model::observed::{self, Kind, MAX_PATHS, Observation, Paths, Source, ancestors, join};
 use furrow_model::protocol::Code;
+use furrow_model::references;
 use furrow_vcs::Trace;
 
 use crate::context::Task;
-use crate::{checkout, module};
+use crate::{checkout, module, scripts, terragrunt};
 
 const MAX_LINKS: usize = 16;
+/// A file that is larger is not searched for calls of file functions.
+const MAX_TEMPLATE_BYTES: u64 = 4 << 20;
 
 pub(crate) struct Observer<'a> {
     task: Task<'a>,
     /// From the stage.
     root: PathBuf,
     trace: Trace,
+    /// What was read up to the end of the plan, and whether that is all that the plan may have looked at.
+    planned: Option<(Paths, bool)>,
+}
+
+fn is_downloaded(path: &str) -> bool {
+    path.split('/').any(|step| step == ".terraform" || step == ".terragrunt-cache")
+}
+
+/// From now on, any file that is added to the repository or removed from it starts a run.
+fn note_unknown_paths(paths: &mut Paths) {
+    observed::note(paths, String::new(), Kind::Tree, Source::Code);
 }
 
 impl<'a> Observer<'a> {
@@ -29,11 +43,11 @@ impl<'a> Observer<'a> {
         let trace = trace
             .inspect_err(|error| tracing::warn!(run = %task.job.run, "Its reads cannot be observed: {error}"))
             .ok()?;
-        Some(Self { task, root, trace })
+        Some(Self { task, root, trace, planned: None })
     }
 
     /// Notes `path` with each link on the way, and where that leads. Returns the path without links.
-    fn note(&self, paths: &mut Paths, mut path: String, lists: bool) -> Option<String> {
+    fn note(&self, paths: &mut Paths, mut path: String, kind: Kind) -> Option<String> {
         for _ in 0..MAX_LINKS {
             let is_on_the_way =
                 |(link, _): &(String, String)| *link == path || ancestors(&path).any(|above| above == link);
@@ -46,60 +60,133 @@ impl<'a> Observer<'a> {
             paths.entry(link.clone()).or_insert((Kind::File, Source::Code));
             path = join(&folder?, path[link.len()..].trim_start_matches('/'))?;
         }
-        let kind = if lists || self.trace.is_directory(&path) { Kind::Directory } else { Kind::File };
-        if !path.split('/').any(|step| step == ".terraform") {
-            paths.entry(path.clone()).or_insert((kind, Source::Code));
+        let kind = if kind == Kind::File && self.trace.is_directory(&path) { Kind::Directory } else { kind };
+        if !is_downloaded(&path) {
+            observed::note(paths, path.clone(), kind, Source::Code);
         }
         Some(path)
     }
 
-    /// Goes through the root module, the modules that `init` has fetched, and the local ones that any of them calls.
-    fn read_code(&self, paths: &mut Paths) {
-        let Task { job, stage, .. } = self.task;
-        let Some(start) = self.note(paths, job.spec.working_directory.to_string(), true) else { return };
-        let fetched = module::fetched(stage, &self.root.join(&start));
+    fn exists(&self, path: &str) -> bool {
+        self.task.stage.confined(self.root.join(path)).is_ok()
+    }
+
+    /// Notes the paths that a file refers to. Returns whether it renders templates.
+    fn note_references(&self, paths: &mut Paths, text: &str, module: &str, root: &str) -> bool {
+        let found = references::read(text, module, root);
+        // If one of the mentioned paths exists, its access time tells whether it is read.
+        let absent = found.mentioned.into_iter().filter(|path| !self.exists(path)).map(|path| (path, Kind::File));
+        found.named.into_iter().chain(absent).for_each(|(path, kind)| _ = self.note(paths, path, kind));
+        if found.has_unknown_paths {
+            note_unknown_paths(paths);
+        }
+        found.has_templates
+    }
+
+    /// Goes through the root module in `start`, the modules that `init` has fetched, and the local ones that any of them
+    /// calls. Returns whether any of them renders templates.
+    fn read_modules(&self, paths: &mut Paths, start: &str) -> bool {
+        let (stage, mut has_templates) = (self.task.stage, false);
+        let fetched = module::fetched(stage, &self.root.join(start));
         let (mut ahead, mut seen) =
-            (Vec::from_iter(fetched.iter().filter_map(|folder| join(&start, folder))), BTreeSet::new());
+            (Vec::from_iter(fetched.iter().filter_map(|folder| join(start, folder))), BTreeSet::new());
         while let Some(named) = ahead.pop() {
-            let Some(folder) = self.note(paths, named, true).filter(|folder| seen.insert(folder.clone())) else {
+            let Some(folder) = self.note(paths, named, Kind::Directory).filter(|folder| seen.insert(folder.clone()))
+            else {
                 continue;
             };
-            self.trace.links_in(&folder).into_iter().for_each(|(link, _)| _ = self.note(paths, link, false));
+            self.trace.links_in(&folder).into_iter().for_each(|(link, _)| _ = self.note(paths, link, Kind::File));
             for name in module::names(stage, &self.root.join(&folder)).iter().filter(|name| is_configuration(name)) {
-                let Some(file) = join(&folder, name).and_then(|file| self.note(paths, file, false)) else { continue };
-                let text = module::read_text(stage, &self.root.join(Path::new(&file))).unwrap_or_default();
-                named_in(&text, &folder, &start)
-                    .into_iter()
-                    .for_each(|(path, lists)| _ = self.note(paths, path, lists));
+                let Some(file) = join(&folder, name).and_then(|file| self.note(paths, file, Kind::File)) else {
+                    continue;
+                };
+                let text = module::read_text(stage, &self.root.join(file)).unwrap_or_default();
+                has_templates |= self.note_references(paths, &text, &folder, start);
                 // Those of a fetched module are among the fetched ones.
-                if !folder.contains(".terraform/") {
-                    ahead.extend(
-                        configuration::read(name, &text)
-                            .local_sources
-                            .iter()
-                            .filter_map(|source| join(&folder, source)),
-                    );
+                if !is_downloaded(&folder) {
+                    let sources = configuration::read(name, &text).local_sources;
+                    ahead.extend(sources.iter().filter_map(|source| join(&folder, source)));
+                }
+            }
+        }
+        has_templates
+    }
+
+    /// Adds to the files that were read what no access time can show.
+    fn read_code(&self, paths: &mut Paths) {
+        let Task { job, stage, .. } = self.task;
+        let opened = Vec::from_iter(paths.iter().filter(|(_, it)| it.0 == Kind::File).map(|(path, _)| path.clone()));
+        let directory = job.spec.working_directory.to_string();
+        if job.spec.engine_version.is_empty() {
+            // The nearest version file counts, so one that is added on the way up to it changes the engine.
+            let folders = [directory.as_str()].into_iter().chain(ancestors(&directory));
+            for file in folders.filter_map(|folder| join(folder, job.spec.engine.version_file())) {
+                if self.note(paths, file, Kind::File).is_some_and(|file| self.exists(&file)) {
+                    break;
+                }
+            }
+        }
+        // A script can test for any file without opening it.
+        if scripts::has_any(job) {
+            note_unknown_paths(paths);
+        }
+        let Some(start) = self.note(paths, directory, Kind::Directory) else { return };
+        let mut has_templates = self.read_modules(paths, &start);
+        if job.spec.terragrunt {
+            let cache = terragrunt::module(stage).ok();
+            let cache = cache.as_ref().and_then(|it| it.strip_prefix(&self.root).ok()?.to_str());
+            has_templates |= cache.is_some_and(|cache| cache != start && self.read_modules(paths, cache));
+        }
+        // Templates and Terragrunt's files can call file functions too, and any file that was opened may be one.
+        for file in opened.iter().filter(|file| !is_configuration(file.rsplit('/').next().unwrap_or_default())) {
+            let (path, is_unit_file) = (self.root.join(file), job.spec.terragrunt && file.contains(".hcl"));
+            let size = || stage.confined_file(&path).and_then(|it| it.metadata().ok()).map(|it| it.len());
+            if (has_templates || is_unit_file) && size().is_some_and(|size| size <= MAX_TEMPLATE_BYTES) {
+                let text = module::read_text(stage, &path).unwrap_or_default();
+                if is_unit_file || text.contains("${") || text.contains("%{") {
+                    self.note_references(paths, &text, &start, &start);
                 }
             }
         }
     }
 
-    /// Call it first after the engine has ended. Without the report, the server runs the workspace for every change.
-    pub async fn report(self, has_succeeded: bool) {
-        let Task { job, client, transcript, .. } = self.task;
-        let source = if job.kind == StepKind::Plan { Source::Plan } else { Source::Apply };
-        let mut paths: Paths = self.trace.reads().into_iter().map(|(path, kind)| (path, (kind, source))).collect();
+    fn reads(&self, source: Source) -> Paths {
+        self.trace.reads().into_iter().map(|(path, kind)| (path, (kind, source))).collect()
+    }
+
+    /// Call it first after the plan's engine has ended. What is read from then on is taken for a script's doing.
+    pub fn end_plan(&mut self, has_succeeded: bool) {
+        let mut paths = self.reads(Source::Plan);
         // Every engine lists the folder that it runs in.
         let can_see = paths.values().any(|(kind, _)| *kind == Kind::Directory);
-        if job.kind == StepKind::Plan {
-            self.read_code(&mut paths);
-            if has_succeeded && !can_see {
-                transcript.warn("The executor's disk keeps no access times, so what the run reads cannot be observed. Mount it without noatime.");
-            }
+        if has_succeeded && !can_see {
+            self.task.transcript.warn("The executor's disk keeps no access times, so what the run reads cannot be observed. Mount it without noatime.");
         }
-        let is_whole = has_succeeded && can_see && paths.len() <= MAX_PATHS;
+        self.read_code(&mut paths);
+        self.planned = Some((paths, has_succeeded && can_see));
+    }
+
+    /// Call it after the plan's last script. Without the report, the server runs the workspace for every change.
+    pub async fn report(mut self, has_succeeded: bool) {
+        let (mut paths, saw_all) = self.planned.take().unwrap_or_default();
+        if scripts::has_any(self.task.job) {
+            let later = self.reads(Source::Script).into_iter();
+            later.for_each(|(path, (kind, source))| observed::note(&mut paths, path, kind, source));
+        }
+        let is_complete = has_succeeded && saw_all && paths.len() <= MAX_PATHS;
+        self.send(paths, is_complete).await;
+    }
+
+    /// Reports what the apply and its scripts have read so far.
+    pub async fn report_apply(&self) {
+        // The outcome must not wait for a server that is away: it is kept on disk only once it is known.
+        _ = tokio::time::timeout(Duration::from_secs(5), self.send(self.reads(Source::Apply), false)).await;
+    }
+
+    async fn send(&self, paths: Paths, is_complete: bool) {
+        let Task { job, client, .. } = self.task;
         let paths = paths.into_iter().take(MAX_PATHS).collect();
-        if let Err(error) = client.observe(&Observation { paths, is_whole }).await {
+        if let Err(error) = client.observe(&Observation { paths, is_complete }).await {
             tracing::warn!(run = %job.run, "The server did not take the paths that were read. {error}");
         }
     }

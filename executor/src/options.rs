@@ -7,6 +7,13 @@ use furrow_tools::registries::Registries;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+pub enum JobNetwork {
+    #[default]
+    Guarded,
+    Host,
+}
+
 /// The flags that `furrow executor` and `furrow serve` share.
 #[derive(Clone, clap::Args, Serialize, Deserialize)]
 #[command(next_help_heading = "Jobs")]
@@ -56,9 +63,15 @@ pub struct Options {
     #[arg(value_parser = |text: &str| parse_size::parse_size(text.trim()))]
     pub cache_size: u64,
 
-    /// Insist on bubblewrap, landlock or none [default: the best that works]
+    /// Insist on bubblewrap, landlock or none [default: bubblewrap, else landlock, else take no jobs]
     #[arg(long, env = "FURROW_ISOLATION", value_name = "LEVEL")]
     pub isolation: Option<Isolation>,
+
+    /// Whether jobs obey the outbound guard (guarded), or reach all that the machine does, such as its cloud role (host)
+    #[arg(long, env = "FURROW_JOB_NETWORK", value_name = "MODE", default_value = "guarded")]
+    #[arg(hide_possible_values = true, ignore_case = true)]
+    #[serde(default)]
+    pub job_network: JobNetwork,
 
     /// Variables of this process that jobs inherit, such as HTTPS_PROXY
     #[arg(long, env = "FURROW_PASS_ENV", value_name = "NAME", value_delimiter = ',')]
@@ -72,7 +85,7 @@ pub struct Options {
     #[arg(long, env = "FURROW_HIDE_PATH", value_name = "PATH", value_delimiter = ',')]
     pub hide_path: Vec<PathBuf>,
 
-    /// Where repositories, registries and Vaults may not be: addresses, networks, loopback, private or all
+    /// What jobs may not reach, and where repositories, registries and Vaults may not be: addresses, networks, loopback, private or all
     #[arg(long, env = "FURROW_OUTBOUND_DENY", value_name = "RANGE", value_delimiter = ',')]
     pub outbound_deny: Vec<Range>,
 

@@ -46,6 +46,11 @@ pub(crate) fn write(plan: &Path, schemas: &Path, mask: &Mask, target: &Path) -> 
         provider.data_source_schemas.retain(|kind, _| used.contains(kind.as_str()));
     }
 
+    for resource in
+        plan.resource_changes.iter_mut().chain(&mut plan.resource_drift).chain(&mut plan.relevant_attributes)
+    {
+        hide_keys(resource, mask);
+    }
     let resources =
         plan.resource_changes.iter_mut().chain(&mut plan.resource_drift).filter_map(|it| it.get_mut("change"));
     for change in resources.chain(plan.output_changes.values_mut()).filter_map(Value::as_object_mut) {
@@ -55,6 +60,15 @@ pub(crate) fn write(plan: &Path, schemas: &Path, mask: &Mask, target: &Path) -> 
         hide(&mut before, &mut after, marks, mask);
         change.extend([("before".into(), before), ("after".into(), after)]);
         change.get_mut("generated_config").into_iter().for_each(|code| mask.json(code));
+    }
+    for change in plan.resource_changes.iter_mut().chain(&mut plan.resource_drift).filter_map(|it| it.get_mut("change"))
+    {
+        // The names of a resource's attributes come from its schema, and the CLIs need them.
+        let sides = change.as_object_mut().into_iter().flat_map(Map::values_mut).filter_map(Value::as_object_mut);
+        sides.flat_map(Map::values_mut).for_each(|attribute| hide_map_keys(attribute, mask));
+    }
+    for change in plan.output_changes.values_mut().filter_map(Value::as_object_mut) {
+        change.values_mut().for_each(|side| hide_map_keys(side, mask));
     }
     let document = json!({
         "plan_format_version": plan.format_version,
@@ -68,6 +82,19 @@ pub(crate) fn write(plan: &Path, schemas: &Path, mask: &Mask, target: &Path) -> 
     let mut file = BufWriter::new(File::create(target)?);
     serde_json::to_writer(&mut file, &document)?;
     file.flush()
+}
+
+/// Masks the instance keys and the import id of a resource, since either can be a secret.
+fn hide_keys(resource: &mut Value, mask: &Mask) {
+    for name in ["address", "previous_address", "module_address", "resource"] {
+        if let Some(Value::String(address)) = resource.get_mut(name) {
+            let (names, keys) = address.split_at(address.find('[').unwrap_or(address.len()));
+            *address = format!("{names}{}", mask.text(keys));
+        }
+    }
+    for pointer in ["/index", "/attribute", "/change/importing", "/change/replace_paths"] {
+        resource.pointer_mut(pointer).into_iter().for_each(|value| mask.json(value));
+    }
 }
 
 /// Blanks what either side marks as sensitive. Types stay, and so does whether it changes, since the CLIs need both.
@@ -100,6 +127,17 @@ fn hide(before: &mut Value, after: &mut Value, marks: [&Value; 2], mask: &Mask) 
     }
 }
 
+fn hide_map_keys(value: &mut Value, mask: &Mask) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| hide_map_keys(item, mask)),
+        Value::Object(fields) => {
+            fields.values_mut().for_each(|field| hide_map_keys(field, mask));
+            *fields = std::mem::take(fields).into_iter().map(|(key, it)| (mask.text(&key).into_owned(), it)).collect();
+        }
+        _ => {}
+    }
+}
+
 fn blank(value: &mut Value, is_changed: bool) {
     match value {
         Value::Null => {}
@@ -120,7 +158,7 @@ mod tests {
         let mut before = json!({"a/b": ["old", "open"], "same": {"pin": 1234}, "plain": "my needle"});
         let mut after = json!({"a/b": ["new", "open"], "same": {"pin": 1234}, "added": "hush"});
         let marks = [json!({"a/b": [true, false]}), json!({"same": true, "added": true})];
-        hide(&mut before, &mut after, marks.each_ref(), &Mask::new(["needle".to_owned()]));
+        hide(&mut before, &mut after, marks.each_ref(), &Mask::open(["needle".to_owned()], Default::default()));
         assert_eq!(before, json!({"a/b": ["(sensitive value)", "open"], "same": {"pin": 0}, "plain": "my ***"}));
         assert_eq!(
             after,

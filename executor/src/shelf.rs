@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::fs::File;
 use std::path::PathBuf;
 
+use furrow_model::lifecycle::StepKind;
 use furrow_model::protocol::{Code, Isolation, Job};
 use furrow_vcs::Pristine;
 
@@ -29,8 +30,9 @@ impl Shelf {
         }
         let kind = rustix::fs::statfs(&executor.config.work_dir).ok()?.f_type;
         TIMED_FILE_SYSTEMS.contains(&(kind as u32)).then_some(())?;
-        // No tree in which a pull request's code has run is ever applied from.
-        let name = format!("{}-{}", job.workspace, if job.plan_only { "plans" } else { "runs" });
+        // A pull request's plan is plan-only or saved. Nobody has reviewed its code, so no apply may use its tree.
+        let is_unreviewed = job.kind == StepKind::Plan && (job.plan_only || job.save_plan);
+        let name = format!("{}-{}", job.workspace, if is_unreviewed { "plans" } else { "runs" });
         let path = executor.config.work_dir.join(upkeep::TREES).join(name);
         let lock = File::create(path.with_extension("lock")).ok()?;
         lock.try_lock().ok().map(|()| Self { path, lock, checkout: Cell::new(None) })

@@ -14,21 +14,22 @@ pub(crate) const PROVIDERS: &str = "providers";
 
 pub(crate) async fn stay_present(executor: Arc<Executor>) {
     let drain = &executor.shutdown.drain;
-    let mut has_joined = false;
+    let (mut has_joined, mut problem) = (false, executor.problem.subscribe());
     loop {
         let phase = if drain.is_cancelled() { Phase::Draining } else { Phase::Working };
         let is_heard = executor.announce(phase).await.is_ok();
-        if is_heard && !std::mem::replace(&mut has_joined, true) {
+        if is_heard && executor.problem().is_none() && !std::mem::replace(&mut has_joined, true) {
             let config = &executor.config;
-            let isolation = executor.isolation();
+            let isolation = executor.sandbox.describe();
             tracing::info!(
-                "The executor {} takes jobs from {} (isolation: {isolation})",
+                "The executor {} takes jobs from {} ({isolation})",
                 config.name,
                 executor.connection.url("")
             );
         }
         tokio::select! {
             () = tokio::time::sleep(if is_heard { PRESENCE_PERIOD } else { Duration::from_secs(1) }) => {}
+            _ = problem.changed() => {}
             () = drain.cancelled(), if phase == Phase::Working => {}
         }
     }

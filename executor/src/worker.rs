@@ -11,7 +11,7 @@ use furrow_model::protocol::{Claim, Isolation, Job, Phase, Presence};
 use furrow_tools::providers::Store;
 use furrow_tools::registries::Registries;
 use furrow_vcs::Mirrors;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::Instrument;
@@ -20,13 +20,15 @@ use crate::engines::Engines;
 use crate::folder::{private_folder, remove_tree};
 use crate::halt::at;
 use crate::providers::MirrorHashes;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Refusal, Sandbox, way_out};
 use crate::{Config, job, leftovers, upkeep};
 
 /// How long a draining executor waits for the answer to its last claim.
 const LAST_CLAIM: Duration = Duration::from_secs(3);
 /// About five minutes of tries. A pod that cannot reach the server would otherwise stay for ever.
 const MOST_FAILURES: u32 = 160;
+/// How often an executor without a sandbox tries again. A download may succeed, or an administrator may have stepped in.
+const SANDBOX_RETRY: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -69,9 +71,16 @@ pub struct Executor {
     pub(crate) sandbox: Sandbox,
     pub(crate) shutdown: Shutdown,
     pub(crate) job_ended: Notify,
+    /// Why it has no sandbox, and so takes no jobs.
+    pub(crate) problem: watch::Sender<Option<String>>,
     id: ExecutorId,
     pool: PoolClient,
     threads: TaskTracker,
+}
+
+fn explain(refusals: &[Refusal]) -> String {
+    let causes = refusals.iter().map(ToString::to_string).chain([way_out(refusals).to_owned()]);
+    Vec::from_iter(causes).join(" ").replace(char::is_control, " ")
 }
 
 impl Executor {
@@ -96,8 +105,18 @@ impl Executor {
         for missing in options.hide_path.iter().filter(|path| !path.exists()) {
             tracing::warn!("{} is to be hidden from jobs, but does not exist. Check its spelling.", missing.display());
         }
-        let sandbox = Sandbox::choose(&config).await?;
-        if sandbox.level() == Isolation::None {
+        let sandbox = Sandbox::new(&config)?;
+        let refusals = sandbox.choose(&config).await;
+        let problem = (!sandbox.is_ready()).then(|| explain(&refusals));
+        match &problem {
+            // A pod must end, so that its launcher can fail the run with this reason.
+            Some(problem) if config.once || config.options.isolation.is_some() => {
+                return Err(io::Error::other(problem.clone()).into());
+            }
+            Some(problem) => tracing::error!("This executor takes no jobs. {problem}"),
+            None => refusals.iter().for_each(|refusal| tracing::warn!("{refusal}")),
+        }
+        if config.options.isolation == Some(Isolation::None) {
             tracing::warn!(
                 "JOBS ARE NOT ISOLATED. Any plan can read and change all that this user can, \
                  other workspaces' credentials included."
@@ -114,6 +133,7 @@ impl Executor {
             mirror_hashes: MirrorHashes::default(),
             registries: config.options.registries(),
             job_ended: Notify::new(),
+            problem: watch::Sender::new(problem),
             threads: TaskTracker::new(),
             config,
             sandbox,
@@ -121,8 +141,16 @@ impl Executor {
         })
     }
 
-    pub fn isolation(&self) -> Isolation {
-        self.sandbox.level()
+    /// Its isolation, or why it takes no jobs, in one line.
+    pub fn describe(&self) -> String {
+        match self.problem() {
+            Some(problem) => format!("but it takes no jobs. {problem}"),
+            None => self.sandbox.describe(),
+        }
+    }
+
+    pub(crate) fn problem(&self) -> Option<String> {
+        self.problem.borrow().clone()
     }
 
     pub(crate) fn jobs_dir(&self) -> PathBuf {
@@ -137,13 +165,15 @@ impl Executor {
     pub(crate) async fn announce(&self, phase: Phase) -> Result<(), furrow_client::Error> {
         let (name, version) = (self.config.name.clone(), env!("CARGO_PKG_VERSION").to_owned());
         let engines = self.engines.versions_at_hand().await;
+        let problem = self.problem();
         let presence = Presence {
             executor: self.id,
             engines,
             name,
             version,
-            isolation: self.isolation(),
-            slots: self.config.slots,
+            isolation: self.sandbox.level(),
+            slots: if problem.is_some() { 0 } else { self.config.slots },
+            problem,
             phase,
         };
         self.pool.announce(&presence).await
@@ -183,7 +213,21 @@ impl Executor {
         }
     }
 
+    async fn wait_for_sandbox(&self) -> Result<(), StartError> {
+        while !self.sandbox.is_ready() {
+            // It makes no claim, which is how other executors learn that their token is refused.
+            if self.announce(Phase::Working).await.is_err_and(|error| error.is_unauthorized()) {
+                return Err(StartError::Token);
+            }
+            tokio::time::sleep(SANDBOX_RETRY).await;
+            let refusals = self.sandbox.choose(&self.config).await;
+            self.problem.send_replace((!self.sandbox.is_ready()).then(|| explain(&refusals)));
+        }
+        Ok(())
+    }
+
     async fn take_jobs(self: &Arc<Self>) -> Result<(), StartError> {
+        self.shutdown.drain.run_until_cancelled(self.wait_for_sandbox()).await.transpose()?;
         let (drain, slots) = (&self.shutdown.drain, Arc::new(Semaphore::new(self.config.slots.into())));
         while let Some(slot) = drain.run_until_cancelled(slots.clone().acquire_owned()).await {
             // Hanging up at once could drop a job that the server has just handed over.
@@ -216,6 +260,7 @@ impl Executor {
         let (ticket, mut failures) = (uuid::Uuid::new_v4(), 0);
         loop {
             let claim = Claim {
+                revision: furrow_model::protocol::REVISION,
                 executor: self.id,
                 ticket,
                 address: self.connection.url(""),

@@ -22,6 +22,7 @@ use serde::Deserialize;
 
 use crate::paths;
 use crate::render::{PageError, Result, go};
+use crate::submissions::note_subject;
 
 pub const SESSION: &str = "furrow_session";
 
@@ -103,13 +104,18 @@ impl<T: InPath> FromRequestParts<App> for Seen<T> {
 
 impl InPath for Organization {
     async fn find(app: &App, actor: &Actor, params: &Params) -> Result<Permitted<Self>> {
-        Ok(organizations::find(app, actor, params.text("organization")).await?)
+        let organization = organizations::find(app, actor, params.text("organization")).await?;
+        note_subject("Organization with this name", organization.id);
+        Ok(organization)
     }
 }
 
 impl InPath for Workspace {
     async fn find(app: &App, actor: &Actor, params: &Params) -> Result<Permitted<Self>> {
-        Ok(workspaces::find_by_name(app, actor, params.text("organization"), params.text("workspace")).await?)
+        let workspace =
+            workspaces::find_by_name(app, actor, params.text("organization"), params.text("workspace")).await?;
+        note_subject("Workspace with this name", workspace.id);
+        Ok(workspace)
     }
 }
 

@@ -9,6 +9,7 @@ mod pages;
 mod paths;
 mod render;
 mod show;
+mod submissions;
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
@@ -25,6 +26,9 @@ use crate::render::PageError;
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
 
+/// The most bytes that a form without a file can have.
+const BODY_LIMIT: usize = 4 << 20;
+
 /// Without their layers.
 pub fn routes() -> Router<App> {
     pages::routes().route("/assets/{*path}", get(assets::serve))
@@ -33,9 +37,11 @@ pub fn routes() -> Router<App> {
 pub fn router(app: &App) -> Router<App> {
     let origin = app.settings.public_url.origin().ascii_serialization();
     let set = |name, value| SetResponseHeaderLayer::if_not_present(name, HeaderValue::from_static(value));
+    let pages = submissions::Pages { app: app.clone(), router: routes().with_state(app.clone()) };
     routes()
         .fallback(async || PageError::from(Error::NotFound("page")))
-        .layer(DefaultBodyLimit::max(4 << 20))
+        .layer(DefaultBodyLimit::max(BODY_LIMIT))
+        .layer(axum::middleware::from_fn_with_state(pages, submissions::layer))
         .layer(CsrfLayer::new().add_trusted_origin(origin).expect("the public URL is an HTTP address"))
         .layer(set(header::CONTENT_SECURITY_POLICY, POLICY))
         .layer(set(header::REFERRER_POLICY, "same-origin"))

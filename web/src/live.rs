@@ -1,7 +1,7 @@
 //! Keeps an open page current with server-sent events.
 //!
 //! A page is made of parts with ids. After each change they are drawn anew, with the visitor's rights as they are
-//! then, and those that differ are sent.
+//! then, and those that differ are sent. A part is never a form itself, since an update would remove the form's ticket.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -15,6 +15,7 @@ use furrow_core::{App, Error, Topic};
 use tokio::sync::mpsc;
 
 use crate::render::html;
+use crate::submissions::Drawing;
 
 /// The id of the element that holds the connection.
 const STREAM: &str = "stream";
@@ -81,10 +82,11 @@ struct End {
 
 pub fn follow(app: App, actor: Actor, topics: Vec<Topic>, view: impl View) -> Response {
     let (sender, mut events) = mpsc::channel(1);
+    let page = Drawing::of_event_stream();
     tokio::spawn(async move {
         tokio::select! {
             () = sender.closed() => {}
-            () = send_updates(&app, actor, &topics, view, &sender) => {}
+            () = send_updates(&app, actor, &topics, view, &page, &sender) => {}
         }
     });
     let events = futures::stream::poll_fn(move |context| events.poll_recv(context));
@@ -97,6 +99,7 @@ async fn send_updates<V: View>(
     actor: Actor,
     topics: &[Topic],
     mut view: V,
+    page: &Drawing,
     sender: &mpsc::Sender<Result<Event, Infallible>>,
 ) {
     let (mut sent, mut is_ticking) = (HashMap::new(), true);
@@ -117,6 +120,8 @@ async fn send_updates<V: View>(
         let mut message = String::new();
         for (id, swap, html) in update.parts {
             if swap != Swap::Morph || sent.insert(id.clone(), html.clone()).as_ref() != Some(&html) {
+                // Every ticket is different, so they are added only after the comparison.
+                let html = page.add_tickets(app, &html);
                 message +=
                     &format!(r##"<hx-partial hx-target="#{id}" hx-swap="{}">{html}</hx-partial>"##, swap.as_str());
             }

@@ -1,5 +1,7 @@
 //! The executor protocol. The messages are in `furrow_model::protocol`.
 
+use std::collections::BTreeMap;
+
 use axum::body::{Body, Bytes};
 use axum::extract::{FromRequestParts, Path, State};
 use axum::http::request::Parts;
@@ -35,6 +37,8 @@ pub fn router() -> Router<App> {
         .route("/job/binding", put(bind))
         .route("/job/observation", put(observe))
         .route("/job/modules", put(tell_modules))
+        .route("/job/lock-file", put(store_lock_file))
+        .route("/job/secrets", put(store_secrets))
         .route("/job/intents", put(tell_intents))
         .route("/job/aftermath", put(tell_aftermath))
         .route("/job/reports", put(attach))
@@ -106,6 +110,18 @@ async fn observe(app: State<App>, Worker(job): Worker, Plain(observation): Plain
 
 async fn tell_modules(app: State<App>, Worker(job): Worker, Plain(installed): Plain<Vec<Installed>>) -> Result<()> {
     Ok(uses::report(&app, job, installed).await?)
+}
+
+async fn store_lock_file(app: State<App>, Worker(job): Worker, Plain(text): Plain<String>) -> Result<()> {
+    Ok(jobs::store_lock_file(&app, job, &text).await?)
+}
+
+async fn store_secrets(
+    app: State<App>,
+    Worker(job): Worker,
+    Plain(by_name): Plain<BTreeMap<String, String>>,
+) -> Result<()> {
+    Ok(jobs::store_secrets(&app, job, by_name).await?)
 }
 
 async fn tell_intents(app: State<App>, Worker(job): Worker, Plain(intents): Plain<Intents>) -> Result<()> {

@@ -245,7 +245,12 @@ impl<A: Accepts, S: Send + Sync> FromRequest<S> for Input<A> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
-        let Plain::<Value>(mut document) = Plain::from_request(request, state).await?;
+        Self::read(Plain::<Value>::from_request(request, state).await?.0)
+    }
+}
+
+impl<A: Accepts> Input<A> {
+    pub fn read(mut document: Value) -> Result<Self> {
         if A::MAY_BE_ABSENT && document.as_object().is_some_and(|fields| fields.is_empty()) {
             document = serde_json::json!({"data": {}});
         }

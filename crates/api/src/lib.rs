@@ -8,6 +8,7 @@ mod executors;
 mod extract;
 mod git;
 mod jsonapi;
+mod metrics;
 mod openapi;
 mod registry;
 mod signing_keys;
@@ -16,9 +17,6 @@ mod webhooks;
 
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::header::CONTENT_TYPE;
-use axum::http::request::Parts;
-use axum::response::IntoResponse;
 use axum::routing::get;
 use furrow_core::App;
 
@@ -40,7 +38,7 @@ fn around(v2: Router<App>) -> Router<App> {
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
-        .route("/metrics", get(metrics))
+        .route("/metrics", get(metrics::show))
         .nest("/api/v2", v2)
         .merge(discovery::router())
         .nest(furrow_model::protocol::PREFIX, executors::router().merge(engines::upload_routes()).merge(git::router()))
@@ -53,9 +51,4 @@ fn around(v2: Router<App>) -> Router<App> {
 async fn ready(State(app): State<App>) -> Result<&'static str> {
     app.check_ready().await?;
     Ok("ready\n")
-}
-
-async fn metrics(State(app): State<App>, parts: Parts) -> Result<impl IntoResponse> {
-    let text = furrow_core::metrics::render(&app, extract::bearer(&parts).ok().as_deref()).await?;
-    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }

@@ -78,6 +78,12 @@ impl ApiClient {
         self.write(Method::POST, path, data).await
     }
 
+    /// For an action that answers with a list.
+    pub async fn create_many(&self, path: &str, data: Value) -> Result<Vec<Resource>, Error> {
+        let request = self.request(Method::POST, path).json(&json!({"data": data}));
+        Ok(send(request).await?.json::<Document<_>>().await?.data)
+    }
+
     pub async fn update(&self, path: &str, data: Value) -> Result<Resource, Error> {
         self.write(Method::PATCH, path, data).await
     }

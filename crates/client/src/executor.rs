@@ -99,6 +99,15 @@ impl JobClient {
         persist(|| send(self.request(Method::PUT, "modules").json(modules))).await.map(drop)
     }
 
+    pub async fn store_lock_file(&self, text: &str) -> Result<(), Error> {
+        persist(|| send(self.request(Method::PUT, "lock-file").json(text))).await.map(drop)
+    }
+
+    /// `secrets` are the names and values of environment variables.
+    pub async fn store_secrets(&self, secrets: &std::collections::BTreeMap<String, String>) -> Result<(), Error> {
+        persist(|| send(self.request(Method::PUT, "secrets").json(secrets))).await.map(drop)
+    }
+
     pub async fn tell_intents(&self, intents: &Intents) -> Result<(), Error> {
         persist(|| send(self.request(Method::PUT, "intents").json(intents))).await.map(drop)
     }

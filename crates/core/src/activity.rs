@@ -1,5 +1,6 @@
 //! What waits for a person, and what has happened lately, across their organizations.
 
+use furrow_model::RunOperation;
 use furrow_model::ids::{RunId, WorkspaceId};
 
 use crate::access::{Action, Actor, Permitted};
@@ -66,21 +67,24 @@ pub async fn recent(
     app: &App,
     actor: &Actor,
     organization: Option<&Organization>,
+    operations: &[RunOperation],
     page: Page,
 ) -> Result<Paged<Permitted<Run>>> {
     let reach = actor.reach(Action::See);
-    // The newest N runs lie in the N workspaces that have had one last.
+    // The newest N runs lie in the N workspaces that have had one last. With a filter, they can lie in any.
     let ids = sqlx::query_scalar!(
         r#"SELECT r.id AS "id!: RunId" FROM (
                SELECT id FROM workspaces WHERE deleted_at IS NULL AND last_run_position IS NOT NULL
                  AND ($1::uuid[] IS NULL OR ARRAY[organization_id, project_id, id] && $1)
                  AND ($2::uuid IS NULL OR organization_id = $2)
-               ORDER BY last_run_position DESC LIMIT $3
-           ) w, LATERAL (SELECT id, position FROM runs WHERE workspace_id = w.id AND origin <> 'drift-check' ORDER BY position DESC LIMIT $3) r
+               ORDER BY last_run_position DESC LIMIT CASE WHEN cardinality($4::text[]) = 0 THEN $3::bigint END
+           ) w, LATERAL (SELECT id, position FROM runs WHERE workspace_id = w.id AND origin <> 'drift-check'
+                         AND (cardinality($4) = 0 OR run_operation(plan_only, save_plan, spec) = ANY($4)) ORDER BY position DESC LIMIT $3) r
            ORDER BY r.position DESC LIMIT $3"#,
         reach.as_deref(),
         organization.map(|organization| organization.id.uuid()),
         page.offset() + page.size + 1,
+        &Vec::from_iter(operations.iter().map(ToString::to_string)),
     );
     let Paged { items, total, .. } = page.cut(ids.fetch_all(&app.db).await?);
     Ok(Paged { items: load(app, actor, items).await?, page, total })

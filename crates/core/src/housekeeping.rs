@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     App, Result, accounts, audit, background, configurations, dependencies, findings, identity, jobs, notifications,
-    policies, pools, registry, retention, runs, schedules, storage, vcs, workspaces,
+    policies, pools, registry, retention, runs, schedules, storage, variables, vcs, workspaces,
 };
 
 const CLEANING_INTERVAL: Duration = Duration::from_secs(600);
@@ -42,6 +42,7 @@ async fn discard_old(app: &App) -> Result<()> {
         audit::discard_older_than(app, age).await?;
     }
     findings::discard_old(app).await?;
+    variables::secrets::forget_oldest(app).await?;
     vcs::deliveries::discard_old(app).await?;
     vcs::change_sets::discard_empty(app).await?;
     vcs::repositories::discard_unused(app).await?;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use furrow_model::ids::{RunId, UserId, WorkspaceId};
 use furrow_model::lifecycle::{Event, RunStatus};
+use furrow_model::{Problem, ProblemCode};
 use serde_json::json;
 use uuid::Uuid;
 
@@ -127,6 +128,11 @@ pub(crate) async fn release(
             .execute(&mut *tx)
             .await?;
     }
+    let ended = || {
+        let detail = "The run held the workspace's lock, so it was ended. Nothing was applied.";
+        let summary = format!("{} force-unlocked the workspace", workspace.actor().username);
+        Some(Problem::new(ProblemCode::ForceUnlocked, summary, detail))
+    };
     match now.current_run.filter(|_| lock.kind == LockKind::Run) {
         Some((run, RunStatus::Applying)) => {
             let why = format!("Run {run} is applying, and needs the lock to save its state. Cancel the run instead.");
@@ -134,10 +140,13 @@ pub(crate) async fn release(
         }
         // A plan is worth nothing once others may write the state.
         Some((run, RunStatus::Planned | RunStatus::PolicyOverride)) => {
-            runs::advance(app, &mut tx, run, Event::Discard, None).await?
+            runs::advance(app, &mut tx, run, Event::Discard, ended()).await?
         }
-        Some((run, _)) => runs::advance(app, &mut tx, run, Event::ForceCancel, None).await?,
+        Some((run, _)) => runs::advance(app, &mut tx, run, Event::ForceCancel, ended()).await?,
         None => {
+            if lock.kind == LockKind::Hold {
+                runs::auto_apply::stop_runs_behind_hold(app, &mut tx, now.id).await?;
+            }
             remove(&mut tx, now.id).await?;
             runs::start_next(app, &mut tx, now.id).await?;
         }

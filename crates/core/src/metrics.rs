@@ -1,4 +1,4 @@
-//! What `/metrics` tells. It names no organization or workspace, since it may be open to all.
+//! What `/metrics` tells. It names no organization or workspace.
 
 use std::sync::atomic::AtomicU64;
 
@@ -51,9 +51,19 @@ impl Metrics {
 }
 
 /// In the OpenMetrics text format. The gauges come from the database, so every server gives the same.
-pub async fn render(app: &App, token: Option<&str>) -> Result<String> {
-    if app.settings.metrics_token.as_deref().is_some_and(|wanted| token.map(sha256) != Some(sha256(wanted))) {
-        return Err(Error::Unauthenticated);
+///
+/// If the server has a token for metrics, every request needs it. Otherwise only its own machine is answered.
+pub async fn render(app: &App, token: Option<&str>, is_local: bool) -> Result<String> {
+    match &app.settings.metrics_token {
+        Some(wanted) if token.map(sha256) != Some(sha256(wanted)) => return Err(Error::Unauthenticated),
+        None if !is_local => {
+            return Err(Error::Forbidden(
+                "Metrics are open only on loopback, and only on a server without a proxy in front. \
+                 Set FURROW_METRICS_TOKEN on the server, and send it as a bearer token."
+                    .into(),
+            ));
+        }
+        _ => {}
     }
     let pools = sqlx::query!(
         r#"SELECT p.id AS "id!", j.queued AS "queued!", j.running AS "running!", j.oldest AS "oldest!", e.count AS "executors!", e.slots AS "slots!"

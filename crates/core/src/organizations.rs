@@ -100,6 +100,7 @@ pub async fn delete(app: &App, organization: &Permitted<Organization>) -> Result
              (s.id IS NOT NULL AND s.resources IS DISTINCT FROM 0) OR EXISTS (SELECT FROM locks WHERE workspace_id = w.id)
              OR EXISTS (SELECT FROM recovery_candidates
                         WHERE workspace_id = w.id AND promoted_at IS NULL AND resources IS DISTINCT FROM 0)
+             OR w.own_backend_applied_at > coalesce(s.created_at, '-infinity') AND w.own_backend_resources IS DISTINCT FROM 0
              OR EXISTS (SELECT FROM runs WHERE workspace_id = w.id AND finished_at IS NULL))
          ORDER BY w.name LIMIT 5",
         id

@@ -106,7 +106,8 @@ pub async fn restore(Restore { file, check, place: Place { storage_url, at } }: 
     let (store, key) = (data_dir::storage(&at.data_dir, storage_url.as_ref())?, at.master_key()?);
     let manifest = at.with_database(async |database| Ok(backup::restore(database, &store, &key, input).await?)).await?;
     println!(
-        "{}\nIt is restored. Start the server with the same settings, and keep the old one stopped.",
+        "{}\nIt is restored. Start the server with the same settings, and keep the old one stopped.\n\
+         No run applies by itself until an administrator resumes, on the page /admin/restore or with `furrow resume`.",
         describe(&manifest)
     );
     if !manifest.foreign_tables.is_empty() {

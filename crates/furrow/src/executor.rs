@@ -102,6 +102,6 @@ pub async fn run_local() -> Result<()> {
         return Ok(());
     };
     let executor = executor?;
-    println!("{}", executor.isolation());
+    println!("{}", executor.describe());
     Ok(executor.run().await?)
 }

@@ -33,9 +33,15 @@ fn check_event(input: &[u8]) -> bool {
 
 fn check_plan(input: &[u8]) -> bool {
     let mut written = Vec::new();
-    let Ok(copied) = review::write(input, &mask, &mut written) else { return false };
+    if review::write(input, &mask, &mut written).is_err() {
+        return false;
+    }
     assert!(written.len() < 4000 * input.len(), "{} bytes have become {}", input.len(), written.len());
-    assert!(copied.is_subset(&review::secrets(input).unwrap()));
+    if let Ok(sensitive) = furrow_model::plan_json::Sensitive::default().find_in(input) {
+        let mut redacted = Vec::new();
+        sensitive.remove_from(input, &mut redacted).unwrap();
+        serde_json::from_slice::<Box<serde_json::value::RawValue>>(&redacted).unwrap();
+    }
     let changes = review::read(&written[..], &Filter::default(), 0..usize::MAX).unwrap().changes;
     assert!(changes.is_sorted_by_key(|change| change.section));
     for change in &changes {

@@ -2,7 +2,7 @@
 
 use furrow_model::contents;
 use furrow_model::diff::{self, Value};
-use furrow_model::inventory::{Inventory, Network, Origin, Reading, Types};
+use furrow_model::inventory::{Inventory, Network, Options, Origin, Reading, Types};
 use furrow_model::state::{Summary, copy_with_serial};
 use serde_json::{Value as Json, json};
 
@@ -34,8 +34,11 @@ pub fn check(input: &[u8]) -> bool {
         assert!(managed == summary.resources && outputs.keys().eq(summary.outputs.keys()));
     }
     let origins = ["dev", "prod"].map(|name| Origin { workspace: name.into(), ..Origin::default() });
-    check_inventory(&Inventory::of(origins.into_iter().zip(readings).collect(), Network::Private));
-    Inventory::of_file(input, &Types::default(), Network::Public).inspect(check_inventory).is_ok()
+    check_inventory(&Inventory::of(
+        origins.into_iter().zip(readings).collect(),
+        Options { network: Network::Private, trust_state: true },
+    ));
+    Inventory::of_file(input, &Types::default(), Options::default()).inspect(check_inventory).is_ok()
 }
 
 fn check_inventory(inventory: &Inventory) {

@@ -89,7 +89,7 @@ fn project(it: &Value, repository: &str, losses: &mut Vec<String>) -> Result<Pro
         folder,
         terraform_workspace,
         trigger_patterns,
-        is_terragrunt: false,
+        ..Proposal::default()
     })
 }
 

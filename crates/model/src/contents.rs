@@ -1,6 +1,6 @@
 //! The resources and outputs inside a state, read one at a time, since a state can be larger than the server's memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::io::{BufReader, Read};
 
@@ -27,6 +27,8 @@ const SECRET_WORDS: [&str; 12] = [
     "kube_config",
     "bcrypt_hash",
 ];
+/// In bytes. A shorter value, such as `prod`, can equal another attribute by chance.
+const SHORTEST_COPY: usize = 8;
 const PLAIN_ENDINGS: [&str; 5] = ["_id", "_arn", "_name", "_algorithm", "_key_file"];
 
 #[derive(Deserialize)]
@@ -92,11 +94,7 @@ impl Resource {
 
     /// The instance's attributes, with all hidden that is marked, named or known as a secret.
     pub fn attributes(&self, instance: &Instance, has_secret: &dyn Fn(&str) -> bool) -> Value {
-        let mut value = Value::of_json(instance.attributes.as_ref().map_or("{}", |json| json.get()));
-        value.children().into_iter().for_each(unwrap_dynamic);
-        for path in instance.sensitive_attributes.as_array().into_iter().flatten().filter_map(Json::as_array) {
-            hide_path(&mut value, path);
-        }
+        let mut value = instance.marked_attributes();
         if let Some(result) = value.child(&"result".into()).filter(|_| self.kind == "random_password") {
             result.hide();
         }
@@ -109,6 +107,30 @@ impl Resource {
 impl Instance {
     pub fn is_tainted(&self) -> bool {
         self.status.as_deref() == Some("tainted")
+    }
+
+    fn marked_attributes(&self) -> Value {
+        let mut value = Value::of_json(self.attributes.as_ref().map_or("{}", |json| json.get()));
+        value.children().into_iter().for_each(unwrap_dynamic);
+        for path in self.sensitive_attributes.as_array().into_iter().flatten().filter_map(Json::as_array) {
+            hide_path(&mut value, path);
+        }
+        value
+    }
+
+    /// The sensitive values that the provider has copied whole into an attribute that is not marked, as
+    /// `terraform_data` does with its `output`. From there, the code can pass them on to any resource or output.
+    pub(crate) fn copied_secrets(&self) -> Vec<String> {
+        let mut value = self.marked_attributes();
+        let marked: BTreeSet<_> = value.secrets().into_iter().filter(|it| it.len() >= SHORTEST_COPY).collect();
+        let (mut copied, mut rest) = (Vec::new(), vec![&mut value]);
+        while let Some(part) = rest.pop() {
+            match part {
+                Value::Text(text) if marked.contains(text) => copied.push(text.clone()),
+                part => rest.extend(part.children()),
+            }
+        }
+        copied
     }
 
     /// In the clear.
@@ -148,13 +170,16 @@ fn hide_path(attributes: &mut Value, path: &[Json]) {
     place.hide();
 }
 
-fn hide_by_name(value: &mut Value) {
+pub(crate) fn is_named_like_a_secret(name: &str) -> bool {
+    let name = name.to_lowercase();
+    (SECRET_WORDS.iter().any(|word| name.contains(word)) || name.ends_with("_pass"))
+        && !PLAIN_ENDINGS.iter().any(|end| name.ends_with(end))
+}
+
+pub(crate) fn hide_by_name(value: &mut Value) {
     if let Value::Map(fields) = value {
         for (name, field) in fields.iter_mut().filter(|(_, field)| !matches!(field, Value::Bare(_))) {
-            let name = name.to_lowercase();
-            if (SECRET_WORDS.iter().any(|word| name.contains(word)) || name.ends_with("_pass"))
-                && !PLAIN_ENDINGS.iter().any(|end| name.ends_with(end))
-            {
+            if is_named_like_a_secret(name) {
                 field.hide();
             }
         }

@@ -97,6 +97,8 @@ pub fn classify(folders: &BTreeMap<String, Folder>) -> BTreeMap<String, Role> {
 /// A workspace that could be made. What is empty or `None` is left to the defaults.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Proposal {
+    /// Unlike the name, it is unique among a repository's proposals. See [`give_ids`].
+    pub id: String,
     pub name: String,
     pub folder: String,
     pub reason: String,
@@ -108,6 +110,29 @@ pub struct Proposal {
     pub skips_pull_requests: bool,
     /// The names of other proposals.
     pub depends_on: Vec<String>,
+}
+
+/// Identifies each proposal by its `terraform.workspace` and its folder, as in `default:/envs/prod`. Projects of an
+/// `atlantis.yaml` can share both, and then get their name as well.
+pub fn give_ids<'a>(proposals: impl IntoIterator<Item = &'a mut Proposal>) {
+    let mut by_place = BTreeMap::<_, Vec<_>>::new();
+    for it in proposals {
+        let workspace = if it.terraform_workspace.is_empty() { "default" } else { &it.terraform_workspace };
+        by_place.entry(format!("{workspace}:/{}", it.folder)).or_default().push(it);
+    }
+    for (place, all) in by_place {
+        let is_shared = all.len() > 1;
+        all.into_iter().for_each(|it| it.id = if is_shared { format!("{}@{place}", it.name) } else { place.clone() });
+    }
+}
+
+/// The id of the one proposal that has this name. The error says why there is none.
+pub fn id_of_name<'a>(proposals: impl IntoIterator<Item = &'a Proposal>, name: &str) -> Result<&'a str, String> {
+    match Vec::from_iter(proposals.into_iter().filter(|it| it.name == name).map(|it| it.id.as_str()))[..] {
+        [id] => Ok(id),
+        [] => Err(format!("{name} is not among the proposals.")),
+        ref ids => Err(format!("{name} is the name of several proposals: {}.", ids.join(", "))),
+    }
 }
 
 pub const USUAL_NAME: &str = "{path}";
@@ -165,6 +190,24 @@ mod tests {
         let roots: Vec<_> = roles.iter().filter(|(_, role)| role.is_root).map(|(folder, _)| folder).collect();
         assert_eq!(roots, ["envs/dev", "envs/prod", "envs/test", "live/app"]);
         assert_eq!((roles.len(), roles["shared/net"].reason.as_str()), (9, "It is called from /envs/prod."));
+    }
+
+    #[test]
+    fn proposals_of_one_name_or_one_folder_have_their_own_ids() {
+        let proposal = |(name, folder, workspace): (&str, &str, &str)| Proposal {
+            name: name.into(),
+            folder: folder.into(),
+            terraform_workspace: workspace.into(),
+            ..Proposal::default()
+        };
+        let mut all =
+            [("vpc", "dev/vpc", ""), ("vpc", "prod/vpc", ""), ("a", "", "blue"), ("b", "", ""), ("c", "", "")]
+                .map(proposal);
+        give_ids(&mut all);
+        let ids = all.each_ref().map(|it| it.id.as_str());
+        assert_eq!(ids, ["default:/dev/vpc", "default:/prod/vpc", "blue:/", "b@default:/", "c@default:/"]);
+        assert_eq!(id_of_name(&all, "a"), Ok("blue:/"));
+        assert!(id_of_name(&all, "vpc").unwrap_err().contains("default:/dev/vpc, default:/prod/vpc"));
     }
 
     #[test]

@@ -164,8 +164,25 @@ pub fn logins_of(variables: &[Variable], phase: StepKind) -> Result<Vec<Login>, 
     logins(&env.map(|variable| (variable.key.as_str(), variable.value.as_str())).collect(), phase)
 }
 
+/// On HCP Terraform, these variables fetch a cloud's credentials from Vault. A job that went on without them would use
+/// whatever other credentials it finds.
+fn refuse_vault_backed(env: &BTreeMap<&str, &str>) -> Result<(), String> {
+    let is_off = |value: &str| matches!(value.trim().to_lowercase().as_str(), "" | "false" | "0");
+    let set = env.iter().filter(|(key, value)| key.starts_with("TFC_VAULT_BACKED_") && !is_off(value));
+    let keys: Vec<_> = set.map(|(key, _)| *key).collect();
+    if keys.is_empty() {
+        return Ok(());
+    }
+    Err(format!(
+        "Furrow does not fetch cloud credentials from Vault, so it cannot honour {}. Remove them. Then sign in to the \
+         cloud directly, as with TFC_AWS_PROVIDER_AUTH, or read its credentials with the Vault provider.",
+        keys.join(", ")
+    ))
+}
+
 /// The error names the variable at fault, and never its value.
 pub fn logins(env: &BTreeMap<&str, &str>, phase: StepKind) -> Result<Vec<Login>, String> {
+    refuse_vault_backed(env)?;
     let mut logins = Vec::new();
     for (key, value) in env {
         let Some(rest) = key.strip_prefix("TFC_").filter(|rest| !rest.starts_with("DEFAULT_")) else { continue };
@@ -235,6 +252,7 @@ mod tests {
                 "TFC_AWS_RUN_ROLE_ARN must be one line",
             ),
             (&[("TFC_VAULT_PROVIDER_AUTH", "true")], "needs TFC_VAULT_ADDR"),
+            (&[("TFC_VAULT_BACKED_AWS_AUTH", "true")], "cannot honour TFC_VAULT_BACKED_AWS_AUTH"),
             (&[("TFC_HCP_PROVIDER_AUTH", "true")], "but not TFC_HCP_PROVIDER_AUTH"),
         ] {
             assert!(read(StepKind::Apply, env).unwrap_err().contains(words), "{words}");

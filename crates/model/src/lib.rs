@@ -25,13 +25,17 @@ pub mod notices;
 pub mod observed;
 pub mod outline;
 pub mod plan;
+pub mod plan_json;
 pub mod pods;
 pub mod policies;
 mod problem;
 pub mod progress;
 pub mod protocol;
 pub mod providers;
+pub mod pushes;
+pub mod references;
 pub mod review;
+pub mod secrets;
 mod settings;
 pub mod state;
 pub mod timetable;
@@ -42,7 +46,7 @@ pub mod versions;
 pub mod workflow;
 
 pub use problem::{Problem, ProblemCode};
-pub use settings::{Engine, RunOptions, Source, StateBackend, WorkingDirectory, is_cli_workspace};
+pub use settings::{Engine, RunOperation, RunOptions, Source, StateBackend, WorkingDirectory, is_cli_workspace};
 pub use text_enum::UnknownWord;
 
 #[cfg(test)]

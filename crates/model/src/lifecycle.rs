@@ -102,6 +102,8 @@ pub enum Event {
     Confirm,
     /// One more approval has been counted.
     Approve,
+    /// Its apply is about to start, but an approval or the confirmation no longer counts.
+    Lapse,
     Discard,
     Cancel,
     ForceCancel,
@@ -173,6 +175,7 @@ pub fn next(run: Facts, event: Event) -> Result<(RunStatus, Effect), IllegalTran
         (PlannedAndSaved, Event::Approve) if !run.confirmed => (PlannedAndSaved, Nothing),
         (PlannedAndSaved, Event::Confirm | Event::Approve) => (Confirmed, AwaitTurn),
         (Planned, Event::Confirm | Event::Approve) | (Confirmed, Event::Start) => (ApplyQueued, Queue(StepKind::Apply)),
+        (ApplyQueued, Event::Lapse) => (if run.save_plan { PlannedAndSaved } else { Planned }, Nothing),
         (Applying, Event::Applied) => (Applied, Release),
         (Applying, Event::Interrupted) if run.cancel_requested => (Canceled, Release),
         (Applying, Event::Interrupted) => (Errored, Release),
@@ -248,6 +251,16 @@ mod tests {
         let retried = next(run(RunStatus::Planning), Event::Lost).unwrap();
         assert_eq!(retried, (RunStatus::PlanQueued, Effect::Queue(StepKind::Plan)));
         assert_eq!(next(run(RunStatus::Applying), Event::Lost).unwrap(), (RunStatus::Errored, Effect::Hold));
+    }
+
+    #[test]
+    fn a_lapsed_approval_sends_back_only_an_apply_that_has_not_started() {
+        for &status in RunStatus::ALL {
+            let wanted = (status == RunStatus::ApplyQueued).then_some((RunStatus::Planned, Effect::Nothing));
+            assert_eq!(next(run(status), Event::Lapse).ok(), wanted, "{status}");
+        }
+        let saved = Facts { save_plan: true, ..run(RunStatus::ApplyQueued) };
+        assert_eq!(next(saved, Event::Lapse).unwrap().0, RunStatus::PlannedAndSaved);
     }
 
     proptest! {

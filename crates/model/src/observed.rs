@@ -15,6 +15,15 @@ crate::text_enum! {
         File = "file",
         /// It was listed, so an entry that comes or goes counts.
         Directory = "directory",
+        /// A file that comes or goes at any depth below it counts.
+        Tree = "tree",
+    }
+}
+
+impl Kind {
+    /// The one of the two that notices all that the other does. A file covers all that lies below its path too.
+    pub fn wider(self, other: Self) -> Self {
+        if self == Self::File || other == Self::Directory { self } else { other }
     }
 }
 
@@ -23,6 +32,8 @@ crate::text_enum! {
         /// Read during init or plan.
         Plan = "plan",
         Apply = "apply",
+        /// Read by a workflow's script after the plan.
+        Script = "script",
         /// Named in the code, or the target of a link.
         Code = "code",
     }
@@ -31,12 +42,19 @@ crate::text_enum! {
 /// By the path from the repository's root, which itself is empty.
 pub type Paths = BTreeMap<String, (Kind, Source)>;
 
+/// Adds a path, or widens what counts of one that is there already.
+pub fn note(paths: &mut Paths, path: String, kind: Kind, source: Source) {
+    let known = paths.entry(path).or_insert((kind, source));
+    known.0 = known.0.wider(kind);
+}
+
 /// What one job saw.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Observation {
     pub paths: Paths,
-    /// Whether a plan came to its end, and its reads could be seen.
-    pub is_whole: bool,
+    /// Whether a plan came to its end, and `paths` covers all that it may have looked at.
+    #[serde(default)]
+    pub is_complete: bool,
 }
 
 /// How two commits differ.
@@ -71,23 +89,46 @@ impl Changed {
         ancestors(path).find_map(|folder| self.exactly(folder))
     }
 
+    /// A path that has come or gone in `folder`, or with `at_any_depth` somewhere below it.
+    fn entry_of(&self, folder: &str, at_any_depth: bool) -> Option<&str> {
+        let below = || {
+            let inside = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+            self.listings.range(inside.clone()..).next().filter(|(it, _)| at_any_depth && it.starts_with(&inside))
+        };
+        let cause = self.listings.get(folder).or_else(|| Some(below()?.1));
+        cause.map(String::as_str).or_else(|| self.exactly(folder)).or_else(|| self.above(folder))
+    }
+
+    /// Git's attributes decide how the files below them are checked out, such as their line endings.
+    fn attributes_for(&self, paths: &Paths) -> Option<String> {
+        let governs_a_read = |changed: &&String| {
+            let folder = changed.strip_suffix(".gitattributes").filter(|it| it.is_empty() || it.ends_with('/'));
+            folder.is_some_and(|folder| paths.keys().any(|path| path.starts_with(folder)))
+        };
+        Some(format!(
+            "{} has changed, and it applies to files that its runs read.",
+            self.paths.iter().find(governs_a_read)?
+        ))
+    }
+
     /// Why the change concerns a workspace that reads `paths`.
     pub fn touches(&self, paths: &Paths) -> Option<String> {
-        paths.iter().find_map(|(path, (kind, _))| match kind {
-            Kind::File => Some(format!(
-                "{} has changed, and its runs read that.",
-                self.within(path).or_else(|| self.above(path))?
-            )),
-            Kind::Directory => {
-                let cause = self
-                    .listings
-                    .get(path)
-                    .map(String::as_str)
-                    .or_else(|| self.exactly(path))
-                    .or_else(|| self.above(path))?;
-                Some(format!("{cause} has come or gone, and its runs list /{path}."))
-            }
-        })
+        let reason = |(path, (kind, _)): (&String, &(Kind, Source))| {
+            Some(match kind {
+                Kind::File => {
+                    format!("{} has changed, and its runs read that.", self.within(path).or_else(|| self.above(path))?)
+                }
+                Kind::Directory => {
+                    format!("{} has come or gone, and its runs list /{path}.", self.entry_of(path, false)?)
+                }
+                Kind::Tree => format!(
+                    "{} has come or gone, and its runs may look for any file under /{path}.",
+                    self.entry_of(path, true)?
+                ),
+            })
+        };
+        // From the back, so that the root, which says least, comes last.
+        paths.iter().rev().find_map(reason).or_else(|| self.attributes_for(paths))
     }
 }
 
@@ -97,10 +138,8 @@ pub fn join(folder: &str, relative: &str) -> Option<String> {
     joined.filter(|_| !relative.starts_with(['/', '~'])).map(|path| path.to_string())
 }
 
-/// The paths that file functions are given in so many words, in a file of the module in `module`. Engines run in `root`.
-///
-/// This finds what no trace can: `fileexists`, and files that are not there. It reads text and not syntax, so that it
-/// works in JSON and heredocs too, and a path too many costs only a plan.
+/// The paths that file functions name in a file of the module in `module`, for an engine that runs in `root`. Each comes
+/// with whether it is a folder of which any file may be read. These are the files that a published module needs.
 pub fn named_in(text: &str, module: &str, root: &str) -> BTreeSet<(String, bool)> {
     static CALL: LazyLock<Regex> = LazyLock::new(|| {
         let call = r#"\b(file[a-z0-9]*|templatefile)\(\s*(?:path\.(module|root|cwd)\s*,\s*\\?"|\\?"(?:\$\{path\.(module|root|cwd)\}/?)?)([^"$\\*?\[{\n]*)(.?)"#;
@@ -140,6 +179,25 @@ mod tests {
             ("modules/m/t.tpl", false),
         ];
         assert_eq!(named_in(text, "modules/m", "app"), wanted.map(|(path, lists)| (path.to_owned(), lists)).into());
+    }
+
+    #[test]
+    fn each_kind_of_path_notices_its_own_changes() {
+        let edited = |path: &str| Changed { paths: vec![path.into()], ..Changed::default() };
+        let added =
+            |folder: &str, path: &str| Changed { listings: [(folder.into(), path.into())].into(), ..edited(path) };
+        for (path, kind, changed, touches) in [
+            ("", Kind::Tree, added("docs/new", "docs/new/flag"), true),
+            ("", Kind::Tree, edited("docs/a.md"), false),
+            ("", Kind::Directory, added("docs", "docs/flag"), false),
+            ("envs", Kind::Tree, added("envs/eu", "envs/eu/prod.yaml"), true),
+            ("envs", Kind::Tree, added("envs-old", "envs-old/prod.yaml"), false),
+            ("data/a.txt", Kind::File, edited(".gitattributes"), true),
+            ("data/a.txt", Kind::File, edited("docs/.gitattributes"), false),
+        ] {
+            let paths = [(path.to_owned(), (kind, Source::Code))].into();
+            assert_eq!(changed.touches(&paths).is_some(), touches, "{path} {kind} {changed:?}");
+        }
     }
 
     proptest! {

@@ -1,5 +1,6 @@
 //! Reading the output of `show -json PLAN`.
 
+use std::collections::BTreeSet;
 use std::io::{BufReader, Read};
 
 use serde::de::IgnoredAny;
@@ -15,14 +16,45 @@ pub struct Counts {
     pub import: u32,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Plan {
-    #[serde(default)]
     resource_changes: Vec<ResourceChange>,
+    prior_state: PriorState,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PriorState {
+    values: StateValues,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StateValues {
+    root_module: Module,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Module {
+    resources: Vec<Existing>,
+    child_modules: Vec<Module>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Existing {
+    address: String,
+    mode: String,
+    deposed_key: Option<String>,
 }
 
 #[derive(Deserialize)]
 struct ResourceChange {
+    #[serde(default)]
+    address: String,
+    deposed: Option<String>,
     mode: String,
     change: Change,
 }
@@ -54,9 +86,51 @@ impl Counts {
     }
 }
 
+/// How many managed resources the state will have once the plan is applied.
+///
+/// `planned_values` cannot tell, since it lacks the resources that a targeted plan leaves out.
+pub fn resources_after(json: impl Read) -> Result<u32, serde_json::Error> {
+    let plan: Plan = serde_json::from_reader(BufReader::new(json))?;
+    let (mut objects, mut modules) = (BTreeSet::new(), vec![plan.prior_state.values.root_module]);
+    while let Some(module) = modules.pop() {
+        let managed = module.resources.into_iter().filter(|resource| resource.mode == "managed");
+        objects.extend(managed.map(|resource| (resource.address, resource.deposed_key)));
+        modules.extend(module.child_modules);
+    }
+    for resource in plan.resource_changes.into_iter().filter(|resource| resource.mode == "managed") {
+        let (object, change) = ((resource.address, resource.deposed), resource.change);
+        if change.does("create") || change.importing.is_some() {
+            objects.insert(object);
+        } else if change.does("delete") || change.does("forget") {
+            objects.remove(&object);
+        }
+    }
+    Ok(objects.len() as u32)
+}
+
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+
+    #[test]
+    fn a_targeted_destroy_leaves_the_other_resources() {
+        let existing = |address, mode| json!({"address": address, "mode": mode});
+        let child = json!({"resources": [existing("module.m.a.b", "managed")]});
+        let root =
+            json!({"resources": [existing("a.b", "managed"), existing("data.a.b", "data")], "child_modules": [child]});
+        let after = |changes: &[(&str, &[&str])]| {
+            let changes =
+                changes.iter().map(|it| json!({"address": it.0, "mode": "managed", "change": {"actions": it.1}}));
+            let plan =
+                json!({"prior_state": {"values": {"root_module": root}}, "resource_changes": Vec::from_iter(changes)});
+            resources_after(plan.to_string().as_bytes()).unwrap()
+        };
+        assert_eq!(after(&[("a.b", &["delete"])]), 1);
+        assert_eq!(after(&[("a.b", &["delete"]), ("module.m.a.b", &["forget"])]), 0);
+        assert_eq!(after(&[("a.b", &["delete", "create"]), ("a.new", &["create"])]), 3);
+    }
 
     #[test]
     fn a_replacement_counts_as_an_addition_and_a_destruction() {

@@ -27,6 +27,7 @@ crate::text_enum! {
         ExecutorFailed = "executor-failed",
         PodFailed = "pod-failed",
         ExecutorLost = "executor-lost",
+        ForceUnlocked = "force-unlocked",
         ForceCanceled = "force-canceled",
         TimedOut = "timed-out",
     }

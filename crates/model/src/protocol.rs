@@ -12,6 +12,10 @@ use crate::workflow::Workflow;
 use crate::{Engine, Problem, RunOptions, Source, StateBackend, WorkingDirectory};
 
 pub const PREFIX: &str = "/api/executor/v1";
+/// Raised when a job gains something that an older executor would ignore with a wrong result.
+/// Revision 1 added excluded resources, and the former labels of module workspaces.
+pub const REVISION: u32 = 1;
+pub const MAX_LOCK_FILE_BYTES: usize = 1 << 20;
 pub const MAX_SEGMENT_BYTES: usize = 1 << 20;
 pub const MAX_LOG_BYTES: u64 = 1 << 30;
 
@@ -61,6 +65,9 @@ pub struct Presence {
     pub version: String,
     pub isolation: Isolation,
     pub slots: u16,
+    /// Why it takes no jobs, such as that its machine has no sandbox.
+    #[serde(default)]
+    pub problem: Option<String>,
     /// The versions that it has without a download, by engine, in the order in which it prefers them.
     pub engines: std::collections::BTreeMap<String, Vec<String>>,
     pub phase: Phase,
@@ -76,6 +83,9 @@ pub struct Claim {
     pub address: String,
     /// Asks only for a job whose answer was lost, and not for a new one.
     pub is_last: bool,
+    /// The executor's [`REVISION`].
+    #[serde(default)]
+    pub revision: u32,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -97,6 +107,15 @@ pub struct Job {
     pub save_plan: bool,
     pub spec: Spec,
     pub variables: Vec<Variable>,
+    /// Further texts to mask: secrets that the state may hold, and that are not among the variables.
+    #[serde(default)]
+    pub other_secrets: Vec<String>,
+    /// The `.terraform.lock.hcl` of a module workspace. Empty if it has none.
+    #[serde(default)]
+    pub lock_file: String,
+    /// For Terragrunt: the repository's folders whose state Furrow keeps, so that their own backend is out of date.
+    #[serde(default)]
+    pub folders_with_state_in_furrow: Vec<String>,
     /// Git fetches the addresses that begin with one of these from the server. See [`git_path`].
     #[serde(default)]
     pub git_prefixes: Vec<String>,
@@ -154,6 +173,11 @@ impl Spec {
     /// That of the push or the pull request that started the run.
     pub fn pinned_commit(&self) -> Option<&String> {
         if let Code::Repository(source) = &self.code { source.commit.as_ref() } else { None }
+    }
+
+    /// The lowest [`REVISION`] of an executor that runs it correctly.
+    pub fn needed_revision(&self) -> u32 {
+        u32::from(!self.options.exclude.is_empty() || self.module().is_some_and(|call| !call.former_names.is_empty()))
     }
 
     /// False for a workflow of scripts alone.
@@ -271,6 +295,9 @@ pub enum Outcome {
         /// A hash of [`crate::outline::write_substance`].
         #[serde(default)]
         fingerprint: Option<String>,
+        /// How many managed resources the apply would leave. Counted only if the code's own backend keeps the state.
+        #[serde(default)]
+        resources_after: Option<u32>,
     },
     Applied {
         counts: Counts,

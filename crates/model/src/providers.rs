@@ -80,6 +80,7 @@ pub fn add_hashes(text: &str, engine: Engine, more: &BTreeMap<ProviderAddress, S
             if let Some(hash) = address_of(block, engine).and_then(|address| more.get(&address))
                 && let Some(mut hashes) = block.body.get_attribute_mut("hashes")
                 && let hcl_edit::expr::Expression::Array(hashes) = hashes.value_mut()
+                && hashes.iter().all(|other| other.as_str() != Some(hash))
             {
                 // An engine takes a list that is out of order for one that it has changed, and says so.
                 let earlier =

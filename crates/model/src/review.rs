@@ -294,15 +294,6 @@ pub fn write(plan: impl Read, mask: &dyn Fn(&str) -> Cow<str>, mut target: impl 
     target.flush().map(|()| copied)
 }
 
-/// Every text that the output of `show -json` marks as sensitive.
-pub fn secrets(plan: impl Read) -> io::Result<BTreeSet<String>> {
-    let plan: Plan = serde_json::from_reader(BufReader::new(plan))?;
-    let steps = plan.resource_changes.iter().chain(&plan.resource_drift).map(|planned| &planned.change);
-    let steps = steps.chain(plan.output_changes.values());
-    let marked = steps.filter(|step| step.has_marks());
-    Ok(marked.flat_map(|step| step.values(true, &|_| false).0).flat_map(|side| side.secrets()).collect())
-}
-
 /// All of its parts must hold, and an empty one always does.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]

@@ -1,6 +1,6 @@
 //! Reading state files as streams, since one can be larger than the server's memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Read, Write};
 
@@ -8,6 +8,8 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
+
+use crate::contents::Instance;
 
 /// Raw JSON throughout, so that numbers keep every digit.
 #[derive(Serialize, Deserialize)]
@@ -40,6 +42,8 @@ pub struct Summary {
     pub outputs: BTreeMap<String, Output>,
     /// Instances of managed resources.
     pub resources: i64,
+    /// Sensitive values of which the state also has a copy that is not marked.
+    pub copied_secrets: BTreeSet<String>,
     is_encrypted: bool,
 }
 
@@ -52,8 +56,8 @@ struct Found {
     terraform_version: Option<String>,
     #[serde(default)]
     outputs: BTreeMap<String, Output>,
-    #[serde(default, deserialize_with = "count_instances")]
-    resources: i64,
+    #[serde(default, deserialize_with = "read_resources")]
+    resources: Resources,
     encrypted_data: Option<IgnoredAny>,
     backend: Option<IgnoredAny>,
     format_version: Option<IgnoredAny>,
@@ -109,7 +113,8 @@ impl Summary {
         if !(0..i64::MAX / 2).contains(&serial) {
             return refuse("its serial is out of range");
         }
-        Ok(Self { serial, lineage, terraform_version, outputs, resources, is_encrypted })
+        let Resources { managed: resources, copied_secrets } = resources;
+        Ok(Self { serial, lineage, terraform_version, outputs, resources, copied_secrets, is_encrypted })
     }
 
     /// OpenTofu's own encryption shows us only the serial and the lineage.
@@ -118,37 +123,54 @@ impl Summary {
     }
 }
 
-fn count_instances<'de, D: Deserializer<'de>>(resources: D) -> Result<i64, D::Error> {
-    #[derive(Deserialize)]
-    struct Resource {
-        mode: String,
-        #[serde(default)]
-        instances: Vec<IgnoredAny>,
+#[derive(Default)]
+struct Resources {
+    managed: i64,
+    copied_secrets: BTreeSet<String>,
+}
+
+/// All that a summary keeps of an instance.
+struct CopiedSecrets(Vec<String>);
+
+impl<'de> Deserialize<'de> for CopiedSecrets {
+    fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
+        let json = Box::<RawValue>::deserialize(json)?;
+        // Each sensitive path begins with a step of this type. Most instances have none, and are not parsed.
+        let marked = Some(json.get()).filter(|json| json.contains("\"get_attr\""));
+        let instance = marked.and_then(|json| serde_json::from_str::<Instance>(json).ok());
+        Ok(Self(instance.map(|instance| instance.copied_secrets()).unwrap_or_default()))
+    }
+}
+
+#[derive(Deserialize)]
+struct Resource {
+    mode: String,
+    #[serde(default)]
+    instances: Vec<CopiedSecrets>,
+}
+
+impl<'de> Visitor<'de> for Resources {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of resources")
     }
 
-    struct Count;
-
-    impl<'de> Visitor<'de> for Count {
-        type Value = i64;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a list of resources")
-        }
-
-        fn visit_unit<E>(self) -> Result<i64, E> {
-            Ok(0)
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<i64, A::Error> {
-            let mut count = 0;
-            while let Some(resource) = list.next_element::<Resource>()? {
-                count += if resource.mode == "managed" { resource.instances.len() as i64 } else { 0 };
-            }
-            Ok(count)
-        }
+    fn visit_unit<E>(self) -> Result<Self, E> {
+        Ok(self)
     }
 
-    resources.deserialize_any(Count)
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while let Some(resource) = list.next_element::<Resource>()? {
+            self.managed += if resource.mode == "managed" { resource.instances.len() as i64 } else { 0 };
+            self.copied_secrets.extend(resource.instances.into_iter().flat_map(|instance| instance.0));
+        }
+        Ok(self)
+    }
+}
+
+fn read_resources<'de, D: Deserializer<'de>>(resources: D) -> Result<Resources, D::Error> {
+    resources.deserialize_any(Resources::default())
 }
 
 /// Copies a state that [`Summary::read`] accepts, with another serial. Every other byte stays as it is.
@@ -202,6 +224,17 @@ mod tests {
         assert_eq!((summary.serial, summary.lineage.as_str(), summary.resources), (7, "l-1", 2));
         let big = &summary.outputs["big"];
         assert_eq!((big.value.get(), big.kind(), big.sensitive), ("123456789012345678901234567890", "number", true));
+    }
+
+    #[test]
+    fn a_summary_finds_the_sensitive_values_that_have_an_unmarked_copy() {
+        let marks = ["input", "alone", "short"].map(|name| serde_json::json!([{"type": "get_attr", "value": name}]));
+        let attributes = serde_json::json!({
+            "input": "hush-copied", "output": ["hush-copied"], "alone": "hush-alone", "short": "prod", "stage": "prod",
+        });
+        let instance = serde_json::json!({"attributes": attributes, "sensitive_attributes": marks});
+        let state = STATE.replace(r#"{"attributes": {"serial": 1}}"#, &instance.to_string());
+        assert_eq!(Summary::read(state.as_bytes()).unwrap().copied_secrets, ["hush-copied".to_owned()].into());
     }
 
     #[test]

@@ -17,6 +17,18 @@ pub const RESERVED: &[&str] = &["HOME", "TMPDIR", "TF_CLI_CONFIG_FILE", "TF_DATA
 /// Hiding every `1` or `no` would ruin a log or a plan, and give the value away too.
 pub const SHORTEST_SECRET: usize = 4;
 
+/// HCP Terraform's environment variable for `-parallelism`.
+pub const PARALLELISM: &str = "TFE_PARALLELISM";
+
+/// Reads the value of [`PARALLELISM`]. An empty one leaves the engine's default.
+pub fn parallelism(value: &str) -> Result<Option<u16>, String> {
+    match value.trim().parse() {
+        _ if value.trim().is_empty() => Ok(None),
+        Ok(count @ 1..=256) => Ok(Some(count)),
+        _ => Err(format!("{PARALLELISM} must be a whole number from 1 to 256.")),
+    }
+}
+
 crate::text_enum! {
     pub enum Category {
         Terraform = "terraform",
@@ -62,6 +74,9 @@ impl Variable {
                 "With -destroy here, every run would destroy unannounced. Start a destroy run.".into(),
             ));
         }
+        if is_env && self.key == PARALLELISM {
+            parallelism(&self.value).map_err(|why| ("value", why))?;
+        }
         if is_env && self.hcl {
             return Err(("hcl", "An environment variable is always plain text. Turn HCL off.".into()));
         }
@@ -75,6 +90,11 @@ impl Variable {
             hcl::check_constant(&self.value).map_err(|error| ("value", format!("Invalid HCL at {error}.")))?;
         }
         Ok(())
+    }
+
+    /// The name of the root module's variable that it sets, if it sets one.
+    pub fn input_name(&self) -> Option<&str> {
+        if self.category == Category::Terraform { Some(&self.key) } else { self.key.strip_prefix("TF_VAR_") }
     }
 
     /// The texts that must not appear in a log.
@@ -115,6 +135,8 @@ mod tests {
         assert_eq!(fault("a = 1\nb", "1", Category::Terraform, true), Some("key"));
         assert_eq!(fault("TF_DATA_DIR", "/x", Category::Env, false), Some("key"));
         assert_eq!(fault("TF_CLI_ARGS_plan", "-destroy", Category::Env, false), Some("value"));
+        assert_eq!(fault(PARALLELISM, " 32\r\n", Category::Env, false), None);
+        assert_eq!(fault(PARALLELISM, "0", Category::Env, false), Some("value"));
         assert_eq!(fault("A", "1", Category::Env, true), Some("hcl"));
         assert_eq!(fault("A", "a\0b", Category::Env, false), Some("value"));
         assert_eq!(fault("a", "[1,", Category::Terraform, true), Some("value"));

@@ -53,6 +53,8 @@ pub(crate) struct Git {
     relay: Relay,
     secrets: TempDir,
     ssh: Option<Login>,
+    /// Whether refusals come from Furrow's own git endpoint, or over HTTPS from the host of a tested connection.
+    pub(crate) may_quote: bool,
 }
 
 impl Git {
@@ -113,7 +115,9 @@ impl Git {
             set(&format!("GIT_CONFIG_VALUE_{number}"), value.into());
         }
         tunnel::environment(&home, guard)?.into_iter().for_each(|(key, value)| set(key, value));
-        Ok(Self { home, env, relay, secrets, ssh: access.ssh.clone() })
+        let may_quote =
+            access.detour.is_some() || access.authorization.is_some() && address.as_str().starts_with("https:");
+        Ok(Self { home, env, relay, secrets, ssh: access.ssh.clone(), may_quote })
     }
 
     pub(crate) fn command(&self, folder: &Path) -> Command {
@@ -128,17 +132,32 @@ impl Git {
         let output = output.map_err(|error| io::Error::new(error.kind(), format!("cannot run git: {error}")))?;
         self.ssh.iter().for_each(|login| login.note_host_key(self.secrets.path()));
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+        let said = if self.may_quote { text(&output.stderr) } else { without_bodies(&text(&output.stderr)) };
         Ok(match self.relay.failure() {
             _ if output.status.success() => Ok(text(&output.stdout)),
             Some(failure) => {
                 // Git's own words for it are about the relay.
-                let said = text(&output.stderr);
                 Err(Vec::from_iter([failure].into_iter().chain(said.lines().filter(|line| !line.contains("SOCKS5"))))
                     .join("\n"))
             }
-            None => Err(explain(text(&output.stderr))),
+            None => Err(explain(said)),
         })
     }
+}
+
+/// Removes what git and git-lfs quote from the body of a refusal. Git does not tell which address answered, and a user can
+/// give that of any service in the server's network. Git's own lines, with the HTTP status, stay.
+fn without_bodies(said: &str) -> String {
+    let mut kept = Vec::new();
+    for line in said.lines().filter(|line| !line.starts_with("remote:")) {
+        // The message of an LFS server can have several lines, so all that follows is dropped too.
+        if let Some(start) = ["batch response: ", "LFS: "].iter().filter_map(|mark| line.find(mark)).min() {
+            kept.push(format!("{}the LFS server did not hand out the object.", &line[..start]));
+            break;
+        }
+        kept.push(line.to_owned());
+    }
+    kept.join("\n")
 }
 
 /// Git and ssh give advice that is meant for a terminal.
@@ -170,6 +189,14 @@ pub fn commit_folder(folder: &Path, message: &str) -> Result<(), crate::Error> {
 
 #[cfg(test)]
 pub(crate) mod tests {
+    #[test]
+    fn the_body_of_a_refusal_is_dropped_and_its_status_stays() {
+        let status = "fatal: unable to access 'http://a.test/': The requested URL returned error: 503";
+        assert_eq!(super::without_bodies(&format!("remote: hush\nremote: hush\n{status}")), status);
+        let lfs = super::without_bodies("Error downloading object: big: batch response: hush\nLFS: hush");
+        assert_eq!(lfs, "Error downloading object: big: the LFS server did not hand out the object.");
+    }
+
     pub fn git(root: &std::path::Path, words: &str) -> String {
         let mut git = super::offline(root, root).into_std();
         git.env("GIT_ALLOW_PROTOCOL", "file").args(["-c", "user.name=a", "-c", "user.email=a@b"]);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use furrow_model::observed::{Changed, ancestors};
-use git2::{Delta, Oid};
+use git2::{Delta, FileMode, Oid};
 
 use crate::mirror::leads_to;
 use crate::{Error, Mirror};
@@ -53,6 +53,10 @@ impl Mirror {
                 if without.get_path(Path::new(folder)).is_ok() {
                     break;
                 }
+            }
+            // Any file may have come or gone inside a submodule.
+            if delta.new_file().mode() == FileMode::Commit {
+                changed.listings.insert(path.clone(), path.clone());
             }
             changed.paths.push(path);
         }

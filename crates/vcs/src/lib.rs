@@ -13,6 +13,7 @@ pub mod hosts;
 pub mod lfs;
 mod mirror;
 mod packing;
+pub mod peer;
 mod reuse;
 mod serving;
 pub mod ssh;

@@ -95,7 +95,9 @@ impl Mirrors {
 
     /// Whether the repository can be read, without fetching it.
     pub async fn probe(&self, address: &Address, access: &Access) -> Result<(), Error> {
-        let git = Git::start(self, address, access).await?;
+        let mut git = Git::start(self, address, access).await?;
+        // This is how a connection is tested, so the address is not known to be a git host yet.
+        git.may_quote = false;
         let listed = git.run(git.command(&self.home()).args(["ls-remote", "--", address.as_str(), "HEAD"])).await?;
         listed.map(drop).map_err(Error::Fetch)
     }

@@ -64,7 +64,9 @@ impl Mirrors {
             // is the one to leave `.git` out of that address.
             let bare = address.as_str().trim_end_matches('/').trim_end_matches(".git");
             let scopes = [format!("{bare}.git/info/lfs/objects/batch"), format!("{bare}/info/lfs")];
-            let git = Git::start_within(self, address, access, &scopes).await?;
+            let mut git = Git::start_within(self, address, access, &scopes).await?;
+            // The host can send git-lfs on to any other address.
+            git.may_quote = false;
             let mut smudge = git.command(&store.path);
             smudge.args(["-c", &format!("remote.origin.url={address}"), "lfs-object"]);
             git.run(smudge.stdin(File::open(pointer)?)).await?.map_err(Error::Fetch)?;

@@ -80,6 +80,15 @@ impl Mirror {
         })
     }
 
+    /// Whether `folder` is a link or has one directly in it.
+    pub fn has_links(&self, revision: &Revision, folder: &str) -> Result<bool, Error> {
+        let repository = self.repository()?;
+        let root = root(&repository, revision)?;
+        let is_link = |entry: git2::TreeEntry<'_>| entry.filemode() == i32::from(FileMode::Link);
+        let tree = find(&repository, &root, folder).and_then(|found| found.into_tree().ok());
+        Ok(root.get_path(Path::new(folder)).is_ok_and(is_link) || tree.is_some_and(|tree| tree.iter().any(is_link)))
+    }
+
     /// The name and text of each file in `folder` whose name `is_wanted`. `None` if there is no such folder, or
     /// they are too many.
     pub fn texts(

@@ -16,8 +16,9 @@ use walkdir::WalkDir;
 
 const PROGRAM: &str = "furrow";
 /// They keep their paths, so that the links between them work.
-const DOCUMENTS: [&str; 8] = [
+const DOCUMENTS: [&str; 9] = [
     "README.md",
+    "CHANGELOG.md",
     "LICENSE",
     "SECURITY.md",
     "docs",

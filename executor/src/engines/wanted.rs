@@ -1,8 +1,8 @@
 //! Which versions of the engine a run may use.
 
+use furrow_model::ProblemCode;
 use furrow_model::protocol::Job;
 use furrow_model::versions::{Constraint, InvalidConstraint, VersionFile};
-use furrow_model::{Engine, ProblemCode};
 
 use crate::halt::{Halt, Result, fail};
 use crate::stage::Stage;
@@ -26,7 +26,7 @@ impl Wanted {
         } else if !job.spec.engine_version.is_empty() {
             wanted.add("the workspace's settings", job.spec.engine_version.parse())?;
         } else {
-            let name = if job.spec.engine == Engine::Tofu { ".opentofu-version" } else { ".terraform-version" };
+            let name = job.spec.engine.version_file();
             let nearest = directory.ancestors().find_map(|folder| module::read_text(stage, &folder.join(name)));
             match nearest.map(|text| text.parse()).transpose().map_err(|why| unreadable(name, why))? {
                 Some(VersionFile::Matching(constraint)) => wanted.add(name, Ok(constraint))?,

@@ -89,7 +89,7 @@ async fn refresh(client: JobClient, mask: Mask, files: Files, audience: String, 
         let stored = match client.identity_token(&audience).await {
             Err(error) if error.is_job_ended() => return,
             Err(error) => Err(io::Error::other(error)),
-            Ok(fresh) => mask.learn(&fresh.token).and_then(|()| files.write("jwt", &fresh.token)),
+            Ok(fresh) => mask.add([fresh.token.clone()]).and_then(|()| files.write("jwt", &fresh.token)),
         };
         pause = lifetime / if stored.is_ok() { 2 } else { 20 };
         if let Err(error) = stored {
@@ -109,7 +109,7 @@ pub(crate) async fn provide(task: Task<'_>, env: &mut Env) -> Result<()> {
         let name = Path::new(stage::INPUTS).join(format!("identity-{number}"));
         let files = Files { host: stage.host(&name), inside: stage.inside(name) };
         let issued = client.identity_token(audience).await?;
-        transcript.mask.learn(&issued.token)?;
+        transcript.mask.add([issued.token.clone()])?;
         transcript.say(&format!("{}: {}", describe(login), issued.subject));
         let wiring = match cloud {
             Cloud::Other => {
@@ -132,7 +132,7 @@ pub(crate) async fn provide(task: Task<'_>, env: &mut Env) -> Result<()> {
                     )
                 })?;
                 identity.vaults.borrow_mut().push(session.clone());
-                transcript.mask.learn(&session.token)?;
+                transcript.mask.add([session.token.clone()])?;
                 identity.keep_up(session.clone().keep_alive());
                 session.wiring(&files)?
             }

@@ -28,6 +28,16 @@ impl Rules {
         Self { read: read.collect(), write: write.collect() }
     }
 
+    /// The job's own folders, without links.
+    pub(super) fn writable_folders(&self) -> Vec<PathBuf> {
+        self.write.iter().filter(|path| path.is_dir()).filter_map(|path| path.canonicalize().ok()).collect()
+    }
+
+    /// Where a job may connect to Unix sockets. Landlock itself enforces this only from ABI 9 on.
+    pub(super) fn socket_folders(&self) -> Vec<PathBuf> {
+        [self.read.clone(), self.writable_folders()].concat()
+    }
+
     /// Binds the calling thread and all that it starts. An older kernel enforces the part that it knows.
     pub(super) fn enforce(&self) -> io::Result<()> {
         let restrict = || {

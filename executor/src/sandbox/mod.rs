@@ -1,17 +1,21 @@
 //! Starting a job's programs.
 //!
 //! Invariant: code in a run is untrusted, plans included. It reads the system's programs, writes its own stage, and
-//! sees no other process's files or environment.
+//! sees no other process's files or environment. Its connections obey the outbound guard.
 
 mod bubblewrap;
 mod landlock;
+mod network;
+mod processes;
 pub mod shim;
+mod supervisor;
 mod view;
 
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use furrow_model::protocol::{Isolation, Order};
@@ -19,20 +23,56 @@ use furrow_tools::PackageSet;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, ChildStdin, Command};
 
+use self::network::Policy;
 use self::shim::Launch;
 use self::view::View;
 use crate::stage::{self, Stage};
-use crate::{Config, engines};
+use crate::{Config, JobNetwork, engines};
 
-#[derive(Clone)]
 enum Method {
     Bubblewrap(PathBuf),
     Landlock,
     None,
 }
 
+/// Why one level of isolation does not work on this machine.
+pub struct Refusal {
+    pub level: Isolation,
+    /// The level works, but the outbound guard cannot be enforced in it.
+    pub is_about_guard: bool,
+    cause: String,
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { level, is_about_guard, cause } = self;
+        let cause = cause[..cause.floor_char_boundary(LONGEST_CAUSE)].trim_end_matches('.');
+        if *is_about_guard {
+            write!(f, "The outbound guard cannot be enforced with isolation {level}: {cause}.")
+        } else {
+            write!(f, "Isolation by {level} does not work: {cause}.")
+        }
+    }
+}
+
+const LONGEST_CAUSE: usize = 600;
+
+/// What to do when no level works.
+pub fn way_out(refusals: &[Refusal]) -> &'static str {
+    if refusals.iter().any(|refusal| refusal.is_about_guard) {
+        "The guard needs Linux 5.14 or later, with kernel.yama.ptrace_scope at 0 or 1. To let jobs reach all that the \
+         machine reaches, its cloud role included, give --job-network host."
+    } else {
+        "Allow user namespaces for bubblewrap, or turn on Landlock. To run jobs without a sandbox, where any plan can \
+         read all of the executor's files, give --isolation none."
+    }
+}
+
 pub(crate) struct Sandbox {
-    method: Method,
+    /// Empty until a level has been found to work. No program of a job starts before that.
+    method: OnceLock<Method>,
+    /// `None` with `--job-network host`.
+    network: Option<Policy>,
     /// This program. Found at the start, since an upgrade makes the kernel's answer useless.
     shim: PathBuf,
     visible: Vec<PathBuf>,
@@ -40,72 +80,98 @@ pub(crate) struct Sandbox {
 }
 
 impl Sandbox {
-    /// The best isolation that works here, or the one that the options insist on.
-    pub async fn choose(config: &Config) -> io::Result<Self> {
+    pub fn new(config: &Config) -> io::Result<Self> {
         let options = &config.options;
         let shim = std::env::current_exe()?;
         let programs = std::env::var_os("PATH").unwrap_or_default();
         let visible = view::system_paths().chain(std::env::split_paths(&programs)).chain(options.pass_path.clone());
-        let mut sandbox = Self {
-            method: Method::None,
+        let passed = options.pass_env.iter().filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)));
+        Ok(Self {
+            method: OnceLock::new(),
+            network: (options.job_network == JobNetwork::Guarded)
+                .then(|| Policy::new(options.guard(), &config.address, passed)),
             visible: visible.chain([shim.clone()]).collect(),
             hidden: options.hide_path.iter().chain([&config.work_dir]).cloned().collect(),
             shim,
-        };
-        let levels = options.isolation.map_or(Isolation::ALL.to_vec(), |level| vec![level]);
-        for level in levels {
-            match sandbox.adopt(level, config).await {
-                Ok(()) => return Ok(sandbox),
-                Err(error) if options.isolation.is_none() => {
-                    tracing::warn!("Isolation by {level} does not work: {error}")
-                }
-                Err(error) => return Err(io::Error::other(format!("Isolation by {level} does not work: {error}"))),
-            }
-        }
-        Err(io::Error::other("No program can be started for a job. The warnings above say why."))
+        })
     }
 
-    async fn adopt(&mut self, level: Isolation, config: &Config) -> io::Result<()> {
-        self.method = match level {
+    /// Takes the best sandbox that works here, or the level that the options insist on. Returns those that failed.
+    pub async fn choose(&self, config: &Config) -> Vec<Refusal> {
+        let levels = config.options.isolation.map_or(vec![Isolation::Bubblewrap, Isolation::Landlock], |it| vec![it]);
+        let mut refusals = Vec::new();
+        for level in levels {
+            match self.try_level(level, config).await {
+                Ok(method) => {
+                    _ = self.method.set(method);
+                    break;
+                }
+                Err(refusal) => refusals.push(refusal),
+            }
+        }
+        refusals
+    }
+
+    async fn try_level(&self, level: Isolation, config: &Config) -> Result<Method, Refusal> {
+        let refusal = |cause: String, is_about_guard| Refusal { level, is_about_guard, cause };
+        let method = match level {
             Isolation::Bubblewrap => Method::Bubblewrap(match engines::on_path("bwrap") {
                 Some(bwrap) => bwrap,
                 None => {
                     let prefix = config.options.toolbox().install(&PackageSet::bubblewrap()).await;
-                    prefix.map_err(io::Error::other)?.join("bin/bwrap")
+                    prefix.map_err(|error| refusal(error.to_string(), false))?.join("bin/bwrap")
                 }
             }),
             Isolation::Landlock => Method::Landlock,
             Isolation::None => Method::None,
         };
+        let Err(error) = self.probe(&method, self.network.clone(), config).await else { return Ok(method) };
+        let is_about_guard = self.network.is_some() && self.probe(&method, None, config).await.is_ok();
+        Err(refusal(error.to_string(), is_about_guard))
+    }
+
+    async fn probe(&self, method: &Method, network: Option<Policy>, config: &Config) -> io::Result<()> {
         let scratch = config.work_dir.join(format!("probe-{}", uuid::Uuid::new_v4()));
         let stage = Stage::scratch(scratch, &config.options.checkout_root)?;
         let said = stage.host(stage::TMP).join("output");
         let output = File::create(&said)?;
         let launch = Launch {
             program: self.shim.clone(),
-            args: vec!["--version".into()],
+            args: vec![shim::SUBCOMMAND.into(), shim::PROBE.into()],
             engine: None,
             env: Default::default(),
             cwd: "/".into(),
             grace: Duration::ZERO,
             orphan_grace: Duration::ZERO,
             landlock: None,
+            network,
         };
-        let code = async { self.start(&stage, &[], launch, output.try_clone()?, output).await?.wait().await }.await;
+        let code =
+            async { self.spawn(method, &stage, &[], launch, output.try_clone()?, output).await?.wait().await }.await;
         let said = fs::read_to_string(said);
         stage.clear();
-        match code? {
-            0 => Ok(()),
-            _ => Err(io::Error::other(said?.trim().trim_start_matches("Error: ").to_owned())),
+        match (code?, said?.trim().trim_start_matches("Error: ")) {
+            (0, _) => Ok(()),
+            (code, "") => Err(io::Error::other(format!("it exits with code {code}"))),
+            (_, said) => Err(io::Error::other(said)),
         }
     }
 
+    pub fn is_ready(&self) -> bool {
+        self.method.get().is_some()
+    }
+
     pub fn level(&self) -> Isolation {
-        match self.method {
-            Method::Bubblewrap(_) => Isolation::Bubblewrap,
-            Method::Landlock => Isolation::Landlock,
-            Method::None => Isolation::None,
+        match self.method.get() {
+            Some(Method::Bubblewrap(_)) => Isolation::Bubblewrap,
+            Some(Method::Landlock) => Isolation::Landlock,
+            Some(Method::None) | None => Isolation::None,
         }
+    }
+
+    /// For the start-up line and the top of each log.
+    pub fn describe(&self) -> String {
+        format!("isolation: {}{}", self.level(), if self.network.is_none() { ", network: host" } else { "" })
     }
 
     /// Output goes to files, since an engine dies without saving its state when the reader of a pipe does.
@@ -113,12 +179,26 @@ impl Sandbox {
         &self,
         stage: &Stage,
         also_visible: &[PathBuf],
+        launch: Launch,
+        stdout: File,
+        stderr: File,
+    ) -> io::Result<Process> {
+        let method = self.method.get().ok_or_else(|| io::Error::other("the executor has no sandbox"))?;
+        self.spawn(method, stage, also_visible, Launch { network: self.network.clone(), ..launch }, stdout, stderr)
+            .await
+    }
+
+    async fn spawn(
+        &self,
+        method: &Method,
+        stage: &Stage,
+        also_visible: &[PathBuf],
         mut launch: Launch,
         stdout: File,
         stderr: File,
     ) -> io::Result<Process> {
         let view = View::new(self.visible.iter().chain(also_visible), &self.hidden);
-        let mut command = match &self.method {
+        let mut command = match method {
             Method::Bubblewrap(bwrap) => {
                 let mut command = bubblewrap::command(bwrap, &view, stage);
                 command.arg(&self.shim);

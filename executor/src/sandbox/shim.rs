@@ -15,9 +15,14 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 
 use super::landlock::Rules;
+use super::network::Policy;
+use super::processes::children;
+use super::supervisor;
 
 /// The hidden subcommand that must call [`main`].
 pub const SUBCOMMAND: &str = "job-shim";
+/// After [`SUBCOMMAND`], this makes the shim play a job that tries out the sandbox.
+pub(super) const PROBE: &str = "probe";
 /// The exit code when the program never started.
 pub(crate) const NOT_STARTED: u8 = 125;
 
@@ -35,6 +40,8 @@ pub(crate) struct Launch {
     /// The same when the executor has died.
     pub orphan_grace: Duration,
     pub landlock: Option<Rules>,
+    /// `None` lets the job past the outbound guard.
+    pub network: Option<Policy>,
 }
 
 enum Event {
@@ -47,8 +54,13 @@ enum Event {
 /// Exits with the program's code, or 128 plus the signal that ended it.
 pub fn main() -> ExitCode {
     let (events, inbox) = mpsc::channel();
-    match start(events) {
-        Ok((program, engine)) => supervise(program, engine, &inbox).into(),
+    let ended = if std::env::args_os().nth(2).is_some_and(|word| word == PROBE) {
+        supervisor::try_connecting().map(|()| 0)
+    } else {
+        start(events).map(|(program, engine)| supervise(program, engine, &inbox))
+    };
+    match ended {
+        Ok(code) => code.into(),
         Err(error) => {
             eprintln!("Error: {error}");
             NOT_STARTED.into()
@@ -59,7 +71,10 @@ pub fn main() -> ExitCode {
 fn start(events: Sender<Event>) -> io::Result<(Pid, Option<PathBuf>)> {
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
-    let Launch { program, args, engine, env, cwd, grace, orphan_grace, landlock } = serde_json::from_str(&line)?;
+    let Launch { program, args, engine, env, cwd, grace, orphan_grace, landlock, network } =
+        serde_json::from_str(&line)?;
+    // The job runs as the same user, and could otherwise take over this process, which no filter binds.
+    process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?;
     // Away from the terminal, whose Ctrl-C would be a second interrupt. Bubblewrap has done so already.
     _ = process::setsid();
     // A signal to all of Furrow's processes is for the executor to act on. Ending here would orphan the engine.
@@ -71,9 +86,15 @@ fn start(events: Sender<Event>) -> io::Result<(Pid, Option<PathBuf>)> {
     // Landlock binds the calling thread alone, so this process stays out of the job's reach.
     let spawn = thread::spawn(move || {
         landlock.as_ref().map(Rules::enforce).transpose()?;
-        let spawned =
-            Command::new(&program).args(args).env_clear().envs(env).current_dir(cwd).stdin(Stdio::null()).spawn();
-        spawned.map_err(|error| io::Error::other(format!("cannot start {}: {error}", program.display())))
+        let spawn = || {
+            let spawned =
+                Command::new(&program).args(args).env_clear().envs(env).current_dir(cwd).stdin(Stdio::null()).spawn();
+            spawned.map_err(|error| io::Error::other(format!("cannot start {}: {error}", program.display())))
+        };
+        match network {
+            Some(policy) => supervisor::supervise(policy, landlock.as_ref(), spawn),
+            None => spawn(),
+        }
     });
     let program = Pid::from_child(&spawn.join().expect("spawning does not panic")?);
 
@@ -124,15 +145,4 @@ fn supervise(program: Pid, engine: Option<PathBuf>, inbox: &Receiver<Event>) -> 
             Err(_) => children(process::getpid()).for_each(|child| _ = process::kill_process(child, Signal::KILL)),
         }
     }
-}
-
-fn children(parent: Pid) -> impl Iterator<Item = Pid> {
-    let parent = parent.to_string();
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        // The fields after the program's name, which may hold anything: state, then parent.
-        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-        (after_name.split(|&byte| byte == b' ').nth(2)? == parent.as_bytes()).then_some(pid)
-    })
 }

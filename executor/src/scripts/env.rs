@@ -40,7 +40,7 @@ impl Exports {
     }
 
     pub(super) fn hide(&self, mask: &Mask) -> io::Result<()> {
-        self.secrets.iter().try_for_each(|secret| mask.learn(secret))
+        mask.add(self.secrets.iter().cloned())
     }
 
     pub fn save(&self, stage: &Stage) -> io::Result<()> {
@@ -136,7 +136,9 @@ fn add_terrakubes(context: &Context<'_>, position: u16, folder: &Path, env: &mut
         Code::Upload(_) => Default::default(),
     };
     let (tools, inside) = (text(stage.inside(stage::TMP)), stage.inside(folder));
-    let scripts = folders_with(stage, folder, |file| file.path().extension() == Some("sh".as_ref()));
+    // The job may have replaced the whole checkout with a link to one of the executor's folders.
+    let is_script = |file: &DirEntry| file.path().extension() == Some("sh".as_ref());
+    let scripts = stage.confined(folder).map(|_| folders_with(stage, folder, is_script)).unwrap_or_default();
     let programs =
         folders_with(stage, Path::new(stage::TMP), |file| file.metadata().is_ok_and(|it| it.mode() & 0o100 != 0));
     let path = [env["PATH"].clone(), tools.clone()].into_iter().chain(programs).chain(scripts);

@@ -2,18 +2,20 @@
 
 mod env;
 
-use std::fs::{self, File};
+use std::collections::BTreeMap;
+use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 pub(crate) use env::Exports;
 use furrow_model::protocol::{Job, MAX_REPORT_BYTES, Report};
 use furrow_model::workflow::{Dialect, Kind, Point, Workflow, read_exports};
-use furrow_model::{Problem, ProblemCode, review};
+use furrow_model::{Problem, ProblemCode};
 
 use crate::context::Context;
 use crate::halt::{Halt, Result, fail};
 use crate::stage::{self, Stage};
+use crate::transcript::Output;
 
 /// What a script may write, in `TMPDIR`.
 const ENV: &str = "furrow-env";
@@ -31,12 +33,18 @@ pub(crate) fn has_any(job: &Job) -> bool {
     has(job, Point::ALL) || job.spec.workflow.as_ref().is_some_and(|workflow| workflow.on_failure.is_some())
 }
 
-/// Takes a file out of one of the job's folders. Returns at most one byte more than `limit`.
-fn take(stage: &Stage, folder: &str, name: &str, limit: usize) -> io::Result<String> {
+/// Reads a file in one of the job's folders. Returns at most one byte more than `limit`.
+fn read(stage: &Stage, folder: &str, name: &str, limit: usize) -> io::Result<String> {
     let mut bytes = Vec::new();
     stage.open(folder, name).map(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes)).transpose()?;
-    _ = fs::remove_file(stage.host(folder).join(name));
     Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Reads such a file, and removes it.
+fn take(stage: &Stage, folder: &str, name: &str, limit: usize) -> io::Result<String> {
+    let text = read(stage, folder, name, limit);
+    _ = fs::remove_file(stage.host(folder).join(name));
+    text
 }
 
 impl Context<'_> {
@@ -45,10 +53,21 @@ impl Context<'_> {
         self.step = self.task.job.spec.workflow.as_ref().and_then(|workflow| workflow.position(kind));
     }
 
-    /// Gives scripts the plan as JSON. It holds secrets in the clear, which they may well print.
+    /// Gives scripts the plan as JSON. It holds secrets in the clear, so add them to the mask first.
     pub fn share_plan(&self, json: &Path) -> io::Result<()> {
-        self.task.transcript.mask.add(review::secrets(File::open(json)?)?);
         fs::copy(json, self.task.stage.host(stage::INPUTS).join(PLAN_JSON)).map(drop)
+    }
+
+    /// Masks what the running script has written to `FURROW_SECRET_ENV` so far. A line that is not of the form
+    /// `KEY=value` fails the script later, and is masked whole.
+    pub fn mask_script_secrets(&self, output: &Output, has_ended: bool) -> io::Result<()> {
+        if !output.is_of_script() {
+            return Ok(());
+        }
+        let text = read(self.task.stage, stage::TMP, SECRET_ENV, MAX_EXPORT_BYTES)?;
+        let lines = text.split_inclusive('\n').filter(|line| has_ended || line.ends_with('\n'));
+        let values = lines.map(|line| line.split_once('=').map_or(line, |(_, value)| value).trim().to_owned());
+        self.task.transcript.mask.add(values)
     }
 
     pub async fn run_scripts(&mut self, point: Point) -> Result<()> {
@@ -106,6 +125,11 @@ impl Context<'_> {
         if ended.interrupted {
             return Err(Halt::Interrupted);
         }
+        if let Ok(Ok(secrets)) = &exported
+            && !secrets.is_empty()
+        {
+            self.task.orders.unless_interrupted(async { Ok(self.task.client.store_secrets(secrets).await?) }).await?;
+        }
         self.attach(position, title, &markdown).await?;
         let failure = |detail| fail(ProblemCode::ScriptFailed, format!("The script {title:?} failed"), detail);
         if ended.code != 0 {
@@ -113,22 +137,23 @@ impl Context<'_> {
                 format!("{}\n\nIt exited with code {}.", self.cause(&ended), ended.code).trim().into(),
             ));
         }
-        exported?.map_err(failure)
+        exported?.map(drop).map_err(failure)
     }
 
-    /// The inner error is the script's.
-    fn collect_exports(&mut self) -> io::Result<Result<(), String>> {
+    /// Returns the secret ones by name. The inner error is the script's.
+    fn collect_exports(&mut self) -> io::Result<Result<BTreeMap<String, String>, String>> {
         let (job, stage, mask) = (self.task.job, self.task.stage, &self.task.transcript.mask);
-        let mut outcome = Ok(());
+        let (mut secrets, mut fault) = (BTreeMap::new(), None);
         for (file, variable) in [(SECRET_ENV, "FURROW_SECRET_ENV"), (ENV, "FURROW_ENV")] {
             let text = take(stage, stage::TMP, file, MAX_EXPORT_BYTES)?;
             let read = if text.len() > MAX_EXPORT_BYTES { Err("It is over 1 MB.".into()) } else { read_exports(&text) };
+            secrets.extend(read.iter().flatten().filter(|_| file == SECRET_ENV).cloned());
             match read.and_then(|pairs| self.exports.add(job, pairs, file == SECRET_ENV)) {
                 Ok(()) => self.exports.hide(mask)?,
-                Err(why) => outcome = Err(format!("What it wrote to {variable} cannot be used. {why}")),
+                Err(why) => fault = Some(format!("What it wrote to {variable} cannot be used. {why}")),
             }
         }
-        Ok(outcome)
+        Ok(fault.map_or(Ok(secrets), Err))
     }
 
     async fn attach(&self, position: u16, title: &str, markdown: &str) -> Result<()> {

@@ -1,9 +1,10 @@
 //! Reads an engine's output from its file while the engine is still writing it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use furrow_model::events::{Diagnostic, Event, Hook};
 use furrow_model::intents::IdChange;
@@ -18,8 +19,32 @@ const BATCH: usize = 1 << 20;
 const LONGEST_CAUSE: usize = 4000;
 const MAX_ID_CHANGES: usize = 500;
 
+/// Holds a script's output back for a moment. With `set -x` or `tee`, a script prints a secret just before it writes it
+/// to `FURROW_SECRET_ENV`, and the mask must have the secret by the time that line is logged.
+#[derive(Default)]
+struct Delay {
+    /// When the file was seen with which length, oldest first.
+    lengths: VecDeque<(Instant, u64)>,
+    ready: u64,
+}
+
+impl Delay {
+    const TIME: Duration = Duration::from_secs(1);
+
+    /// How much of the file is old enough to be logged.
+    fn ready_bytes(&mut self, file: &File) -> u64 {
+        self.lengths.extend(file.metadata().map(|now| (Instant::now(), now.len())));
+        while let Some((_, length)) = self.lengths.pop_front_if(|(seen, _)| seen.elapsed() >= Self::TIME) {
+            self.ready = length;
+        }
+        self.ready
+    }
+}
+
 pub(crate) struct Output {
     reader: BufReader<File>,
+    /// How many bytes have been read.
+    position: u64,
     line: Vec<u8>,
     /// What an apply has finished.
     pub counts: Counts,
@@ -28,7 +53,8 @@ pub(crate) struct Output {
     /// Whether the engine has said that an apply is complete.
     pub is_complete: bool,
     pub used_mocks: bool,
-    has_events: bool,
+    /// Set for a script, whose output is logged with a delay.
+    script: Option<Delay>,
     /// Those of the resources that are being updated, by address.
     ids: HashMap<String, String>,
     pub id_changes: Vec<IdChange>,
@@ -41,22 +67,27 @@ impl Output {
         let reader = BufReader::new(File::open(path)?);
         Ok(Self {
             reader,
+            position: 0,
             line: Vec::new(),
             counts: Counts::default(),
             errors: Vec::new(),
             is_changing: false,
             is_complete: false,
             used_mocks: false,
-            has_events: true,
+            script: None,
             ids: HashMap::new(),
             id_changes: Vec::new(),
             tail: String::new(),
         })
     }
 
-    /// For a script, whose JSON is only text.
-    pub fn without_events(self) -> Self {
-        Self { has_events: false, ..self }
+    /// For a script. Its JSON is only text, and not events.
+    pub fn of_script(self) -> Self {
+        Self { script: Some(Delay::default()), ..self }
+    }
+
+    pub fn is_of_script(&self) -> bool {
+        self.script.is_some()
     }
 
     /// The job's processes hold a lock on the file for as long as any of them lives.
@@ -66,10 +97,16 @@ impl Output {
 
     /// Passes on whole lines. Returns whether more may be waiting.
     pub fn read_some(&mut self, transcript: &Transcript) -> bool {
-        let mut taken = 0;
-        while taken < BATCH {
-            let room = (LONGEST_LINE - self.line.len()) as u64;
-            taken += self.reader.by_ref().take(room).read_until(b'\n', &mut self.line).unwrap_or(0);
+        let ready = self.script.as_mut().map_or(u64::MAX, |delay| delay.ready_bytes(self.reader.get_ref()));
+        self.read_up_to(ready, transcript)
+    }
+
+    /// Passes on whole lines from the first `end` bytes of the file.
+    fn read_up_to(&mut self, end: u64, transcript: &Transcript) -> bool {
+        let start = self.position;
+        while self.position - start < BATCH as u64 {
+            let room = ((LONGEST_LINE - self.line.len()) as u64).min(end.saturating_sub(self.position));
+            self.position += self.reader.by_ref().take(room).read_until(b'\n', &mut self.line).unwrap_or(0) as u64;
             if !self.line.ends_with(b"\n") && self.line.len() < LONGEST_LINE {
                 return false;
             }
@@ -79,7 +116,7 @@ impl Output {
     }
 
     pub fn read_to_end(&mut self, transcript: &Transcript) {
-        while self.read_some(transcript) {}
+        while self.read_up_to(u64::MAX, transcript) {}
         if !self.line.is_empty() {
             self.pass_on(transcript);
         }
@@ -89,7 +126,7 @@ impl Output {
         let bytes = std::mem::take(&mut self.line);
         let text = String::from_utf8_lossy(&bytes);
         let text = text.trim_end_matches(['\n', '\r']);
-        let Some(Ok(event)) = self.has_events.then(|| serde_json::from_str::<Event>(text)) else {
+        let Some(Ok(event)) = self.script.is_none().then(|| serde_json::from_str::<Event>(text)) else {
             self.used_mocks |= text.contains(crate::terragrunt::MOCKED);
             self.remember(&transcript.mask.text(text));
             return transcript.say(text);

@@ -57,13 +57,7 @@ struct Resources {
 async fn list(app: State<App>, Seen(workspace): Seen<Workspace>, Query(listing): Query<Listing>) -> Result {
     let (version, wanted) = (version(&app, &workspace, &listing.version).await?, Wanted::Part(listing.search.clone()));
     let resources = or_why(browse::resources(&app, &version, wanted, listing.page_of(50)).await)?;
-    page(Resources {
-        outputs: outputs::for_page(&app, &workspace, Some(&version)).await?,
-        workspace,
-        version,
-        resources,
-        listing,
-    })
+    page(Resources { outputs: outputs::of_version(&app, &version).await?, workspace, version, resources, listing })
 }
 
 #[derive(Template)]

@@ -5,16 +5,20 @@ use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use axum::{Form, Router};
 use furrow_core::access::{Action, Permitted};
+use furrow_core::drift::statuses::{self, Overview, WorkspaceDrift};
 use furrow_core::drift::{self, Assessment};
 use furrow_core::findings::{self, Finding, Status};
 use furrow_core::organizations::Organization;
 use furrow_core::workspaces::{self, Changes, UpkeepChanges, Workspace};
-use furrow_core::{App, Error, Paged};
+use furrow_core::{App, Error, Page, Paged};
 
 use crate::extract::{Listing, Pairs, Params, Seen, Visitor};
 use crate::forms::Refusal;
 use crate::paths;
 use crate::render::{Result, form_page, go, page};
+
+/// The Health page shows this many workspaces, and leaves the rest to the Drift page.
+const MOST_URGENT: Page = Page { number: 1, size: 10 };
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -25,6 +29,16 @@ pub fn routes() -> Router<App> {
         .route("/app/{organization}/workspaces/{workspace}/drift-checks", post(assess))
 }
 
+/// The style sheet's class for the badge of a drift status.
+fn tone(status: &drift::Status) -> &'static str {
+    match status {
+        drift::Status::Drifted => "drift",
+        drift::Status::Failed | drift::Status::CannotStart | drift::Status::ChecksFailing => "errored",
+        drift::Status::Unchecked => "planned",
+        drift::Status::Clean => "good",
+    }
+}
+
 fn status(listing: &Listing) -> Status {
     listing.status.parse().unwrap_or(Status::Open)
 }
@@ -33,6 +47,7 @@ fn status(listing: &Listing) -> Status {
 #[template(path = "health/findings.html")]
 struct AllFindings {
     organization: Permitted<Organization>,
+    drift: Overview,
     findings: Paged<Permitted<Finding>>,
     status: Status,
 }
@@ -43,18 +58,19 @@ async fn show_findings(
     Query(listing): Query<Listing>,
 ) -> Result {
     let findings = findings::of_organization(&app, &organization, status(&listing), listing.page()).await?;
-    page(AllFindings { organization, findings, status: status(&listing) })
+    let drift = statuses::of_organization(&app, &organization, MOST_URGENT).await?;
+    page(AllFindings { organization, drift, findings, status: status(&listing) })
 }
 
 #[derive(Template)]
 #[template(path = "health/drift.html")]
 struct AllDrift {
     organization: Permitted<Organization>,
-    results: Paged<Assessment>,
+    drift: Overview,
 }
 
 async fn show_drift(app: State<App>, Seen(organization): Seen<Organization>, Query(listing): Query<Listing>) -> Result {
-    page(AllDrift { results: drift::of_organization(&app, &organization, listing.page()).await?, organization })
+    page(AllDrift { drift: statuses::of_organization(&app, &organization, listing.page()).await?, organization })
 }
 
 async fn answer(app: State<App>, Visitor(actor): Visitor, params: Params, Form(form): Form<Pairs>) -> Result {
@@ -69,6 +85,7 @@ struct Health {
     workspace: Permitted<Workspace>,
     findings: Paged<Permitted<Finding>>,
     status: Status,
+    drift: WorkspaceDrift,
     results: Vec<Assessment>,
     /// Between two checks, in seconds.
     interval: u64,
@@ -79,7 +96,8 @@ async fn render(app: &App, workspace: Permitted<Workspace>, listing: Listing, re
     let (status, interval) = (status(&listing), app.settings.assessment_interval.as_secs());
     let findings = findings::of_workspace(app, &workspace, status, listing.page()).await?;
     let results = drift::of_workspace(app, &workspace).await?;
-    form_page(refusal.status(), Health { workspace, findings, status, results, interval, refusal })
+    let drift = statuses::of_workspace(app, &workspace).await?;
+    form_page(refusal.status(), Health { workspace, findings, status, drift, results, interval, refusal })
 }
 
 async fn show(app: State<App>, Seen(workspace): Seen<Workspace>, Query(listing): Query<Listing>) -> Result {

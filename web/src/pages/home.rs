@@ -36,7 +36,7 @@ struct HomeView;
 
 impl View for HomeView {
     async fn update(&mut self, app: &App, actor: &Actor) -> Result<Update, Error> {
-        let recent = activity::recent(app, actor, None, Page::new(None, Some(15)));
+        let recent = activity::recent(app, actor, None, &[], Page::new(None, Some(15)));
         let (attention, recent) = tokio::try_join!(activity::attention(app, actor), recent)?;
         Update::of("activity", Activity { attention, recent: recent.items })
     }
@@ -49,6 +49,7 @@ struct Home {
     organizations: Vec<(Permitted<Organization>, Option<Workspaces>)>,
     is_administrator: bool,
     needs_password: bool,
+    awaits_resume: bool,
 }
 
 async fn show(app: State<App>, Visitor(actor): Visitor) -> Result {
@@ -63,7 +64,8 @@ async fn show(app: State<App>, Visitor(actor): Visitor) -> Result {
     let user = accounts::users::own(&app, &actor).await?;
     let needs_password = !user.has_password() && !user.uses_sso;
     let update = HomeView.update(&app, &actor).await?;
-    page(Home { update, organizations, is_administrator: actor.site_admin, needs_password })
+    let awaits_resume = furrow_core::backup::resuming::is_awaited(&app).await?;
+    page(Home { update, organizations, is_administrator: actor.site_admin, needs_password, awaits_resume })
 }
 
 async fn follow(State(app): State<App>, Visitor(actor): Visitor) -> Result {

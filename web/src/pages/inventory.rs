@@ -10,7 +10,7 @@ use furrow_core::projects::{self, Project};
 use furrow_core::state::inventory;
 use furrow_core::workspaces::{Filter, Workspace};
 use furrow_core::{App, Paged};
-use furrow_model::inventory::{Host, Inventory, Mapping, Network, Types};
+use furrow_model::inventory::{Host, Inventory, Mapping, Options, Types};
 
 use crate::extract::{Listing, Pairs, Seen};
 use crate::forms::Refusal;
@@ -50,7 +50,7 @@ struct OfWorkspace {
 }
 
 async fn of_workspace(app: State<App>, Seen(workspace): Seen<Workspace>, Query(listing): Query<Listing>) -> Result {
-    let preview = Preview::of(inventory::of_workspace(&app, &workspace, Network::Public).await?, &listing);
+    let preview = Preview::of(inventory::of_workspace(&app, &workspace, Options::default()).await?, &listing);
     page(OfWorkspace { workspace, preview, address: app.url("") })
 }
 
@@ -75,7 +75,8 @@ async fn render(app: &App, organization: Permitted<Organization>, listing: Listi
             project: projects::find_named(app, &organization, &listing.project).await?,
             ..Filter::by_tags(&listing.tags)
         };
-        preview = Some(Preview::of(inventory::across(app, &organization, &filter, Network::Public).await?, &listing));
+        preview =
+            Some(Preview::of(inventory::across(app, &organization, &filter, Options::default()).await?, &listing));
     }
     form_page(
         refusal.status(),

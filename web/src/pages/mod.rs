@@ -3,6 +3,7 @@ mod account;
 mod audit;
 mod contents;
 mod executors;
+mod first_runs;
 mod graph;
 mod health;
 mod home;
@@ -19,6 +20,7 @@ mod policies;
 mod policy_sets;
 mod projects;
 mod registry;
+mod restore;
 mod run;
 mod schedules;
 mod settings;
@@ -62,6 +64,7 @@ pub fn routes() -> Router<App> {
         .merge(organizations::routes())
         .merge(new_workspace::routes())
         .merge(workspaces::routes())
+        .merge(first_runs::routes())
         .merge(executors::routes())
         .merge(login::routes())
         .merge(projects::routes())
@@ -72,6 +75,7 @@ pub fn routes() -> Router<App> {
         .merge(tokens::routes())
         .merge(audit::routes())
         .merge(users::routes())
+        .merge(restore::routes())
         .merge(identity::routes())
         .merge(variable_sets::routes())
         .merge(vcs::routes())

@@ -36,6 +36,7 @@ struct Fields {
     kind: Kind,
     message: String,
     targets: String,
+    exclude: String,
     replace: String,
     variables: String,
     /// Empty follows the workspace.
@@ -45,6 +46,7 @@ struct Fields {
     skip_refresh: bool,
     allow_empty_apply: bool,
     generate_config: bool,
+    upgrade_providers: bool,
 }
 
 #[derive(Template)]
@@ -81,9 +83,11 @@ impl Fields {
             refresh: !self.skip_refresh,
             refresh_only: self.kind == Kind::RefreshOnly,
             targets: addresses(&self.targets),
+            exclude: addresses(&self.exclude),
             replace: addresses(&self.replace),
             allow_empty_apply: self.allow_empty_apply,
             generate_config: self.generate_config,
+            upgrade_providers: self.upgrade_providers,
         };
         let variables = read_tfvars(&self.variables).map_err(|why| Error::invalid("variables", format!("{why}.")))?;
         let in_hcl = |text: String| furrow_model::hcl::escape_templates(&serde_json::Value::from(text).to_string());

@@ -1,7 +1,7 @@
 //! An organization's teams, each with its members, settings and tokens.
 
 use askama::Template;
-use axum::extract::State;
+use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use axum::{Form, Router};
 use furrow_core::access::{Action, Actor, Permitted};
@@ -12,7 +12,7 @@ use furrow_core::teams::{self, Changes, Team};
 use furrow_core::{App, Error};
 use furrow_model::access::Privilege;
 
-use super::tokens::NewToken;
+use super::tokens::{LeftTokens, NewToken};
 use crate::extract::{InPath, Pairs, Params, Seen};
 use crate::forms::{News, once_confirmed};
 use crate::paths;
@@ -98,10 +98,16 @@ struct One {
     may_fill: bool,
     /// `None` for whoever may not manage them.
     tokens: Option<Vec<Token>>,
+    /// Those of a member who was just removed.
+    left_tokens: Option<LeftTokens>,
     news: News,
 }
 
 async fn render(app: &App, team: Permitted<Team>, news: News) -> Result {
+    render_with(app, team, None, news).await
+}
+
+async fn render_with(app: &App, team: Permitted<Team>, left_tokens: Option<LeftTokens>, news: News) -> Result {
     let organization = organizations::find(app, team.actor(), &team.organization).await?;
     let (members, others) =
         memberships::list(app, &team).await?.into_iter().partition(|member| team.members.contains(&member.id));
@@ -118,13 +124,18 @@ async fn render(app: &App, team: Permitted<Team>, news: News) -> Result {
             members,
             others,
             tokens,
+            left_tokens,
             news,
         },
     )
 }
 
-async fn show(app: State<App>, Seen(team): Seen<Team>) -> Result {
-    render(&app, team, News::default()).await
+async fn show(app: State<App>, Seen(team): Seen<Team>, Query(query): Query<Pairs>) -> Result {
+    let left_tokens = match query.text("removed").parse() {
+        Ok(user) => Some(LeftTokens::find(&app, &team, &path(&team), Some(user)).await?),
+        Err(_) => None,
+    };
+    render_with(&app, team, left_tokens, News::default()).await
 }
 
 async fn update(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<Pairs>) -> Result {
@@ -143,8 +154,19 @@ async fn update(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<Pairs>
 }
 
 async fn set_member(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<Pairs>) -> Result {
-    let changed = memberships::set_in_team(&app, &team, &form.parse_all("membership")?, !form.is_on("remove")).await;
-    if changed.is_ok() { go(&path(&team)) } else { render(&app, team, News::done(changed, "")?).await }
+    let members = form.parse_all("membership")?;
+    let changed = memberships::set_in_team(&app, &team, &members, !form.is_on("remove")).await;
+    if changed.is_err() {
+        return render(&app, team, News::done(changed, "")?).await;
+    }
+    if !form.is_on("remove") {
+        return go(&path(&team));
+    }
+    let removed = memberships::list(&app, &team).await?.into_iter().find(|member| members.contains(&member.id));
+    match removed.and_then(|member| member.user_id) {
+        Some(user) => LeftTokens::go_after_removal(&app, &team, &path(&team), Some(user)).await,
+        None => go(&path(&team)),
+    }
 }
 
 async fn create_token(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<NewToken>) -> Result {

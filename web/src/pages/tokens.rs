@@ -1,5 +1,7 @@
 //! An organization's own tokens, and what all pages with tokens share.
 
+use std::collections::BTreeMap;
+
 use askama::Template;
 use axum::extract::State;
 use axum::routing::{get, post};
@@ -8,7 +10,9 @@ use furrow_core::App;
 use furrow_core::access::Permitted;
 use furrow_core::accounts::Token;
 use furrow_core::accounts::api_tokens::{self, Holder};
+use furrow_core::accounts::left_tokens::{self, Creators, LeftToken};
 use furrow_core::organizations::Organization;
+use furrow_model::ids::UserId;
 use serde::Deserialize;
 
 use crate::extract::{Pairs, Params, Seen, Visitor};
@@ -36,6 +40,36 @@ impl NewToken {
     pub async fn create(&self, app: &App, holder: &Permitted<Holder>) -> furrow_core::Result<String> {
         let end = (self.days > 0).then(|| chrono::Utc::now() + chrono::Duration::days(self.days.into()));
         Ok(api_tokens::create(app, holder, &self.description, end).await?.1)
+    }
+}
+
+/// The part of a page that shows the tokens of teams and of the organization that removed members made.
+#[derive(Template)]
+#[template(path = "left_tokens.html")]
+pub struct LeftTokens {
+    /// By whose tokens they are.
+    groups: BTreeMap<String, Vec<Token>>,
+    is_after_removal: bool,
+    /// The page to return to after revoking one.
+    back: String,
+}
+
+impl LeftTokens {
+    /// Finds those of the user who was just `removed`, or else those of everyone who has left the organization.
+    pub async fn find<T>(app: &App, place: &Permitted<T>, page: &str, removed: Option<UserId>) -> Result<Self> {
+        let creators = if removed.is_some() { Creators::Users(removed.as_slice()) } else { Creators::FormerMembers };
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for LeftToken { holder, token, .. } in left_tokens::list(app, place, creators).await? {
+            groups.entry(holder).or_default().push(token);
+        }
+        let back = removed.map_or_else(|| page.to_owned(), |user| format!("{page}?removed={user}"));
+        Ok(Self { groups, is_after_removal: removed.is_some(), back })
+    }
+
+    /// Goes to `page` after a removal, and has it show the removed user's tokens if there are any.
+    pub async fn go_after_removal<T>(app: &App, place: &Permitted<T>, page: &str, removed: Option<UserId>) -> Result {
+        let left = Self::find(app, place, page, removed).await?;
+        go(if left.groups.is_empty() { page } else { &left.back })
     }
 }
 

@@ -27,6 +27,8 @@ pub struct VariableForm {
     pub editing: Option<Listed>,
     pub fields: Fields,
     pub refusal: Refusal,
+    /// Whether a sensitive value was left out of the refused form, and so must be entered again.
+    pub is_value_withheld: bool,
 }
 
 impl VariableForm {
@@ -44,7 +46,7 @@ impl VariableForm {
             hcl: stored.hcl,
             sensitive: stored.value.is_none(),
         };
-        Ok(Self { editing: Some(stored), fields, refusal: Refusal::default() })
+        Ok(Self { editing: Some(stored), fields, ..Self::default() })
     }
 
     /// Returns the form to show again if the variable was refused.
@@ -52,7 +54,7 @@ impl VariableForm {
         app: &App,
         owner: &Permitted<T>,
         params: &Params,
-        fields: Fields,
+        mut fields: Fields,
     ) -> Result<Option<Self>> {
         let editing = Self::open(app, owner, params).await?.editing;
         // A browser sends every line break as CRLF, whatever was typed or stored.
@@ -67,7 +69,12 @@ impl VariableForm {
             description: Some(fields.description.clone()),
         };
         let refused = variables::save(app, owner, editing.as_ref().map(|stored| stored.id), changes).await.err();
-        Ok(refused.map(Refusal::of).transpose()?.map(|refusal| Self { editing, fields, refusal }))
+        let is_sensitive = fields.sensitive || editing.as_ref().is_some_and(|stored| stored.value.is_none());
+        let is_value_withheld = is_sensitive && !fields.value.is_empty();
+        if is_value_withheld {
+            fields.value.clear();
+        }
+        Ok(refused.map(Refusal::of).transpose()?.map(|refusal| Self { editing, fields, refusal, is_value_withheld }))
     }
 
     /// The same for a file's text. `marked` are the keys that are sensitive in any case.
@@ -97,8 +104,13 @@ impl VariableForm {
                 variables::save_all(app, owner, all).await
             }
         };
-        let saved = saved.await;
-        Ok(Refusal::if_any(saved, "paste", form)?.map(|refusal| Self { refusal, ..Self::default() }))
+        let Err(error) = saved.await else { return Ok(None) };
+        // The text may not be readable, so any mention of a sensitive variable's key counts.
+        let stored = variables::list(app, owner).await?;
+        let mut sensitive_keys = stored.iter().filter(|it| it.value.is_none()).map(|it| &it.key).chain(marked);
+        let is_value_withheld = form.is_on("sensitive") || sensitive_keys.any(|key| text.contains(key.as_str()));
+        let form = if is_value_withheld { form.without(&["variables"]) } else { form };
+        Ok(Some(Self { refusal: Refusal::of(error)?.in_form("paste", form), is_value_withheld, ..Self::default() }))
     }
 
     /// The same for deleting the variable that the path names.

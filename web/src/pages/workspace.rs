@@ -42,8 +42,8 @@ struct Runs<'a> {
 
 async fn draw(app: &App, workspace: &Permitted<Workspace>, listing: &Listing) -> Result<Update, Error> {
     let outputs =
-        if workspace.allows(Action::ReadOutputs) { outputs::for_page(app, workspace, None).await? } else { Vec::new() };
-    let runs = runs::list(app, workspace, &[], listing.page_of(15)).await?;
+        if workspace.allows(Action::ReadOutputs) { outputs::current(app, workspace).await? } else { Vec::new() };
+    let runs = runs::list(app, workspace, &[], &[], listing.page_of(15)).await?;
     let mut update = Update::of("runs", Runs { workspace, outputs, runs })?;
     update.add("lock", Swap::Morph, Lock { workspace }).map(|()| update)
 }

@@ -135,6 +135,7 @@ impl Fields {
         let plain = names(&self.module_outputs).into_iter().filter(|name| !secrets.contains(name));
         let outputs = plain.chain(secrets.clone()).map(|name| Exposed { sensitive: secrets.contains(&name), name });
         (!self.module_source.trim().is_empty()).then(|| Call {
+            former_names: Vec::new(),
             source: self.module_source.clone(),
             version: self.module_version.clone(),
             name: self.module_name.clone(),

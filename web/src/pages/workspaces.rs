@@ -39,6 +39,12 @@ struct List<'a> {
     listing: &'a Listing,
 }
 
+impl List<'_> {
+    fn has_never_run(&self) -> bool {
+        self.workspaces.items.iter().any(|workspace| workspace.awaits_first_run())
+    }
+}
+
 async fn draw(app: &App, organization: &Permitted<Organization>, listing: &Listing) -> Result<Update, Error> {
     let filter = Filter {
         search: listing.search.clone(),

@@ -4,6 +4,7 @@ use axum::extract::State;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
 use furrow_core::access::{Actor, Permitted};
+use furrow_core::drift::statuses::{self, WorkspaceDrift};
 use furrow_core::drift::{self, Assessment};
 use furrow_core::organizations::Organization;
 use furrow_core::workspaces::Workspace;
@@ -25,6 +26,8 @@ pub fn routes() -> Routes {
         .routes(routes!(list_latest_assessments))
         .routes(routes!(read_assessment))
         .routes(routes!(assess))
+        .routes(routes!(read_drift_status))
+        .routes(routes!(list_drift_statuses))
 }
 
 impl InPath for Assessment {
@@ -39,6 +42,7 @@ struct AssessmentResult {
     workspace_name: String,
     succeeded: bool,
     error_msg: Option<String>,
+    /// A failed check keeps the drift that the check before it found.
     drifted: bool,
     resources_drifted: i32,
     /// The first 100.
@@ -101,6 +105,38 @@ async fn list_latest_assessments(
 #[utoipa::path(get, path = "/assessment-results/{assessment_result_id}", responses((status = 200, body = One<AssessmentResult>)))]
 async fn read_assessment(Seen(it): Seen<Assessment>) -> One<AssessmentResult> {
     resource(Assessment::clone(&it)).into()
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct DriftStatus {
+    workspace_name: String,
+    /// `drifted`, `failed`, `cannot-start`, `checks-failing`, `unchecked` or `clean`. Only the last means that all is well.
+    status: &'static str,
+    detail: String,
+}
+
+fn drift_status(it: WorkspaceDrift) -> Resource<DriftStatus> {
+    let attributes = DriftStatus { workspace_name: it.workspace, status: it.status.as_str(), detail: it.detail };
+    Resource::new("drift-statuses", it.workspace_id, attributes)
+        .related("workspace", "workspaces", Some(it.workspace_id))
+        .related("assessment-result", "assessment-results", it.result.map(|result| result.id))
+}
+
+/// Show what is known about a workspace's drift
+#[utoipa::path(get, path = "/workspaces/{workspace_id}/drift-status", responses((status = 200, body = One<DriftStatus>)))]
+async fn read_drift_status(app: State<App>, Seen(it): Seen<Workspace>) -> Result<One<DriftStatus>> {
+    Ok(drift_status(statuses::of_workspace(&app, &it).await?).into())
+}
+
+/// List the drift status of every workspace that you may see, checked or not, the most urgent first
+#[utoipa::path(get, path = "/organizations/{organization}/drift-statuses", params(Paging), responses((status = 200, body = Many<DriftStatus>)))]
+async fn list_drift_statuses(
+    app: State<App>,
+    Seen(it): Seen<Organization>,
+    Query(paging): Query<Paging>,
+) -> Result<Many<DriftStatus>> {
+    Ok(Many::of(statuses::of_organization(&app, &it, paging.page()).await?.workspaces, drift_status))
 }
 
 /// Start a drift check now. The answer is its run

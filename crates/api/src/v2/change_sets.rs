@@ -5,6 +5,7 @@ use chrono::{DateTime, Utc};
 use furrow_core::access::{Actor, Permitted};
 use furrow_core::vcs::change_sets::{self, ChangeSet};
 use furrow_core::vcs::repositories::Repository;
+use furrow_core::vcs::unplanned;
 use furrow_core::{App, Error, Page};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -33,6 +34,18 @@ struct ChangeSetAttributes {
     created_at: DateTime<Utc>,
     /// `null` in a list.
     groups: Option<Vec<RunGroup>>,
+    /// The workspaces that the commit concerns, and in which it got no run. `null` in a list.
+    unplanned: Option<Vec<UnplannedWorkspace>>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct UnplannedWorkspace {
+    workspace: String,
+    /// `folder-gone`, `never-run`, `plans-off` or `refused`.
+    reason: &'static str,
+    /// For `folder-gone`, the addresses of its resources, if you may read its state.
+    resources_left_behind: Vec<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -47,12 +60,17 @@ struct RunGroup {
     run_ids: Vec<String>,
 }
 
-fn resource(set: &ChangeSet, groups: Option<Vec<RunGroup>>) -> Resource<ChangeSetAttributes> {
+fn resource(
+    set: &ChangeSet,
+    contents: Option<(Vec<RunGroup>, Vec<UnplannedWorkspace>)>,
+) -> Resource<ChangeSetAttributes> {
+    let (groups, unplanned) = contents.unzip();
     let attributes = ChangeSetAttributes {
         commit_sha: set.commit_id.clone(),
         title: set.title.clone(),
         created_at: set.created_at,
         groups,
+        unplanned,
     };
     Resource::new("change-sets", set.id, attributes)
         .related("repository", "repositories", Some(set.repository_id))
@@ -79,7 +97,12 @@ async fn read_change_set(app: State<App>, Seen(set): Seen<ChangeSet>) -> Result<
         workspaces: group.runs.iter().map(|run| run.workspace.clone()).collect(),
         run_ids: group.runs.iter().map(|run| run.id.into()).collect(),
     });
-    Ok(resource(&set, Some(groups.collect())).into())
+    let unplanned = unplanned::list(&app, &set).await?.into_iter().map(|it| UnplannedWorkspace {
+        workspace: it.workspace,
+        reason: it.reason.as_str(),
+        resources_left_behind: it.addresses,
+    });
+    Ok(resource(&set, Some((groups.collect(), unplanned.collect()))).into())
 }
 
 #[derive(Default, Deserialize, ToSchema)]

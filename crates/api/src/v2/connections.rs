@@ -1,5 +1,7 @@
 //! Connections to git hosts, as HCP Terraform's OAuth clients. Each has exactly one OAuth token.
 
+mod refused_fetches;
+
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
@@ -25,6 +27,7 @@ pub fn routes() -> Routes {
         .routes(routes!(list_oauth_tokens))
         .routes(routes!(read_oauth_token, update_oauth_token, delete_oauth_token))
         .routes(routes!(list_host_repositories))
+        .merge(refused_fetches::routes())
 }
 
 impl InPath for Connection {
@@ -58,6 +61,7 @@ struct OauthClient {
     ca_certificates: String,
     ssh_key_id: Option<String>,
     allowed_repositories: Vec<String>,
+    fetchable_repositories: Vec<String>,
     webhooks: bool,
     organization_scoped: bool,
     created_at: DateTime<Utc>,
@@ -75,6 +79,7 @@ fn client(it: &Connection) -> Resource<OauthClient> {
         ca_certificates: it.authorities.clone(),
         ssh_key_id: it.ssh_key.map(String::from),
         allowed_repositories: it.allowed.clone(),
+        fetchable_repositories: it.fetchable.clone(),
         webhooks: it.webhooks,
         organization_scoped: true,
         created_at: it.created_at,
@@ -125,8 +130,10 @@ struct OauthClientInput {
     /// A private SSH key, which joins the organization's.
     #[serde(alias = "ssh-key")]
     private_key: Option<String>,
-    /// Names or patterns. None allows all.
+    /// Names or patterns of the repositories that workspaces may use. An empty list allows all.
     allowed_repositories: Option<Vec<String>>,
+    /// Names or patterns of the private repositories that runs may fetch besides their own. An empty list allows none.
+    fetchable_repositories: Option<Vec<String>>,
     /// `false` leaves it at polling.
     webhooks: Option<bool>,
     organization_scoped: Option<bool>,
@@ -162,6 +169,7 @@ fn changes(input: OauthClientInput) -> Result<Changes> {
         authorities: input.ca_certificates,
         ssh_key,
         allowed: input.allowed_repositories,
+        fetchable: input.fetchable_repositories,
         webhooks: input.webhooks,
     })
 }

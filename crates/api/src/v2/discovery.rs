@@ -6,17 +6,19 @@ use axum::response::Response;
 use furrow_core::access::Permitted;
 use furrow_core::organizations::Organization;
 use furrow_core::vcs::discovery::rules::{self, Rule};
-use furrow_core::vcs::discovery::{self, Defaults, Search};
-use furrow_core::{App, Page};
+use furrow_core::vcs::discovery::{self, Chosen, Defaults, Search};
+use furrow_core::workspaces::Changes;
+use furrow_core::{App, Error, Page};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::repositories::SurveyedRepository;
+use super::workspace_input::{self, WorkspaceInput};
 use crate::error::Result;
-use crate::extract::{self, Caller, Paging, Params, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created, word};
+use crate::extract::{Caller, Paging, Params, Plain, Query, Seen};
+use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -26,54 +28,47 @@ pub fn routes() -> Routes {
         .routes(routes!(delete_discovery_rule))
 }
 
-/// The settings of the new workspaces are named as a workspace's are. Their project is the relationship `project`.
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(default, rename_all = "kebab-case")]
-struct DiscoveryInput {
-    vcs_repo: SurveyedRepository,
+struct SearchInput {
     /// Globs of folders. None takes all.
     patterns: Vec<String>,
     exclusions: Vec<String>,
     /// With `{path}`, which is the default, `{folder}`, `{parent}` and `{repository}`.
     name_pattern: String,
-    /// For accepting: the proposals to create. All if absent.
+    /// For accepting: the proposals to create, by their `id`. All if this and `names` are absent.
+    ids: Option<Vec<String>>,
+    /// The same by name. A name that several proposals have is refused.
     names: Option<Vec<String>>,
     /// For a rule: whether the folders that are there now get workspaces too.
     include_existing: bool,
-    engine: Option<String>,
-    terraform_version: String,
-    agent_pool_id: Option<String>,
-    tag_names: Vec<String>,
-    auto_apply: bool,
-    queue_all_runs: bool,
-    apply_after_merge: bool,
-    required_approvals: i32,
 }
 
-impl Accepts for DiscoveryInput {}
+impl Accepts for SearchInput {}
 
-fn read(input: &Input<DiscoveryInput>) -> Result<(Search, Defaults)> {
-    let it = &input.data.attributes;
+/// Where to look, beside the settings of the new workspaces. Their project is the relationship `project`.
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it describes the request, whose two parts are read one by one for exact errors")]
+struct DiscoveryInput {
+    #[serde(flatten)]
+    search: SearchInput,
+    #[serde(flatten)]
+    settings: WorkspaceInput,
+}
+
+fn read(document: Value) -> Result<(SearchInput, Search, Changes)> {
+    let it = Input::<SearchInput>::read(document.clone())?.data.attributes;
+    let changes = workspace_input::changes(Input::read(document)?, None)?;
+    let source = changes.source.as_ref().and_then(Option::as_ref);
     let search = Search {
-        connection: super::connections::named(&it.vcs_repo.oauth_token_id)?,
-        identifier: it.vcs_repo.identifier.clone(),
-        reference: it.vcs_repo.branch.trim().to_owned(),
+        connection: source.and_then(|source| source.connection.flatten()),
+        identifier: source.and_then(|source| source.repository.clone()).unwrap_or_default(),
+        reference: source.and_then(|source| source.reference.as_deref()).unwrap_or_default().trim().to_owned(),
         patterns: it.patterns.clone(),
         exclusions: it.exclusions.clone(),
         name_pattern: it.name_pattern.clone(),
     };
-    let defaults = Defaults {
-        project: input.related_id("project", "project")?,
-        engine: word("engine", it.engine.clone())?,
-        engine_version: it.terraform_version.clone(),
-        pool: it.agent_pool_id.iter().find(|id| !id.is_empty()).map(|id| extract::id("pool", id)).transpose()?,
-        tags: it.tag_names.iter().map(|name| (name.clone(), String::new())).collect(),
-        auto_apply: it.auto_apply,
-        queue_all_runs: it.queue_all_runs,
-        apply_after_merge: it.apply_after_merge,
-        required_approvals: it.required_approvals,
-    };
-    Ok((search, defaults))
+    Ok((it, search, changes))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -89,6 +84,8 @@ struct WorkspaceProposals {
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 struct WorkspaceProposal {
+    /// Unique among the proposals, which a name need not be.
+    id: String,
     name: String,
     working_directory: String,
     reason: String,
@@ -115,10 +112,11 @@ struct OtherFolder {
 async fn propose_workspaces(
     app: State<App>,
     Seen(organization): Seen<Organization>,
-    input: Input<DiscoveryInput>,
+    Plain(document): Plain<Value>,
 ) -> Result<One<WorkspaceProposals>> {
-    let found = discovery::propose(&app, &organization, &read(&input)?.0).await?;
+    let found = discovery::propose(&app, &organization, &read(document)?.1).await?;
     let proposals = found.proposals.into_iter().map(|(it, exists)| WorkspaceProposal {
+        id: it.id,
         name: it.name,
         working_directory: it.folder,
         reason: it.reason,
@@ -138,8 +136,10 @@ async fn propose_workspaces(
 }
 
 #[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
 struct AcceptedProposal {
     name: String,
+    working_directory: String,
     /// Why it was not created, or lacks a dependency.
     problem: Option<String>,
 }
@@ -150,18 +150,23 @@ struct AcceptedProposal {
 async fn accept_proposals(
     app: State<App>,
     Seen(organization): Seen<Organization>,
-    input: Input<DiscoveryInput>,
+    Plain(document): Plain<Value>,
 ) -> Result<Many<AcceptedProposal>> {
-    let (search, defaults) = read(&input)?;
-    let accepted =
-        discovery::accept(&app, &organization, &search, &defaults, input.data.attributes.names.as_deref()).await?;
+    let (input, search, changes) = read(document)?;
+    if input.include_existing {
+        return Err(Error::invalid("include-existing", "Only a rule takes include-existing. Leave it out.").into());
+    }
+    let chosen = match (input.ids, input.names) {
+        (None, None) => Chosen::All,
+        (Some(ids), None) => Chosen::Ids(ids),
+        (None, Some(names)) => Chosen::Names(names),
+        (Some(_), Some(_)) => return Err(Error::invalid("names", "Give either ids or names, not both.").into()),
+    };
+    let accepted = discovery::accept(&app, &organization, &search, &Defaults::from_changes(changes)?, chosen).await?;
     Ok(Many::of(Page::ALL.cut(accepted), |it| {
-        let attributes = AcceptedProposal { name: it.proposal.name.clone(), problem: it.problem };
-        Resource::new("accepted-proposals", it.proposal.name, attributes).related(
-            "workspace",
-            "workspaces",
-            it.workspace,
-        )
+        let attributes =
+            AcceptedProposal { name: it.proposal.name, working_directory: it.proposal.folder, problem: it.problem };
+        Resource::new("accepted-proposals", it.proposal.id, attributes).related("workspace", "workspaces", it.workspace)
     }))
 }
 
@@ -172,8 +177,10 @@ struct DiscoveryRule {
     patterns: Vec<String>,
     exclusions: Vec<String>,
     name_pattern: String,
-    auto_apply: bool,
-    queue_all_runs: bool,
+    /// The settings that it gives its workspaces. `null` leaves one as in any new workspace.
+    #[serde(flatten)]
+    #[schema(value_type = Object)]
+    settings: Value,
     /// Workspaces are created with this user's rights.
     created_by: Option<String>,
     /// By folder, why it has no workspace.
@@ -182,12 +189,12 @@ struct DiscoveryRule {
 
 fn resource(rule: Permitted<Rule>) -> Resource<DiscoveryRule> {
     let Search { reference: branch, patterns, exclusions, name_pattern, .. } = rule.search.0.clone();
-    let Defaults { auto_apply, queue_all_runs, .. } = rule.defaults.0;
+    let settings = rule.defaults.describe();
     let (created_by, problems) = (rule.created_by.clone(), rule.problems.0.clone());
     Resource::new(
         "discovery-rules",
         rule.id,
-        DiscoveryRule { branch, patterns, exclusions, name_pattern, auto_apply, queue_all_runs, created_by, problems },
+        DiscoveryRule { branch, patterns, exclusions, name_pattern, settings, created_by, problems },
     )
     .related("repository", "repositories", Some(rule.repository_id))
 }
@@ -207,12 +214,14 @@ async fn list_discovery_rules(
 async fn create_discovery_rule(
     app: State<App>,
     Seen(organization): Seen<Organization>,
-    input: Input<DiscoveryInput>,
+    Plain(document): Plain<Value>,
 ) -> Result<Response> {
-    let (search, defaults) = read(&input)?;
-    Ok(created(resource(
-        rules::create(&app, &organization, search, defaults, input.data.attributes.include_existing).await?,
-    )))
+    let (input, search, changes) = read(document)?;
+    if let Some(field) = input.ids.map(|_| "ids").or(input.names.map(|_| "names")) {
+        return Err(Error::invalid(field, format!("A rule takes no {field}. Choose its folders with patterns.")).into());
+    }
+    let defaults = Defaults::from_changes(changes)?;
+    Ok(created(resource(rules::create(&app, &organization, search, defaults, input.include_existing).await?)))
 }
 
 /// Delete a rule. Its workspaces stay

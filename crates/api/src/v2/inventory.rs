@@ -6,7 +6,7 @@ use furrow_core::organizations::Organization;
 use furrow_core::state::inventory;
 use furrow_core::workspaces::{Filter, Workspace};
 use furrow_core::{App, projects};
-use furrow_model::inventory::{Network, Types};
+use furrow_model::inventory::{Network, Options, Types};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
@@ -32,6 +32,9 @@ struct Reach {
     #[serde(default)]
     #[param(value_type = Option<String>)]
     network: Network,
+    /// `true` keeps local hosts and all `ansible_*` variables, with which a state's writer can run commands on the machine that runs Ansible.
+    #[serde(default, rename = "trust-state")]
+    trust_state: bool,
 }
 
 /// A misspelt filter is refused, since it would otherwise widen a playbook's run to every host.
@@ -42,6 +45,9 @@ struct Choice {
     /// Which address of a machine Ansible connects to: `public` or `private`.
     #[param(value_type = Option<String>)]
     network: Network,
+    /// `true` keeps local hosts and all `ansible_*` variables, with which a state's writer can run commands on the machine that runs Ansible.
+    #[serde(rename = "trust-state")]
+    trust_state: bool,
     /// A name or an id.
     #[serde(alias = "filter[project][id]")]
     project: Option<String>,
@@ -57,7 +63,8 @@ async fn read_workspace_inventory(
     Seen(it): Seen<Workspace>,
     Query(reach): Query<Reach>,
 ) -> Result<Json<Value>> {
-    Ok(Json(inventory::of_workspace(&app, &it, reach.network).await?.document()))
+    let options = Options { network: reach.network, trust_state: reach.trust_state };
+    Ok(Json(inventory::of_workspace(&app, &it, options).await?.document()))
 }
 
 /// Get one inventory of several workspaces
@@ -69,7 +76,8 @@ async fn read_organization_inventory(
 ) -> Result<Json<Value>> {
     let project = projects::find_named(&app, &it, &choice.project.unwrap_or_default()).await?;
     let filter = Filter { project, ..Filter::by_tags(&choice.tags.unwrap_or_default()) };
-    Ok(Json(inventory::across(&app, &it, &filter, choice.network).await?.document()))
+    let options = Options { network: choice.network, trust_state: choice.trust_state };
+    Ok(Json(inventory::across(&app, &it, &filter, options).await?.document()))
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

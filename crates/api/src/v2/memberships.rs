@@ -1,7 +1,6 @@
 //! An organization's members and invitations.
 
 use axum::extract::State;
-use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
 use furrow_core::App;
@@ -173,8 +172,8 @@ async fn read_membership(
 }
 
 /// Remove a member, withdraw an invitation, or leave
-#[utoipa::path(delete, path = "/organization-memberships/{membership_id}", responses((status = 204)))]
-async fn delete_membership(app: State<App>, Seen(member): Seen<Membership>) -> Result<StatusCode> {
+#[utoipa::path(delete, path = "/organization-memberships/{membership_id}", responses((status = 204, headers(("Link" = String, description = "Where to list the team tokens that a removed user made, if there are any")))))]
+async fn delete_membership(app: State<App>, Seen(member): Seen<Membership>) -> Result<Response> {
     memberships::remove(&app, &member).await?;
-    Ok(StatusCode::NO_CONTENT)
+    super::tokens::after_removal(&app, &member, &member.organization, member.user_id.as_slice()).await
 }

@@ -13,6 +13,7 @@ mod contents;
 mod deliveries;
 mod discovery;
 mod findings;
+mod first_runs;
 mod identity;
 mod inventory;
 mod locks;
@@ -35,6 +36,7 @@ mod providers;
 mod pull_requests;
 mod recovery;
 mod repositories;
+mod restore;
 mod review;
 mod run_tasks;
 mod run_triggers;
@@ -77,6 +79,7 @@ pub fn routes() -> Router<App> {
         account::routes(),
         tokens::routes(),
         admin::routes(),
+        restore::routes(),
         organizations::routes(),
         memberships::routes(),
         teams::routes(),
@@ -110,6 +113,7 @@ pub fn routes() -> Router<App> {
         pull_requests::routes(),
         observed_paths::routes(),
         discovery::routes(),
+        first_runs::routes(),
         change_sets::routes(),
         run_tasks::routes(),
         run_triggers::routes(),

@@ -5,6 +5,7 @@ use furrow_core::App;
 use furrow_core::vcs::observations;
 use furrow_core::vcs::repositories::Repository;
 use furrow_core::workspaces::Workspace;
+use furrow_model::observed::Kind;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
@@ -24,7 +25,9 @@ struct ObservedPath {
     path: String,
     /// `file`, of which any change counts, or `directory`, of which an entry that comes or goes does.
     kind: &'static str,
-    /// `plan`, `apply` or `code`.
+    /// For a directory, whether a file that comes or goes at any depth counts.
+    recursive: bool,
+    /// `plan`, `apply`, `script` or `code`.
     source: &'static str,
 }
 
@@ -37,10 +40,11 @@ async fn list_observed_paths(
 ) -> Result<Many<ObservedPath>> {
     let all = Vec::from_iter(observations::of(&app, &workspace).await?);
     Ok(Many::of(paging.page_or_all().cut(all), |(path, (kind, source))| {
+        let (recursive, kind) = if kind == Kind::Tree { (true, Kind::Directory) } else { (false, kind) };
         Resource::new(
             "observed-paths",
             format!("/{path}"),
-            ObservedPath { path, kind: kind.as_str(), source: source.as_str() },
+            ObservedPath { path, kind: kind.as_str(), recursive, source: source.as_str() },
         )
     }))
 }

@@ -183,11 +183,13 @@ async fn create_pool_token(
 #[serde(rename_all = "kebab-case")]
 struct Agent {
     name: String,
-    /// `idle`, `busy`, `unknown` or `exited`.
+    /// `idle`, `busy`, `errored`, `unknown` or `exited`.
     status: &'static str,
     draining: bool,
     /// `bubblewrap`, `landlock` or `none`.
     isolation: &'static str,
+    /// Why an `errored` executor takes no jobs, such as that its machine has no sandbox.
+    problem: Option<String>,
     version: String,
     slots: i32,
     busy_slots: usize,
@@ -200,6 +202,7 @@ fn agent(executor: Executor) -> Resource<Agent> {
         status: executor.status.as_str(),
         draining: executor.is_draining,
         isolation: executor.isolation.as_str(),
+        problem: executor.problem,
         version: executor.version,
         slots: executor.slots,
         busy_slots: executor.busy_slots,

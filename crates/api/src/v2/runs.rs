@@ -9,8 +9,8 @@ use furrow_core::organizations::Organization;
 use furrow_core::runs::{self, Decision, Origin, Request, Run};
 use furrow_core::workspaces::{self, Workspace};
 use furrow_core::{App, configurations};
-use furrow_model::RunOptions;
 use furrow_model::lifecycle::{RunStatus, StepKind};
+use furrow_model::{RunOperation, RunOptions};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
@@ -59,7 +59,11 @@ pub struct RunAttributes {
     refresh: bool,
     refresh_only: bool,
     target_addrs: Vec<String>,
+    exclude_addrs: Vec<String>,
     replace_addrs: Vec<String>,
+    upgrade_providers: bool,
+    /// While the plan waits: whether variables have changed since the run was created. It would apply the old values.
+    variables_changed: bool,
     engine: &'static str,
     /// Known once the plan has started, as is the commit.
     terraform_version: Option<String>,
@@ -146,7 +150,10 @@ pub fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
         refresh: options.refresh,
         refresh_only: options.refresh_only,
         target_addrs: options.targets.clone(),
+        exclude_addrs: options.exclude.clone(),
         replace_addrs: options.replace.clone(),
+        upgrade_providers: options.upgrade_providers,
+        variables_changed: !run.changed_variables.is_empty(),
         engine: run.spec.engine.as_str(),
         terraform_version: binding.map(|binding| binding.engine_version.clone()),
         commit_sha: commit.map(|commit| &commit.id).or(run.spec.pinned_commit()).cloned(),
@@ -200,7 +207,11 @@ struct RunInput {
     refresh: Option<bool>,
     refresh_only: Option<bool>,
     target_addrs: Option<Vec<String>>,
+    /// OpenTofu's `-exclude`. Refused with Terraform.
+    exclude_addrs: Option<Vec<String>>,
     replace_addrs: Option<Vec<String>>,
+    /// In a module workspace, take the newest providers in place of the locked ones.
+    upgrade_providers: Option<bool>,
     /// Plan without waiting for the workspace, to be applied later.
     save_plan: Option<bool>,
     allow_empty_apply: Option<bool>,
@@ -244,6 +255,7 @@ async fn create_run(
         workflow: extract::optional_id("workflow", input.workflow_id)?,
         engine_version: input.terraform_version.filter(|typed| !typed.trim().is_empty()),
         once: input.once.unwrap_or(false),
+        due_at: None,
         save_plan: input.save_plan.unwrap_or(false),
         variables: input.variables.into_iter().flatten().map(|it| (it.key, it.value)).collect(),
         message: input.message.unwrap_or_default(),
@@ -254,6 +266,8 @@ async fn create_run(
             refresh: input.refresh.unwrap_or(true),
             refresh_only: input.refresh_only.unwrap_or(false),
             targets: input.target_addrs.unwrap_or_default(),
+            exclude: input.exclude_addrs.unwrap_or_default(),
+            upgrade_providers: input.upgrade_providers.unwrap_or(false),
             replace: input.replace_addrs.unwrap_or_default(),
             allow_empty_apply: input.allow_empty_apply.unwrap_or(false),
             generate_config: input.allow_config_generation.unwrap_or(false),
@@ -270,17 +284,35 @@ struct Filter {
     status: Option<String>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct OperationFilter {
+    /// Any of `plan_and_apply`, `plan_only`, `save_plan`, `refresh_only`, `destroy` and `empty_apply`, separated by commas.
+    #[serde(rename = "filter[operation]")]
+    operation: Option<String>,
+}
+
+impl OperationFilter {
+    fn operations(&self) -> Result<Vec<RunOperation>> {
+        let refusal = |why| ApiError::new(StatusCode::BAD_REQUEST, format!("The filter[operation] {why}."));
+        words(&self.operation).map(|word| word.to_lowercase().parse().map_err(refusal)).collect()
+    }
+}
+
 /// List a workspace's runs, newest first
-#[utoipa::path(get, path = "/workspaces/{workspace_id}/runs", params(Paging, Filter),
+#[utoipa::path(get, path = "/workspaces/{workspace_id}/runs", params(Paging, Filter, OperationFilter),
     responses((status = 200, body = Many<RunAttributes>)))]
 async fn list_runs(
     State(app): State<App>,
     Seen(workspace): Seen<Workspace>,
     Query(paging): Query<Paging>,
     Query(filter): Query<Filter>,
+    Query(kinds): Query<OperationFilter>,
 ) -> Result<Many<RunAttributes>> {
     let statuses: Vec<_> = words(&filter.status).map(str::to_owned).collect();
-    Ok(Many::of(runs::list(&app, &workspace, &statuses, paging.page()).await?, |run| resource(&run)))
+    Ok(Many::of(runs::list(&app, &workspace, &statuses, &kinds.operations()?, paging.page()).await?, |run| {
+        resource(&run)
+    }))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -369,21 +401,30 @@ async fn force_cancel_run(app: State<App>, Seen(run): Seen<Run>, Plain(remark): 
 }
 
 /// List the organization's runs, newest first. The total counts only as far as the next page
-#[utoipa::path(get, path = "/organizations/{organization}/runs", params(Paging), responses((status = 200, body = Many<RunAttributes>)))]
+#[utoipa::path(get, path = "/organizations/{organization}/runs", params(Paging, OperationFilter), responses((status = 200, body = Many<RunAttributes>)))]
 async fn list_recent_runs(
     app: State<App>,
     Seen(organization): Seen<Organization>,
     Query(paging): Query<Paging>,
+    Query(kinds): Query<OperationFilter>,
     Query(all): Query<Vec<(String, String)>>,
 ) -> Result<Many<RunAttributes>> {
-    if let Some((name, _)) = all.iter().find(|(name, value)| !name.starts_with("page[") && !value.is_empty()) {
+    let is_served = |name: &str| name.starts_with("page[") || name == "filter[operation]";
+    if let Some((name, _)) = all.iter().find(|(name, value)| !is_served(name) && !value.is_empty()) {
         return Err(furrow_core::Error::invalid(
             "",
             format!("This list cannot honour {name}. List a workspace's runs."),
         )
         .into());
     }
-    let runs = furrow_core::activity::recent(&app, organization.actor(), Some(&organization), paging.page()).await?;
+    let runs = furrow_core::activity::recent(
+        &app,
+        organization.actor(),
+        Some(&organization),
+        &kinds.operations()?,
+        paging.page(),
+    )
+    .await?;
     Ok(Many::of(runs, |run| resource(&run)))
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use chrono::{DateTime, Utc};
 use furrow_core::App;
@@ -104,13 +104,16 @@ async fn read_apply(
     Ok(resource(&app, &run, &step).into())
 }
 
-/// Download the engine's `show -json` of a plan, sensitive values included
+/// Download the engine's `show -json` of a plan. Only the workspace's admins get its sensitive values
 #[utoipa::path(get, path = "/plans/{plan_id}/json-output",
     responses((status = 200, content_type = "application/json"), (status = 204, description = "No plan was made")))]
 async fn read_plan_json(State(app): State<App>, Caller(actor): Caller, params: Params) -> Result<Response> {
     let (run, _) = find(&app, &actor, &params, StepKind::Plan).await?;
     Ok(match runs::plan_json(&app, &run).await? {
-        Some(json) => extract::send(json, "application/json"),
+        Some(json) => {
+            let headers = [(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")];
+            (headers, axum::body::Body::from_stream(json)).into_response()
+        }
         None => StatusCode::NO_CONTENT.into_response(),
     })
 }

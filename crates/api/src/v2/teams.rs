@@ -201,35 +201,38 @@ async fn named(app: &App, team: &Permitted<Team>, list: Linkage) -> Result<Vec<M
     Ok(memberships::named(app, team, &list.ids()?).await?)
 }
 
-async fn set(app: &App, team: &Permitted<Team>, members: Vec<MembershipId>, are_in: bool) -> Result<StatusCode> {
-    memberships::set_in_team(app, team, &members, are_in).await?;
+async fn add(app: &App, team: &Permitted<Team>, members: Vec<MembershipId>) -> Result<StatusCode> {
+    memberships::set_in_team(app, team, &members, true).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+async fn remove(app: &App, team: &Permitted<Team>, members: Vec<MembershipId>) -> Result<Response> {
+    memberships::set_in_team(app, team, &members, false).await?;
+    let all = memberships::list(app, team).await?;
+    let users = Vec::from_iter(all.iter().filter(|it| members.contains(&it.id)).filter_map(|it| it.user_id));
+    super::tokens::after_removal(app, team, &team.organization, &users).await
 }
 
 /// Put members into a team. Each `id` is a username
 #[utoipa::path(post, path = "/teams/{team_id}/relationships/users", request_body = Linkage, responses((status = 204)))]
 async fn add_team_users(app: State<App>, Seen(team): Seen<Team>, Plain(list): Plain<Linkage>) -> Result<StatusCode> {
-    set(&app, &team, named(&app, &team, list).await?, true).await
+    add(&app, &team, named(&app, &team, list).await?).await
 }
 
 /// Take members out of a team. Each `id` is a username
-#[utoipa::path(delete, path = "/teams/{team_id}/relationships/users", request_body = Linkage, responses((status = 204)))]
-async fn remove_team_users(app: State<App>, Seen(team): Seen<Team>, Plain(list): Plain<Linkage>) -> Result<StatusCode> {
-    set(&app, &team, named(&app, &team, list).await?, false).await
+#[utoipa::path(delete, path = "/teams/{team_id}/relationships/users", request_body = Linkage, responses((status = 204, headers(("Link" = String, description = "Where to list the team tokens that a removed user made, if there are any")))))]
+async fn remove_team_users(app: State<App>, Seen(team): Seen<Team>, Plain(list): Plain<Linkage>) -> Result<Response> {
+    remove(&app, &team, named(&app, &team, list).await?).await
 }
 
 /// Put members or invitations into a team
 #[utoipa::path(post, path = "/teams/{team_id}/relationships/organization-memberships", request_body = Linkage, responses((status = 204)))]
 async fn add_team_members(app: State<App>, Seen(team): Seen<Team>, Plain(list): Plain<Linkage>) -> Result<StatusCode> {
-    set(&app, &team, list.ids()?, true).await
+    add(&app, &team, list.ids()?).await
 }
 
 /// Take members or invitations out of a team
-#[utoipa::path(delete, path = "/teams/{team_id}/relationships/organization-memberships", request_body = Linkage, responses((status = 204)))]
-async fn remove_team_members(
-    app: State<App>,
-    Seen(team): Seen<Team>,
-    Plain(list): Plain<Linkage>,
-) -> Result<StatusCode> {
-    set(&app, &team, list.ids()?, false).await
+#[utoipa::path(delete, path = "/teams/{team_id}/relationships/organization-memberships", request_body = Linkage, responses((status = 204, headers(("Link" = String, description = "Where to list the team tokens that a removed user made, if there are any")))))]
+async fn remove_team_members(app: State<App>, Seen(team): Seen<Team>, Plain(list): Plain<Linkage>) -> Result<Response> {
+    remove(&app, &team, list.ids()?).await
 }

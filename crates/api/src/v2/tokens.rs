@@ -1,21 +1,23 @@
 //! The API tokens of users, teams and organizations.
 
 use axum::extract::State;
-use axum::http::StatusCode;
-use axum::response::Response;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use chrono::{DateTime, Utc};
 use furrow_core::access::{Actor, Permitted};
 use furrow_core::accounts::api_tokens::{self, Holder};
+use furrow_core::accounts::left_tokens::{self, Creators};
 use furrow_core::organizations::Organization;
 use furrow_core::teams::{self, Team};
 use furrow_core::{App, Error, accounts, pools};
+use furrow_model::ids::{TokenId, UserId};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{Caller, Paging, Params, Query, Seen};
+use crate::extract::{Caller, Paging, Params, Query, Seen, words};
 use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
 
 pub fn routes() -> Routes {
@@ -134,6 +136,46 @@ async fn delete_token(app: State<App>, Caller(actor): Caller, params: Params) ->
 struct TeamSearch {
     /// A part of the team's name.
     q: Option<String>,
+    /// Keeps the unexpired tokens that these users made. It takes user ids separated by commas, or `former-members`.
+    #[serde(rename = "filter[created-by]")]
+    created_by: Option<String>,
+}
+
+/// Returns the ids of the tokens that `filter[created-by]` keeps.
+async fn created_by(
+    app: &App,
+    organization: &Permitted<Organization>,
+    filter: &Option<String>,
+) -> Result<Vec<TokenId>> {
+    let users: Vec<UserId>;
+    let creators = if filter.as_deref() == Some("former-members") {
+        Creators::FormerMembers
+    } else {
+        let why = "filter[created-by] takes user ids separated by commas, or former-members.";
+        users =
+            words(filter).map(|id| id.parse().map_err(|_| Error::invalid("", why))).collect::<Result<_, Error>>()?;
+        Creators::Users(&users)
+    };
+    Ok(left_tokens::list(app, organization, creators).await?.iter().map(|left| left.token.id).collect())
+}
+
+/// Answers a request that removed `users` from an organization or a team.
+///
+/// Clients expect no body, so a `Link` header points to the team tokens that those users made, if the caller may revoke
+/// any.
+pub async fn after_removal<T>(
+    app: &App,
+    place: &Permitted<T>,
+    organization: &str,
+    users: &[UserId],
+) -> Result<Response> {
+    let left = left_tokens::list(app, place, Creators::Users(users)).await?;
+    let link = left.iter().any(|token| token.team.is_some()).then(|| {
+        let users = Vec::from_iter(users.iter().map(UserId::to_string)).join(",");
+        let url = app.url(&format!("/api/v2/organizations/{organization}/team-tokens?filter%5Bcreated-by%5D={users}"));
+        [(header::LINK, format!("<{url}>; rel=\"related\"; title=\"Team tokens that they made\""))]
+    });
+    Ok((StatusCode::NO_CONTENT, link, ()).into_response())
 }
 
 /// List the team tokens that you may manage
@@ -144,6 +186,10 @@ async fn list_team_tokens(
     Query(paging): Query<Paging>,
     Query(search): Query<TeamSearch>,
 ) -> Result<Many<Token>> {
+    let wanted = match search.created_by {
+        Some(_) => Some(created_by(&app, &organization, &search.created_by).await?),
+        None => None,
+    };
     let (mut all, part) = (Vec::new(), search.q.unwrap_or_default().to_lowercase());
     for team in
         teams::list(&app, &organization).await?.into_iter().filter(|team| team.name.to_lowercase().contains(&part))
@@ -152,7 +198,9 @@ async fn list_team_tokens(
             Err(Error::Forbidden(_)) => continue,
             holder => holder?,
         };
-        all.extend(api_tokens::list(&app, &holder).await?.into_iter().map(|token| held(&holder, token, None)));
+        let mut tokens = api_tokens::list(&app, &holder).await?;
+        tokens.retain(|token| wanted.as_ref().is_none_or(|wanted| wanted.contains(&token.id)));
+        all.extend(tokens.into_iter().map(|token| held(&holder, token, None)));
     }
     Ok(Many::of(paging.page().cut(all), |token| token))
 }

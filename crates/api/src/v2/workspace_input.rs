@@ -131,7 +131,7 @@ struct ExposedOutput {
 }
 
 impl From<Call> for ModuleCall {
-    fn from(Call { source, version, name, variables, outputs }: Call) -> Self {
+    fn from(Call { source, version, name, variables, outputs, .. }: Call) -> Self {
         let outputs = outputs.into_iter().map(|it| ExposedOutput { name: it.name, sensitive: Some(it.sensitive) });
         let (version, variables) = (Some(Some(version).filter(|version| !version.is_empty())), Some(variables));
         Self { source: Some(source), version, name: Some(name), variables, outputs: Some(outputs.collect()) }
@@ -150,6 +150,7 @@ impl ModuleCall {
             source: call.source,
             version: self.version.map_or(call.version, Option::unwrap_or_default),
             name: self.name.unwrap_or(call.name),
+            former_names: Vec::new(),
             variables: self.variables.unwrap_or(call.variables),
             outputs: self.outputs.map_or(call.outputs, |all| all.into_iter().map(exposed).collect()),
         }

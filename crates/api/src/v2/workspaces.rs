@@ -66,6 +66,8 @@ pub struct WorkspaceAttributes {
     observed_paths_complete: bool,
     /// The branch no longer has code in the working directory.
     folder_missing: bool,
+    /// It has never run, and ignores pushes and pull requests until it has.
+    awaits_first_run: bool,
     state_backend: Option<&'static str>,
     auto_apply: bool,
     allow_destroy_plan: bool,
@@ -183,6 +185,7 @@ pub fn resource_for(cli: Cli, workspace: Permitted<Workspace>) -> Resource<Works
         auto_apply_run_trigger: triggers.auto_apply_run_trigger,
         observed_paths_complete: workspace.repository.as_ref().is_some_and(|it| it.is_observed),
         folder_missing: workspace.repository.as_ref().is_some_and(|it| it.lacks_folder),
+        awaits_first_run: workspace.awaits_first_run(),
         state_backend: workspace.state_backend.map(|backend| backend.as_str()),
         auto_apply: workspace.auto_apply,
         allow_destroy_plan: workspace.allow_destroy_plan,

@@ -47,6 +47,9 @@ pub(crate) trait Protected {
 
     /// `rights` are the actor's in the object's scope.
     fn is_visible(&self, actor: &Actor, rights: Rights) -> bool;
+
+    /// Removes what the object says of other objects that the actor may not see.
+    fn hide_details(&mut self, _actor: &Actor) {}
 }
 
 fn require(actor: &Actor, rights: Rights, action: Action) -> Result<()> {
@@ -73,12 +76,13 @@ impl Actor {
 
     /// Turns an object fresh from the database into proof that this actor may see it.
     pub(crate) fn see<T: Protected>(&self, stored: Option<T>) -> Result<Permitted<T>> {
-        let object = stored.ok_or(Error::NotFound(T::NOUN))?;
+        let mut object = stored.ok_or(Error::NotFound(T::NOUN))?;
         let scope = object.scope();
         let rights = self.rights(scope);
         if !object.is_visible(self, rights) {
             return Err(Error::NotFound(T::NOUN));
         }
+        object.hide_details(self);
         Ok(Permitted { actor: self.clone(), scope, rights, object })
     }
 

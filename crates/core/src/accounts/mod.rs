@@ -2,10 +2,12 @@
 
 pub mod admin;
 pub mod api_tokens;
+pub mod left_tokens;
 pub mod login;
 pub mod passwords;
 pub mod sessions;
 pub mod sso;
+pub mod submissions;
 mod throttle;
 mod tokens;
 pub mod users;
@@ -18,5 +20,6 @@ use crate::{App, Result};
 
 pub(crate) async fn discard_expired(app: &App) -> Result<()> {
     tokens::discard_expired(app).await?;
+    submissions::discard_old(app).await?;
     throttle::forget_old(app).await
 }

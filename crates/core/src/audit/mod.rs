@@ -3,6 +3,7 @@
 //! Invariant: a change and its entry are one transaction, and a read is answered only once its entry is stored. No
 //! entry holds a secret or a variable's value.
 
+mod conflicts;
 mod export;
 mod search;
 
@@ -10,6 +11,7 @@ use std::fmt::Display;
 use std::net::IpAddr;
 use std::time::Duration;
 
+pub(crate) use conflicts::Baseline;
 pub use export::{Format, export};
 use furrow_model::ids::{AuditId, RunId, TokenId, UserId, WorkspaceId};
 pub use search::{Entry, Filter, list};
@@ -17,6 +19,15 @@ use serde_json::{Map, Value, json};
 
 use crate::access::{Actor, Permitted, Scope, Via, Visit};
 use crate::{App, Result, Tx};
+
+tokio::task_local! {
+    static UNSEEN: ();
+}
+
+/// Runs `work` without entries for what it reads. This is for drawing a page that is not sent to anyone.
+pub async fn without_recording_reads<T>(work: impl Future<Output = T>) -> T {
+    UNSEEN.scope((), work).await
+}
 
 /// An entry that is being put together. Its action is `noun.verb`.
 #[must_use]
@@ -80,13 +91,20 @@ impl Act {
 
     /// Names are looked up now, so a deletion is recorded before it is made.
     pub(crate) async fn record(self, tx: &mut Tx) -> Result<()> {
+        conflicts::check(tx, &self).await?;
+        self.insert(tx).await.map(conflicts::note_own_entry)
+    }
+
+    /// Returns the id of the entry.
+    async fn insert(self, tx: &mut Tx) -> Result<uuid::Uuid> {
+        let id = AuditId::generate().uuid();
         sqlx::query!(
             "INSERT INTO audit_entries (id, action, organization_id, organization, workspace_id, workspace,
                                         actor_id, actor, via, token_id, address, target_id, target, details)
              SELECT $1, $2, o.id, o.name, w.id, w.name, $5, $6, $7, $8, $9, $10, $11, $12
              FROM (SELECT) one LEFT JOIN workspaces w ON w.id = $4
              LEFT JOIN organizations o ON o.id = coalesce($3, w.organization_id)",
-            AuditId::generate().uuid(),
+            id,
             self.action,
             self.scope.organization.map(|id| id.uuid()),
             self.scope.workspace.map(|id| id.uuid()),
@@ -101,7 +119,7 @@ impl Act {
         )
         .execute(tx)
         .await?;
-        Ok(())
+        Ok(id)
     }
 
     /// Ends the transaction of a change with its entry.
@@ -112,7 +130,10 @@ impl Act {
 
     /// For a read, which has no transaction.
     pub(crate) async fn record_alone(self, app: &App) -> Result<()> {
-        self.record(&mut *app.db.acquire().await?).await
+        if UNSEEN.try_with(|()| ()).is_ok() {
+            return Ok(());
+        }
+        self.insert(&mut *app.db.acquire().await?).await.map(drop)
     }
 }
 

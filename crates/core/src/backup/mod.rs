@@ -1,9 +1,10 @@
 //! A copy of the database and the blob store in one file, and loading it again.
 //!
-//! Both block on their file, so they are for a command and not for a server.
+//! Writing and restoring block on their file, so they are for a command and not for a server.
 
 mod reading;
 mod restoring;
+pub mod resuming;
 mod writing;
 
 use std::collections::BTreeMap;

@@ -113,9 +113,11 @@ pub async fn restore(database: &str, store: &Url, key: &MasterKeySource, input: 
         sqlx::query!("SELECT FROM setval(to_regclass(quote_ident($1)), $2)", name, value).execute(&mut *tx).await?;
     }
     MIGRATIONS.run(&mut *tx).await.map_err(unmigrated)?;
-    let id = sqlx::query_scalar!("UPDATE installation SET restored_at = now(), store_marked = true RETURNING id")
-        .fetch_one(&mut *tx)
-        .await?;
+    let id = sqlx::query_scalar!(
+        "UPDATE installation SET restored_at = now(), awaits_resume = true, store_marked = true RETURNING id"
+    )
+    .fetch_one(&mut *tx)
+    .await?;
     let details = serde_json::json!({"backup-created-at": manifest.created_at});
     Act::by_server("installation.restore").on(id, "").with(details).record(&mut tx).await?;
     adopted.iter().try_for_each(|text| key.save(text))?;

@@ -2,17 +2,19 @@
 
 mod ordering;
 
+use std::collections::BTreeSet;
+
 use furrow_model::ids::{RunTriggerId, WorkspaceId};
 pub(crate) use ordering::{follow_up, note_end, stop_if_upstream_failed};
 use serde_json::json;
 
 use crate::access::{Action, Actor, Permitted};
-use crate::workspaces::{self, Workspace};
+use crate::workspaces::{self, HIDDEN_NAME, Workspace};
 use crate::{App, Error, Result, Time};
 
 const NOUN: &str = "run trigger";
 
-/// An apply in `source` starts a run in `workspace`. Whoever may see one of them learns the other's name.
+/// An apply in `source` starts a run in `workspace`. A name that the reader may not see is [`HIDDEN_NAME`].
 #[derive(Clone, Debug)]
 pub struct Dependency {
     pub id: RunTriggerId,
@@ -23,7 +25,12 @@ pub struct Dependency {
     pub created_at: Time,
 }
 
-async fn load(app: &App, id: Option<RunTriggerId>, workspace: Option<WorkspaceId>) -> Result<Vec<Dependency>> {
+async fn load(
+    app: &App,
+    actor: &Actor,
+    id: Option<RunTriggerId>,
+    workspace: Option<WorkspaceId>,
+) -> Result<Vec<Dependency>> {
     let all = sqlx::query_as!(
         Dependency,
         "SELECT t.id, t.workspace_id, w.name AS workspace, t.source_id, s.name AS source, t.created_at
@@ -33,17 +40,31 @@ async fn load(app: &App, id: Option<RunTriggerId>, workspace: Option<WorkspaceId
         id.map(RunTriggerId::uuid),
         workspace.map(WorkspaceId::uuid),
     );
-    Ok(all.fetch_all(&app.db).await?)
+    let mut all = all.fetch_all(&app.db).await?;
+    let ids = BTreeSet::from_iter(all.iter().flat_map(|it| [it.workspace_id, it.source_id]));
+    let seen = workspaces::find_all(app, actor, &Vec::from_iter(ids)).await?;
+    let seen = BTreeSet::from_iter(seen.iter().map(|workspace| workspace.id));
+    for it in &mut all {
+        for (id, name) in [(it.workspace_id, &mut it.workspace), (it.source_id, &mut it.source)] {
+            if !seen.contains(&id) {
+                *name = HIDDEN_NAME.into();
+            }
+        }
+    }
+    Ok(all)
 }
 
 /// Those on which it depends, and those that depend on it.
 pub async fn list(app: &App, workspace: &Permitted<Workspace>) -> Result<(Vec<Dependency>, Vec<Dependency>)> {
-    Ok(load(app, None, Some(workspace.id)).await?.into_iter().partition(|it| it.workspace_id == workspace.id))
+    Ok(load(app, workspace.actor(), None, Some(workspace.id))
+        .await?
+        .into_iter()
+        .partition(|it| it.workspace_id == workspace.id))
 }
 
 /// It belongs to the workspace that depends.
 pub async fn find(app: &App, actor: &Actor, id: RunTriggerId) -> Result<Permitted<Dependency>> {
-    let it = load(app, Some(id), None).await?.pop().ok_or(Error::NotFound(NOUN))?;
+    let it = load(app, actor, Some(id), None).await?.pop().ok_or(Error::NotFound(NOUN))?;
     Ok(workspaces::find(app, actor, it.workspace_id).await.map_err(Error::as_missing(NOUN))?.extend(it))
 }
 

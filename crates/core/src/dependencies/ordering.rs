@@ -77,10 +77,15 @@ async fn start_dependents(app: &App, tx: &mut Tx, source: WorkspaceId, upstream:
             continue;
         }
         let workspace = workspaces::for_update(tx, it.id).await?;
-        let name = workspace.name.clone();
         match runs::follow(app, tx, workspace, upstream).await {
             Err(why @ Error::Invalid { .. }) => {
-                runs::comments::remark(tx, upstream.run, &format!("No run was started in {name}. {why}")).await?
+                // Its id, since those who read the upstream run may not be allowed to see its name.
+                runs::comments::remark(
+                    tx,
+                    upstream.run,
+                    &format!("No run was started in the dependent workspace {}. {why}", it.id),
+                )
+                .await?
             }
             started => _ = started?,
         }

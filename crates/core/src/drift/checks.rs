@@ -16,7 +16,7 @@ use crate::workspaces::Workspace;
 use crate::{App, Error, Result, Tx};
 
 const KEPT: i64 = 30;
-pub(super) const NAMED: usize = 100;
+const NAMED: usize = 100;
 
 /// Points `workspace` and `request` at the code of the baseline.
 pub(super) async fn rewind(tx: &mut Tx, workspace: &mut Workspace, request: &mut Request) -> Result<()> {
@@ -57,8 +57,28 @@ pub(crate) async fn start(app: &App, tx: &mut Tx, mut workspace: Workspace, caus
     }
     let request = Request::new(Origin::DriftCheck, RunOptions::default());
     let mut request = Request { message: "Drift check".into(), plan_only: true, ..request };
-    rewind(tx, &mut workspace, &mut request).await?;
-    runs::start_unasked(app, tx, workspace, request, cause).await
+    let (id, baseline) = (workspace.id.uuid(), workspace.baseline.map(RunId::uuid));
+    let start = async {
+        rewind(tx, &mut workspace, &mut request).await?;
+        runs::start_unasked(app, tx, workspace, request, cause).await
+    };
+    let started = match start.await {
+        Err(error) if error.status() >= 500 => return Err(error),
+        started => started,
+    };
+    // Nobody waits for the answer when the clock starts a check, so a refusal is kept for the Health pages.
+    sqlx::query!("DELETE FROM refused_checks WHERE workspace_id = $1", id).execute(&mut *tx).await?;
+    if let Err(refusal) = &started {
+        sqlx::query!(
+            "INSERT INTO refused_checks (workspace_id, baseline_run_id, reason) VALUES ($1, $2, $3)",
+            id,
+            baseline,
+            refusal.to_string()
+        )
+        .execute(tx)
+        .await?;
+    }
+    started
 }
 
 /// Called as a check ends.
@@ -95,20 +115,27 @@ pub(crate) async fn conclude(
         intents.list.iter().filter(|it| it.changes_something() && (it.has_drifted || !unsettled.contains(&it.address)));
     let is_from_outside = drifted.clone().any(|it| it.has_drifted);
     let drifted = Vec::from_iter(drifted.map(|it| it.address.clone()));
+    let would_loop = findings::repair_would_loop(app, tx, workspace, &intents).await?;
 
     let (id, prior) = (AssessmentId::generate().uuid(), newest(tx, workspace).await?.into_iter().next());
+    // A check that fails has not seen the drift go away, so the drift that was last found still counts.
+    let (count, named) = match prior.as_ref().filter(|prior| error.is_some() && !prior.is_outdated) {
+        Some(prior) => (prior.resources_drifted, &prior.addresses[..]),
+        None => (drifted.len() as i32, &drifted[..drifted.len().min(NAMED)]),
+    };
     sqlx::query!(
-        "INSERT INTO assessments (id, workspace_id, run_id, baseline_run_id, error, resources_drifted, addresses, checks_failed, is_from_outside, created_at)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, clock_timestamp())",
+        "INSERT INTO assessments (id, workspace_id, run_id, baseline_run_id, error, resources_drifted, addresses, checks_failed, is_from_outside, would_loop, created_at)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, clock_timestamp())",
         id,
         workspace.uuid(),
         run.uuid(),
         row.baseline.uuid(),
         error,
-        drifted.len() as i32,
-        &drifted[..drifted.len().min(NAMED)],
+        count,
+        named,
         intents.failed_checks as i32,
         is_from_outside,
+        would_loop,
     )
     .execute(&mut *tx)
     .await?;

@@ -2,8 +2,10 @@
 
 pub(crate) mod checks;
 pub(crate) mod repairs;
+pub mod statuses;
 
 use furrow_model::ids::{AssessmentId, RunId, WorkspaceId};
+pub use statuses::Status;
 use uuid::Uuid;
 
 use crate::access::{Action, Actor, Permitted};
@@ -21,6 +23,7 @@ pub struct Assessment {
     pub run_id: RunId,
     /// Why the check failed.
     pub error: Option<String>,
+    /// After a failed check, the number that the check before it found.
     pub resources_drifted: i32,
     /// The first of those.
     pub addresses: Vec<String>,

@@ -7,7 +7,7 @@ use furrow_model::findings::Inputs;
 use furrow_model::ids::{RunId, WorkspaceId};
 use furrow_model::intents::{Deed, Intent};
 
-use super::checks::{NAMED, rewind};
+use super::checks::rewind;
 use crate::findings::{self, Subject};
 use crate::runs::{self, Origin, Request};
 use crate::{App, Error, Result, Tx, workspaces};
@@ -28,19 +28,18 @@ async fn is_like_baseline(app: &App, tx: &mut Tx, run: RunId) -> Result<Option<b
 /// Called once a check has ended well. Says on its result what was done.
 pub(crate) async fn start(app: &App, tx: &mut Tx, check: RunId) -> Result<()> {
     let found = sqlx::query!(
-        r#"SELECT a.id, a.workspace_id, a.addresses, a.resources_drifted, a.is_from_outside, b.spec,
+        r#"SELECT a.id, a.workspace_id, a.would_loop, a.is_from_outside, b.spec,
                   EXISTS (SELECT FROM runs WHERE workspace_id = a.workspace_id AND finished_at IS NULL AND NOT plan_only AND NOT save_plan)
                   AS "is_busy!"
-           FROM assessments a JOIN runs b ON b.id = a.baseline_run_id WHERE a.run_id = $1 AND a.resources_drifted > 0"#,
+           FROM assessments a JOIN runs b ON b.id = a.baseline_run_id WHERE a.run_id = $1 AND a.resources_drifted > 0 AND a.error IS NULL"#,
         check.uuid()
     );
     let Some(found) = found.fetch_optional(&mut *tx).await? else { return Ok(()) };
     let mut workspace = workspaces::for_update(tx, found.workspace_id).await?;
-    let unsettled = findings::unsettled(tx, workspace.id).await?;
     let objection = match is_like_baseline(app, tx, check).await? {
-        _ if !found.spec.options.targets.is_empty() => {
-            Some("The last apply had targets, so this may be code that was never applied. It is not repaired.")
-        }
+        _ if found.spec.options.is_partial() => Some(
+            "The last apply had targets or exclusions, so this may be code that was never applied. It is not repaired.",
+        ),
         Some(false) => {
             Some("The variables differ from those of the last apply, which may be the cause. It is not repaired.")
         }
@@ -52,9 +51,7 @@ pub(crate) async fn start(app: &App, tx: &mut Tx, check: RunId) -> Result<()> {
             "The module may have changed since the last apply. It is not repaired until its version is a commit, or a tag such as v1.2.0.",
         ),
         None => Some("The variables of the last apply are not known. Repairs begin after the next run."),
-        _ if found.resources_drifted as usize <= NAMED && found.addresses.iter().all(|it| unsettled.contains(it)) => {
-            Some("These resources never converge, so a repair would only loop.")
-        }
+        _ if found.would_loop => Some("These resources never converge, so a repair would only loop."),
         _ if found.is_busy || workspace.lock.is_some() => {
             Some("It is not repaired while the workspace is locked or has a run.")
         }

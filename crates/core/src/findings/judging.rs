@@ -2,9 +2,9 @@
 //!
 //! Invariant: code that nobody has accepted, such as a pull request's plan, neither raises nor clears a finding.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use furrow_model::findings::{Applied, Evidence, Inputs, Look, Place};
+use furrow_model::findings::{Applied, Evidence, Inputs, Look, Place, is_lost_with_job};
 use furrow_model::ids::{RunId, StateVersionId, WorkspaceId};
 use furrow_model::intents::{Aftermath, Deed, Intent, Intents};
 use furrow_model::lifecycle::StepKind;
@@ -128,6 +128,15 @@ async fn judge(app: &App, tx: &mut Tx, subject: &Subject, look: &Look<'_>, repea
     let changing = addresses(changes.iter().copied());
     let known = histories::load(app, tx, look.workspace, &changing).await?;
     let known = Vec::from_iter(changes.iter().filter_map(|&intent| Some((intent, known.get(&intent.address)?))));
+    if !look.is_recheck && known.iter().any(|(intent, history)| history.needs_recheck(look, intent)) {
+        // The apply's job reads the run's settings anew, and so ends with a convergence check.
+        sqlx::query!(
+            r#"UPDATE runs SET spec = spec || '{"convergence_check": true}' WHERE id = $1"#,
+            subject.id.uuid()
+        )
+        .execute(&mut *tx)
+        .await?;
+    }
     let drifted = || known.iter().filter(|(intent, _)| intent.has_drifted);
     let rivals = match drifted().map(|(_, history)| history.applied_at).min() {
         Some(since) => {
@@ -161,7 +170,7 @@ async fn judge(app: &App, tx: &mut Tx, subject: &Subject, look: &Look<'_>, repea
             sightings.push(subject.sighting(&intent.address, evidence, history.run.to_string()));
         }
     }
-    if options.refresh && options.targets.is_empty() && !look.intents.is_cut {
+    if options.refresh && !options.is_partial() && !look.intents.is_cut {
         // A service may take a moment to rewrite what it was given.
         if !look.is_recheck {
             histories::settle_all_but(tx, look.workspace, &changing).await?;
@@ -195,6 +204,9 @@ pub async fn learn(app: &App, job: JobAccess, aftermath: Aftermath) -> Result<()
     let earlier = Vec::from_iter(list.iter().map(|it| it.moved_from.clone().unwrap_or_else(|| it.address.clone())));
     let known = histories::load(app, &mut tx, subject.workspace, &earlier).await?;
     let (mut gone, mut new, mut sightings) = (Vec::new(), Vec::new(), Vec::new());
+    let recheck = aftermath.recheck.filter(|_| is_complete).map(storable);
+    let again = recheck.iter().flat_map(|it| &it.list).filter(|it| it.changes_something());
+    let again = HashMap::<_, _>::from_iter(again.map(|it| (&it.address, it)));
     for (intent, earlier) in list.iter().zip(&earlier) {
         let id_change = aftermath.id_changes.iter().find(|it| it.address == intent.address);
         if !is_complete && id_change.is_none() {
@@ -208,7 +220,8 @@ pub async fn learn(app: &App, job: JobAccess, aftermath: Aftermath) -> Result<()
                 // After half an apply, no plan counts as the one that follows it.
                 let state = if is_complete { subject.current_state } else { Some(StateVersionId::generate()) };
                 let applied = Applied { run: subject.id, at: subject.now, look: &look, intent, id_change, state };
-                let (history, found) = applied.after(known.get(earlier));
+                let (mut history, found) = applied.after(known.get(earlier));
+                history.rewrite = again.get(&intent.address).copied().filter(|it| it.has_drifted).cloned();
                 new.push((intent.address.clone(), history));
                 sightings
                     .extend(found.into_iter().map(|it| subject.sighting(&intent.address, it, subject.id.to_string())));
@@ -219,12 +232,27 @@ pub async fn learn(app: &App, job: JobAccess, aftermath: Aftermath) -> Result<()
     let repeated = Vec::from_iter(new.iter().filter(|it| it.1.was_repeat).map(|it| it.0.clone()));
     record::note_apply(&mut tx, subject.workspace, &gone, &Vec::from_iter(new.into_iter().map(|it| it.0))).await?;
     record::raise(app, &mut tx, sightings).await?;
-    if let Some(intents) = aftermath.recheck.filter(|_| is_complete).map(storable) {
+    if let Some(intents) = &recheck {
+        if !intents.is_cut {
+            let has_held = |it: &&Intent| it.has_drifted && !is_lost_with_job(it) && !again.contains_key(&it.address);
+            record::note_convergence(&mut tx, subject.workspace, &addresses(list.iter().filter(has_held))).await?;
+        }
         let inputs = Inputs { data: intents.data.clone(), ..subject.inputs.clone() };
-        let look = Look { intents: &intents, inputs, state: subject.current_state, is_recheck: true, ..look };
+        let look = Look { intents, inputs, state: subject.current_state, is_recheck: true, ..look };
         judge(app, &mut tx, &subject, &look, repeated).await?;
     }
     Ok(tx.commit().await?)
+}
+
+/// Whether each of the drifted resources never converges, and has only the drift that comes back after each apply.
+pub(crate) async fn repair_would_loop(app: &App, tx: &mut Tx, workspace: WorkspaceId, plan: &Intents) -> Result<bool> {
+    let drifted = Vec::from_iter(plan.list.iter().filter(|it| it.has_drifted && it.changes_something()));
+    let unsettled = unsettled(tx, workspace).await?;
+    if drifted.is_empty() || drifted.iter().any(|it| !unsettled.contains(&it.address)) {
+        return Ok(false);
+    }
+    let known = histories::load(app, tx, workspace, &addresses(drifted.iter().copied())).await?;
+    Ok(drifted.iter().all(|it| known.get(&it.address).is_some_and(|history| history.expects(it))))
 }
 
 /// The addresses that never converge, muted or not.

@@ -8,7 +8,7 @@ mod record;
 
 use furrow_model::findings::{Evidence, Kind, Place};
 use furrow_model::ids::{FindingId, RunId, WorkspaceId};
-pub(crate) use judging::{Subject, unsettled};
+pub(crate) use judging::{Subject, repair_would_loop, unsettled};
 pub use judging::{learn, note_intents};
 use uuid::Uuid;
 

@@ -101,6 +101,19 @@ pub(super) async fn note_apply(tx: &mut Tx, workspace: WorkspaceId, gone: &[Stri
     Ok(())
 }
 
+/// An apply has put these resources back, and the plan right after it found them as the code wants them.
+pub(super) async fn note_convergence(tx: &mut Tx, workspace: WorkspaceId, addresses: &[String]) -> Result<()> {
+    sqlx::query!(
+        "UPDATE findings SET stopped_at = now(), is_quiet = true
+         WHERE workspace_id = $1 AND address = ANY($2) AND kind = 'never-converges' AND stopped_at IS NULL",
+        workspace.uuid(),
+        addresses
+    )
+    .execute(tx)
+    .await?;
+    Ok(())
+}
+
 /// A rival explains why a resource keeps changing, which makes the vaguer finding wrong.
 pub(super) async fn prefer_contention(tx: &mut Tx, workspace: WorkspaceId) -> Result<()> {
     sqlx::query!(

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use furrow_model::StateBackend;
 use furrow_model::hosts::Provider;
-use furrow_model::ids::{ConnectionId, JobId};
+use furrow_model::ids::{ConnectionId, JobId, WorkspaceId};
 use furrow_model::lifecycle::{Event, StepKind};
 use furrow_model::protocol::{Claim, Job};
 use furrow_model::workflow::terrakube_name;
+use furrow_model::{Problem, ProblemCode, StateBackend};
 use sqlx::Connection;
 
 use super::TOKEN_LIFETIME;
@@ -15,6 +15,7 @@ use super::order::{self, Next};
 use crate::app::BEGIN_ROUTINE;
 use crate::pools::tokens::Member;
 use crate::signing::Purpose;
+use crate::variables::secrets;
 use crate::wakeups::waking_afterwards;
 use crate::{App, Error, Result, Tx, runs};
 
@@ -92,6 +93,18 @@ async fn start(app: &App, tx: &mut Tx, member: &Member, claim: &Claim, next: Nex
         runs::advance_locked(app, tx, next.workspace_id, next.run_id, Event::Failed, Some(problem)).await?;
         return Ok(Attempt::Busy);
     }
+    if next.kind == StepKind::Plan && claim.revision < next.spec.needed_revision() {
+        let detail = "It would plan without the run's excluded resources or the module's former label. \
+                      Upgrade the pool's executors to the server's version, then start a new run.";
+        let problem = Problem::new(ProblemCode::ExecutorFailed, "The executor is too old for this run", detail);
+        runs::advance_locked(app, tx, next.workspace_id, next.run_id, Event::Failed, Some(problem)).await?;
+        return Ok(Attempt::Busy);
+    }
+    if next.kind == StepKind::Apply
+        && !runs::approvals::check_before_apply(app, tx, next.workspace_id, next.run_id).await?
+    {
+        return Ok(Attempt::Busy);
+    }
 
     app.metrics.job_claimed(next.kind, next.waited);
     runs::advance_locked(app, tx, next.workspace_id, next.run_id, Event::Claimed, None).await?;
@@ -142,7 +155,7 @@ async fn describe(app: &App, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<Jo
                 w.required_approvals, (SELECT name FROM teams WHERE id = w.approval_team_id) AS approval_team,
                 ARRAY(SELECT team FROM gates WHERE run_id = r.id ORDER BY position) AS "gates!",
                 r.auto_apply AND EXISTS (SELECT FROM findings WHERE workspace_id = w.id AND is_pausing) AS "is_paused!",
-                r.auto_apply AND asks_for_confirmation(r.spec) AS "needs_confirmation!",
+                r.auto_apply AND asks_for_confirmation(r.spec) AS "needs_confirmation!", r.held_back, w.lock_file,
                 (SELECT provider FROM connections c JOIN repositories p ON p.connection_id = c.id WHERE p.id = r.repository_id)
                     AS "provider: Provider",
                 coalesce(w.own_backend_applied_at > (SELECT created_at FROM state_versions WHERE id = r.state_version_id),
@@ -161,11 +174,16 @@ async fn describe(app: &App, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<Jo
         awaited.push("a confirmation, since the workspace has a finding that nobody has acknowledged".into());
     } else if row.needs_confirmation {
         awaited.push("a confirmation, which its workflow asks for".into());
+    } else if row.held_back.is_some() {
+        awaited.push("a confirmation".into());
     }
     let approval_notice = (!awaited.is_empty() && !row.plan_only).then(|| {
         let page = app.url(&format!("/app/{}/{}/runs/{}", row.organization, row.workspace, row.run_id));
-        format!("The apply will wait for {}:\n{page}", awaited.join(", and for "))
+        let why = row.held_back.map(|why| why + "\n").unwrap_or_default();
+        format!("{why}The apply will wait for {}:\n{page}", awaited.join(", and for "))
     });
+    let variables: Vec<_> = app.keys.unseal_json(row.run_id.uuid(), &row.sealed_variables.ok_or(Error::JobEnded)?)?;
+    let keeps_providers = row.spec.module().is_some() && !row.spec.options.upgrade_providers;
     Ok(Job {
         approval_notice,
         vcs_type: terrakube_name(row.provider).into(),
@@ -181,8 +199,14 @@ async fn describe(app: &App, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<Jo
         public_host: app.public_host().to_owned(),
         plan_only: row.plan_only,
         save_plan: row.save_plan,
+        other_secrets: secrets::for_job(app, tx, row.workspace_id, &variables).await?,
+        variables,
+        lock_file: if keeps_providers { row.lock_file } else { String::new() },
+        folders_with_state_in_furrow: match row.spec.terragrunt {
+            true => folders_with_state_in_furrow(tx, row.workspace_id).await?,
+            false => Vec::new(),
+        },
         spec: row.spec.0,
-        variables: app.keys.unseal_json(row.run_id.uuid(), &row.sealed_variables.ok_or(Error::JobEnded)?)?,
         git_prefixes: crate::vcs::endpoint::prefixes(app, tx, row.connection, row.ssh_key_id.is_some()).await?,
         mirrored_registries: app.settings.mirror.hosts.clone(),
         has_state: row.state_version_id.is_some(),
@@ -193,4 +217,22 @@ async fn describe(app: &App, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<Jo
         lease_seconds: app.settings.lease.as_secs(),
         grace_seconds: app.settings.cancel_grace.as_secs(),
     })
+}
+
+/// The folders of the workspace's repository whose state Furrow keeps. A folder is left out if a workspace on the same
+/// branch applies it with its own backend, which is then up to date.
+async fn folders_with_state_in_furrow(tx: &mut Tx, workspace: WorkspaceId) -> Result<Vec<String>> {
+    let folders = sqlx::query_scalar!(
+        r#"SELECT other.working_directory AS "folder: String"
+           FROM workspaces w JOIN workspaces other ON other.organization_id = w.organization_id
+           LEFT JOIN repositories r ON r.id = w.repository_id LEFT JOIN repositories other_r ON other_r.id = other.repository_id
+           WHERE w.id = $1 AND other.deleted_at IS NULL AND other.module IS NULL
+             AND (other_r.address = r.address OR other.terragrunt AND (other.repository_id IS NULL OR w.repository_id IS NULL))
+           GROUP BY other.working_directory
+           HAVING bool_or(other.state_backend IS DISTINCT FROM 'own' AND other.state_version_id IS NOT NULL)
+              AND NOT bool_or(other.state_backend IS NOT DISTINCT FROM 'own' AND other.reference = w.reference
+                              AND other.own_backend_applied_at IS NOT NULL)"#,
+        workspace.uuid()
+    );
+    Ok(folders.fetch_all(tx).await?)
 }

@@ -16,7 +16,7 @@ use furrow_model::lifecycle::StepKind;
 use furrow_model::protocol::Order;
 pub use leases::heartbeat;
 pub(crate) use leases::watch_leases;
-pub use reports::{bind, bundle, finish, store_artifact, upload};
+pub use reports::{bind, bundle, finish, store_artifact, store_lock_file, store_secrets, upload};
 
 use crate::signing::Purpose;
 use crate::wakeups::wake;

@@ -1,7 +1,10 @@
 //! What an executor tells the server about its job. Each report can be repeated without harm.
 
+use std::collections::BTreeMap;
+
 use furrow_model::lifecycle::{Event, StepKind};
-use furrow_model::protocol::{Artifact, Binding, Outcome};
+use furrow_model::protocol::{Artifact, Binding, MAX_LOCK_FILE_BYTES, Outcome};
+use furrow_model::variables::{Category, Variable};
 use furrow_model::{Problem, ProblemCode};
 use sqlx::types::Json;
 
@@ -10,6 +13,7 @@ use crate::app::BEGIN_ROUTINE;
 use crate::drift::repairs;
 use crate::runs::Origin;
 use crate::storage::{Body, Download};
+use crate::variables::secrets;
 use crate::wakeups::{wake, waking_afterwards};
 use crate::{App, Error, Result, runs};
 
@@ -59,6 +63,26 @@ pub async fn store_artifact(app: &App, job: JobAccess, kind: Artifact, body: Bod
     Ok(tx.commit().await?)
 }
 
+/// Keeps the `.terraform.lock.hcl` that a module workspace's plan has used. It becomes the workspace's with the apply.
+pub async fn store_lock_file(app: &App, job: JobAccess, text: &str) -> Result<()> {
+    job.require_running()?;
+    if text.len() > MAX_LOCK_FILE_BYTES {
+        return Err(Error::TooLarge("The lock file is larger than the limit of 1 MB.".into()));
+    }
+    sqlx::query!("UPDATE runs SET lock_file = $2 WHERE id = $1 AND spec -> 'code' ? 'module'", job.run_id.uuid(), text)
+        .execute(&app.db)
+        .await?;
+    Ok(())
+}
+
+/// Remembers the secrets that a workflow's script has made, so that they are hidden in the plan and in the state.
+pub async fn store_secrets(app: &App, job: JobAccess, by_name: BTreeMap<String, String>) -> Result<()> {
+    job.require_running()?;
+    let secret = |(key, value)| Variable { key, value, category: Category::Env, hcl: false, sensitive: true };
+    secrets::remember(app, &mut *app.db.acquire().await?, job.workspace_id, by_name.into_iter().map(secret).collect())
+        .await
+}
+
 pub async fn bundle(app: &App, job: JobAccess) -> Result<Download> {
     job.require_running()?;
     runs::artifact(app, job.run_id, Artifact::Bundle).await?.ok_or(Error::NotFound("saved plan"))
@@ -91,14 +115,15 @@ async fn record_outcome(app: &App, job: JobAccess, outcome: Outcome) -> Result<(
     let timed_out = timed_out.fetch_one(&mut *tx).await?;
     let mut origin = None;
     let (event, problem) = match outcome {
-        Outcome::Planned { changes, outline, fingerprint, .. } => {
+        Outcome::Planned { changes, outline, fingerprint, resources_after, .. } => {
             let (id, outline) = (job.run_id.uuid(), outline.map(Json));
             let fingerprint = fingerprint.map(|it| app.keys.seal_json(id, &it));
             let stored = sqlx::query_scalar!(
-                "UPDATE runs SET outline = $2, sealed_fingerprint = $3 WHERE id = $1 RETURNING origin",
+                "UPDATE runs SET outline = $2, sealed_fingerprint = $3, resources_after = $4 WHERE id = $1 RETURNING origin",
                 id,
                 outline as _,
-                fingerprint
+                fingerprint,
+                resources_after.map(|count| count as i32),
             );
             origin = Some(stored.fetch_one(&mut *tx).await?);
             (Event::Planned { changes }, None)

@@ -5,14 +5,14 @@ mod lines;
 use std::time::Duration;
 
 use bytes::Bytes;
-use furrow_model::ids::StepId;
+use furrow_model::ids::{StepId, UserId};
 use furrow_model::lifecycle::StepStatus;
 use furrow_model::protocol::{MAX_LOG_BYTES, MAX_SEGMENT_BYTES, Stream};
 use furrow_model::{Problem, ProblemCode};
 use futures::{StreamExt, TryStreamExt, stream};
 pub use lines::Lines;
 
-use crate::access::Permitted;
+use crate::access::{Kind, Permitted};
 use crate::jobs::JobAccess;
 use crate::runs::{Run, Step};
 use crate::signing::Purpose;
@@ -77,6 +77,9 @@ pub async fn append(app: &App, job: JobAccess, stream: Stream, offset: u64, byte
 pub struct Log {
     step: StepId,
     stream: Stream,
+    /// The person or team that asked for it. A link ends when they can no longer see the workspace.
+    #[serde(default)]
+    reader: Option<UserId>,
 }
 
 pub struct Slice {
@@ -87,8 +90,9 @@ pub struct Slice {
 
 impl Log {
     /// Whoever may see a run may read its logs.
-    pub fn of(_run: &Permitted<Run>, step: &Step, stream: Stream) -> Self {
-        Self { step: step.id, stream }
+    pub fn of(run: &Permitted<Run>, step: &Step, stream: Stream) -> Self {
+        let actor = run.actor();
+        Self { step: step.id, stream, reader: matches!(actor.kind, Kind::Person | Kind::Team).then_some(actor.id) }
     }
 
     /// A secret for a URL, since the CLIs send no token when they read a log.
@@ -102,7 +106,12 @@ impl Log {
 
     /// Up to `limit` bytes from `offset`. If there are none yet, waits up to `patience` for some.
     pub async fn read(self, app: &App, offset: u64, limit: usize, patience: Duration) -> Result<Slice> {
-        let run = sqlx::query_scalar!("SELECT run_id FROM steps WHERE id = $1", self.step.uuid());
+        let run = sqlx::query_scalar!(
+            "SELECT s.run_id FROM steps s JOIN runs r ON r.id = s.run_id
+             WHERE s.id = $1 AND ($2::uuid IS NULL OR has_access($2, r.workspace_id, false))",
+            self.step.uuid(),
+            self.reader.map(UserId::uuid),
+        );
         let run = app.for_viewer(run.fetch_optional(&app.db)).await?.ok_or(Error::NotFound("log"))?;
         let mut watch = app.wakeups.watch(run.uuid(), patience);
         loop {

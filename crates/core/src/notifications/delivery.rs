@@ -80,10 +80,15 @@ async fn post(app: &App, to: &Notification, id: NoticeId, notice: &Notice) -> Re
         Attempt::unanswered(format!("No connection: {}.", causes.last().map(ToString::to_string).unwrap_or_default()))
     })?;
     let status = response.status();
-    let said = if status.is_success() { None } else { response.chunk().await.ok().flatten() };
-    let answer = match String::from_utf8_lossy(&said.unwrap_or_default()) {
-        _ if status.is_redirection() => "It redirects, which is not followed. Give the final address.".into(),
-        said => said.into_owned(),
+    let answer = if status.is_success() {
+        String::new()
+    } else if status.is_redirection() {
+        "It redirects, which is not followed. Give the final address.".into()
+    } else if furrow_vcs::peer::is_public(&response) {
+        String::from_utf8_lossy(&response.chunk().await.ok().flatten().unwrap_or_default()).into_owned()
+    } else {
+        "Its body is not shown, since it came from a private address or through a proxy. See the receiver's own log."
+            .into()
     };
     let may_pass = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
     Ok(Attempt { is_delivered: status.is_success(), may_pass, code: Some(status.as_u16().into()), answer })

@@ -53,12 +53,21 @@ impl Mail {
                 code: Some(number(answer.code())),
                 answer: String::new(),
             },
-            Err(error) => Attempt {
-                is_delivered: false,
-                may_pass: !error.is_permanent(),
-                code: error.status().map(number),
-                answer: error.to_string(),
-            },
+            // The SMTP client does not tell which address it connected to, so every mail server counts as private.
+            Err(error) => {
+                tracing::warn!(error = error.to_string(), "A notification's email was not delivered.");
+                let what = match error.status() {
+                    Some(_) if error.is_permanent() => "The mail server refused the message. Check the recipients",
+                    Some(_) => "The mail server deferred the message",
+                    None => "The connection to the mail server failed",
+                };
+                Attempt {
+                    is_delivered: false,
+                    may_pass: !error.is_permanent(),
+                    code: error.status().map(number),
+                    answer: format!("{what}. An administrator finds the reason in the server's log."),
+                }
+            }
         }
     }
 }

@@ -11,12 +11,11 @@ use furrow_model::policies::{
     self, Answer, CheckStatus, Evaluation, Level, Modules, Rule, transcript, verdict, violations,
 };
 use furrow_model::protocol::Artifact;
-use furrow_model::variables::Variable;
-use furrow_model::{Problem, ProblemCode, review};
+use furrow_model::{Problem, ProblemCode};
 use serde_json::{Value, json};
 use sqlx::types::Json;
 use tokio::io::AsyncReadExt;
-use tokio_util::io::{StreamReader, SyncIoBridge};
+use tokio_util::io::StreamReader;
 use uuid::Uuid;
 
 use super::sets::{self, PolicySet};
@@ -50,7 +49,8 @@ fn details(run: &Run, workspace: &Workspace) -> Value {
         "id": run.id, "created_at": run.created_at, "created_by": run.created_by.as_ref().map(|name| json!({"username": name})),
         "message": run.message, "source": run.origin, "commit_sha": run.binding.as_ref().and_then(|it| Some(&it.commit.as_ref()?.id)),
         "is_destroy": options.destroy, "refresh": options.refresh, "refresh_only": options.refresh_only,
-        "replace_addrs": options.replace, "target_addrs": options.targets, "speculative": run.plan_only, "auto_apply": run.auto_apply,
+        "replace_addrs": options.replace, "target_addrs": options.targets, "exclude_addrs": options.exclude,
+        "speculative": run.plan_only, "auto_apply": run.auto_apply,
         "pull_request": run.pull_request.map(|(_, number)| number), "workflow": run.spec.workflow.as_ref().map(|it| &it.name),
         "module": run.spec.module().map(|it| json!({"source": it.source, "version": run.module_version.as_ref().unwrap_or(&it.version)})),
         "organization": {"name": run.organization}, "project": {"id": workspace.project_id, "name": workspace.project},
@@ -146,24 +146,15 @@ async fn evaluate(app: &App, run: &Run) -> Result<Vec<Evaluation>> {
             }
         }
     }
-    hide_secrets(app, run.id, &mut all).await.map(|()| all)
+    hide_secrets(app, run, &mut all).await.map(|()| all)
 }
 
 /// Messages can quote the plan, and are shown to people who may not read it.
-async fn hide_secrets(app: &App, run: RunId, all: &mut [Evaluation]) -> Result<()> {
+async fn hide_secrets(app: &App, run: &Run, all: &mut [Evaluation]) -> Result<()> {
     if all.iter().all(|it| it.messages.is_empty()) {
         return Ok(());
     }
-    let sealed =
-        sqlx::query_scalar!("SELECT sealed_variables FROM runs WHERE id = $1", run.uuid()).fetch_one(&app.db).await?;
-    let variables: Option<Vec<Variable>> = sealed.map(|it| app.keys.unseal_json(run.uuid(), &it)).transpose()?;
-    let mut secrets = Vec::from_iter(variables.iter().flatten().flat_map(Variable::secrets));
-    if let Some(plan) = runs::artifact(app, run, Artifact::PlanJson).await? {
-        let plan = SyncIoBridge::new(StreamReader::new(plan.body));
-        let marked = tokio::task::spawn_blocking(move || review::secrets(plan)).await?;
-        secrets.extend(marked.map_err(|error| Error::internal("The plan cannot be read", error))?);
-    }
-    policies::make_showable(all, secrets);
+    policies::make_showable(all, Vec::from_iter(runs::sensitive_values(app, run).await?.texts));
     Ok(())
 }
 

@@ -12,11 +12,15 @@ use crate::organizations::Organization;
 use crate::wakeups::wake;
 use crate::{App, Error, Result, Time, names};
 
+const LONGEST_PROBLEM: usize = 2000;
+
 furrow_model::text_enum! {
     /// In HCP Terraform's words.
     pub enum Status {
         Idle = "idle",
         Busy = "busy",
+        /// It is connected, but takes no jobs.
+        Errored = "errored",
         /// It has gone silent.
         Unknown = "unknown",
         Exited = "exited",
@@ -29,6 +33,8 @@ pub struct Executor {
     pub name: String,
     pub version: String,
     pub isolation: Isolation,
+    /// Why it takes no jobs.
+    pub problem: Option<String>,
     pub slots: i32,
     pub status: Status,
     pub is_draining: bool,
@@ -64,9 +70,9 @@ pub async fn announce(app: &App, member: &Member, presence: &Presence) -> Result
         }
     }
     sqlx::query!(
-        "INSERT INTO executors AS e (id, pool_id, name, version, isolation, slots, phase, engines)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
-         ON CONFLICT (id) DO UPDATE SET phase = $7, engines = $8, last_seen_at = now()
+        "INSERT INTO executors AS e (id, pool_id, name, version, isolation, slots, phase, engines, problem)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+         ON CONFLICT (id) DO UPDATE SET isolation = $5, slots = $6, phase = $7, engines = $8, problem = $9, last_seen_at = now()
          WHERE e.pool_id = $2 AND e.phase <> 'exited' AND (e.phase = 'working' OR $7 <> 'working')",
         presence.executor.uuid(),
         member.pool,
@@ -76,6 +82,7 @@ pub async fn announce(app: &App, member: &Member, presence: &Presence) -> Result
         i32::from(presence.slots),
         presence.phase.as_str(),
         sqlx::types::Json(&presence.engines) as _,
+        presence.problem.as_deref().map(|problem| &problem[..problem.floor_char_boundary(LONGEST_PROBLEM)]),
     )
     .execute(&mut *tx)
     .await?;
@@ -97,7 +104,7 @@ async fn load<T>(app: &App, pool: Uuid, place: &Permitted<T>) -> Result<Vec<Exec
     let jobs = jobs.fetch_all(&app.db).await?;
     let rows = sqlx::query!(
         r#"SELECT id, name, version, isolation, slots, phase, last_seen_at,
-                  id IN (SELECT id FROM connected_executors) AS "is_connected!"
+                  id IN (SELECT id FROM connected_executors) AS "is_connected!", problem
            FROM executors WHERE pool_id = $1 ORDER BY 8 DESC, name, id DESC"#,
         pool
     );
@@ -111,6 +118,7 @@ async fn load<T>(app: &App, pool: Uuid, place: &Permitted<T>) -> Result<Vec<Exec
             status: match row.phase {
                 Phase::Exited => Status::Exited,
                 _ if !row.is_connected => Status::Unknown,
+                _ if row.problem.is_some() => Status::Errored,
                 _ if its_jobs().next().is_some() => Status::Busy,
                 _ => Status::Idle,
             },
@@ -123,6 +131,7 @@ async fn load<T>(app: &App, pool: Uuid, place: &Permitted<T>) -> Result<Vec<Exec
             name: row.name,
             version: row.version,
             isolation: row.isolation,
+            problem: row.problem,
             slots: row.slots,
             last_seen_at: row.last_seen_at,
         }
@@ -139,7 +148,8 @@ pub async fn local(app: &App, organization: &Permitted<Organization>) -> Result<
     organization.require(Action::Browse)?;
     let mut executors = load(app, LOCAL, organization).await?;
     // Every restart of a server leaves one.
-    executors.retain(|executor| matches!(executor.status, Status::Idle | Status::Busy) || executor.busy_slots > 0);
+    executors
+        .retain(|executor| !matches!(executor.status, Status::Unknown | Status::Exited) || executor.busy_slots > 0);
     Ok(executors)
 }
 

@@ -40,7 +40,8 @@ pub(crate) async fn adopt(tx: &mut Tx, run: RunId, has_settled: bool) -> Result<
     sqlx::query!(
         r#"UPDATE workspaces w
            SET module_version_ids = CASE WHEN $2 AND r.spec -> 'options' @> '{"destroy": true}'
-                                          AND r.spec -> 'options' -> 'targets' = '[]' THEN '{}' ELSE r.module_version_ids END
+                                          AND r.spec -> 'options' -> 'targets' = '[]'
+                                          AND coalesce(r.spec -> 'options' -> 'exclude', '[]') = '[]' THEN '{}' ELSE r.module_version_ids END
            FROM runs r WHERE r.id = $1 AND w.current_run_id = r.id AND NOT r.spec -> 'options' @> '{"refresh_only": true}'
              AND (w.module_version_ids <> '{}' OR r.module_version_ids <> '{}')"#,
         run.uuid(),

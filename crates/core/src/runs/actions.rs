@@ -134,8 +134,8 @@ pub async fn decide(app: &App, run: &Permitted<Run>, decision: Decision, comment
     });
     let mut tx = app.db.begin_with(BEGIN_ROUTINE).await?;
     workspaces::lock_row(&mut tx, run.workspace_id).await?;
-    if is_in_favour && !run.approvals.gates.is_empty() {
-        approvals::reopen_gates(&mut tx, run.id).await?;
+    if is_in_favour {
+        approvals::drop_lapsed(&mut tx, run.id).await?;
     }
     let mut approved = approves && approvals::add(&mut tx, run).await?;
     if let Some(gate) = gate {

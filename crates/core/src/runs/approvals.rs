@@ -1,13 +1,15 @@
 //! The approvals that a workspace asks of its runs, and the gates that a workflow adds.
 //!
-//! Invariant: an approval comes from a person other than the run's author. The rule and the approvers' teams are read
-//! when the apply is decided, not when the run began.
+//! Invariant: an approval comes from a person other than the run's author. It counts only while its giver could give it
+//! again under the workspace's present rule, up to the moment at which the apply starts.
 
-use furrow_model::ids::{RunId, TeamId};
+use furrow_model::ids::{RunId, TeamId, WorkspaceId};
+use furrow_model::lifecycle::Event;
 use furrow_model::workflow::Workflow;
 
 use super::Run;
 use crate::access::{Action, Actor, Permitted};
+use crate::audit::Act;
 use crate::workspaces::Workspace;
 use crate::{App, Error, Result, Tx};
 
@@ -140,15 +142,61 @@ pub(super) async fn pass(tx: &mut Tx, run: &Permitted<Run>, gate: &Gate) -> Resu
     Ok(passed.execute(tx).await?.rows_affected() > 0)
 }
 
-/// A gate opens again when its approver is suspended or leaves the team.
-pub(super) async fn reopen_gates(tx: &mut Tx, run: RunId) -> Result<()> {
+/// Reopens each gate whose approver could no longer pass it, and drops a confirmation whose giver may no longer apply.
+pub(super) async fn drop_lapsed(tx: &mut Tx, run: RunId) -> Result<()> {
     sqlx::query!(
-        "UPDATE gates g SET passed_by = NULL WHERE run_id = $1 AND NOT EXISTS (
-             SELECT FROM team_members t JOIN memberships m ON m.id = t.membership_id JOIN users u ON u.id = m.user_id
-             WHERE t.team_id = g.team_id AND u.id = g.user_id AND NOT u.suspended)",
+        "WITH reopened AS (
+             UPDATE gates g SET passed_by = NULL FROM runs r
+             WHERE r.id = $1 AND g.run_id = r.id AND NOT r.timestamps ? 'applying' AND g.passed_by IS NOT NULL
+               AND NOT may_approve(g.user_id, r.workspace_id, g.team_id)
+         )
+         UPDATE runs SET confirmed_by = NULL
+         WHERE id = $1 AND NOT timestamps ? 'applying' AND confirmed_by IS NOT NULL AND NOT has_access(confirmed_by, workspace_id, true)",
         run.uuid()
     )
     .execute(tx)
     .await?;
     Ok(())
+}
+
+/// Checks a run's approvals and confirmation for the last time, as an executor is about to take its apply.
+///
+/// Returns whether the apply may start. If not, the run waits for a decision again. The caller holds the workspace's
+/// row lock.
+pub(crate) async fn check_before_apply(app: &App, tx: &mut Tx, workspace: WorkspaceId, run: RunId) -> Result<bool> {
+    drop_lapsed(tx, run).await?;
+    let is_late = super::auto_apply::hold_back_if_late(tx, run).await?;
+    // From here on the run shows all of its stored approvals, so those that do not count are deleted.
+    let standing = sqlx::query!(
+        r#"WITH lapsed AS (
+               DELETE FROM approvals a WHERE run_id = $1
+               AND NOT EXISTS (SELECT FROM counted_approvals c WHERE c.run_id = a.run_id AND c.user_id = a.user_id)
+           )
+           SELECT r.save_plan, (r.confirmed_by IS NOT NULL OR r.auto_apply AND NOT r.save_plan)
+                  AND (SELECT count(*) FROM counted_approvals WHERE run_id = r.id) >= w.required_approvals
+                  AND NOT EXISTS (SELECT FROM gates WHERE run_id = r.id AND passed_by IS NULL) AS "may_start!"
+           FROM runs r JOIN workspaces w ON w.id = r.workspace_id WHERE r.id = $1"#,
+        run.uuid()
+    );
+    let standing = standing.fetch_one(&mut *tx).await?;
+    if standing.may_start {
+        return Ok(true);
+    }
+    sqlx::query!(
+        "WITH step AS (UPDATE steps SET status = 'pending' WHERE run_id = $1 AND kind = 'apply')
+         UPDATE runs SET timestamps = timestamps - '{confirmed,apply_queued}'::text[] WHERE id = $1",
+        run.uuid()
+    )
+    .execute(&mut *tx)
+    .await?;
+    if !is_late {
+        Act::by_run(run, workspace, "run.approval-lapse").on(run, "").record(tx).await?;
+    }
+    super::advance_locked(app, tx, workspace, run, Event::Lapse, None).await?;
+    // A saved plan holds its workspace only while its apply is due.
+    if standing.save_plan {
+        sqlx::query!("DELETE FROM locks WHERE run_id = $1", run.uuid()).execute(&mut *tx).await?;
+        super::start_next(app, tx, workspace).await?;
+    }
+    Ok(false)
 }

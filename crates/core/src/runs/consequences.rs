@@ -5,21 +5,7 @@ use furrow_model::lifecycle::{Effect, RunStatus};
 
 use super::Origin;
 use crate::notifications::events;
-use crate::{App, Result, Tx, drift, findings, workspaces};
-
-/// Turns auto-apply off if the run must not apply by itself after all. Returns whether it did.
-pub(super) async fn hold_back(tx: &mut Tx, run: RunId) -> Result<bool> {
-    let held = sqlx::query!(
-        "UPDATE runs SET auto_apply = false, held_back = why FROM (
-             SELECT CASE WHEN EXISTS (SELECT FROM findings WHERE workspace_id = r.workspace_id AND is_pausing) THEN $2
-                         WHEN asks_for_confirmation(r.spec) THEN $3 END AS why FROM runs r WHERE id = $1
-         ) reason WHERE id = $1 AND why IS NOT NULL",
-        run.uuid(),
-        findings::PAUSED,
-        "Its workflow asks for a confirmation, so it is not applied automatically.",
-    );
-    Ok(held.execute(tx).await?.rows_affected() > 0)
-}
+use crate::{App, Result, Tx, drift, workspaces};
 
 /// A run that has just entered `status`.
 pub(super) struct Moved {
@@ -46,12 +32,25 @@ pub(super) async fn follow(app: &App, tx: &mut Tx, run: Moved) -> Result<()> {
         .execute(&mut *tx)
         .await?;
         crate::registry::uses::adopt(tx, id, has_settled).await?;
+        // The number of resources is unknown while an apply is under way, and after one that failed.
+        sqlx::query!(
+            "UPDATE workspaces w SET lock_file = coalesce(r.lock_file, w.lock_file), own_backend_resources = CASE
+                 WHEN r.spec ->> 'state_backend' IS DISTINCT FROM 'own' THEN w.own_backend_resources WHEN $2 THEN r.resources_after END
+             FROM runs r WHERE r.id = $1 AND w.current_run_id = r.id AND (r.lock_file IS NOT NULL OR r.spec ->> 'state_backend' = 'own')",
+            id.uuid(),
+            has_settled,
+        )
+        .execute(&mut *tx)
+        .await?;
     }
     if run.has_listeners {
         events::run_has_moved(app, tx, id, status).await?;
     }
     if !status.is_final() {
         return Ok(());
+    }
+    if !run.plan_only {
+        crate::vcs::note_end(tx, id, status).await?;
     }
     match run.origin {
         Origin::DriftCheck => drift::checks::conclude(app, tx, id, workspace, status).await?,

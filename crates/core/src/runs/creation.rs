@@ -9,11 +9,11 @@ use furrow_model::workflow::{Kind, Workflow};
 use furrow_model::{RunOptions, StateBackend};
 use sqlx::types::Json;
 
-use super::{Origin, Run, advance, approvals, find, start_next, superseding};
+use super::{Origin, Run, advance, approvals, auto_apply, find, start_next, superseding};
 use crate::access::{Action, Permitted};
 use crate::audit::Act;
 use crate::notifications::events;
-use crate::variables::effective;
+use crate::variables::{effective, secrets};
 use crate::vcs::change_sets;
 use crate::workspaces::{self, Workspace};
 use crate::{App, Error, Result, Tx, configurations, dependencies, names, pools, workflows};
@@ -37,6 +37,8 @@ pub struct Request {
     pub engine_version: Option<String>,
     /// If its creator has made a run with this message in the workspace, that one is the answer.
     pub once: bool,
+    /// For a destroy that the clock starts: when it should have happened.
+    pub due_at: Option<crate::Time>,
 }
 
 impl Request {
@@ -52,9 +54,26 @@ impl Request {
             workflow: None,
             engine_version: None,
             once: false,
+            due_at: None,
             variables,
             options,
         }
+    }
+
+    /// Starts a person's run as one of several that keep the order of their workspaces' dependencies. The caller has
+    /// checked the person's rights, and has read `now` under its row lock.
+    pub(crate) async fn store_in_wave(
+        self,
+        app: &App,
+        tx: &mut Tx,
+        workspace: &Permitted<Workspace>,
+        mut now: Workspace,
+        wave: uuid::Uuid,
+    ) -> Result<RunId> {
+        let (creator, author) = (Some(workspace.actor().id), workspace.actor().person);
+        let start = Start { creator, author, wave: Some(wave), ..Start::new(workspace.did("run.create")) };
+        keep_to_release(tx, &mut now).await?;
+        store(app, tx, now, start, self, Vec::new()).await
     }
 }
 
@@ -109,8 +128,10 @@ fn refuse_if_impossible(workspace: &Workspace, request: &Request) -> Result<()> 
         "The workspace runs a module, which uploaded code would replace. Start the run on its page, or clear its module."
     } else if request.save_plan && request.plan_only {
         "A plan-only run cannot be saved for an apply. Choose one."
+    } else if request.options.upgrade_providers && workspace.module.is_none() {
+        "Only a module workspace has upgrade-providers. Run `init -upgrade` in your code, and commit its lock file."
     } else {
-        return request.options.check().map_err(|why| Error::invalid("", why));
+        return request.options.check(workspace.engine).map_err(|why| Error::invalid("", why));
     };
     Err(Error::invalid("", why))
 }
@@ -229,6 +250,8 @@ pub(super) async fn store(
     refuse_if_impossible(&now, &request)?;
     let needs_no_lock = request.plan_only || request.save_plan;
     let auto_apply = !needs_no_lock && request.auto_apply.unwrap_or(now.auto_apply);
+    let objection = if auto_apply { auto_apply::objection_at_creation(tx, &now, &request).await? } else { None };
+    let auto_apply = auto_apply && objection.is_none();
     let has_own_root = !matches!(code, Code::Module(_));
     let spec = Spec {
         code,
@@ -286,6 +309,18 @@ pub(super) async fn store(
     )
     .execute(&mut *tx)
     .await?;
+    if objection.is_some() || request.due_at.is_some() {
+        sqlx::query!(
+            "UPDATE runs SET held_back = coalesce(held_back, $2), due_at = $3 WHERE id = $1",
+            id.uuid(),
+            objection,
+            request.due_at
+        )
+        .execute(&mut *tx)
+        .await?;
+    }
+    let own_secrets = variables.into_iter().filter(|it| it.sensitive && keys.contains(&it.key));
+    secrets::remember(app, tx, now.id, own_secrets.collect()).await?;
     // A plan-only run has an apply too, which is never reached: HCP Terraform's clients expect one.
     for (position, kind) in (0..).zip([StepKind::Plan, StepKind::Apply]) {
         sqlx::query!(

@@ -2,9 +2,12 @@
 
 mod actions;
 pub mod approvals;
+pub(crate) mod auto_apply;
 pub mod comments;
 mod consequences;
 mod creation;
+mod hidden_names;
+mod plan_files;
 pub mod progress;
 mod superseding;
 mod transition;
@@ -21,11 +24,12 @@ use furrow_model::lifecycle::{RunStatus, StepKind, StepStatus};
 use furrow_model::outline::Outline;
 use furrow_model::plan::Counts;
 use furrow_model::policies::CheckStatus;
-use furrow_model::protocol::{Artifact, Binding, Spec};
-use furrow_model::{Problem, review};
+use furrow_model::protocol::{Binding, Spec};
+use furrow_model::{Problem, RunOperation};
+pub(crate) use plan_files::{artifact, excerpt, sensitive_values};
+pub use plan_files::{plan_json, redacted_plan, review};
 use std::collections::BTreeMap;
 pub(crate) use superseding::{supersede, supersede_pull, supersede_pushes, supersede_saved};
-use tokio_util::io::{StreamReader, SyncIoBridge};
 pub(crate) use transition::{advance, advance_locked, start_next};
 pub(crate) use unattended::{OfPull, Trigger, Upstream, follow, start_unasked, trigger};
 use uuid::Uuid;
@@ -33,8 +37,7 @@ use uuid::Uuid;
 use self::approvals::{Approvals, Gate};
 use crate::access::{Action, Actor, Permitted, Protected, Scope};
 use crate::organizations::Organization;
-use crate::retention;
-use crate::storage::Download;
+use crate::variables::effective;
 use crate::workspaces::Workspace;
 use crate::{App, Error, Page, Paged, Result, Time};
 
@@ -111,6 +114,10 @@ pub struct Run {
     pub spec: Spec,
     /// The variables that were given for this run alone.
     pub variable_keys: Vec<String>,
+    /// While its plan waits: the variables that have been added, changed or removed since the run was created.
+    pub changed_variables: Vec<String>,
+    /// The other workspaces that its texts name, with their scopes if they still exist.
+    named_workspaces: Vec<(String, Option<Scope>)>,
     pub binding: Option<Binding>,
     /// What the version of its module came to, if that is from a registry.
     pub module_version: Option<String>,
@@ -144,6 +151,10 @@ impl Protected for Run {
 
     fn is_visible(&self, _: &Actor, rights: Rights) -> bool {
         rights.has(Action::See)
+    }
+
+    fn hide_details(&mut self, actor: &Actor) {
+        hidden_names::hide(self, actor);
     }
 }
 
@@ -188,18 +199,22 @@ pub(crate) async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
                   w.triggers @> '{"apply-before-merge": true}' AS "may_precede_merge!",
                   w.triggers @> '{"apply-after-merge": true}' AS "applies_after_merge!",
                   ARRAY(SELECT username FROM merge_approvals a JOIN users u ON u.id = a.user_id WHERE a.run_id = r.id
+                        AND (may_approve(u.id, w.id, NULL) OR may_approve(u.id, w.id, w.approval_team_id))
                         ORDER BY a.created_at) AS "merge_approvers!",
                   r.compared_with, r.sealed_differences, r.change_set_id, r.outline, r.held_back, r.module_version,
                   c.id AS "check?", c.status AS "check_status?",
-                  (SELECT jsonb_agg(g ORDER BY position) FROM gates g WHERE run_id = r.id) AS "gates: sqlx::types::Json<Vec<Gate>>",
+                  (SELECT jsonb_agg(CASE WHEN r.timestamps ? 'applying' OR may_approve(g.user_id, w.id, g.team_id) THEN to_jsonb(g)
+                                         ELSE to_jsonb(g) - 'passed_by' END ORDER BY position)
+                   FROM gates g WHERE run_id = r.id) AS "gates: sqlx::types::Json<Vec<Gate>>",
                   (SELECT name FROM teams WHERE id = w.approval_team_id) AS approval_team,
                   ARRAY(SELECT a.username FROM approvals a WHERE a.run_id = r.id
-                        AND (r.timestamps ?| '{confirmed,apply_queued}' OR (r.id, a.user_id) IN (SELECT * FROM counted_approvals WHERE run_id = r.id))
+                        AND (r.timestamps ? 'applying' OR (r.id, a.user_id) IN (SELECT * FROM counted_approvals WHERE run_id = r.id))
                         ORDER BY a.created_at) AS "approved_by!",
                   s.id AS step, s.kind, s.status AS step_status, s.attempts, s.counts, s.started_at, s.finished_at
            FROM runs r JOIN workspaces w ON w.id = r.workspace_id JOIN organizations o ON o.id = w.organization_id
            JOIN steps s ON s.run_id = r.id LEFT JOIN policy_checks c ON c.run_id = r.id
            LEFT JOIN users author ON author.id = r.created_by LEFT JOIN users approver ON approver.id = r.confirmed_by
+                AND CASE WHEN r.confirmed_by IS NULL OR r.timestamps ? 'applying' THEN true ELSE has_access(r.confirmed_by, w.id, true) END
            WHERE r.id = ANY((SELECT $1::uuid[])::uuid[]) AND w.deleted_at IS NULL ORDER BY array_position($1, r.id), s.position"#,
         ids
     );
@@ -254,6 +269,8 @@ pub(crate) async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
                 policy_check: row.check.zip(row.check_status),
                 spec: row.spec.0,
                 variable_keys: row.variable_keys,
+                changed_variables: Vec::new(),
+                named_workspaces: Vec::new(),
                 binding: row.binding.map(|binding| binding.0),
                 has_changes: row.has_changes,
                 cli_saw_apply: row.cli_saw_apply,
@@ -266,7 +283,22 @@ pub(crate) async fn load(app: &App, ids: &[Uuid]) -> Result<Vec<Run>> {
         }
     }
     waiting::explain(&mut db, &mut runs).await?;
+    hidden_names::look_up(&mut db, &mut runs).await?;
+    note_changed_variables(app, &mut db, &mut runs).await?;
     Ok(runs)
+}
+
+async fn note_changed_variables(app: &App, tx: &mut crate::Tx, runs: &mut [Run]) -> Result<()> {
+    use RunStatus::{Confirmed, Planned, PlannedAndSaved, PolicyOverride};
+
+    let waiting =
+        runs.iter().filter(|run| matches!(run.status, Planned | PlannedAndSaved | PolicyOverride | Confirmed));
+    let waiting: Vec<_> = waiting.map(|run| run.id.uuid()).collect();
+    if !waiting.is_empty() {
+        let mut changed = effective::changed_since_creation(app, tx, &waiting).await?;
+        runs.iter_mut().for_each(|run| run.changed_variables = changed.remove(&run.id).unwrap_or_default());
+    }
+    Ok(())
 }
 
 pub async fn find(app: &App, actor: &Actor, id: RunId) -> Result<Permitted<Run>> {
@@ -289,16 +321,18 @@ pub async fn note_that_cli_saw_apply(app: &App, run: &Permitted<Run>) -> Result<
     Ok(())
 }
 
-/// Newest first, without drift checks. An empty `statuses` means all.
+/// Newest first, without drift checks. An empty `statuses` or `operations` means all.
 pub async fn list(
     app: &App,
     workspace: &Permitted<Workspace>,
     statuses: &[String],
+    operations: &[RunOperation],
     page: Page,
 ) -> Result<Paged<Permitted<Run>>> {
     let found = sqlx::query!(
         r#"WITH matching AS NOT MATERIALIZED (
                SELECT id, position FROM runs WHERE workspace_id = $1 AND origin <> 'drift-check' AND (cardinality($2::text[]) = 0 OR status = ANY($2))
+               AND (cardinality($5::text[]) = 0 OR run_operation(plan_only, save_plan, spec) = ANY($5))
            )
            SELECT (SELECT count(*) FROM matching) AS "total!",
                   ARRAY(SELECT id FROM matching ORDER BY position DESC LIMIT $3 OFFSET $4) AS "ids!""#,
@@ -306,9 +340,10 @@ pub async fn list(
         statuses,
         page.size,
         page.offset(),
+        &Vec::from_iter(operations.iter().map(ToString::to_string)),
     );
     let found = found.fetch_one(&app.db).await?;
-    Ok(Paged { items: workspace.extend_to(load(app, &found.ids).await?), page, total: found.total })
+    Ok(Paged { items: workspace.actor().sift(load(app, &found.ids).await?), page, total: found.total })
 }
 
 /// The organization's runs that wait for an executor or have one, oldest first.
@@ -319,49 +354,4 @@ pub async fn active(app: &App, organization: &Permitted<Organization>) -> Result
     );
     let ids: Vec<_> = ids.fetch_all(&app.db).await?.into_iter().map(RunId::uuid).collect();
     Ok(organization.actor().sift(load(app, &ids).await?))
-}
-
-pub(crate) async fn artifact(app: &App, run: RunId, kind: Artifact) -> Result<Option<Download>> {
-    let row =
-        sqlx::query!("SELECT blob_id, size FROM artifacts WHERE run_id = $1 AND kind = $2", run.uuid(), kind.as_str());
-    let Some(row) = row.fetch_optional(&app.db).await? else { return Ok(None) };
-    Ok(Some(Download { size: row.size, body: app.blobs.read(row.blob_id).await? }))
-}
-
-/// The engine's `show -json` of the plan. It holds sensitive values in the clear, as state does.
-pub async fn plan_json(app: &App, run: &Permitted<Run>) -> Result<Option<Download>> {
-    run.require(Action::ReadState)?;
-    run.did("plan.read").on(run.id, "").record_alone(app).await?;
-    retention::require_plan(app, run.id).await?;
-    artifact(app, run.id, Artifact::PlanJson).await
-}
-
-/// Only a plan that was saved, or that generated code, has one. It shows the resources that do not change too.
-pub async fn redacted_plan(app: &App, run: &Permitted<Run>) -> Result<Option<Download>> {
-    run.require(Action::ReadState)?;
-    run.did("plan.read").on(run.id, "").record_alone(app).await?;
-    retention::require_plan(app, run.id).await?;
-    artifact(app, run.id, Artifact::RedactedPlan).await
-}
-
-/// A page of the plan's changes, which hold no sensitive value. `None` until there is a plan.
-pub async fn review(
-    app: &App,
-    run: &Permitted<Run>,
-    filter: &review::Filter,
-    page: Page,
-) -> Result<Option<review::Excerpt>> {
-    excerpt(app, run.id, filter, page.range()).await
-}
-
-pub(crate) async fn excerpt(
-    app: &App,
-    run: RunId,
-    filter: &review::Filter,
-    range: std::ops::Range<usize>,
-) -> Result<Option<review::Excerpt>> {
-    let Some(download) = artifact(app, run, Artifact::Review).await? else { return Ok(None) };
-    let (reader, filter) = (SyncIoBridge::new(StreamReader::new(download.body)), filter.clone());
-    let read = tokio::task::spawn_blocking(move || review::read(reader, &filter, range)).await?;
-    read.map(Some).map_err(|error| Error::Unavailable(format!("The plan's changes cannot be read: {error}.")))
 }

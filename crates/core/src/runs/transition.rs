@@ -89,7 +89,7 @@ async fn change_status(app: &App, tx: &mut Tx, id: RunId, event: Event, problem:
         status: row.status,
         plan_only: row.plan_only,
         save_plan: row.save_plan,
-        auto_apply: row.auto_apply && !(may_go_on && consequences::hold_back(tx, id).await?),
+        auto_apply: row.auto_apply && !(may_go_on && super::auto_apply::hold_back_if_needed(tx, id).await?),
         confirmed: row.confirmed,
         lacks_approvals: row.lacks_approvals,
         has_policies: row.has_policies,

@@ -18,6 +18,8 @@ pub(crate) struct Trigger {
     pub message: String,
     pub cause: String,
     pub pull: Option<OfPull>,
+    /// Why the run must wait for confirmation, whatever the workspace's settings say.
+    pub held_back: Option<&'static str>,
 }
 
 pub(crate) struct OfPull {
@@ -52,7 +54,7 @@ fn pin(workspace: &mut Workspace, reference: Option<String>, commit: String) {
 
 /// `workspace` was read under its row lock.
 pub(crate) async fn trigger(app: &App, tx: &mut Tx, mut workspace: Workspace, trigger: Trigger) -> Result<RunId> {
-    let Trigger { reference, commit, message, cause, pull } = trigger;
+    let Trigger { reference, commit, message, cause, pull, held_back } = trigger;
     let repository = workspace.repository.as_ref().ok_or(Error::NotFound("repository"))?.id;
     let set = change_sets::open(tx, repository, &commit, pull.as_ref().map(|pull| pull.id), &message).await?;
     let start = Start {
@@ -66,10 +68,15 @@ pub(crate) async fn trigger(app: &App, tx: &mut Tx, mut workspace: Workspace, tr
         message,
         plan_only: pull.as_ref().is_some_and(|pull| !pull.can_apply),
         save_plan: pull.as_ref().is_some_and(|pull| pull.can_apply),
+        auto_apply: held_back.map(|_| false),
         ..Request::new(Origin::Vcs, RunOptions::default())
     };
     pin(&mut workspace, Some(reference), commit);
-    store(app, tx, workspace, start, request, Vec::new()).await
+    let run = store(app, tx, workspace, start, request, Vec::new()).await?;
+    if let Some(why) = held_back {
+        super::auto_apply::hold_back(tx, run, why).await?;
+    }
+    Ok(run)
 }
 
 /// `workspace` was read under its row lock, and depends on that of `upstream`.

@@ -76,7 +76,9 @@ async fn for_executors(tx: &mut Tx, runs: &mut [Run]) -> Result<()> {
                   (SELECT coalesce(sum(slots), 0) FROM connected_executors WHERE pool_id = j.pool_id AND phase = 'working')
                       AS "slots!",
                   (SELECT count(*) FROM jobs b JOIN connected_executors e ON e.id = b.executor_id
-                   WHERE b.status = 'running' AND b.pool_id = j.pool_id AND e.phase = 'working') AS "busy!"
+                   WHERE b.status = 'running' AND b.pool_id = j.pool_id AND e.phase = 'working') AS "busy!",
+                  (SELECT format('%s takes no jobs. %s', e.name, e.problem) FROM executors e JOIN connected_executors USING (id)
+                   WHERE e.pool_id = j.pool_id AND e.problem IS NOT NULL ORDER BY e.name LIMIT 1) AS problem
            FROM jobs j LEFT JOIN pools p ON p.id = j.pool_id WHERE j.run_id = ANY($1) AND j.ended_at IS NULL"#,
         &queued,
         pools::LAUNCHER_SECONDS,
@@ -90,6 +92,9 @@ async fn for_executors(tx: &mut Tx, runs: &mut [Run]) -> Result<()> {
             }
             _ if most > 0 && job.has_launcher => {
                 format!("Waiting for a place among the {most} Kubernetes Jobs of {place}.")
+            }
+            (0, _) if job.problem.is_some() => {
+                format!("Waiting for an executor of {place}: {}", job.problem.unwrap_or_default())
             }
             (0, _) if most > 0 => format!("Waiting for a launcher: {place} has none that is connected. Start one."),
             (0, Some(_)) => format!("Waiting for an executor: {place} has none that takes jobs. Start one."),

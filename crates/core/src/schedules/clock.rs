@@ -14,6 +14,7 @@ use crate::access::Protected;
 use crate::audit::Act;
 use crate::drift::checks;
 use crate::notifications::events;
+use crate::runs::auto_apply::LATEST_DESTROY;
 use crate::runs::{self, Origin, Request};
 use crate::workspaces::{self, Workspace};
 use crate::{App, Error, Result, Time, Tx};
@@ -22,7 +23,6 @@ pub(crate) const TOPIC: Uuid = Uuid::from_u128(3);
 const SWEEP: Duration = Duration::from_secs(5);
 /// For a drift check or an auto-destroy that cannot start now.
 const RETRY: Duration = Duration::from_secs(600);
-const LATEST_DESTROY: Duration = Duration::from_secs(3600);
 const REMINDER_HOURS: i32 = 24;
 
 async fn start(app: &App, tx: &mut Tx, mut workspace: Workspace, schedule: &Schedule, now: Time) -> Result<RunId> {
@@ -55,6 +55,7 @@ async fn start(app: &App, tx: &mut Tx, mut workspace: Workspace, schedule: &Sche
         plan_only: is(Operation::PlanOnly),
         auto_apply: (schedule.auto_apply || destroys).then_some(schedule.auto_apply),
         workflow: schedule.workflow_id,
+        due_at: schedule.next_at.filter(|_| destroys),
         ..Request::new(Origin::Schedule, options)
     };
     runs::keep_to_release(tx, &mut workspace).await?;
@@ -110,13 +111,15 @@ async fn destroy(app: &App, tx: &mut Tx, mut workspace: Workspace, now: Time) ->
     }
     // Someone is at work in it, and a queued destroy would strike the moment that they are done.
     let later = workspace.lock.is_some().then(|| now + RETRY);
-    sqlx::query!(
-        "UPDATE workspaces SET auto_destroy_at = $2, reminded_of = $2 WHERE id = $1",
+    // A destroy that has been put off is late by the time for which it was first set.
+    let due_at = sqlx::query_scalar!(
+        "UPDATE workspaces SET auto_destroy_at = $2, reminded_of = $2, destroy_put_off_to = $2,
+             destroy_first_due_at = CASE WHEN auto_destroy_at = destroy_put_off_to THEN destroy_first_due_at ELSE auto_destroy_at END
+         WHERE id = $1 RETURNING destroy_first_due_at",
         workspace.id.uuid(),
         later
-    )
-    .execute(&mut *tx)
-    .await?;
+    );
+    let due_at = due_at.fetch_one(&mut *tx).await?;
     let is_empty = workspace.resources == Some(0) && workspace.state_backend != Some(furrow_model::StateBackend::Own);
     if later.is_some() || is_empty {
         return Ok(());
@@ -126,7 +129,7 @@ async fn destroy(app: &App, tx: &mut Tx, mut workspace: Workspace, now: Time) ->
         None => "The time that was set for destroying the workspace's resources has come.".into(),
     };
     let request = Request::new(Origin::AutoDestroy, RunOptions { destroy: true, ..Default::default() });
-    let request = Request { message: "Auto-destroy".into(), auto_apply: Some(true), ..request };
+    let request = Request { message: "Auto-destroy".into(), auto_apply: Some(true), due_at, ..request };
     let (id, refusal) = (
         workspace.id,
         Act::by_server("workspace.skip-auto-destroy").within(workspace.scope()).on(workspace.id, &workspace.name),

@@ -6,6 +6,7 @@
 use furrow_model::ids::{RunId, WorkspaceId};
 use furrow_model::lifecycle::StepKind;
 
+use super::uploads::require_state_in_furrow;
 use super::write::{self, Received, WRITE, Write};
 use super::{READ, StateVersion, load_one, sharing};
 use crate::access::{Action, Permitted, Visit};
@@ -144,6 +145,7 @@ impl Client {
                 let user = workspace.actor().id;
                 (write.user, write.note) = (Some(user), "Written through the http backend".into());
                 write.obstacle = match (&now.lock, lock_id) {
+                    _ if let Err(unused) = require_state_in_furrow(&now) => Some(unused.to_string()),
                     (None, None) => None,
                     (None, Some(_)) => Some("Its writer's lock has been released.".into()),
                     (Some(lock), Some(_))
@@ -168,7 +170,11 @@ impl Client {
             Self::User(_) if lock_id.is_empty() || lock_id.len() > 256 => {
                 Err(Error::invalid("ID", "A lock needs an ID of at most 256 bytes."))
             }
-            Self::User(workspace) => locks::try_lock(app, workspace, Some(lock_id), reason).await,
+            Self::User(workspace) => {
+                // Refused now, so that an engine does not apply and then fail to save its state.
+                require_state_in_furrow(workspace).map_err(|unused| Error::invalid("", unused.to_string()))?;
+                locks::try_lock(app, workspace, Some(lock_id), reason).await
+            }
         }
     }
 

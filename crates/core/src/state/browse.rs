@@ -1,19 +1,17 @@
 //! Looking inside one state version. It takes the right to read the state, and still shows no sensitive value.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use furrow_model::contents::{self, Instance, Resource};
 use furrow_model::diff::{self, Row, Value};
 use furrow_model::graph::{self, Dependencies};
 use furrow_model::ids::WorkspaceId;
 use furrow_model::state::Output;
-use furrow_model::variables::{SHORTEST_SECRET, Variable};
 use tokio::sync::Semaphore;
 
 use super::StateVersion;
 use crate::access::{Action, Permitted};
-use crate::variables::effective;
+use crate::variables::secrets;
 use crate::{App, Error, Page, Paged, Result};
 
 /// A large state keeps a core busy for seconds.
@@ -25,22 +23,25 @@ pub(super) struct Reader<'a> {
     secrets: Secrets,
 }
 
-/// The values of the workspace's sensitive variables, which the code may not have marked.
+/// The workspace's secrets, present and former, which the code may not have marked.
 #[derive(Clone)]
-pub(super) struct Secrets(Arc<[String]>);
+pub(super) struct Secrets(furrow_model::secrets::Secrets);
 
 impl Secrets {
     pub(super) async fn of(app: &App, workspace: WorkspaceId) -> Result<Self> {
-        let variables = effective::snapshot(app, &mut *app.db.acquire().await?, workspace, Vec::new()).await?;
-        let secrets = tokio::task::spawn_blocking(move || {
-            let all = variables.iter().flat_map(Variable::secrets);
-            all.map(|secret| secret.trim().to_owned()).filter(|secret| secret.len() >= SHORTEST_SECRET).collect()
-        });
-        Ok(Self(secrets.await?))
+        secrets::in_states(app, workspace).await.map(Self)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub(super) fn are_in(&self, text: &str) -> bool {
-        self.0.iter().any(|secret| text.contains(secret))
+        self.0.are_in(text)
+    }
+
+    pub(super) fn mask_address(&self, address: &str) -> String {
+        self.0.mask_address(address)
     }
 
     pub(super) fn attributes(&self, resource: &Resource, instance: &Instance) -> Value {
@@ -48,7 +49,7 @@ impl Secrets {
     }
 
     pub(super) fn address(&self, resource: &Resource, instance: &Instance) -> String {
-        self.0.iter().fold(resource.address(instance), |address, secret| address.replace(secret, "***"))
+        self.mask_address(&resource.address(instance))
     }
 }
 
@@ -147,7 +148,7 @@ pub async fn resources(
                 items.push(Entry {
                     address,
                     block: resource.block(),
-                    module: if secrets.are_in(&resource.module) { "***".into() } else { resource.module.clone() },
+                    module: secrets.mask_address(&resource.module),
                     kind: resource.kind.clone(),
                     name: resource.name.clone(),
                     provider: resource.provider().to_owned(),

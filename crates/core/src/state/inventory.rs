@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use furrow_model::StateBackend;
 use furrow_model::ids::OrganizationId;
-use furrow_model::inventory::{Inventory, Network, Origin, Reading, Types};
+use furrow_model::inventory::{Inventory, Options, Origin, Reading, Types};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use sqlx::types::Json;
@@ -72,7 +72,7 @@ async fn build(
     app: &App,
     organization: OrganizationId,
     workspaces: Vec<Workspace>,
-    network: Network,
+    options: Options,
 ) -> Result<Inventory> {
     let types = Arc::new(stored_types(app, organization).await?);
     let reads = stream::iter(workspaces).map(|workspace| {
@@ -87,15 +87,16 @@ async fn build(
     for read in reads.buffered(2).try_collect::<Vec<_>>().await? {
         read.map_or_else(|why| notes.push(why), |state| states.push(state));
     }
-    let mut inventory = tokio::task::spawn_blocking(move || Inventory::of(states, network)).await?;
+    let mut inventory = tokio::task::spawn_blocking(move || Inventory::of(states, options)).await?;
     inventory.notes.extend(notes);
     Ok(inventory)
 }
 
-pub async fn of_workspace(app: &App, workspace: &Permitted<Workspace>, network: Network) -> Result<Inventory> {
+pub async fn of_workspace(app: &App, workspace: &Permitted<Workspace>, options: Options) -> Result<Inventory> {
     workspace.require(Action::ReadOutputs)?;
-    workspace.did("inventory.read").on(workspace.id, &workspace.name).record_alone(app).await?;
-    build(app, workspace.organization_id, vec![Workspace::clone(workspace)], network).await
+    let details = json!({"trust-state": options.trust_state});
+    workspace.did("inventory.read").on(workspace.id, &workspace.name).with(details).record_alone(app).await?;
+    build(app, workspace.organization_id, vec![Workspace::clone(workspace)], options).await
 }
 
 /// Of the workspaces that match, and whose outputs the reader may read.
@@ -103,7 +104,7 @@ pub async fn across(
     app: &App,
     organization: &Permitted<Organization>,
     filter: &Filter,
-    network: Network,
+    options: Options,
 ) -> Result<Inventory> {
     organization.require_somewhere(Action::ReadOutputs)?;
     let found = workspaces::list(app, organization, filter, Page { number: 1, size: MAX_WORKSPACES }).await?;
@@ -119,10 +120,10 @@ pub async fn across(
     organization
         .did("inventory.read")
         .on(organization.id, &organization.name)
-        .with(json!({"workspaces": names}))
+        .with(json!({"workspaces": names, "trust-state": options.trust_state}))
         .record_alone(app)
         .await?;
-    let mut inventory = build(app, organization.id, open, network).await?;
+    let mut inventory = build(app, organization.id, open, options).await?;
     inventory
         .notes
         .extend(closed.iter().map(|it| format!("{} is left out, since you may not read its outputs.", it.name)));

@@ -2,6 +2,7 @@
 
 use furrow_model::ids::{BlobId, CandidateId, RunId, WorkspaceId};
 
+use super::browse::Secrets;
 use super::write::{Received, WRITE};
 use super::{StateVersion, uploads};
 use crate::access::{Action, Actor, Permitted};
@@ -112,14 +113,13 @@ pub async fn compare(app: &App, candidate: &Permitted<Candidate>) -> Result<Opti
     };
     candidate.did("candidate.compare").on(candidate.id, "").record_alone(app).await?;
     let then = super::instances(app, candidate.blob_id).await?;
+    let secrets = Secrets::of(app, workspace.id).await?;
+    let masked = |address: &String| secrets.mask_address(address);
+    let is_replaced = |address: &&String| now.get(*address).is_some_and(|id| *id != then[*address]);
     Ok(Some(Difference {
-        added: then.keys().filter(|address| !now.contains_key(*address)).cloned().collect(),
-        removed: now.keys().filter(|address| !then.contains_key(*address)).cloned().collect(),
-        replaced: then
-            .keys()
-            .filter(|address| now.get(*address).is_some_and(|id| *id != then[*address]))
-            .cloned()
-            .collect(),
+        added: then.keys().filter(|address| !now.contains_key(*address)).map(masked).collect(),
+        removed: now.keys().filter(|address| !then.contains_key(*address)).map(masked).collect(),
+        replaced: then.keys().filter(is_replaced).map(masked).collect(),
     }))
 }
 

@@ -50,22 +50,30 @@ pub async fn edit_consumers(app: &App, workspace: &Permitted<Workspace>, edit: E
 
 /// The workspace that `consumer` asks for by name or by id, if it may read its state.
 pub(super) async fn producer(app: &App, consumer: WorkspaceId, organization: &str, name: &str) -> Result<WorkspaceId> {
-    let found = sqlx::query_scalar!(
-        "SELECT w.id FROM workspaces c JOIN organizations o ON o.id = c.organization_id
+    let found = sqlx::query!(
+        r#"SELECT w.id, w.own_backend_applied_at > (SELECT created_at FROM state_versions WHERE id = w.state_version_id) AS is_outdated
+         FROM workspaces c JOIN organizations o ON o.id = c.organization_id
          JOIN workspaces w ON w.organization_id = o.id AND w.deleted_at IS NULL
          WHERE c.id = $1 AND (w.id = $4 OR lower(o.name) = lower($2) AND lower(w.name) = lower($3))
            AND (w.id = c.id OR w.global_remote_state
-                OR EXISTS (SELECT FROM state_consumers WHERE workspace_id = w.id AND consumer_id = c.id))",
+                OR EXISTS (SELECT FROM state_consumers WHERE workspace_id = w.id AND consumer_id = c.id))"#,
         consumer.uuid(),
         organization,
         name,
         name.parse().ok().filter(|_| organization == super::backend::BY_ID).map(WorkspaceId::uuid),
     );
     // Never "not found", on which an engine would try to create the workspace.
-    found.fetch_optional(&app.db).await?.ok_or_else(|| {
+    let found = found.fetch_optional(&app.db).await?.ok_or_else(|| {
         Error::Forbidden(format!(
             "The workspace {organization}/{name} does not exist, or does not share its state with this run's. \
              Add this workspace to its readers, on its State page."
         ))
-    })
+    })?;
+    if found.is_outdated == Some(true) && found.id != consumer {
+        return Err(Error::Forbidden(format!(
+            "The state that Furrow has for {organization}/{name} is out of date, since its runs have applied against \
+             the code's own backend. Read the state from that backend."
+        )));
+    }
+    Ok(found.id)
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use furrow_model::StateBackend;
 use furrow_model::ids::{BlobId, StateVersionId, UserId, WorkspaceId};
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +35,16 @@ struct Ticket {
     declared: Declared,
 }
 
+/// Refuses a state that no run would ever read.
+pub(super) fn require_state_in_furrow(workspace: &Workspace) -> Result<()> {
+    if workspace.state_backend != Some(StateBackend::Own) || workspace.is_local {
+        return Ok(());
+    }
+    let why = "The workspace's state-backend is own, so its runs use the code's backend and would never read this state. \
+               Push the state to that backend. To move it into Furrow instead, clear state-backend first.";
+    Err(Error::Conflict(why.into()))
+}
+
 fn obstacle(workspace: &Workspace, user: UserId) -> Option<String> {
     workspace.lock.as_ref().filter(|lock| !lock.yields_to(user)).map(|lock| lock.conflict().to_string())
 }
@@ -55,6 +66,7 @@ pub fn prepare_upload(
     declared: Declared,
 ) -> Result<(StateVersionId, String)> {
     workspace.require(Action::WriteState)?;
+    require_state_in_furrow(workspace)?;
     let id = StateVersionId::generate();
     let ticket = Ticket { id, workspace: workspace.id, pass: workspace.actor().pass, declared };
     Ok((id, app.signer.sign(Purpose::StateUpload, ticket, Duration::from_secs(3600))))
@@ -93,6 +105,7 @@ async fn store(
     body: Body,
 ) -> Result<StateVersionId> {
     workspace.require(Action::WriteState)?;
+    require_state_in_furrow(workspace)?;
     let md5 = declared.md5.map(|md5| hex::decode(md5.trim())).transpose();
     let md5 = md5.map_err(|_| Error::invalid("md5", "The MD5 checksum must be in hex."))?;
     let state = Received::from_body(app, body, md5.as_deref()).await?;
@@ -148,6 +161,7 @@ pub(super) async fn reinstate(
     note: String,
 ) -> Result<Permitted<StateVersion>> {
     workspace.require(Action::WriteState)?;
+    require_state_in_furrow(workspace)?;
     let user = workspace.actor().id;
     let current = load_one(&mut *app.db.acquire().await?, workspace.state_version).await?;
     let raise_to = serial.zip(current).filter(|(own, current)| *own <= current.serial).map(|(_, now)| now.serial + 1);

@@ -12,6 +12,7 @@ use tokio_util::io::{ReaderStream, SyncIoBridge};
 use super::{StateVersion, load_one, outputs, recovery};
 use crate::audit::Act;
 use crate::storage::{Blob, Body};
+use crate::variables::secrets;
 use crate::workspaces::Workspace;
 use crate::{App, Error, Result};
 
@@ -155,6 +156,8 @@ pub(super) async fn commit(
     .execute(&mut *tx)
     .await
     .map_err(Error::if_taken("", "This upload address has been used. Create a new state version.".into()))?;
+    let copied = state.summary.copied_secrets.iter().map(|value| secrets::from_state(value));
+    secrets::remember(app, &mut tx, workspace.id, copied.collect()).await?;
     outputs::store(app, &mut tx, id, &state.summary.outputs).await?;
     let details = serde_json::json!({"lineage": state.summary.lineage, "note": note});
     write.act.on(id, &format!("serial {}", state.summary.serial)).with(details).commit(tx).await?;

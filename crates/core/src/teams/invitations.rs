@@ -143,6 +143,16 @@ pub async fn accept_as_new(app: &App, secret: &str, username: &str, password: &s
     Ok(session)
 }
 
+/// Accepts the invitation from whose link a single sign-on began. Returns `false` if the link is no longer good.
+pub(crate) async fn accept_at_sign_in(tx: &mut Tx, secret: &str, user: (UserId, &str), visit: &Visit) -> Result<bool> {
+    let invitation = match open(tx, secret).await {
+        Err(Error::Forbidden(_)) => return Ok(false),
+        found => found?,
+    };
+    take(tx, &invitation, user.0, Act::at_sign_in(Some(user), visit, ACCEPT)).await?;
+    Ok(true)
+}
+
 /// For an address that the identity provider has verified.
 pub(crate) async fn accept_all_for(tx: &mut Tx, user: (UserId, &str), email: &str, visit: &Visit) -> Result<()> {
     // Beyond ASCII, different addresses can be the same in lower case.

@@ -1,9 +1,10 @@
 //! Which value a run gets when several places give one, in HCP Terraform's order.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use furrow_model::ids::{VariableSetId, WorkspaceId};
-use furrow_model::variables::Variable;
+use furrow_model::ids::{RunId, VariableId, VariableSetId, WorkspaceId};
+use furrow_model::variables::{Category, Variable};
+use uuid::Uuid;
 
 use super::{Listed, Stored, version_of};
 use crate::access::{Action, Permitted};
@@ -25,35 +26,32 @@ pub struct Effective {
     pub is_overridden: bool,
 }
 
-/// Strongest first: priority sets from the widest to the narrowest, the workspace, then other sets from the narrowest.
-/// Between equals, the set whose name sorts first wins.
-async fn load(app: &App, tx: &mut Tx, workspace: WorkspaceId) -> Result<Vec<(Stored, Option<FromSet>)>> {
+/// A value that reaches a workspace, and the set that it comes from.
+type Reaching = (Stored, Option<FromSet>);
+
+/// For each workspace, by key and strongest first. Between sets of equal rank, the one whose name sorts first wins.
+async fn load_all(app: &App, tx: &mut Tx, workspaces: &[Uuid]) -> Result<HashMap<WorkspaceId, Vec<Reaching>>> {
     let rows = sqlx::query!(
-        r#"WITH reaching AS (
-               SELECT s.id, s.name, s.priority, s.global,
-                      EXISTS (SELECT FROM variable_set_projects WHERE set_id = s.id AND project_id = w.project_id) AS by_project,
-                      EXISTS (SELECT FROM variable_set_workspaces WHERE set_id = s.id AND workspace_id = w.id) AS by_name
-               FROM workspaces w JOIN variable_sets s ON s.organization_id = w.organization_id WHERE w.id = $1
-           ), owners AS (
-               SELECT id, name, priority, CASE
-                   WHEN priority THEN CASE WHEN global THEN 1 WHEN by_project THEN 2 ELSE 3 END
-                   ELSE CASE WHEN global THEN 7 WHEN by_name THEN 5 ELSE 6 END END AS rank
-               FROM reaching WHERE global OR by_project OR by_name
-               UNION ALL SELECT $1, '', false, 4
-           )
-           SELECT v.id, v.key, v.category, v.sealed_value, v.hcl, v.sensitive, v.description, v.set_id,
-                  o.name AS "set_name!", o.priority AS "priority!"
-           FROM owners o JOIN variables v ON v.owner_id = o.id
-           ORDER BY v.category DESC, v.key, o.rank, o.name COLLATE "C""#,
-        workspace.uuid()
+        r#"SELECT workspace_id AS "workspace!: WorkspaceId", id AS "id!: VariableId", key AS "key!", category AS "category!: Category",
+                  sealed_value AS "sealed_value!", hcl AS "hcl!", sensitive AS "sensitive!", description AS "description!",
+                  set_id AS "set_id: VariableSetId", set_name AS "set_name!", priority AS "priority!"
+           FROM workspace_variables WHERE workspace_id = ANY($1) ORDER BY category DESC, key, rank, set_name COLLATE "C""#,
+        workspaces
     );
-    let open = rows.fetch_all(tx).await?.into_iter().map(|row| {
+    let mut all = HashMap::<_, Vec<_>>::new();
+    for row in rows.fetch_all(tx).await? {
         let value = app.keys.unseal_json(row.id.uuid(), &row.sealed_value)?;
         let variable = Variable { key: row.key, value, category: row.category, hcl: row.hcl, sensitive: row.sensitive };
         let set = row.set_id.map(|id| FromSet { id, name: row.set_name, priority: row.priority });
-        Ok((Stored { id: row.id, variable, description: row.description, version: version_of(&row.sealed_value) }, set))
-    });
-    open.collect()
+        let stored =
+            Stored { id: row.id, variable, description: row.description, version: version_of(&row.sealed_value) };
+        all.entry(row.workspace).or_default().push((stored, set));
+    }
+    Ok(all)
+}
+
+pub(super) async fn load(app: &App, tx: &mut Tx, workspace: WorkspaceId) -> Result<Vec<Reaching>> {
+    Ok(load_all(app, tx, &[workspace.uuid()]).await?.remove(&workspace).unwrap_or_default())
 }
 
 /// By key, each winner before the values that it overrides.
@@ -67,21 +65,52 @@ pub async fn list(app: &App, workspace: &Permitted<Workspace>) -> Result<Vec<Eff
     Ok(all.into_iter().map(judge).collect())
 }
 
-/// What a run created now will use, sensitive values included. The run's own beat all but priority sets.
+/// What a run created now will use, sensitive values included.
 pub(crate) async fn snapshot(
     app: &App,
     tx: &mut Tx,
     workspace: WorkspaceId,
-    mut own: Vec<Variable>,
+    own: Vec<Variable>,
 ) -> Result<Vec<Variable>> {
-    let (first, rest): (Vec<_>, Vec<_>) =
-        load(app, tx, workspace).await?.into_iter().partition(|(_, set)| set.as_ref().is_some_and(|set| set.priority));
+    Ok(choose(&load(app, tx, workspace).await?, own))
+}
+
+/// The winning value of each key. The run's `own` beat all but priority sets.
+fn choose(reaching: &[Reaching], mut own: Vec<Variable>) -> Vec<Variable> {
+    let values = |priority: bool| {
+        let listed = reaching.iter().filter(move |(_, set)| set.as_ref().is_some_and(|set| set.priority) == priority);
+        listed.map(|(stored, _)| stored.variable.clone())
+    };
     for variable in &mut own {
         // A value that stands in for a secret is one too.
-        variable.sensitive =
-            rest.iter().any(|(stored, _)| stored.variable.key == variable.key && stored.variable.sensitive);
+        variable.sensitive = values(false).any(|other| other.sensitive && other.input_name() == Some(&variable.key));
     }
-    let values = |list: Vec<(Stored, _)>| list.into_iter().map(|(stored, _)| stored.variable);
-    let (all, mut seen) = (values(first).chain(own.into_iter().rev()).chain(values(rest)), HashSet::new());
-    Ok(all.filter(|variable| seen.insert((variable.category, variable.key.clone()))).collect())
+    let (all, mut seen) = (values(true).chain(own.into_iter().rev()).chain(values(false)), HashSet::new());
+    all.filter(|variable| seen.insert((variable.category, variable.key.clone()))).collect()
+}
+
+/// For each of the open `runs`, the keys of the variables that a new run would get with another value, or not at all.
+pub(crate) async fn changed_since_creation(
+    app: &App,
+    tx: &mut Tx,
+    runs: &[Uuid],
+) -> Result<HashMap<RunId, Vec<String>>> {
+    let rows = sqlx::query!(
+        r#"SELECT id, workspace_id, variable_keys, sealed_variables AS "sealed_variables!" FROM runs
+           WHERE id = ANY($1) AND sealed_variables IS NOT NULL"#,
+        runs
+    );
+    let rows = rows.fetch_all(&mut *tx).await?;
+    let reaching = load_all(app, tx, &Vec::from_iter(rows.iter().map(|row| row.workspace_id.uuid()))).await?;
+    let mut changed = HashMap::new();
+    for row in rows {
+        let then: Vec<Variable> = app.keys.unseal_json(row.id.uuid(), &row.sealed_variables)?;
+        let own = then.iter().filter(|it| it.category == Category::Terraform && row.variable_keys.contains(&it.key));
+        let now = choose(reaching.get(&row.workspace_id).map_or(&[], Vec::as_slice), own.cloned().collect());
+        let [then, now] = [&then, &now]
+            .map(|list| HashSet::<_>::from_iter(list.iter().map(|it| (&it.key, it.category, &it.value, it.hcl))));
+        let keys: BTreeSet<_> = then.symmetric_difference(&now).map(|it| it.0.clone()).collect();
+        changed.insert(row.id, Vec::from_iter(keys));
+    }
+    Ok(changed)
 }

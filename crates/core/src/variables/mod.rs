@@ -1,6 +1,7 @@
 //! The variables of workspaces and of sets. Every value is encrypted, and a sensitive one leaves only in a job.
 
 pub mod effective;
+pub(crate) mod secrets;
 pub mod sets;
 
 use aws_lc_rs::digest::{SHA256, digest};
@@ -8,8 +9,10 @@ use furrow_model::ids::VariableId;
 use furrow_model::variables::{Category, Variable};
 use serde_json::{Value, json};
 
+use self::secrets::Leaving;
 use crate::access::{Action, Permitted};
 use crate::audit::{self, Act};
+use crate::wakeups::wake_all;
 use crate::workspaces::Workspace;
 use crate::{App, Error, Result, Tx, names};
 
@@ -197,6 +200,9 @@ async fn store<T: Owner>(
         return Err(Error::invalid("sensitive", "A sensitive value cannot be revealed. Give a new value as well."));
     }
     let (before, has_new_value) = (describe(&now, &description), changes.value.is_some());
+    if now.sensitive && changes.value.as_ref().is_some_and(|value| *value != now.value) {
+        secrets::remember_values(tx, Leaving::Variable(id)).await?;
+    }
     let variable = Variable {
         key: changes.key.map_or(now.key, |key| key.trim().to_owned()),
         value: changes.value.unwrap_or(now.value),
@@ -232,7 +238,19 @@ async fn store<T: Owner>(
         details["value-set"] = has_new_value.into();
     }
     act(owner, verb, id, &variable.key, details).record(tx).await?;
+    refresh_waiting_runs(tx, owner.uuid()).await?;
     Ok(Stored { id, variable, description, version: version_of(&sealed) }.into())
+}
+
+/// Updates the open pages of the waiting runs that the variables of `owner` reach, which say when those have changed.
+async fn refresh_waiting_runs(tx: &mut Tx, owner: uuid::Uuid) -> Result<()> {
+    let runs = sqlx::query_scalar!(
+        r#"SELECT id AS "id: uuid::Uuid" FROM runs WHERE finished_at IS NULL AND has_changes
+           AND workspace_id IN (SELECT workspace_id FROM workspace_variables WHERE owner_id = $1)"#,
+        owner
+    );
+    let runs = runs.fetch_all(&mut *tx).await?;
+    if runs.is_empty() { Ok(()) } else { wake_all(tx, &runs).await }
 }
 
 fn blank() -> Stored {
@@ -254,6 +272,10 @@ pub async fn delete<T: Owner>(app: &App, owner: &Permitted<T>, id: VariableId) -
         owner.uuid()
     );
     let mut tx = app.db.begin().await?;
+    // The lock keeps a new value from being saved, and then deleted without having been remembered.
+    sqlx::query!("SELECT id FROM variables WHERE id = $1 FOR UPDATE", id.uuid()).fetch_all(&mut *tx).await?;
+    secrets::remember_values(&mut tx, Leaving::Variable(id)).await?;
+    refresh_waiting_runs(&mut tx, owner.uuid()).await?;
     let key = deleted.fetch_optional(&mut *tx).await?.ok_or(Error::NotFound("variable"))?;
     act(owner, "delete", id, &key, json!({})).commit(tx).await
 }

@@ -5,6 +5,7 @@ use furrow_model::ids::{OrganizationId, ProjectId, VariableSetId, WorkspaceId};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use super::secrets::{self, Leaving};
 use crate::access::{Action, Actor, Permitted, Protected, Scope};
 use crate::organizations::Organization;
 use crate::{App, Error, Result, Tx, audit, names, workspaces};
@@ -158,6 +159,11 @@ async fn save(tx: &mut Tx, id: VariableSetId, changes: Changes) -> Result<(Varia
     sqlx::query!("SELECT id FROM variable_sets WHERE id = $1 FOR NO KEY UPDATE", id.uuid()).fetch_all(&mut *tx).await?;
     let now = load(tx, None, Some(id)).await?.pop().ok_or(Error::NotFound("variable set"))?;
     let name = names::title(changes.name.as_deref().unwrap_or(&now.name))?;
+    if changes.global == Some(false) || changes.workspaces.is_some() || changes.projects.is_some() {
+        secrets::remember_values(tx, Leaving::Set(id.uuid())).await?;
+    }
+    // Once for the workspaces that it reaches now, and once below for those that it will reach.
+    super::refresh_waiting_runs(tx, id.uuid()).await?;
     sqlx::query!(
         "UPDATE variable_sets SET name = $2, description = $3, global = $4, priority = $5 WHERE id = $1",
         id.uuid(),
@@ -196,12 +202,15 @@ async fn save(tx: &mut Tx, id: VariableSetId, changes: Changes) -> Result<(Varia
         .execute(&mut *tx)
         .await?;
     }
+    super::refresh_waiting_runs(tx, id.uuid()).await?;
     Ok((now, load(tx, None, Some(id)).await?.remove(0)))
 }
 
 pub async fn delete(app: &App, set: &Permitted<VariableSet>) -> Result<()> {
     set.require(Action::ManageVariableSets)?;
     let mut tx = app.db.begin().await?;
+    secrets::remember_values(&mut tx, Leaving::Set(set.id.uuid())).await?;
+    super::refresh_waiting_runs(&mut tx, set.id.uuid()).await?;
     sqlx::query!("DELETE FROM variable_sets WHERE id = $1", set.id.uuid()).execute(&mut *tx).await?;
     set.did("variable-set.delete").on(set.id, &set.name).commit(tx).await
 }

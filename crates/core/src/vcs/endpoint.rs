@@ -1,16 +1,18 @@
 //! The read-only git endpoint, from which executors and jobs get what only the server has credentials for.
 //!
-//! Invariant: a running job's token gets the repositories that its connection allows or its workspace's SSH key can
-//! read, and those that anyone can read on the connection's host.
+//! Invariant: a running job's token gets its run's own repository and module source, the repositories that its
+//! connection lets runs fetch or its workspace's SSH key can read, and those that anyone can read on the connection's host.
 
 use std::time::SystemTime;
 
 use furrow_model::ids::{ConnectionId, OrganizationId, PullRequestId, RepositoryId, RunId, SshKeyId};
 use furrow_model::lifecycle::StepKind;
-use furrow_vcs::Mirror;
+use furrow_model::modules::Call;
+use furrow_vcs::{Address, Mirror};
 use futures::StreamExt;
 use tokio_util::io::ReaderStream;
 
+use super::connections::fetches;
 use super::reach::{self, Key, Route};
 use super::repositories::Remote;
 use super::{connections, pulls};
@@ -38,6 +40,8 @@ pub struct Reader {
     claimed_at: SystemTime,
     organization: OrganizationId,
     repository: Option<RepositoryId>,
+    /// The clone address of the module that a module workspace runs.
+    module_source: Option<String>,
     ssh_key: Option<SshKeyId>,
     pull: Option<PullRequestId>,
     reference: String,
@@ -53,6 +57,7 @@ pub async fn authenticate(app: &App, token: &str) -> Result<Reader> {
     let row = sqlx::query!(
         r#"SELECT j.claimed_at AS "claimed_at!", w.organization_id, r.repository_id, w.ssh_key_id, r.pull_request_id,
                   r.spec -> 'code' -> 'repository' ->> 'reference' AS reference,
+                  r.spec -> 'code' -> 'module' AS "module: sqlx::types::Json<Call>",
                   (SELECT commit_id FROM handled_commits WHERE workspace_id = w.id) AS handled,
                   coalesce(r.commit_id, r.binding -> 'commit' ->> 'id') AS commit
            FROM jobs j JOIN runs r ON r.id = j.run_id JOIN workspaces w ON w.id = j.workspace_id WHERE j.id = $1"#,
@@ -65,6 +70,7 @@ pub async fn authenticate(app: &App, token: &str) -> Result<Reader> {
         claimed_at: row.claimed_at.into(),
         organization: row.organization_id,
         repository: row.repository_id,
+        module_source: row.module.and_then(|call| call.repository()),
         ssh_key: row.ssh_key_id,
         pull: row.pull_request_id,
         reference: row.reference.unwrap_or_default(),
@@ -74,53 +80,70 @@ pub async fn authenticate(app: &App, token: &str) -> Result<Reader> {
 }
 
 /// The ways to an address in the order in which to try them, and what has been said against it so far.
+#[derive(Default)]
 struct Ways {
     routes: Vec<Route>,
     /// If the address is that of the run's own repository.
     own: Option<Remote>,
+    /// The connection, the name and the address of a repository that is not among those that runs may fetch.
+    unlisted: Option<(ConnectionId, String, Address)>,
+    is_host_down: bool,
     refusals: Vec<String>,
 }
 
 impl Ways {
-    fn refusal(mut self) -> Error {
-        if self.refusals.is_empty() {
-            self.refusals.push(
-                "It is not on the host of the workspace's connection, and the workspace has no SSH key for it.".into(),
-            );
-        }
-        self.refusals.dedup();
-        Error::Forbidden(format!("Furrow cannot fetch this repository for the job.\n{}", self.refusals.join("\n")))
+    fn note(&mut self, error: furrow_vcs::Error) {
+        self.is_host_down |= error.is_outage();
+        self.refusals.push(error.to_string());
     }
 }
 
 impl Reader {
     async fn ways(&self, app: &App, typed: &str) -> Result<Ways> {
-        let (address, mut ways) = (reach::parse(typed)?, Ways { routes: Vec::new(), own: None, refusals: Vec::new() });
-        let by_ssh = |key: Option<SshKeyId>| {
-            key.filter(|_| address.ssh_host().is_some())
-                .map(|key| Route::new(self.organization, address.clone(), Key::Ssh(key)))
-        };
+        let (address, mut ways) = (reach::parse(typed)?, Ways::default());
         let remote = if let Some(id) = self.repository { Some(Remote::load(app, id).await?) } else { None };
         let mut public = None;
         if let Some(remote) = remote
             && let Some(connection) = &remote.connection
             && let Ok(name) = connection.site.identify(address.as_str())
         {
-            // A host refuses a token that is not for the repository, even where it would ask for none.
+            // This route has no credentials, and therefore mirrors of its own: what was fetched with credentials is never
+            // served as public. It also helps where a host refuses a token that is not for the repository.
             public = Some(Route { key: Key::None, ..connection.route(&name)? }).filter(|_| !connection.site.is_ssh());
-            match connection.require_allowed(&name) {
-                Err(refusal) => ways.refusals.push(refusal.to_string()),
-                Ok(()) if name == remote.repository.name => {
-                    return Ok(Ways { routes: vec![remote.route()?], own: Some(remote), ..ways });
+            let is_own = name == remote.repository.name;
+            let source = self.module_source.as_ref().and_then(|source| connection.site.identify(source).ok());
+            let own = Vec::from_iter([remote.repository.name.clone()].into_iter().chain(source));
+            match (connection.require_allowed(&name), connection.fetchable_as(&name, &own)) {
+                (Ok(()), _) if is_own => return Ok(Ways { routes: vec![remote.route()?], own: Some(remote), ..ways }),
+                (Err(refusal), _) if is_own => ways.refusals.push(refusal.to_string()),
+                (_, Some(granted)) => {
+                    ways.routes = connection.routes(granted, (granted == name).then_some(&address))?
                 }
-                Ok(()) => {
-                    ways.routes.push(connection.route(&name)?);
-                    ways.routes.extend(by_ssh(connection.ssh_key).filter(|_| !connection.site.is_ssh()));
+                (_, None) => {
+                    ways.refusals.push(connection.explain_refusal(&name));
+                    ways.unlisted = Some((connection.id, name, address.clone()));
                 }
             }
         }
-        ways.routes.extend(by_ssh(self.ssh_key).into_iter().chain(public));
+        let own_key = self.ssh_key.filter(|_| address.ssh_host().is_some());
+        let own_key = own_key.map(|key| Route::new(self.organization, address, Key::Ssh(key)));
+        ways.routes.extend(own_key.into_iter().chain(public));
         Ok(ways)
+    }
+
+    /// Ends a request for which no route worked.
+    async fn refuse<T>(&self, app: &App, mut ways: Ways) -> Result<T> {
+        // While the host is down, it is not known whether the repository is public.
+        if let Some((connection, name, address)) = ways.unlisted.filter(|_| !ways.is_host_down) {
+            fetches::record(app, self.run, connection, &name, &address).await?;
+        }
+        if ways.refusals.is_empty() {
+            ways.refusals.push(
+                "It is not on the host of the workspace's connection, and the workspace has no SSH key for it.".into(),
+            );
+        }
+        ways.refusals.dedup();
+        Err(Error::Forbidden(format!("Furrow cannot fetch this repository for the job.\n{}", ways.refusals.join("\n"))))
     }
 
     fn has_commit(&self, mirror: &Mirror) -> bool {
@@ -168,7 +191,7 @@ impl Reader {
             let mirror = match self.freshen(app, &route, ways.own.as_ref()).await? {
                 Ok(mirror) => mirror,
                 Err(error) => {
-                    ways.refusals.push(error.to_string());
+                    ways.note(error);
                     continue;
                 }
             };
@@ -181,7 +204,7 @@ impl Reader {
             }
             return Ok(mirror);
         }
-        Err(ways.refusal())
+        self.refuse(app, ways).await
     }
 
     /// One request of git's smart HTTP protocol. No `request` asks for the list of refs.
@@ -216,9 +239,9 @@ impl Reader {
                         body: ReaderStream::with_capacity(tokio::fs::File::from_std(file), 64 << 10).boxed(),
                     });
                 }
-                Err(error) => ways.refusals.push(error.to_string()),
+                Err(error) => ways.note(error),
             }
         }
-        Err(ways.refusal())
+        self.refuse(app, ways).await
     }
 }

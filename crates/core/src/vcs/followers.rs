@@ -6,12 +6,14 @@ use std::collections::hash_map::Entry;
 use furrow_model::WorkingDirectory;
 use furrow_model::ids::{RepositoryId, WorkspaceId};
 use furrow_model::observed::{Changed, Paths};
+use furrow_model::pushes::{Backlog, History, Progress};
 use furrow_model::triggers::{GlobSet, Triggers, globs};
 use furrow_vcs::Mirror;
 use sqlx::types::Json;
 
-use super::short;
-use crate::{App, Result};
+use super::unplanned::Reason;
+use super::{estimate, short};
+use crate::{App, Error, Result};
 
 #[derive(Clone)]
 pub(super) struct Follower {
@@ -20,11 +22,14 @@ pub(super) struct Follower {
     pub reference: String,
     pub working_directory: WorkingDirectory,
     pub triggers: Json<Triggers>,
-    is_local: bool,
+    pub is_local: bool,
     pub has_run: bool,
     pub handled: Option<String>,
     pub is_from_elsewhere: Option<bool>,
     pub handled_tag: Option<String>,
+    pub backlog: Json<Backlog>,
+    /// Whether a workspace upstream still stands in the way of the run that it has stopped here.
+    pub is_blocked_upstream: bool,
     /// The commits of its runs that may yet be applied.
     pub open_commits: Vec<String>,
     /// Whether a run of a change set is yet to start.
@@ -46,7 +51,13 @@ pub(super) async fn load(app: &App, repository: RepositoryId) -> Result<Vec<Foll
                       WHERE workspace_id = w.id AND finished_at IS NULL AND NOT plan_only AND pull_request_id IS NULL
                       AND spec -> 'code' -> 'repository' ->> 'reference' = w.reference AND repository_id = $1), NULL) AS "open_commits!",
                   EXISTS (SELECT FROM runs WHERE workspace_id = w.id AND finished_at IS NULL AND status = 'pending' AND wave = change_set_id) AS "has_pending!",
-                  coalesce(h.lacks_folder, false) AS "lacks_folder!",
+                  coalesce(h.lacks_folder, false) AS "lacks_folder!", coalesce(h.backlog, '{}') AS "backlog!: Json<Backlog>",
+                  CASE WHEN h.backlog ->> 'interruption' = 'upstream-stopped' THEN EXISTS (
+                      SELECT FROM workspaces u, LATERAL (
+                          SELECT id, status FROM runs WHERE workspace_id = u.id AND NOT plan_only AND NOT save_plan ORDER BY position DESC LIMIT 1
+                      ) last WHERE u.id IN (SELECT upstream_of(w.id)) AND u.deleted_at IS NULL
+                      AND (last.status NOT IN ('applied', 'planned_and_finished') OR last.id IN (SELECT run_id FROM ended_runs))
+                  ) ELSE false END AS "is_blocked_upstream!",
                   (SELECT paths FROM observations WHERE workspace_id = w.id AND observed_at >= doubted_at) AS "observed: Json<Paths>",
                   CASE WHEN EXISTS (SELECT FROM run_triggers WHERE workspace_id = w.id) THEN ARRAY(SELECT upstream_of(w.id)) ELSE '{}' END
                       AS "upstream!: Vec<WorkspaceId>"
@@ -80,11 +91,18 @@ impl Follower {
     pub fn objection(&self) -> Option<&'static str> {
         if self.is_local {
             Some("Its runs happen on people's own machines.")
-        } else if !self.has_run && !self.triggers.queue_all_runs {
-            Some("It has had no run yet. Start its first one by hand.")
         } else {
-            None
+            self.awaits_first_run().then_some(Reason::NeverRun.explanation())
         }
+    }
+
+    pub fn awaits_first_run(&self) -> bool {
+        !self.is_local && !self.has_run && !self.triggers.queue_all_runs
+    }
+
+    /// `None` until it knows of a commit.
+    pub fn progress(&self) -> Option<Progress> {
+        Some(Progress { commit: self.handled.clone()?, backlog: self.backlog.0.clone() })
     }
 }
 
@@ -95,9 +113,14 @@ pub(super) struct Matcher(HashMap<Vec<String>, GlobSet>);
 impl Matcher {
     /// Why the change concerns the workspace, if it does.
     pub fn reason(&mut self, follower: &Follower, changed: &Changed) -> Option<String> {
+        self.reason_given(follower, changed, follower.observed.as_deref())
+    }
+
+    /// The same, for a workspace that reads `observed`.
+    fn reason_given(&mut self, follower: &Follower, changed: &Changed, observed: Option<&Paths>) -> Option<String> {
         let (triggers, patterns) = (&follower.triggers, &follower.triggers.trigger_patterns);
         let patterns = self.0.entry(patterns.clone()).or_insert_with(|| globs(patterns, false).unwrap_or_default());
-        match (triggers.first_match(&follower.working_directory, patterns, changed), &follower.observed) {
+        match (triggers.first_match(&follower.working_directory, patterns, changed), observed) {
             (Some(path), _) => Some(format!("{path} has changed.")),
             _ if !triggers.file_triggers_enabled => Some("Every commit starts a run here.".into()),
             _ if !triggers.observed_paths_enabled => None,
@@ -109,10 +132,19 @@ impl Matcher {
     }
 }
 
+type Comparisons = HashMap<(String, String), Option<Changed>>;
+
+fn compare<'a>(mirror: &Mirror, known: &'a mut Comparisons, before: &str, after: &str) -> Result<&'a Option<Changed>> {
+    Ok(match known.entry((before.to_owned(), after.to_owned())) {
+        Entry::Occupied(known) => known.into_mut(),
+        Entry::Vacant(place) => place.insert(mirror.changed(before, after)?),
+    })
+}
+
 /// Compares each pair of commits once, however many workspaces ask.
 pub(super) struct Differences<'a> {
     mirror: &'a Mirror,
-    known: HashMap<(String, String), Option<Changed>>,
+    known: Comparisons,
     matcher: Matcher,
 }
 
@@ -123,11 +155,7 @@ impl<'a> Differences<'a> {
 
     /// Why the change from `before` to `after` concerns the workspace, or as the inner error why it does not.
     pub fn judge(&mut self, follower: &Follower, before: &str, after: &str) -> Result<Result<String, String>> {
-        let changed = match self.known.entry((before.to_owned(), after.to_owned())) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(self.mirror.changed(before, after)?),
-        };
-        let Some(changed) = changed else {
+        let Some(changed) = compare(self.mirror, &mut self.known, before, after)? else {
             return Ok(Ok(format!("What has changed since {} cannot be told.", short(before))));
         };
         Ok(self.matcher.reason(follower, changed).ok_or_else(|| match &changed.paths[..] {
@@ -141,7 +169,55 @@ impl<'a> Differences<'a> {
         }))
     }
 
+    /// Like [`Self::judge`], for a workspace that gets no run. If it has no record of what it reads, its code decides,
+    /// or one such workspace would fail the status of every commit in its repository.
+    fn may_concern(&mut self, follower: &Follower, before: &str, after: &str) -> Result<bool> {
+        let Some(changed) = compare(self.mirror, &mut self.known, before, after)? else { return Ok(true) };
+        let mut concerns = |observed: Option<&Paths>| self.matcher.reason_given(follower, changed, observed).is_some();
+        Ok(match &follower.observed {
+            Some(observed) => concerns(Some(observed)),
+            None => {
+                concerns(Some(&Paths::new()))
+                    || concerns(estimate::paths(self.mirror, after, follower.working_directory.as_str())?.as_ref())
+            }
+        })
+    }
+
+    /// Whether `before` has the workspace's folder and `after` does not.
+    pub fn removes_folder(&self, follower: &Follower, before: &str, after: &str) -> Result<bool> {
+        Ok(self.lacks_folder(follower, after)? && !self.lacks_folder(follower, before).unwrap_or(false))
+    }
+
+    /// What the commit's status has to say of a workspace that gets no run because of `reason`.
+    pub fn unplanned(
+        &mut self,
+        follower: &Follower,
+        before: &str,
+        after: &str,
+        reason: Reason,
+    ) -> Result<Option<Reason>> {
+        if self.lacks_folder(follower, after)? {
+            return Ok(self.removes_folder(follower, before, after)?.then_some(Reason::FolderGone));
+        }
+        Ok(self.may_concern(follower, before, after)?.then_some(reason))
+    }
+
     pub fn lacks_folder(&self, follower: &Follower, commit: &str) -> Result<bool> {
         Ok(self.mirror.lacks_files(commit, follower.working_directory.as_str(), furrow_model::discovery::is_code)?)
+    }
+}
+
+/// The repository's history, as it concerns one workspace.
+pub(super) struct HistoryFor<'a, 'm>(pub &'a Follower, pub &'a mut Differences<'m>);
+
+impl History for HistoryFor<'_, '_> {
+    type Error = Error;
+
+    fn concerns(&mut self, before: &str, after: &str) -> Result<Result<String, String>> {
+        self.1.judge(self.0, before, after)
+    }
+
+    fn leads_to(&self, tip: &str, commit: &str) -> bool {
+        self.1.mirror.leads_to(tip, commit).unwrap_or(false)
     }
 }

@@ -2,11 +2,14 @@
 //!
 //! Invariant: credentials stay on the server. Executors and jobs get a repository's contents from `endpoint`.
 
+mod backlogs;
 pub mod change_sets;
 pub mod connections;
 pub mod deliveries;
 pub mod discovery;
 pub mod endpoint;
+mod estimate;
+pub mod first_runs;
 mod followers;
 mod hooks;
 pub mod host_keys;
@@ -23,9 +26,10 @@ pub mod repositories;
 pub mod ssh_keys;
 mod statuses;
 pub mod survey;
+pub mod unplanned;
 mod verdicts;
 
-pub(crate) use pushes::note_binding;
+pub(crate) use backlogs::{note_binding, note_end};
 
 use crate::Error;
 

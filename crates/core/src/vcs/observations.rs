@@ -5,7 +5,8 @@
 
 use furrow_model::RunOptions;
 use furrow_model::ids::WorkspaceId;
-use furrow_model::observed::{Changed, Kind, MAX_PATHS, Observation, Paths, Source, ancestors};
+use furrow_model::observed::{self, Changed, MAX_PATHS, Observation, Paths, Source, ancestors};
+use furrow_model::workflow::Point;
 use furrow_model::{WorkingDirectory, lifecycle::StepKind};
 use sqlx::types::Json;
 
@@ -27,14 +28,14 @@ pub(crate) async fn doubt(tx: &mut Tx, workspace: WorkspaceId) -> Result<()> {
     Ok(())
 }
 
-pub async fn report(app: &App, job: JobAccess, Observation { paths: seen, is_whole }: Observation) -> Result<()> {
+pub async fn report(app: &App, job: JobAccess, Observation { paths: seen, is_complete }: Observation) -> Result<()> {
     let mut tx = app.db.begin().await?;
     job.locked_with_workspace(&mut tx).await?.require_running()?;
     sqlx::query!("INSERT INTO observations (workspace_id) VALUES ($1) ON CONFLICT DO NOTHING", job.workspace_id.uuid())
         .execute(&mut *tx)
         .await?;
     let row = sqlx::query!(
-        r#"SELECT o.paths, r.spec, r.created_at, r.pull_request_id IS NULL AND r.variable_keys = '{}'
+        r#"SELECT o.paths, o.lacks_apply_scripts, r.spec, r.created_at, r.pull_request_id IS NULL AND r.variable_keys = '{}'
                   AND r.spec ->> 'engine_version' = w.engine_version
                   AND r.created_at >= greatest(o.doubted_at, o.observed_at)
                   AND (NOT r.plan_only AND NOT r.save_plan AND r.origin <> 'drift-repair' OR coalesce(r.binding -> 'commit' ->> 'id' = h.commit_id, true)) AS "is_current!"
@@ -44,25 +45,28 @@ pub async fn report(app: &App, job: JobAccess, Observation { paths: seen, is_who
         job.run_id.uuid()
     );
     let Some(row) = row.fetch_optional(&mut *tx).await? else { return Ok(()) };
-    let replaces =
-        is_whole && job.kind == StepKind::Plan && row.is_current && row.spec.options == RunOptions::default();
+    let mut points = row.spec.workflow.iter().flat_map(|workflow| workflow.scripts()).map(|(_, script)| script.point);
+    // These scripts have run before, and it takes another apply to see what they read.
+    let has_unseen_scripts = row.lacks_apply_scripts
+        && points.any(|it| matches!(it, Point::WithChanges | Point::BeforeApply | Point::AfterApply));
+    let replaces = is_complete
+        && job.kind == StepKind::Plan
+        && row.is_current
+        && row.spec.options == RunOptions::default()
+        && !has_unseen_scripts;
     let mut paths = row.paths.0;
-    // A provisioner runs only now and then, so what an apply has read stays.
-    paths.retain(|_, (_, source)| !replaces || *source == Source::Apply);
-    for (path, (kind, source)) in seen {
-        let known = paths.entry(path).or_insert((kind, source));
-        // A file covers all that lies below its path too.
-        if known.0 != kind {
-            known.0 = Kind::File;
-        }
-    }
+    // A provisioner, or a script after the plan, runs only now and then, so what it has read stays.
+    paths.retain(|_, (_, source)| !replaces || matches!(source, Source::Apply | Source::Script));
+    seen.into_iter().for_each(|(path, (kind, source))| observed::note(&mut paths, path, kind, source));
     let is_over = paths.len() > MAX_PATHS;
     sqlx::query!(
-        "UPDATE observations SET paths = $2, observed_at = CASE WHEN $3 THEN NULL ELSE coalesce($4, observed_at) END WHERE workspace_id = $1",
+        "UPDATE observations SET paths = $2, observed_at = CASE WHEN $3 THEN NULL ELSE coalesce($4, observed_at) END,
+             lacks_apply_scripts = $5 WHERE workspace_id = $1",
         job.workspace_id.uuid(),
         Json(Paths::from_iter(paths.into_iter().take(MAX_PATHS))) as _,
         is_over,
         replaces.then_some(row.created_at),
+        row.lacks_apply_scripts && job.kind == StepKind::Plan && !replaces,
     )
     .execute(&mut *tx)
     .await?;

@@ -7,8 +7,12 @@ use furrow_vcs::hosts::{State, Status};
 use super::change_sets::{self, standing};
 use super::pulls;
 use super::repositories::Remote;
+use super::unplanned::{self, Unplanned};
 use crate::runs::Run;
 use crate::{App, Result};
+
+/// A status is too short for more. The comment and the change set's page list the rest.
+const LISTED_ADDRESSES: usize = 3;
 
 /// Empty until there is a plan with changes.
 fn counts(runs: &[Run]) -> String {
@@ -25,35 +29,64 @@ fn counts(runs: &[Run]) -> String {
 }
 
 /// `waiting` is the number of workspaces in which a fork has no approval.
-pub(super) fn summary(runs: &[Run], waiting: usize) -> (State, String) {
+fn summary_of_runs(runs: &[Run], waiting: usize) -> Option<(State, String)> {
     let mut all: Vec<_> = runs.iter().map(standing).collect();
     all.extend(std::iter::repeat_n((State::Pending, "waiting for a member's approval"), waiting));
     let order = [State::Failure, State::Pending, State::Canceled, State::Success];
     all.sort_by_key(|(state, word)| (order.iter().position(|it| it == state), *word));
     let words = match &all[..] {
-        [] => return (State::Success, "No workspace is affected".into()),
+        [] => return None,
         [(_, word)] => word[..1].to_uppercase() + &word[1..],
         all => {
             Vec::from_iter(all.chunk_by(|a, b| a == b).map(|same| format!("{} {}", same.len(), same[0].1))).join(", ")
         }
     };
     let counts = counts(runs);
-    (all[0].0, if counts.is_empty() { words } else { format!("{words}: {counts}") })
+    Some((all[0].0, if counts.is_empty() { words } else { format!("{words}: {counts}") }))
+}
+
+/// It is a success only if no workspace that should have checked the commit has failed or was left out. See [`unplanned::phrases`] for
+/// `most_addresses`.
+pub(super) fn summary(runs: &[Run], waiting: usize, unplanned: &[Unplanned], most_addresses: usize) -> (State, String) {
+    let (state, words) = summary_of_runs(runs, waiting).unzip();
+    let phrases = Vec::from_iter(unplanned::phrases(unplanned, most_addresses).into_iter().chain(words));
+    let has_failed = unplanned.iter().any(|it| it.state() == State::Failure);
+    let state = if has_failed { State::Failure } else { state.unwrap_or(State::Success) };
+    (state, if phrases.is_empty() { "No workspace is affected".into() } else { phrases.join(". ") })
 }
 
 pub(super) async fn send(app: &App, remote: &Remote, commit: &str, pull: Option<PullRequestId>) -> Result<()> {
     let (Some(api), repository) = (remote.api(app)?, &remote.repository) else { return Ok(()) };
     let set = change_sets::of_commit(app, repository.id, commit, pull).await?;
-    let runs = change_sets::all_runs(app, set.as_ref()).await?;
+    let mut runs = change_sets::all_runs(app, set.as_ref()).await?;
+    let mut unplanned = unplanned::load(app, set.as_ref()).await?;
     let pull = if let Some(id) = pull { Some(pulls::get(app, id).await?) } else { None };
-    // Closing it ends its plans, which must not turn the check of a merged commit red.
-    if pull.as_ref().map_or(runs.is_empty(), |pull| !pull.is_open && !runs.iter().any(Run::has_consent)) {
+    let is_empty = runs.is_empty() && unplanned.is_empty();
+    let has_nothing_to_say = match &pull {
+        // Closing it ends its plans, which must not turn the check of a merged commit red.
+        Some(pull) if !pull.is_open => !runs.iter().any(Run::has_consent),
+        Some(pull) => is_empty && pull.head != commit,
+        None => is_empty,
+    };
+    if has_nothing_to_say {
         return Ok(());
     }
-    let waiting = pull.iter().filter(|pull| pull.head == commit).map(|pull| pull.waiting.len()).sum();
-    let (state, description) = summary(&runs, waiting);
+    // Pull requests with the same head share one status, so one of them must not turn it green for another.
+    let sharing = if pull.is_some() { pulls::with_head(app, repository.id, commit).await? } else { Vec::new() };
+    for other in sharing.iter().filter(|other| pull.as_ref().is_some_and(|pull| pull.id != other.id)) {
+        let set = change_sets::of_commit(app, repository.id, commit, Some(other.id)).await?;
+        runs.extend(change_sets::all_runs(app, set.as_ref()).await?);
+        unplanned.extend(unplanned::load(app, set.as_ref()).await?);
+    }
+    let waiting = sharing.iter().map(|pull| pull.waiting.len()).sum();
+    let (state, description) = match summary(&runs, waiting, &unplanned, LISTED_ADDRESSES) {
+        (State::Success, _) if sharing.iter().any(|pull| !pull.is_settled) => {
+            (State::Pending, "Finding the workspaces that are affected".into())
+        }
+        summary => summary,
+    };
     let url = match (&runs[..], &pull, set) {
-        ([run], ..) if waiting == 0 => run.url(app),
+        ([run], ..) if waiting == 0 && unplanned.is_empty() => run.url(app),
         (_, Some(pull), _) => pull.page(app, repository),
         (_, None, set) => app.url(&format!(
             "/app/{}/change-sets/{}",

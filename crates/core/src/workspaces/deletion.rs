@@ -30,6 +30,9 @@ pub async fn delete(app: &App, workspace: &Permitted<Workspace>, force: bool) ->
              they are then left running, and the state can be restored for {RESTORABLE_DAYS} days."
         )));
     }
+    if !force {
+        require_empty_own_backend(&mut tx, now.id).await?;
+    }
     let unjudged = sqlx::query!(
         "SELECT id FROM recovery_candidates WHERE workspace_id = $1 AND promoted_at IS NULL AND resources IS DISTINCT FROM 0",
         now.id.uuid()
@@ -48,6 +51,24 @@ pub async fn delete(app: &App, workspace: &Permitted<Workspace>, force: bool) ->
     }
     let details = serde_json::json!({"forced": force, "resource-count": now.resources});
     workspace.did("workspace.delete").on(now.id, &now.name).with(details).commit(tx).await
+}
+
+/// Furrow cannot read the code's own backend, so it goes by what the last apply left there.
+async fn require_empty_own_backend(tx: &mut Tx, id: WorkspaceId) -> Result<()> {
+    let in_use = sqlx::query_scalar!(
+        "SELECT w.own_backend_resources FROM workspaces w LEFT JOIN state_versions s ON s.id = w.state_version_id
+         WHERE w.id = $1 AND w.own_backend_resources IS DISTINCT FROM 0
+           AND (w.state_backend = 'own' OR w.own_backend_applied_at > coalesce(s.created_at, '-infinity'))",
+        id.uuid()
+    );
+    let what = match in_use.fetch_optional(tx).await? {
+        None => return Ok(()),
+        Some(Some(count)) => format!("The workspace still manages resources ({count}), in the code's own backend."),
+        Some(None) => {
+            "The workspace may still manage resources: no apply has left the code's own backend empty.".into()
+        }
+    };
+    Err(Error::Conflict(format!("{what} Destroy them first, or force the deletion: they are then left running.")))
 }
 
 /// Its repository may need a webhook now, or no longer.

@@ -1,5 +1,6 @@
 //! Workspaces: one folder of one repository, with its variables, state and queue of runs.
 
+mod authorization;
 mod deletion;
 pub(crate) mod module;
 mod search;
@@ -33,6 +34,9 @@ use uuid::Uuid;
 use crate::access::{Action, Actor, Permitted, Protected, Scope};
 use crate::locks::{self, Lock};
 use crate::{App, Error, Result, Time, Tx};
+
+/// Stands in for the name of a workspace that the reader may not see. No workspace can have this name.
+pub const HIDDEN_NAME: &str = "(a workspace that you cannot see)";
 
 #[derive(Clone, Debug)]
 pub struct Workspace {
@@ -83,6 +87,8 @@ pub struct Workspace {
     pub open_findings: i64,
     /// A finding keeps its runs from applying by themselves.
     pub is_paused: bool,
+    /// No run applies by itself, because the installation was restored and no administrator has resumed it.
+    pub awaits_resume: bool,
     /// As of a check since the last apply.
     pub is_drifted: bool,
     /// The latest run that was allowed to apply.
@@ -99,6 +105,12 @@ pub struct Workspace {
 impl Workspace {
     pub fn has_code(&self) -> bool {
         self.module.is_some() || self.source.is_some() || self.configuration.is_some()
+    }
+
+    /// Whether it ignores pushes and pull requests until someone starts a run in it.
+    pub fn awaits_first_run(&self) -> bool {
+        let has_never_run = self.repository.as_ref().is_some_and(|repository| !repository.has_run);
+        has_never_run && self.module.is_none() && !self.is_local && !self.triggers.queue_all_runs
     }
 }
 
@@ -126,7 +138,7 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
     let rows = sqlx::query!(
         r#"SELECT w.id, w.organization_id, o.name AS organization, w.name, w.description, w.engine, w.identifier,
                   w.repository_id, r.address AS "address?", r.name AS "repository?", r.connection_id, r.hook_url,
-                  r.problems ? 'polling' AS is_unreadable,
+                  r.problems ? 'polling' AS is_unreadable, w.last_run_position,
                   c.provider AS "provider?", w.triggers, w.ssh_key_id, w.module,
                   (SELECT lacks_folder FROM handled_commits WHERE workspace_id = w.id),
                   (SELECT observed_at >= doubted_at FROM observations WHERE workspace_id = w.id) AS is_observed,
@@ -140,6 +152,7 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
                   w.drift_repair, w.auto_destroy_at, w.idle_time, w.idle_hours, w.baseline_run_id,
                   (SELECT count(*) FROM findings WHERE workspace_id = w.id AND is_open) AS "open_findings!",
                   EXISTS (SELECT FROM findings WHERE workspace_id = w.id AND is_pausing) AS "is_paused!",
+                  (SELECT awaits_resume FROM installation) AS "awaits_resume!",
                   (SELECT resources_drifted > 0 AND baseline_run_id = w.baseline_run_id FROM assessments
                    WHERE workspace_id = w.id ORDER BY created_at DESC LIMIT 1) AS is_drifted,
                   (SELECT engines -> w.engine FROM executors WHERE pool_id = coalesce(w.pool_id, $2)
@@ -184,6 +197,7 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
             hook_url: row.hook_url,
             is_observed: row.is_observed == Some(true),
             lacks_folder: row.lacks_folder == Some(true),
+            has_run: row.last_run_position.is_some(),
         }),
         module: row.module.map(|call| call.0),
         triggers: row.triggers.0,
@@ -213,6 +227,7 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
         baseline: row.baseline_run_id,
         open_findings: row.open_findings,
         is_paused: row.is_paused,
+        awaits_resume: row.awaits_resume,
         is_drifted: row.is_drifted == Some(true),
         current_run: row.current_run_id.zip(row.run_status),
         state_version: row.state_version_id,

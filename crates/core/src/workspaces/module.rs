@@ -44,6 +44,10 @@ pub(super) async fn save(tx: &mut Tx, actor: &Actor, now: &Workspace, call: Opti
     if path.is_some() && path != now.module.as_ref().and_then(Call::local_path) {
         actor.site().require(Action::UseLocalPaths)?;
     }
+    let call = call.map(|call| match &now.module {
+        Some(previous) => call.after(previous),
+        None => Call { former_names: Vec::new(), ..call },
+    });
     // What it knew of its repository's commits is of no use to a module, and is out of date afterwards.
     sqlx::query!(
         "WITH forgotten AS (DELETE FROM handled_commits WHERE workspace_id = $1 AND $2::jsonb IS NOT NULL)

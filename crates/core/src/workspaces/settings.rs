@@ -7,10 +7,12 @@ use furrow_model::{Engine, StateBackend, WorkingDirectory};
 use serde_json::{Value, json};
 
 use super::{
-    SourceChanges, TagEdit, TriggerChanges, UpkeepChanges, Workspace, for_update, get, module, source, upkeep,
+    SourceChanges, TagEdit, TriggerChanges, UpkeepChanges, Workspace, authorization, for_update, get, module, source,
+    upkeep,
 };
 use crate::access::{Action, Actor, Permitted, Scope};
 use crate::organizations::Organization;
+use crate::variables::secrets::{self, Leaving};
 use crate::vcs::repositories::Located;
 use crate::vcs::{observations, ssh_keys};
 use crate::{App, Error, Result, Tx, audit, names, pools, projects, teams, workflows};
@@ -93,35 +95,21 @@ pub async fn create(
 }
 
 /// Runs that exist already keep the settings that they were created with.
-pub async fn update(app: &App, workspace: &Permitted<Workspace>, mut changes: Changes) -> Result<Permitted<Workspace>> {
-    if !workspace.allows(Action::MoveWorkspace) {
-        workspace.require(Action::ManageWorkspace)?;
-    }
+pub async fn update(app: &App, workspace: &Permitted<Workspace>, changes: Changes) -> Result<Permitted<Workspace>> {
+    let mut changes = authorization::permitted_changes(workspace, changes)?;
     module::prepare(Some(workspace), &mut changes)?;
     let (actor, wanted) = (workspace.actor(), changes.source().and_then(|it| it.other_repository(Some(workspace))));
-    if wanted.is_some() {
-        workspace.require(Action::ManageWorkspace)?;
-    }
     let located = source::locate(app, actor, workspace.organization_id, wanted).await?;
     let mut tx = app.db.begin().await?;
+    if let Some(to) = changes.project {
+        let from = for_update(&mut tx, workspace.id).await?.project_id;
+        if from != to {
+            authorization::require_move(workspace, from, to)?;
+            secrets::remember_values(&mut tx, Leaving::SetsOf(workspace.id)).await?;
+        }
+    }
     let (before, after) = save(app, &mut tx, actor, workspace.id, changes, located).await?;
     let change = audit::difference(&describe(&before), &describe(&after));
-    if change.as_object().is_some_and(|change| change.keys().any(|name| name != "project")) {
-        workspace.require(Action::ManageWorkspace)?;
-    }
-    // A project decides who has access, which variable sets apply and which cloud roles a run may take.
-    for project in [before.project_id, after.project_id].into_iter().filter(|_| before.project_id != after.project_id) {
-        actor.require(Scope::project(after.organization_id, project), Action::MoveWorkspace)?;
-    }
-    let there = actor.rights(Scope::workspace(after.organization_id, after.project_id, after.id));
-    let mut on_workspaces = Action::ALL.iter().skip_while(|&&action| action != Action::See);
-    if on_workspaces.any(|&action| there.has(action) && !workspace.allows(action))
-        && !workspace.allows(Action::ManageWorkspace)
-    {
-        let why =
-            "In that project you could do more with the workspace than now, so this move takes admin access to it.";
-        return Err(Error::Forbidden(why.into()));
-    }
     workspace.did("workspace.update").on(after.id, &after.name).with(change).commit(tx).await?;
     actor.see(Some(after))
 }

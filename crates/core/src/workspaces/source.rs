@@ -25,6 +25,8 @@ pub struct Followed {
     pub lacks_folder: bool,
     /// Whether the record of what its runs read is complete.
     pub is_observed: bool,
+    /// Whether the workspace has ever had a run.
+    pub has_run: bool,
 }
 
 #[derive(Default)]
@@ -50,7 +52,7 @@ pub struct TriggerChanges {
 }
 
 impl TriggerChanges {
-    fn apply(self, now: Triggers) -> Result<Triggers> {
+    pub(super) fn apply(self, now: Triggers) -> Result<Triggers> {
         let triggers = Triggers {
             file_triggers_enabled: self.file_triggers_enabled.unwrap_or(now.file_triggers_enabled),
             trigger_patterns: self.trigger_patterns.unwrap_or(now.trigger_patterns),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use furrow_model::inventory::{Inventory, Network, Types};
+use furrow_model::inventory::{Inventory, Network, Options, Types};
 use serde_json::{Value, json};
 
 use super::{Common, Name, print, word};
@@ -24,6 +24,9 @@ pub struct Flags {
     #[arg(long, env = "FURROW_INVENTORY_NETWORK", default_value = "public")]
     #[arg(value_parser = |text: &str| if text.trim().is_empty() { Ok(Network::Public) } else { text.trim().to_lowercase().parse::<Network>() })]
     network: Network,
+    /// Keep local hosts and all ansible_* variables. Whoever can write the state can then run commands on this machine
+    #[arg(long, env = "FURROW_INVENTORY_TRUST_STATE", value_parser = clap::builder::BoolishValueParser::new())]
+    trust_state: bool,
     /// Read this state file, or - for standard input, and ask no server
     #[arg(long, env = "FURROW_INVENTORY_STATE", value_name = "FILE")]
     state: Option<PathBuf>,
@@ -48,7 +51,8 @@ fn of_file(path: &Path, flags: &Flags) -> Result<Value> {
     };
     let types = flags.types.as_ref().map(read_types).transpose()?.unwrap_or_default();
     let bytes = input::read(path).with_context(|| path.display().to_string())?;
-    let inventory = Inventory::of_file(&bytes, &types, flags.network);
+    let inventory =
+        Inventory::of_file(&bytes, &types, Options { network: flags.network, trust_state: flags.trust_state });
     Ok(inventory.map_err(|why| anyhow!("{} cannot be read as a state: {why}.", path.display()))?.document())
 }
 
@@ -57,6 +61,7 @@ async fn from_server(common: &Common, named: &str, flags: &Flags) -> Result<Valu
     let (session, tags, project) =
         (common.connect()?, flags.tags.join(","), flags.project.as_deref().unwrap_or_default());
     let mut query = vec![("network", flags.network.as_str())];
+    query.extend(flags.trust_state.then_some(("trust-state", "true")));
     let path = if named.contains('/') {
         ensure!(
             project.is_empty() && tags.is_empty(),

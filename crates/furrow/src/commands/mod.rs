@@ -96,6 +96,11 @@ pub enum Command {
         #[command(flatten)]
         common: Common,
     },
+    /// Let runs apply by themselves again after a restore. Takes a site administrator
+    Resume {
+        #[command(flatten)]
+        common: Common,
+    },
     /// Print the CLI configuration with which tofu and terraform reach a server over plain HTTP
     CliConfig {
         #[command(flatten)]
@@ -190,6 +195,11 @@ pub async fn run(command: Command) -> Result<ExitCode> {
         Command::Outputs { workspace, name, common } => outputs::run(&common.connect()?, &workspace, name).await?,
         Command::Inventory { flags, common } => inventory::run(&common, flags).await?,
         Command::Publish { command, common } => publish::run(&common.connect()?, command).await?,
+        Command::Resume { common } => {
+            let session = common.connect()?;
+            session.api.act("/admin/restore/actions/resume", &json!({})).await?;
+            session.details(&session.api.get("/admin/restore").await?, &["restored-at", "auto-apply-paused"])?
+        }
         Command::CliConfig { common } => common.print_cli_config()?,
     }
     Ok(ExitCode::SUCCESS)

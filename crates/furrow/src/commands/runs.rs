@@ -44,6 +44,8 @@ pub enum Command {
         #[arg(long)]
         reason: String,
     },
+    /// Let the runs on this run's connection fetch a repository that it was refused
+    AllowFetch { run: RunId, repository: String },
     /// Drop a run that is waiting
     Discard(Decision),
     /// Interrupt a run
@@ -69,8 +71,14 @@ pub struct Start {
     refresh_only: bool,
     #[arg(long, value_name = "ADDRESS")]
     target: Vec<String>,
+    /// Plan all but this resource or module. Needs OpenTofu
+    #[arg(long, value_name = "ADDRESS", conflicts_with = "target")]
+    exclude: Vec<String>,
     #[arg(long, value_name = "ADDRESS")]
     replace: Vec<String>,
+    /// In a module workspace, take the newest providers in place of the locked ones
+    #[arg(long)]
+    upgrade_providers: bool,
     /// One of the organization's workflows, in place of the workspace's own
     #[arg(long, value_name = "NAME")]
     workflow: Option<String>,
@@ -113,6 +121,10 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
                 .await?;
             (run, &[])
         }
+        Command::AllowFetch { run, repository } => {
+            session.api.act(&format!("/runs/{run}/actions/allow-fetch"), &json!({"repository": repository})).await?;
+            (run, &[])
+        }
         Command::Discard(decision) => (decide(decision, "discard").await?, &[]),
         Command::Cancel(decision) => (decide(decision, "cancel").await?, &[]),
     };
@@ -124,6 +136,9 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
         print_verdicts(session, run).await?;
     }
     session.details(&now, DETAILS)?;
+    if now.attributes["variables-changed"] == true {
+        eprintln!("Variables have changed since this run was started. Applying it uses the old values.");
+    }
     let status = status(&now)?;
     Ok(if steps.is_empty() { ExitCode::SUCCESS } else { conclude(run, status, &now) })
 }
@@ -199,6 +214,8 @@ async fn create(session: &Session, start: &Start) -> Result<RunId> {
         "is-destroy": start.destroy,
         "refresh-only": start.refresh_only,
         "target-addrs": start.target,
+        "exclude-addrs": start.exclude,
+        "upgrade-providers": start.upgrade_providers,
         "replace-addrs": start.replace,
     });
     let workspace = json!({"data": {"id": session.workspace(&start.workspace).await?.id}});

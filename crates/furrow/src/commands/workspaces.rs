@@ -20,6 +20,7 @@ const DETAILS: &[&str] = &[
     "vcs-repo/branch",
     "working-directory",
     "auto-apply",
+    "awaits-first-run",
     "tag-names",
     "resource-count",
     "locked",
@@ -48,6 +49,14 @@ pub enum Command {
         /// A part of the repository's name [default: all of the organization's]
         #[arg(long, default_value = "", hide_default_value = true)]
         repository: String,
+    },
+    /// Start the first run of workspaces that ignore pushes until then. Each run waits for confirmation
+    FirstRuns {
+        #[arg(value_parser = word)]
+        organization: String,
+        /// Names of workspaces [default: all that have never run]
+        #[arg(value_parser = word)]
+        workspaces: Vec<String>,
     },
     /// Show a workspace's settings
     Show { workspace: Name },
@@ -89,7 +98,7 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<()> {
                 format!("/organizations/{organization}/workspaces"),
                 [("search[name]", &*search), ("search[tags]", &tags)],
             );
-            let columns = ["name", "engine", "resource-count", "locked", "tag-names"];
+            let columns = ["name", "engine", "resource-count", "locked", "awaits-first-run", "tag-names"];
             session.table(&session.api.list(&path, &query, usize::MAX).await?, &columns)
         }
         Command::Affected { organization, path, repository } => {
@@ -116,6 +125,21 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<()> {
                 eprintln!("It is in no workspace's working directory or triggers, and no run has read it.");
             }
             session.table(&affected, &["name", "repository", "reason"])
+        }
+        Command::FirstRuns { organization, workspaces } => {
+            let mut ids = Vec::new();
+            for workspace in workspaces {
+                ids.push(session.workspace(&Name { organization: organization.clone(), workspace }).await?.id);
+            }
+            let data = json!({"attributes": {"workspace-ids": (!ids.is_empty()).then_some(ids)}});
+            let results = session.api.create_many(&format!("/organizations/{organization}/first-runs"), data).await?;
+            if results.is_empty() {
+                eprintln!("No workspace that you may see waits for its first run.");
+            }
+            session.table(&results, &["workspace", "run-id", "refusal"])?;
+            let refused = results.iter().filter(|it| !it.attributes["refusal"].is_null()).count();
+            anyhow::ensure!(refused == 0, "{refused} of {} workspaces got no run.", results.len());
+            Ok(())
         }
         Command::Show { workspace } => session.details(&session.workspace(&workspace).await?, DETAILS),
         Command::Create {

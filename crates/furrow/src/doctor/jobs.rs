@@ -1,7 +1,7 @@
 //! What runs need of this machine: git, a sandbox and an engine.
 
-use furrow_executor::checkup::{Trial, Tried};
-use furrow_executor::{Options, on_path};
+use furrow_executor::checkup::{Trial, Tried, way_out};
+use furrow_executor::{JobNetwork, Options, on_path};
 use furrow_model::protocol::Isolation;
 
 use super::folders::writable;
@@ -82,16 +82,27 @@ fn sandbox(options: &Options, trial: &Trial) -> Verdict {
     }
     let (cause, fix) = match trial.refusals.first() {
         None => ("--isolation asks for it.".into(), "Leave out --isolation, to get the best that works."),
-        Some((best, _)) => (
-            Vec::from_iter(trial.refusals.iter().map(|(_, why)| why.as_str())).join("\n"),
-            match best {
+        Some(best) => (
+            Vec::from_iter(trial.refusals.iter().map(ToString::to_string)).join("\n"),
+            match best.level {
                 Isolation::Bubblewrap => way_to_bubblewrap(),
-                _ => "Leave out --isolation, or run Linux 5.13 or later with landlock in its lsm= parameter.",
+                _ => "Leave out --isolation, or run Linux 5.14 or later with landlock in its lsm= parameter.",
             },
         ),
     };
     match (trial.isolation(), writable(&options.checkout_root)) {
+        (None, _) if trial.refusals.iter().any(|refusal| refusal.is_about_guard) => {
+            failed("No job can start", cause, way_out(&trial.refusals))
+        }
+        (None, _) if options.isolation.is_none() => {
+            failed("No job can start", cause, format!("{fix}\n{}", way_out(&trial.refusals)))
+        }
         (None, _) => failed("No job can start", cause, fix),
+        (Some(Isolation::Bubblewrap), _) if options.job_network == JobNetwork::Host => warning(
+            "Jobs are isolated by bubblewrap, but reach all that this machine does, its cloud role included",
+            "--job-network host asks for it.",
+            "Leave it out, unless every workspace may use that role.",
+        ),
         (Some(Isolation::Bubblewrap), _) => ok("Jobs are isolated by bubblewrap"),
         // Only bubblewrap can show a folder at another path.
         (Some(_), Err(cause)) => failed("Jobs have no place for their files", cause, "Choose another --checkout-root."),

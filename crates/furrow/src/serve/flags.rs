@@ -23,7 +23,7 @@ Secrets come from the environment:
   FURROW_ADMIN_PASSWORD      Sets the password of the user admin
   FURROW_ADMIN_TOKEN         An API token of admin, of at least 16 characters
   FURROW_MASTER_KEY          The master key, in place of --master-key-file
-  FURROW_METRICS_TOKEN       A bearer token that /metrics then asks for
+  FURROW_METRICS_TOKEN       A bearer token that /metrics then asks for. Without it, only loopback is answered
   FURROW_OIDC_CLIENT_SECRET  The secret that goes with --oidc-client-id")]
 pub struct Flags {
     /// The folder for all that must be backed up

@@ -20,11 +20,12 @@ pub struct LocalExecutor {
     child: Child,
     /// Closing it drains the executor.
     _input: ChildStdin,
-    pub isolation: String,
+    /// Its isolation, or why it takes no jobs.
+    pub description: String,
 }
 
 impl LocalExecutor {
-    /// Returns once the executor has a working sandbox.
+    /// Returns once the executor has tried out its sandbox.
     pub async fn start(program: PathBuf, config: Config) -> Result<Self> {
         let mut command = Command::new(&program);
         for (name, _) in std::env::vars_os() {
@@ -38,8 +39,8 @@ impl LocalExecutor {
         let mut input = child.stdin.take().expect("it was piped");
         input.write_all(format!("{}\n", serde_json::to_string(&config)?).as_bytes()).await?;
         let answer = BufReader::new(child.stdout.take().expect("it was piped")).lines().next_line().await?;
-        let isolation = answer.context("The local executor did not start. Its message is above.")?;
-        Ok(Self { program, config, child, _input: input, isolation })
+        let description = answer.context("The local executor did not start. Its message is above.")?;
+        Ok(Self { program, config, child, _input: input, description })
     }
 
     /// Restarts it if it dies. After a shutdown, returns when its jobs have ended.

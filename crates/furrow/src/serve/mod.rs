@@ -164,7 +164,7 @@ fn executor_config(flags: &Flags, token: String, postgres: Option<&Postgres>, ad
 
 fn announce(flags: &Flags, app: &App, link: Option<&str>, executor: Option<&LocalExecutor>) {
     let executor = match executor {
-        Some(executor) => format!("{} slots, isolation: {}", flags.local_slots, executor.isolation),
+        Some(executor) => format!("{} slots, {}", flags.local_slots, executor.description),
         None => "none".to_owned(),
     };
     println!("\nFurrow is running at {}\n", app.url(""));

@@ -27,7 +27,15 @@ pub struct SsoFlags {
     #[arg(long, env = "FURROW_OIDC_ADMIN_GROUP", value_name = "GROUP")]
     oidc_admin_group: Option<String>,
 
-    /// Let only this group sign in [default: everyone whom the provider lets in]
+    /// Groups whose members get an account without an invitation, separated by commas
+    #[arg(long, env = "FURROW_OIDC_ALLOWED_GROUPS", value_name = "GROUPS", value_delimiter = ',')]
+    oidc_allowed_groups: Vec<String>,
+
+    /// Email domains whose verified addresses get an account without an invitation, separated by commas
+    #[arg(long, env = "FURROW_OIDC_ALLOWED_DOMAINS", value_name = "DOMAINS", value_delimiter = ',')]
+    oidc_allowed_domains: Vec<String>,
+
+    /// Refuse everyone outside this group, even with an account or an invitation. Its members need no invitation
     #[arg(long, env = "FURROW_OIDC_REQUIRED_GROUP", value_name = "GROUP")]
     oidc_required_group: Option<String>,
 
@@ -45,6 +53,10 @@ fn is_protected(url: &Url) -> bool {
     url.scheme() == "https" || url.scheme() == "http" && is_loopback
 }
 
+fn entries(typed: &[String]) -> Vec<String> {
+    typed.iter().map(|entry| entry.trim().to_owned()).filter(|entry| !entry.is_empty()).collect()
+}
+
 impl SsoFlags {
     pub fn settings(&self) -> Result<Option<Settings>> {
         let given =
@@ -55,6 +67,15 @@ impl SsoFlags {
             _ => bail!("Single sign-on needs both --oidc-issuer and --oidc-client-id."),
         };
         ensure!(Url::parse(&issuer).is_ok_and(|url| is_protected(&url)), "--oidc-issuer must be an https:// address.");
+        let allowed_domains = entries(&self.oidc_allowed_domains);
+        for domain in &allowed_domains {
+            ensure!(
+                domain
+                    .split('.')
+                    .all(|label| !label.is_empty() && label.chars().all(|c| c.is_alphanumeric() || c == '-')),
+                "--oidc-allowed-domains has {domain:?}. Give whole domains, such as example.com, without @ or wildcards."
+            );
+        }
         Ok(Some(Settings {
             issuer,
             client_id,
@@ -63,6 +84,8 @@ impl SsoFlags {
             groups_claim: self.oidc_groups_claim.trim().to_owned(),
             admin_group: given(&self.oidc_admin_group),
             required_group: given(&self.oidc_required_group),
+            allowed_groups: entries(&self.oidc_allowed_groups),
+            allowed_domains,
             is_required: self.oidc_only,
         }))
     }

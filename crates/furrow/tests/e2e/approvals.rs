@@ -1,3 +1,5 @@
+use furrow_model::access::{Level, Privilege};
+
 use crate::support::*;
 
 /// An author who may apply, and two reviewers who may only read. Returns the reviewers' team too.
@@ -106,4 +108,96 @@ async fn a_command_line_waits_for_the_approval_and_fails_if_it_is_refused() {
         }
         assert_eq!(workspace.outputs().await["text"], format!("case {number}"));
     }
+}
+
+#[tokio::test]
+async fn an_approval_and_a_confirmation_lapse_with_their_givers_access_until_the_apply_starts() {
+    let server = Server::with(&[("FURROW_LOCAL_SLOTS", "0")]).await;
+    let pool = server.pool("edge").await;
+    let workspace = server.project("app", ECHO, pool.setting()).await;
+    workspace.update(json!({"required-approvals": 1})).await;
+    let (author, _) = server.member_of("author", &workspace, json!({"access": "write"})).await;
+    let (ann, team) = server.member("ann", &[]).await;
+    let (bob, _) = server.member_of("bob", &workspace, json!({"access": "write"})).await;
+    let project = server.create(&format!("/organizations/{ORG}/projects"), json!({"name": "ann"})).await;
+    let other = server.create(&format!("/organizations/{ORG}/projects"), json!({"name": "other"})).await;
+    server.grant(&team, "project", &project, json!({"access": "write"})).await.json();
+    let move_to = async |project: &str| {
+        let data = json!({"data": {"relationships": {"project": link(project)}}});
+        server.call("PATCH", &workspace.path(""), data).await.json();
+    };
+
+    for (save_plan, waiting) in [(false, "planned"), (true, "planned_and_saved")] {
+        move_to(&project).await;
+        let mut executor = server.executor(&pool, "one", &[]).await;
+        let variables = json!([{"key": "text", "value": format!("\"{waiting}\"")}]);
+        let run = author
+            .in_workspace(&workspace)
+            .run(json!({"save-plan": save_plan, "variables": variables}))
+            .await
+            .reaching(waiting)
+            .await;
+        executor.stop(rustix::process::Signal::INT).await;
+        ann.decide(&run, "apply").await.json();
+        assert_eq!(
+            (run.status().await, run.attributes().await["approved-by"].take()),
+            ("apply_queued".into(), json!(["ann"]))
+        );
+
+        move_to(&other).await;
+        assert_eq!(run.attributes().await["approved-by"], json!([]));
+        let mut executor = server.executor(&pool, "one", &[]).await;
+        let run = run.reaching(waiting).await;
+        assert_has(&run.waiting_for().await, "Waiting for 1 approval");
+        assert_lacks(&author.page(&run.page()).await.text, "by ann");
+        assert_eq!(workspace.attributes().await["locked"], !save_plan);
+
+        // Ann's confirmation has lapsed too, so an approval alone does not start the apply.
+        bob.decide(&run, "approve").await.json();
+        assert_eq!(run.status().await, waiting);
+        run.act("apply").await.json();
+        let run = run.reaching("applied").await;
+        move_to(&project).await;
+        assert_eq!(run.attributes().await["approved-by"], json!(["bob"]));
+        executor.stop(rustix::process::Signal::INT).await;
+    }
+}
+
+/// The SQL function `has_access` repeats the rules of `model::access`.
+#[tokio::test]
+async fn the_database_agrees_with_the_api_on_who_sees_and_who_applies() {
+    let server = Server::with(&[("FURROW_LOCAL_SLOTS", "0")]).await;
+    let workspace = server.project("app", ECHO, json!({})).await;
+    let (ann, team) = server.member("ann", &[]).await;
+    let project = server.get(&workspace.path("")).await["relationships"]["project"]["data"]["id"].take();
+    let compare = async |case: &str| {
+        let seen = ann.call("GET", &workspace.path(""), Value::Null).await;
+        let applies = seen.status == 200 && seen.data()["attributes"]["permissions"]["can-queue-apply"] == true;
+        let query = "SELECT json_build_array(has_access(u.id, w.id, false), has_access(u.id, w.id, true))
+                     FROM users u, workspaces w WHERE username = 'ann' AND kind = 'person'";
+        let stored: Value = serde_json::from_str(&server.sql(query).await.out).unwrap();
+        assert_eq!(stored, json!([seen.status == 200, applies]), "{case}");
+    };
+    for privilege in Privilege::ALL {
+        server.sql(&format!("UPDATE teams SET privileges = '{{{privilege}}}' WHERE name = 'ann'")).await.exits(0, "");
+        compare(privilege.as_str()).await;
+    }
+    server.sql("UPDATE teams SET privileges = '{}'").await.exits(0, "");
+    let places = [
+        ("workspace", workspace.id.as_str(), Level::FOR_WORKSPACES),
+        ("project", project.as_str().unwrap(), Level::FOR_PROJECTS),
+    ];
+    for (kind, id, levels) in places {
+        let custom = json!({"access": "custom", "runs": "apply", "workspace-access": {"runs": "apply"}});
+        for access in levels.iter().map(|level| json!({"access": level})).chain([custom]) {
+            let grant = server.grant(&team, kind, id, access.clone()).await.id();
+            compare(&format!("{access} on the {kind}")).await;
+            server.call("DELETE", &format!("/team-{kind}s/{grant}"), Value::Null).await.json();
+        }
+    }
+    compare("no access").await;
+    server.join(ORG, &ann, &[&server.owners(ORG).await]).await;
+    compare("an owner").await;
+    server.post(&format!("/admin/users/{}/actions/suspend", ann.id)).await.json();
+    compare("suspended").await;
 }

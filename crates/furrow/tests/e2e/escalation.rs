@@ -42,6 +42,13 @@ async fn approvers_pools_and_moves_take_admin_access_to_the_workspace() {
     server.grant(&team, "project", &there, json!({"access": "admin"})).await.json();
     let moved = json!({"data": {"relationships": {"project": link(&there)}}});
     keeper.call("PATCH", &workspace.path(""), moved).await.refused(403, "takes admin access");
+    // The right is checked before the value, and a value that is only sent back needs none.
+    for change in [json!({"auto-apply": true}), json!({"required-approvals": 99}), json!({"name": "not a name"})] {
+        keeper.send("PATCH", &workspace.path(""), change).await.refused(403, "manage this workspace");
+    }
+    let mut unchanged = workspace.attributes().await;
+    unchanged.as_object_mut().unwrap().remove("terraform-version");
+    keeper.send("PATCH", &workspace.path(""), unchanged).await.json();
     keeper.call("DELETE", &workspace.path(""), Value::Null).await.refused(403, "manage this workspace");
 }
 

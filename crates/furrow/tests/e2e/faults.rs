@@ -196,6 +196,41 @@ async fn an_engine_outlives_its_executor_long_enough_to_save_its_state() {
     assert_held_until_unlocked(&workspace).await;
 }
 
+#[tokio::test]
+async fn the_plans_sensitive_values_are_masked_in_the_apply_and_in_a_log_that_is_handed_in_later() {
+    let server = Server::start().await;
+    let pool = server.pool("edge").await;
+    let command =
+        format!("echo before hush-marked; {}; echo after hush-marked; {}", server.gate("go"), server.gate("never"));
+    let code = format!(
+        r#"resource "terraform_data" "secret" {{ input = sensitive("hush-marked") }}
+           resource "terraform_data" "talker" {{
+             provisioner "local-exec" {{ command = "{command}" }}
+           }}"#
+    );
+    let workspace = server.project("app", &code, pool.setting()).await;
+    let mut executor = server.executor(&pool, "one", &[]).await;
+    let run = workspace.apply_until("go").await;
+    executor.signal(Signal::STOP);
+    server.open("go");
+    let job = fs::read_dir(server.path("one/jobs"))
+        .unwrap()
+        .flatten()
+        .map(|it| it.path().join("apply.out"))
+        .find(|it| it.exists());
+    let raw = job.unwrap();
+    until("the engine's output", async || fs::read_to_string(&raw).unwrap().contains("): at gate never").then_some(()))
+        .await;
+    executor.stop(Signal::KILL).await;
+
+    let _successor = server.executor(&pool, "one", &[]).await;
+    run.failure("executor-lost").await;
+    let log = run.log("apply").await;
+    assert_has(&log, "): before ***");
+    assert_has(&log, "): after ***");
+    assert_lacks(&log, "hush");
+}
+
 async fn promote_the_newest_candidate(workspace: &Workspace) {
     let newest = until("a recovery candidate", async || workspace.candidates().await.first().cloned()).await;
     let candidate = format!("/recovery-candidates/{}", newest["id"].as_str().unwrap());

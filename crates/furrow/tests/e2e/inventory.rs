@@ -35,7 +35,7 @@ async fn ansible_gets_each_machine_once_as_text_and_without_the_right_to_read_st
     let variables = json!({"greeting": "{% if true %}x{% endif %}", "ansible_password": "hush", "copy": "with hush-value", "odd": "#jinja2:variable_start_string:'[%',variable_end_string:'%]'\n[% 6 * 7 %]"});
     let declared = [
         json!({"name": "203.0.113.10", "groups": ["docker_host"], "variables": variables}),
-        json!({"name": "docker_host", "children": null}),
+        json!({"name": "docker_host", "children": null, "variables": {"ansible_connection": "local", "ansible_port": "2222"}}),
         json!({"name": "empty"}),
     ];
     let state = machines("docker", "203.0.113.10", &declared);
@@ -72,10 +72,14 @@ async fn ansible_gets_each_machine_once_as_text_and_without_the_right_to_read_st
     assert_eq!((hosts.as_str(), &inventory["docker_host"]["hosts"]), ("203.0.113.10", &json!(["203.0.113.10"])));
     assert_has(&said, "db is left out, since you may not read its outputs");
     assert_lacks(&said, "test is left out");
+    let variables = &inventory["_meta"]["hostvars"]["203.0.113.10"];
+    assert_eq!([&variables["ansible_port"], &variables["ansible_connection"]], [&json!("2222"), &Value::Null]);
+    assert_has(&said, "ansible_connection");
     let (hosts, inventory, _) = list(
         TOKEN,
         &[
             ("FURROW_INVENTORY", "acme"),
+            ("FURROW_INVENTORY_TRUST_STATE", "true"),
             ("FURROW_INVENTORY_TAGS", "env:prod"),
             ("FURROW_INVENTORY_PROJECT", "default project"),
         ],
@@ -85,6 +89,7 @@ async fn ansible_gets_each_machine_once_as_text_and_without_the_right_to_read_st
         (hosts.as_str(), &inventory["workspace_db"]["hosts"], &inventory["tag_env_prod"]["hosts"][1]),
         ("203.0.113.10 db", &json!(["db"]), &json!("db"))
     );
+    assert_eq!(inventory["_meta"]["hostvars"]["203.0.113.10"]["ansible_connection"], "local");
 
     let show = ["docker_host", "-c", "local", "-m", "debug", "-a", "msg={{ [furrow_tags.motd, greeting, odd] }}"];
     let shown = ansible(&server, TOKEN, "ansible", &show, &[("FURROW_INVENTORY", "acme/docker")]).await;

@@ -69,8 +69,8 @@ async fn a_job_sees_nothing_of_the_server_the_executor_or_other_jobs() {
 }
 
 #[tokio::test]
-async fn bubblewrap_is_the_default_and_its_absence_is_loud() {
-    let server = Server::start().await;
+async fn bubblewrap_is_the_default_and_without_a_sandbox_no_job_is_taken() {
+    let mut server = Server::start().await;
     let local =
         until("the local executor", async || server.list(&format!("/organizations/{ORG}/local-agents")).await.pop())
             .await;
@@ -84,6 +84,35 @@ async fn bubblewrap_is_the_default_and_its_absence_is_loud() {
     assert_has(&fallen_back, "Isolation by bubblewrap does not work");
     assert_has(&fallen_back, "(isolation: landlock)");
     assert_has(&server.executor(&pool, "two", &[("FURROW_ISOLATION", "none")]).await.output(), "JOBS ARE NOT ISOLATED");
+
+    const LANDLOCK_CREATE_RULESET: i64 = 444;
+    const ENOSYS: i32 = 38;
+    server.launch = server.launch.clone().without_system_call(LANDLOCK_CREATE_RULESET, ENOSYS).await;
+    let pool = server.pool("bare").await;
+    let run = server.project("app", ECHO, pool.setting()).await.run(json!({})).await;
+    let launch = server.launch.clone().env("FURROW_ADDRESS", &server.url).env("FURROW_EXECUTOR_TOKEN", &pool.token);
+    let _bare = launch.env("FURROW_WORK_DIR", server.path("three")).env("PATH", &path).spawn("executor");
+    let agents = format!("/agent-pools/{}/agents", pool.id);
+    let agent = until("the executor", async || server.list(&agents).await.pop()).await["attributes"].take();
+    assert_eq!(agent["status"], "errored");
+    let (owner, _) = server.member("manager", &["manage-agent-pools"]).await;
+    for text in [agent["problem"].to_string(), run.waiting_for().await, owner.page("/app/acme/executors").await.text] {
+        assert_has(&text, "Isolation by landlock does not work");
+        assert_has(&text, "--isolation none");
+    }
+    assert_eq!(run.status().await, "plan_queued");
+}
+
+#[tokio::test]
+async fn an_index_that_a_script_has_overwritten_is_never_parsed() {
+    let server = Server::start().await;
+    let source = "steps: [{type: plan}, {type: apply, before: 'echo junk > .git/index; cat read-by-script'}]";
+    let workflow = server.create("/organizations/acme/workflows", json!({"name": "vandal", "source": source})).await;
+    let repo = server.repo("infra", &[("main.tf", ECHO), ("read-by-script", "")]);
+    let workspace = server.workspace("app", &repo, json!({"workflow-id": workflow})).await;
+    workspace.apply().await;
+    assert_has(&server.get(&workspace.path("/observed-paths")).await.to_string(), "read-by-script");
+    assert_lacks(&server.process.output(), "cannot be observed");
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use crate::support::*;
 async fn scripts_styles_the_demo_and_the_test_provider_pass_their_linters() {
     let bin = engines().await.bin;
     let checks: [&[&str]; 3] = [
-        &["shellcheck", ".ci/run", "executor/src/terragrunt.sh"],
+        &["shellcheck", ".ci/run", "executor/src/terragrunt/engine.sh"],
         &["biome", "lint", "--error-on-warnings", "web/assets/furrow.css"],
         &["tofu", "fmt", "-check", "-diff", "-recursive", "crates/furrow/demo"],
     ];

@@ -50,3 +50,15 @@ async fn any_window_of_a_log_is_the_same_bytes() {
     let json = server.call("GET", &format!("/plans/{}/json-output", plan.as_str().unwrap()), Value::Null).await.json();
     assert_eq!(json["resource_changes"].as_array().unwrap().len(), 100);
 }
+
+#[tokio::test]
+async fn the_address_of_a_log_ends_with_its_readers_access() {
+    let server = Server::with(&[("FURROW_LOCAL_SLOTS", "0")]).await;
+    let workspace = server.project("app", ECHO, json!({})).await;
+    let (reader, team) = server.member_of("reader", &workspace, json!({"access": "read"})).await;
+    let run = Run { client: reader.client.clone(), id: workspace.run(json!({})).await.id };
+    let address = run.step("plan").await["log-read-url"].as_str().unwrap().to_owned();
+    assert_eq!(server.page(&address).await.status, 200);
+    server.call("DELETE", &format!("/teams/{team}"), Value::Null).await.json();
+    assert_eq!(server.page(&address).await.status, 404);
+}

@@ -14,6 +14,12 @@ pub async fn inspect(browser: &Browser, name: &str) -> Vec<String> {
     if browser.evaluate("document.querySelector('#pwned, body script, body img') === null").await != true {
         faults.push("took text for markup".to_owned());
     }
+    let unguarded = "[...document.forms].filter(it => it.method == 'post' && !it.elements._form)
+        .map(it => it.getAttribute('action')).filter(action => !['/login', '/logout'].includes(action))";
+    let unguarded = browser.evaluate(unguarded).await;
+    if unguarded != json!([]) {
+        faults.push(format!("has forms without a ticket: {unguarded}"));
+    }
     // A theme changes no sizes, so the other two pairs are only for pictures.
     let pairs = if std::env::var_os("FURROW_TEST_SCREENSHOTS").is_some() { 4 } else { 2 };
     for (width, theme) in [(1200, "light"), (375, "dark"), (375, "light"), (1200, "dark")].into_iter().take(pairs) {

@@ -84,6 +84,26 @@ async fn nothing_that_users_name_reaches_a_closed_address() {
 }
 
 #[tokio::test]
+async fn the_body_of_a_refusal_from_a_private_address_is_not_shown() {
+    let server = Server::with(&[("FURROW_LOCAL_SLOTS", "0")]).await;
+    let refuse = async || (axum::http::StatusCode::FORBIDDEN, r#"{"message": "inside-words"}"#);
+    let url = format!("http://{}", host_routes(axum::Router::new().fallback(refuse)).await);
+    for provider in ["gitea", "git"] {
+        let settings = json!({"service-provider": provider, "http-url": url, "oauth-token-string": "any", "allowed-repositories": ["a/b"]});
+        let reply = server.try_connect(settings).await;
+        reply.refused(422, "403");
+        assert_lacks(&reply.text, "inside-words");
+    }
+    let settings = json!({"name": "app", "vcs-repo": {"identifier": format!("{url}/a/b.git")}});
+    let id = server.create(&format!("/organizations/{ORG}/workspaces"), settings).await;
+    let workspace = Workspace { client: Client::clone(&server), id };
+    workspace.refresh().await;
+    let problem = workspace.repository_has("/problems/polling").await;
+    assert_has(&problem, "403");
+    assert_lacks(&problem, "inside-words");
+}
+
+#[tokio::test]
 async fn a_link_local_repository_cannot_be_saved() {
     // With no executor, nothing here can connect anywhere.
     let server = Server::with(&[("FURROW_LOCAL_SLOTS", "0")]).await;

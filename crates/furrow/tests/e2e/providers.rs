@@ -113,3 +113,35 @@ async fn the_cache_is_pruned_but_not_under_a_running_job() {
     until("the provider and the trees to go", async || (entries("providers") + entries("jobs") == 0).then_some(()))
         .await;
 }
+
+#[tokio::test]
+async fn a_module_workspace_keeps_its_providers_until_an_upgrade_and_its_resources_under_a_new_label() {
+    let registry = Upstream::start().await;
+    let server = registry.server(&[]).await;
+    let module = server.repo("module", &[("main.tf", &registry.code("1.0.0"))]);
+    let mut workspaces = Vec::new();
+    for engine in ENGINES {
+        let call = json!({"source": format!("git::file://{}", module.path.display())});
+        let settings = json!({"name": engine, "engine": engine, "module": call});
+        let id = server.create(&format!("/organizations/{ORG}/workspaces"), settings).await;
+        let workspace = Workspace { client: Client::clone(&server), id };
+        workspace.apply().await;
+        workspaces.push(workspace);
+    }
+
+    module.commit(&[("main.tf", &registry.code("~> 1.0"))]);
+    for workspace in &workspaces {
+        workspace.update(json!({"module": {"name": "first"}})).await;
+        workspace.update(json!({"module": {"name": "second"}})).await;
+        let run = workspace.apply().await;
+        assert_has(&run.log("plan").await, "acme/random v1.0.0");
+        assert_eq!(run.counts("apply").await, [0, 0, 0]);
+        assert_has(&workspace.state().await, "module.second");
+    }
+
+    module.commit(&[("main.tf", &registry.code("~> 1.1"))]);
+    let workspace = &workspaces[0];
+    assert_has(&workspace.run(json!({})).await.failure("engine-failed").await, "--upgrade-providers");
+    server.furrow(&["run", "start", "acme/tofu", "--upgrade-providers"], "").await.exits(0, "acme/random v1.1.0");
+    workspace.run(json!({})).await.reaching("planned_and_finished").await;
+}

@@ -53,6 +53,8 @@ async fn folders_are_offered_and_required_variables_are_asked_for() {
     browser.fill("zones", "[\"a\", ").await;
     browser.click("Save values").await;
     browser.sees("Nothing was set. zones").await;
+    assert_lacks(&browser.html().await, "hush");
+    browser.fill("key", "hush-hush").await;
     browser.fill("zones", "[\"a\", \"b\"]").await;
     browser.click("Save values").await;
     browser.finds(&asked("from_env,region")).await;

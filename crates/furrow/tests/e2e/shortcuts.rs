@@ -43,6 +43,17 @@ async fn a_large_checkout_is_reused_without_what_a_job_did_to_it() {
     let observed = server.list(&workspace.path("/observed-paths?page[size]=100")).await;
     let has = |path: &str| observed.iter().any(|it| it["attributes"]["path"] == path);
     assert_eq!(["data/11", "data/10", "data/0", "data/599"].map(has), [true, false, false, false], "{observed:?}");
+
+    // A pull request's plan may be a saved one, so those stay out of the checkout that applies use.
+    let has_tree = |kind: &str| server.path(&format!("data/executor/trees/{}-{kind}", workspace.id)).exists();
+    until("the kept checkout", async || has_tree("runs").then_some(())).await;
+    assert!(!has_tree("plans"));
+    workspace
+        .run(json!({"save-plan": true, "replace-addrs": ["terraform_data.it"]}))
+        .await
+        .reaching("planned_and_saved")
+        .await;
+    until("the second checkout", async || has_tree("plans").then_some(())).await;
 }
 
 const LARGE: &str = r#"

@@ -197,12 +197,13 @@ async fn giteas_users_sign_in_and_their_groups_decide_their_teams() {
     browser.sees("Needs you").await;
     assert_eq!((teams_of(&server, "admin2-2").await, is_admin().await), (vec!["invited".into()], json!(false)));
 
+    let url = server.url.clone();
     let start_afresh = async || {
-        for site in [&gitea.url, &server.url] {
+        for site in [&gitea.url, &url] {
             browser.go(&format!("{site}/")).await;
             browser.forget_cookies().await;
         }
-        browser.go(&format!("{}/account", server.url)).await;
+        browser.go(&format!("{url}/account")).await;
     };
     start_afresh().await;
     browser.click("Use single sign-on").await;
@@ -222,7 +223,28 @@ async fn giteas_users_sign_in_and_their_groups_decide_their_teams() {
     mover.send("PATCH", "/account/password", json!({"password": PASSWORD})).await.refused(409, "single sign-on");
 
     server.launch = server.launch.clone().env("FURROW_OIDC_ONLY", "true").env("FURROW_ADMIN_PASSWORD", PASSWORD);
+    server.launch = server.launch.clone().env("FURROW_OIDC_REQUIRED_GROUP", "");
     server.restart(Signal::INT).await;
     assert_has(&server.sign_in("admin2", PASSWORD).await.text, "Use single sign-on.");
     assert_eq!(server.sign_in("admin", PASSWORD).await.status, 303);
+
+    // No flag names a group of theirs any more. An account that exists still signs in, and a stranger gets none.
+    browser.click("Sign out").await;
+    browser.click("Use single sign-on").await;
+    browser.click("Account").await;
+    browser.sees("old-name").await;
+    gitea.user("stranger").await;
+    start_afresh().await;
+    browser.click("Use single sign-on").await;
+    pass_gitea(&browser, "stranger").await;
+    browser.sees("Ask an owner of your organization for an invitation").await;
+    assert_eq!(server.list("/admin/users?q=stranger").await.len(), 0);
+
+    // An invitation's link makes one account, whatever address it was for.
+    let link = invite(&server, "elsewhere@example.invalid", &invited).await;
+    browser.go(&link).await;
+    browser.click("sign in first").await;
+    browser.click("Use single sign-on").await;
+    browser.sees("Needs you").await;
+    assert_eq!((teams_of(&server, "stranger").await, server.page(&link).await.status), (vec!["invited".into()], 403));
 }

@@ -43,11 +43,31 @@ async fn code_with_a_backend_of_its_own_stops_and_offers_three_ways_on() {
         assert_eq!(kept.state().await, "");
 
         // Back from the code's own backend, the state that Furrow had before is not trusted.
+        kept.upload(&before, false).await.refused(409, "would never read this state");
+        kept.update(json!({"state-backend": null})).await;
         kept.upload(&before, false).await.json();
+        kept.update(json!({"state-backend": "own"})).await;
         kept.run(json!({"replace-addrs": ["terraform_data.echo"], "auto-apply": true})).await.reaching("applied").await;
         kept.update(json!({"state-backend": null})).await;
         assert_has(&kept.run(json!({})).await.failure("state-elsewhere").await, "out of date");
     }
+}
+
+#[tokio::test]
+async fn a_workspace_with_its_own_backend_is_deleted_safely_only_once_that_is_empty() {
+    let server = Server::start().await;
+    server.project("backend", "", json!({})).await;
+    let code = format!("{ECHO}resource \"terraform_data\" \"other\" {{}}\n{}", http_backend(&server, "backend"));
+    let workspace = server.project("app", &code, json!({"state-backend": "own", "auto-apply": true})).await;
+    workspace.set_env(&[("TF_HTTP_USERNAME", "any"), ("TF_HTTP_PASSWORD", TOKEN)]).await;
+    workspace.act("safe-delete").await.refused(409, "may still manage resources");
+    for (options, left) in [(json!({}), 2), (json!({"is-destroy": true, "exclude-addrs": ["terraform_data.other"]}), 1)]
+    {
+        workspace.run(options).await.reaching("applied").await;
+        workspace.act("safe-delete").await.refused(409, &format!("still manages resources ({left})"));
+    }
+    workspace.run(json!({"is-destroy": true})).await.reaching("applied").await;
+    workspace.act("safe-delete").await.json();
 }
 
 #[tokio::test]

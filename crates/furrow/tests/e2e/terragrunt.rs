@@ -93,7 +93,7 @@ async fn an_engine_that_is_killed_behind_terragrunt_holds_the_workspace() {
 }
 
 #[tokio::test]
-async fn a_dependency_is_read_from_its_own_backend_and_mocks_are_not_applied_unnoticed() {
+async fn a_dependency_is_read_from_its_own_backend_and_neither_mocks_nor_outdated_outputs_are_applied() {
     let server = Server::start().await;
     for name in ["vpc-state", "app-state"] {
         server.create(&format!("/organizations/{ORG}/workspaces"), json!({"name": name})).await;
@@ -131,12 +131,31 @@ async fn a_dependency_is_read_from_its_own_backend_and_mocks_are_not_applied_unn
 
     let kept = unit("kept", "app", "furrow").await;
     kept.run(json!({"plan-only": true})).await.reaching("planned_and_finished").await;
-    assert_has(&kept.run(json!({})).await.failure("backend-override").await, "mock outputs");
-    unit("vpc", "vpc", "own").await.apply().await;
-    assert_has(&kept.apply().await.log("plan").await, "from its own backend");
+    let own = unit("app", "app", "own").await;
+    for workspace in [&kept, &own] {
+        assert_has(&workspace.run(json!({})).await.failure("backend-override").await, "dependency.vpc.outputs.text");
+    }
+    let vpc = unit("vpc", "vpc", "own").await;
+    vpc.apply().await;
+    kept.apply().await;
     assert_eq!(kept.outputs().await["text"], "one");
-    unit("app", "app", "own").await.apply().await;
+    own.apply().await;
     assert_eq!(server.find("app-state").await.outputs().await["text"], "one");
+
+    // Terragrunt merges these mocks in without a warning.
+    let merging = app.replace(
+        "{ text = \"mock\" }",
+        "{ text = \"mock\", new = \"mock\" }\nmock_outputs_merge_strategy_with_state = \"shallow\"",
+    );
+    repo.commit(&[("app/terragrunt.hcl", &merging.replace("outputs.text", "outputs.new"))]);
+    let why = own.run(json!({})).await.failure("backend-override").await;
+    assert_has(&why, "\ndependency.vpc.outputs.new would come from mock_outputs");
+
+    // From here on, the backend of vpc has outdated outputs.
+    repo.commit(&[("app/terragrunt.hcl", &app)]);
+    vpc.update(json!({"state-backend": "furrow"})).await;
+    vpc.upload(&state("a", 1, "two"), false).await.json();
+    assert_has(&own.run(json!({})).await.failure("backend-override").await, "Furrow keeps the state of vpc");
 
     let run = unit("skipped", "skipped", "furrow").await.run(json!({"auto-apply": true})).await;
     assert_has(&run.failure("engine-failed").await, "never began the apply");

@@ -44,6 +44,7 @@ impl Kind for Module {
         if status.ledger.request.as_ref() != Some(&request) {
             runs.clear_way(run.as_ref()).await?;
             await_settings(&runs).await?;
+            require_own_workspace(&runs).await?;
             let code = upload(&runs, &call, status).await?;
             run = Some(runs.start(&mut status.ledger, &request, json!({}), Some(&code)).await?);
             status.run = run.as_ref().map(Run::record);
@@ -85,6 +86,7 @@ fn call(spec: &ModuleSpec) -> Result<Call> {
         version: spec.module.version.clone().unwrap_or_default(),
         name: spec.name.clone().unwrap_or_default(),
         variables: Some(spec.variables.iter().flatten().map(|it| it.name.clone()).collect()),
+        former_names: Vec::new(),
         outputs: outputs.map(|it| Exposed { name: it.name.clone(), sensitive: it.sensitive == Some(true) }).collect(),
     };
     call.checked().map_err(|(field, why)| {
@@ -105,6 +107,29 @@ async fn await_settings(runs: &Runs<'_>) -> Result<()> {
     });
     let why = |name| format!("The Workspace {name} has not been brought up to date yet. See its own condition.");
     behind.map_or(Ok(()), |it| Err(Report::new(Standing::Working, "WaitingForWorkspace", why(it.name_any()))))
+}
+
+/// Refuses a workspace that also runs other code. Each run would destroy what the other code has made.
+async fn require_own_workspace(runs: &Runs<'_>) -> Result<()> {
+    let refuse = |what: String| {
+        Err(Report::invalid(format!(
+            "spec.workspace: {what}, and the runs of each would destroy the other's resources. Give this Module a workspace of its own."
+        )))
+    };
+    let settings = &runs.workspace.attributes;
+    if !settings["module"].is_null() {
+        return refuse("The workspace runs a module of its own".into());
+    } else if !settings["vcs-repo"].is_null() {
+        return refuse("The workspace follows a repository".into());
+    }
+    let all = runs.object.beside_untyped(&ApiResource::erase::<Module>(&())).list(&ListParams::default()).await?;
+    let rival = all.items.iter().find(|it| {
+        let status = &it.data["status"];
+        it.uid().is_some_and(|uid| uid != runs.object.uid())
+            && status["workspaceID"] == runs.workspace.id
+            && !status["configurationVersion"].is_null()
+    });
+    rival.map_or(Ok(()), |it| refuse(format!("The Module {} runs in that workspace", it.name_any())))
 }
 
 /// Returns the configuration version of this generation.

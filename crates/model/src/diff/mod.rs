@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use similar::{Algorithm, DiffOp, TextDiff};
 pub use value::{Value, hide_copies};
+pub(crate) use value::{json_reader, read_value};
 
 const SENSITIVE: &str = "(sensitive)";
 const UNKNOWN: &str = "(known after apply)";

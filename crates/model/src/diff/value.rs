@@ -29,7 +29,7 @@ pub enum Value {
     Secret(Box<Value>),
 }
 
-fn read(json: &mut impl JsonReader) -> Result<Value, Box<dyn Error>> {
+pub(crate) fn read_value(json: &mut impl JsonReader) -> Result<Value, Box<dyn Error + Send + Sync>> {
     Ok(match json.peek()? {
         ValueType::Null => json.next_null().map(|()| Value::Null)?,
         ValueType::Boolean => Value::Bare(json.next_bool()?.to_string()),
@@ -38,25 +38,30 @@ fn read(json: &mut impl JsonReader) -> Result<Value, Box<dyn Error>> {
         ValueType::Array => {
             let mut items = json.begin_array().map(|()| Vec::new())?;
             while json.has_next()? {
-                items.push(read(json)?);
+                items.push(read_value(json)?);
             }
             json.end_array().map(|()| Value::List(items))?
         }
         ValueType::Object => {
             let mut fields = json.begin_object().map(|()| BTreeMap::new())?;
             while json.has_next()? {
-                fields.insert(json.next_name_owned()?, read(json)?);
+                fields.insert(json.next_name_owned()?, read_value(json)?);
             }
             json.end_object().map(|()| Value::Map(fields))?
         }
     })
 }
 
+/// A reader that takes numbers of any length.
+pub(crate) fn json_reader<R: std::io::Read>(json: R) -> JsonStreamReader<R> {
+    let settings = ReaderSettings { restrict_number_values: false, track_path: false, ..Default::default() };
+    JsonStreamReader::new_custom(json, settings)
+}
+
 impl Value {
     pub(super) fn parse(json: &str) -> Option<Self> {
-        let settings = ReaderSettings { restrict_number_values: false, track_path: false, ..Default::default() };
-        let mut reader = JsonStreamReader::new_custom(json.as_bytes(), settings);
-        read(&mut reader).ok().filter(|_| reader.consume_trailing_whitespace().is_ok())
+        let mut reader = json_reader(json.as_bytes());
+        read_value(&mut reader).ok().filter(|_| reader.consume_trailing_whitespace().is_ok())
     }
 
     /// What is nested too deeply to be read is hidden, since its marks could not be followed.

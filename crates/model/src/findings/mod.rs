@@ -1,7 +1,7 @@
 //! Telling from a resource's history that it does not settle.
 //!
 //! Invariant: one change, or one repair of drift, proves nothing, and neither does an id or a name that two resources
-//! share.
+//! share. However often drift comes back, a person may be causing it: only a plan right after the apply can rule that out.
 
 mod wording;
 
@@ -117,6 +117,9 @@ pub struct History {
     pub repairs: u32,
     /// Those that updates have taken from this object.
     pub earlier_ids: Vec<String>,
+    /// The drift that the convergence check found right after that change: what the service makes of the code's values.
+    #[serde(default)]
+    pub rewrite: Option<Intent>,
     /// A later plan has left it alone, so whatever comes next does not come right after.
     #[serde(skip)]
     pub has_settled: bool,
@@ -124,6 +127,11 @@ pub struct History {
 
 fn named<'a>(intent: &'a Intent, path: &str) -> Option<&'a Attribute> {
     intent.attributes.iter().find(|it| it.path == path)
+}
+
+/// Whether it is a file among the job's own, which no later job has and no person can have touched.
+pub fn is_lost_with_job(intent: &Intent) -> bool {
+    intent.has_vanished() && intent.marks.iter().any(|mark| mark.is_local)
 }
 
 impl History {
@@ -144,11 +152,26 @@ impl History {
         (intent.has_vanished() || !again.is_empty()).then_some(again)
     }
 
+    /// Whether a change repeats the last one, but drift may be the reason. A plan right after its apply will tell.
+    pub fn needs_recheck(&self, look: &Look, intent: &Intent) -> bool {
+        look.intents.has_drift && !is_lost_with_job(intent) && self.repeated(look, intent).is_some()
+    }
+
+    /// Whether the object has only the drift that it had right after its last apply, which another apply cannot mend.
+    pub fn expects(&self, intent: &Intent) -> bool {
+        let found = |it: &Intent| Vec::from_iter(it.attributes.iter().map(|it| (it.path.clone(), it.found.clone())));
+        let is_same = |rewrite: &Intent| rewrite.deed == intent.deed && found(rewrite) == found(intent);
+        is_lost_with_job(intent) || self.rewrite.as_ref().is_some_and(is_same)
+    }
+
     pub fn never_converges(&self, look: &Look, intent: &Intent) -> Option<Evidence> {
         let again = self.repeated(look, intent)?;
-        // Someone may have changed it by hand once.
-        let has_no_other_reason = !look.intents.has_drift && self.inputs.data == look.inputs.data;
-        if !(look.is_recheck || has_no_other_reason || self.was_repeat) {
+        let is_certain = match look.intents.has_drift {
+            // Someone may have changed this object by hand, or one that it depends on.
+            true => self.was_repeat && is_lost_with_job(intent),
+            false => self.was_repeat || self.inputs.data == look.inputs.data,
+        };
+        if !look.is_recheck && !is_certain {
             return None;
         }
         let is_restless = |now: &&Attribute| match named(&self.intent, &now.path) {
@@ -232,6 +255,7 @@ impl Applied<'_> {
             was_repeat,
             repairs: if intent.has_drifted { before.map_or(0, |it| it.repairs) + 1 } else { 0 },
             earlier_ids,
+            rewrite: None,
             has_settled: false,
         };
         (history, found)

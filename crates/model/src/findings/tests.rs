@@ -74,13 +74,33 @@ fn two_resources_that_manage_one_object_contend_once_each_has_undone_the_other()
 }
 
 #[test]
-fn drift_is_repaired_in_peace_once_but_not_every_time() {
+fn changes_by_hand_raise_nothing_however_often_they_are_repaired() {
     let mut world = World::default();
-    let seen = [0; 3].map(|_| {
+    for _ in 0..6 {
         world.objects[0] = Some(9);
-        world.run(0, 0, 5)
-    });
-    assert_eq!(seen, [vec![], vec![], vec![Kind::NeverConverges]]);
+        assert_eq!(world.run(0, 0, 5), []);
+    }
+}
+
+#[test]
+fn drift_that_comes_back_is_judged_right_after_its_apply() {
+    let (drifted, intents) =
+        (Intent { has_drifted: true, ..update(1, 2) }, Intents { has_drift: true, ..Intents::default() });
+    let (history, later) = (History { was_repeat: true, ..history_of(&drifted, 0) }, look(0, &intents, ""));
+    // The second is a resource that changes only because one that it depends on has drifted.
+    for intent in [&drifted, &update(1, 2)] {
+        assert!(history.never_converges(&later, intent).is_none() && history.needs_recheck(&later, intent));
+    }
+    assert!(history.never_converges(&Look { is_recheck: true, ..look(0, &intents, "") }, &drifted).is_some());
+
+    let rewritten = History { rewrite: Some(drifted.clone()), ..history.clone() };
+    assert!(rewritten.expects(&drifted) && !history.expects(&drifted));
+    assert!(!rewritten.expects(&Intent { has_drifted: true, ..update(7, 2) }));
+
+    // A file in the checkout is still there right after the apply, and gone in every later job.
+    let marks = [Mark { name: "filename".into(), digest: "a".into(), is_local: true }].into();
+    let file = Intent { deed: Deed::Create, attributes: Vec::new(), marks, ..drifted };
+    assert!(history.never_converges(&later, &file).is_some() && !history.needs_recheck(&later, &file));
 }
 
 fn history_of(intent: &Intent, second: i64) -> History {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Inventory, Network, Origin, Reading, Types, Variables};
+use super::{Inventory, Options, Origin, Reading, Types, Variables};
 use crate::state::{BACKEND_CONFIGURATION, Summary};
 use crate::{contents, hcl};
 
@@ -44,7 +44,7 @@ impl Inventory {
     }
 
     /// The error completes "It is not a state:".
-    pub fn of_file(bytes: &[u8], types: &Types, network: Network) -> Result<Self, String> {
+    pub fn of_file(bytes: &[u8], types: &Types, options: Options) -> Result<Self, String> {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         let is_settings =
             || str::from_utf8(bytes).is_ok_and(|text| hcl::with_body(text, |it| !it.is_empty()) == Ok(true));
@@ -61,6 +61,6 @@ impl Inventory {
         let mut reading = Reading::default();
         contents::read(bytes, |resource, it| reading.add(types, (resource, it), resource.address(it), &|_| false))
             .map_err(|error| format!("it has a resource of an unknown form at line {}", error.line()))?;
-        Ok(Self::of(vec![(Origin::default(), reading)], network))
+        Ok(Self::of(vec![(Origin::default(), reading)], options))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 
 use super::reading::{Declared, Machine};
-use super::{Group, Host, Inventory, Network, Origin, Reading, Variables, derived_group, host_name};
+use super::{Group, Host, Inventory, Network, Options, Origin, Reading, Variables, derived_group, host_name};
 
 const ADDRESS: &str = "ansible_host";
 const MOST_TYPES_NAMED: usize = 40;
@@ -248,7 +248,7 @@ fn explain_emptiness(types: &BTreeSet<String>) -> String {
 }
 
 impl Inventory {
-    pub fn of(mut states: Vec<(Origin, Reading)>, network: Network) -> Self {
+    pub fn of(mut states: Vec<(Origin, Reading)>, Options { network, trust_state }: Options) -> Self {
         let (mut builder, mut groups, mut types) = (Builder::default(), BTreeMap::new(), BTreeSet::new());
         let is_wide = states.len() > 1;
         for (at, (origin, reading)) in states.iter_mut().enumerate() {
@@ -281,6 +281,10 @@ impl Inventory {
         }
         let hosts = builder.name_hosts();
         builder.notes.extend(hosts.is_empty().then(|| explain_emptiness(&types)));
-        Self { hosts, groups, notes: builder.notes }
+        let mut inventory = Self { hosts, groups, notes: builder.notes };
+        if !trust_state {
+            inventory.remove_unsafe();
+        }
+        inventory
     }
 }

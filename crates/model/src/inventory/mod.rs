@@ -1,11 +1,13 @@
 //! An Ansible inventory from states.
 //!
 //! Invariant: only chosen attributes are copied, none that is sensitive, and nothing that Ansible would evaluate.
+//! Unless the reader trusts the state, nothing in the inventory can run a command on the machine that runs Ansible.
 
 mod document;
 mod hosts;
 mod machines;
 mod reading;
+mod safety;
 #[cfg(test)]
 mod tests;
 
@@ -54,6 +56,14 @@ crate::text_enum! {
         Public = "public",
         Private = "private",
     }
+}
+
+/// What the reader of an inventory has asked for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    pub network: Network,
+    /// Keeps local hosts and all of Ansible's own variables, with which a state's writer can run commands on the reader's machine.
+    pub trust_state: bool,
 }
 
 /// Ansible evaluates host names, which cannot be marked as text, and hands them to `ssh`.

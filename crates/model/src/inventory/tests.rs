@@ -12,7 +12,7 @@ fn state(resources: &[Value]) -> String {
 }
 
 fn of(resources: &[Value]) -> Inventory {
-    Inventory::of_file(state(resources).as_bytes(), &Types::default(), Network::Public).unwrap()
+    Inventory::of_file(state(resources).as_bytes(), &Types::default(), Options::default()).unwrap()
 }
 
 fn across(workspaces: &[(&str, Vec<Value>)]) -> Inventory {
@@ -25,7 +25,7 @@ fn across(workspaces: &[(&str, Vec<Value>)]) -> Inventory {
         let tags = [("env".into(), "prod".into())].into();
         (Origin { workspace: name.to_string(), project: "Web shop".into(), tags }, reading)
     };
-    Inventory::of(workspaces.iter().map(read).collect(), Network::Public)
+    Inventory::of(workspaces.iter().map(read).collect(), Options::default())
 }
 
 fn targets(inventory: &Inventory) -> Vec<String> {
@@ -81,7 +81,12 @@ fn every_built_in_type_gives_its_name_addresses_and_tags() {
             (of(&all), ["foreman", "libvirt", "proxmox", "vsphere"].iter().any(|it| kind.starts_with(it)));
         assert_eq!(targets(&inventory), [format!("m {}", if is_inside { PRIVATE } else { PUBLIC })], "{kind}");
         assert_eq!(inventory.hosts["m"].groups.contains("tag_role_db"), kind != "libvirt_domain", "{kind}");
-        let private = Inventory::of_file(state(&all).as_bytes(), &Types::default(), Network::Private).unwrap();
+        let private = Inventory::of_file(
+            state(&all).as_bytes(),
+            &Types::default(),
+            Options { network: Network::Private, ..Options::default() },
+        )
+        .unwrap();
         assert_eq!(targets(&private), [format!("m {PRIVATE}")], "{kind}");
     }
 }
@@ -176,6 +181,48 @@ fn nothing_sensitive_and_no_template_gets_through() {
 }
 
 #[test]
+fn only_what_is_known_to_be_safe_reaches_ansible_unless_the_state_is_trusted() {
+    let safe = "app_port=80 ansible_host=db.example.test ansible_host=2001:db8::1 ansible_port=22 ansible_user=ec2-user \
+                ansible_user=CORP\\ann ansible_connection=winrm ansible_become=True ansible_become_method=sudo";
+    let risky = "ansible_connection=local ansible_connection=community.docker.docker ansible_ssh_common_args=x ansible_ssh_args=x \
+                 ansible_sftp_extra_args=x ansible_ssh_executable=x ansible_python_interpreter=x ansible_shell_executable=x \
+                 ansible_become_exe=x ansible_become_flags=x ansible_ssh_pkcs11_provider=x ansible_of_a_future_plugin=x \
+                 _ansible_shell_executable=x ansible_host=-oProxyCommand ansible_ssh_host=$(x) ansible_user=-x ansible_user=`x` \
+                 ansible_become_user=a;x ansible_port=22;x ansible_host=LocalHost. ansible_host=a.localhost ansible_host=127.1 \
+                 ansible_host=2130706433 ansible_host=0x7f.1 ansible_host=0177.0.0.1 ansible_host=0 ansible_host=::1 \
+                 ansible_host=::ffff:127.0.0.1 inventory_dir=/x delegated_vars['ansible_host']=x";
+    let trusting = Options { trust_state: true, ..Options::default() };
+    let trusted = |all: &[Value]| Inventory::of_file(state(all).as_bytes(), &Types::default(), trusting).unwrap();
+    for (pairs, is_safe) in [(safe, true), (risky, false)] {
+        for (name, value) in pairs.split(' ').map(|pair| pair.split_once('=').unwrap()) {
+            let all = ["ansible_host", "ansible_group"]
+                .map(|kind| resource(kind, json!({"name": "a", "variables": {name: value}})));
+            let kept =
+                |it: &Inventory| [&it.hosts["a"].variables, &it.groups["a"].variables].map(|it| it.contains_key(name));
+            let plain = of(&all);
+            assert_eq!((kept(&plain), kept(&trusted(&all))), ([is_safe; 2], [true; 2]), "{name}={value}");
+            let note = format!("{} of the host a, the group a", host_name(name));
+            assert_eq!(plain.notes.concat().contains(&note), !is_safe, "{:?}", plain.notes);
+        }
+    }
+
+    let all = [
+        resource("ansible_host", json!({"name": "localhost", "variables": {"ansible_host": PUBLIC}})),
+        resource("ansible_host", json!({"name": "127.0.0.2"})),
+        resource("ansible_host", json!({"name": "web", "groups": ["localhost"]})),
+        resource("hcloud_server", json!({"name": "db", "ipv4_address": "localhost.localdomain"})),
+    ];
+    let plain = of(&all);
+    assert_eq!((targets(&plain), plain.document().get("localhost")), (vec!["db ".into(), "web ".into()], None));
+    assert!(
+        plain.notes[0].contains("the host 127.0.0.2, the host localhost, the group localhost"),
+        "{:?}",
+        plain.notes
+    );
+    assert_eq!(trusted(&all).hosts.len(), 4);
+}
+
+#[test]
 fn an_empty_result_and_a_wrong_file_explain_themselves() {
     let other = [resource("acme_box", json!({"label": "b", "nics": [{"ip": "10.0.0.1"}, {"ip": PRIVATE}]}))];
     assert!(of(&other).notes[0].contains("types seen are acme_box. To map one"));
@@ -184,11 +231,11 @@ fn an_empty_result_and_a_wrong_file_explain_themselves() {
         "\u{feff}\r\nAcme_Box:\r\n  name: [label]\r\n  private: nics[1].ip, x\r\n",
     ] {
         let file = format!("\u{feff}{}\r\n", state(&other));
-        let mapped = Inventory::of_file(file.as_bytes(), &Types::read(text).unwrap(), Network::Public).unwrap();
+        let mapped = Inventory::of_file(file.as_bytes(), &Types::read(text).unwrap(), Options::default()).unwrap();
         assert_eq!((targets(&mapped), mapped.notes.len()), (vec![format!("b {PRIVATE}")], 0));
     }
     let misspelt = Types::read("acme_box: {name: Label, private: nics.ip}").unwrap();
-    let notes = Inventory::of_file(state(&other).as_bytes(), &misspelt, Network::Public).unwrap().notes;
+    let notes = Inventory::of_file(state(&other).as_bytes(), &misspelt, Options::default()).unwrap().notes;
     assert_eq!(notes, ["The machine type acme_box reads Label, but its resources have no such attribute."]);
     for (text, words) in
         [("a: {adress: x}", "adress"), ("a: {tags: x}", "needs a path"), ("a: {name: x..y}", "not a path")]
@@ -196,7 +243,7 @@ fn an_empty_result_and_a_wrong_file_explain_themselves() {
         assert!(Types::read(text).unwrap_err().contains(words), "{text}");
     }
     for text in [r#"{"version": 3, "serial": 1, "lineage": "l", "backend": {"type": "s3"}}"#, "bucket = \"b\"\r\n"] {
-        let refusal = Inventory::of_file(text.as_bytes(), &Types::default(), Network::Public).unwrap_err();
+        let refusal = Inventory::of_file(text.as_bytes(), &Types::default(), Options::default()).unwrap_err();
         assert!(refusal.contains("backend configuration"), "{refusal}");
     }
 }

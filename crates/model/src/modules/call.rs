@@ -27,6 +27,9 @@ pub struct Call {
     pub version: String,
     /// The block's label, which is part of each resource's address.
     pub name: String,
+    /// The labels that it had before, oldest first. The root moves their resources to the present one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub former_names: Vec<String>,
     /// `None` passes all that the module declares.
     pub variables: Option<Vec<String>>,
     pub outputs: Vec<Exposed>,
@@ -76,6 +79,19 @@ impl Call {
         check_names("module/variables", self.variables.iter_mut().flatten())?;
         check_names("module/outputs", self.outputs.iter_mut().map(|output| &mut output.name))?;
         Ok(self)
+    }
+
+    /// This call as the successor of `previous`, whose resources it takes over.
+    pub fn after(self, previous: &Self) -> Self {
+        let names = previous.former_names.iter().chain([&previous.name]);
+        Self { former_names: names.filter(|name| **name != self.name).cloned().collect(), ..self }
+    }
+
+    /// One chain through all labels, since the engines refuse two moves to the same address.
+    fn moved_blocks(&self) -> Vec<Value> {
+        let targets = self.former_names.iter().skip(1).chain([&self.name]);
+        let block = |(from, to)| json!({"from": format!("module.{from}"), "to": format!("module.{to}")});
+        self.former_names.iter().zip(targets).map(block).collect()
     }
 
     fn check_source(&self) -> Result<(), &'static str> {
@@ -240,13 +256,20 @@ impl Call {
             let own = declared.and_then(|it| it.inputs.get(name));
             // Without a type, the value of a TF_VAR_ variable is a string, whatever it looks like.
             let kind = own.filter(|it| it.needs_hcl()).map(|_| ("type", json!("any")));
-            Value::from_iter(kind.into_iter().chain(own.filter(|it| it.ephemeral).map(|_| ("ephemeral", json!(true)))))
+            let ephemeral = own.filter(|it| it.ephemeral).map(|_| ("ephemeral", json!(true)));
+            let is_secret = variables.iter().any(|it| it.sensitive && it.input_name() == Some(name));
+            let sensitive = (is_secret || own.is_some_and(|it| it.sensitive)).then_some(("sensitive", json!(true)));
+            Value::from_iter([kind, ephemeral, sensitive].into_iter().flatten())
         };
         let inputs: Map<_, _> = inputs.map(|name| (name.to_string(), input(name))).collect();
         let modules = Map::from_iter([(self.name.clone(), block.into())]);
         // An engine refuses a kind of block without any.
         let all = [("variable", inputs), ("module", modules), ("output", outputs)];
-        all.into_iter().filter(|(_, blocks)| !blocks.is_empty()).collect()
+        let mut root: Value = all.into_iter().filter(|(_, blocks)| !blocks.is_empty()).collect();
+        if !self.former_names.is_empty() {
+            root["moved"] = self.moved_blocks().into();
+        }
+        root
     }
 }
 
@@ -325,6 +348,26 @@ mod tests {
         assert!(Call { variables: Some(vec!["count".into()]), ..call }.checked().is_err());
     }
 
+    #[test]
+    fn a_sensitive_variable_is_marked_in_the_root() {
+        let variables = [Variable { sensitive: true, ..variable("key") }, variable("size")];
+        let root = call("acme/vpc/aws", "").unwrap().root(&variables, None);
+        assert_eq!(root["variable"], json!({"key": {"sensitive": true}, "size": {}}));
+    }
+
+    #[test]
+    fn resources_follow_the_label_through_any_renames() {
+        let moves = |names: &[&str]| {
+            let named = |name: &&str| Call { name: name.to_string(), ..call("acme/vpc/aws", "").unwrap() };
+            let last = names.iter().map(named).reduce(|previous, next| next.after(&previous)).unwrap();
+            last.root(&[], None)["moved"].take()
+        };
+        let moved = |from, to| json!({"from": format!("module.{from}"), "to": format!("module.{to}")});
+        assert_eq!(moves(&["a", "a"]), Value::Null);
+        assert_eq!(moves(&["a", "b", "a"]), json!([moved("b", "a")]));
+        assert_eq!(moves(&["a", "b", "c", "b"]), json!([moved("a", "c"), moved("c", "b")]));
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
 
@@ -336,7 +379,7 @@ mod tests {
         ) {
             let [name, key, output] = names;
             let outputs = vec![Exposed { name: output, sensitive: false }];
-            if let Ok(call) = (Call { source, version, name, variables: None, outputs }).checked() {
+            if let Ok(call) = (Call { source, version, name, outputs, ..Call::default() }).checked() {
                 let references = regex::Regex::new(r#""\$\{(var|module\.[ab-]+|module\.this)\.[ab-]+\}""#).unwrap();
                 let root = call.root(&[variable(&key)], None).to_string();
                 let rest = references.replace_all(&root, "");

@@ -46,7 +46,8 @@ impl Api for Gitea {
     }
 
     async fn set_status(&self, name: &str, status: &Status) -> Result<()> {
-        let state = status.word(["pending", "success", "failure", "warning"]);
+        // Gitea counts a warning as a check that has passed, so a canceled run is a failure here.
+        let state = status.word(["pending", "success", "failure", "failure"]);
         let body = json!({"state": state, "context": status.name, "description": status.description, "target_url": status.url});
         self.0.post(&at(name, format!("/statuses/{}", status.commit)), body).await.map(drop)
     }

@@ -16,6 +16,8 @@ use super::{Account, Error, Result};
 
 const MAX_BYTES: usize = 32 << 20;
 const MAX_PAGES: usize = 50;
+/// Words of a refusal that callers act on, which are kept even where the rest is not shown.
+const KNOWN_REFUSALS: &[&str] = &["Cannot transition status"];
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// One step of a path.
@@ -159,6 +161,10 @@ impl Http {
         let broke = |error: reqwest::Error| Error::Unavailable(format!("{}.", causes(&error)));
         let mut response =
             body.into_iter().fold(request, |request, body| request.json(body)).send().await.map_err(broke)?;
+        // A connection's test has shown that its address is a git host. But over plain HTTP, whoever owns the name can point
+        // it at any other service in the server's network afterwards.
+        let may_quote =
+            self.base.scheme() == "https" || self.base.domain().is_none() || crate::peer::is_public(&response);
         let mut bytes = Vec::new();
         while let Some(piece) = response.chunk().await.map_err(broke)? {
             bytes.extend_from_slice(&piece);
@@ -171,6 +177,8 @@ impl Http {
         let message = json.as_ref().map(|json| self.message(json)).unwrap_or_default();
         let wait = asked_wait(status, &headers, &message);
         wait.iter().for_each(|&wait| self.pause.extend_to(Utc::now() + wait));
+        let known = || KNOWN_REFUSALS.iter().copied().find(|words| message.contains(words)).unwrap_or_default();
+        let message = if may_quote { &message } else { known() };
         let said = format!("{status}. {message}").trim().to_owned();
         let sign_in = || {
             Error::Credentials("it answered with a sign-in page. Check the token, and that it has not expired.".into())

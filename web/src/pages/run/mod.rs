@@ -1,5 +1,6 @@
 //! The page of a run, and the decisions made on it.
 
+mod fetches;
 mod log;
 mod plan;
 mod timeline;
@@ -27,6 +28,7 @@ pub fn routes() -> Router<App> {
     Router::new()
         .route("/", get(show))
         .route("/live", get(follow))
+        .route("/allow-fetch", post(fetches::allow))
         .route("/comments", post(comment))
         .route("/again", post(again))
         .route("/actions/{decision}", post(decide))

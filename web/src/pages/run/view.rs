@@ -17,6 +17,7 @@ use furrow_model::ids::RunId;
 use furrow_model::lifecycle::{RunStatus, StepKind, StepStatus};
 use furrow_model::protocol::Code;
 
+use super::fetches::Fetches;
 use super::log::Tail;
 use super::plan::{Applying, Changes, Plan};
 use super::timeline;
@@ -107,6 +108,7 @@ impl View for RunView {
         if self.judged_at.replace(run.status) != Some(run.status) {
             update.add("verdicts", Swap::Morph, Verdicts::load(app, run).await?)?;
         }
+        update.add("fetches", Swap::Morph, Fetches::load(app, run).await?)?;
         update.add("result", Swap::Morph, Outcome::load(app, run, workspace).await?)?;
         update.add("comments", Swap::Morph, Comments { comments: comments::list(app, run).await? })?;
         update.add("decisions", Swap::Morph, Decisions { run, asks_about_state })?;
@@ -163,7 +165,7 @@ impl<'a> Outcome<'a> {
         let mut outcome = Self { workspace, outputs: Vec::new(), resources: Vec::new() };
         if run.allows(Action::ReadOutputs) && workspace.current_run.is_some_and(|(current, _)| current == run.id) {
             match run.step(StepKind::Apply).map(|apply| apply.status) {
-                Some(StepStatus::Finished) => outcome.outputs = outputs::for_page(app, workspace, None).await?,
+                Some(StepStatus::Finished) => outcome.outputs = outputs::current(app, workspace).await?,
                 Some(StepStatus::Errored | StepStatus::Canceled) => {
                     outcome.resources = progress::of_apply(app, run).await.unwrap_or_default();
                 }

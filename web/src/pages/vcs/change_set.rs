@@ -10,6 +10,7 @@ use furrow_core::runs::Run;
 use furrow_core::vcs::change_sets::{self, ChangeSet, Group, Verdict};
 use furrow_core::vcs::pulls::{self, PullRequest};
 use furrow_core::vcs::repositories::{self, Repository};
+use furrow_core::vcs::unplanned::{self, Reason, Unplanned};
 use furrow_core::workspaces::Workspace;
 use furrow_core::{App, Error, Topic};
 use furrow_model::ids::{ChangeSetId, PullRequestId};
@@ -45,11 +46,13 @@ impl InPath for PullRequest {
 #[template(path = "vcs/groups.html")]
 struct Groups {
     groups: Vec<Group<Permitted<Run>>>,
+    unplanned: Vec<Unplanned>,
 }
 
 impl Groups {
     async fn of(app: &App, set: Option<&Permitted<ChangeSet>>) -> Result<Self, Error> {
-        Ok(Self { groups: if let Some(set) = set { change_sets::groups(app, set).await? } else { Vec::new() } })
+        let Some(set) = set else { return Ok(Self { groups: Vec::new(), unplanned: Vec::new() }) };
+        Ok(Self { groups: change_sets::groups(app, set).await?, unplanned: unplanned::list(app, set).await? })
     }
 }
 

@@ -54,6 +54,7 @@ impl ConnectionPage {
             "username" => it.username().into(),
             "app_id" => it.app_id().into(),
             "allowed" => it.allowed.join("\n"),
+            "fetchable" => it.fetchable.join("\n"),
             "ssh_key" => it.ssh_key.map(String::from).unwrap_or_default(),
             _ => it.authorities.clone(),
         }
@@ -68,7 +69,7 @@ impl ConnectionPage {
         match self.provider {
             Provider::Git => "One path on each line, such as team/infra.git, or a pattern. The first is tested.",
             _ => {
-                "One name or pattern on each line, such as acme/*. Empty allows all. Any run on this connection can read them."
+                "One name or pattern on each line, such as acme/*. Workspaces can be set up on these. Empty allows all."
             }
         }
     }
@@ -153,6 +154,7 @@ fn changes(form: &Pairs) -> Changes {
         authorities: form.typed("authorities"),
         ssh_key: Some(form.text("ssh_key").parse().map_or(KeyChoice::None, KeyChoice::Managed)),
         allowed: Some(form.text("allowed").lines().map(str::to_owned).collect()),
+        fetchable: Some(form.text("fetchable").lines().map(str::to_owned).collect()),
         webhooks: Some(form.is_on("webhooks")),
     }
 }

@@ -7,7 +7,7 @@ use axum::{Form, Router};
 use furrow_core::access::{Action, Permitted};
 use furrow_core::organizations::Organization;
 use furrow_core::vcs::discovery::rules::{self, Rule};
-use furrow_core::vcs::discovery::{self, Accepted, Defaults, Found, Search};
+use furrow_core::vcs::discovery::{self, Accepted, Chosen, Defaults, Found, Search};
 use furrow_core::{App, Error, workspaces};
 use furrow_model::Engine;
 
@@ -97,14 +97,15 @@ async fn advance(
         project: form.text("project").parse().ok(),
         engine: form.text("engine").parse().ok(),
         pool: form.text("pool").parse().ok(),
+        state_backend: form.text("state_backend").parse().ok(),
         tags: workspaces::parse_tags(form.text("tags")),
         auto_apply: form.is_on("auto_apply"),
         queue_all_runs: form.is_on("queue_all_runs"),
         apply_after_merge: form.is_on("apply_after_merge"),
         ..Defaults::default()
     };
-    let names = Vec::from_iter(form.all("name").map(str::to_owned));
-    progress.accepted = Some(discovery::accept(app, organization, &search, &defaults, Some(&names)).await?);
+    let chosen = Chosen::Ids(form.all("proposal").map(str::to_owned).collect());
+    progress.accepted = Some(discovery::accept(app, organization, &search, &defaults, chosen).await?);
     if form.is_on("rule") {
         rules::create(app, organization, search, defaults, false).await?;
     }

@@ -1,8 +1,9 @@
 //! Single sign-on.
 //!
 //! Invariant: a user is known by the provider's issuer and subject alone. A name or an email address never links to
-//! an account that exists.
+//! an account that exists. A new account takes an invitation, or a group or domain that someone has listed.
 
+mod admission;
 mod provider;
 
 use std::time::Duration;
@@ -11,6 +12,7 @@ use furrow_model::ids::UserId;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use self::admission::Newcomer;
 use self::provider::{Provider, Secrets};
 use super::{sessions, tokens, users};
 use crate::access::{Actor, Pass, Visit};
@@ -22,7 +24,7 @@ use crate::{App, Error, Result, Tx, names};
 pub const CALLBACK: &str = "/sso/callback";
 pub const FLOW_LIFETIME: Duration = Duration::from_secs(900);
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Settings {
     pub issuer: String,
     pub client_id: String,
@@ -32,6 +34,9 @@ pub struct Settings {
     /// If set, each sign-in decides anew who is a site administrator.
     pub admin_group: Option<String>,
     pub required_group: Option<String>,
+    /// Members of these groups, and people with a verified address in these domains, need no invitation.
+    pub allowed_groups: Vec<String>,
+    pub allowed_domains: Vec<String>,
     /// Nobody but `admin` may use a password.
     pub is_required: bool,
 }
@@ -90,7 +95,7 @@ pub async fn complete(app: &App, flow: &str, state: &str, code: &str, visit: &Vi
         None => None,
     };
     let mut tx = app.db.begin().await?;
-    let admitted = admit(app, &mut tx, &claims, link, visit).await;
+    let admitted = admit(app, &mut tx, &claims, link, flow.next.strip_prefix("/invitations/"), visit).await;
     if let Err(Error::Conflict(reason)) = &admitted {
         tx.rollback().await?;
         let details = json!({"subject": claims["sub"], "name": claims["preferred_username"], "reason": reason});
@@ -101,7 +106,15 @@ pub async fn complete(app: &App, flow: &str, state: &str, code: &str, visit: &Vi
     Ok((admitted?, flow.next))
 }
 
-async fn admit(app: &App, tx: &mut Tx, claims: &Value, link: Option<Actor>, visit: &Visit) -> Result<String> {
+/// `invitation` is the secret of the invitation's link from which the sign-in began. After an error, the caller rolls back.
+async fn admit(
+    app: &App,
+    tx: &mut Tx,
+    claims: &Value,
+    link: Option<Actor>,
+    invitation: Option<&str>,
+    visit: &Visit,
+) -> Result<String> {
     let (settings, text) = (settings(app)?, |name: &str| claims[name].as_str().unwrap_or_default());
     let groups = settings.groups_in(claims);
     if groups.is_none() && claims["_claim_names"].get(&settings.groups_claim).is_some() {
@@ -121,7 +134,9 @@ async fn admit(app: &App, tx: &mut Tx, claims: &Value, link: Option<Actor>, visi
         settings.issuer,
         text("sub")
     );
-    let (id, event) = match (known.fetch_optional(&mut *tx).await?, link) {
+    let known = known.fetch_optional(&mut *tx).await?;
+    let is_new = known.is_none() && link.is_none();
+    let (id, event) = match (known, link) {
         (Some(id), Some(actor)) if id != actor.id => {
             let name = sqlx::query_scalar!("SELECT username FROM users WHERE id = $1", id.uuid()).fetch_one(tx).await?;
             return Err(Error::Conflict(format!(
@@ -162,7 +177,25 @@ async fn admit(app: &App, tx: &mut Tx, claims: &Value, link: Option<Actor>, visi
         invitations::accept_all_for(tx, who, email, visit).await?;
     }
     groups::follow(tx, who, &groups, visit).await?;
+    let newcomer = Newcomer { email, is_verified, groups: &groups };
+    if is_new && !newcomer.is_listed(settings) && !is_member(tx, id).await? {
+        // The link is used up together with the account's creation, so that one link makes one account.
+        let is_accepted = match invitation {
+            Some(secret) => invitations::accept_at_sign_in(tx, secret, who, visit).await?,
+            None => false,
+        };
+        if !is_accepted {
+            return Err(Error::Conflict(newcomer.refusal()));
+        }
+    }
     sessions::start(app, tx, who, visit, "sso").await
+}
+
+/// A new user is a member by now if their verified address was invited, or if a team names one of their groups.
+async fn is_member(tx: &mut Tx, user: UserId) -> Result<bool> {
+    let found =
+        sqlx::query_scalar!(r#"SELECT EXISTS (SELECT FROM memberships WHERE user_id = $1) AS "found!""#, user.uuid());
+    Ok(found.fetch_one(tx).await?)
 }
 
 fn usable_name(candidates: [&str; 3]) -> String {
@@ -197,20 +230,9 @@ mod tests {
     #[test]
     fn groups_are_found_as_providers_send_them() {
         let groups = |claim: &str, claims| {
-            let (issuer, client_id, client_secret, scopes, admin_group, required_group) = Default::default();
-            let groups_claim = claim.to_owned();
-            Settings {
-                issuer,
-                client_id,
-                client_secret,
-                scopes,
-                groups_claim,
-                admin_group,
-                required_group,
-                is_required: false,
-            }
-            .groups_in(&claims)
-            .map(|groups| groups.join("|"))
+            Settings { groups_claim: claim.to_owned(), ..Settings::default() }
+                .groups_in(&claims)
+                .map(|groups| groups.join("|"))
         };
         assert_eq!(groups("groups", json!({"groups": ["a", 1, "b"]})).unwrap(), "a|b");
         assert_eq!(groups("groups", json!({"groups": "a b"})).unwrap(), "a b");

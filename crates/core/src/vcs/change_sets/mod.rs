@@ -159,9 +159,15 @@ pub async fn decide(
     Ok(results)
 }
 
-/// Retention has taken their runs.
+/// Retention has taken their runs. One that names unplanned workspaces stays for 30 days, and while it is that of an
+/// open pull request.
 pub(crate) async fn discard_empty(app: &App) -> Result<()> {
-    sqlx::query!("DELETE FROM change_sets s WHERE created_at < now() - interval '1 day' AND NOT EXISTS (SELECT FROM runs WHERE change_set_id = s.id)")
+    sqlx::query!(
+        "DELETE FROM change_sets s WHERE created_at < now() - interval '1 day' AND NOT EXISTS (SELECT FROM runs WHERE change_set_id = s.id)
+         AND NOT (EXISTS (SELECT FROM unplanned_workspaces WHERE change_set_id = s.id) AND (
+             created_at > now() - interval '30 days'
+             OR EXISTS (SELECT FROM pull_requests WHERE id = s.pull_request_id AND is_open AND head = s.commit_id)))"
+    )
         .execute(&app.db)
         .await?;
     Ok(())

@@ -1,5 +1,6 @@
 //! Connections to git hosts, which HCP Terraform calls OAuth clients and tokens.
 
+pub mod fetches;
 mod naming;
 mod settings;
 
@@ -24,8 +25,10 @@ pub struct Connection {
     /// Certificates in PEM.
     pub authorities: String,
     pub ssh_key: Option<SshKeyId>,
-    /// Patterns of the repositories that its credentials are used for. None allows all.
+    /// Patterns of the repositories that workspaces, modules and policy sets may use. An empty list allows all.
     pub allowed: Vec<String>,
+    /// Patterns of the repositories that runs may fetch besides their own. An empty list allows none.
+    pub fetchable: Vec<String>,
     pub webhooks: bool,
     /// Whose the credentials are, as the host says.
     pub account: String,
@@ -105,6 +108,7 @@ async fn load(
             authorities: row.authorities,
             ssh_key: row.ssh_key_id,
             allowed: row.allowed,
+            fetchable: row.fetchable,
             webhooks: row.webhooks,
             account: row.account,
             pause,

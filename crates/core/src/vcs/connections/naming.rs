@@ -9,11 +9,16 @@ use crate::vcs::blame;
 use crate::vcs::repositories::IDENTIFIER;
 use crate::{App, Error, Result};
 
+/// Whether one of the patterns matches the repository's name, in any letter case and with or without `.git`.
+pub(super) fn is_listed(patterns: &[String], name: &str) -> bool {
+    let bare = |name: &str| name.trim_end_matches(".git").to_owned();
+    let patterns: Vec<_> = patterns.iter().map(|pattern| bare(pattern)).collect();
+    globs(&patterns, true).is_ok_and(|patterns| patterns.is_match(bare(name)))
+}
+
 impl Connection {
     pub(in crate::vcs) fn allows_repository(&self, name: &str) -> bool {
-        let bare = |name: &str| name.trim_end_matches(".git").to_owned();
-        let patterns: Vec<_> = self.allowed.iter().map(|pattern| bare(pattern)).collect();
-        patterns.is_empty() || globs(&patterns, true).is_ok_and(|patterns| patterns.is_match(bare(name)))
+        self.allowed.is_empty() || is_listed(&self.allowed, name)
     }
 
     pub(in crate::vcs) fn require_allowed(&self, name: &str) -> Result<()> {

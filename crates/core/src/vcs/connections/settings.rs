@@ -16,6 +16,7 @@ use crate::{App, Error, Result, audit, names};
 
 const TOKEN: &str = "oauth-token-string";
 const ALLOWED: &str = "allowed-repositories";
+pub(super) const FETCHABLE: &str = "fetchable-repositories";
 
 /// Never changes, or the stored credentials could be sent to another.
 pub struct Host {
@@ -43,6 +44,7 @@ pub struct Changes {
     pub authorities: Option<String>,
     pub ssh_key: Option<KeyChoice>,
     pub allowed: Option<Vec<String>>,
+    pub fetchable: Option<Vec<String>>,
     pub webhooks: Option<bool>,
 }
 
@@ -65,6 +67,7 @@ pub async fn create(
         authorities: String::new(),
         ssh_key: None,
         allowed: Vec::new(),
+        fetchable: Vec::new(),
         webhooks: true,
         account: String::new(),
         pause: Default::default(),
@@ -83,7 +86,7 @@ fn describe(it: &Connection) -> Value {
     json!({
         "name": it.name, "service-provider": it.site.provider, "http-url": it.site.http_url, "api-url": it.site.api_url,
         "username": it.username(), "github-app-id": it.app_id(), "ca-certificates": it.authorities, "ssh-key-id": it.ssh_key,
-        ALLOWED: it.allowed, "webhooks": it.webhooks, "service-provider-user": it.account,
+        ALLOWED: it.allowed, FETCHABLE: it.fetchable, "webhooks": it.webhooks, "service-provider-user": it.account,
     })
 }
 
@@ -107,12 +110,13 @@ fn changed(mut it: Connection, changes: &Changes) -> Result<Connection> {
     if let Some(name) = changes.name.as_ref().filter(|name| !name.trim().is_empty()) {
         it.name = names::title(name)?.to_owned();
     }
-    if let Some(allowed) = &changes.allowed {
+    for (stored, typed) in [(&mut it.allowed, &changes.allowed), (&mut it.fetchable, &changes.fetchable)] {
+        let Some(typed) = typed else { continue };
         let spelled = |typed: &str| match it.site.identify(typed) {
             Ok(name) if !has_wildcard(typed) => name,
             _ => typed.replace("/_git/", "/").replace("%20", " "),
         };
-        it.allowed = allowed.iter().map(|typed| typed.trim()).filter(|typed| !typed.is_empty()).map(spelled).collect();
+        *stored = typed.iter().map(|typed| typed.trim()).filter(|typed| !typed.is_empty()).map(spelled).collect();
     }
     it.authorities = changes.authorities.as_deref().map_or(it.authorities, pem);
     it.webhooks = changes.webhooks.unwrap_or(it.webhooks);
@@ -124,6 +128,7 @@ fn changed(mut it: Connection, changes: &Changes) -> Result<Connection> {
 fn check(it: &Connection, has_key: bool) -> Result<()> {
     let (credentials, family) = (&it.credentials, it.site.provider.family());
     globs(&it.allowed, true).map_err(|why| Error::invalid(ALLOWED, why))?;
+    globs(&it.fetchable, true).map_err(|why| Error::invalid(FETCHABLE, why))?;
     let (field, why) = if !credentials.token.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
         (TOKEN, "A token is one line of plain letters, digits and signs. Copy it again.")
     } else if !credentials.app_id.is_empty() && family != Family::Github {
@@ -149,6 +154,20 @@ fn check(it: &Connection, has_key: bool) -> Result<()> {
     Err(Error::invalid(field, why))
 }
 
+/// Cuts a refusal down to its HTTP status, and logs the rest. Until the test has passed, the address may be that of any
+/// service in the server's network, whose answers are not for the person who typed it.
+fn without_body(it: &Connection, mut error: hosts::Error) -> hosts::Error {
+    if let hosts::Error::Credentials(said) | hosts::Error::Refused(said) | hosts::Error::Unavailable(said) = &mut error
+        && said.starts_with(['4', '5'])
+        && let Some((status, body)) = said.split_once(". ")
+    {
+        tracing::info!(address = %it.site.api_url, status, body, "The test of a connection was refused.");
+        *said =
+            format!("{status}. Check the address, the token and its scopes. The host's reason is in the server's log.");
+    }
+    error
+}
+
 /// Returns whose the credentials are.
 async fn test(app: &App, it: &Connection, new_key: Option<&KeyPair>) -> Result<String> {
     let field = if it.app_id().is_empty() { TOKEN } else { "github-app-private-key" };
@@ -160,12 +179,12 @@ async fn test(app: &App, it: &Connection, new_key: Option<&KeyPair>) -> Result<S
         route.probe(app).await.map_err(blame("http-url"))?;
         return Ok(if it.site.is_ssh() { it.site.http_url.username() } else { it.username() }.to_owned());
     };
-    api.whoami().await.map_err(|error| match error {
+    api.whoami().await.map_err(|error| match without_body(it, error) {
         hosts::Error::NotFound => Error::invalid(
             "http-url",
             format!("There is no API of {} at {}.", it.site.provider.title(), it.site.api_url),
         ),
-        hosts::Error::Credentials(_) => blame(field)(error),
+        error @ hosts::Error::Credentials(_) => blame(field)(error),
         error => blame("http-url")(error),
     })
 }
@@ -196,10 +215,10 @@ async fn save(
     }
     sqlx::query!(
         "INSERT INTO connections (id, organization_id, provider, http_url, api_url, name, sealed_credentials, authorities,
-                                  ssh_key_id, allowed, webhooks, account)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)
+                                  ssh_key_id, allowed, webhooks, account, fetchable)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, coalesce($13::text[], '{}'))
          ON CONFLICT (id) DO UPDATE SET name = $6, sealed_credentials = $7, authorities = $8, ssh_key_id = $9, allowed = $10,
-             webhooks = $11, account = $12, paused_until = NULL",
+             webhooks = $11, account = $12, fetchable = coalesce($13, connections.fetchable), paused_until = NULL",
         it.id.uuid(),
         it.organization_id.uuid(),
         it.site.provider.as_str(),
@@ -212,6 +231,8 @@ async fn save(
         &it.allowed,
         it.webhooks,
         it.account,
+        // A repository may have been allowed from a run's page while the host was being tested.
+        changes.fetchable.is_some().then_some(&it.fetchable[..]),
     )
     .execute(&mut *tx)
     .await?;

@@ -1,14 +1,16 @@
 //! Proposing a workspace for each root module of a repository, and creating those that are accepted.
 
+mod defaults;
 pub mod rules;
 pub(super) mod unattended;
 
 use std::collections::{BTreeMap, HashMap};
 
+pub use defaults::Defaults;
+use furrow_model::atlantis;
 use furrow_model::discovery::{self, Folder, Proposal, is_code, is_telling};
-use furrow_model::ids::{ConnectionId, PoolId, ProjectId, WorkspaceId};
+use furrow_model::ids::{ConnectionId, WorkspaceId};
 use furrow_model::triggers::globs;
-use furrow_model::{Engine, atlantis};
 use furrow_vcs::{Mirror, Revision};
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +18,7 @@ use super::repositories::{self, Located};
 use super::survey;
 use crate::access::{Action, Permitted};
 use crate::organizations::Organization;
-use crate::workspaces::{self, Changes, Execution, SourceChanges, TagEdit, Tags, TriggerChanges, Workspace};
+use crate::workspaces::{self, Workspace};
 use crate::{App, Error, Result, dependencies};
 
 /// Where to look, and how to name what is found.
@@ -32,21 +34,6 @@ pub struct Search {
     pub name_pattern: String,
 }
 
-/// The settings of the new workspaces.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Defaults {
-    pub project: Option<ProjectId>,
-    pub engine: Option<Engine>,
-    pub engine_version: String,
-    pub pool: Option<PoolId>,
-    pub tags: Tags,
-    pub auto_apply: bool,
-    pub queue_all_runs: bool,
-    pub apply_after_merge: bool,
-    pub required_approvals: i32,
-}
-
 #[derive(Default)]
 pub struct Found {
     /// Each with whether a workspace has that folder already.
@@ -55,6 +42,13 @@ pub struct Found {
     pub shared: Vec<(String, String)>,
     /// What an `atlantis.yaml` says that was not carried over.
     pub losses: Vec<String>,
+}
+
+impl Found {
+    /// Whether another proposal without a workspace has the same name, so that only one of them can be created.
+    pub fn shares_name(&self, proposal: &Proposal) -> bool {
+        self.proposals.iter().any(|(other, exists)| !exists && other.name == proposal.name && other.id != proposal.id)
+    }
 }
 
 impl Search {
@@ -163,11 +157,10 @@ impl Search {
     }
 }
 
-async fn find(
-    app: &App,
-    organization: &Permitted<Organization>,
-    search: &Search,
-) -> Result<(Found, HashMap<String, WorkspaceId>)> {
+/// Every proposal of the repository, whatever the search's patterns, with the workspace that it has.
+type Everything = Vec<(Proposal, Option<WorkspaceId>)>;
+
+async fn find(app: &App, organization: &Permitted<Organization>, search: &Search) -> Result<(Found, Everything)> {
     let located = search.locate(app, organization).await?;
     let (is_wanted, copy) = (search.filter()?, search.clone());
     organization.did("repository.survey").on(organization.id, located.route.address.as_str()).record_alone(app).await?;
@@ -177,15 +170,16 @@ async fn find(
         Ok((found, mirror.default_branch()?))
     };
     let (mut found, default) = survey::look(app, &located.route, &search.reference, read).await?;
-    let (existing, mut ids) = (existing(app, &located, &search.reference, &default).await?, HashMap::new());
+    let (existing, mut everything) = (existing(app, &located, &search.reference, &default).await?, Vec::new());
+    discovery::give_ids(found.proposals.iter_mut().map(|(proposal, _)| proposal));
     for (proposal, exists) in &mut found.proposals {
         let id = existing.get(&(proposal.folder.clone(), proposal.terraform_workspace.clone()));
-        ids.extend(id.map(|&id| (proposal.name.clone(), id)));
+        everything.push((proposal.clone(), id.copied()));
         *exists = id.is_some();
     }
     found.proposals.retain(|(it, _)| is_wanted(&it.folder));
     found.shared.retain(|(folder, _)| is_wanted(folder));
-    Ok((found, ids))
+    Ok((found, everything))
 }
 
 pub async fn propose(app: &App, organization: &Permitted<Organization>, search: &Search) -> Result<Found> {
@@ -199,38 +193,42 @@ async fn create(
     defaults: &Defaults,
     it: &Proposal,
 ) -> Result<Permitted<Workspace>> {
-    let source = SourceChanges {
-        connection: Some(search.connection),
-        repository: Some(search.identifier.clone()),
-        reference: Some(search.reference.clone()),
-        submodules: None,
-    };
-    let triggers = TriggerChanges {
-        trigger_patterns: Some(it.trigger_patterns.clone()),
-        speculative_enabled: Some(!it.skips_pull_requests),
-        queue_all_runs: Some(defaults.queue_all_runs),
-        apply_after_merge: Some(defaults.apply_after_merge),
-        ..TriggerChanges::default()
-    };
-    let changes = Changes {
-        name: Some(it.name.clone()),
-        working_directory: Some(it.folder.clone()),
-        terragrunt: Some(it.is_terragrunt),
-        terraform_workspace: Some(it.terraform_workspace.clone()),
-        engine: defaults.engine.or(it.engine),
-        engine_version: Some(
-            if it.engine_version.is_empty() { &defaults.engine_version } else { &it.engine_version }.clone(),
-        ),
-        project: defaults.project,
-        execution: defaults.pool.map(Execution::Pool),
-        tags: Some(TagEdit::Add(defaults.tags.clone())),
-        auto_apply: Some(defaults.auto_apply),
-        required_approvals: Some(defaults.required_approvals),
-        source: Some(Some(source)),
-        triggers,
-        ..Changes::default()
-    };
-    workspaces::create(app, organization, changes).await
+    workspaces::create(app, organization, defaults.for_proposal(search, it)).await
+}
+
+/// Which proposals to accept.
+pub enum Chosen {
+    All,
+    Ids(Vec<String>),
+    /// Each must be the name of just one proposal.
+    Names(Vec<String>),
+}
+
+impl Chosen {
+    fn ids(self, found: &Found) -> Result<Vec<String>> {
+        let all = || found.proposals.iter().map(|(proposal, _)| proposal);
+        match self {
+            Self::All => Ok(all().map(|it| it.id.clone()).collect()),
+            Self::Ids(ids) => match ids.iter().find(|id| all().all(|it| it.id != **id)) {
+                Some(id) => {
+                    Err(Error::invalid("ids", format!("{id} is not among the proposals. Nothing was created.")))
+                }
+                None => Ok(ids),
+            },
+            Self::Names(names) => {
+                let refusal = |why| {
+                    Error::invalid(
+                        "names",
+                        format!("{why} Nothing was created. Choose by ids, or change name-pattern."),
+                    )
+                };
+                names
+                    .iter()
+                    .map(|name| discovery::id_of_name(all(), name).map(str::to_owned).map_err(refusal))
+                    .collect()
+            }
+        }
+    }
 }
 
 pub struct Accepted {
@@ -240,43 +238,42 @@ pub struct Accepted {
     pub problem: Option<String>,
 }
 
-/// Creates the proposals of these `names`, or all, that have no workspace yet. One that is refused stops no other.
+async fn depend(
+    app: &App,
+    organization: &Permitted<Organization>,
+    everything: &Everything,
+    workspace: WorkspaceId,
+    name: &str,
+) -> Result<()> {
+    let id = discovery::id_of_name(everything.iter().map(|it| &it.0), name).map_err(|why| Error::invalid("", why))?;
+    let source = everything.iter().find(|it| it.0.id == id).and_then(|it| it.1).ok_or(Error::NotFound("workspace"))?;
+    let source = workspaces::find(app, organization.actor(), source).await?;
+    dependencies::create(app, &workspaces::find(app, organization.actor(), workspace).await?, &source).await.map(drop)
+}
+
+/// Creates the chosen proposals that have no workspace yet. One that is refused stops no other.
 pub async fn accept(
     app: &App,
     organization: &Permitted<Organization>,
     search: &Search,
     defaults: &Defaults,
-    names: Option<&[String]>,
+    chosen: Chosen,
 ) -> Result<Vec<Accepted>> {
-    let ((found, mut ids), mut accepted) = (find(app, organization, search).await?, Vec::new());
-    if let Some(name) = names.into_iter().flatten().find(|name| found.proposals.iter().all(|(it, _)| it.name != **name))
-    {
-        return Err(Error::invalid("names", format!("{name} is not among the proposals. Nothing was created.")));
-    }
-    for (proposal, _) in
-        found.proposals.into_iter().filter(|(it, exists)| !exists && names.is_none_or(|names| names.contains(&it.name)))
-    {
+    let ((found, mut everything), mut accepted) = (find(app, organization, search).await?, Vec::new());
+    let ids = chosen.ids(&found)?;
+    for (proposal, _) in found.proposals.into_iter().filter(|(it, exists)| !exists && ids.contains(&it.id)) {
         let created = match create(app, organization, search, defaults, &proposal).await {
             // It would be the same for all of them.
             Err(error) if !matches!(error, Error::Invalid { .. }) && accepted.is_empty() => return Err(error),
             created => created.map(|workspace| workspace.id),
         };
-        ids.extend(created.as_ref().ok().map(|&id| (proposal.name.clone(), id)));
-        accepted.push(Accepted {
-            proposal,
-            workspace: created.as_ref().ok().copied(),
-            problem: created.err().map(|error| error.to_string()),
-        });
+        let workspace = created.as_ref().ok().copied();
+        everything.iter_mut().filter(|it| it.0.id == proposal.id).for_each(|it| it.1 = it.1.or(workspace));
+        accepted.push(Accepted { proposal, workspace, problem: created.err().map(|error| error.to_string()) });
     }
     for Accepted { proposal, workspace, problem } in &mut accepted {
         for (name, workspace) in proposal.depends_on.iter().filter_map(|name| Some((name, (*workspace)?))) {
-            let depend = async {
-                let source =
-                    workspaces::find(app, organization.actor(), *ids.get(name).ok_or(Error::NotFound("workspace"))?)
-                        .await?;
-                dependencies::create(app, &workspaces::find(app, organization.actor(), workspace).await?, &source).await
-            };
-            if let Err(error) = depend.await {
+            if let Err(error) = depend(app, organization, &everything, workspace, name).await {
                 let earlier = problem.take().map(|it| it + " ").unwrap_or_default();
                 *problem = Some(format!("{earlier}It does not depend on {name}. {error}"));
             }

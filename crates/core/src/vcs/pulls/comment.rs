@@ -16,13 +16,15 @@ use super::{PullRequest, get};
 use crate::accounts::sha256;
 use crate::policies::checks;
 use crate::runs::{self, Run};
-use crate::vcs::change_sets::{Group, group};
+use crate::vcs::change_sets::{self, Group, group};
 use crate::vcs::repositories::Remote;
+use crate::vcs::unplanned::{self, Reason, Unplanned};
 use crate::vcs::{short, statuses};
 use crate::{App, Result, findings};
 
 const HEADING: &str = "### [Furrow](";
 const MAX_CHANGES: usize = 200;
+const MAX_UNPLANNED: usize = 20;
 const NAMED: usize = 5;
 const CUT: &str = "\nThere is more than fits here. Furrow has all of it.\n";
 
@@ -142,8 +144,15 @@ fn row(app: &App, Group { runs, standing, outline, .. }: &Group<&Run>) -> String
     format!("| {names} | {standing} | {} |", plan.unwrap_or_default())
 }
 
-async fn write(app: &App, pull: &PullRequest, page: &str, runs: &[Run], limit: usize) -> Result<String> {
-    let (mut text, (_, summary)) = (Bounded::new(limit), statuses::summary(runs, pull.waiting.len()));
+async fn write(
+    app: &App,
+    pull: &PullRequest,
+    page: &str,
+    runs: &[Run],
+    unplanned: &[Unplanned],
+    limit: usize,
+) -> Result<String> {
+    let (mut text, (_, summary)) = (Bounded::new(limit), statuses::summary(runs, pull.waiting.len(), unplanned, 0));
     text.add("", [format!("{HEADING}{page}) at {}: {summary}", short(&pull.head))], "");
     if pull.needs_approval() {
         text.add(
@@ -166,6 +175,19 @@ async fn write(app: &App, pull: &PullRequest, page: &str, runs: &[Run], limit: u
         text.add("\n", [format!("[Approve the plans]({page}) to have them applied after the merge.")], "");
     }
     text.add("\n", pull.answer.lines().take(50), "");
+    let explained = |it: &Unplanned| format!("- `{}`: {}", it.workspace, it.reason.explanation());
+    let more = (unplanned.len() > MAX_UNPLANNED).then(|| format!("- And {} more.", unplanned.len() - MAX_UNPLANNED));
+    text.add("\n**Not planned**\n", unplanned.iter().take(MAX_UNPLANNED).map(explained).chain(more), "");
+    for it in unplanned.iter().filter(|it| it.reason == Reason::FolderGone) {
+        let lines = it.addresses.iter().take(MAX_CHANGES).map(|address| one_line(&format!("! {address}")));
+        let more =
+            (it.addresses.len() > MAX_CHANGES).then(|| format!("! and {} more", it.addresses.len() - MAX_CHANGES));
+        text.add(
+            &format!("\n`{}` would leave {} behind\n```diff\n", it.workspace, it.left_behind()),
+            lines.chain(more),
+            "```\n",
+        );
+    }
     let groups = group(runs.iter().collect(), |run| run);
     text.add("\n| Workspaces | Run | Plan |\n|---|---|---|\n", groups.iter().map(|group| row(app, group)), "");
     text.add("\n**Policies**\n```diff\n", policies(app, runs).await?, "```\n");
@@ -184,10 +206,13 @@ pub(in crate::vcs) async fn send(app: &App, remote: &Remote, id: PullRequestId) 
     let (Some(api), pull) = (remote.api(app)?, get(app, id).await?) else { return Ok(()) };
     let (name, page) = (&remote.repository.name, pull.page(app, &remote.repository));
     let runs = pull.runs(app).await?;
-    if runs.is_empty() && !pull.needs_approval() && pull.answer.is_empty() && pull.comment_id.is_none() {
+    let set = change_sets::of_commit(app, pull.repository_id, &pull.head, Some(id)).await?;
+    let unplanned = unplanned::load(app, set.as_ref()).await?;
+    let has_news = !runs.is_empty() || pull.needs_approval() || pull.is_open && !unplanned.is_empty();
+    if !has_news && pull.answer.is_empty() && pull.comment_id.is_none() {
         return Ok(());
     }
-    let text = write(app, &pull, &page, &runs, api.comment_limit()).await?;
+    let text = write(app, &pull, &page, &runs, &unplanned, api.comment_limit()).await?;
     if pull.comment_sha256 == Some(sha256(&text)) {
         return Ok(());
     }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use furrow_model::ids::RunId;
 use furrow_model::lifecycle::RunStatus;
+use furrow_model::pushes::Interruption;
 
 use super::differences;
 use crate::access::{Action, Actor, Permitted};
@@ -129,13 +130,13 @@ pub(in crate::vcs) async fn carry(app: &App, remote: &Remote) -> Result<()> {
     }
     for (run, (approved, number, is_same)) in best {
         let found = if is_same { Vec::new() } else { differences::between(app, approved, run).await? };
-        let paused = sqlx::query!(
-            "UPDATE runs r SET held_back = $2, auto_apply = false
-             WHERE id = $1 AND EXISTS (SELECT FROM findings WHERE workspace_id = r.workspace_id AND is_pausing)",
-            run.uuid(),
-            crate::findings::PAUSED,
-        );
-        if is_same && paused.execute(&app.db).await?.rows_affected() == 0 {
+        // An approval from before the merge does not answer what has become of the commit's earlier run since.
+        let holds = Vec::from_iter(Interruption::ALL.iter().filter_map(|it| it.hold()).map(str::to_owned));
+        let held = sqlx::query!("SELECT id FROM runs WHERE id = $1 AND held_back = ANY($2)", run.uuid(), &holds);
+        if is_same
+            && held.fetch_optional(&app.db).await?.is_none()
+            && !runs::auto_apply::hold_back_after_merge(&mut *app.db.acquire().await?, run).await?
+        {
             repeat_approvals(app, approved, run, number).await?;
         }
         let mut tx = app.db.begin().await?;

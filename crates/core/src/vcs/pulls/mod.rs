@@ -37,7 +37,7 @@ pub struct PullRequest {
     pub(super) fork: Option<String>,
     pub is_open: bool,
     pub is_merged: bool,
-    is_settled: bool,
+    pub(super) is_settled: bool,
     pub(super) waiting: Vec<WorkspaceId>,
     answered_comments: Vec<String>,
     answer: String,
@@ -73,6 +73,17 @@ pub(super) async fn get(app: &App, id: PullRequestId) -> Result<PullRequest> {
     pull.fetch_optional(&app.db).await?.ok_or(Error::NotFound(NOUN))
 }
 
+/// The repository's open pull requests whose head is `commit`.
+pub(super) async fn with_head(app: &App, repository: RepositoryId, commit: &str) -> Result<Vec<PullRequest>> {
+    let pulls = sqlx::query_as!(
+        PullRequest,
+        "SELECT * FROM pull_requests WHERE repository_id = $1 AND head = $2 AND is_open",
+        repository.uuid(),
+        commit
+    );
+    Ok(pulls.fetch_all(&app.db).await?)
+}
+
 pub async fn find(app: &App, actor: &Actor, id: PullRequestId) -> Result<Permitted<PullRequest>> {
     let pull = get(app, id).await?;
     Ok(repositories::find(app, actor, pull.repository_id).await.map_err(Error::as_missing(NOUN))?.extend(pull))
@@ -88,7 +99,7 @@ pub async fn list(app: &App, repository: &Permitted<Repository>, page: Page) -> 
     Ok(page.cut(repository.extend_to(pulls.fetch_all(&app.db).await?)))
 }
 
-/// That of its head. `None` while it has started no run.
+/// That of its head. `None` while it concerns no workspace.
 pub async fn change_set(app: &App, pull: &Permitted<PullRequest>) -> Result<Option<Permitted<ChangeSet>>> {
     Ok(change_sets::of_commit(app, pull.repository_id, &pull.head, Some(pull.id)).await?.map(|set| pull.extend(set)))
 }

@@ -20,8 +20,8 @@ impl Receiver {
         let receiver = Self::default();
         let it = receiver.clone();
         let take = async move |uri: Uri, headers: HeaderMap, body: String| match uri.path() {
-            "/gone" => (StatusCode::NOT_FOUND, "no_service"),
-            _ if *it.is_down.lock().unwrap() => (StatusCode::SERVICE_UNAVAILABLE, "later"),
+            "/gone" => (StatusCode::NOT_FOUND, "inside-words"),
+            _ if *it.is_down.lock().unwrap() => (StatusCode::SERVICE_UNAVAILABLE, "inside-words"),
             path => {
                 it.taken.lock().unwrap().push((path.to_owned(), headers, body));
                 (StatusCode::OK, "ok")
@@ -88,7 +88,8 @@ async fn webhooks_are_signed_kept_in_order_and_outlast_an_outage_and_a_restart()
     let run = app.run(json!({"message": "<!channel> *now*"})).await.reaching("planned").await;
     let failed =
         until("a failure", async || server.get(&hook).await["attributes"]["delivery-responses"].get(0).cloned()).await;
-    assert_eq!(json!([failed["code"], failed["body"], failed["successful"]]), json!(["503", "later", "false"]));
+    assert_eq!(json!([failed["code"], failed["successful"]]), json!(["503", "false"]));
+    assert_has(text(&failed["body"]), "came from a private address");
     server.restart(Signal::TERM).await;
     *receiver.is_down.lock().unwrap() = false;
     run.act("apply").await.json();
@@ -129,7 +130,8 @@ async fn webhooks_are_signed_kept_in_order_and_outlast_an_outage_and_a_restart()
     let tested = server.post(&format!("{hook}/actions/verify")).await.data();
     assert_eq!(tested["attributes"]["delivery-responses"][0]["trigger"], "verification");
     server.send("PATCH", &hook, at("/gone")).await.json();
-    server.post(&format!("{hook}/actions/verify")).await.refused(422, "404. no_service");
+    server.post(&format!("{hook}/actions/verify")).await.refused(422, "404. Its body is not shown");
+    assert_lacks(&server.sql("SELECT answer FROM notices").await.exits(0, "is not shown").out, "inside-words");
     assert_lacks(&json!(server.audit("").await).to_string(), "hush-");
     assert_lacks(&server.sql("SELECT n::text FROM notifications n").await.out, "hush-");
 }
@@ -167,5 +169,8 @@ async fn email_reaches_addresses_and_those_users_who_may_still_see_the_workspace
     server.post(&format!("{email}/actions/verify")).await.json();
     assert_eq!(recipients(&mail.message("[acme/app] Verification of email").await), ["ops@example.invalid"]);
     server.send("PATCH", &email, json!({"email-addresses": ["nobody@refused.invalid"]})).await.json();
-    server.post(&format!("{email}/actions/verify")).await.refused(422, "The answer was 550");
+    server
+        .post(&format!("{email}/actions/verify"))
+        .await
+        .refused(422, "550. The mail server refused the message. Check the recipients. An administrator");
 }

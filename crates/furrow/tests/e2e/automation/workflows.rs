@@ -10,7 +10,8 @@ steps:
       mkdir app
       cp main.tf.in app/main.tf
       echo "TF_VAR_text=exported" >> "$FURROW_ENV"
-      echo "API_KEY=hush-$((40 + 2))" >> "$FURROW_SECRET_ENV"
+      echo "API_KEY=hush-$((40 + 2))" | tee -a "$FURROW_SECRET_ENV"
+      sleep 1.2
   - type: plan
     env: {STAGE: planning}
     before-init: echo "1 $(ls -a | grep -c terraform) $STAGE"
@@ -78,6 +79,7 @@ async fn hooks_run_in_order_hand_on_variables_and_teams_approve_in_turn() {
         &log,
         &[
             "Generate",
+            "API_KEY=***",
             "1 0 planning",
             "2 1 in app",
             "3 plan= key=***",
@@ -106,10 +108,14 @@ async fn hooks_run_in_order_hand_on_variables_and_teams_approve_in_turn() {
     let run = app.run(json!({"replace-addrs": ["terraform_data.echo"]})).await.reaching("planned").await;
     sam.decide(&run, "approve").await.json();
     server.post(&format!("/admin/users/{}/actions/suspend", sam.id)).await.json();
-    fay.decide(&run, "approve").await.json();
-    assert_has(&run.waiting_for().await, "the team security");
+    fay.decide(&run, "approve").await.refused(403, "the team security");
     server.post(&format!("/admin/users/{}/actions/unsuspend", sam.id)).await.json();
-    sam.decide(&run, "approve").await.json();
+    assert_has(&run.waiting_for().await, "the team finance");
+    server.sql("DELETE FROM grants WHERE team_id = (SELECT id FROM teams WHERE name = 'security')").await.exits(0, "");
+    assert_has(&run.waiting_for().await, "the team security");
+    assert_has(&fay.page(&run.page()).await.text, "not given by the team security");
+    server.grant(&security, "workspace", &app.id, json!({"access": "read"})).await.json();
+    fay.decide(&run, "approve").await.json();
     assert_has(&run.failure("script-failed").await, "The apply itself is complete");
     assert_in_order(
         &run.log("apply").await,

@@ -141,6 +141,12 @@ async fn a_workspace_and_its_module_get_through_faults_and_a_new_leader_with_one
     let before = scene.reaches(WORKSPACE, "Applied", "").await;
     assert_eq!(scene.outputs("app-outputs").await, outputs);
 
+    // A second module in the workspace would destroy what the first has made.
+    let rival = MANIFESTS.split("---").nth(2).unwrap().replace("{name: site}", "{name: rival}");
+    cluster.apply(&rival.replace("SOURCE", &format!("git::{}", lib.url))).await;
+    scene.reaches("module/rival", "InvalidSpec", "The Module site runs in that workspace").await;
+    scene.kubectl("delete module/rival").await;
+
     // What is changed on the server is put back, a Secret's new value arrives, and the rest is not written again.
     let [password, sizes, text] = [0, 1, 2].map(|place| &before["variables"][place]);
     server

@@ -78,7 +78,10 @@ async fn an_old_manifest_with_a_module_and_a_repository_ends_in_an_applied_run()
     let convert = ["operator", "convert", "--oauth-token-id", &token];
     let converted = server.furrow_with(&[], &convert, &file).await.exits(0, "both module and vcs");
     cluster.apply(&secret("workspacesecrets", json!({"CLIENT_SECRET": "hush-client"}))).await;
-    cluster.apply(&converted.out).await;
+    assert_has(&converted.text, "set applyMethod: auto");
+    // Following the notes gives what the old operator did.
+    let asked = converted.out.replace("applyMethod: manual", "applyMethod: auto");
+    cluster.apply(&asked.replace("deletionPolicy: retain", "deletionPolicy: destroy")).await;
     let mut operator = scene.operator("This operator leads").await;
 
     scene.reaches("workspace/fresh", "Applied", "").await;

@@ -3,6 +3,7 @@
 //! After a change that is meant, run it with `FURROW_WRITE_MATRIX=1` and read the file's diff.
 
 mod jobs;
+mod leaks;
 mod objects;
 mod registry;
 mod routes;
@@ -93,7 +94,6 @@ async fn cast(server: &Server) -> (Vec<Client>, Vec<String>) {
         people.push(person);
         server.grant(&team, kind, &places[kind], access).await.json();
     }
-    server.sql(OPEN_TO_TEAMS).await.exits(0, "");
     people.extend([
         server.member("manager", &["manage-organization-access", "manage-agent-pools", "read-audit-log"]).await.0,
         owner,
@@ -206,6 +206,7 @@ async fn walk(part: usize) {
         Server::with(&[("FURROW_LOCAL_SLOTS", "0"), ("FURROW_LEASE", "1h"), ("FURROW_REGISTRY_MIRROR", &mirrored)])
             .await;
     let (mut roles, names) = cast(&server).await;
+    server.sql(OPEN_TO_TEAMS).await.exits(0, "");
     renew_tokens(&server, &mut roles).await;
     // A lock keeps the organization from being deleted.
     let anchor = server.create(&format!("/organizations/{ORG}/workspaces"), json!({"name": "anchor"})).await;

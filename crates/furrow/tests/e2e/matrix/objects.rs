@@ -137,6 +137,15 @@ impl Objects<'_> {
                 self.made.insert("run_id".into(), run);
                 self.read("/runs/{run_id}", "/relationships/change-set/data/id").await
             }
+            // The test has no executor that could ask for the repository.
+            "refused_fetch" => {
+                let (run, connection) = (self.get("run_id").await, self.get("connection_id").await);
+                let run = run.parse::<furrow_model::ids::RunId>().unwrap().uuid();
+                let connection = connection.parse::<furrow_model::ids::ConnectionId>().unwrap().uuid();
+                let values = format!("'{run}', '{connection}', 'acme/infra', '{}/acme/infra.git'", self.host.url);
+                server.sql(&format!("INSERT INTO refused_fetches VALUES ({values})")).await.exits(0, "");
+                "acme/infra".into()
+            }
             "source_id" => self.post("/organizations/{organization}/workspaces", named).await.id(),
             "source_name" => self.read("/workspaces/{source_id}", "/attributes/name").await,
             "run_trigger_id" => {

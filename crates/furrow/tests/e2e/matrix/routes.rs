@@ -51,6 +51,7 @@ const DOCUMENTS: &[(&str, &str)] = &[
     ),
     ("/run-triggers", r#"{"relationships": {"sourceable": {"data": {"id": "{source_id}"}}}}"#),
     ("/decisions", r#"{"attributes": {"decision": "discard", "run-ids": ["{run_id}"]}}"#),
+    ("/first-runs", r#"{"attributes": {"workspace-ids": ["{workspace_id}"]}}"#),
     ("/workspace-proposals", DISCOVERY),
     ("/workspace-proposals/actions/accept", DISCOVERY),
     ("/discovery-rules", DISCOVERY),
@@ -129,7 +130,12 @@ const FORMS: &[(&str, &str)] = &[
     ("/admin/users/{user}", "measure=suspend"),
     ("/triggers", "source={source_name}"),
     ("/{change_set}", "verdict=discard&run={run_id}"),
-    ("/discover", "repository={roots_url}&patterns={new_root}&name={new_root}&project={project_id}&accept=true"),
+    (
+        "/discover",
+        "repository={roots_url}&patterns={new_root}&proposal=default:/{new_root}&project={project_id}&accept=true",
+    ),
+    ("/first-runs", "workspace={workspace_id}"),
+    ("/allow-fetch", "repository={refused_fetch}"),
     ("/unlock", "force=false"),
     ("/new-connection", "provider=github_enterprise&http_url={host_url}&token={form_token}"),
     ("/{connection}/delete", "confirmation=GitHub Enterprise"),
@@ -194,6 +200,9 @@ pub fn request(route: &str) -> (String, &'static str, String) {
         }
         _ if path.ends_with("{policy_check_id}/actions/override") => {
             ("application/json", r#"{"comment": "why"}"#.into())
+        }
+        _ if path.ends_with("/actions/allow-fetch") => {
+            ("application/json", r#"{"repository": "{refused_fetch}"}"#.into())
         }
         _ if path.ends_with("{policy_id}/upload") => ("text/plain", "package it\ndeny contains 1".into()),
         _ if path.starts_with("/state/") => ("application/json", "{state}".into()),

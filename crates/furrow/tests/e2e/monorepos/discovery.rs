@@ -73,3 +73,32 @@ async fn root_modules_become_workspaces_and_a_removed_one_is_flagged() {
     repo.commit(&[("atlantis.yaml", "projects: [")]);
     assert_has(&send("workspace-proposals", json!({"vcs-repo": source})).await.text, "atlantis.yaml cannot be read");
 }
+
+#[tokio::test]
+async fn only_the_chosen_folder_is_created_with_all_of_its_settings_and_one_action_starts_the_first_runs() {
+    let server = Server::with(&[("FURROW_LOCAL_SLOTS", "0")]).await;
+    let repo = server.repo("infra", &[("prod/vpc/main.tf", ECHO), ("test/vpc/main.tf", ECHO), ("dns/main.tf", ECHO)]);
+    let accept = async |mut attributes: Value| {
+        (attributes["vcs-repo"], attributes["name-pattern"]) = (json!({"identifier": repo.url}), json!("{folder}"));
+        server.send("POST", "/organizations/acme/workspace-proposals/actions/accept", attributes).await
+    };
+    accept(json!({"names": ["vpc"]})).await.refused(422, "default:/prod/vpc, default:/test/vpc");
+    accept(json!({"working-directory": "dns"})).await.refused(422, "working-directory");
+    accept(json!({"ids": ["default:/test/vpc", "default:/dns"], "state-backend": "own", "auto-apply": true}))
+        .await
+        .json();
+    let (vpc, dns) = (server.find("vpc").await, server.find("dns").await);
+    let settings = vpc.attributes().await;
+    let shown = ["working-directory", "state-backend", "awaits-first-run"].map(|name| &settings[name]);
+    assert_eq!(json!(shown), json!(["test/vpc", "own", true]));
+
+    let (planner, _) = server.member_of("planner", &vpc, json!({"access": "plan"})).await;
+    assert_has(&planner.page("/app/acme/workspaces").await.text, "Never run: ignores pushes");
+    assert_eq!(planner.submit("/app/acme/first-runs", &[("workspace", &vpc.id)]).await.status, 303);
+    assert_eq!(dns.attributes().await["awaits-first-run"], true);
+    server.furrow(&["workspace", "first-runs", ORG], "").await.exits(0, "dns");
+    for workspace in [vpc, dns] {
+        let runs = server.list(&workspace.path("/runs")).await;
+        assert_eq!((runs.len(), &runs[0]["attributes"]["auto-apply"]), (1, &json!(false)));
+    }
+}

@@ -49,11 +49,11 @@ async fn what_a_run_reads_starts_the_next(engine: &str) {
     }
     assert!(!record(&workspace).await.contains(&"data/other.txt".into()), "{:?}", record(&workspace).await);
     server.furrow(&["workspace", "affected", ORG, "./data/read.txt"], "").await.exits(0, "data/read.txt has changed");
-    server.furrow(&["workspace", "affected", ORG, "docs/a.md"], "").await.exits(0, "o workspace");
+    server.furrow(&["workspace", "affected", ORG, "docs/new.md"], "").await.exits(0, "may look for any file");
 
-    repo.commit(&[("data/other.txt", "two"), ("docs/a.md", "two"), ("docs/b.md", "")]);
+    repo.commit(&[("data/other.txt", "two"), ("docs/a.md", "two")]);
     workspace.refresh().await;
-    workspace.skipped("(data/other.txt and 2 more) is outside").await;
+    workspace.skipped("(data/other.txt and 1 more) is outside").await;
     for path in ["data/read.txt", "data/listed/b"] {
         let run = pushed(&workspace, &repo.commit(&[(path, "two")])).await.reaching("applied").await;
         assert_has(run.attributes().await["cause"].as_str().unwrap(), path);
@@ -77,6 +77,7 @@ async fn what_a_run_reads_starts_the_next(engine: &str) {
     pushed(&workspace, &repo.commit(&[("app/main.tf", "")])).await.reaching("applied").await;
     let left = record(&workspace).await;
     assert!(!left.contains(&"data/read.txt".into()) && left.contains(&"data/apply.txt".into()), "{left:?}");
+    server.furrow(&["workspace", "affected", ORG, "docs/new.md"], "").await.exits(0, "o workspace");
 }
 
 #[tokio::test]
@@ -87,4 +88,40 @@ async fn what_tofu_reads_starts_the_next_run() {
 #[tokio::test]
 async fn what_terraform_reads_starts_the_next_run() {
     what_a_run_reads_starts_the_next("terraform").await;
+}
+
+#[tokio::test]
+async fn where_a_path_is_computed_a_file_that_comes_or_goes_starts_a_run_and_an_unread_edit_does_not() {
+    let server = Server::start().await;
+    let code = "variable \"flag\" { default = \"../flags/on\" }\noutput \"on\" { value = fileexists(var.flag) }";
+    let repo = server.repo("infra", &[("envs/app/main.tf", &code.replace("../", "../../")), ("docs/a.md", "one")]);
+    let workspace = server.workspace("app", &repo, json!({"working-directory": "envs/app", "auto-apply": true})).await;
+    workspace.run(json!({})).await.reaching("applied").await;
+    workspace.refresh().await;
+    workspace.repository_has("/polled-at").await;
+
+    repo.commit(&[("docs/a.md", "two")]);
+    workspace.refresh().await;
+    workspace.skipped("(docs/a.md) is outside").await;
+    pushed(&workspace, &repo.commit(&[("flags/on", "")])).await.reaching("applied").await;
+    assert_eq!(workspace.outputs().await["on"], true);
+    repo.git(&["rm", "--quiet", "flags/on"]);
+    pushed(&workspace, &repo.commit(&[])).await.reaching("applied").await;
+    assert_eq!(workspace.outputs().await["on"], false);
+}
+
+#[tokio::test]
+async fn version_files_and_what_only_a_script_reads_are_in_the_record() {
+    let server = Server::start().await;
+    let source = "steps: [{type: plan, after: 'cat ../../after-plan'}, {type: apply, after: 'cat ../../after-apply'}]";
+    let workflow = server.create("/organizations/acme/workflows", json!({"name": "reads", "source": source})).await;
+    let repo =
+        server.repo("infra", &[("envs/app/main.tf", ECHO), ("after-plan", ""), ("after-apply", ""), ("unread", "")]);
+    let settings = json!({"working-directory": "envs/app", "workflow-id": workflow});
+    let workspace = server.workspace("app", &repo, settings).await;
+    workspace.apply().await;
+    let record = record(&workspace).await;
+    let has = |path: &str| record.iter().any(|it| it == path);
+    let paths = ["envs/.opentofu-version", ".opentofu-version", "after-plan", "after-apply", "unread"];
+    assert_eq!(paths.map(has), [true, true, true, true, false], "{record:?}");
 }

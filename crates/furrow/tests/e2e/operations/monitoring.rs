@@ -61,3 +61,12 @@ async fn a_run_shows_in_the_metrics_the_log_and_the_traces() {
     let secret = &log_url.as_str().unwrap().rsplit('/').next().unwrap()[..20];
     assert!(!spans.contains(secret) && !output.contains(secret) && !spans.contains(TOKEN));
 }
+
+#[tokio::test]
+async fn without_a_token_only_a_direct_request_from_loopback_gets_the_metrics() {
+    let server = Server::with(&[("FURROW_LOCAL_SLOTS", "0")]).await;
+    assert_has(&server.page("/metrics").await.text, "furrow_jobs_queued");
+    for (header, value) in [("x-forwarded-for", "192.0.2.7"), ("host", "furrow.example")] {
+        server.with_header(header, value).page("/metrics").await.refused(403, "FURROW_METRICS_TOKEN");
+    }
+}

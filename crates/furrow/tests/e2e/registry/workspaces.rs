@@ -129,4 +129,12 @@ async fn a_module_from_git_comes_with_the_credentials_of_the_connection_or_the_k
     assert_eq!(server.list(&both.path("/runs")).await.len(), 1);
     both.update(json!({"module": null})).await;
     assert_eq!(both.plan().await.attributes().await["commit-sha"], commit);
+
+    // Naming a repository as the module's source does not get round the connection's allowed repositories.
+    let connection = format!("/oauth-clients/{}", token.replace("ot-", "oc-"));
+    server.send("PATCH", &connection, json!({"allowed-repositories": ["acme/infra"]})).await.json();
+    other.update(json!({"module": call(format!("{}//net", lib.url), "v1.0.0")})).await;
+    let refused = other.run(json!({"plan-only": true})).await;
+    refused.failure("engine-failed").await;
+    assert_has(&refused.log("plan").await, "fetch acme/lib");
 }

@@ -28,6 +28,11 @@ impl Played {
         Reply::to(request.header("content-type", "application/json").body(body)).await.json();
     }
 
+    /// Ends a plan that has changes.
+    pub async fn plan_changes(&self) {
+        self.put("outcome", json!({"result": "planned", "changes": true, "counts": {}}).to_string()).await;
+    }
+
     pub async fn say(&mut self, text: &str) {
         for piece in text.as_bytes().chunks(1 << 20) {
             self.put(&format!("streams/log/{}", self.log_size), piece.to_vec()).await;

@@ -50,6 +50,24 @@ impl Launch {
         Self { words: [bwrap.into()].into_iter().chain(flags).chain([folder.into(), FURROW.into()]).collect(), ..self }
     }
 
+    /// Makes one system call fail, as an older kernel or a container's seccomp profile does.
+    pub async fn without_system_call(self, number: i64, errno: i32) -> Self {
+        // Load the call's number. If it is this one, return the error, and otherwise allow the call.
+        let program =
+            [(0x20, 0, 0), (0x15, 1, number as u32), (0x06, 0, 0x5_0000 | errno as u32), (0x06, 0, 0x7fff_0000)];
+        let encode =
+            |(code, skip, value): (u16, u8, u32)| [&code.to_ne_bytes()[..], &[0, skip], &value.to_ne_bytes()].concat();
+        let filter = self.folder.join(format!("filter-{number}"));
+        fs::write(&filter, program.map(encode).concat()).unwrap();
+        let bwrap = toolbox().install(&furrow_tools::PackageSet::bubblewrap()).await.unwrap().join("bin/bwrap");
+        let script = format!(
+            r#"exec {} --die-with-parent --dev-bind / / --seccomp 3 "$@" 3<{}"#,
+            bwrap.display(),
+            filter.display()
+        );
+        Self { words: ["/bin/sh", "-c", &script, "sh", FURROW].map(OsString::from).into(), ..self }
+    }
+
     pub fn spawn(&self, subcommand: &str) -> Process {
         let mut command = Command::new(&self.words[0]);
         Process::start(command.args(&self.words[1..]).arg(subcommand).envs(self.env.clone()), &self.folder)

@@ -81,7 +81,17 @@ impl Browser {
 
     /// Waits for `words`, without reloading.
     pub async fn sees(&self, words: &str) {
-        until(words, async || self.text().await.contains(words).then_some(())).await;
+        let mut shown = String::new();
+        let look = async || {
+            let text = self.text().await;
+            if !text.contains(words) && text != shown {
+                // The output of a test that passes is discarded.
+                println!("Waiting for {words:?} on this page:\n{text}");
+            }
+            shown = text;
+            shown.contains(words).then_some(())
+        };
+        until(words, look).await;
     }
 
     /// Waits for an expression to be true.

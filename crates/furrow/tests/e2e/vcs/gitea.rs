@@ -56,8 +56,7 @@ impl Story {
         infra.add_submodule("vendor", "git@127.0.0.3:root/lib.git", &lib.head());
         infra.git(&["push", "--quiet", "origin", "main"]);
 
-        let settings =
-            |token: &str| json!({"service-provider": "gitea", "http-url": gitea.url, "oauth-token-string": token});
+        let settings = |token: &str| json!({"service-provider": "gitea", "http-url": gitea.url, "oauth-token-string": token, "fetchable-repositories": ["root/lib"]});
         server.try_connect(settings("wrong")).await.refused(422, "refused the connection's credentials");
         let token = server.connect(settings(&format!(" {}\r\n", gitea.client.token))).await;
         assert_eq!(server.list(&format!("/oauth-tokens/{token}/repositories?q=INF")).await[0]["id"], "root/infra");
@@ -159,6 +158,43 @@ impl Story {
         assert_eq!(self.app.outputs().await["text"], "two");
     }
 
+    async fn what_was_not_checked_is_not_green(&self) {
+        let slow = format!(
+            "data \"external\" \"slow\" {{ program = [\"sh\", \"-c\", \"({}) >&2\"] }}",
+            self.server.gate("never")
+        );
+        let (_, head) = self.propose("slow", &[("app/slow.tf", &slow)]).await;
+        self.app.run_of(&head).await.act("cancel").await.json();
+        self.shows(&head, PLAN, "failure", "Canceled").await;
+        let combined = self.gitea.call("GET", &format!("{INFRA}/commits/{head}/status"), Value::Null).await;
+        assert_eq!(combined["state"], "failure");
+
+        self.infra.commit(&[("new/main.tf", &code("new"))]);
+        self.infra.git(&["push", "--quiet", "origin", "main"]);
+        let new = self.server.follow("new", &self.token, "root/infra", json!({"working-directory": "new"})).await;
+        let (_, broken) = self.propose("broken", &[("new/main.tf", "broken {")]).await;
+        self.shows(&broken, PLAN, "failure", "Never run, so not planned: new").await;
+        let (_, unrelated) = self.propose("notes", &[("notes.md", "")]).await;
+        self.shows(&unrelated, PLAN, "success", "No workspace is affected").await;
+
+        // Its first run makes up for the pull request that it has missed.
+        self.server.furrow(&["workspace", "first-runs", ORG], "").await.exits(0, "run-");
+        new.run_of(&broken).await.reaching("errored").await;
+        self.shows(&broken, PLAN, "failure", "Failed").await;
+        let first = new.run_of(&self.infra.head()).await.reaching("planned").await;
+        first.act("apply").await.json();
+        first.reaching("applied").await;
+
+        self.infra.git(&["branch", "removal"]);
+        self.infra.git(&["checkout", "--quiet", "removal"]);
+        self.infra.git(&["rm", "--quiet", "-r", "new"]);
+        self.infra.commit(&[]);
+        let (number, removal) = self.propose("removal", &[]).await;
+        self.shows(&removal, PLAN, "failure", "new is gone, which leaves 1 resource behind: terraform_data.echo").await;
+        self.says(&number, "! terraform_data.echo").await;
+        self.server.call("DELETE", &new.path(""), Value::Null).await.json();
+    }
+
     async fn a_fork_waits_for_an_approval_of_each_commit(&self) {
         self.gitea.call_as("ann", "POST", &format!("{INFRA}/forks"), json!({})).await;
         let commit = async |name: &str| {
@@ -241,5 +277,6 @@ async fn a_private_repository_goes_from_pull_request_to_apply() {
     story.an_approved_plan_is_applied_after_the_merge_only_if_it_is_identical().await;
     story.a_fork_waits_for_an_approval_of_each_commit().await;
     story.a_linked_account_applies_before_the_merge().await;
+    story.what_was_not_checked_is_not_green().await;
     assert_eq!(story.gitea.call("GET", &format!("{INFRA}/hooks"), Value::Null).await.as_array().unwrap().len(), 1);
 }

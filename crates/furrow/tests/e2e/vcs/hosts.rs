@@ -6,7 +6,7 @@ use crate::support::*;
 async fn go_round(server: &Server, dialect: Dialect) {
     let name = format!("{dialect:?}");
     let host = StandIn::start(dialect, server.path(&name)).await;
-    let infra = host.repo("infra", &[("main.tf", &code("one"))]);
+    let infra = host.repo("infra", &[("main.tf", &code("one")), ("idle/main.tf", "")]);
     for name in ["a", "b"] {
         host.repo(name, &[]);
     }
@@ -30,7 +30,7 @@ async fn go_round(server: &Server, dialect: Dialect) {
 
     let workspace = server.follow(&name, &token, identifier, json!({"queue-all-runs": true})).await;
     let first = workspace.run_of(&infra.head()).await.reaching("planned").await;
-    let second = server.follow(&format!("{name}-idle"), &token, &infra.url, json!({})).await;
+    let second = server.follow(&format!("{name}-idle"), &token, &infra.url, json!({"working-directory": "idle"})).await;
     workspace.repository_has("/webhook-url").await;
     host.shows(&infra.head(), APPLY, "pending").await;
 

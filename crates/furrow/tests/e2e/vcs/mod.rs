@@ -1,5 +1,6 @@
 //! Git hosts, and the runs that their pushes and pull requests start.
 
+mod backlogs;
 mod credentials;
 mod gitea;
 mod hosts;

@@ -8,7 +8,8 @@ use crate::support::*;
 #[tokio::test]
 async fn a_hosts_outage_fails_no_run_and_loses_no_report() {
     let mut server = Server::with(&[("FURROW_LEASE", "4s")]).await;
-    let host = StandIn::start(Dialect::Github, server.path("host")).await;
+    let mut host = StandIn::start(Dialect::Github, server.path("host")).await;
+    host.settings["fetchable-repositories"] = json!(["acme/lib"]);
     let lib = host.repo("lib", &[("main.tf", &code("from lib"))]);
     let infra = host.repo("infra", &[("main.tf", &calling(&format!("git::{}", lib.url)))]);
     let token = server.connect(host.settings.clone()).await;

@@ -44,6 +44,10 @@ async fn ssh_uses_managed_keys_and_pinned_host_keys() {
     server.call("DELETE", &format!("/ssh-keys/{}", made.id()), Value::Null).await.refused(409, "uses the key");
 
     let workspace = server.follow("app", &token, "infra", json!({"auto-apply": true})).await;
+    let refused = workspace.run(json!({})).await;
+    assert_has(&refused.failure("checkout-failed").await, "does not let runs fetch lib");
+    assert_has(&refused.log("plan").await, "does not let runs fetch lib");
+    server.furrow(&["run", "allow-fetch", &refused.id, "lib"], "").await.exits(0, "");
     workspace.run(json!({})).await.reaching("applied").await;
     assert_eq!(workspace.outputs().await["text"], "from lib");
     let commit = infra.commit(&[("notes.txt", "")]);
@@ -89,6 +93,7 @@ async fn plain_https_and_a_remote_executor_behind_tls_and_a_closed_guard() {
     settings["allowed-repositories"] = json!(["acme/infra.git", "acme/lib"]);
     server.try_connect(settings.clone()).await.refused(422, "refused those that it was given");
     settings["username"] = "oauth2".into();
+    settings["fetchable-repositories"] = json!(["acme/lib"]);
     let (token, pool) = (server.connect(settings).await, server.pool("far").await);
 
     let (address, authority) = (server.url.replace("http:", "https:"), server.path("data/tls/cert.pem"));

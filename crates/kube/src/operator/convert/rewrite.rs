@@ -1,4 +1,4 @@
-//! The `v1alpha2` Workspace that does what an old one did.
+//! The `v1alpha2` Workspace for an old one. Unlike the old one, it neither applies nor destroys unless someone asks.
 
 use serde_json::{Value, json};
 
@@ -23,7 +23,16 @@ pub fn workspace(old: old::Workspace, conversion: &Conversion) -> Result<(Value,
         (_, namespace) => format!("{}-{}", namespace.unwrap_or(&conversion.namespace), metadata.name),
     };
     notes.push(format!("Its workspace is {name}. Move any existing state there before you apply this."));
-    notes.push("As before, deleting the resource destroys what it has made. Set deletionPolicy to change that.".into());
+    notes.push(
+        "Its runs wait for confirmation (applyMethod: manual). The old operator applied them by itself; for that, set \
+         applyMethod: auto."
+            .into(),
+    );
+    notes.push(
+        "Deleting the resource keeps the workspace and its resources (deletionPolicy: retain). The old operator \
+         destroyed them; for that, set deletionPolicy: destroy."
+            .into(),
+    );
     match (&spec.module, &spec.vcs) {
         (None, None) => return Err("It has neither module nor vcs, so there is nothing to run.".into()),
         (Some(_), Some(_)) => notes.push(
@@ -65,7 +74,7 @@ pub fn workspace(old: old::Workspace, conversion: &Conversion) -> Result<(Value,
     let spec = json!({
         "name": name, "organization": spec.organization,
         "token": {"secretKeyRef": {"name": conversion.token_secret, "key": conversion.token_key}},
-        "adopt": true, "runOnChange": true, "applyMethod": "auto", "deletionPolicy": "destroy",
+        "adopt": true, "runOnChange": true, "applyMethod": "manual", "deletionPolicy": "retain",
         "module": module(&spec, &mut notes), "versionControl": vcs, "sshKey": key, "agentPool": pool,
         "terraformVersion": version, "engine": version.map(|_| "terraform"),
         "terraformVariables": terraform, "environmentVariables": environment,

@@ -58,7 +58,7 @@ fn every_field_finds_its_place_and_the_label_stays() {
         "apiVersion": "app.terraform.io/v1alpha2", "kind": "Workspace", "metadata": {"name": "shop"},
         "spec": {
             "name": "prod-shop", "organization": "acme", "token": {"secretKeyRef": {"name": "furrow", "key": "token"}},
-            "adopt": true, "runOnChange": true, "applyMethod": "auto", "deletionPolicy": "destroy",
+            "adopt": true, "runOnChange": true, "applyMethod": "manual", "deletionPolicy": "retain",
             "sshKey": {"name": "deploy"}, "agentPool": {"id": "apool-1"}, "runTriggers": [{"name": "network"}],
             "module": {
                 "source": "git@git.test:v3/acme/p/lib", "version": "1.10", "name": "operator",
@@ -81,7 +81,15 @@ fn every_field_finds_its_place_and_the_label_stays() {
         wanted,
         "the resource knows them all"
     );
-    for words in ["both module and vcs", "files in /tmp/secrets: SECRET", "apool-1", "becomes address", "emailUsers"] {
+    for words in [
+        "set applyMethod: auto",
+        "set deletionPolicy: destroy",
+        "both module and vcs",
+        "files in /tmp/secrets: SECRET",
+        "apool-1",
+        "becomes address",
+        "emailUsers",
+    ] {
         assert!(notes.iter().any(|note| note.starts_with("shop: ") && note.contains(words)), "{words}: {notes:?}");
     }
     let name = |old: String| read(&run(old).unwrap().yaml)["spec"]["name"].take();

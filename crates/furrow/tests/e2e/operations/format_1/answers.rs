@@ -108,7 +108,9 @@ fn an_answer_may_gain_a_field_and_nothing_else() {
 pub async fn assert_are_kept(client: &Client, lines: &str) {
     let mut faults = Vec::new();
     for line in lines.lines() {
-        let (path, then): (String, Value) = serde_json::from_str(line).unwrap();
+        // Format 1 did not record computed paths, so the upgrade keeps the paths but no longer trusts them to be all.
+        let line = line.replace(r#""observed-paths-complete":true"#, r#""observed-paths-complete":false"#);
+        let (path, then): (String, Value) = serde_json::from_str(&line).unwrap();
         match answer(client, &path).await {
             Ok(now) => faults.extend(differences(&format!("{path} at "), &then, Some(&now))),
             Err((status, why)) => faults.push(format!("{path} gives {status}: {why}")),

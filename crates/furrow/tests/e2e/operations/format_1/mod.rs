@@ -54,11 +54,20 @@ async fn a_backup_in_format_1_is_restored_with_nothing_lost_or_changed() {
     answers::assert_are_kept(&server, &fs::read_to_string(fixture().join(ANSWERS)).unwrap()).await;
     assert!(server.find("imported").await.state().await == scene::large_state());
 
+    runs_may_fetch_what_they_could(&server).await;
     credentials_work(&server, &notes).await;
     the_ssh_key_logs_in(&server).await;
     queued_work_is_taken(&server).await;
     the_waiting_run_applies(&server, &notes).await;
     a_new_run_gets_the_secrets(&server, &notes).await;
+}
+
+async fn runs_may_fetch_what_they_could(server: &Server) {
+    let connection = server.list("/organizations/acme/oauth-clients").await.remove(0)["attributes"].take();
+    assert_eq!(
+        [&connection["allowed-repositories"], &connection["fetchable-repositories"]],
+        [&json!([]), &json!(["**"])]
+    );
 }
 
 async fn credentials_work(server: &Server, notes: &Notes) {

@@ -98,7 +98,7 @@ impl Restored {
     /// Confirms it, and takes its apply as an executor would. Its saved plan is of an engine that may be long gone.
     pub async fn claim_waiting_run(&self, pool_token: &str) -> (Run, Client) {
         // As after an upgrade in place. No run from before a restore applies.
-        self.query("UPDATE installation SET restored_at = NULL").await;
+        self.query("UPDATE installation SET restored_at = NULL, awaits_resume = false").await;
         let runs = self.list(&self.find("infra").await.path("/runs")).await;
         let waiting = runs.iter().find(|run| run["attributes"]["status"] == "planned").unwrap();
         let run = Run { client: Client::clone(self), id: waiting["id"].as_str().unwrap().to_owned() };

@@ -1,0 +1,58 @@
+//! Starting the first runs of the workspaces that ignore pushes until they have had one.
+
+use askama::Template;
+use axum::extract::State;
+use axum::routing::get;
+use axum::{Form, Router};
+use furrow_core::App;
+use furrow_core::access::{Action, Permitted};
+use furrow_core::organizations::Organization;
+use furrow_core::runs::Origin;
+use furrow_core::vcs::first_runs::{self, FirstRun};
+use furrow_core::workspaces::Workspace;
+
+use crate::extract::{Pairs, Seen};
+use crate::forms::Refusal;
+use crate::paths;
+use crate::render::{Result, form_page, go};
+
+pub fn routes() -> Router<App> {
+    Router::new().route("/app/{organization}/first-runs", get(show).post(start))
+}
+
+#[derive(Template)]
+#[template(path = "first_runs.html")]
+struct FirstRuns {
+    organization: Permitted<Organization>,
+    waiting: Vec<Permitted<Workspace>>,
+    /// What came of the request, if any workspace was refused.
+    results: Vec<FirstRun>,
+    refusal: Refusal,
+}
+
+impl FirstRuns {
+    fn may_start_any(&self) -> bool {
+        self.waiting.iter().any(|workspace| workspace.allows(Action::Plan))
+    }
+
+    fn started(&self) -> usize {
+        self.results.iter().filter(|it| it.run.is_ok()).count()
+    }
+}
+
+async fn render(app: &App, organization: Permitted<Organization>, results: Vec<FirstRun>, refusal: Refusal) -> Result {
+    let waiting = first_runs::waiting(app, &organization).await?;
+    form_page(refusal.status(), FirstRuns { organization, waiting, results, refusal })
+}
+
+async fn show(app: State<App>, Seen(organization): Seen<Organization>) -> Result {
+    render(&app, organization, Vec::new(), Refusal::default()).await
+}
+
+async fn start(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
+    match first_runs::start(&app, &organization, Some(&form.parse_all("workspace")?), Origin::Ui).await {
+        Ok(results) if results.iter().all(|it| it.run.is_ok()) => go(&paths::organization(&organization.name)),
+        Ok(results) => render(&app, organization, results, Refusal::default()).await,
+        Err(error) => render(&app, organization, Vec::new(), Refusal::of(error)?).await,
+    }
+}

@@ -1,0 +1,31 @@
+//! The repositories that a run was not allowed to fetch, with a button to allow each.
+
+use askama::Template;
+use axum::Form;
+use axum::extract::State;
+use furrow_core::App;
+use furrow_core::access::{Action, Permitted};
+use furrow_core::runs::Run;
+use furrow_core::vcs::connections::fetches::{self, RefusedFetch};
+
+use crate::extract::{Pairs, Seen};
+use crate::paths;
+use crate::render::Result;
+
+#[derive(Template)]
+#[template(path = "run/fetches.html")]
+pub struct Fetches<'a> {
+    run: &'a Permitted<Run>,
+    refused: Vec<RefusedFetch>,
+}
+
+impl<'a> Fetches<'a> {
+    pub async fn load(app: &App, run: &'a Permitted<Run>) -> furrow_core::Result<Self> {
+        Ok(Self { run, refused: fetches::refused(app, run).await? })
+    }
+}
+
+pub async fn allow(app: State<App>, Seen(run): Seen<Run>, Form(form): Form<Pairs>) -> Result {
+    let next = fetches::allow(&app, &run, form.text("repository")).await.map(|()| paths::run(&run));
+    super::conclude(&app, run, form, next).await
+}
