@@ -66,3 +66,8 @@ CREATE FUNCTION run_operation(plan_only boolean, save_plan boolean, spec jsonb) 
                 WHEN spec -> 'options' @> '{"allow_empty_apply": true}' THEN 'empty_apply'
                 ELSE 'plan_and_apply' END
 $$;
+
+-- The newest run that existed when auto-apply was last turned off, or the workspace's code was last set to something else.
+ALTER TABLE workspaces ADD outdated_run_position bigint;
+-- The module that the workspace ran before its module was cleared. A later one takes over its resources.
+ALTER TABLE workspaces ADD cleared_module jsonb;

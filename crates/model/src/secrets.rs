@@ -33,10 +33,23 @@ fn encodings(secret: &str) -> [String; 7] {
     ]
 }
 
+/// How the secret looks inside a longer text in base64, such as `user:secret`. That depends on its offset, so there are
+/// three forms. Each lacks the characters at its ends, which depend on the neighbouring bytes.
+fn inside_base64(secret: &str) -> impl Iterator<Item = String> {
+    let bytes = secret.trim().as_bytes();
+    // The forms of a shorter secret would match unrelated text.
+    (0..3).filter(move |_| bytes.len() >= 8).map(move |offset| {
+        let encoded = BASE64_STANDARD.encode([&[0; 2][..offset], bytes].concat());
+        encoded[(offset * 4).div_ceil(3)..(offset + bytes.len()) * 4 / 3].to_owned()
+    })
+}
+
 impl Secrets {
     pub fn new<S: AsRef<str>>(secrets: impl IntoIterator<Item = S>) -> Self {
         let long_enough = secrets.into_iter().filter(|secret| secret.as_ref().trim().len() >= SHORTEST_SECRET);
-        let patterns: BTreeSet<_> = long_enough.flat_map(|secret| encodings(secret.as_ref())).collect();
+        let patterns: BTreeSet<_> = long_enough
+            .flat_map(|it| Vec::from_iter(inside_base64(it.as_ref()).chain(encodings(it.as_ref()))))
+            .collect();
         // The default for few patterns is a DFA, which takes hundreds of bytes for each byte of a secret.
         let matcher = AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(patterns);
         Self(matcher.expect("secrets are far below the automaton's limits"))
@@ -94,6 +107,12 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_secret_is_found_at_any_offset_in_base64(before in ".{0,7}", secret in "[!-~]{8,20}", after in ".{0,7}") {
+            let encoded = BASE64_STANDARD.encode([before, secret.clone(), after].concat());
+            prop_assert!(Secrets::new([secret]).are_in(&encoded), "{encoded}");
+        }
 
         #[test]
         fn no_secret_survives(secrets in prop::collection::vec("[abé]{4,6}", 1..4), text in "[abé ]{0,60}") {

@@ -165,7 +165,7 @@ pub(super) async fn drop_lapsed(tx: &mut Tx, run: RunId) -> Result<()> {
 /// row lock.
 pub(crate) async fn check_before_apply(app: &App, tx: &mut Tx, workspace: WorkspaceId, run: RunId) -> Result<bool> {
     drop_lapsed(tx, run).await?;
-    let is_late = super::auto_apply::hold_back_if_late(tx, run).await?;
+    let is_held_back = super::auto_apply::hold_back_before_apply(tx, run).await?;
     // From here on the run shows all of its stored approvals, so those that do not count are deleted.
     let standing = sqlx::query!(
         r#"WITH lapsed AS (
@@ -189,7 +189,7 @@ pub(crate) async fn check_before_apply(app: &App, tx: &mut Tx, workspace: Worksp
     )
     .execute(&mut *tx)
     .await?;
-    if !is_late {
+    if !is_held_back {
         Act::by_run(run, workspace, "run.approval-lapse").on(run, "").record(tx).await?;
     }
     super::advance_locked(app, tx, workspace, run, Event::Lapse, None).await?;

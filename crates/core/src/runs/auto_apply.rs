@@ -19,6 +19,8 @@ const RESTORED: &str = "The installation was restored from a backup, and no admi
     applies. Check that the state is up to date before you confirm this run.";
 const LATE_DESTROY: &str = "The destroy is more than an hour late, so it is not applied automatically.";
 const OLD_UPLOAD: &str = "Its upload is not the workspace's current code, so it is not applied automatically.";
+const SETTINGS_CHANGED: &str = "Since the run was started, auto-apply has been turned off or the workspace has been \
+                                given other code, so it is not applied automatically.";
 const WORKFLOW: &str = "Its workflow asks for a confirmation, so it is not applied automatically.";
 const AFTER_HOLD: &str = "It waited behind an apply that was lost, so it is not applied automatically. \
     Check that its plan does not create again what that apply has made.";
@@ -62,13 +64,15 @@ pub(crate) async fn objection(tx: &mut Tx, run: RunId) -> Result<Option<&'static
     let found = sqlx::query!(
         r#"SELECT EXISTS (SELECT FROM findings WHERE workspace_id = r.workspace_id AND is_pausing) AS "is_paused!",
                   asks_for_confirmation(r.spec) AS "asks_for_confirmation!", r.due_at, now() AS "now!",
-                  (SELECT awaits_resume FROM installation) AS "awaits_resume!"
+                  (SELECT awaits_resume FROM installation) AS "awaits_resume!",
+                  EXISTS (SELECT FROM workspaces WHERE id = r.workspace_id AND outdated_run_position >= r.position) AS "is_outdated!"
            FROM runs r WHERE id = $1"#,
         run.uuid()
     );
     let found = found.fetch_one(tx).await?;
     let reasons = [
         (found.awaits_resume, RESTORED),
+        (found.is_outdated, SETTINGS_CHANGED),
         (found.is_paused, findings::PAUSED),
         (is_late(found.due_at, found.now), LATE_DESTROY),
         (found.asks_for_confirmation, WORKFLOW),
@@ -93,16 +97,11 @@ pub(super) async fn hold_back_if_needed(tx: &mut Tx, run: RunId) -> Result<bool>
     }
 }
 
-/// Turns auto-apply off for a destroy whose apply has waited too long for an executor. Returns whether it did.
-pub(super) async fn hold_back_if_late(tx: &mut Tx, run: RunId) -> Result<bool> {
-    let held = sqlx::query!(
-        "UPDATE runs SET auto_apply = false, held_back = $2
-         WHERE id = $1 AND auto_apply AND confirmed_by IS NULL AND due_at < now() - make_interval(secs => $3)",
-        run.uuid(),
-        LATE_DESTROY,
-        LATEST_DESTROY.as_secs_f64(),
-    );
-    Ok(held.execute(tx).await?.rows_affected() > 0)
+/// Turns auto-apply off if a reason against it has come up while the apply waited for an executor. Returns whether it did.
+pub(super) async fn hold_back_before_apply(tx: &mut Tx, run: RunId) -> Result<bool> {
+    let automatic =
+        sqlx::query!("SELECT id FROM runs WHERE id = $1 AND auto_apply AND confirmed_by IS NULL", run.uuid());
+    Ok(automatic.fetch_optional(&mut *tx).await?.is_some() && hold_back_if_needed(tx, run).await?)
 }
 
 pub(crate) async fn hold_back(tx: &mut Tx, run: RunId, why: &str) -> Result<()> {

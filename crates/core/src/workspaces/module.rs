@@ -44,14 +44,19 @@ pub(super) async fn save(tx: &mut Tx, actor: &Actor, now: &Workspace, call: Opti
     if path.is_some() && path != now.module.as_ref().and_then(Call::local_path) {
         actor.site().require(Action::UseLocalPaths)?;
     }
-    let call = call.map(|call| match &now.module {
+    let cleared = sqlx::query_scalar!(
+        r#"SELECT cleared_module AS "call: Json<Call>" FROM workspaces WHERE id = $1"#,
+        now.id.uuid()
+    );
+    let cleared = cleared.fetch_one(&mut *tx).await?;
+    let call = call.map(|call| match now.module.as_ref().or(cleared.as_deref()) {
         Some(previous) => call.after(previous),
         None => Call { former_names: Vec::new(), ..call },
     });
     // What it knew of its repository's commits is of no use to a module, and is out of date afterwards.
     sqlx::query!(
         "WITH forgotten AS (DELETE FROM handled_commits WHERE workspace_id = $1 AND $2::jsonb IS NOT NULL)
-         UPDATE workspaces SET module = $2 WHERE id = $1",
+         UPDATE workspaces SET module = $2, cleared_module = CASE WHEN $2 IS NULL THEN coalesce(module, cleared_module) END WHERE id = $1",
         now.id.uuid(),
         call.map(Json) as _,
     )

@@ -238,6 +238,11 @@ async fn save(
     .await
     .map_err(taken(name))?;
     let after = get(tx, id).await?;
+    if outdates_runs(&before, &after) {
+        sqlx::query!("UPDATE workspaces SET outdated_run_position = last_run_position WHERE id = $1", id.uuid())
+            .execute(&mut *tx)
+            .await?;
+    }
     if run_inputs(&before) == run_inputs(&after) {
         return Ok((before, after));
     }
@@ -248,6 +253,16 @@ async fn save(
             .await?;
     }
     Ok((before, get(tx, id).await?))
+}
+
+/// Whether the runs that exist are no longer what the workspace asks for, so that none of them may apply by itself.
+fn outdates_runs(before: &Workspace, after: &Workspace) -> bool {
+    let applied = |it: &Workspace| {
+        json!([it.source, it.module, it.working_directory, it.terraform_workspace, it.state_backend, it.workflow])
+    };
+    before.auto_apply && !after.auto_apply
+        || before.triggers.auto_apply_run_trigger && !after.triggers.auto_apply_run_trigger
+        || applied(before) != applied(after)
 }
 
 /// The settings that can change which files a run reads.

@@ -59,6 +59,39 @@ impl Scene {
 }
 
 #[tokio::test]
+async fn a_run_from_before_a_change_of_auto_apply_or_of_the_code_waits_for_confirmation() {
+    let scene = Scene::start().await;
+    let workspace = &scene.workspace;
+    for change in [json!({"auto-apply": false}), json!({"working-directory": "other"})] {
+        workspace.run(json!({})).await;
+        workspace.update(change).await;
+        scene.assert_waits("Since the run was started").await.act("discard").await.json();
+        workspace.update(json!({"auto-apply": true})).await;
+    }
+    workspace.run(json!({})).await;
+    workspace.update(json!({"description": "Changes no run"})).await;
+    let (queued, outcome) = scene.plan().await;
+    assert_eq!(outcome, r#""apply_queued" null"#);
+
+    // It also stops an apply that waits for an executor.
+    workspace.update(json!({"auto-apply": false})).await;
+    workspace.run(json!({"plan-only": true})).await;
+    scene.claim().await.plan_changes().await;
+    assert_eq!(queued.status().await, "planned");
+}
+
+#[tokio::test]
+async fn a_module_that_is_cleared_and_set_again_under_another_label_keeps_its_resources() {
+    let scene = Scene::start().await;
+    let module = |name: &str| json!({"source": "git::https://git.invalid/net.git", "name": name});
+    for module in [module("old"), Value::Null, module("new")] {
+        scene.workspace.update(json!({"module": module})).await;
+    }
+    scene.workspace.run(json!({})).await;
+    assert_has(&scene.claim().await.job["spec"]["code"].to_string(), r#"["old"]"#);
+}
+
+#[tokio::test]
 async fn run_again_on_an_old_upload_waits_for_confirmation() {
     let scene = Scene::start().await;
     let browser = scene.server.signed_in(&scene.server.sign_in("admin", PASSWORD).await);

@@ -285,6 +285,10 @@ async fn nobody_acts_on_a_state_a_lock_or_a_setting_that_they_did_not_see() {
     assert_refused(&delete.send(&olga, &[("confirmation", "ops")]).await, &["Read the audit log"]);
 
     let start = Form::open(&olga, APP, &at("new-run")).await;
+    workspace.update(json!({"auto-apply": workspace.attributes().await["auto-apply"] == false})).await;
+    assert_refused(&start.send(&olga, &[]).await, &["Auto apply"]);
+
+    let start = Form::open(&olga, APP, &at("new-run")).await;
     workspace.update(json!({"name": "renamed"})).await;
     server.workspace("app", &server.repo("other", &[("main.tf", ECHO)]), json!({})).await;
     assert_refused(&start.send(&olga, &[]).await, &["Workspace with this name"]);

@@ -1,6 +1,7 @@
 //! The test itself as an executor.
 
 use furrow_model::ids::ExecutorId;
+use serde_json::Value;
 
 use super::{Client, Reply, json};
 
@@ -8,6 +9,8 @@ use super::{Client, Reply, json};
 pub struct Played {
     client: Client,
     token: String,
+    /// What the server handed out.
+    pub job: Value,
     /// In bytes.
     pub log_size: usize,
 }
@@ -19,7 +22,8 @@ impl Played {
         let claim = json!({"executor": executor, "ticket": executor.uuid(), "address": "", "is_last": false});
         let job =
             Reply::to(client.anonymous("POST", "/api/executor/v1/claim").bearer_auth(pool_token).json(&claim)).await;
-        Self { token: job.json()["token"].as_str().unwrap().to_owned(), client, log_size: 0 }
+        let job = job.json();
+        Self { token: job["token"].as_str().unwrap().to_owned(), job, client, log_size: 0 }
     }
 
     /// `path` is below the job's own.
