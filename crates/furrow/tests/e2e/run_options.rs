@@ -32,7 +32,7 @@ async fn an_excluded_resource_is_left_alone_and_terraform_refuses_to_exclude() {
     tofu.update(pool.setting()).await;
     let run = tofu.run(json!({"exclude-addrs": ["a.b"]})).await;
     tofu.run(json!({})).await;
-    Played::claim(Client::clone(&server), &pool.token).await;
+    Played::claim_with_revision(Client::clone(&server), &pool.token, 0).await;
     assert_has(&run.failure("executor-failed").await, "too old");
 }
 

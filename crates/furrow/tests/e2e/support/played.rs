@@ -18,8 +18,13 @@ pub struct Played {
 impl Played {
     /// Takes the pool's next job.
     pub async fn claim(client: Client, pool_token: &str) -> Self {
+        Self::claim_with_revision(client, pool_token, furrow_model::protocol::REVISION).await
+    }
+
+    /// The same, as an executor that speaks this revision of the protocol.
+    pub async fn claim_with_revision(client: Client, pool_token: &str, revision: u32) -> Self {
         let executor = ExecutorId::generate();
-        let claim = json!({"executor": executor, "ticket": executor.uuid(), "address": "", "is_last": false});
+        let claim = json!({"executor": executor, "ticket": executor.uuid(), "address": "", "is_last": false, "revision": revision});
         let job =
             Reply::to(client.anonymous("POST", "/api/executor/v1/claim").bearer_auth(pool_token).json(&claim)).await;
         let job = job.json();
