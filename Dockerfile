@@ -2,7 +2,7 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target,sharing=locked \
-    cargo build --release --locked && cp target/release/furrow /furrow
+    cargo build --release --locked --package furrow && cp target/release/furrow /furrow
 
 FROM debian:bookworm-slim
 # A process of a program that cannot be read keeps its environment, and so the secrets, from jobs of the same user.

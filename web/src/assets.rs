@@ -3,7 +3,7 @@
 use axum::extract::Path;
 use axum::http::header;
 use axum::response::IntoResponse;
-use furrow_core::Error;
+use furrow_platform::Error;
 
 use crate::render::Result;
 
@@ -11,7 +11,7 @@ use crate::render::Result;
 #[folder = "assets"]
 struct Assets;
 
-/// An address that changes with the file, so that it can be cached for good.
+/// Returns the asset's URL. It contains a hash of the file, so browsers can cache it indefinitely.
 pub fn url(name: &str) -> String {
     let hash = Assets::get(name).map(|file| file.metadata.sha256_hash()).unwrap_or_default();
     format!("/assets/{name}?{:x}", u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]]))

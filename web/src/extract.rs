@@ -1,69 +1,24 @@
-//! Reading requests: who is looking, at what, and what they have typed.
+//! Extractors for the objects that a path names, for list filters and for form fields.
 
 use std::collections::HashMap;
 use std::str::FromStr;
-use std::time::Duration;
 
 use axum::extract::{FromRequestParts, Multipart, Path};
-use axum::http::Method;
 use axum::http::request::Parts;
-use axum::response::IntoResponse;
-use axum_extra::extract::CookieJar;
-use axum_extra::extract::cookie::{Cookie, SameSite};
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::organizations::{self, Organization};
-use furrow_core::runs::{self, Run};
-use furrow_core::storage::Body;
-use furrow_core::workspaces::{self, Workspace};
-use furrow_core::{App, Error, Page, accounts};
+use furrow_platform::storage::Body;
+use furrow_platform::{Error, Page};
+use furrow_runs::runs::{self, Run};
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::organizations::{self, Organization};
+use furrow_tenancy::workspaces::{self, Workspace};
 use futures::channel::mpsc;
 use futures::{StreamExt, TryStreamExt};
 use serde::Deserialize;
 
-use crate::paths;
-use crate::render::{PageError, Result, go};
+use crate::render::{PageError, Result};
+use crate::session::Visitor;
 use crate::submissions::note_subject;
-
-pub const SESSION: &str = "furrow_session";
-
-pub fn cookie(app: &App, name: &'static str, value: String, lifetime: Duration) -> Cookie<'static> {
-    let cookie = Cookie::build((name, value)).path("/").http_only(true).same_site(SameSite::Lax);
-    cookie.secure(app.settings.public_url.scheme() == "https").max_age(lifetime.try_into().unwrap_or_default()).build()
-}
-
-/// Answers a successful sign-in.
-pub fn enter(app: &App, session: String, next: &str) -> Result {
-    let cookies = CookieJar::new().add(cookie(app, SESSION, session, app.settings.session_lifetime));
-    Ok((cookies, go(paths::on_this_site(next))?).into_response())
-}
-
-/// The user who is signed in. Several extractors of one request share one look-up.
-#[derive(Clone)]
-pub struct Visitor(pub Actor);
-
-impl FromRequestParts<App> for Visitor {
-    type Rejection = PageError;
-
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
-        if let Some(known) = parts.extensions.get::<Self>() {
-            return Ok(known.clone());
-        }
-        let cookies = CookieJar::from_headers(&parts.headers);
-        let visit = parts.extensions.get().cloned().unwrap_or_default();
-        match accounts::sessions::resume(app, cookies.get(SESSION).map_or("", Cookie::value), &visit).await {
-            Err(Error::Unauthenticated) if parts.headers.contains_key("hx-request") => Err(PageError::Reload),
-            Err(Error::Unauthenticated) => {
-                let here = parts.uri.path_and_query().filter(|_| parts.method == Method::GET);
-                Err(PageError::SignIn(here.map_or("/", |here| here.as_str()).to_owned()))
-            }
-            actor => {
-                let visitor = Self(actor?);
-                parts.extensions.insert(visitor.clone());
-                Ok(visitor)
-            }
-        }
-    }
-}
 
 /// The named parts of the path.
 pub struct Params(HashMap<String, String>);
@@ -87,13 +42,13 @@ impl FromRequestParts<App> for Params {
 }
 
 /// The object that the path names, with proof that the visitor may see it.
-pub struct Seen<T>(pub Permitted<T>);
+pub struct Visible<T>(pub Permitted<T>);
 
 pub trait InPath: Sized {
     fn find(app: &App, actor: &Actor, params: &Params) -> impl Future<Output = Result<Permitted<Self>>> + Send;
 }
 
-impl<T: InPath> FromRequestParts<App> for Seen<T> {
+impl<T: InPath> FromRequestParts<App> for Visible<T> {
     type Rejection = PageError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
@@ -119,14 +74,14 @@ impl InPath for Workspace {
     }
 }
 
-/// By its id alone, so that a link outlives a rename.
+/// A run is found by its id alone, so that links keep working after a workspace or organization is renamed.
 impl InPath for Run {
     async fn find(app: &App, actor: &Actor, params: &Params) -> Result<Permitted<Self>> {
         Ok(runs::find(app, actor, params.parse("run")?).await?)
     }
 }
 
-/// The filters of a list. Each list takes some of them.
+/// The filters of list pages. Each page uses only some of them.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Listing {
@@ -143,7 +98,7 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// What a link to another page must keep.
+    /// Returns the filters as a query string, for links to other pages of the list.
     pub fn query(&self) -> String {
         let Self { page: _, search, project, tags, status, kind, address, version, from, to } = self;
         let names = ["search", "project", "tags", "status", "kind", "address", "version", "from", "to"];
@@ -151,8 +106,8 @@ impl Listing {
         url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs.filter(|it| !it.1.is_empty())).finish()
     }
 
-    /// With the page's number.
-    pub fn whole_query(&self) -> String {
+    /// Returns the filters and the page number as a query string.
+    pub fn query_with_page(&self) -> String {
         format!("page={}&{}", self.page().number, self.query())
     }
 
@@ -165,18 +120,18 @@ impl Listing {
     }
 }
 
-/// A form that repeats a name for each box that is ticked.
+/// A form's fields as name-value pairs. A name is repeated for each ticked checkbox.
 #[derive(Clone, Default, Deserialize)]
 #[serde(transparent)]
 pub struct Pairs(pub Vec<(String, String)>);
 
 impl Pairs {
-    /// What is stored, as a form would send it.
+    /// Builds the pairs that a form showing these stored values would send.
     pub fn of(fields: impl IntoIterator<Item = (&'static str, String)>) -> Self {
         Self(fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
     }
 
-    /// For a field of a set of changes.
+    /// Returns the field's text, always as `Some`, to fill a field of a `Changes` struct.
     pub fn typed(&self, name: &str) -> Option<String> {
         Some(self.text(name).to_owned())
     }
@@ -189,7 +144,7 @@ impl Pairs {
         self.all(name).next().unwrap_or_default()
     }
 
-    /// A secret is not sent back with a refusal.
+    /// Removes the named fields, so that a refused form does not send secrets back to the browser.
     pub fn without(mut self, secrets: &[&str]) -> Self {
         self.0.retain(|(name, _)| !secrets.contains(&name.as_str()));
         self
@@ -208,7 +163,8 @@ impl Pairs {
     }
 }
 
-/// Streams a form's file to `store`, with the fields that come before it. Returns those too.
+/// Streams the file in the field `name` to `store`, which also gets the fields that precede the file. Returns those
+/// fields and the result of `store`.
 pub async fn with_file<T, F: Future<Output = Result<T, Error>>>(
     mut form: Multipart,
     name: &'static str,
@@ -223,7 +179,7 @@ pub async fn with_file<T, F: Future<Output = Result<T, Error>>>(
             let stored = futures::join!(store(typed.clone(), body.boxed()), feed).0;
             return (typed, stored);
         }
-        // Such a form has no limit on its size.
+        // Upload forms have no body limit, so keep at most 10 fields, and 1024 bytes of each.
         let mut value = Vec::new();
         while let Ok(Some(piece)) = field.chunk().await {
             value.extend(piece.iter().take(1024 - value.len()));

@@ -3,12 +3,12 @@
 use std::fmt::Display;
 
 use axum::http::StatusCode;
-use furrow_core::Error;
+use furrow_platform::Error;
 
 use crate::extract::Pairs;
 use crate::render::{Result, status_of};
 
-/// The inputs and labels of the fields that the API knows by another name.
+/// For each field that the API names differently: its API name, the name of its input, and its label.
 const FIELDS: &[(&str, &str, &str)] = &[
     ("vcs-repo/oauth-token-id", "connection", "Connection"),
     ("vcs-repo/tags-regex", "tags_regex", "Follow tags"),
@@ -63,13 +63,13 @@ const FIELDS: &[(&str, &str, &str)] = &[
 #[derive(Default)]
 pub struct Refusal {
     error: Option<Error>,
-    /// Which of the page's forms it was. Empty for the main one.
+    /// The name of the refused form. It is empty for the page's main form.
     form: String,
     typed: Pairs,
 }
 
 impl Refusal {
-    /// What does not exist gets a page of its own.
+    /// Turns an error into a refusal. `NotFound` stays an error, so that it gets the error page.
     pub fn of(error: Error) -> Result<Self> {
         match error {
             Error::NotFound(_) => Err(error.into()),
@@ -77,7 +77,7 @@ impl Refusal {
         }
     }
 
-    /// `None` if what the form asked for was done.
+    /// Returns the refusal for a failed `result`, or `None` if it succeeded.
     pub fn if_any<T>(result: Result<T, Error>, form: impl Display, typed: Pairs) -> Result<Option<Self>> {
         result.err().map(|error| Ok(Self::of(error)?.in_form(form, typed))).transpose()
     }
@@ -100,8 +100,8 @@ impl Refusal {
         self.error.as_ref().map(Error::to_string)
     }
 
-    /// Whether it is about this one of several variables.
-    pub fn blames(&self, key: &str) -> bool {
+    /// Whether the message is about the variable `key`, in a form that has several variables.
+    pub fn is_about_variable(&self, key: &str) -> bool {
         self.message().is_some_and(|message| message.contains(&format!(". {key}: ")))
     }
 
@@ -114,7 +114,7 @@ impl Refusal {
     }
 }
 
-/// One form of a page.
+/// What the user typed into one form of a page, if that form was refused.
 #[derive(Clone, Copy)]
 pub struct Typed<'a>(Option<&'a Refusal>);
 
@@ -131,13 +131,13 @@ impl Typed<'_> {
         self.0.map_or(*stored, |refusal| refusal.typed.is_on(name))
     }
 
-    /// What is wrong with this input.
+    /// Returns the error message if it is about the input `name`.
     pub fn fault(&self, name: &str) -> Option<String> {
         self.0.filter(|refusal| refusal.field().is_some_and(|(input, _)| input == name))?.message()
     }
 }
 
-/// For `map_err`, where a form has one field that can be at fault.
+/// Returns a `map_err` function that attributes any validation error to `field`.
 pub fn blame(field: &'static str) -> impl FnOnce(Error) -> Error {
     move |error| match error {
         Error::Invalid { message, .. } => Error::invalid(field, message),
@@ -145,15 +145,15 @@ pub fn blame(field: &'static str) -> impl FnOnce(Error) -> Error {
     }
 }
 
-/// Typing the name shows that the right thing is about to be lost.
-pub fn require_name(form: &Pairs, name: &str) -> furrow_core::Result<()> {
+/// Checks that the user typed `name` into the confirmation field, which guards against destroying the wrong thing.
+pub fn require_name(form: &Pairs, name: &str) -> furrow_platform::Result<()> {
     if form.text("confirmation").trim().eq_ignore_ascii_case(name) {
         return Ok(());
     }
     Err(Error::invalid("confirmation", format!("Nothing was changed. Type {name} to confirm.")))
 }
 
-/// Begins `change` only if the form has the name. See [`require_name`].
+/// Runs `change` only if the user confirmed it by typing `name`. See [`require_name`].
 pub async fn once_confirmed<T>(
     form: &Pairs,
     name: &str,
@@ -163,16 +163,16 @@ pub async fn once_confirmed<T>(
     change.await
 }
 
-/// What a page tells of the form that led to it.
+/// The outcome of a submitted form, for the page that answers it.
 #[derive(Default)]
-pub struct News {
+pub struct FormOutcome {
     pub refusal: Refusal,
     pub success: &'static str,
     /// A token or a link that cannot be shown again.
     pub secret: Option<String>,
 }
 
-impl News {
+impl FormOutcome {
     pub fn done<T>(result: Result<T, Error>, success: &'static str) -> Result<Self> {
         Ok(match result {
             Ok(_) => Self { success, ..Self::default() },

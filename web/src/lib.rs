@@ -1,4 +1,4 @@
-//! Furrow's pages: forms and links, rendered on the server. No rules and no SQL live here.
+//! Furrow's web pages, rendered on the server. This crate holds no business rules and no SQL.
 
 mod assets;
 mod extract;
@@ -8,6 +8,7 @@ mod markdown;
 mod pages;
 mod paths;
 mod render;
+mod session;
 mod show;
 mod submissions;
 
@@ -15,8 +16,9 @@ use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderValue, header};
 use axum::routing::get;
-use furrow_core::access::Action;
-use furrow_core::{App, Error};
+use furrow_platform::Error;
+use furrow_server::App;
+use furrow_tenancy::access::Action;
 pub use paths::sign_in_link;
 use tower_http::csrf::CsrfLayer;
 use tower_http::set_header::SetResponseHeaderLayer;
@@ -29,7 +31,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 /// The most bytes that a form without a file can have.
 const BODY_LIMIT: usize = 4 << 20;
 
-/// Without their layers.
+/// Returns the routes without their layers.
 pub fn routes() -> Router<App> {
     pages::routes().route("/assets/{*path}", get(assets::serve))
 }

@@ -1,7 +1,8 @@
 //! Keeps an open page current with server-sent events.
 //!
-//! A page is made of parts with ids. After each change they are drawn anew, with the visitor's rights as they are
-//! then, and those that differ are sent. A part is never a form itself, since an update would remove the form's ticket.
+//! A page is made of parts with ids. After each change the parts are rendered again with the visitor's current
+//! permissions, and those that differ are sent. A part is never a form itself, because an update would remove the
+//! form's ticket.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -10,23 +11,25 @@ use std::time::Duration;
 use askama::Template;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
-use furrow_core::access::Actor;
-use furrow_core::{App, Error, Topic};
+use furrow_platform::Error;
+use furrow_platform::wakeups::Topic;
+use furrow_server::App;
+use furrow_tenancy::access::Actor;
 use tokio::sync::mpsc;
 
 use crate::render::html;
-use crate::submissions::Drawing;
+use crate::submissions::PageContext;
 
 /// The id of the element that holds the connection.
 const STREAM: &str = "stream";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Swap {
-    /// Leaves alone what is the same, and so keeps the focus and what is typed.
+    /// Changes only the nodes that differ, which preserves the focus and typed text.
     Morph,
     Replace,
     Append,
-    /// The element itself, and not only what is in it.
+    /// Replaces the element itself as well as its content.
     Whole,
 }
 
@@ -44,10 +47,10 @@ impl Swap {
 #[derive(Default)]
 pub struct Update {
     parts: Vec<(String, Swap, String)>,
-    /// Comes back as `Last-Event-ID` after a lost connection.
+    /// The event's id. The browser sends it back as `Last-Event-ID` when it reconnects.
     pub cursor: String,
     pub is_last: bool,
-    /// Whether it shows a clock that is running.
+    /// Whether the page shows a running clock, and so needs frequent updates even without a change.
     pub is_ticking: bool,
 }
 
@@ -61,7 +64,7 @@ impl Update {
         update.add(id, Swap::Morph, part).map(|()| update)
     }
 
-    /// For the page's first drawing.
+    /// Returns the HTML of one part, for the page's first rendering.
     pub fn part(&self, id: &str) -> &str {
         self.parts.iter().find(|part| part.0 == id).map_or("", |part| &part.2)
     }
@@ -69,20 +72,20 @@ impl Update {
 
 pub trait View: Send + 'static {
     /// The shortest time between two updates.
-    const PACE: Duration = Duration::from_secs(1);
+    const MIN_INTERVAL: Duration = Duration::from_secs(1);
 
     fn update(&mut self, app: &App, actor: &Actor) -> impl Future<Output = Result<Update, Error>> + Send;
 }
 
 #[derive(Template)]
 #[template(path = "stream_end.html")]
-struct End {
+struct StreamEnd {
     why: Option<String>,
 }
 
-pub fn follow(app: App, actor: Actor, topics: Vec<Topic>, view: impl View) -> Response {
+pub fn stream_updates(app: App, actor: Actor, topics: Vec<Topic>, view: impl View) -> Response {
     let (sender, mut events) = mpsc::channel(1);
-    let page = Drawing::of_event_stream();
+    let page = PageContext::of_event_stream();
     tokio::spawn(async move {
         tokio::select! {
             () = sender.closed() => {}
@@ -90,7 +93,7 @@ pub fn follow(app: App, actor: Actor, topics: Vec<Topic>, view: impl View) -> Re
         }
     });
     let events = futures::stream::poll_fn(move |context| events.poll_recv(context));
-    // The header keeps nginx from holding events back.
+    // The header stops nginx from buffering the events.
     ([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::new())).into_response()
 }
 
@@ -99,23 +102,23 @@ async fn send_updates<V: View>(
     actor: Actor,
     topics: &[Topic],
     mut view: V,
-    page: &Drawing,
+    page: &PageContext,
     sender: &mpsc::Sender<Result<Event, Infallible>>,
 ) {
     let (mut sent, mut is_ticking) = (HashMap::new(), true);
     loop {
         let change = app.next_change(topics, Duration::from_secs(if is_ticking { 2 } else { 20 }));
-        let update = app.for_viewer(async { view.update(app, &actor.renewed(app).await?).await });
+        let update = app.for_viewer(async { view.update(app, &actor.reloaded(app).await?).await });
         let (mut update, why) = match update.await {
             Ok(update) => (update, None),
-            // The browser connects again.
+            // End the stream without a message, so that the browser reconnects.
             Err(error) if error.status() >= 500 => return,
             Err(Error::Unauthenticated) => (Update::default(), Some("You are signed out.".to_owned())),
             Err(error) => (Update::default(), Some(error.to_string())),
         };
         let is_last = update.is_last || why.is_some();
         if is_last {
-            _ = update.add(STREAM, Swap::Whole, End { why });
+            _ = update.add(STREAM, Swap::Whole, StreamEnd { why });
         }
         let mut message = String::new();
         for (id, swap, html) in update.parts {
@@ -130,7 +133,7 @@ async fn send_updates<V: View>(
             _ = sender.send(Ok(Event::default().id(update.cursor).data(message.replace('\r', "&#13;")))).await;
         }
         is_ticking = update.is_ticking;
-        if is_last || !tokio::join!(change, tokio::time::sleep(V::PACE)).0 {
+        if is_last || !tokio::join!(change, tokio::time::sleep(V::MIN_INTERVAL)).0 {
             return;
         }
     }

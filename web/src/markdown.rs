@@ -1,6 +1,6 @@
-//! Markdown that a run's own code may have written.
+//! Renders untrusted Markdown, which a run's own code may have written.
 //!
-//! Invariant: nothing in it becomes markup of its own, loads anything, or links to anything but a web page.
+//! Invariant: the output contains no raw HTML from the input, loads nothing, and links only to web pages.
 
 use pulldown_cmark::{Alignment, Event, HeadingLevel, Options, Parser, Tag, TagEnd, html};
 
@@ -20,7 +20,7 @@ pub fn render(markdown: &str) -> String {
                     is_web.then_some(Event::Start(Tag::Link { link_type, dest_url, title, id }))?
                 }
                 Event::End(TagEnd::Link | TagEnd::Image) => open_links.pop()?.then_some(Event::End(TagEnd::Link))?,
-                // Below the page's own heading for it.
+                // Every heading becomes an h3, so that it ranks below the page's own heading for this text.
                 Event::Start(Tag::Heading { .. }) => Event::Start(Tag::Heading {
                     level: HeadingLevel::H3,
                     id: None,
@@ -28,7 +28,7 @@ pub fn render(markdown: &str) -> String {
                     attrs: Vec::new(),
                 }),
                 Event::End(TagEnd::Heading(_)) => Event::End(TagEnd::Heading(HeadingLevel::H3)),
-                // An alignment would be an inline style, which the pages forbid.
+                // Drop column alignments. They would become inline styles, which the content security policy forbids.
                 Event::Start(Tag::Table(columns)) => Event::Start(Tag::Table(vec![Alignment::None; columns.len()])),
                 other => other,
             })

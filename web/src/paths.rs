@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 
-use furrow_core::registry::modules::Module;
-use furrow_core::registry::providers::Provider;
-use furrow_core::runs::Run;
-use furrow_core::workspaces::Workspace;
+use furrow_registry::modules::Module;
+use furrow_registry::providers::Provider;
+use furrow_runs::runs::Run;
+use furrow_tenancy::workspaces::Workspace;
 
 pub fn sign_in_link(secret: &str) -> String {
     format!("/login/{secret}")
@@ -64,7 +64,7 @@ pub fn change_set(organization: &str, id: impl Display) -> String {
     format!("/app/{organization}/change-sets/{id}")
 }
 
-/// Browsers read `//host` and `/\host` as another site.
+/// Returns `path` if it stays on this site, and `/` otherwise. Browsers read `//host` and `/\host` as another site.
 pub fn on_this_site(path: &str) -> &str {
     let is_plain = path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
     if is_plain && path.starts_with('/') && !path.starts_with("//") { path } else { "/" }

@@ -3,8 +3,8 @@
 use askama::Template;
 use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Redirect, Response};
-use furrow_core::Error;
-use furrow_core::storage::Body;
+use furrow_platform::Error;
+use furrow_platform::storage::Body;
 
 pub type Result<T = Response, E = PageError> = std::result::Result<T, E>;
 
@@ -16,7 +16,7 @@ pub fn page(template: impl Template) -> Result {
     Ok(Html(html(template)?).into_response())
 }
 
-pub fn go(path: &str) -> Result {
+pub fn redirect(path: &str) -> Result {
     Ok(Redirect::to(path).into_response())
 }
 
@@ -24,7 +24,7 @@ pub fn form_page(status: StatusCode, template: impl Template) -> Result {
     Ok((status, page(template)?).into_response())
 }
 
-/// `name` is made of names and ids, which need no quoting.
+/// Sends `body` as a download. `name` is not escaped, so it must consist of names and ids.
 pub fn attachment(name: &str, body: Body) -> Result {
     let headers = [
         (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
@@ -39,9 +39,9 @@ pub fn status_of(error: &Error) -> StatusCode {
 
 pub enum PageError {
     Failed(Error),
-    /// Carries the page to come back to.
+    /// Redirects to the sign-in form. The value is the page to return to afterwards.
     SignIn(String),
-    /// A script was asking, which cannot show a form.
+    /// Tells htmx to reload the page, because a script's request cannot show the sign-in form.
     Reload,
 }
 

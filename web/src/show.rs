@@ -1,12 +1,13 @@
-//! Values as pages word them.
+//! Formats values for display on pages.
 
-use furrow_core::Time;
-use furrow_core::runs::{Decision, Origin, Run};
-use furrow_core::state::outputs::Output;
-use furrow_core::workspaces::Workspace;
 use furrow_model::diff::{Line, Row, Sign};
-use furrow_model::lifecycle::{RunStatus, StepKind, StepStatus};
 use furrow_model::plan::Counts;
+use furrow_model::run::lifecycle::{RunStatus, StepKind, StepStatus};
+use furrow_model::run::origin::Origin;
+use furrow_platform::Time;
+use furrow_runs::runs::{Decision, Run};
+use furrow_runs::state::outputs::Output;
+use furrow_tenancy::workspaces::Workspace;
 
 pub fn time(time: &Time) -> String {
     time.format("%Y-%m-%d %H:%M UTC").to_string()
@@ -36,7 +37,7 @@ pub fn time_or_never(moment: &Option<Time>) -> String {
     moment.as_ref().map_or("Never".into(), time)
 }
 
-pub fn reads_same(one: impl ToString, other: impl ToString) -> bool {
+pub fn is_same_text(one: impl ToString, other: impl ToString) -> bool {
     one.to_string() == other.to_string()
 }
 
@@ -69,9 +70,10 @@ pub fn run_status(run: &Run) -> &'static str {
     if run.accepts(Decision::Approve) { "Needs approval" } else { status(&run.status) }
 }
 
-/// A list does not know how many approvals a run has.
+/// Labels a run's status in a list of workspaces. The list does not load approvals, so a planned run that may need some
+/// is labelled "Needs review".
 pub fn workspace_status(workspace: &Workspace, of_run: &RunStatus) -> &'static str {
-    if *of_run == RunStatus::Planned && (workspace.required_approvals > 0 || workspace.workflow.is_some()) {
+    if *of_run == RunStatus::Planned && (workspace.settings.required_approvals > 0 || workspace.workflow.is_some()) {
         "Needs review"
     } else {
         status(of_run)
@@ -94,7 +96,7 @@ pub fn origin(run: &Run) -> &'static str {
     }
 }
 
-/// The mark and the word for a sign.
+/// Returns the symbol and the label of a diff sign.
 pub fn sign(sign: &Sign) -> (&'static str, &'static str) {
     match sign {
         Sign::Added => ("+", "Added"),
@@ -104,7 +106,7 @@ pub fn sign(sign: &Sign) -> (&'static str, &'static str) {
     }
 }
 
-/// As much of the rows as a list of many resources has room for.
+/// Shortens the rows to fit a list of many resources, unless `is_whole` is set.
 pub fn excerpt(rows: &[Row], is_whole: bool) -> Vec<Row> {
     let (mut room, longest) = if is_whole { (usize::MAX, usize::MAX) } else { (60, 400) };
     let cut = |text: &String| {
@@ -132,7 +134,7 @@ pub fn title(run: &Run) -> &str {
     }
 }
 
-/// What the plan wants, once it is known.
+/// Summarizes the run's plan. The summary is empty until the plan has finished.
 pub fn planned(run: &Run) -> String {
     match run.step(StepKind::Plan).filter(|plan| plan.status == StepStatus::Finished) {
         None => String::new(),
@@ -147,11 +149,11 @@ pub fn planned(run: &Run) -> String {
     }
 }
 
-/// A string as it is, anything else as JSON.
+/// Formats an output's value: a string without quotes, and anything else as JSON.
 pub fn value(output: &Output) -> String {
     let json = output.value.as_ref().map_or("", |value| value.get());
     serde_json::from_str(json).unwrap_or_else(|_| {
-        // The state's own indentation, less that of the output's place in it.
+        // Keep the state file's formatting, but remove the indentation that comes from the output's nesting in it.
         let depth = json.lines().last().map_or(0, |last| last.len() - last.trim_start().len());
         json.replace(&format!("\n{:depth$}", ""), "\n")
     })
@@ -161,8 +163,8 @@ pub fn resources(count: &Option<i64>) -> String {
     count.map_or("encrypted".into(), |count| count.to_string())
 }
 
-/// As people type them.
-pub fn tags(tags: &furrow_core::workspaces::Tags) -> String {
+/// Formats tags the way that users type them.
+pub fn tags(tags: &furrow_tenancy::workspaces::Tags) -> String {
     let tags = tags.iter().map(|(key, value)| if value.is_empty() { key.clone() } else { format!("{key}={value}") });
     tags.collect::<Vec<_>>().join(", ")
 }

@@ -10,14 +10,15 @@ use axum::{Json, Router};
 use axum_extra::headers::authorization::Basic;
 use axum_extra::headers::{Authorization, HeaderMapExt};
 use base64::prelude::*;
-use furrow_core::state::MAX_STATE_BYTES;
-use furrow_core::state::backend::{BY_ID, Client, never_not_found};
-use furrow_core::{App, Error};
+use furrow_platform::Error;
+use furrow_runs::state::MAX_STATE_BYTES;
+use furrow_runs::state::backend::{BY_ID, Client, never_not_found};
+use furrow_server::App;
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::error::{ApiError, Result};
-use crate::extract::{self, Length, Params, Plain, Query};
+use crate::extract::{self, JsonBody, Length, Params, Query};
 
 pub fn router() -> Router<App> {
     Router::new()
@@ -26,8 +27,8 @@ pub fn router() -> Router<App> {
         .fallback(async || refuse(Error::NotFound("state")))
 }
 
-/// For a job's own state, with its token in the path.
-pub fn of_job() -> MethodRouter<App> {
+/// Reads and writes a job's own state. The job's token is in the path.
+pub fn job_state_route() -> MethodRouter<App> {
     get(read).post(write).put(write)
 }
 
@@ -35,7 +36,7 @@ fn refuse(error: Error) -> ApiError {
     let broken_store = matches!(error, Error::Storage(_));
     let mut refusal = ApiError::from(never_not_found(error));
     if broken_store {
-        // An engine retries any 5xx in silence. This way it gives up, and leaves errored.tfstate.
+        // Engines silently retry any 5xx. After a 424 they give up and write errored.tfstate.
         refusal.status = StatusCode::FAILED_DEPENDENCY;
     }
     refusal
@@ -103,7 +104,7 @@ async fn lock(
     State(app): State<App>,
     Authenticated(client): Authenticated,
     method: Method,
-    Plain(info): Plain<LockInfo>,
+    JsonBody(info): JsonBody<LockInfo>,
 ) -> Result<Response> {
     match method.as_str() {
         "LOCK" | "POST" => {

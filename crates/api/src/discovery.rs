@@ -1,4 +1,4 @@
-//! How a CLI finds the API and a cloud finds our keys, and the half of `tofu login` that has no page.
+//! Service discovery for CLIs, OpenID discovery for clouds, and the token exchange of `tofu login`.
 
 use axum::extract::State;
 use axum::extract::rejection::FormRejection;
@@ -6,9 +6,11 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Form, Json, Router};
-use furrow_core::access::Visit;
-use furrow_core::accounts::login;
-use furrow_core::{App, Error, identity};
+use furrow_platform::Error;
+use furrow_platform::visit::ClientInfo;
+use furrow_runs::identity;
+use furrow_server::App;
+use furrow_tenancy::accounts::login;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -40,7 +42,7 @@ async fn services() -> Json<Value> {
 }
 
 #[derive(Deserialize)]
-struct Exchange {
+struct TokenRequest {
     code: String,
     code_verifier: String,
     redirect_uri: String,
@@ -48,8 +50,8 @@ struct Exchange {
 
 async fn token(
     State(app): State<App>,
-    Extension(visit): Extension<Visit>,
-    form: Result<Form<Exchange>, FormRejection>,
+    Extension(visit): Extension<ClientInfo>,
+    form: Result<Form<TokenRequest>, FormRejection>,
 ) -> Result<Response> {
     let refuse = |error, why: &str| (StatusCode::BAD_REQUEST, Json(json!({"error": error, "error_description": why})));
     let Ok(Form(form)) = form else {

@@ -10,10 +10,12 @@ use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
-use furrow_core::state::backend::{BY_ID, Client};
-use furrow_core::{App, Error, jobs};
 use furrow_model::ids::StateVersionId;
 use furrow_model::protocol::PREFIX;
+use furrow_platform::Error;
+use furrow_runs::jobs;
+use furrow_runs::state::backend::{BY_ID, Client};
+use furrow_server::App;
 use serde_json::{Value, json};
 use tower::ServiceExt;
 
@@ -23,12 +25,12 @@ use crate::extract::{self, Params};
 use crate::jsonapi::{One, Resource, created};
 
 #[derive(Clone)]
-pub struct Diversion {
+pub struct EngineRouter {
     app: App,
     router: Router,
 }
 
-impl Diversion {
+impl EngineRouter {
     pub fn new(app: &App) -> Self {
         let refuse = async || {
             ApiError::new(StatusCode::FORBIDDEN, "A job's token is good for state alone. Give the run an API token.")
@@ -40,15 +42,19 @@ impl Diversion {
             .route("/workspaces/{name}/actions/lock", post(join_lock))
             .route("/workspaces/{name}/actions/unlock", post(workspace))
             .route("/workspaces/{name}/current-state-version", get(current_version))
-            .route("/workspaces/{name}/state-versions", post(announce_version))
-            .route("/state-versions/{state_version_id}", get(written_version))
+            .route("/workspaces/{name}/state-versions", post(create_version))
+            .route("/state-versions/{state_version_id}", get(uploaded_version))
             .fallback(refuse)
             .method_not_allowed_fallback(refuse);
         Self { app: app.clone(), router: router.with_state(app.clone()) }
     }
 }
 
-pub async fn divert(State(Diversion { app, router }): State<Diversion>, request: Request, next: Next) -> Response {
+pub async fn route_job_requests(
+    State(EngineRouter { app, router }): State<EngineRouter>,
+    request: Request,
+    next: Next,
+) -> Response {
     let token =
         request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
     if request.uri().path() != "/ping" && token.is_some_and(|token| jobs::address_for_engine(&app, token).is_some()) {
@@ -57,11 +63,11 @@ pub async fn divert(State(Diversion { app, router }): State<Diversion>, request:
     next.run(request).await
 }
 
-/// An engine sends no header of ours to these, so the token is in the path.
+/// The routes to which an engine uploads state. It sends no token header to them, so the token is in the path.
 pub fn upload_routes() -> Router<App> {
     Router::new()
-        .route("/engine/{token}/state", backend::of_job())
-        .route("/engine/{token}/json-state", put(drop_json_state))
+        .route("/engine/{token}/state", backend::job_state_route())
+        .route("/engine/{token}/json-state", put(discard_json_state))
 }
 
 struct Engine {
@@ -75,7 +81,8 @@ impl FromRequestParts<App> for Engine {
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
         let (token, path) = (extract::bearer(parts)?, Params::from_request_parts(parts, app).await?);
         let organization = Some(path.text("organization")).filter(|name| !name.is_empty()).unwrap_or(BY_ID);
-        // The routes of users have left their own names for the parts of the path.
+        // The outer router has already captured path parameters under its own names, so `organization` can be set even
+        // where the matched route has no such parameter.
         let organization = if parts.uri.path().starts_with("/organizations/") { organization } else { BY_ID };
         Ok(Self {
             client: Client::authenticate(app, &token, organization, path.text("name"), &extract::visit(parts)).await?,
@@ -113,7 +120,7 @@ async fn current_version(State(app): State<App>, Engine { client, .. }: Engine) 
     .into())
 }
 
-async fn announce_version(State(app): State<App>, Engine { client, token }: Engine, body: Body) -> Result<Response> {
+async fn create_version(State(app): State<App>, Engine { client, token }: Engine, body: Body) -> Result<Response> {
     extract::discard(body).await?;
     if matches!(client, Client::Consumer(..)) {
         client.lock(&app, "", "").await?;
@@ -127,12 +134,12 @@ async fn announce_version(State(app): State<App>, Engine { client, token }: Engi
     Ok(created(Resource::new("state-versions", StateVersionId::generate(), attributes)))
 }
 
-/// Asked only after an upload has succeeded, and the answer goes unread.
-async fn written_version(path: Params) -> One<Value> {
+/// Always reports success. An engine calls this only after its upload has succeeded, and ignores the response.
+async fn uploaded_version(path: Params) -> One<Value> {
     Resource::new("state-versions", path.text("state_version_id"), json!({"status": "finalized"})).into()
 }
 
-async fn drop_json_state(State(app): State<App>, path: Params, body: Body) -> Result<()> {
+async fn discard_json_state(State(app): State<App>, path: Params, body: Body) -> Result<()> {
     jobs::address_for_engine(&app, path.text("token")).ok_or(Error::Unauthenticated)?;
     extract::discard(body).await
 }

@@ -1,4 +1,4 @@
-//! Where errors become HTTP.
+//! Converts errors to JSON:API error responses.
 
 use std::sync::atomic::{AtomicI64, Ordering};
 
@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::jsonapi;
+use crate::response::respond;
 
 pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 
@@ -48,21 +48,24 @@ impl ApiError {
     }
 }
 
-/// During an outage every client repeats its request, and one line every few seconds tells enough.
-fn is_repeated(error: &furrow_core::Error) -> bool {
+/// Limits the log to one outage error every five seconds, because every client retries during an outage. Internal
+/// errors are always logged.
+fn is_log_throttled(error: &furrow_platform::Error) -> bool {
     static LOGGED_AT: AtomicI64 = AtomicI64::new(0);
     let period = chrono::Utc::now().timestamp() / 5;
-    !matches!(error, furrow_core::Error::Internal(_)) && LOGGED_AT.swap(period, Ordering::Relaxed) == period
+    !matches!(error, furrow_platform::Error::Internal(_)) && LOGGED_AT.swap(period, Ordering::Relaxed) == period
 }
 
-impl From<furrow_core::Error> for ApiError {
-    fn from(error: furrow_core::Error) -> Self {
+impl From<furrow_platform::Error> for ApiError {
+    fn from(error: furrow_platform::Error) -> Self {
         let status = StatusCode::from_u16(error.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        if status.is_server_error() && !is_repeated(&error) {
+        if status.is_server_error() && !is_log_throttled(&error) {
             tracing::error!("{error}");
         }
         let pointer = match error {
-            furrow_core::Error::Invalid { field, .. } if !field.is_empty() => Some(format!("/data/attributes/{field}")),
+            furrow_platform::Error::Invalid { field, .. } if !field.is_empty() => {
+                Some(format!("/data/attributes/{field}"))
+            }
             _ => None,
         };
         Self { status, detail: error.to_string(), pointer }
@@ -77,7 +80,7 @@ impl IntoResponse for ApiError {
             detail: self.detail,
             source: self.pointer.map(|pointer| ErrorSource { pointer }),
         };
-        let mut response = (self.status, jsonapi::respond(&Errors { errors: vec![error] })).into_response();
+        let mut response = (self.status, respond(&Errors { errors: vec![error] })).into_response();
         if self.status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }

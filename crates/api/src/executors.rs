@@ -8,52 +8,54 @@ use axum::http::request::Parts;
 use axum::response::Response;
 use axum::routing::{get, post, put};
 use axum::{Json, Router};
-use furrow_core::jobs::{self, JobAccess};
-use furrow_core::pools::{executors, launches, tokens};
-use furrow_core::registry::uses;
-use furrow_core::state::recovery;
-use furrow_core::vcs::observations;
-use furrow_core::workflows::reports;
-use furrow_core::{App, findings, identity, logs};
+use furrow_automation::findings;
+use furrow_model::code::observed::Observation;
 use furrow_model::ids::JobId;
-use furrow_model::intents::{Aftermath, Intents};
 use furrow_model::modules::Installed;
-use furrow_model::observed::Observation;
-use furrow_model::pods::{Inquiry, Launches, Trouble};
+use furrow_model::plan::changes::{ApplyReport, PlannedChanges};
+use furrow_model::protocol::pods::{LaunchRequest, Launches, PodProblem};
 use furrow_model::protocol::{
     Artifact, Binding, Claim, Heartbeat, IdentityRequest, IdentityToken, Job, Outcome, Presence, Report, Stream,
 };
+use furrow_registry::modules::uses;
+use furrow_runs::executors::{claim, launches, leases, presence, reports};
+use furrow_runs::jobs::{self, JobAccess};
+use furrow_runs::state::recovery;
+use furrow_runs::{identity, logs, workflow_reports};
+use furrow_server::App;
+use furrow_tenancy::pools::tokens;
+use furrow_vcs::observations;
 
 use crate::error::{ApiError, Result};
-use crate::extract::{self, Plain};
+use crate::extract::{self, JsonBody};
 
 pub fn router() -> Router<App> {
     Router::new()
-        .route("/presence", put(announce))
+        .route("/presence", put(announce_presence))
         .route("/claim", post(claim))
-        .route("/launches", post(inquire))
-        .route("/launches/{job}/trouble", put(report_trouble))
+        .route("/launches", post(request_launches))
+        .route("/launches/{job}/trouble", put(report_pod_problem))
         .route("/job/heartbeat", post(heartbeat))
         .route("/job/binding", put(bind))
-        .route("/job/observation", put(observe))
-        .route("/job/modules", put(tell_modules))
+        .route("/job/observation", put(report_observation))
+        .route("/job/modules", put(report_modules))
         .route("/job/lock-file", put(store_lock_file))
         .route("/job/secrets", put(store_secrets))
-        .route("/job/intents", put(tell_intents))
-        .route("/job/aftermath", put(tell_aftermath))
-        .route("/job/reports", put(attach))
-        .route("/job/identity-token", post(identify))
-        .route("/job/streams/{stream}/{offset}", put(append))
+        .route("/job/intents", put(report_planned_changes))
+        .route("/job/aftermath", put(report_apply))
+        .route("/job/reports", put(attach_report))
+        .route("/job/identity-token", post(issue_identity_token))
+        .route("/job/streams/{stream}/{offset}", put(append_to_stream))
         .route("/job/artifacts/{artifact}", put(store_artifact))
-        .route("/job/upload", get(upload))
-        .route("/job/bundle", get(bundle))
-        .route("/job/recovery-candidates", post(offer))
+        .route("/job/upload", get(download_configuration))
+        .route("/job/bundle", get(download_bundle))
+        .route("/job/recovery-candidates", post(offer_recovery_candidate))
         .route("/job/outcome", put(finish))
 }
 
-struct Member(tokens::Member);
+struct PoolCredential(tokens::PoolCredential);
 
-impl FromRequestParts<App> for Member {
+impl FromRequestParts<App> for PoolCredential {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
@@ -61,9 +63,9 @@ impl FromRequestParts<App> for Member {
     }
 }
 
-struct Worker(JobAccess);
+struct AuthenticatedJob(JobAccess);
 
-impl FromRequestParts<App> for Worker {
+impl FromRequestParts<App> for AuthenticatedJob {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
@@ -71,82 +73,122 @@ impl FromRequestParts<App> for Worker {
     }
 }
 
-async fn announce(State(app): State<App>, Member(member): Member, Plain(presence): Plain<Presence>) -> Result<()> {
-    Ok(executors::announce(&app, &member, &presence).await?)
-}
-
-async fn claim(State(app): State<App>, Member(pool): Member, Plain(claim): Plain<Claim>) -> Result<Json<Option<Job>>> {
-    Ok(Json(jobs::claim(&app, &pool, &claim).await?))
-}
-
-async fn inquire(app: State<App>, Member(pool): Member, Plain(inquiry): Plain<Inquiry>) -> Result<Json<Launches>> {
-    Ok(Json(launches::inquire(&app, &pool, &inquiry).await?))
-}
-
-async fn report_trouble(
-    app: State<App>,
-    Member(pool): Member,
-    Path(job): Path<JobId>,
-    Plain(trouble): Plain<Trouble>,
+async fn announce_presence(
+    State(app): State<App>,
+    PoolCredential(credential): PoolCredential,
+    JsonBody(presence): JsonBody<Presence>,
 ) -> Result<()> {
-    Ok(launches::report(&app, &pool, job, trouble).await?)
+    Ok(presence::announce(&app, &credential, &presence).await?)
+}
+
+async fn claim(
+    State(app): State<App>,
+    PoolCredential(pool): PoolCredential,
+    JsonBody(claim): JsonBody<Claim>,
+) -> Result<Json<Option<Job>>> {
+    Ok(Json(claim::claim(&app, &pool, &claim).await?))
+}
+
+async fn request_launches(
+    app: State<App>,
+    PoolCredential(pool): PoolCredential,
+    JsonBody(launch_request): JsonBody<LaunchRequest>,
+) -> Result<Json<Launches>> {
+    Ok(Json(launches::poll_launches(&app, &pool, &launch_request).await?))
+}
+
+async fn report_pod_problem(
+    app: State<App>,
+    PoolCredential(pool): PoolCredential,
+    Path(job): Path<JobId>,
+    JsonBody(problem): JsonBody<PodProblem>,
+) -> Result<()> {
+    Ok(launches::report(&app, &pool, job, problem).await?)
 }
 
 async fn heartbeat(
     State(app): State<App>,
-    Worker(job): Worker,
-    Plain(beat): Plain<Heartbeat>,
+    AuthenticatedJob(job): AuthenticatedJob,
+    JsonBody(beat): JsonBody<Heartbeat>,
 ) -> Result<Json<Heartbeat>> {
-    Ok(Json(Heartbeat { order: jobs::heartbeat(&app, job, beat.order).await? }))
+    Ok(Json(Heartbeat { order: leases::heartbeat(&app, job, beat.order).await? }))
 }
 
-async fn bind(State(app): State<App>, Worker(job): Worker, Plain(binding): Plain<Binding>) -> Result<()> {
-    Ok(jobs::bind(&app, job, binding).await?)
+async fn bind(
+    State(app): State<App>,
+    AuthenticatedJob(job): AuthenticatedJob,
+    JsonBody(binding): JsonBody<Binding>,
+) -> Result<()> {
+    Ok(reports::bind(&app, job, binding).await?)
 }
 
-async fn observe(app: State<App>, Worker(job): Worker, Plain(observation): Plain<Observation>) -> Result<()> {
+async fn report_observation(
+    app: State<App>,
+    AuthenticatedJob(job): AuthenticatedJob,
+    JsonBody(observation): JsonBody<Observation>,
+) -> Result<()> {
     Ok(observations::report(&app, job, observation).await?)
 }
 
-async fn tell_modules(app: State<App>, Worker(job): Worker, Plain(installed): Plain<Vec<Installed>>) -> Result<()> {
+async fn report_modules(
+    app: State<App>,
+    AuthenticatedJob(job): AuthenticatedJob,
+    JsonBody(installed): JsonBody<Vec<Installed>>,
+) -> Result<()> {
     Ok(uses::report(&app, job, installed).await?)
 }
 
-async fn store_lock_file(app: State<App>, Worker(job): Worker, Plain(text): Plain<String>) -> Result<()> {
-    Ok(jobs::store_lock_file(&app, job, &text).await?)
+async fn store_lock_file(
+    app: State<App>,
+    AuthenticatedJob(job): AuthenticatedJob,
+    JsonBody(text): JsonBody<String>,
+) -> Result<()> {
+    Ok(reports::store_lock_file(&app, job, &text).await?)
 }
 
 async fn store_secrets(
     app: State<App>,
-    Worker(job): Worker,
-    Plain(by_name): Plain<BTreeMap<String, String>>,
+    AuthenticatedJob(job): AuthenticatedJob,
+    JsonBody(by_name): JsonBody<BTreeMap<String, String>>,
 ) -> Result<()> {
-    Ok(jobs::store_secrets(&app, job, by_name).await?)
+    Ok(reports::store_secrets(&app, job, by_name).await?)
 }
 
-async fn tell_intents(app: State<App>, Worker(job): Worker, Plain(intents): Plain<Intents>) -> Result<()> {
-    Ok(findings::note_intents(&app, job, intents).await?)
-}
-
-async fn tell_aftermath(app: State<App>, Worker(job): Worker, Plain(aftermath): Plain<Aftermath>) -> Result<()> {
-    Ok(findings::learn(&app, job, aftermath).await?)
-}
-
-async fn attach(app: State<App>, Worker(job): Worker, Plain(report): Plain<Report>) -> Result<()> {
-    Ok(reports::attach(&app, job, report).await?)
-}
-
-async fn identify(
+async fn report_planned_changes(
     app: State<App>,
-    Worker(job): Worker,
-    Plain(request): Plain<IdentityRequest>,
+    AuthenticatedJob(job): AuthenticatedJob,
+    JsonBody(changes): JsonBody<PlannedChanges>,
+) -> Result<()> {
+    Ok(findings::record_planned_changes(&app, job, changes).await?)
+}
+
+async fn report_apply(
+    app: State<App>,
+    AuthenticatedJob(job): AuthenticatedJob,
+    JsonBody(apply_report): JsonBody<ApplyReport>,
+) -> Result<()> {
+    Ok(findings::record_apply_report(&app, job, apply_report).await?)
+}
+
+async fn attach_report(
+    app: State<App>,
+    AuthenticatedJob(job): AuthenticatedJob,
+    JsonBody(report): JsonBody<Report>,
+) -> Result<()> {
+    Ok(workflow_reports::attach(&app, job, report).await?)
+}
+
+async fn issue_identity_token(
+    app: State<App>,
+    AuthenticatedJob(job): AuthenticatedJob,
+    JsonBody(request): JsonBody<IdentityRequest>,
 ) -> Result<Json<IdentityToken>> {
     Ok(Json(identity::issue(&app, job, &request.audience).await?))
 }
 
-async fn append(
+async fn append_to_stream(
     State(app): State<App>,
-    Worker(job): Worker,
+    AuthenticatedJob(job): AuthenticatedJob,
     Path((stream, offset)): Path<(Stream, u64)>,
     bytes: Bytes,
 ) -> Result<()> {
@@ -155,25 +197,33 @@ async fn append(
 
 async fn store_artifact(
     State(app): State<App>,
-    Worker(job): Worker,
+    AuthenticatedJob(job): AuthenticatedJob,
     Path(kind): Path<Artifact>,
     body: Body,
 ) -> Result<()> {
-    Ok(jobs::store_artifact(&app, job, kind, extract::stream(body)).await?)
+    Ok(reports::store_artifact(&app, job, kind, extract::stream(body)).await?)
 }
 
-async fn bundle(State(app): State<App>, Worker(job): Worker) -> Result<Response> {
-    Ok(extract::send(jobs::bundle(&app, job).await?, "application/octet-stream"))
+async fn download_bundle(State(app): State<App>, AuthenticatedJob(job): AuthenticatedJob) -> Result<Response> {
+    Ok(extract::send(reports::bundle(&app, job).await?, "application/octet-stream"))
 }
 
-async fn upload(State(app): State<App>, Worker(job): Worker) -> Result<Response> {
-    Ok(extract::send(jobs::upload(&app, job).await?, "application/gzip"))
+async fn download_configuration(State(app): State<App>, AuthenticatedJob(job): AuthenticatedJob) -> Result<Response> {
+    Ok(extract::send(reports::upload(&app, job).await?, "application/gzip"))
 }
 
-async fn offer(State(app): State<App>, Worker(job): Worker, body: Body) -> Result<()> {
+async fn offer_recovery_candidate(
+    State(app): State<App>,
+    AuthenticatedJob(job): AuthenticatedJob,
+    body: Body,
+) -> Result<()> {
     Ok(recovery::offer(&app, job, extract::stream(body)).await?)
 }
 
-async fn finish(State(app): State<App>, Worker(job): Worker, Plain(outcome): Plain<Outcome>) -> Result<()> {
-    Ok(jobs::finish(&app, job, outcome).await?)
+async fn finish(
+    State(app): State<App>,
+    AuthenticatedJob(job): AuthenticatedJob,
+    JsonBody(outcome): JsonBody<Outcome>,
+) -> Result<()> {
+    Ok(reports::finish(&app, job, outcome).await?)
 }

@@ -1,4 +1,4 @@
-//! Reading requests, with refusals in the API's own shape.
+//! Request extractors whose rejections are JSON:API errors.
 
 use std::collections::HashMap;
 use std::str::FromStr;
@@ -10,13 +10,16 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum_extra::headers::authorization::Bearer;
 use axum_extra::headers::{Authorization, HeaderMapExt};
-use furrow_core::access::{Actor, Permitted, Visit};
-use furrow_core::organizations::{self, Organization};
-use furrow_core::runs::{self, Run};
-use furrow_core::storage::{Body, Download};
-use furrow_core::workspaces::{self, Workspace};
-use furrow_core::{App, Error, Page, accounts};
 use furrow_model::Engine;
+use furrow_platform::storage::{Body, Download};
+use furrow_platform::visit::ClientInfo;
+use furrow_platform::{Error, Page};
+use furrow_runs::runs::{self, Run};
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::accounts;
+use furrow_tenancy::organizations::{self, Organization};
+use furrow_tenancy::workspaces::{self, Workspace};
 use futures::{StreamExt, TryStreamExt};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -29,16 +32,16 @@ pub fn bearer(parts: &Parts) -> Result<String> {
     Ok(header.token().to_owned())
 }
 
-pub fn visit(parts: &Parts) -> Visit {
+pub fn visit(parts: &Parts) -> ClientInfo {
     parts.extensions.get().cloned().unwrap_or_default()
 }
 
-/// An id that cannot be read names nothing.
+/// Parses an id. A malformed id is reported as not found.
 pub fn id<T: FromStr>(noun: &'static str, text: &str) -> Result<T> {
     Ok(text.parse().map_err(|_| Error::NotFound(noun))?)
 }
 
-/// Empty is as good as `null`.
+/// Parses an optional id, treating an empty string as `null`.
 pub fn optional_id<T: FromStr>(noun: &'static str, text: Option<String>) -> Result<Option<T>> {
     text.as_deref().map(str::trim).filter(|text| !text.is_empty()).map(|text| id(noun, text)).transpose()
 }
@@ -62,7 +65,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Cli {
     type Rejection = std::convert::Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
-        // Terraform names itself nowhere, but both engines send their version.
+        // Terraform does not name itself in any header, but both engines send `Terraform-Version`.
         let is_tofu =
             parts.headers.get(header::USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"OpenTofu"));
         Ok(Self(parts.headers.contains_key("terraform-version").then_some(if is_tofu {
@@ -85,7 +88,7 @@ impl<S: Send + Sync> FromRequestParts<S> for HcpOperator {
     }
 }
 
-/// The size that a request announces, by which one over a limit is refused before it is read.
+/// The request's `Content-Length`, used to refuse an oversized body before reading it.
 pub struct Length(u64);
 
 impl Length {
@@ -103,7 +106,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Length {
     }
 }
 
-/// The items of a list with commas.
+/// Splits a comma-separated list, and drops empty items.
 pub fn words(list: &Option<String>) -> impl Iterator<Item = &str> {
     list.iter().flat_map(|list| list.split(',')).map(str::trim).filter(|word| !word.is_empty())
 }
@@ -116,7 +119,7 @@ impl Params {
         self.0.get(name).map_or("", String::as_str)
     }
 
-    /// The path's `{NOUN_id}`.
+    /// Parses the path parameter `{NOUN_id}`.
     pub fn id<T: FromStr>(&self, noun: &'static str) -> Result<T> {
         id(noun, self.text(&format!("{}_id", noun.replace(' ', "_"))))
     }
@@ -132,13 +135,13 @@ impl<S: Send + Sync> FromRequestParts<S> for Params {
 }
 
 /// The object that the path names, with proof that the caller may see it.
-pub struct Seen<T>(pub Permitted<T>);
+pub struct Visible<T>(pub Permitted<T>);
 
 pub trait InPath: Sized {
     fn find(app: &App, actor: &Actor, params: &Params) -> impl Future<Output = Result<Permitted<Self>>> + Send;
 }
 
-impl<T: InPath> FromRequestParts<App> for Seen<T> {
+impl<T: InPath> FromRequestParts<App> for Visible<T> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
@@ -195,16 +198,16 @@ impl Paging {
         Page::new(self.number, self.size)
     }
 
-    /// For lists of which the CLIs read only the first page.
+    /// Returns the requested page, or everything if none is requested. The CLIs read only the first page of some lists.
     pub fn page_or_all(&self) -> Page {
         if self.number.is_none() && self.size.is_none() { Page::ALL } else { self.page() }
     }
 }
 
 /// JSON of any content type. An empty body reads as `{}`.
-pub struct Plain<T>(pub T);
+pub struct JsonBody<T>(pub T);
 
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Plain<T> {
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for JsonBody<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
@@ -223,10 +226,10 @@ pub fn stream(body: axum::body::Body) -> Body {
     body.into_data_stream().map_err(std::io::Error::other).boxed()
 }
 
-/// Reads a body that is of no use, since a client fails if it cannot send all of it.
+/// Reads and drops a body, because a client fails if it cannot send all of it.
 pub async fn discard(body: axum::body::Body) -> Result<()> {
     let read = stream(body).try_fold(0, async |size, piece| match size + piece.len() {
-        size if size as u64 > 2 * furrow_core::state::MAX_STATE_BYTES => Err(std::io::Error::other("it is over 1 GB")),
+        size if size as u64 > 2 * furrow_runs::state::MAX_STATE_BYTES => Err(std::io::Error::other("it is over 1 GB")),
         size => Ok(size),
     });
     read.await.map(drop).map_err(|error| Error::invalid("", format!("The body cannot be read: {error}.")).into())
@@ -249,7 +252,7 @@ pub struct Include {
 }
 
 impl Include {
-    /// Whether each of `known` is asked for.
+    /// Returns, for each name in `known`, whether the request includes it. Any other name is an error.
     pub fn of<const N: usize>(&self, known: [&str; N]) -> Result<[bool; N]> {
         let asked: Vec<_> = words(&self.include).map(|name| name.replace('_', "-")).collect();
         if let Some(name) = asked.iter().find(|name| !known.contains(&name.as_str())) {

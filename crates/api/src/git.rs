@@ -1,4 +1,4 @@
-//! Git's smart HTTP protocol and that of Git LFS, for reading alone.
+//! Read-only access over Git's smart HTTP protocol and the Git LFS protocol.
 
 use std::io::Read;
 
@@ -9,9 +9,11 @@ use axum::http::request::Parts;
 use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use furrow_core::vcs::endpoint;
-use furrow_core::{App, Error, Result, jobs};
 use furrow_model::protocol::{GIT, PREFIX, git_address};
+use furrow_platform::{Error, Result};
+use furrow_runs::jobs;
+use furrow_server::App;
+use furrow_vcs::endpoint;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -23,7 +25,7 @@ pub fn router() -> Router<App> {
     Router::new().route(&format!("{GIT}{{*path}}"), get(serve).post(serve))
 }
 
-/// Git shows a refusal's words only if they are plain text, and git-lfs only if they are JSON.
+/// Formats errors for the client: Git shows a message only if it is plain text, and git-lfs only if it is JSON.
 async fn serve(State(app): State<App>, parts: Parts, body: Bytes) -> Response {
     answer(&app, &parts, body).await.unwrap_or_else(|error| {
         let status = StatusCode::from_u16(error.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
@@ -34,15 +36,15 @@ async fn serve(State(app): State<App>, parts: Parts, body: Bytes) -> Response {
     })
 }
 
-fn read_only() -> Error {
+fn read_only_error() -> Error {
     Error::Forbidden("A job can only fetch from here. To push, put credentials of your own in the address.".into())
 }
 
 async fn answer(app: &App, parts: &Parts, body: Bytes) -> Result<Response> {
     let token = extract::bearer(parts).map_err(|_| Error::Unauthenticated)?;
     let reader = endpoint::authenticate(app, &token).await?;
-    // Not decoded, since it is to be an address again.
-    let whole = parts.uri.path().strip_prefix(GIT).and_then(git_address).ok_or_else(read_only)?;
+    // The path stays percent-encoded, because it becomes part of a URL again.
+    let whole = parts.uri.path().strip_prefix(GIT).and_then(git_address).ok_or_else(read_only_error)?;
     let has = |name, part| {
         parts.headers.get(name).and_then(|value| value.to_str().ok()).is_some_and(|value: &str| value.contains(part))
     };
@@ -55,7 +57,7 @@ async fn answer(app: &App, parts: &Parts, body: Bytes) -> Result<Response> {
         }
         let object = rest.split_once('/').and_then(|(oid, size)| Some((oid, size.parse().ok()?))).filter(|_| !is_post);
         return Ok(extract::send(
-            reader.lfs_object(app, address, object.ok_or_else(read_only)?).await?,
+            reader.lfs_object(app, address, object.ok_or_else(read_only_error)?).await?,
             "application/octet-stream",
         ));
     }
@@ -68,7 +70,7 @@ async fn answer(app: &App, parts: &Parts, body: Bytes) -> Result<Response> {
             (address, Some(request), "result")
         }
         (_, Some(address)) if is_post => (address, Some(body.into()), "result"),
-        _ => return Err(read_only()),
+        _ => return Err(read_only_error()),
     };
     let stream = reader.upload_pack(app, address, request, has("git-protocol", "version=2")).await?;
     let headers = [
@@ -79,24 +81,24 @@ async fn answer(app: &App, parts: &Parts, body: Bytes) -> Result<Response> {
 }
 
 #[derive(Deserialize)]
-struct Batch {
+struct LfsBatch {
     operation: String,
-    objects: Vec<Object>,
+    objects: Vec<LfsObject>,
 }
 
 #[derive(Deserialize)]
-struct Object {
+struct LfsObject {
     oid: String,
     size: u64,
 }
 
-/// Offers each object here. Whether the job may have it is decided when it asks.
+/// Answers an LFS batch request with a download link for every object. Access is checked at the download.
 fn batch(objects_url: &str, body: &[u8]) -> Result<Response> {
-    let batch = serde_json::from_slice::<Batch>(body)
+    let batch = serde_json::from_slice::<LfsBatch>(body)
         .ok()
         .filter(|batch| batch.operation == "download")
-        .ok_or_else(read_only)?;
-    let offer = |Object { oid, size }| json!({"oid": oid, "size": size, "authenticated": true, "actions": {"download": {"href": format!("{objects_url}/{oid}/{size}")}}});
+        .ok_or_else(read_only_error)?;
+    let offer = |LfsObject { oid, size }| json!({"oid": oid, "size": size, "authenticated": true, "actions": {"download": {"href": format!("{objects_url}/{oid}/{size}")}}});
     let answer = json!({"transfer": "basic", "objects": Vec::from_iter(batch.objects.into_iter().map(offer))});
     Ok(([(header::CONTENT_TYPE, "application/vnd.git-lfs+json")], answer.to_string()).into_response())
 }

@@ -1,14 +1,13 @@
-//! The shapes of JSON:API documents, going out and coming in.
+//! The JSON:API documents of requests and responses.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::str::FromStr;
 
-use axum::Json;
 use axum::extract::{FromRequest, Request};
-use axum::http::{StatusCode, header};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use furrow_core::{Page, Paged};
+use furrow_platform::{Page, Paged};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -16,13 +15,8 @@ use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use crate::error::{ApiError, Result};
-use crate::extract::{self, Plain};
-
-pub const MEDIA_TYPE: &str = "application/vnd.api+json";
-
-pub fn respond(document: &impl Serialize) -> Response {
-    ([(header::CONTENT_TYPE, MEDIA_TYPE)], Json(document)).into_response()
-}
+use crate::extract::{self, JsonBody};
+use crate::response::respond;
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Identifier {
@@ -71,7 +65,7 @@ impl<A: Serialize> Resource<A> {
         self
     }
 
-    /// For `included`, where resources of several types stand together.
+    /// Serializes the resource for `included`, which mixes resources of several types.
     pub fn erased(&self) -> Box<RawValue> {
         serde_json::value::to_raw_value(self).expect("plain data serializes")
     }
@@ -153,8 +147,8 @@ impl<A: Serialize> IntoResponse for Many<A> {
 }
 
 /// The attributes of a request.
-pub trait Accepts: DeserializeOwned {
-    /// What HCP Terraform does and Furrow does not, as paths below `/data/`. Asking for one is refused, not ignored.
+pub trait RequestAttributes: DeserializeOwned {
+    /// The HCP Terraform features that Furrow lacks, as paths below `/data/`. A request that sets one is refused.
     const UNSUPPORTED: &[&str] = &[];
     /// Whether a request may come without a body.
     const MAY_BE_ABSENT: bool = false;
@@ -181,7 +175,7 @@ impl<A> Input<A> {
         self.data.relationships[name]["data"]["id"].as_str().filter(|id| !id.is_empty())
     }
 
-    /// The same, read as the id of a `noun`.
+    /// Parses the id of the related resource. `noun` names its type in the error.
     pub fn related_id<T: FromStr>(&self, name: &str, noun: &'static str) -> Result<Option<T>> {
         self.related(name).map(|id| extract::id(noun, id)).transpose()
     }
@@ -192,7 +186,7 @@ impl<A> Input<A> {
         self.related_id(name, name)?.ok_or_else(missing)
     }
 
-    /// A relationship to many, if the request gives it.
+    /// Returns a to-many relationship, if the request has it.
     pub fn related_list(&self, name: &str) -> Result<Option<Linkage>> {
         let list = Some(&self.data.relationships[name]).filter(|list| !list["data"].is_null());
         let refusal = |_| {
@@ -201,7 +195,7 @@ impl<A> Input<A> {
         list.map(Linkage::deserialize).transpose().map_err(refusal)
     }
 
-    /// The same, as ids.
+    /// Returns the ids of a to-many relationship, if the request has it.
     pub fn related_ids<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<Vec<T>>> {
         self.related_list(name)?.map(|list| list.ids()).transpose()
     }
@@ -230,26 +224,26 @@ impl Linkage {
     }
 }
 
-fn asks_for_something(value: &Value) -> bool {
+fn is_set(value: &Value) -> bool {
     match value {
         Value::Null => false,
         Value::Bool(on) => *on,
         Value::Number(_) => true,
         Value::String(text) => !text.is_empty(),
         Value::Array(items) => !items.is_empty(),
-        Value::Object(fields) => fields.values().any(asks_for_something),
+        Value::Object(fields) => fields.values().any(is_set),
     }
 }
 
-impl<A: Accepts, S: Send + Sync> FromRequest<S> for Input<A> {
+impl<A: RequestAttributes, S: Send + Sync> FromRequest<S> for Input<A> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
-        Self::read(Plain::<Value>::from_request(request, state).await?.0)
+        Self::read(JsonBody::<Value>::from_request(request, state).await?.0)
     }
 }
 
-impl<A: Accepts> Input<A> {
+impl<A: RequestAttributes> Input<A> {
     pub fn read(mut document: Value) -> Result<Self> {
         if A::MAY_BE_ABSENT && document.as_object().is_some_and(|fields| fields.is_empty()) {
             document = serde_json::json!({"data": {}});
@@ -263,14 +257,14 @@ impl<A: Accepts> Input<A> {
         }
         for path in A::UNSUPPORTED {
             let pointer = format!("/data/{path}");
-            if document.pointer(&pointer).is_some_and(asks_for_something) {
+            if document.pointer(&pointer).is_some_and(is_set) {
                 let name = path.rsplit('/').next().unwrap_or(path);
                 return Err(ApiError::invalid(pointer, format!("Furrow does not support {name}. Leave it out.")));
             }
         }
         serde_path_to_error::deserialize(document).map_err(|error| {
             let pointer = format!("/{}", error.path().to_string().replace('.', "/"));
-            // The start of serde's message quotes the value, which may be a secret.
+            // Keep only the end of serde's message. Its start quotes the value, which may be a secret.
             let cause = error.inner().to_string();
             let cause =
                 cause.rsplit_once(", expected ").map_or(cause.clone(), |(_, wanted)| format!("expected {wanted}"));
@@ -279,14 +273,14 @@ impl<A: Accepts> Input<A> {
     }
 }
 
-/// For `deserialize_with`: tells `null` (clear it) from absence (leave it).
+/// A `deserialize_with` function that distinguishes `null` (clear the value) from an absent field (keep it).
 pub fn nullable<'de, T: Deserialize<'de>, D: Deserializer<'de>>(value: D) -> Result<Option<Option<T>>, D::Error> {
     Option::deserialize(value).map(Some)
 }
 
-/// Reads an attribute that is one of a few words, in any letter case. Empty is as good as absent.
-pub fn word<T: FromStr<Err: Display>>(field: &'static str, typed: Option<String>) -> Result<Option<T>> {
+/// Parses an enum attribute, ignoring letter case. An empty string counts as absent.
+pub fn parse_enum<T: FromStr<Err: Display>>(field: &'static str, typed: Option<String>) -> Result<Option<T>> {
     let typed = typed.map(|typed| typed.trim().to_lowercase()).filter(|typed| !typed.is_empty());
     let parsed = typed.map(|typed| typed.parse()).transpose();
-    Ok(parsed.map_err(|error| furrow_core::Error::invalid(field, format!("The {field} {error}.")))?)
+    Ok(parsed.map_err(|error| furrow_platform::Error::invalid(field, format!("The {field} {error}.")))?)
 }

@@ -1,4 +1,6 @@
-//! Furrow over HTTP: `/api/v2`, the state backend, the registry, webhooks and the executor protocol. No rules and no SQL live here.
+//! Furrow over HTTP: `/api/v2`, the state backend, the registry, webhooks and the executor protocol.
+//!
+//! This crate holds no business rules and no SQL.
 
 mod backend;
 mod discovery;
@@ -9,8 +11,8 @@ mod extract;
 mod git;
 mod jsonapi;
 mod metrics;
-mod openapi;
 mod registry;
+mod response;
 mod signing_keys;
 mod v2;
 mod webhooks;
@@ -18,23 +20,23 @@ mod webhooks;
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::get;
-use furrow_core::App;
+use furrow_server::App;
 
 use crate::error::Result;
 
-/// For every body but a streamed one.
+/// The size limit of request bodies that are not streamed.
 const MAX_BODY_BYTES: usize = 4 << 20;
 
 pub fn router(app: &App) -> Router<App> {
-    around(v2::finish(v2::routes(), app)).layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+    with_other_routes(v2::add_layers(v2::routes(), app)).layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
 }
 
-/// The same routes without their layers, for listing them.
+/// Returns the routes of [`router`] without its layers, so that they can be listed.
 pub fn routes() -> Router<App> {
-    around(v2::routes())
+    with_other_routes(v2::routes())
 }
 
-fn around(v2: Router<App>) -> Router<App> {
+fn with_other_routes(v2: Router<App>) -> Router<App> {
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))

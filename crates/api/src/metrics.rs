@@ -8,7 +8,7 @@ use axum::http::header::{CONTENT_TYPE, HOST};
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::response::IntoResponse;
-use furrow_core::App;
+use furrow_server::App;
 
 use crate::error::Result;
 use crate::extract;
@@ -18,7 +18,7 @@ const PROXY_HEADERS: [&str; 6] =
 
 pub async fn show(State(app): State<App>, parts: Parts) -> Result<impl IntoResponse> {
     let is_local = is_local(extract::visit(&parts).address, &parts.headers, app.public_host());
-    let text = furrow_core::metrics::render(&app, extract::bearer(&parts).ok().as_deref(), is_local).await?;
+    let text = furrow_server::metrics::render(&app, extract::bearer(&parts).ok().as_deref(), is_local).await?;
     Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }
 
@@ -27,11 +27,12 @@ fn is_loopback(host: &Authority) -> bool {
     name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
-/// A reverse proxy on the same machine connects from loopback too, so any sign of one counts against the request.
+/// Whether the request comes directly from this machine. A local reverse proxy also connects from loopback, so any sign
+/// of a proxy makes the request remote.
 fn is_local(peer: Option<IpAddr>, headers: &HeaderMap, public_host: &str) -> bool {
     let asked = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     let (Some(asked), Ok(public)) = (asked, public_host.parse::<Authority>()) else { return false };
-    // By default, nginx adds no header and names the upstream as the host. Only the public URL gives it away.
+    // By default nginx adds no header and sends the upstream's address as `Host`. Only the public URL reveals it.
     let has_proxy = !is_loopback(&public) && (public.port().is_none() || public.port() != asked.port());
     peer.is_some_and(|peer| peer.is_loopback())
         && is_loopback(&asked)

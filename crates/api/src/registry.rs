@@ -1,4 +1,4 @@
-//! The protocols by which engines install modules and providers, and that of a network mirror.
+//! The module registry, provider registry and network mirror protocols, which engines use to install.
 
 use axum::extract::{FromRequestParts, State};
 use axum::http::StatusCode;
@@ -6,10 +6,11 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use furrow_core::registry::installing::Installer;
-use furrow_core::registry::{files, mirror};
-use furrow_core::{App, Error};
 use furrow_model::protocol::{MIRROR, MODULES, PROVIDERS};
+use furrow_platform::Error;
+use furrow_registry::installing::Installer;
+use furrow_registry::{files, links, mirror};
+use furrow_server::App;
 use serde_json::{Value, json};
 
 use crate::error::{ApiError, Result};
@@ -23,13 +24,13 @@ pub fn router() -> Router<App> {
         .route(&format!("{module}/{{module_version}}/download"), get(module_download))
         .route(&format!("{provider}/versions"), get(provider_versions))
         .route(&format!("{provider}/{{provider_version}}/download/{{os}}/{{arch}}"), get(provider_download))
-        .route(&format!("{MIRROR}{{host}}/{{namespace}}/{{provider_name}}/{{document}}"), get(mirrored))
-        .route(&format!("{}/{{secret}}/{{file}}", files::PATH), get(file))
+        .route(&format!("{MIRROR}{{host}}/{{namespace}}/{{provider_name}}/{{document}}"), get(mirror_document))
+        .route(&format!("{}/{{secret}}/{{file}}", links::PATH), get(file))
 }
 
-struct Asking(Installer);
+struct AuthenticatedInstaller(Installer);
 
-impl FromRequestParts<App> for Asking {
+impl FromRequestParts<App> for AuthenticatedInstaller {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
@@ -45,19 +46,31 @@ fn provider(path: &Params) -> [&str; 2] {
     ["namespace", "provider_name"].map(|name| path.text(name))
 }
 
-async fn module_versions(app: State<App>, Asking(who): Asking, path: Params) -> Result<Json<Value>> {
-    let module = who.module(&app, module(&path)).await?;
+async fn module_versions(
+    app: State<App>,
+    AuthenticatedInstaller(installer): AuthenticatedInstaller,
+    path: Params,
+) -> Result<Json<Value>> {
+    let module = installer.module(&app, module(&path)).await?;
     let versions = Vec::from_iter(module.published().map(|it| json!({"version": it.version})));
     Ok(Json(json!({"modules": [{"source": module.address(), "versions": versions}]})))
 }
 
-async fn module_download(app: State<App>, Asking(who): Asking, path: Params) -> Result<Response> {
-    let link = who.module_link(&app, module(&path), path.text("module_version")).await?;
+async fn module_download(
+    app: State<App>,
+    AuthenticatedInstaller(installer): AuthenticatedInstaller,
+    path: Params,
+) -> Result<Response> {
+    let link = installer.module_link(&app, module(&path), path.text("module_version")).await?;
     Ok((StatusCode::NO_CONTENT, [("x-terraform-get", link)]).into_response())
 }
 
-async fn provider_versions(app: State<App>, Asking(who): Asking, path: Params) -> Result<Json<Value>> {
-    let provider = who.provider(&app, provider(&path)).await?;
+async fn provider_versions(
+    app: State<App>,
+    AuthenticatedInstaller(installer): AuthenticatedInstaller,
+    path: Params,
+) -> Result<Json<Value>> {
+    let provider = installer.provider(&app, provider(&path)).await?;
     let versions = provider.releases.iter().filter_map(|release| {
         let platforms = Vec::from_iter(release.installable().map(|it| json!({"os": it.os, "arch": it.arch})));
         (!platforms.is_empty())
@@ -66,9 +79,13 @@ async fn provider_versions(app: State<App>, Asking(who): Asking, path: Params) -
     Ok(Json(json!({"versions": Vec::from_iter(versions)})))
 }
 
-async fn provider_download(app: State<App>, Asking(who): Asking, path: Params) -> Result<Json<Value>> {
+async fn provider_download(
+    app: State<App>,
+    AuthenticatedInstaller(installer): AuthenticatedInstaller,
+    path: Params,
+) -> Result<Json<Value>> {
     let wanted = ["provider_version", "os", "arch"].map(|name| path.text(name));
-    let (release, platform, links) = who.package(&app, provider(&path), wanted).await?;
+    let (release, platform, links) = installer.package(&app, provider(&path), wanted).await?;
     Ok(Json(json!({
         "protocols": release.protocols, "os": platform.os, "arch": platform.arch, "filename": platform.filename,
         "shasum": platform.checksum, "download_url": links.zip, "shasums_url": links.sums, "shasums_signature_url": links.signature,
@@ -76,21 +93,25 @@ async fn provider_download(app: State<App>, Asking(who): Asking, path: Params) -
     })))
 }
 
-async fn mirrored(app: State<App>, Asking(who): Asking, path: Params) -> Result<Json<Value>> {
+async fn mirror_document(
+    app: State<App>,
+    AuthenticatedInstaller(installer): AuthenticatedInstaller,
+    path: Params,
+) -> Result<Json<Value>> {
     let source = format!("{}/{}", path.text("host"), provider(&path).join("/"));
     Ok(Json(match path.text("document").strip_suffix(".json").ok_or(Error::NotFound("document"))? {
         "index" => {
-            let versions = mirror::versions(&app, &who, &source).await?.into_iter();
+            let versions = mirror::versions(app.provider_mirror(), &installer, &source).await?.into_iter();
             json!({"versions": Value::from_iter(versions.map(|version| (version, json!({}))))})
         }
         version => {
             let archive =
                 |(platform, (url, checksum))| (platform, json!({"url": url, "hashes": [format!("zh:{checksum}")]}));
-            json!({"archives": Value::from_iter(mirror::archives(&app, &who, &source, version).await?.into_iter().map(archive))})
+            json!({"archives": Value::from_iter(mirror::archives(app.provider_mirror(), &installer, &source, version).await?.into_iter().map(archive))})
         }
     }))
 }
 
 async fn file(app: State<App>, path: Params) -> Result<Response> {
-    Ok(extract::send(files::download(&app, path.text("secret")).await?, "application/octet-stream"))
+    Ok(extract::send(files::download(app.provider_mirror(), path.text("secret")).await?, "application/octet-stream"))
 }

@@ -5,15 +5,16 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use axum::routing::get;
-use furrow_core::organizations::{self, Organization};
-use furrow_core::registry::keys::{self, SigningKey};
-use furrow_core::{App, Error};
+use furrow_platform::Error;
+use furrow_registry::providers::keys::{self, SigningKey};
+use furrow_server::App;
+use furrow_tenancy::organizations::{self, Organization};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::error::Result;
-use crate::extract::{Caller, Paging, Params, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+use crate::extract::{Caller, Paging, Params, Query, Visible};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
 
 pub fn router() -> Router<App> {
     Router::new()
@@ -53,7 +54,7 @@ struct KeyInput {
     ascii_armor: String,
 }
 
-impl Accepts for KeyInput {}
+impl RequestAttributes for KeyInput {}
 
 async fn create(app: State<App>, Caller(actor): Caller, input: Input<KeyInput>) -> Result<Response> {
     let KeyInput { namespace, ascii_armor } = input.data.attributes;
@@ -61,11 +62,11 @@ async fn create(app: State<App>, Caller(actor): Caller, input: Input<KeyInput>) 
     Ok(created(resource(&organization.name, keys::create(&app, &organization, &ascii_armor).await?)))
 }
 
-async fn read(app: State<App>, Seen(it): Seen<Organization>, path: Params) -> Result<One<Value>> {
+async fn read(app: State<App>, Visible(it): Visible<Organization>, path: Params) -> Result<One<Value>> {
     Ok(resource(&it.name, keys::find(&app, &it, path.text("key_id")).await?).into())
 }
 
-async fn delete(app: State<App>, Seen(it): Seen<Organization>, path: Params) -> Result<StatusCode> {
+async fn delete(app: State<App>, Visible(it): Visible<Organization>, path: Params) -> Result<StatusCode> {
     keys::delete(&app, &it, path.text("key_id")).await?;
     Ok(StatusCode::NO_CONTENT)
 }

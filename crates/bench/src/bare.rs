@@ -1,6 +1,5 @@
-//! Git and the engine as a person would run them.
+//! Runs git and the engine directly, as a person would. These are the baselines for Furrow's runs.
 
-use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -9,16 +8,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use crate::Bench;
-
-impl Bench {
-    /// With no settings of whoever runs the benchmark.
-    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(program);
-        command.env_clear().env("PATH", &self.path).envs([("CHECKPOINT_DISABLE", "1"), ("GIT_CONFIG_NOSYSTEM", "1")]);
-        command
-    }
-}
+use crate::context::Bench;
 
 pub async fn output(command: &mut Command) -> Result<String> {
     let output = command.output().await.with_context(|| format!("cannot run {command:?}"))?;

@@ -1,4 +1,5 @@
-//! The queue alone: executors that claim jobs over HTTP and finish them at once, beside pgbench on the same Postgres.
+//! Measures the job queue alone. Simulated executors claim jobs over HTTP and finish them at once. The baseline is
+//! pgbench on the same Postgres.
 
 use std::cell::Cell;
 
@@ -6,14 +7,14 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, future, stream};
 use serde_json::{Value, json};
 
-use crate::Bench;
 use crate::bare::{self, Repository};
+use crate::context::Bench;
 use crate::figures::{Samples, Target, timed};
 use crate::server::{Server, send, text};
 
 const EXECUTORS: usize = 500;
 const JOBS: usize = 2000;
-/// As many as a server has.
+/// The number of pgbench's clients, which equals the size of a server's connection pool.
 const CONNECTIONS: usize = 16;
 
 const TABLE: &str = "
@@ -33,13 +34,13 @@ async fn pgbench(bench: &Bench, server: &Server<'_>) -> Result<f64> {
     let mut command = bench.command(bench.postgres.join("pgbench"));
     command.args(["--no-vacuum", "--protocol=prepared", "--jobs=2", "--file"]).arg(server.path("claim.sql"));
     command.args([format!("--client={CONNECTIONS}"), format!("--transactions={}", JOBS / CONNECTIONS)]);
-    let said = bare::output(command.arg(server.database()?)).await?;
-    let rate = said.split_once("tps = ").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
-    rate.with_context(|| format!("pgbench gave no rate: {said}"))
+    let printed = bare::output(command.arg(server.database()?)).await?;
+    let rate = printed.split_once("tps = ").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+    rate.with_context(|| format!("pgbench gave no rate: {printed}"))
 }
 
-/// Claims and finishes jobs until `left` has none that it could ask for.
-async fn work(server: &Server<'_>, token: &str, executor: &str, left: &Cell<usize>) -> Result<()> {
+/// Claims and finishes jobs until `left`, the shared count of unclaimed jobs, reaches zero.
+async fn simulate_executor(server: &Server<'_>, token: &str, executor: &str, left: &Cell<usize>) -> Result<()> {
     let url = |path| format!("{}/api/executor/v1/{path}", server.url);
     while let Some(fewer) = left.get().checked_sub(1) {
         left.set(fewer);
@@ -62,7 +63,7 @@ pub async fn measure(bench: &Bench) -> Result<()> {
     let (mut workspaces, mut executors) = (Vec::new(), Vec::new());
     for at in 0..EXECUTORS {
         let settings = json!({"execution-mode": "agent", "agent-pool-id": pool});
-        workspaces.push(server.workspace(&format!("w{at}"), &repository.path, settings).await?);
+        workspaces.push(server.create_workspace(&format!("w{at}"), &repository.path, settings).await?);
         executors.push(furrow_model::ids::ExecutorId::generate().to_string());
     }
     let mut rates = Samples::default();
@@ -70,10 +71,10 @@ pub async fn measure(bench: &Bench) -> Result<()> {
         let runs = stream::iter(workspaces.iter().cycle().take(JOBS));
         let runs = runs.map(|workspace| server.start_run(workspace, json!({"plan-only": true})));
         runs.buffer_unordered(8).try_collect::<Vec<_>>().await?;
-        // What autovacuum would have done, had the queue grown over minutes.
+        // Autovacuum would have done this if the queue had grown over minutes.
         server.sql("VACUUM ANALYZE").await?;
         let left = Cell::new(JOBS);
-        let all = executors.iter().map(|executor| work(server, &token, executor, &left));
+        let all = executors.iter().map(|executor| simulate_executor(server, &token, executor, &left));
         let (milliseconds, _) = timed(future::try_join_all(all)).await?;
         let open = server.sql("SELECT count(*) FROM runs WHERE status <> 'planned_and_finished'").await?;
         ensure!(open == "0", "{open} runs have not finished");

@@ -1,17 +1,17 @@
-//! Lists on a server with 10,000 workspaces and 1,000,000 runs, beside one with a hundredth of both.
+//! Measures lists on a server with 10,000 workspaces and 1,000,000 runs. The baseline has a hundredth of both.
 
 use anyhow::{Result, ensure};
 use reqwest::Method;
 use serde_json::json;
 
-use crate::Bench;
 use crate::bare::Repository;
+use crate::context::Bench;
 use crate::figures::{Samples, Target, timed};
 use crate::server::{Server, send};
 
-/// Each workspace gets 100 copies of the one real run, interleaved with those of the others. One in fifty has failed,
-/// and ten wait for a confirmation.
-const MULTIPLY: &str = "
+/// Fills the database. Each workspace gets 100 copies of the one real run, interleaved with those of the other
+/// workspaces. One run in fifty has failed, and ten wait for confirmation.
+const SEED_SQL: &str = "
     SET session_replication_role = replica;
     CREATE TEMP TABLE model AS SELECT * FROM runs;
     CREATE TEMP TABLE new AS SELECT uuidv7() AS id, n FROM generate_series(1, WORKSPACES) n;
@@ -30,7 +30,7 @@ const MULTIPLY: &str = "
     UPDATE workspaces w SET (current_run_id, run_status, last_run_position) =
         (SELECT id, status, position FROM runs WHERE workspace_id = w.id ORDER BY position DESC LIMIT 1)";
 
-/// Each with words that its answer must have.
+/// Each list's name, its path, and text that its response must contain.
 const LISTS: [(&str, &str, &str); 7] = [
     ("Workspace list", "/app/acme/workspaces", "ws-00019"),
     ("Workspace list, by status", "/app/acme/workspaces?status=succeeded", "ws-00019"),
@@ -46,25 +46,25 @@ const MEMBERS_LISTS: [(&str, &str, &str); 2] = [
     ("Home page of that member", "/", "acme / ws-00077"),
 ];
 
-struct Filled<'a> {
+struct SeededServer<'a> {
     server: Server<'a>,
-    /// An administrator's, and a member's.
+    /// The session cookies of an administrator and of a member.
     cookies: [String; 2],
     workspace: String,
 }
 
-impl<'a> Filled<'a> {
+impl<'a> SeededServer<'a> {
     async fn start(bench: &'a Bench, workspaces: usize) -> Result<Self> {
         let server = Server::start(bench, &[]).await?;
         let repository = Repository::create(bench, server.path("origin")).await?;
         repository.commit([("main.tf".into(), r#"resource "terraform_data" "app" {}"#.into())]).await?;
-        let workspace = server.workspace("app", &repository.path, json!({"auto-apply": true})).await?;
+        let workspace = server.create_workspace("app", &repository.path, json!({"auto-apply": true})).await?;
         server.wait(&server.start_run(&workspace, json!({})).await?, "applied").await?;
-        for statements in [&MULTIPLY.replace("WORKSPACES", &workspaces.to_string()), "VACUUM ANALYZE", "CHECKPOINT"] {
+        for statements in [&SEED_SQL.replace("WORKSPACES", &workspaces.to_string()), "VACUUM ANALYZE", "CHECKPOINT"] {
             server.sql(statements).await?;
         }
         let workspace = crate::server::text(&server.get("/organizations/acme/workspaces/ws-00077").await?["id"])?;
-        Ok(Self { cookies: [server.sign_in().await?, server.member(&workspace).await?], server, workspace })
+        Ok(Self { cookies: [server.sign_in().await?, server.create_member(&workspace).await?], server, workspace })
     }
 
     async fn time(&self, person: usize, path: &str, words: &str) -> Result<f64> {
@@ -81,7 +81,7 @@ impl<'a> Filled<'a> {
 }
 
 pub async fn measure(bench: &Bench) -> Result<()> {
-    let (large, small) = (Filled::start(bench, 10_000).await?, Filled::start(bench, 100).await?);
+    let (large, small) = (SeededServer::start(bench, 10_000).await?, SeededServer::start(bench, 100).await?);
     for (person, (name, path, words)) in LISTS.map(|it| (0, it)).into_iter().chain(MEMBERS_LISTS.map(|it| (1, it))) {
         let mut times = Samples::default();
         for _ in 0..101 {

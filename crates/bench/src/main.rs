@@ -2,6 +2,7 @@
 
 mod bare;
 mod claims;
+mod context;
 mod figures;
 mod lists;
 mod runs;
@@ -9,15 +10,14 @@ mod server;
 mod state;
 mod viewers;
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use furrow_tools::{PackageSet, Toolbox};
 use rustix::process::{Resource, Rlimit};
-use tempfile::TempDir;
+
+use crate::context::Bench;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench", about)]
@@ -54,37 +54,17 @@ enum Case {
     Viewers,
 }
 
-/// What every case needs.
-struct Bench {
-    binary: PathBuf,
-    scratch: PathBuf,
-    toolbox: Toolbox,
-    /// `PATH`, with OpenTofu first.
-    path: String,
-    /// The folder of `psql` and `pgbench`.
-    postgres: PathBuf,
-}
-
-impl Bench {
-    fn folder(&self) -> Result<TempDir> {
-        let folder = tempfile::Builder::new().prefix("furrow-bench-").tempdir_in(&self.scratch)?;
-        // Under root, Postgres runs as another user and must get through.
-        fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755))?;
-        Ok(folder)
-    }
-
-    async fn measure(&self, case: Case) -> Result<()> {
-        match case {
-            Case::Small => runs::small(self).await,
-            Case::Slow => runs::slow(self).await,
-            Case::Large => runs::large(self).await,
-            Case::Aws => runs::aws(self).await,
-            Case::Throughput => runs::throughput(self).await,
-            Case::Claims => claims::measure(self).await,
-            Case::Lists => lists::measure(self).await,
-            Case::State => state::measure(self).await,
-            Case::Viewers => viewers::measure(self).await,
-        }
+async fn measure(bench: &Bench, case: Case) -> Result<()> {
+    match case {
+        Case::Small => runs::small(bench).await,
+        Case::Slow => runs::slow(bench).await,
+        Case::Large => runs::large(bench).await,
+        Case::Aws => runs::aws(bench).await,
+        Case::Throughput => runs::throughput(bench).await,
+        Case::Claims => claims::measure(bench).await,
+        Case::Lists => lists::measure(bench).await,
+        Case::State => state::measure(bench).await,
+        Case::Viewers => viewers::measure(bench).await,
     }
 }
 
@@ -104,9 +84,9 @@ async fn main() -> Result<()> {
     let bench = Bench { binary, scratch: flags.scratch, toolbox, path, postgres: postgres.join("bin") };
 
     figures::print_heading(&bench).await?;
-    let ticks = figures::ticks()?;
+    let ticks = figures::cpu_ticks()?;
     for &case in if flags.cases.is_empty() { Case::value_variants() } else { &flags.cases } {
-        bench.measure(case).await.with_context(|| format!("{case:?} was not measured"))?;
+        measure(&bench, case).await.with_context(|| format!("{case:?} was not measured"))?;
     }
-    figures::print_theft(ticks)
+    figures::print_steal_time(ticks)
 }

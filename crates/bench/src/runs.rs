@@ -1,4 +1,5 @@
-//! Whole runs, beside the bare commands. Where runs are timed singly, a first round warms both sides and does not count.
+//! Measures whole runs against the bare commands. Where runs are timed one by one, the first round warms up both sides
+//! and is not counted.
 
 use std::fs;
 use std::time::Duration;
@@ -8,8 +9,8 @@ use furrow_tools::PackageSet;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use serde_json::json;
 
-use crate::Bench;
 use crate::bare::{self, Engine, Repository};
+use crate::context::Bench;
 use crate::figures::{Samples, Target, print_amount, timed};
 use crate::server::Server;
 
@@ -29,7 +30,7 @@ provider "aws" {
 resource "aws_sqs_queue" "jobs" { name = "jobs" }
 "#;
 
-/// One resource, which each new `release` replaces.
+/// Returns a configuration with one resource, which each new `release` replaces.
 fn code(release: usize, more: &str) -> String {
     format!(
         "variable \"release\" {{ default = {release} }}\n\
@@ -38,8 +39,9 @@ fn code(release: usize, more: &str) -> String {
     )
 }
 
-/// Plans and applies a new commit in each round, with `files` beside the code. Returns the times of both.
-async fn rounds(
+/// Plans and applies a new commit in each round, in a repository that also holds `files`. Returns the plan times and
+/// the apply times.
+async fn measure_rounds(
     bench: &Bench,
     server: &Server<'_>,
     count: usize,
@@ -48,7 +50,7 @@ async fn rounds(
 ) -> Result<(Samples, Samples)> {
     let repository = Repository::create(bench, server.path("origin")).await?;
     repository.commit(files).await?;
-    let workspace = server.workspace("app", &repository.path, json!({"working-directory": "app"})).await?;
+    let workspace = server.create_workspace("app", &repository.path, json!({"working-directory": "app"})).await?;
     let (mut plans, mut applies, clone) = (Samples::default(), Samples::default(), server.path("clone"));
     let engine = Engine { bench, folder: clone.join("app"), state: server.path("state"), env: Vec::new() };
     for round in 0..=count {
@@ -80,7 +82,7 @@ async fn apply(server: &Server<'_>, run: &str) -> Result<()> {
     server.wait(run, "applied").await
 }
 
-/// So that neither side pays for the other's clean-up, or for its writes.
+/// Pauses and flushes the disk, so that neither side pays for the other's clean-up or writes.
 async fn settle() {
     tokio::time::sleep(Duration::from_millis(200)).await;
     rustix::fs::sync();
@@ -88,7 +90,7 @@ async fn settle() {
 
 pub async fn small(bench: &Bench) -> Result<()> {
     let server = Server::start(bench, &[]).await?;
-    let (plans, applies) = rounds(bench, &server, 15, [], "").await?;
+    let (plans, applies) = measure_rounds(bench, &server, 15, [], "").await?;
     plans.print("Small repository: run created to plan ready", "ms", Target::AtMost(1.25));
     applies.print("Small repository: confirmed to applied", "ms", Target::AtMost(2.0));
     tokio::time::sleep(Duration::from_secs(15)).await;
@@ -104,16 +106,16 @@ pub async fn small(bench: &Bench) -> Result<()> {
 
 pub async fn slow(bench: &Bench) -> Result<()> {
     let (server, pause) = (Server::start(bench, &[]).await?, r#"provisioner "local-exec" { command = "sleep 3" }"#);
-    let (_, applies) = rounds(bench, &server, 3, [], pause).await?;
+    let (_, applies) = measure_rounds(bench, &server, 3, [], pause).await?;
     applies.print("An apply of three seconds: confirmed to applied", "ms", Target::AtMost(1.1));
     Ok(())
 }
 
 pub async fn large(bench: &Bench) -> Result<()> {
-    // Of 10 KB each, which git packs to about half.
+    // Each file has 10 KB, which git compresses to about half.
     let text = || String::from_iter((0..277).map(|_| format!("{}\n", uuid::Uuid::new_v4())));
     let files = (0..20_000).map(|at| (format!("data/{}/{at}.txt", at / 20), text()));
-    let (plans, _) = rounds(bench, &Server::start(bench, &[]).await?, 5, files, "").await?;
+    let (plans, _) = measure_rounds(bench, &Server::start(bench, &[]).await?, 5, files, "").await?;
     plans.print("20,000 files, 200 MB, one new commit: run created to plan ready", "ms", Target::AtMost(0.25));
     Ok(())
 }
@@ -137,7 +139,8 @@ pub async fn aws(bench: &Bench) -> Result<()> {
     let repository = Repository::create(bench, server.path("origin")).await?;
     let lock = ".terraform.lock.hcl";
     repository.commit([("main.tf".into(), AWS.into()), (lock.into(), fs::read_to_string(root.join(lock))?)]).await?;
-    let (workspace, mut plans) = (server.workspace("app", &repository.path, json!({})).await?, Samples::default());
+    let (workspace, mut plans) =
+        (server.create_workspace("app", &repository.path, json!({})).await?, Samples::default());
     for round in 0..=5 {
         settle().await;
         let (ours, run) = timed(plan(&server, &workspace)).await?;
@@ -155,17 +158,17 @@ pub async fn aws(bench: &Bench) -> Result<()> {
 
 pub async fn throughput(bench: &Bench) -> Result<()> {
     const WORKSPACES: usize = 50;
-    const EACH: usize = 4;
+    const RUNS_PER_WORKSPACE: usize = 4;
     let server = &Server::start(bench, &[&format!("--local-slots={SLOTS}")]).await?;
     let repository = &Repository::create(bench, server.path("origin")).await?;
     repository.commit((0..WORKSPACES).map(|at| (format!("w{at}/main.tf"), code(0, "")))).await?;
     let mut workspaces = Vec::new();
     for name in (0..WORKSPACES).map(|at| format!("w{at}")) {
         let settings = json!({"working-directory": name, "auto-apply": true});
-        workspaces.push(server.workspace(&name, &repository.path, settings).await?);
+        workspaces.push(server.create_workspace(&name, &repository.path, settings).await?);
     }
     let mut rates = Samples::default();
-    for releases in (0..3).map(|round| round * EACH..(round + 1) * EACH) {
+    for releases in (0..3).map(|round| round * RUNS_PER_WORKSPACE..(round + 1) * RUNS_PER_WORKSPACE) {
         let ours = async {
             let mut runs = Vec::new();
             for release in releases.clone() {
@@ -174,7 +177,7 @@ pub async fn throughput(bench: &Bench) -> Result<()> {
                     runs.push(server.start_run(workspace, attributes.clone()).await?);
                 }
             }
-            // The last first, so that hardly anything is asked while they run.
+            // Wait for the last run first, so that hardly any requests are made while the runs execute.
             stream::iter(runs.iter().rev()).then(|run| server.wait(run, "applied")).try_collect::<()>().await
         };
         let one = async |release: usize, at: usize| {
@@ -188,7 +191,7 @@ pub async fn throughput(bench: &Bench) -> Result<()> {
         };
         let all = releases.clone().flat_map(|release| (0..WORKSPACES).map(move |at| (release, at)));
         let bare = stream::iter(all).map(|(release, at)| one(release, at)).buffer_unordered(SLOTS).try_collect::<()>();
-        let rate = |(milliseconds, ())| (WORKSPACES * EACH) as f64 * 60_000.0 / milliseconds;
+        let rate = |(milliseconds, ())| (WORKSPACES * RUNS_PER_WORKSPACE) as f64 * 60_000.0 / milliseconds;
         let ours = rate(timed(ours).await?);
         settle().await;
         rates.add(ours, rate(timed(bare).await?));

@@ -11,11 +11,12 @@ use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Bench, bare};
+use crate::bare;
+use crate::context::Bench;
 
 const SECRET: &str = "only-for-this-benchmark-0123456789";
 const SHARED_SETTINGS: [&str; 2] = ["FURROW_TOOLS_DIR", "FURROW_CONDA_MIRROR"];
-const PATIENCE: Duration = Duration::from_secs(120);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Server<'a> {
     bench: &'a Bench,
@@ -25,14 +26,15 @@ pub struct Server<'a> {
     folder: TempDir,
 }
 
-/// Asks so seldom that it takes little from what is waited for, and is late by 5 ms or 2 % at most.
-pub async fn until<T>(mut probe: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
+/// Calls `probe` until it returns a value. The pauses grow, so that polling takes little CPU from the work being
+/// measured. The result is late by at most 5 ms or 2 %.
+pub async fn poll_until<T>(mut probe: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
     let start = Instant::now();
     loop {
         if let Some(found) = probe().await? {
             return Ok(found);
         }
-        ensure!(start.elapsed() < PATIENCE, "gave up waiting");
+        ensure!(start.elapsed() < WAIT_TIMEOUT, "gave up waiting");
         tokio::time::sleep((start.elapsed() / 50).max(Duration::from_millis(5))).await;
     }
 }
@@ -49,12 +51,12 @@ pub fn text(value: &Value) -> Result<String> {
 }
 
 impl<'a> Server<'a> {
-    /// With the organization `acme`.
+    /// Starts a server and creates the organization `acme`.
     pub async fn start(bench: &'a Bench, flags: &[&str]) -> Result<Self> {
         let folder = bench.folder()?;
         let log = folder.path().join("log");
         let (output, mut command) = (File::create(&log)?, std::process::Command::new(&bench.binary));
-        // With the settings of a real installation, this would take over its database.
+        // Remove Furrow's variables. If they belong to a real installation, the benchmark would take over its database.
         let settings = std::env::vars_os().flat_map(|(name, _)| name.into_string());
         for name in settings.filter(|name| name.starts_with("FURROW_") && !SHARED_SETTINGS.contains(&name.as_str())) {
             command.env_remove(name);
@@ -65,11 +67,11 @@ impl<'a> Server<'a> {
         let process = command.stdout(output.try_clone()?).stderr(output).spawn()?;
         let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build()?;
         let mut server = Self { bench, process, http, url: String::new(), folder };
-        server.url = until(async || {
-            let said = fs::read_to_string(&log)?;
-            ensure!(server.process.try_wait()?.is_none(), "the server has ended:\n{said}");
-            ensure!(!said.contains("isolation: none"), "jobs have no sandbox here, so the figures would flatter");
-            let rest = said.split_once("Furrow is running at ").filter(|_| said.contains("Executor:"));
+        server.url = poll_until(async || {
+            let printed = fs::read_to_string(&log)?;
+            ensure!(server.process.try_wait()?.is_none(), "the server has ended:\n{printed}");
+            ensure!(!printed.contains("isolation: none"), "jobs have no sandbox here, so the figures would flatter");
+            let rest = printed.split_once("Furrow is running at ").filter(|_| printed.contains("Executor:"));
             Ok(rest.and_then(|(_, rest)| rest.lines().next()).map(str::to_owned))
         })
         .await?;
@@ -85,13 +87,13 @@ impl<'a> Server<'a> {
         self.http.request(method, format!("{}{path}", self.url)).bearer_auth(SECRET)
     }
 
-    /// The cookie of a browser that has signed in.
+    /// Signs in as the administrator and returns the session cookie.
     pub async fn sign_in(&self) -> Result<String> {
-        self.choose_or_give_password(&format!("{}/login", self.url)).await
+        self.submit_password(&format!("{}/login", self.url)).await
     }
 
-    /// The same for a new member, whose team may write in `workspace` alone.
-    pub async fn member(&self, workspace: &str) -> Result<String> {
+    /// Creates a member whose team may write only to `workspace`, and returns that member's session cookie.
+    pub async fn create_member(&self, workspace: &str) -> Result<String> {
         let user = self.create("/admin/users", json!({"username": "member"})).await?;
         let team = self.create("/organizations/acme/teams", json!({"name": "team"})).await?;
         let (team, workspace) = (json!({"id": team["id"]}), json!({"id": workspace}));
@@ -100,10 +102,10 @@ impl<'a> Server<'a> {
         let relationships = json!({"team": {"data": team}, "workspace": {"data": workspace}});
         self.post("/team-workspaces", json!({"attributes": {"access": "write"}, "relationships": relationships}))
             .await?;
-        self.choose_or_give_password(&text(&user["attributes"]["reset-url"])?).await
+        self.submit_password(&text(&user["attributes"]["reset-url"])?).await
     }
 
-    async fn choose_or_give_password(&self, url: &str) -> Result<String> {
+    async fn submit_password(&self, url: &str) -> Result<String> {
         let answer = send(self.http.post(url).form(&[("username", "admin"), ("password", SECRET)])).await?;
         let cookie = answer.headers().get("set-cookie").context("signing in has failed")?.to_str()?;
         Ok(cookie.split(';').next().unwrap_or_default().to_owned())
@@ -122,8 +124,8 @@ impl<'a> Server<'a> {
         self.post(path, json!({"attributes": attributes})).await
     }
 
-    /// Returns its id.
-    pub async fn workspace(&self, name: &str, repository: &Path, mut settings: Value) -> Result<String> {
+    /// Creates a workspace and returns its id.
+    pub async fn create_workspace(&self, name: &str, repository: &Path, mut settings: Value) -> Result<String> {
         settings["name"] = name.into();
         settings["vcs-repo"] = json!({"identifier": repository});
         text(&self.create("/organizations/acme/workspaces", settings).await?["id"])
@@ -138,10 +140,11 @@ impl<'a> Server<'a> {
         send(self.request(Method::POST, &format!("/api/v2/runs/{run}/actions/{action}"))).await.map(drop)
     }
 
-    /// Waits on the log, as the command lines do. Asking again and again would take a good part of a core.
+    /// Waits until the run has the status `wanted`. It blocks on the log, as the CLIs do, because polling would take
+    /// much of a core.
     pub async fn wait(&self, id: &str, wanted: &str) -> Result<()> {
         let mut step = [("planned", "plan"), ("applied", "apply")].into_iter().find(|it| it.0 == wanted).map(|it| it.1);
-        until(async || {
+        poll_until(async || {
             loop {
                 let run = self.get(&format!("/runs/{id}")).await?;
                 match (text(&run["attributes"]["status"])?.as_str(), step.take()) {
@@ -157,7 +160,7 @@ impl<'a> Server<'a> {
         .await
     }
 
-    /// `step` is `plan` or `apply`.
+    /// Returns the address of a step's log. `step` is `plan` or `apply`.
     pub async fn log_url(&self, run: &Value, step: &str) -> Result<String> {
         let step = &run["relationships"][step]["data"];
         text(
@@ -165,13 +168,13 @@ impl<'a> Server<'a> {
         )
     }
 
-    /// To its end.
-    pub async fn read_log(&self, url: &str, mut take: impl FnMut(&[u8])) -> Result<()> {
+    /// Reads a log to its end, and passes each chunk to `on_chunk`.
+    pub async fn read_log(&self, url: &str, mut on_chunk: impl FnMut(&[u8])) -> Result<()> {
         let mut offset = 0;
         loop {
             let piece = send(self.http.get(url).query(&[("offset", offset)])).await?.bytes().await?;
             offset += piece.len();
-            take(&piece);
+            on_chunk(&piece);
             if piece.ends_with(b"\x03") {
                 return Ok(());
             }
@@ -188,12 +191,12 @@ impl<'a> Server<'a> {
         Ok(bare::output(&mut psql).await?.trim().to_owned())
     }
 
-    /// The most that was resident so far, in MB.
+    /// Returns the server's peak resident memory so far, in MB.
     pub fn peak_memory(&self) -> Result<f64> {
         megabytes(&self.process.id().to_string(), "status", "VmHWM:")
     }
 
-    /// Of the server and its executor together, in MB. `field` is one of `smaps_rollup`.
+    /// Returns the memory of the server and its executor together, in MB. `field` names a line of `smaps_rollup`.
     pub fn memory(&self, field: &str) -> Result<f64> {
         let own = self.process.id().to_string();
         let threads = fs::read_dir(format!("/proc/{own}/task"))?.flatten();

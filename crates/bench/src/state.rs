@@ -1,15 +1,15 @@
-//! A state of 200 MB through the `http` backend, beside one of 20 MB.
+//! Measures a state of 200 MB through the `http` backend. The baseline is a state of 20 MB.
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use reqwest::Method;
 use serde_json::json;
 
-use crate::Bench;
+use crate::context::Bench;
 use crate::figures::{Samples, Target, print_amount, timed};
 use crate::server::{Server, send, text};
 
-/// Of resources of about 1 KB each.
+/// Generates a state of the given size, from resources of about 1 KB each.
 fn state(megabytes: usize, serial: usize) -> Bytes {
     let attributes = serde_json::Map::from_iter((0..16).map(|at| (format!("key_{at}"), json!(uuid::Uuid::new_v4()))));
     let instances = json!([{"schema_version": 0, "attributes": attributes}]);
@@ -23,7 +23,7 @@ fn state(megabytes: usize, serial: usize) -> Bytes {
     format!(r#"{{"version":4,"terraform_version":"1.5.0","serial":{serial},"lineage":"bench","outputs":{outputs},"resources":[{resources}]}}"#).into()
 }
 
-/// The times to store it, to fetch it, and to read its outputs.
+/// Returns the times to store the state, to fetch it, and to read its outputs.
 async fn round(server: &Server<'_>, workspace: &str, state: Bytes, serial: usize) -> Result<[f64; 3]> {
     let (path, size) = (format!("/state/-/{workspace}"), state.len());
     let (store, _) = timed(send(server.request(Method::POST, &path).body(state))).await?;

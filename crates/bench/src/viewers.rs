@@ -1,4 +1,4 @@
-//! 1,000 viewers of one live log, beside one viewer: how long a line takes from the engine to each.
+//! Measures how long a log line takes from the engine to each of 1,000 viewers. The baseline is a single viewer.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use futures::future;
 use serde_json::json;
 
-use crate::Bench;
 use crate::bare::Repository;
+use crate::context::Bench;
 use crate::figures::{Samples, Target, print_amount};
 use crate::server::{Server, send};
 
@@ -16,7 +16,7 @@ const LINES: usize = 30;
 const CONNECTIONS: &str =
     "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()";
 
-/// Leaves time for all to connect, and then prints the time twice a second.
+/// Returns a configuration whose apply waits for all viewers to connect, and then prints the time twice a second.
 fn code() -> String {
     let command = format!("sleep 8; for line in $(seq {LINES}); do date +tick=%s%3N; sleep 0.5; done");
     format!(
@@ -26,14 +26,14 @@ fn code() -> String {
 
 #[derive(Default)]
 struct Viewer {
-    /// What has come since the last whole tick.
+    /// The text received since the last complete tick.
     unread: String,
-    /// In milliseconds.
+    /// The delay of each tick, in milliseconds.
     delays: Vec<f64>,
 }
 
 impl Viewer {
-    fn take(&mut self, piece: &[u8]) {
+    fn receive(&mut self, piece: &[u8]) {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as f64;
         self.unread += &String::from_utf8_lossy(piece);
         while let Some((digits, rest)) = self.unread.split_once("tick=").and_then(|(_, rest)| rest.split_at_checked(13))
@@ -49,24 +49,25 @@ impl Viewer {
     }
 }
 
-/// As the run's page does.
+/// Follows the log through the event stream, as the run's page does.
 async fn follow_page(server: &Server<'_>, cookie: &str, run: &str) -> Result<Vec<f64>> {
     let request = server.http.get(format!("{}/app/acme/app/runs/{run}/live", server.url)).header("cookie", cookie);
     let (mut events, mut viewer) = (send(request).await?, Viewer::default());
     while let Some(piece) = events.chunk().await? {
-        viewer.take(&piece);
+        viewer.receive(&piece);
     }
     viewer.finish()
 }
 
-/// As the engines' command lines do.
+/// Follows the log through the API, as the engines' CLIs do.
 async fn follow_log(server: &Server<'_>, url: &str) -> Result<Vec<f64>> {
     let mut viewer = Viewer::default();
-    server.read_log(url, |piece| viewer.take(piece)).await?;
+    server.read_log(url, |piece| viewer.receive(piece)).await?;
     viewer.finish()
 }
 
-/// Returns the delays, and the number of connections that the database had meanwhile.
+/// Runs an apply with `viewers` attached. Returns their delays, and the number of database connections during the
+/// apply.
 async fn watch(server: &Server<'_>, workspace: &str, viewers: usize, is_page: bool) -> Result<(Vec<f64>, f64)> {
     let (cookie, run) = (server.sign_in().await?, server.start_run(workspace, json!({})).await?);
     server.wait(&run, "applying").await?;
@@ -86,14 +87,15 @@ pub async fn measure(bench: &Bench) -> Result<()> {
     let server = Server::start(bench, &[]).await?;
     let repository = Repository::create(bench, server.path("origin")).await?;
     repository.commit([("main.tf".into(), code())]).await?;
-    let (workspace, mut most) = (server.workspace("app", &repository.path, json!({"auto-apply": true})).await?, 0.0);
+    let (workspace, mut max_connections) =
+        (server.create_workspace("app", &repository.path, json!({"auto-apply": true})).await?, 0.0);
     for (is_page, name) in [(true, "pages"), (false, "command lines")] {
         let (baseline, _) = watch(&server, &workspace, 1, is_page).await?;
         let (ours, connections) = watch(&server, &workspace, VIEWERS, is_page).await?;
         Samples { ours, baseline }.print(&format!("A line of a log reaches 1,000 {name}"), "ms", Target::None);
-        most = connections.max(most);
+        max_connections = connections.max(max_connections);
     }
-    print_amount("Connections to Postgres meanwhile", most, "", None);
+    print_amount("Connections to Postgres meanwhile", max_connections, "", None);
     print_amount("The server's peak memory meanwhile", server.peak_memory()?, "MB", None);
     Ok(())
 }

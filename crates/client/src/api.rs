@@ -1,4 +1,4 @@
-//! `/api/v2`, for programs that act as a user. A failed request is reported at once, not repeated.
+//! A client of `/api/v2`, for programs that act as a user. A failed request is reported at once and is not retried.
 
 use reqwest::Method;
 use serde::de::DeserializeOwned;
@@ -18,12 +18,12 @@ pub struct Resource<A = Value> {
 }
 
 impl<A> Resource<A> {
-    /// The id in a relationship to one.
+    /// Returns the id in the to-one relationship `name`.
     pub fn related(&self, name: &str) -> Option<&str> {
         self.relationships[name]["data"]["id"].as_str()
     }
 
-    /// The ids in a relationship to many.
+    /// Returns the ids in the to-many relationship `name`.
     pub fn all_related(&self, name: &str) -> Vec<&str> {
         self.relationships[name]["data"].as_array().into_iter().flatten().filter_map(|it| it["id"].as_str()).collect()
     }
@@ -55,22 +55,22 @@ impl ApiClient {
         Ok(send(self.request(Method::GET, path)).await?.json::<Document<_>>().await?.data)
     }
 
-    /// Up to `most` items, from as many pages as that takes.
+    /// Fetches pages until it has `limit` items or the list ends.
     pub async fn list<A: DeserializeOwned>(
         &self,
         path: &str,
         query: &[(&str, &str)],
-        most: usize,
+        limit: usize,
     ) -> Result<Vec<Resource<A>>, Error> {
         let (mut items, mut next) = (Vec::new(), Some(1));
-        while let Some(number) = next.filter(|_| items.len() < most) {
+        while let Some(number) = next.filter(|_| items.len() < limit) {
             let request =
                 self.request(Method::GET, path).query(query).query(&[("page[number]", number), ("page[size]", 100)]);
             let page: Document<Vec<Resource<A>>> = send(request).await?.json().await?;
             next = page.meta["pagination"]["next-page"].as_u64();
             items.extend(page.data);
         }
-        items.truncate(most);
+        items.truncate(limit);
         Ok(items)
     }
 
@@ -78,7 +78,7 @@ impl ApiClient {
         self.write(Method::POST, path, data).await
     }
 
-    /// For an action that answers with a list.
+    /// Posts to an action that answers with a list of resources.
     pub async fn create_many(&self, path: &str, data: Value) -> Result<Vec<Resource>, Error> {
         let request = self.request(Method::POST, path).json(&json!({"data": data}));
         Ok(send(request).await?.json::<Document<_>>().await?.data)
@@ -96,7 +96,7 @@ impl ApiClient {
         send(self.request(Method::DELETE, path)).await.map(drop)
     }
 
-    /// Adds to a relationship to many, at its own path.
+    /// Adds `ids` to the to-many relationship at `path`.
     pub async fn link(&self, path: &str, ids: &[&str]) -> Result<(), Error> {
         self.relate(Method::POST, path, ids).await
     }
@@ -114,19 +114,21 @@ impl ApiClient {
         send(self.request(method, path).json(&json!({"data": data}))).await.map(drop)
     }
 
+    /// Posts `body` to an action, and ignores the body of the answer.
     pub async fn act(&self, path: &str, body: &Value) -> Result<(), Error> {
         send(self.request(Method::POST, path).json(body)).await.map(drop)
     }
 
-    /// A document that is not JSON:API.
+    /// Fetches a JSON document that is not in the JSON:API format.
     pub async fn plain(&self, path: &str, query: &[(&str, &str)]) -> Result<Value, Error> {
         Ok(send(self.request(Method::GET, path).query(query).timeout(TRANSFER_TIMEOUT)).await?.json().await?)
     }
 
-    /// Sends a file to one of a resource's links, by way of this client's own address for the server.
+    /// Uploads a file to one of a resource's links. Only the link's path is used, so that the request goes to the
+    /// address at which this client reaches the server.
     pub async fn upload(&self, link: &Value, file: std::fs::File) -> Result<(), Error> {
-        let pieces = tokio_util::io::ReaderStream::with_capacity(tokio::fs::File::from_std(file), 256 << 10);
-        self.put(link, reqwest::Body::wrap_stream(pieces)).await
+        let chunks = tokio_util::io::ReaderStream::with_capacity(tokio::fs::File::from_std(file), 256 << 10);
+        self.put(link, reqwest::Body::wrap_stream(chunks)).await
     }
 
     pub async fn upload_bytes(&self, link: &Value, bytes: Vec<u8>) -> Result<(), Error> {
@@ -139,11 +141,11 @@ impl ApiClient {
         send(self.request(Method::PUT, url.path()).timeout(TRANSFER_TIMEOUT).body(body)).await.map(drop)
     }
 
-    /// Hands a body to `sink` piece by piece.
+    /// Streams the response body to `sink` in chunks.
     pub async fn download(&self, path: &str, mut sink: impl FnMut(&[u8]) -> std::io::Result<()>) -> Result<(), Error> {
         let mut response = send(self.request(Method::GET, path).timeout(TRANSFER_TIMEOUT)).await?;
-        while let Some(piece) = response.chunk().await? {
-            sink(&piece)?;
+        while let Some(chunk) = response.chunk().await? {
+            sink(&chunk)?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Requests that outlast a server's restart.
+//! The HTTP connection to the server, its errors, and the retries that carry a request through a restart.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -7,9 +7,9 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Deserialize;
 use url::{Host, Url};
 
-/// How long a request is repeated before the server counts as gone.
-const PATIENCE: Duration = Duration::from_secs(3600);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// How long a request is retried before its error is returned.
+const MAX_RETRY_TIME: Duration = Duration::from_secs(3600);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
 pub(crate) const TRANSFER_TIMEOUT: Duration = Duration::from_secs(1800);
 
 #[derive(Debug, thiserror::Error)]
@@ -23,7 +23,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// The server no longer counts the job as running.
+    /// Whether the server refused the request because the job is not running any more.
     pub fn is_job_ended(&self) -> bool {
         matches!(self, Self::Refused { status: StatusCode::GONE, .. })
     }
@@ -37,7 +37,7 @@ impl Error {
     }
 
     /// Whether the same request may succeed at a later time.
-    pub fn may_pass(&self) -> bool {
+    pub fn is_retryable(&self) -> bool {
         match self {
             Self::Refused { status, .. } => status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS,
             Self::Unreachable(_) => true,
@@ -45,9 +45,10 @@ impl Error {
         }
     }
 
-    /// The server sends 507 only after it has tried for a while itself.
-    fn is_worth_repeating(&self) -> bool {
-        self.may_pass() && !matches!(self, Self::Refused { status: StatusCode::INSUFFICIENT_STORAGE, .. })
+    /// Whether [`with_retries`] should try again. A 507 is not retried, because the server sends it only after its own
+    /// retries have failed.
+    fn should_retry(&self) -> bool {
+        self.is_retryable() && !matches!(self, Self::Refused { status: StatusCode::INSUFFICIENT_STORAGE, .. })
     }
 }
 
@@ -91,7 +92,7 @@ impl Connection {
         Ok(Self { http: http.build()?, address })
     }
 
-    /// An absolute address for `path`, which starts with a slash.
+    /// Returns the absolute URL of `path`, which must start with a slash.
     pub fn url(&self, path: &str) -> String {
         format!("{}{path}", self.address.as_str().trim_end_matches('/'))
     }
@@ -101,7 +102,7 @@ impl Connection {
     }
 }
 
-/// Sends the request once, and turns a refusal into an error with the server's own words.
+/// Sends the request once. An error status becomes an [`Error::Refused`] that carries the server's message.
 pub(crate) async fn send(request: RequestBuilder) -> Result<Response, Error> {
     #[derive(Deserialize)]
     struct Refusal {
@@ -124,18 +125,19 @@ pub(crate) async fn send(request: RequestBuilder) -> Result<Response, Error> {
     Err(Error::Refused { status, detail })
 }
 
-/// Repeats `attempt` through outages. Every request of the executor protocol can be repeated without harm.
-pub(crate) async fn persist<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Result<T, Error> {
+/// Retries `attempt` with backoff while the server is unavailable. This is safe because every request of the executor
+/// protocol is idempotent.
+pub(crate) async fn with_retries<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Result<T, Error> {
     let (start, mut pause) = (Instant::now(), Duration::from_millis(50));
     let mut warned = false;
     loop {
         match attempt().await {
-            Err(error) if error.is_worth_repeating() && start.elapsed() < PATIENCE => {
-                if pause == LONGEST_PAUSE && !std::mem::replace(&mut warned, true) {
+            Err(error) if error.should_retry() && start.elapsed() < MAX_RETRY_TIME => {
+                if pause == MAX_BACKOFF && !std::mem::replace(&mut warned, true) {
                     tracing::warn!("{error} Still trying.");
                 }
                 tokio::time::sleep(pause).await;
-                pause = (pause * 2).min(LONGEST_PAUSE);
+                pause = (pause * 2).min(MAX_BACKOFF);
             }
             result => return result,
         }

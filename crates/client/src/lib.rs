@@ -8,6 +8,6 @@ pub use api::{ApiClient, Resource};
 pub use connection::{Connection, Error};
 pub use executor::{JobClient, PoolClient};
 
-/// Why an executor or a launcher gives up on its pool.
+/// The message with which an executor or a launcher exits when the server refuses its pool's token.
 pub const POOL_TOKEN_REFUSED: &str =
     "The server refused the pool's token, which is wrong or was revoked. Create one on its Executors page.";

@@ -4,20 +4,20 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use furrow_core::backup::{self, Manifest};
+use furrow_server::backup::{self, Manifest};
 use url::Url;
 
 use crate::installation::Installation;
 use crate::serve::data_dir;
 
 #[derive(clap::Args)]
-struct Place {
+struct StorageFlags {
     /// The server's blob store [default: the one in the data folder]
     #[arg(long, env = "FURROW_STORAGE_URL", value_name = "URL")]
     storage_url: Option<Url>,
 
     #[command(flatten)]
-    at: Installation,
+    installation: Installation,
 }
 
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ pub struct Backup {
     with_master_key: bool,
 
     #[command(flatten)]
-    place: Place,
+    storage: StorageFlags,
 }
 
 #[derive(clap::Args)]
@@ -43,7 +43,7 @@ pub struct Restore {
     check: bool,
 
     #[command(flatten)]
-    place: Place,
+    storage: StorageFlags,
 }
 
 fn describe(manifest: &Manifest) -> String {
@@ -55,27 +55,32 @@ fn describe(manifest: &Manifest) -> String {
     format!("A backup of {time}, by Furrow {version}, with {} blobs.\n{key}", manifest.blobs)
 }
 
-fn require_whole(manifest: &Manifest) -> Result<()> {
-    let lacking = manifest.blobs.saturating_sub(manifest.blobs_found);
-    ensure!(lacking == 0, "It lacks {lacking} of its blobs, which the store had lost when it was made.");
+fn require_complete(manifest: &Manifest) -> Result<()> {
+    let missing = manifest.blobs.saturating_sub(manifest.blobs_found);
+    ensure!(missing == 0, "It lacks {missing} of its blobs, which the store had lost when it was made.");
     Ok(())
 }
 
-pub async fn write(Backup { file, with_master_key, place: Place { storage_url, at } }: Backup) -> Result<()> {
-    at.require_database()?;
-    let (store, key) = (data_dir::storage(&at.data_dir, storage_url.as_ref())?, at.master_key()?);
+pub async fn write(
+    Backup { file, with_master_key, storage: StorageFlags { storage_url, installation } }: Backup,
+) -> Result<()> {
+    installation.require_database()?;
+    let (store, key) = (data_dir::storage(&installation.data_dir, storage_url.as_ref())?, installation.master_key()?);
     let key = with_master_key.then_some(&key);
     let unwritable = || format!("Cannot write {}", file.display());
     let (manifest, missing) = if file == Path::new("-") {
         ensure!(!std::io::IsTerminal::is_terminal(&std::io::stdout()), "Send the output to a file or a program.");
-        at.with_database(async |database| Ok(backup::write(database, &store, key, std::io::stdout()).await?)).await?
+        installation
+            .with_database(async |database| Ok(backup::write(database, &store, key, std::io::stdout()).await?))
+            .await?
     } else {
         ensure!(!file.exists(), "{} exists. Choose another name.", file.display());
-        // It gets its name once it is whole, and only its owner may read it.
+        // Write to a temporary file that only its owner can read, and give it the final name once it is complete.
         let folder = std::path::absolute(&file)?.with_file_name("");
         let draft = tempfile::NamedTempFile::new_in(&folder).with_context(unwritable)?;
-        let written =
-            at.with_database(async |database| Ok(backup::write(database, &store, key, draft.as_file()).await?)).await?;
+        let written = installation
+            .with_database(async |database| Ok(backup::write(database, &store, key, draft.as_file()).await?))
+            .await?;
         draft.as_file().sync_all().with_context(unwritable)?;
         draft.persist_noclobber(&file).with_context(unwritable)?;
         File::open(folder)?.sync_all()?;
@@ -91,7 +96,9 @@ pub async fn write(Backup { file, with_master_key, place: Place { storage_url, a
     Ok(())
 }
 
-pub async fn restore(Restore { file, check, place: Place { storage_url, at } }: Restore) -> Result<()> {
+pub async fn restore(
+    Restore { file, check, storage: StorageFlags { storage_url, installation } }: Restore,
+) -> Result<()> {
     let input: Box<dyn std::io::Read> = match file == Path::new("-") {
         true => Box::new(std::io::stdin()),
         false => Box::new(File::open(&file).with_context(|| format!("Cannot read {}", file.display()))?),
@@ -99,12 +106,13 @@ pub async fn restore(Restore { file, check, place: Place { storage_url, at } }: 
     if check {
         let manifest = backup::check(input)?;
         println!("{}", describe(&manifest));
-        return require_whole(&manifest).map(|()| println!("It is whole."));
+        return require_complete(&manifest).map(|()| println!("It is whole."));
     }
-    // With the mode that the server gives it.
-    drop(data_dir::claim(&at.data_dir)?);
-    let (store, key) = (data_dir::storage(&at.data_dir, storage_url.as_ref())?, at.master_key()?);
-    let manifest = at.with_database(async |database| Ok(backup::restore(database, &store, &key, input).await?)).await?;
+    // Create the data folder with the mode that the server would give it.
+    drop(data_dir::lock(&installation.data_dir)?);
+    let (store, key) = (data_dir::storage(&installation.data_dir, storage_url.as_ref())?, installation.master_key()?);
+    let manifest =
+        installation.with_database(async |database| Ok(backup::restore(database, &store, &key, input).await?)).await?;
     println!(
         "{}\nIt is restored. Start the server with the same settings, and keep the old one stopped.\n\
          No run applies by itself until an administrator resumes, on the page /admin/restore or with `furrow resume`.",
@@ -113,5 +121,5 @@ pub async fn restore(Restore { file, check, place: Place { storage_url, at } }: 
     if !manifest.foreign_tables.is_empty() {
         println!("These tables are not Furrow's, and were left out: {}.", manifest.foreign_tables.join(", "));
     }
-    require_whole(&manifest)
+    require_complete(&manifest)
 }

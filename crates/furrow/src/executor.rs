@@ -12,7 +12,7 @@ use crate::{input, signals};
 /// How a program joins a pool.
 #[derive(clap::Args)]
 #[command(after_help = "The pool's token comes from --token-file or from FURROW_EXECUTOR_TOKEN.")]
-pub struct Joining {
+pub struct PoolFlags {
     /// The server
     #[arg(long, env = "FURROW_ADDRESS", value_name = "URL", value_parser = input::parse_server_url)]
     pub address: Url,
@@ -29,7 +29,7 @@ pub struct Joining {
 #[derive(clap::Args)]
 pub struct Flags {
     #[command(flatten)]
-    joining: Joining,
+    pool: PoolFlags,
 
     /// Take one job, and exit when it has ended
     #[arg(long, env = "FURROW_ONCE", value_parser = clap::builder::BoolishValueParser::new())]
@@ -53,7 +53,7 @@ pub struct Flags {
     options: Options,
 }
 
-impl Joining {
+impl PoolFlags {
     pub fn token(&self) -> Result<String> {
         let token = match (&self.token_file, input::secret("FURROW_EXECUTOR_TOKEN")) {
             (Some(_), Some(_)) => bail!("Both FURROW_EXECUTOR_TOKEN and --token-file are set. Keep one."),
@@ -72,8 +72,8 @@ impl Joining {
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
-    let token = flags.joining.token()?;
-    let Flags { joining: Joining { address, ca_file, token_file }, once, slots, name, work_dir, mut options } = flags;
+    let token = flags.pool.token()?;
+    let Flags { pool: PoolFlags { address, ca_file, token_file }, once, slots, name, work_dir, mut options } = flags;
     let slots = if once { 1 } else { slots };
     options.hide_path.extend(token_file);
     let shutdown = signals::listen()?;
@@ -85,14 +85,15 @@ pub async fn run(flags: Flags) -> Result<()> {
     }
 }
 
-/// How `serve` starts its executor. Its settings and token are the first line of its input.
+/// The hidden subcommand with which `serve` starts its executor. The first line of standard input holds the executor's
+/// settings and token.
 pub const LOCAL_SUBCOMMAND: &str = "local-executor";
 
 pub async fn run_local() -> Result<()> {
     let shutdown = signals::listen()?;
     let line = io::stdin().lines().next().context("the server sent no settings")??;
     let config: Config = serde_json::from_str(&line)?;
-    // The input closes when the server dies. Jobs in hand go on, and report to the next server.
+    // Standard input closes when the server dies. Running jobs then continue, and report to the next server.
     let drain = shutdown.drain.clone();
     std::thread::spawn(move || {
         _ = io::copy(&mut io::stdin(), &mut io::sink());

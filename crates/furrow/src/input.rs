@@ -1,4 +1,4 @@
-//! What several subcommands read alike.
+//! Input that several subcommands read in the same way.
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -14,12 +14,12 @@ pub fn parse_server_url(text: &str) -> Result<Url> {
     })
 }
 
-/// An empty variable counts as unset, as container files often leave them.
+/// Reads an environment variable. An empty one counts as unset, because container files often leave them empty.
 pub fn secret(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|text| text.trim_end_matches(['\r', '\n']).to_owned()).filter(|text| !text.is_empty())
 }
 
-/// A file, or standard input for `-`.
+/// Reads a file, or standard input if the path is `-`.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     if path != "-" {
         return std::fs::read(path);

@@ -1,9 +1,9 @@
-//! How a command beside the server finds its database and its key.
+//! How a command that runs on the server's machine finds the database and the master key.
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use furrow_core::storage::MasterKeySource;
+use furrow_platform::storage::MasterKeySource;
 use furrow_tools::Toolbox;
 use furrow_tools::postgres::Postgres;
 use url::Url;
@@ -60,13 +60,14 @@ impl Installation {
         Ok(())
     }
 
-    /// Gives `work` the database's URL. The embedded Postgres is started for it, unless a server has it running.
+    /// Calls `work` with the database's URL. The embedded Postgres is started for the call, unless a server already
+    /// runs it.
     pub async fn with_database<T>(&self, work: impl AsyncFnOnce(&str) -> Result<T>) -> Result<T> {
         if let Some(url) = &self.database_url {
             return work(url).await;
         }
         let folder = self.data_dir.join("postgres");
-        let _claim = match data_dir::claim(&self.data_dir) {
+        let _claim = match data_dir::lock(&self.data_dir) {
             Err(_) if folder.exists() => return work(&Postgres::url_in(&folder)?).await,
             claimed => claimed?,
         };

@@ -6,13 +6,13 @@ use anyhow::Result;
 use furrow_client::{Connection, PoolClient};
 use furrow_kube::launcher::{Launcher, Settings};
 
-use crate::executor::Joining;
+use crate::executor::PoolFlags;
 use crate::signals;
 
 #[derive(clap::Args)]
 pub struct Flags {
     #[command(flatten)]
-    joining: Joining,
+    pool: PoolFlags,
 
     /// Where the Jobs go [default: the namespace of KUBECONFIG, or of this pod]
     #[arg(long, env = "FURROW_NAMESPACE", value_name = "NAME")]
@@ -27,9 +27,9 @@ pub struct Flags {
     start_timeout: Duration,
 }
 
-pub async fn run(Flags { joining, namespace, image, start_timeout }: Flags) -> Result<()> {
-    let (token, shutdown) = (joining.token()?, signals::listen()?);
-    let connection = Connection::new(joining.address, joining.ca_file.as_deref())?;
+pub async fn run(Flags { pool, namespace, image, start_timeout }: Flags) -> Result<()> {
+    let (token, shutdown) = (pool.token()?, signals::listen()?);
+    let connection = Connection::new(pool.address, pool.ca_file.as_deref())?;
     let [namespace, image] =
         [namespace, image].map(|it| it.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()));
     let settings = Settings { address: connection.url(""), namespace, image, start_timeout };

@@ -1,23 +1,11 @@
 //! The `furrow` command.
 
-mod backup;
-mod commands;
-mod doctor;
-mod executor;
-mod input;
-mod installation;
-mod launcher;
-mod master_key;
-mod operator;
-mod serve;
-mod signals;
-mod telemetry;
-
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use furrow::{backup, commands, doctor, executor, key_rotation, launcher, operator, serve, telemetry};
 use furrow_executor::shim;
-use furrow_vcs::{lfs, tunnel};
+use furrow_git::{lfs, tunnel};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -43,7 +31,7 @@ enum Command {
     /// Run the Kubernetes operator for Module and Workspace resources
     Operator(Box<operator::Flags>),
     /// Change the master key while servers run
-    MasterKey(Box<master_key::Flags>),
+    MasterKey(Box<key_rotation::Flags>),
     #[command(flatten)]
     Client(Box<commands::Command>),
     /// Print a script that completes these commands in a shell
@@ -63,11 +51,11 @@ enum Command {
 fn main() -> ExitCode {
     let done = |()| ExitCode::SUCCESS;
     let mut words = Vec::from_iter(std::env::args_os());
-    // It starts for each of a job's commands, and building the parser would take most of its time.
+    // The shim starts for each of a job's commands, so it skips clap, whose setup would take most of its time.
     if words.get(1).is_some_and(|word| word == shim::SUBCOMMAND) {
         return shim::main();
     }
-    // Ansible gives an inventory script no arguments but these.
+    // Ansible calls an inventory script with only these arguments, so they imply the `inventory` command.
     if words.get(1).is_some_and(|word| word == "--list" || word == "--host") {
         words.insert(1, "inventory".into());
     }
@@ -79,7 +67,7 @@ fn main() -> ExitCode {
         Command::Backup(flags) => block_on(backup::write(*flags)).map(done),
         Command::Restore(flags) => block_on(backup::restore(*flags)).map(done),
         Command::Operator(flags) => block_on(operator::run(*flags)).map(done),
-        Command::MasterKey(flags) => block_on(master_key::run(*flags)).map(done),
+        Command::MasterKey(flags) => block_on(key_rotation::run(*flags)).map(done),
         Command::GitTunnel { host, port } => block_on(async { Ok(tunnel::run(&host, port).await?) }).map(done),
         Command::Client(command) => block_on(commands::run(*command)),
         Command::Completions { shell } => print_completions(shell).map(done),
@@ -87,7 +75,7 @@ fn main() -> ExitCode {
         Command::GitLfs { ports, command } => Err(lfs::run(&ports, &command).into()),
     };
     ended.unwrap_or_else(|error| {
-        // A reader such as `head` has seen enough.
+        // A broken pipe needs no message: a reader such as `head` has stopped reading.
         if !error.to_string().starts_with("Broken pipe") {
             eprintln!("Error: {error:#}");
         }

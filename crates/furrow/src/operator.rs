@@ -97,7 +97,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         lease_duration: flags.leader_timeout,
         identity: format!("{}_{started:x}", furrow_executor::host_name()),
     };
-    // There is no work to finish: the next leader goes on from wherever this one stops.
+    // The operator stops at once on a signal, because the next leader continues from wherever this one stopped.
     Ok(operator::run(config, signals::listen()?.drain).await?)
 }
 

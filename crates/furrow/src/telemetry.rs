@@ -1,4 +1,4 @@
-//! The process's log, and its traces.
+//! Sets up logging and the export of traces.
 
 use std::io::IsTerminal;
 
@@ -13,10 +13,10 @@ use tracing_subscriber::{EnvFilter, fmt};
 
 use crate::input::secret;
 
-/// Chatty at their own `info` level, about nothing that an administrator acts on.
+/// The default log filter. At `info`, the libraries log a lot that no administrator would act on.
 const DEFAULT_LOG: &str = "warn,furrow=info,sqlx=error,rattler=error,rustls_platform_verifier=off";
 
-/// Sends the last spans when it is dropped.
+/// A guard that exports the remaining spans when it is dropped.
 pub struct Traces(Option<SdkTracerProvider>);
 
 impl Drop for Traces {
@@ -32,13 +32,15 @@ fn provider(service: &'static str) -> Result<SdkTracerProvider> {
     Ok(SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource.build()).build())
 }
 
-/// Only a `service` sends traces, since a person's shell may have OpenTelemetry's variables for other programs.
-/// Call it outside of a runtime: the exporter starts one of its own.
+/// Starts logging. Traces are exported only for a `service`, because a user's shell may set OpenTelemetry's variables
+/// for other programs.
+///
+/// Call this outside a Tokio runtime, because the exporter starts its own.
 pub fn start(service: Option<&'static str>) -> Result<Traces> {
-    // Reporting a closed stderr to stderr would panic, and take running jobs along.
+    // Do not log internal errors. Reporting a closed stderr to stderr would panic and end the running jobs.
     let log = fmt::layer().with_target(false).with_writer(std::io::stderr).log_internal_errors(false);
     let (log, default) = match secret("FURROW_LOG_FORMAT").unwrap_or_default().trim().to_lowercase().as_str() {
-        // A request's fields would push each line's message off a terminal.
+        // The text format omits the request span, whose fields would push each message off the terminal.
         "" | "text" => (
             log.with_ansi(std::io::stderr().is_terminal()).boxed(),
             format!("{DEFAULT_LOG},furrow::serve::requests=off"),

@@ -1,12 +1,15 @@
-//! Each line is an entry, `KIND|NAME|TARGET|CONTENT`, since mutated bytes would never pass the checksums.
+//! Fuzzes uploaded archives. Each input line describes one entry as `KIND|NAME|TARGET|CONTENT`, because mutating a real
+//! archive would always break its checksums.
 
 use std::collections::BTreeSet;
 use std::io::Write;
 
 use flate2::write::GzEncoder;
-use furrow_model::archive;
+use furrow_model::code::archive;
 use furrow_model::modules::Package;
 use tar::{EntryType, Header};
+
+use crate::support::is_inside;
 
 fn pack(input: &[u8]) -> Vec<u8> {
     let mut tar = tar::Builder::new(Vec::new());
@@ -41,24 +44,27 @@ pub fn check(input: &[u8]) -> bool {
     }
     assert!(archive::check(&packed[..packed.len() - 1]).is_err());
 
-    // On paper, so that a fault cannot write to the disk of whoever fuzzes.
+    // Unpacking is only simulated, so that a bug cannot write to the disk of the machine that fuzzes.
     let mut links = BTreeSet::new();
     for entry in archive::open(&packed[..]).entries().unwrap().map(Result::unwrap) {
         let (name, kind) = (entry.path_bytes(), entry.header().entry_type());
         for path in entry.link_name_bytes().filter(|_| kind.is_hard_link()).iter().chain([&name]) {
             assert!(path.len() < 4096 && !path.contains(&0), "Linux would refuse the path");
-            assert!(crate::is_inside(&String::from_utf8_lossy(path)));
-            let steps = steps(path);
-            assert!((0..=steps.len()).all(|depth| !links.contains(&steps[..depth])), "written through a link");
+            assert!(is_inside(&String::from_utf8_lossy(path)));
+            let components = components(path);
+            assert!(
+                (0..=components.len()).all(|depth| !links.contains(&components[..depth])),
+                "written through a link"
+            );
         }
-        links.extend(kind.is_symlink().then(|| steps(&name)));
+        links.extend(kind.is_symlink().then(|| components(&name)));
     }
     for package in [None, Some("m")].into_iter().filter_map(|folder| Package::read(&packed[..], folder).ok()) {
-        assert!(links.is_empty() && crate::is_inside(&package.folder));
+        assert!(links.is_empty() && is_inside(&package.folder));
     }
     true
 }
 
-fn steps(path: &[u8]) -> Vec<Vec<u8>> {
-    path.split(|&byte| byte == b'/').filter(|step| !matches!(*step, b"" | b".")).map(<[u8]>::to_vec).collect()
+fn components(path: &[u8]) -> Vec<Vec<u8>> {
+    path.split(|&byte| byte == b'/').filter(|component| !matches!(*component, b"" | b".")).map(<[u8]>::to_vec).collect()
 }

@@ -1,10 +1,13 @@
-//! HCL, files of variables and settings, and schedules. The first line names the format.
+//! Fuzzes the parsers for HCL, variable files, settings files and schedules. The input's first line names the format.
 
-use furrow_model::inventory::Types;
+use furrow_model::Engine;
+use furrow_model::automation::cron::CronSchedule;
+use furrow_model::code::{atlantis, configuration, hcl};
 use furrow_model::modules::Interface;
-use furrow_model::timetable::Timetable;
-use furrow_model::variable_files::{read_dotenv, read_tfvars, read_tfvars_json};
-use furrow_model::{Engine, atlantis, configuration, hcl};
+use furrow_model::state::inventory::Types;
+use furrow_model::variables::files::{read_dotenv, read_tfvars, read_tfvars_json};
+
+use crate::support::is_inside;
 
 pub fn check(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
@@ -18,7 +21,7 @@ pub fn check(input: &[u8]) -> bool {
         ("env", text) => check_dotenv(text),
         ("atlantis", text) => check_atlantis(text),
         ("types", text) => Types::read(text).inspect(|it| assert_eq!(it.clone().checked().as_ref(), Ok(it))).is_ok(),
-        ("cron", text) => check_timetable(text),
+        ("cron", text) => check_schedule(text),
         _ => false,
     }
 }
@@ -32,7 +35,7 @@ fn check_module(name: &str, text: &str) -> bool {
     !facts.is_partial
 }
 
-/// A value is written into a file again for each run.
+/// Checks that each HCL value parses again, because every run writes its variables back to a file.
 fn check_tfvars(text: &str) -> bool {
     let Ok(variables) = read_tfvars(text) else { return false };
     for variable in variables.iter().filter(|it| it.hcl).take(20) {
@@ -54,16 +57,16 @@ fn check_dotenv(text: &str) -> bool {
 fn check_atlantis(text: &str) -> bool {
     let Ok(reading) = atlantis::read(text, "infra") else { return false };
     for proposal in reading.proposals {
-        assert!(proposal.trigger_patterns.iter().chain([&proposal.folder]).all(|path| crate::is_inside(path)));
+        assert!(proposal.trigger_patterns.iter().chain([&proposal.folder]).all(|path| is_inside(path)));
     }
     true
 }
 
-fn check_timetable(text: &str) -> bool {
+fn check_schedule(text: &str) -> bool {
     let (expression, zone) = text.split_once('\n').unwrap_or((text, ""));
-    let Ok(timetable) = Timetable::parse(expression, zone) else { return false };
+    let Ok(schedule) = CronSchedule::parse(expression, zone) else { return false };
     let now = "2027-10-31T00:30:00Z".parse().unwrap();
-    assert!(timetable.after(now).is_none_or(|next| next > now) && !timetable.describe().is_empty());
-    assert_eq!(Timetable::parse(&timetable.expression, zone).unwrap().expression, timetable.expression);
+    assert!(schedule.after(now).is_none_or(|next| next > now) && !schedule.describe().is_empty());
+    assert_eq!(CronSchedule::parse(&schedule.expression, zone).unwrap().expression, schedule.expression);
     true
 }

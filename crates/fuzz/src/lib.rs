@@ -1,17 +1,18 @@
-//! What must hold for any input to Furrow's parsers. A target panics where it does not.
+//! Fuzz targets for Furrow's parsers. Each checks properties that must hold for any input, and panics if one does not.
 
 mod addresses;
 mod archives;
 mod code;
 mod plans;
 mod states;
+mod support;
 mod webhooks;
 mod workflows;
 
 use std::env;
 use std::sync::LazyLock;
 
-/// Returns whether a parser accepted the input.
+/// A fuzz target, which returns whether a parser accepted the input.
 type Target = fn(&[u8]) -> bool;
 
 const TARGETS: [(&str, Target); 7] = [
@@ -24,11 +25,10 @@ const TARGETS: [(&str, Target); 7] = [
     ("workflows", workflows::check),
 ];
 
-/// Stands for the value of a sensitive variable.
-const SECRET: &str = "SWORDFISH";
 const MAX_STRETCHED_BYTES: usize = 1 << 20;
 
-/// Repeats what stands between `«` and `»`, with a counter for `§`. Mutation alone never makes an input deep or long.
+/// Repeats the text between `«` and `»`, and replaces `§` in it with a counter. Mutation alone never makes an input
+/// deep or long.
 fn stretch(input: &[u8], times: usize) -> Vec<u8> {
     let Ok(text) = str::from_utf8(input) else { return input.to_vec() };
     let parts = text.split('«').map(|part| part.split_once('»').unwrap_or(("", part)));
@@ -42,7 +42,7 @@ fn stretch(input: &[u8], times: usize) -> Vec<u8> {
     whole.into()
 }
 
-/// Hands the input to the target that the environment names.
+/// Passes the input to the target that `FURROW_FUZZ_TARGET` names.
 pub fn run(input: &[u8]) {
     static CHOSEN: LazyLock<(Target, usize)> = LazyLock::new(|| {
         let name = env::var("FURROW_FUZZ_TARGET").unwrap_or_default();
@@ -51,11 +51,6 @@ pub fn run(input: &[u8]) {
         (target.1, times.expect("FURROW_FUZZ_REPEAT must be a number"))
     });
     CHOSEN.0(&stretch(input, CHOSEN.1));
-}
-
-/// Whether a path stays in the folder that it starts from.
-fn is_inside(path: &str) -> bool {
-    !path.starts_with('/') && path.split('/').all(|step| step != "..")
 }
 
 #[cfg(test)]
@@ -67,9 +62,9 @@ mod tests {
         assert_eq!(stretch("a«[»b«§,»".as_bytes(), 3), b"a[[[b0,1,2,");
     }
 
-    /// A seed that is refused would leave the fuzzer at the parser's door.
+    /// Seeds must be valid, or the fuzzer would never get past the parser's first checks.
     #[test]
-    fn every_seed_is_accepted_and_holds_when_stretched() {
+    fn every_seed_is_accepted_and_passes_its_checks_when_stretched() {
         for (name, target) in TARGETS {
             let seeds = std::fs::read_to_string(format!("{}/seeds/{name}.txt", env!("CARGO_MANIFEST_DIR"))).unwrap();
             for seed in seeds.split("=====\n") {

@@ -1,12 +1,11 @@
-//! A state, and the inventory from it.
+//! Fuzzes the state reader, and the Ansible inventory that is built from a state.
 
-use furrow_model::contents;
 use furrow_model::diff::{self, Value};
-use furrow_model::inventory::{Inventory, Network, Options, Origin, Reading, Types};
-use furrow_model::state::{Summary, copy_with_serial};
+use furrow_model::state::inventory::{Inventory, Network, Options, Origin, Reading, Types};
+use furrow_model::state::{Summary, contents, copy_with_serial};
 use serde_json::{Value as Json, json};
 
-use crate::SECRET;
+use crate::support::SECRET;
 
 pub fn check(input: &[u8]) -> bool {
     let Ok(summary) = Summary::read(input) else { return false };
@@ -47,15 +46,15 @@ fn check_inventory(inventory: &Inventory) {
     }
     let mut document = inventory.document();
     document["_meta"]["notes"].take();
-    assert!(!is_evaluated(&document), "{document}");
+    assert!(!has_template(&document), "{document}");
 }
 
-/// Whether Ansible would find a template in it.
-fn is_evaluated(value: &Json) -> bool {
+/// Returns whether Ansible would evaluate a template anywhere in `value`.
+fn has_template(value: &Json) -> bool {
     match value {
         Json::String(text) => text.contains("{{") || text.contains("{%"),
-        Json::Array(items) => items.iter().any(is_evaluated),
-        Json::Object(fields) => fields.iter().any(|(key, field)| key != "__ansible_unsafe" && is_evaluated(field)),
+        Json::Array(items) => items.iter().any(has_template),
+        Json::Object(fields) => fields.iter().any(|(key, field)| key != "__ansible_unsafe" && has_template(field)),
         _ => false,
     }
 }

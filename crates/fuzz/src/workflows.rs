@@ -1,4 +1,4 @@
-//! A workflow in either dialect, or what one of its scripts exports.
+//! Fuzzes the parsers for workflows in either dialect, and for the variables that their scripts export.
 
 use furrow_model::ids::TeamId;
 use furrow_model::workflow::{Kind, MAX_BYTES, Workflow, read_exports};
@@ -26,7 +26,7 @@ fn check_workflow(workflow: &Workflow) {
     let mut scripts = workflow.scripts().map(|(_, script)| &script.code).chain(&workflow.on_failure);
     assert!(scripts.all(|code| !code.contains('\0')), "neither Postgres nor a shell takes a NUL");
 
-    // Each run stores a copy.
+    // The compiled workflow must stay small, because each run stores a copy.
     let stored = serde_json::to_string(workflow).unwrap();
     assert!(stored.len() < 100 * MAX_BYTES, "it has grown to {} bytes", stored.len());
     assert_eq!(&serde_json::from_str::<Workflow>(&stored).unwrap(), workflow);

@@ -1,4 +1,4 @@
-//! What runs against Kubernetes: the operator, and the launcher of Job executors.
+//! Furrow's Kubernetes components: the operator, and the launcher that runs executors as Jobs.
 
 pub mod launcher;
 pub mod operator;

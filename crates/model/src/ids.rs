@@ -30,7 +30,7 @@ macro_rules! ids {
         pub struct $name(Uuid);
 
         impl $name {
-            /// Time-ordered, so that new rows land at the end of their indexes.
+            /// Generates a time-ordered id, so that new rows land at the end of their indexes.
             pub fn generate() -> Self {
                 Self(Uuid::now_v7())
             }
@@ -137,7 +137,7 @@ ids! {
     WorkspaceId = "ws",
 }
 
-/// HCP Terraform tells a connection from its token. Here they are one object with two ids.
+/// In HCP Terraform, a connection and its token are separate objects. Here they are one object with two ids.
 impl ConnectionId {
     pub fn token(self) -> ConnectionTokenId {
         self.0.into()

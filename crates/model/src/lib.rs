@@ -1,53 +1,33 @@
-//! What the server and the executors agree on. Nothing here opens a file, a socket or a database.
+//! The types and rules that the server and the executors share. Nothing here opens a file, a socket or a database.
 
-mod text_enum;
+// `text_enum!` names this crate by one path, both here and in the crates that call it.
+extern crate self as furrow_model;
 
 pub mod access;
-pub mod archive;
-pub mod atlantis;
-pub mod comment_commands;
-pub mod configuration;
-pub mod contents;
+pub mod automation;
+pub mod code;
 pub mod diff;
-pub mod discovery;
-pub mod events;
-pub mod findings;
-pub mod graph;
-pub mod hcl;
-pub mod hosts;
-pub mod identity;
 pub mod ids;
-pub mod intents;
-pub mod inventory;
-pub mod lifecycle;
 pub mod modules;
-pub mod notices;
-pub mod observed;
-pub mod outline;
 pub mod plan;
-pub mod plan_json;
-pub mod pods;
-pub mod policies;
-mod problem;
-pub mod progress;
 pub mod protocol;
-pub mod providers;
-pub mod pushes;
-pub mod references;
-pub mod review;
-pub mod secrets;
-mod settings;
+pub mod run;
 pub mod state;
-pub mod timetable;
-pub mod triggers;
-pub mod variable_files;
+pub mod tasks;
+mod text_enum;
 pub mod variables;
-pub mod versions;
+pub mod vcs;
 pub mod workflow;
+pub mod workspace;
 
-pub use problem::{Problem, ProblemCode};
-pub use settings::{Engine, RunOperation, RunOptions, Source, StateBackend, WorkingDirectory, is_cli_workspace};
+pub use code::engine::Engine;
+pub use code::working_directory::WorkingDirectory;
+pub use run::options::{RunOperation, RunOptions};
+pub use run::problem::{Problem, ProblemCode};
+#[doc(hidden)]
+pub use strum;
 pub use text_enum::UnknownWord;
+pub use workspace::{Source, StateBackend, is_cli_workspace};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -1,4 +1,4 @@
-//! An HTTP client behind the guard.
+//! An HTTP client that checks every address with the guard.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -10,25 +10,26 @@ use reqwest::{ClientBuilder, Method, RequestBuilder};
 use url::Url;
 
 use crate::connect::lookup;
-use crate::{Guard, Refused};
+use crate::guard::{Guard, Refused};
 
 const MAX_REDIRECTS: usize = 10;
 
 #[derive(Clone)]
 pub struct Client {
-    judge: Judge,
+    resolver: GuardedResolver,
     http: reqwest::Client,
 }
 
 #[derive(Clone)]
-struct Judge {
+struct GuardedResolver {
     guard: Arc<Guard>,
-    /// The machine's own proxies, which may lie in a closed range.
+    /// The host names of the machine's own proxies. They may be connected to even if they lie in a denied range.
     proxies: Vec<String>,
 }
 
-impl Judge {
-    /// Judges what the resolver does not: addresses in numbers, and a target that has a proxy's name.
+impl GuardedResolver {
+    /// Checks the two cases that `resolve` does not: a URL with an IP address, which is never resolved, and a target
+    /// with the same host name as a proxy, which `resolve` exempts.
     fn check(&self, url: &Url) -> Result<(), Refused> {
         if self.proxies.iter().any(|proxy| url.domain() == Some(proxy)) {
             url.socket_addrs(|| None).into_iter().flatten().try_for_each(|address| self.guard.check(address.ip()))?;
@@ -37,7 +38,7 @@ impl Judge {
     }
 }
 
-impl Resolve for Judge {
+impl Resolve for GuardedResolver {
     fn resolve(&self, name: Name) -> Resolving {
         let (guard, is_proxy) = (self.guard.clone(), self.proxies.iter().any(|proxy| proxy == name.as_str()));
         Box::pin(async move {
@@ -52,7 +53,7 @@ impl Client {
         Self::build(guard, builder, true)
     }
 
-    /// A redirect is handed back as it came.
+    /// Builds a client that returns a redirect to the caller instead of following it.
     pub fn without_redirects(guard: Guard, builder: ClientBuilder) -> reqwest::Result<Self> {
         Self::build(guard, builder, false)
     }
@@ -62,19 +63,19 @@ impl Client {
             (Matcher::from_env(), ["http://a.invalid", "https://a.invalid"].map(http::Uri::from_static));
         let proxies =
             proxies.iter().filter_map(|any| Some(matcher.intercept(any)?.uri().host()?.to_lowercase())).collect();
-        let judge = Judge { guard: guard.into(), proxies };
-        let checker = judge.clone();
+        let resolver = GuardedResolver { guard: guard.into(), proxies };
+        let checker = resolver.clone();
         let redirects = Policy::custom(move |attempt| match checker.check(attempt.url()) {
             _ if !follows => attempt.stop(),
             Err(why) => attempt.error(why),
             Ok(()) if attempt.previous().len() > MAX_REDIRECTS => attempt.error("too many redirects"),
             Ok(()) => attempt.follow(),
         });
-        Ok(Self { http: builder.redirect(redirects).dns_resolver(judge.clone()).build()?, judge })
+        Ok(Self { http: builder.redirect(redirects).dns_resolver(resolver.clone()).build()?, resolver })
     }
 
     pub fn request(&self, method: Method, url: Url) -> Result<RequestBuilder, Refused> {
-        self.judge.check(&url)?;
+        self.resolver.check(&url)?;
         Ok(self.http.request(method, url))
     }
 }
@@ -108,14 +109,14 @@ mod tests {
     }
 
     #[test]
-    fn a_proxys_name_opens_nothing_for_a_target() {
+    fn a_target_with_the_name_of_a_proxy_is_still_checked() {
         let guard = Guard { deny: vec!["loopback".parse().unwrap()], allow: Vec::new() };
-        let judge = Judge { guard: guard.into(), proxies: vec!["localhost".into()] };
-        assert!(judge.check(&"http://localhost:1/".parse().unwrap()).is_err());
+        let resolver = GuardedResolver { guard: guard.into(), proxies: vec!["localhost".into()] };
+        assert!(resolver.check(&"http://localhost:1/".parse().unwrap()).is_err());
     }
 
     #[tokio::test]
-    async fn a_closed_address_is_refused_directly_by_name_and_after_a_redirect() {
+    async fn a_denied_address_is_refused_directly_by_name_and_after_a_redirect() {
         let closed = site("127.0.0.1", "204 No Content".into()).await;
         for host in ["127.0.0.1", "localhost"] {
             let target = format!("http://{host}:{closed}/");

@@ -1,4 +1,4 @@
-//! Opening a connection that has passed the guard, through the machine's HTTP proxy if it has one.
+//! Opens TCP connections that the guard allows, through the machine's HTTP proxy if it has one.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -9,7 +9,7 @@ use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use tokio::net::TcpStream;
 use tower::ServiceExt;
 
-use crate::{Guard, Refused};
+use crate::guard::{Guard, Refused};
 
 fn refusal(why: Refused) -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, why)
@@ -22,21 +22,21 @@ pub(crate) async fn lookup(host: &str) -> io::Result<Vec<IpAddr>> {
 impl Guard {
     pub(crate) async fn resolve(&self, host: &str) -> io::Result<Vec<IpAddr>> {
         self.check_host(host).map_err(refusal)?;
-        self.sift(lookup(host).await?).map_err(refusal)
+        self.filter_allowed(lookup(host).await?).map_err(refusal)
     }
 
-    /// Never uses a proxy.
+    /// Connects directly to an allowed address of `host`, and never through a proxy.
     pub async fn connect(&self, host: &str, port: u16) -> io::Result<TcpStream> {
         let addresses: Vec<_> = self.resolve(host).await?.into_iter().map(|ip| SocketAddr::new(ip, port)).collect();
         TcpStream::connect(addresses.as_slice()).await
     }
 
-    /// For HTTP and HTTPS, which cannot be told apart here but by the port.
+    /// Connects through the machine's proxy if one applies. Only the port tells HTTP from HTTPS here.
     pub(crate) async fn connect_for_http(&self, proxies: &Matcher, host: &str, port: u16) -> io::Result<TcpStream> {
         let scheme = if port == 80 { "http" } else { "https" };
         let target: http::Uri = format!("{scheme}://{host}:{port}").parse().map_err(io::Error::other)?;
         let Some(proxy) = proxies.intercept(&target) else { return self.connect(host, port).await };
-        // A name that only the proxy can resolve is the proxy's to judge.
+        // Only a refusal stops the connection. A name that does not resolve here is left to the proxy to check.
         match self.resolve(host).await {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(error),
             _ => tunnel(&proxy, target).await,

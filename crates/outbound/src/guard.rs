@@ -1,4 +1,4 @@
-//! Which addresses may be connected to.
+//! Decides which addresses Furrow may connect to.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::str::FromStr;
@@ -7,8 +7,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
-/// Link-local ranges, the metadata services that lie outside them, and what is no single host.
-const NEVER: &[&str] = &[
+/// The link-local ranges, the metadata services outside them, and the addresses that name no single host.
+const ALWAYS_DENIED: &[&str] = &[
     "169.254.0.0/16",
     "fe80::/10",
     "fd00:ec2::/32",
@@ -23,7 +23,7 @@ const NEVER: &[&str] = &[
     "255.255.255.255/32",
     "ff00::/8",
 ];
-/// Refused by name too, for when a proxy does the resolving.
+/// Metadata services are also refused by name, because a proxy may resolve the name where the guard cannot see it.
 const METADATA_NAMES: &[&str] = &["metadata.google.internal", "metadata.goog", "instance-data.ec2.internal"];
 
 const LOOPBACK: &[&str] = &["127.0.0.0/8", "::1/128"];
@@ -58,10 +58,11 @@ impl FromStr for Range {
 
 impl Range {
     pub fn contains(&self, address: IpAddr) -> bool {
-        self.closeness(address.to_canonical()).is_some()
+        self.longest_prefix(address.to_canonical()).is_some()
     }
 
-    fn closeness(&self, address: IpAddr) -> Option<u8> {
+    /// Returns the prefix length of the narrowest network that contains `address`.
+    fn longest_prefix(&self, address: IpAddr) -> Option<u8> {
         self.0.iter().filter(|net| net.contains(&address)).map(IpNet::prefix_len).max()
     }
 }
@@ -74,15 +75,15 @@ pub enum Refused {
     BySetting(IpAddr),
 }
 
-/// Between its two lists the narrower range decides, and a tie refuses.
+/// The lists of denied and allowed ranges. If an address is in both, the narrower range decides, and a tie refuses.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Guard {
     pub deny: Vec<Range>,
     pub allow: Vec<Range>,
 }
 
-/// The IPv4 address that a mapped, NAT64 or 6to4 address leads to.
-fn unwrapped(address: IpAddr) -> IpAddr {
+/// Returns the IPv4 address inside a mapped, NAT64 or 6to4 address, and any other address unchanged.
+fn unwrap_ipv4(address: IpAddr) -> IpAddr {
     let IpAddr::V6(v6) = address.to_canonical() else { return address.to_canonical() };
     match v6.segments() {
         [0x64, 0xff9b, 0 | 1, .., high, low] | [0x2002, high, low, ..] => {
@@ -94,18 +95,18 @@ fn unwrapped(address: IpAddr) -> IpAddr {
 
 impl Guard {
     pub fn check(&self, address: IpAddr) -> Result<(), Refused> {
-        let address = unwrapped(address);
-        let closeness = |ranges: &[Range]| ranges.iter().filter_map(|range| range.closeness(address)).max();
-        if nets(NEVER).any(|net| net.contains(&address)) {
+        let address = unwrap_ipv4(address);
+        let longest_prefix = |ranges: &[Range]| ranges.iter().filter_map(|range| range.longest_prefix(address)).max();
+        if nets(ALWAYS_DENIED).any(|net| net.contains(&address)) {
             return Err(Refused::Always(address.to_string()));
         }
-        match closeness(&self.deny) {
-            denied @ Some(_) if denied >= closeness(&self.allow) => Err(Refused::BySetting(address)),
+        match longest_prefix(&self.deny) {
+            denied @ Some(_) if denied >= longest_prefix(&self.allow) => Err(Refused::BySetting(address)),
             _ => Ok(()),
         }
     }
 
-    /// Judges what can be told without DNS. Numbers such as `0xA9FEA9FE` are addresses too.
+    /// Checks a host without a DNS lookup. A number such as `0xA9FEA9FE` counts as an IP address.
     pub fn check_host(&self, host: &str) -> Result<(), Refused> {
         match Host::parse(host) {
             Ok(Host::Ipv4(address)) => self.check(address.into()),
@@ -121,7 +122,7 @@ impl Guard {
         self.check_host(url.host_str().unwrap_or_default())
     }
 
-    /// Whether any address of loopback is refused.
+    /// Whether any loopback address is refused.
     pub fn closes_loopback(&self) -> bool {
         let named = self.deny.iter().flat_map(|range| &range.0).map(IpNet::addr).filter(IpAddr::is_loopback);
         named
@@ -129,8 +130,8 @@ impl Guard {
             .any(|address| self.check(address).is_err())
     }
 
-    /// Keeps what may be connected to of a DNS answer, and refuses it if that is nothing.
-    pub(crate) fn sift(&self, mut answer: Vec<IpAddr>) -> Result<Vec<IpAddr>, Refused> {
+    /// Removes the refused addresses from a DNS answer. Fails if that leaves none.
+    pub(crate) fn filter_allowed(&self, mut answer: Vec<IpAddr>) -> Result<Vec<IpAddr>, Refused> {
         let mut refusal = None;
         answer.retain(|&address| self.check(address).map_err(|why| refusal = Some(why)).is_ok());
         refusal.filter(|_| answer.is_empty()).map_or(Ok(answer), Err)
@@ -166,13 +167,13 @@ mod tests {
             "http://0.0.0.0:8080/",
             "git://Metadata.Google.Internal./",
         ] {
-            let judged = guard("", "all,169.254.169.254").check_url(&url.parse().unwrap());
-            assert!(matches!(judged, Err(Refused::Always(_))), "{url}");
+            let checked = guard("", "all,169.254.169.254").check_url(&url.parse().unwrap());
+            assert!(matches!(checked, Err(Refused::Always(_))), "{url}");
         }
     }
 
     #[test]
-    fn the_narrower_range_decides_and_nothing_is_closed_by_default() {
+    fn the_narrower_range_decides_and_nothing_is_denied_by_default() {
         let passes = |guard: &Guard, host| guard.check_host(host).is_ok();
         let hosts = ["127.0.0.1", "::1", "10.1.2.3", "10.9.0.1", "192.0.2.1", "git.example"];
         assert_eq!(hosts.map(|host| passes(&Guard::default(), host)), [true; 6]);
@@ -185,15 +186,15 @@ mod tests {
     #[test]
     fn a_dns_answer_loses_its_refused_addresses() {
         let [metadata, public] = ["169.254.169.254", "192.0.2.1"].map(|address| address.parse().unwrap());
-        assert_eq!(Guard::default().sift(vec![metadata, public]), Ok(vec![public]));
-        assert_eq!(Guard::default().sift(vec![metadata]), Err(Refused::Always("169.254.169.254".into())));
+        assert_eq!(Guard::default().filter_allowed(vec![metadata, public]), Ok(vec![public]));
+        assert_eq!(Guard::default().filter_allowed(vec![metadata]), Err(Refused::Always("169.254.169.254".into())));
     }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn an_address_is_judged_alike_however_it_is_written(first in prop::sample::select(&[10u32, 127, 169, 8][..]), rest: u16) {
+        fn every_spelling_of_an_address_gets_the_same_answer(first in prop::sample::select(&[10u32, 127, 169, 8][..]), rest: u16) {
             let (guard, address) = (guard("private", ""), Ipv4Addr::from(first << 24 | 254 << 16 | u32::from(rest)));
             for host in [u32::from(address).to_string(), format!("[{}]", address.to_ipv6_mapped()), format!("64:ff9b::{address}")] {
                 prop_assert_eq!(guard.check_host(&host), guard.check(address.into()));

@@ -1,6 +1,6 @@
-//! The one guard on connections to addresses that users supply.
+//! The guard that checks every connection to an address that a user has supplied.
 //!
-//! Invariant: the address that is judged is the address that is connected to, at every hop of a redirect.
+//! Invariant: the address that is checked is the address that is connected to, at every hop of a redirect.
 
 mod client;
 mod connect;

@@ -1,4 +1,4 @@
-//! A SOCKS proxy on loopback, which puts programs that follow redirects themselves behind the guard.
+//! A SOCKS proxy on loopback. It applies the guard to other programs, such as git, which follow redirects themselves.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -12,9 +12,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::Guard;
+use crate::guard::Guard;
 
-/// Stops when it is dropped.
+/// A running proxy, which stops when this value is dropped.
 pub struct Relay {
     address: SocketAddr,
     shared: Arc<Shared>,
@@ -23,10 +23,10 @@ pub struct Relay {
 
 struct Shared {
     guard: Guard,
-    /// The host and port of Furrow's own server, which no user chose.
+    /// The host and port of Furrow's own server. No user chose them, so the deny list does not apply to them.
     server: Option<(String, u16)>,
     proxies: Matcher,
-    /// Jobs share loopback, and must not borrow the credentials of the machine's proxy.
+    /// Jobs can reach loopback too. The password keeps them from using the credentials of the machine's proxy.
     password: String,
     failure: OnceLock<String>,
 }
@@ -37,18 +37,18 @@ impl Relay {
         let password = uuid::Uuid::new_v4().simple().to_string();
         let shared =
             Arc::new(Shared { guard, server, proxies: Matcher::from_env(), password, failure: OnceLock::new() });
-        let (address, its_own) = (listener.local_addr()?, shared.clone());
+        let (address, for_task) = (listener.local_addr()?, shared.clone());
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
-                connections.spawn(its_own.clone().serve(stream));
+                connections.spawn(for_task.clone().serve(stream));
                 while connections.try_join_next().is_some() {}
             }
         });
         Ok(Self { address, shared, _task: AbortOnDropHandle::new(task) })
     }
 
-    /// With `socks5h`, names are resolved here.
+    /// Returns the proxy's URL. The `socks5h` scheme makes the client leave name resolution to the proxy.
     pub fn url(&self) -> String {
         format!("socks5h://furrow:{}@{}", self.shared.password, self.address)
     }
@@ -57,7 +57,7 @@ impl Relay {
         self.address.port()
     }
 
-    /// Why the first connection failed, for which SOCKS has no words.
+    /// Returns the reason for the first failed connection, because a SOCKS reply cannot carry a message.
     pub fn failure(&self) -> Option<&str> {
         self.shared.failure.get().map(String::as_str)
     }

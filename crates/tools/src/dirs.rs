@@ -1,4 +1,4 @@
-//! Where Furrow keeps things unless told otherwise.
+//! The default folders for Furrow's data and tools.
 
 use std::path::PathBuf;
 

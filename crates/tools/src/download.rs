@@ -1,4 +1,4 @@
-//! Fetching files from sites that are not trusted until a checksum says so.
+//! Downloads files, which are not trusted until their checksums have been verified.
 
 use std::fs::File;
 use std::io::{Seek, Write};
@@ -13,7 +13,7 @@ use url::Url;
 
 use crate::error::{Error, IoContext};
 
-/// This machine, as engines and providers name it.
+/// This machine's platform, as engines and providers name it.
 pub const PLATFORM: &str = if cfg!(target_arch = "aarch64") { "linux_arm64" } else { "linux_amd64" };
 
 const MAX_DOCUMENT_BYTES: u64 = 64 << 20;
@@ -25,8 +25,8 @@ pub(crate) fn client() -> reqwest::ClientBuilder {
     builder.connect_timeout(Duration::from_secs(15)).read_timeout(Duration::from_secs(60))
 }
 
-/// `base` with more segments after its path.
-pub(crate) fn below(base: &Url, segments: &[&str]) -> Url {
+/// Appends `segments` to the path of `base`.
+pub(crate) fn append_segments(base: &Url, segments: &[&str]) -> Url {
     let mut url = base.clone();
     if let Ok(mut path) = url.path_segments_mut() {
         path.pop_if_empty().extend(segments);
@@ -34,19 +34,19 @@ pub(crate) fn below(base: &Url, segments: &[&str]) -> Url {
     url
 }
 
-/// Without credentials or a signed query, since messages reach a run's log.
-fn shown(url: &Url) -> String {
+/// Formats a URL without its credentials and query, which may hold a signature, because errors reach a run's log.
+fn redacted(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path())
 }
 
 fn failure(url: &Url, cause: impl ToString) -> Error {
-    Error::Download { url: shown(url), cause: cause.to_string() }
+    Error::Download { url: redacted(url), cause: cause.to_string() }
 }
 
 #[derive(Default)]
 pub(crate) struct Downloader {
     guard: Guard,
-    /// Made when first needed, since loading the system's certificates takes time and memory.
+    /// The client is built on first use, because loading the system's certificates takes time and memory.
     client: std::sync::OnceLock<Client>,
 }
 
@@ -63,13 +63,13 @@ impl Downloader {
         let request = self.client.wait().request(Method::GET, url.clone()).map_err(|why| failure(url, why))?;
         let response = request.send().await.map_err(failed)?;
         match response.status() {
-            StatusCode::NOT_FOUND => Err(Error::NotPublished(shown(url))),
+            StatusCode::NOT_FOUND => Err(Error::NotPublished(redacted(url))),
             status if status.is_success() => Ok(response),
             status => Err(failure(url, format!("it answered {status}"))),
         }
     }
 
-    /// Returns the SHA-256 of what was copied, in hex.
+    /// Downloads at most `limit` bytes into `target`, and returns their SHA-256 in hex.
     pub async fn copy(&self, url: &Url, target: &mut impl Write, limit: u64) -> Result<String, Error> {
         let mut response = self.get(url).await?;
         let (mut sha256, mut size) = (digest::Context::new(&digest::SHA256), 0);
@@ -91,16 +91,16 @@ impl Downloader {
     }
 
     pub async fn json<T: DeserializeOwned>(&self, url: &Url) -> Result<T, Error> {
-        // The parser's message would quote the answer, which may come from an address inside the executor's network.
+        // Drop the parser's message. It would quote the response, which may come from inside the executor's network.
         serde_json::from_slice(&self.bytes(url).await?).map_err(|_| failure(url, "the answer is not the expected JSON"))
     }
 
     /// Unpacks the zip at `url` into `folder`, if it has the checksum that `sums` lists for `name`.
     pub async fn unzip(&self, url: &Url, name: &str, sums: &[u8], folder: &Path) -> Result<(), Error> {
         let listed = checksum_in(sums, name)?;
-        let mut archive: File = tempfile::tempfile_in(folder).to("write in", folder)?;
-        compare(name, &self.copy(url, &mut archive, MAX_ARCHIVE_BYTES).await?, &listed)?;
-        archive.rewind().to("read in", folder)?;
+        let mut archive: File = tempfile::tempfile_in(folder).io_context("write in", folder)?;
+        verify_checksum(name, &self.copy(url, &mut archive, MAX_ARCHIVE_BYTES).await?, &listed)?;
+        archive.rewind().io_context("read in", folder)?;
         unpack(archive, name, folder)
     }
 }
@@ -109,7 +109,7 @@ fn unverified(name: &str, reason: &str) -> Error {
     Error::Unverified { file: name.to_owned(), reason: reason.to_owned() }
 }
 
-pub fn compare(name: &str, checksum: &str, listed: &str) -> Result<(), Error> {
+pub fn verify_checksum(name: &str, checksum: &str, listed: &str) -> Result<(), Error> {
     if checksum == listed {
         Ok(())
     } else {
@@ -118,12 +118,12 @@ pub fn compare(name: &str, checksum: &str, listed: &str) -> Result<(), Error> {
 }
 
 pub(crate) fn unpack(archive: File, name: &str, folder: &Path) -> Result<(), Error> {
-    let mut zip = zip::ZipArchive::new(archive).to("unpack into", folder)?;
+    let mut zip = zip::ZipArchive::new(archive).io_context("unpack into", folder)?;
     if zip.decompressed_size().is_none_or(|size| size > MAX_UNPACKED_BYTES) {
         return Err(unverified(name, "it unpacks to more than 8 GB"));
     }
-    zip.extract(folder).to("unpack into", folder)?;
-    // The executor reads these files, and shows their folder to jobs.
+    zip.extract(folder).io_context("unpack into", folder)?;
+    // Refuse symbolic links, because the executor reads these files and exposes their folder to jobs.
     if walkdir::WalkDir::new(folder).into_iter().flatten().any(|entry| entry.path_is_symlink()) {
         return Err(unverified(name, "it holds a symbolic link"));
     }
@@ -134,7 +134,7 @@ pub(crate) fn checksum_in(sums: &[u8], name: &str) -> Result<String, Error> {
     listed_checksum(sums, name).ok_or_else(|| unverified(name, "its release lists no checksum for it"))
 }
 
-/// `sums` is what `sha256sum` prints.
+/// Finds the checksum of the file `name` in `sums`, which is in the format of `sha256sum`.
 pub fn listed_checksum(sums: &[u8], name: &str) -> Option<String> {
     String::from_utf8_lossy(sums).lines().find_map(|line| {
         let (checksum, file) = line.trim().split_once(char::is_whitespace)?;
@@ -142,7 +142,7 @@ pub fn listed_checksum(sums: &[u8], name: &str) -> Option<String> {
     })
 }
 
-/// The error and its causes on one line, without those that an outer message already quotes.
+/// Formats an error and its causes on one line, omitting causes that an outer message already quotes.
 pub(crate) fn describe(error: &dyn std::error::Error) -> String {
     let mut text = error.to_string();
     for cause in std::iter::successors(error.source(), |error| error.source()).map(ToString::to_string) {

@@ -1,7 +1,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// Each message is complete: it holds the cause, so there is no `source` to print after it.
+/// Each message includes its cause, so no variant has a `source` to print after it.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot {action} {}: {cause}{}", path.display(), io_advice(cause))]
@@ -16,17 +16,17 @@ pub enum Error {
     #[error("{0:?} cannot name a package set. Use letters, digits, `-` and `_`")]
     InvalidName(String),
 
-    #[error("Furrow cannot install {name} on {platform}, as it has no packages locked for that platform. {way_out}")]
-    UnlockedPlatform { name: String, platform: String, way_out: &'static str },
+    #[error("Furrow cannot install {name} on {platform}, as it has no packages locked for that platform. {advice}")]
+    UnlockedPlatform { name: String, platform: String, advice: &'static str },
 
     #[error("the conda mirror cannot be a `{0}:` address. Give --conda-mirror an https://, http:// or file:// address")]
     InvalidMirror(String),
 
     #[error(
         "cannot install {name} from {channel}: {cause}. Check the network and the free disk space, or set \
-         --conda-mirror to a faithful mirror that this machine can reach. {way_out}"
+         --conda-mirror to a faithful mirror that this machine can reach. {advice}"
     )]
-    Install { name: String, channel: String, cause: String, way_out: &'static str },
+    Install { name: String, channel: String, cause: String, advice: &'static str },
 
     #[error(
         "the database in {} belongs to Postgres {found}, and this Furrow runs Postgres {expected}. Start the Furrow \
@@ -92,12 +92,12 @@ fn io_advice(cause: &io::Error) -> &'static str {
 }
 
 pub(crate) trait IoContext<T> {
-    /// Says what was being done to which path.
-    fn to(self, action: &'static str, path: &Path) -> Result<T, Error>;
+    /// Adds the attempted action and its path to an I/O error.
+    fn io_context(self, action: &'static str, path: &Path) -> Result<T, Error>;
 }
 
 impl<T, E: Into<io::Error>> IoContext<T> for Result<T, E> {
-    fn to(self, action: &'static str, path: &Path) -> Result<T, Error> {
+    fn io_context(self, action: &'static str, path: &Path) -> Result<T, Error> {
         self.map_err(|cause| Error::Io { action, path: path.to_owned(), cause: cause.into() })
     }
 }

@@ -18,7 +18,7 @@ mod toolbox;
 mod worker;
 
 pub use dirs::{default_data_dir, default_tools_dir};
-pub use download::{MAX_ARCHIVE_BYTES, PLATFORM, compare, listed_checksum};
+pub use download::{MAX_ARCHIVE_BYTES, PLATFORM, listed_checksum, verify_checksum};
 pub use error::Error;
 pub use package_set::PackageSet;
 pub use toolbox::Toolbox;

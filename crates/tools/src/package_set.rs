@@ -22,8 +22,8 @@ use crate::Error;
 pub struct PackageSet {
     pub(crate) name: String,
     pub(crate) channel: String,
-    /// What to do when the set cannot be installed.
-    pub(crate) way_out: &'static str,
+    /// Advice for the user when the set cannot be installed.
+    pub(crate) advice: &'static str,
     platforms: BTreeMap<String, Vec<Package>>,
 }
 
@@ -36,28 +36,28 @@ pub(crate) struct Package {
 
 impl PackageSet {
     pub fn postgres() -> Self {
-        let way_out = "To use a Postgres of your own instead, pass --database-url";
-        Self { way_out, ..Self::built_in("postgres", include_str!("../locks/postgres.lock")) }
+        let advice = "To use a Postgres of your own instead, pass --database-url";
+        Self { advice, ..Self::built_in("postgres", include_str!("../locks/postgres.lock")) }
     }
 
     pub fn opentofu() -> Self {
-        let way_out = "To use your own OpenTofu instead, put `tofu` on PATH";
-        Self { way_out, ..Self::built_in("opentofu", include_str!("../locks/opentofu.lock")) }
+        let advice = "To use your own OpenTofu instead, put `tofu` on PATH";
+        Self { advice, ..Self::built_in("opentofu", include_str!("../locks/opentofu.lock")) }
     }
 
     pub fn bubblewrap() -> Self {
-        let way_out = "To use your own bubblewrap instead (Linux only), put `bwrap` on PATH";
-        Self { way_out, ..Self::built_in("bubblewrap", include_str!("../locks/bubblewrap.lock")) }
+        let advice = "To use your own bubblewrap instead (Linux only), put `bwrap` on PATH";
+        Self { advice, ..Self::built_in("bubblewrap", include_str!("../locks/bubblewrap.lock")) }
     }
 
     pub fn terragrunt() -> Self {
-        let way_out = "To use your own Terragrunt instead, put `terragrunt` on PATH";
-        Self { way_out, ..Self::built_in("terragrunt", include_str!("../locks/terragrunt.lock")) }
+        let advice = "To use your own Terragrunt instead, put `terragrunt` on PATH";
+        Self { advice, ..Self::built_in("terragrunt", include_str!("../locks/terragrunt.lock")) }
     }
 
     pub fn opa() -> Self {
-        let way_out = "To use your own OPA instead, put `opa` on the server's PATH";
-        Self { way_out, ..Self::built_in("opa", include_str!("../locks/opa.lock")) }
+        let advice = "To use your own OPA instead, put `opa` on the server's PATH";
+        Self { advice, ..Self::built_in("opa", include_str!("../locks/opa.lock")) }
     }
 
     pub(crate) fn built_in(name: &str, lock_text: &str) -> Self {
@@ -92,19 +92,20 @@ impl PackageSet {
             }
         }
         let channel = channel.ok_or_else(|| invalid(1, "should name the channel"))?.to_owned();
-        let way_out = "Otherwise, put the programs on PATH yourself";
-        Ok(Self { name: name.to_owned(), channel, way_out, platforms })
+        let advice = "Otherwise, put the programs on PATH yourself";
+        Ok(Self { name: name.to_owned(), channel, advice, platforms })
     }
 
     pub(crate) fn packages(&self, platform: &str) -> Result<&[Package], Error> {
         self.platforms.get(platform).map(Vec::as_slice).ok_or_else(|| Error::UnlockedPlatform {
             name: self.name.clone(),
             platform: platform.to_owned(),
-            way_out: self.way_out,
+            advice: self.advice,
         })
     }
 
-    /// Changes with the platform's packages, and not with comments, line endings or other platforms.
+    /// Returns the name of the set's folder. It changes with the platform's packages, but not with comments, line
+    /// endings or other platforms.
     pub(crate) fn folder_name(&self, platform: &str) -> Result<String, Error> {
         let mut hash = digest::Context::new(&digest::SHA256);
         for package in self.packages(platform)? {
@@ -173,7 +174,7 @@ mod tests {
     }
 
     #[test]
-    fn the_folder_follows_only_this_platforms_packages() {
+    fn the_folder_name_depends_only_on_this_platforms_packages() {
         let folder = |text: &str| PackageSet::parse("a", text).unwrap().folder_name("linux-64").unwrap();
         assert_ne!(folder(&lock("ab")), folder(&lock("cd")));
         assert_eq!(folder(&lock("ab")), folder(&(lock("ab") + &lock("cd").replace("linux-64", "osx-64"))));
@@ -196,15 +197,15 @@ mod tests {
     }
 
     #[test]
-    fn built_in_sets_cover_linux_and_name_a_way_out_elsewhere() {
-        for (set, way_out) in [
+    fn built_in_sets_cover_linux_and_suggest_an_alternative_elsewhere() {
+        for (set, advice) in [
             (PackageSet::postgres(), "--database-url"),
             (PackageSet::opentofu(), "`tofu` on PATH"),
             (PackageSet::bubblewrap(), "`bwrap` on PATH"),
         ] {
             assert!(set.packages("linux-64").is_ok());
             let error = set.packages("linux-s390x").unwrap_err().to_string();
-            assert!(error.contains("linux-s390x") && error.contains(way_out), "{error}");
+            assert!(error.contains("linux-s390x") && error.contains(advice), "{error}");
         }
     }
 }

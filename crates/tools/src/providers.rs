@@ -1,6 +1,6 @@
-//! A store of providers that were fetched and verified.
+//! A store of providers that were downloaded and verified.
 //!
-//! Only what a registry gives to anyone is stored, so sharing the store between organizations leaks nothing.
+//! It holds only what a registry serves to anyone, so sharing it between organizations leaks nothing.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -23,7 +23,7 @@ const HASHES: &str = "hashes";
 
 pub struct Package {
     entry: Entry,
-    /// As lock files write them: of the zip (`zh:`), and of what it unpacks to (`h1:`).
+    /// The hash of the zip (`zh:`). This and the hash of the unpacked files (`h1:`) are in the format of lock files.
     pub zip_hash: String,
     pub content_hash: String,
 }
@@ -52,7 +52,7 @@ impl Store {
         cache::names(&self.folder).filter_map(|name| name.strip_prefix(&prefix)?.parse().ok()).collect()
     }
 
-    /// If the version is not here yet, `fetch` writes its zip and returns the checksum that it must have.
+    /// Returns the package. If it is not stored yet, `fetch` must write its zip and return the expected checksum.
     pub async fn install(
         &self,
         source: Source<'_>,
@@ -65,29 +65,29 @@ impl Store {
             unpack(&name, &zip, &fetch(&zip).await?, draft)
         };
         let entry = cache::get_or_fill(&self.folder, &format!("{}{version}", name_prefix(source)), fill).await?;
-        let hashes = fs::read_to_string(entry.path.join(HASHES)).to("read", &entry.path)?;
+        let hashes = fs::read_to_string(entry.path.join(HASHES)).io_context("read", &entry.path)?;
         let (zip_hash, content_hash) = hashes.split_once(' ').unwrap_or_default();
         Ok(Package { zip_hash: zip_hash.to_owned(), content_hash: content_hash.to_owned(), entry })
     }
 }
 
 fn unpack(name: &str, zip: &Path, checksum: &str, draft: &Path) -> Result<(), Error> {
-    download::compare(name, &sha256(zip).to("read", zip)?, checksum)?;
+    download::verify_checksum(name, &sha256(zip).io_context("read", zip)?, checksum)?;
     let package = draft.join(PACKAGE);
     files::create_dirs(&package, 0o755)?;
-    download::unpack(File::open(zip).to("read", zip)?, name, &package)?;
+    download::unpack(File::open(zip).io_context("read", zip)?, name, &package)?;
     files::remove(zip)?;
-    // A zip made on Windows has no modes.
-    for file in package.read_dir().to("read", &package)?.flatten() {
+    // Make the provider executable, because a zip made on Windows has no file modes.
+    for file in package.read_dir().io_context("read", &package)?.flatten() {
         if file.file_name().as_encoded_bytes().starts_with(b"terraform-provider-") {
             files::set_mode(&file.path(), 0o755)?;
         }
     }
-    let hashes = format!("zh:{checksum} {}", content_hash(&package).to("read", &package)?);
-    fs::write(draft.join(HASHES), hashes).to("write in", draft)
+    let hashes = format!("zh:{checksum} {}", content_hash(&package).io_context("read", &package)?);
+    fs::write(draft.join(HASHES), hashes).io_context("write in", draft)
 }
 
-/// In hex.
+/// Returns the file's SHA-256 in hex.
 fn sha256(path: &Path) -> std::io::Result<String> {
     let (mut file, mut sha256) = (File::open(path)?, digest::Context::new(&digest::SHA256));
     let mut buffer = vec![0; 256 << 10];

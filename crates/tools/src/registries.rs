@@ -1,4 +1,4 @@
-//! Asking providers' registries, without credentials, and checking their signatures.
+//! A client for provider registries. It sends no credentials, and verifies signatures.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -8,15 +8,15 @@ use semver::Version;
 use serde::Deserialize;
 use url::Url;
 
-use crate::download::{Downloader, MAX_ARCHIVE_BYTES, below, checksum_in};
+use crate::download::{Downloader, MAX_ARCHIVE_BYTES, append_segments, checksum_in};
 use crate::error::{Error, IoContext};
 use crate::signature::Keyring;
 
-/// The one registry that lists providers without a key, which OpenTofu accepts.
+/// The only registry that may list a provider without a signing key, as OpenTofu also allows.
 const KEYLESS_REGISTRY: &str = "registry.opentofu.org";
 const MAX_PLATFORMS: usize = 40;
 
-/// A provider's host, namespace and type. None has a slash or a plus sign.
+/// A provider's host, namespace and type. None of them contains a slash or a plus sign.
 pub type Source<'a> = [&'a str; 3];
 
 /// The platforms of each version, as `OS_ARCH`.
@@ -30,7 +30,7 @@ pub struct Release {
 }
 
 pub struct Registries {
-    /// Where to ask in place of a host.
+    /// For each mirrored registry host, the address to query instead.
     mirrors: BTreeMap<String, Url>,
     downloader: Downloader,
 }
@@ -43,11 +43,11 @@ struct Services {
 
 #[derive(Deserialize)]
 struct Versions {
-    versions: Vec<Listed>,
+    versions: Vec<ListedVersion>,
 }
 
 #[derive(Deserialize)]
-struct Listed {
+struct ListedVersion {
     version: String,
     #[serde(default)]
     platforms: Option<Vec<Platform>>,
@@ -60,7 +60,7 @@ struct Platform {
 }
 
 #[derive(Deserialize)]
-struct About {
+struct DownloadInfo {
     filename: String,
     download_url: String,
     shasums_url: String,
@@ -98,14 +98,14 @@ impl Registries {
             Some(mirror) => mirror.clone(),
             None => Url::parse(&format!("https://{host}")).map_err(|cause| malformed(host, cause))?,
         };
-        let discovery = below(&site, &[".well-known", "terraform.json"]);
+        let discovery = append_segments(&site, &[".well-known", "terraform.json"]);
         let services: Services = self.downloader.json(&discovery).await?;
-        Ok(below(&resolve(&discovery, &services.providers)?, &[namespace, kind]))
+        Ok(append_segments(&resolve(&discovery, &services.providers)?, &[namespace, kind]))
     }
 
     pub async fn published(&self, source: Source<'_>) -> Result<Published, Error> {
-        let list: Versions = self.downloader.json(&below(&self.locate(source).await?, &["versions"])).await?;
-        let read = |listed: Listed| {
+        let list: Versions = self.downloader.json(&append_segments(&self.locate(source).await?, &["versions"])).await?;
+        let read = |listed: ListedVersion| {
             let platforms = listed.platforms.into_iter().flatten().take(MAX_PLATFORMS);
             Some((listed.version.parse().ok()?, platforms.map(|it| format!("{}_{}", it.os, it.arch)).collect()))
         };
@@ -117,7 +117,7 @@ impl Registries {
         Ok(found.ok_or_else(|| Error::NotPublished(format!("its version {version} for {platform}")))?.1)
     }
 
-    /// By platform, for those of `platforms` that have one.
+    /// Returns the version's releases by platform, omitting those of `platforms` that have none.
     pub async fn releases(
         &self,
         source: Source<'_>,
@@ -127,51 +127,51 @@ impl Registries {
         let base = &self.locate(source).await?;
         let asked = platforms.iter().map(|platform| async move {
             let (os, arch) = platform.split_once('_').unwrap_or_default();
-            let url = below(base, &[&version.to_string(), "download", os, arch]);
-            (platform, self.downloader.json::<About>(&url).await, url)
+            let url = append_segments(base, &[&version.to_string(), "download", os, arch]);
+            (platform, self.downloader.json::<DownloadInfo>(&url).await, url)
         });
         let (mut releases, mut lists, mut unsigned) = (BTreeMap::new(), BTreeMap::new(), None);
-        for (platform, about, url) in futures::future::join_all(asked).await {
-            let about = match about {
+        for (platform, info, url) in futures::future::join_all(asked).await {
+            let info = match info {
                 Err(Error::NotPublished(_)) => continue,
-                about => about?,
+                info => info?,
             };
-            let list = resolve(&url, &about.shasums_url)?;
+            let list = resolve(&url, &info.shasums_url)?;
             if !lists.contains_key(&list) {
-                lists.insert(list.clone(), self.signed_sums(source, &url, &about).await?);
+                lists.insert(list.clone(), self.signed_sums(source, &url, &info).await?);
             }
-            let url = resolve(&url, &about.download_url)?;
-            match checksum_in(&lists[&list], &about.filename) {
+            let url = resolve(&url, &info.download_url)?;
+            match checksum_in(&lists[&list], &info.filename) {
                 Ok(checksum) => {
-                    _ = releases.insert(platform.clone(), Release { filename: about.filename, checksum, url })
+                    _ = releases.insert(platform.clone(), Release { filename: info.filename, checksum, url })
                 }
-                // One platform that its publisher has forgotten does not spoil the rest.
+                // Skip a platform that is missing from the checksums. It is an error only if no platform is left.
                 Err(error) => unsigned = Some(error),
             }
         }
         unsigned.filter(|_| releases.is_empty()).map_or(Ok(releases), Err)
     }
 
-    async fn signed_sums(&self, source: Source<'_>, url: &Url, about: &About) -> Result<Vec<u8>, Error> {
-        let sums = self.downloader.bytes(&resolve(url, &about.shasums_url)?).await?;
-        let listed = Vec::from_iter(about.signing_keys.iter().flat_map(|keys| &keys.gpg_public_keys).flatten());
+    async fn signed_sums(&self, source: Source<'_>, url: &Url, info: &DownloadInfo) -> Result<Vec<u8>, Error> {
+        let sums = self.downloader.bytes(&resolve(url, &info.shasums_url)?).await?;
+        let listed = Vec::from_iter(info.signing_keys.iter().flat_map(|keys| &keys.gpg_public_keys).flatten());
         if !listed.is_empty() || source[0] != KEYLESS_REGISTRY {
             let mut keys = Keyring::default();
-            // One that cannot be read vouches for nothing.
+            // Skip keys that cannot be parsed. They verify nothing, so the check fails unless another key matches.
             listed.iter().for_each(|key| _ = keys.add(&key.ascii_armor));
-            let signature = self.downloader.bytes(&resolve(url, &about.shasums_signature_url)?).await?;
-            keys.verify(&about.filename, &sums, &signature)?;
+            let signature = self.downloader.bytes(&resolve(url, &info.shasums_signature_url)?).await?;
+            keys.verify(&info.filename, &sums, &signature)?;
         }
         Ok(sums)
     }
 
-    /// The caller compares the checksum, here and in [`Self::download`].
+    /// Starts downloading the zip. The caller must verify its checksum, as with [`Self::download`].
     pub async fn open(&self, release: &Release) -> Result<reqwest::Response, Error> {
         self.downloader.get(&release.url).await
     }
 
     pub async fn download(&self, release: &Release, target: &Path) -> Result<(), Error> {
-        let mut file = File::create(target).to("write", target)?;
+        let mut file = File::create(target).io_context("write", target)?;
         self.downloader.copy(&release.url, &mut file, MAX_ARCHIVE_BYTES).await.map(drop)
     }
 }

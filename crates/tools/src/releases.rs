@@ -1,4 +1,4 @@
-//! Engines from their makers' release sites, or from a mirror of one.
+//! Installs engines from their official release sites, or from a mirror.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 use url::Url;
 
 use crate::cache::{self, Entry};
-use crate::download::{Downloader, PLATFORM, below};
+use crate::download::{Downloader, PLATFORM, append_segments};
 use crate::error::{Error, IoContext};
 use crate::files;
 use crate::signature::Keyring;
@@ -24,11 +24,11 @@ pub struct Site {
     program: &'static str,
     index: Url,
     base: Url,
-    /// What stands before the version in a release's folder name.
+    /// The text before the version in a release's folder name.
     folder_prefix: &'static str,
-    /// Endings of the signature's file name, to be tried in turn.
+    /// The extensions of the signature file, in the order in which they are tried.
     signatures: &'static [&'static str],
-    maker_key: &'static str,
+    publisher_key: &'static str,
 }
 
 fn url(text: &str) -> Url {
@@ -39,13 +39,14 @@ impl Site {
     pub fn opentofu(mirror: Option<Url>) -> Self {
         Self {
             program: "tofu",
-            index: mirror
-                .as_ref()
-                .map_or_else(|| url("https://get.opentofu.org/tofu/api.json"), |base| below(base, &["api.json"])),
+            index: mirror.as_ref().map_or_else(
+                || url("https://get.opentofu.org/tofu/api.json"),
+                |base| append_segments(base, &["api.json"]),
+            ),
             base: mirror.unwrap_or_else(|| url("https://github.com/opentofu/opentofu/releases/download")),
             folder_prefix: "v",
             signatures: &["gpgsig"],
-            maker_key: include_str!("../keys/opentofu.asc"),
+            publisher_key: include_str!("../keys/opentofu.asc"),
         }
     }
 
@@ -53,12 +54,13 @@ impl Site {
         let base = mirror.unwrap_or_else(|| url("https://releases.hashicorp.com/terraform"));
         Self {
             program: "terraform",
-            index: below(&base, &["index.json"]),
+            index: append_segments(&base, &["index.json"]),
             base,
             folder_prefix: "",
-            // The first names today's key. For an old release, the second may be by one that was revoked.
+            // The first is signed with the current key. For an old release, the second may be signed with a revoked
+            // key.
             signatures: &["72D7468F.sig", "sig"],
-            maker_key: include_str!("../keys/hashicorp.asc"),
+            publisher_key: include_str!("../keys/hashicorp.asc"),
         }
     }
 }
@@ -66,12 +68,12 @@ impl Site {
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Index {
-    OpenTofu { versions: Vec<Listed> },
+    OpenTofu { versions: Vec<ListedVersion> },
     Terraform { versions: BTreeMap<String, IgnoredAny> },
 }
 
 #[derive(Deserialize)]
-struct Listed {
+struct ListedVersion {
     id: String,
 }
 
@@ -84,12 +86,12 @@ pub struct Releases {
 }
 
 impl Releases {
-    /// Trusts the maker's key, and those in the files `more_keys`.
+    /// Trusts the publisher's built-in key, and the keys in the files `more_keys`.
     pub fn new(site: Site, folder: PathBuf, more_keys: &[PathBuf]) -> Result<Self, Error> {
         let mut keys = Keyring::default();
-        keys.add(site.maker_key).expect("built-in keys are valid");
+        keys.add(site.publisher_key).expect("built-in keys are valid");
         for path in more_keys {
-            let added = keys.add(&String::from_utf8_lossy(&std::fs::read(path).to("read", path)?));
+            let added = keys.add(&String::from_utf8_lossy(&std::fs::read(path).io_context("read", path)?));
             added.map_err(|cause| Error::InvalidKey { path: path.clone(), cause: cause.to_string() })?;
         }
         Ok(Self { site, keys, folder, downloader: Downloader::default(), index: Mutex::default() })
@@ -113,10 +115,10 @@ impl Releases {
         cache::names(&self.folder).filter_map(version).collect()
     }
 
-    /// The entry holds the program, under its usual name.
+    /// Installs a version unless it is cached. The returned entry holds the program under its usual name.
     pub async fn install(&self, version: &Version) -> Result<Entry, Error> {
         let Site { program, base, folder_prefix, signatures, .. } = &self.site;
-        let file = |name: &str| below(base, &[&format!("{folder_prefix}{version}"), name]);
+        let file = |name: &str| append_segments(base, &[&format!("{folder_prefix}{version}"), name]);
         let (archive, list) =
             (format!("{program}_{version}_{PLATFORM}.zip"), format!("{program}_{version}_SHA256SUMS"));
         let fill = async |draft: &Path| {
@@ -126,7 +128,7 @@ impl Releases {
             for ending in *signatures {
                 match self.downloader.bytes(&file(&format!("{list}.{ending}"))).await {
                     Err(Error::NotPublished(_)) => continue,
-                    // Some mirrors answer 403 for a file that they lack.
+                    // Try the next extension after any error, because some mirrors answer 403 for a missing file.
                     Err(_) if signatures.last() != Some(ending) => continue,
                     found => signature = found?,
                 }
@@ -145,7 +147,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_built_in_keys_are_the_makers() {
+    fn the_built_in_keys_have_the_publishers_fingerprints() {
         for (site, fingerprint) in [
             (Site::opentofu(None), "E3E6E43D84CB852EADB0051D0C0AF313E5FD9F80"),
             (Site::terraform(None), "C874011F0AB405110D02105534365D9472D7468F"),

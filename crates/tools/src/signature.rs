@@ -17,7 +17,8 @@ impl Keyring {
         Ok(())
     }
 
-    /// A key's expiry is not checked: a release stays good after the key that signed it has run out.
+    /// Checks that a key in the ring signed `sums`. Expiry is ignored, because a release stays valid after its signing
+    /// key expires.
     pub fn verify(&self, file: &str, sums: &[u8], signature: &[u8]) -> Result<(), Error> {
         let is_by = |signature: &DetachedSignature, key: &SignedPublicKey| {
             signature.verify(key, sums).is_ok()
@@ -41,14 +42,14 @@ impl Keyring {
 pub struct PublicKey(Keyring);
 
 impl PublicKey {
-    /// `None` unless the text is one public key and nothing else.
+    /// Parses an armored key. Returns `None` unless the text is exactly one public key.
     pub fn read(armored: &str) -> Option<Self> {
         let mut keys = Keyring::default();
         keys.add(armored).ok()?;
         (keys.0.len() == 1 && armored.matches("-----BEGIN").count() == 1).then_some(Self(keys))
     }
 
-    /// As `gpg --keyid-format long` shows it.
+    /// Returns the key's id, as `gpg --keyid-format long` shows it.
     pub fn id(&self) -> String {
         hex::encode_upper(self.0.0[0].legacy_key_id())
     }

@@ -18,7 +18,8 @@ use crate::files;
 use crate::package_set::{PackageSet, current_platform};
 use crate::worker::Worker;
 
-/// Written last. It holds the prefix's path, which is also patched into the programs, so a moved prefix is noticed.
+/// The file that marks an installation as complete, and is written last. It holds the prefix's path, which is also
+/// patched into the programs, so that a moved prefix is detected.
 const MARKER: &str = ".furrow-installed";
 
 /// A folder of installed programs, which any number of processes may share.
@@ -34,7 +35,7 @@ impl Toolbox {
         Self { dir, conda_mirror }
     }
 
-    /// The prefix of `set`, if it takes no download.
+    /// Returns the prefix of `set` if it is already installed.
     pub fn installed(&self, set: &PackageSet) -> Option<PathBuf> {
         let prefix = self.dir.canonicalize().ok()?.join(set.folder_name(current_platform()).ok()?);
         is_installed(&prefix).then_some(prefix)
@@ -44,7 +45,7 @@ impl Toolbox {
     pub async fn install(&self, set: &PackageSet) -> Result<PathBuf, Error> {
         let folder = set.folder_name(current_platform())?;
         files::create_dirs(&self.dir, 0o755)?;
-        let prefix = self.dir.canonicalize().to("open", &self.dir)?.join(folder);
+        let prefix = self.dir.canonicalize().io_context("open", &self.dir)?.join(folder);
         if is_installed(&prefix) {
             return Ok(prefix);
         }
@@ -52,11 +53,12 @@ impl Toolbox {
         if is_installed(&prefix) {
             return Ok(prefix);
         }
-        // Rattler leaves downloads running after a failure. They must end before the lock passes to another process.
+        // Install on a separate runtime. Rattler leaves downloads running after a failure, and they must end before
+        // another process gets the lock.
         let (set, channel, target) = (set.clone(), self.channel_url(&set.channel)?, prefix.clone());
         let work = move |cancelled| async move {
             tokio::select! {
-                result = install_afresh(&set, &channel, &target) => result,
+                result = install_from_scratch(&set, &channel, &target) => result,
                 _ = cancelled => Ok(()),
             }
         };
@@ -104,8 +106,8 @@ fn split_credentials(url: &Url) -> (Url, HeaderMap) {
     (bare, headers)
 }
 
-/// Trusts nothing that an earlier attempt left behind.
-async fn install_afresh(set: &PackageSet, channel: &Url, prefix: &Path) -> Result<(), Error> {
+/// Installs `set` from scratch, after removing whatever an earlier attempt left behind.
+async fn install_from_scratch(set: &PackageSet, channel: &Url, prefix: &Path) -> Result<(), Error> {
     let downloads = prefix.with_extension("download");
     for leftover in [&prefix.join(MARKER), prefix, &downloads] {
         files::remove(leftover)?;
@@ -118,7 +120,7 @@ async fn install_afresh(set: &PackageSet, channel: &Url, prefix: &Path) -> Resul
         name: set.name.clone(),
         channel: channel.to_string(),
         cause: describe(error),
-        way_out: set.way_out,
+        advice: set.advice,
     };
     let client = download::client().default_headers(credentials).build().map_err(|error| failed(&error))?;
     let mut installer = Installer::new()
@@ -135,7 +137,7 @@ async fn install_afresh(set: &PackageSet, channel: &Url, prefix: &Path) -> Resul
     installer.install(prefix, records).await.map_err(|error| failed(&error))?;
 
     files::remove(&downloads)?;
-    files::open_to_all(prefix)?;
+    files::make_world_readable(prefix)?;
     files::flush(prefix)?;
     files::write_atomically(&prefix.join(MARKER), prefix.as_os_str().as_bytes(), 0o644)
 }

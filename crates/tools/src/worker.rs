@@ -1,4 +1,4 @@
-//! Work that needs a thread and a runtime to itself.
+//! Runs work that needs its own thread and runtime.
 
 use tokio::sync::oneshot;
 
@@ -7,14 +7,14 @@ use crate::Error;
 /// Resolves when its [`Worker`] is dropped or told to stop.
 pub(crate) type Stop = oneshot::Receiver<()>;
 
-/// A thread that may block, and whose runtime takes every task it spawned along when the work ends.
+/// A thread that may block. It has its own runtime, so every task that the work spawned is dropped when the work ends.
 pub(crate) struct Worker {
     stop: oneshot::Sender<()>,
     result: oneshot::Receiver<Result<(), Error>>,
 }
 
 impl Worker {
-    /// `held` is dropped only after the work's tasks are gone.
+    /// Starts `work` on a new thread. `held` is dropped only after all of the work's tasks are gone.
     pub fn spawn<F: Future<Output = Result<(), Error>>>(
         name: &str,
         held: impl Send + 'static,

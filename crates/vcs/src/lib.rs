@@ -1,61 +1,30 @@
-//! Repository addresses, mirrors, checkouts and git hosts.
+//! Starts runs for pushes and pull requests, and reports their statuses and comments to git hosts.
 //!
-//! The `git` program fetches and checks out, because people expect its behaviour with submodules, LFS and
-//! proxies. `git2` reads mirrors.
+//! Invariant: credentials stay on the server. Executors and jobs get a repository's contents from `endpoint`.
 
-mod access;
-mod address;
-mod checkout;
-mod clone;
-mod git;
-mod history;
-pub mod hosts;
-pub mod lfs;
-mod mirror;
-mod packing;
-pub mod peer;
-mod reuse;
-mod serving;
-pub mod ssh;
-mod trace;
-mod tree;
-pub mod tunnel;
+// The types in sqlx.toml are named with their crate.
+extern crate self as furrow_vcs;
 
-pub use access::{Access, Detour};
-pub use address::{Address, InvalidAddress, Parts};
-pub use checkout::{Destination, overlook};
-pub use git::commit_folder;
-pub use history::{Refs, pull_ref};
-pub use mirror::{Mirror, Mirrors, Revision};
-pub use packing::Packed;
-pub use reuse::Pristine;
-pub use trace::Trace;
+pub mod bulk_decisions;
+pub mod change_sets;
+pub mod deliveries;
+pub mod discovery;
+pub mod endpoint;
+pub mod first_runs;
+pub mod links;
+mod module_tags;
+pub mod observations;
+pub mod pulls;
+mod pushes;
+pub mod run_hooks;
+mod statuses;
+pub mod survey;
+mod sync;
+pub mod tasks;
+mod tracking;
+mod webhooks;
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{0}")]
-    Fetch(String),
-    #[error("no such branch, tag or commit")]
-    RefNotFound { branches: Vec<String> },
-    #[error("{0} is both a branch and a tag. Write refs/heads/{0} or refs/tags/{0} in the workspace's settings.")]
-    Ambiguous(String),
-    #[error("the commit is no longer there")]
-    CommitGone,
-    #[error("{0}")]
-    Checkout(String),
-    #[error("{0}")]
-    Submodules(String),
-    #[error("the mirror cannot be read: {0}")]
-    Mirror(#[from] git2::Error),
-    #[error(transparent)]
-    Io(#[from] std::io::Error),
-}
-
-impl Error {
-    /// Whether the host was away, as opposed to saying no.
-    pub fn is_outage(&self) -> bool {
-        let signs = "No connection to|returned error: 5|returned error: 429|timed out|too slow|Empty reply|reset by peer|\
-                     non-properly terminated|SSL_ERROR_SYSCALL|unexpected eof|early EOF|kex_exchange_identification";
-        matches!(self, Self::Fetch(said) if signs.split('|').any(|sign| said.contains(sign)))
-    }
+/// Abbreviates a commit id for display.
+fn short(commit: &str) -> &str {
+    commit.get(..10).unwrap_or(commit)
 }

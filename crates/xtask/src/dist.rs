@@ -1,12 +1,11 @@
-//! Packs a release. The same files give the same archive, whoever packs them and when.
+//! Packs a release archive. It is reproducible: the same files give the same bytes, whoever packs them and when.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use aws_lc_rs::digest::{SHA256, digest};
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -14,8 +13,10 @@ use serde_json::Value;
 use tar::{EntryType, Header};
 use walkdir::WalkDir;
 
+use crate::workspace;
+
 const PROGRAM: &str = "furrow";
-/// They keep their paths, so that the links between them work.
+/// The documents to include. They keep their paths, so that the links between them work.
 const DOCUMENTS: [&str; 9] = [
     "README.md",
     "CHANGELOG.md",
@@ -24,39 +25,35 @@ const DOCUMENTS: [&str; 9] = [
     "docs",
     "crates/kube/chart",
     "crates/model/src/workflow/examples",
-    "crates/furrow/tests/e2e/matrix/matrix.txt",
-    "crates/furrow/tests/e2e/axe/LICENSE",
+    "crates/furrow/tests/product/in_process/matrix/matrix.txt",
+    "crates/furrow/tests/product/axe/LICENSE",
 ];
 const NOTICES: &str = "THIRD-PARTY.txt";
-/// Each library in it has a folder with its licence.
+/// The folder of the bundled browser libraries. Each has a subfolder with its licence.
 const BROWSER_LIBRARIES: &str = "web/assets";
-/// The start of 2000. GNU tar warns of a time of zero.
+/// The modification time of every file: the start of 2000. GNU tar warns about a time of zero.
 const MODIFIED: u64 = 946_684_800;
 
 pub fn run(root: &Path) -> Result<()> {
     let host = std::process::Command::new("rustc").args(["--print", "host-tuple"]).current_dir(root).output()?.stdout;
     let line = format!("metadata --format-version=1 --locked --filter-platform={}", String::from_utf8(host)?.trim());
-    let metadata: Value = serde_json::from_str(&cargo(root, &line)?)?;
+    let metadata: Value = serde_json::from_str(&workspace::cargo_output(root, &line)?)?;
     let target = Path::new(metadata["target_directory"].as_str().context("cargo names no target folder")?);
-    // Cargo says where the binary is, since a configured build target moves it.
-    let messages = cargo(root, "build --release --locked --message-format=json-render-diagnostics")?;
+    // Take the binary's path from Cargo's messages, because a configured build target changes it.
+    let messages = workspace::cargo_output(
+        root,
+        "build --release --locked --package=furrow --message-format=json-render-diagnostics",
+    )?;
     let mut messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let built = messages.rfind(|it| it["target"]["name"] == PROGRAM && it["executable"].is_string());
     let binary = built.as_ref().and_then(|it| it["executable"].as_str()).context("cargo has built no furrow")?;
     let notices = tempfile::NamedTempFile::new()?;
-    fs::write(&notices, crate::notices::of(&metadata, PROGRAM)?)?;
+    fs::write(&notices, crate::notices::render(&metadata, PROGRAM)?)?;
     println!("{}", pack(root, Path::new(binary), notices.path(), &target.join("dist"))?.display());
     Ok(())
 }
 
-fn cargo(root: &Path, line: &str) -> Result<String> {
-    let output = crate::cargo(root)?.args(line.split(' ')).stderr(Stdio::inherit()).output();
-    let output = output.context("cannot run cargo")?;
-    ensure!(output.status.success(), "`cargo {line}` failed; its message is above");
-    Ok(String::from_utf8(output.stdout)?)
-}
-
-/// By their paths in the archive's top folder. A folder has no source.
+/// Maps each path below the archive's top folder to its source file. Folders map to `None`.
 fn contents(root: &Path, binary: &Path, notices: &Path) -> Result<BTreeMap<PathBuf, Option<PathBuf>>> {
     let mut all =
         BTreeMap::from([(PROGRAM.into(), Some(binary.to_owned())), (NOTICES.into(), Some(notices.to_owned()))]);
@@ -113,7 +110,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_archive_has_one_top_folder_and_depends_only_on_what_is_in_it() {
+    fn the_archive_is_reproducible_and_has_one_top_folder() {
         let (root, scratch) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."), tempfile::tempdir().unwrap());
         let [first, second] = [("first", 1), ("second", 2)].map(|(name, days)| {
             let binary = scratch.path().join(format!("{name}-binary"));

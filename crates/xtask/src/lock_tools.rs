@@ -8,9 +8,11 @@ use anyhow::{Context, Result, bail, ensure};
 use furrow_tools::PackageSet;
 use serde::Deserialize;
 
+use crate::workspace;
+
 const PLATFORMS: [&str; 4] = ["linux-64", "linux-aarch64", "osx-arm64", "osx-64"];
-/// The oldest systems to support. Left unset, the solver would take them from this machine.
-const OLDEST: [(&str, &str); 3] =
+/// The oldest systems to support. Without these variables, the solver would use this machine's versions.
+const OLDEST_SYSTEMS: [(&str, &str); 3] =
     [("CONDA_OVERRIDE_GLIBC", "2.28"), ("CONDA_OVERRIDE_LINUX", "4.18"), ("CONDA_OVERRIDE_OSX", "11.0")];
 
 #[derive(Deserialize)]
@@ -25,7 +27,7 @@ struct Package {
 pub fn run(root: &Path, names: &[String]) -> Result<()> {
     let dir = root.join("crates/tools/locks");
     let paths = match names {
-        [] => crate::list(&dir, "lock")?,
+        [] => workspace::list(&dir, "lock")?,
         names => names.iter().map(|name| dir.join(format!("{name}.lock"))).collect(),
     };
     paths.iter().try_for_each(|path| relock(path).with_context(|| format!("cannot update {}", path.display())))
@@ -61,13 +63,13 @@ fn relock(path: &Path) -> Result<()> {
     Ok(fs::write(path, new)?)
 }
 
-/// The inner error is the solver's reason for finding no solution.
+/// Solves `specs` for one platform. The inner error is the solver's reason for finding no solution.
 fn solve(channel: &str, specs: &str, platform: &str) -> Result<Result<Vec<Package>, String>> {
     let output = Command::new("micromamba")
         .args(["create", "--name", "furrow-lock", "--dry-run", "--json", "--yes", "--override-channels"])
         .args(["--channel", channel, "--platform", platform])
         .args(specs.split_whitespace())
-        .envs(OLDEST)
+        .envs(OLDEST_SYSTEMS)
         .output()
         .context("cannot run micromamba; install it and put it on PATH")?;
     let mut report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap_or_default();

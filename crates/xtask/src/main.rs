@@ -5,11 +5,10 @@ mod dist;
 mod lock_tools;
 mod notices;
 mod prepare_queries;
+mod workspace;
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 
-use anyhow::Context;
 use clap::Parser;
 
 #[derive(Parser)]
@@ -41,30 +40,4 @@ async fn main() -> anyhow::Result<()> {
         Task::LockTools { names } => lock_tools::run(root, &names),
         Task::PrepareQueries => prepare_queries::run(root).await,
     }
-}
-
-/// Cargo, as if typed in `root`.
-fn cargo(root: &Path) -> anyhow::Result<Command> {
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    // `cargo run` sets these. Build scripts watch some of them, so passing them on would rebuild dependencies.
-    for (name, _) in std::env::vars_os() {
-        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
-            cargo.env_remove(name);
-        }
-    }
-    if let Some(target) = std::env::var_os("CARGO_TARGET_DIR") {
-        // A relative one is meant from here, and not from the root.
-        cargo.env("CARGO_TARGET_DIR", std::path::absolute(target).context("CARGO_TARGET_DIR is empty")?);
-    }
-    cargo.current_dir(root);
-    Ok(cargo)
-}
-
-/// The files in `dir` with the given extension, in order of name.
-fn list(dir: &Path, extension: &str) -> anyhow::Result<Vec<PathBuf>> {
-    let entries = std::fs::read_dir(dir).with_context(|| format!("cannot read {}", dir.display()))?;
-    let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<anyhow::Result<Vec<_>>>()?;
-    paths.retain(|path| path.extension().is_some_and(|found| found == extension));
-    paths.sort();
-    Ok(paths)
 }

@@ -1,4 +1,4 @@
-//! The licences of the crates that a program is built from, and of the C libraries inside them.
+//! Collects the licences of the crates that a program is built from, and of the C libraries inside them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use walkdir::WalkDir;
 
-const NAMES: [&str; 5] = ["LICENSE", "LICENCE", "COPYING", "COPYRIGHT", "NOTICE"];
+const LICENCE_FILE_PREFIXES: [&str; 5] = ["LICENSE", "LICENCE", "COPYING", "COPYRIGHT", "NOTICE"];
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
@@ -18,15 +18,16 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// `metadata` is that of `cargo metadata`. A text that several crates share stands once.
-pub fn of(metadata: &Value, program: &str) -> Result<String> {
+/// Renders the notices for `program` from the output of `cargo metadata`. A licence text that several crates share
+/// appears once.
+pub fn render(metadata: &Value, program: &str) -> Result<String> {
     let packages = || items(&metadata["packages"]);
     let first = packages().find(|it| it["name"] == program).with_context(|| format!("cargo knows no {program}"))?;
     let (mut used, mut open) = (BTreeSet::new(), vec![text(&first["id"])]);
     while let Some(id) = open.pop() {
         let node = items(&metadata["resolve"]["nodes"]).filter(|node| node["id"] == id && used.insert(id));
         let edges = node.flat_map(|node| items(&node["deps"]));
-        // Those of tests and build scripts have a kind.
+        // Follow only normal dependencies. Dev and build dependencies have a `kind`, and are not linked.
         let linked = edges.filter(|edge| items(&edge["dep_kinds"]).any(|it| it["kind"].is_null()));
         open.extend(linked.map(|edge| text(&edge["pkg"])));
     }
@@ -38,7 +39,10 @@ pub fn of(metadata: &Value, program: &str) -> Result<String> {
         for file in WalkDir::new(Path::new(text(&package["manifest_path"])).with_file_name("")).max_depth(4) {
             let file = file?;
             let upper = file.file_name().to_string_lossy().to_uppercase();
-            if file.file_type().is_file() && !upper.ends_with(".RS") && NAMES.iter().any(|it| upper.starts_with(it)) {
+            if file.file_type().is_file()
+                && !upper.ends_with(".RS")
+                && LICENCE_FILE_PREFIXES.iter().any(|it| upper.starts_with(it))
+            {
                 let licence = String::from_utf8_lossy(&fs::read(file.path())?).trim().to_owned();
                 texts.entry(licence).or_default().insert(name.clone());
             }
@@ -59,7 +63,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_is_linked_is_named_with_each_text_once() {
+    fn linked_crates_are_listed_and_each_licence_text_appears_once() {
         let scratch = tempfile::tempdir().unwrap();
         let package = |name: &str, file: &str, text: &str| {
             let folder = scratch.path().join(name);
@@ -80,7 +84,7 @@ mod tests {
                 {"id": "near", "deps": [edge("far", None)]}, {"id": "far"}, {"id": "tester"},
             ]},
         });
-        let notices = of(&metadata, "app").unwrap();
+        let notices = render(&metadata, "app").unwrap();
         assert_eq!(
             notices.split_once("\n\n").unwrap().1,
             "near 1: MIT r\nfar 1: MIT r\n\n==== far 1, near 1\n\nShared\n"

@@ -1,4 +1,4 @@
-//! Isolation where namespaces are not allowed, as in a default container.
+//! Isolation by Landlock, for machines that do not allow namespaces, such as a container with default settings.
 
 use std::io;
 use std::path::PathBuf;
@@ -10,8 +10,8 @@ use landlock::{
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use serde::{Deserialize, Serialize};
 
-use super::view::View;
-use crate::stage::{self, Stage};
+use super::view::FileView;
+use crate::base::dirs::{self, JobDirs};
 
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
@@ -22,23 +22,23 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
-    pub(super) fn new(view: View, stage: &Stage) -> Self {
-        let read = view.paths.into_iter().chain(stage::READ_ONLY.map(|name| stage.host(name))).chain(["/proc".into()]);
-        let write = stage::WRITABLE.map(|name| stage.host(name)).into_iter().chain(DEVICES.map(PathBuf::from));
+    pub(super) fn new(view: FileView, dirs: &JobDirs) -> Self {
+        let read = view.paths.into_iter().chain(dirs::READ_ONLY.map(|name| dirs.host(name))).chain(["/proc".into()]);
+        let write = dirs::WRITABLE.map(|name| dirs.host(name)).into_iter().chain(DEVICES.map(PathBuf::from));
         Self { read: read.collect(), write: write.collect() }
     }
 
-    /// The job's own folders, without links.
+    /// Returns the job's own folders, with links resolved.
     pub(super) fn writable_folders(&self) -> Vec<PathBuf> {
         self.write.iter().filter(|path| path.is_dir()).filter_map(|path| path.canonicalize().ok()).collect()
     }
 
-    /// Where a job may connect to Unix sockets. Landlock itself enforces this only from ABI 9 on.
+    /// Returns the folders in which a job may connect to Unix sockets. Landlock enforces this only from ABI 9 on.
     pub(super) fn socket_folders(&self) -> Vec<PathBuf> {
         [self.read.clone(), self.writable_folders()].concat()
     }
 
-    /// Binds the calling thread and all that it starts. An older kernel enforces the part that it knows.
+    /// Restricts the calling thread and everything that it starts. An older kernel enforces the rules that it knows.
     pub(super) fn enforce(&self) -> io::Result<()> {
         let restrict = || {
             let (all, read) = (AccessFs::from_all(ABI::V9), AccessFs::from_read(ABI::V9) | AccessFs::ResolveUnix);
@@ -49,7 +49,8 @@ impl Rules {
         if restrict().map_err(io::Error::other)? == RulesetStatus::NotEnforced {
             return Err(io::Error::other("the kernel does not offer Landlock"));
         }
-        // With its capabilities, root could read other processes' environments. `no_new_privs` keeps them away.
+        // Drop all capabilities, or root could read other processes' environments. `no_new_privs` keeps the job from
+        // regaining them.
         let none = CapabilitySet::empty();
         Ok(rustix::thread::set_capabilities(
             None,

@@ -1,7 +1,7 @@
-//! Starting a job's programs.
+//! Starts a job's programs in a sandbox.
 //!
-//! Invariant: code in a run is untrusted, plans included. It reads the system's programs, writes its own stage, and
-//! sees no other process's files or environment. Its connections obey the outbound guard.
+//! Invariant: code in a run is untrusted, plans included. It can read the system's programs and write to its own
+//! directories, and it sees no other process's files or environment. Its connections obey the outbound guard.
 
 mod bubblewrap;
 mod landlock;
@@ -25,9 +25,10 @@ use tokio::process::{Child, ChildStdin, Command};
 
 use self::network::Policy;
 use self::shim::Launch;
-use self::view::View;
-use crate::stage::{self, Stage};
-use crate::{Config, JobNetwork, engines};
+use self::view::FileView;
+use crate::base::dirs::{self, JobDirs};
+use crate::base::options::{Config, JobNetwork};
+use crate::base::programs;
 
 enum Method {
     Bubblewrap(PathBuf),
@@ -36,17 +37,17 @@ enum Method {
 }
 
 /// Why one level of isolation does not work on this machine.
-pub struct Refusal {
+pub struct IsolationFailure {
     pub level: Isolation,
-    /// The level works, but the outbound guard cannot be enforced in it.
+    /// Whether the level itself works, and only the outbound guard cannot be enforced in it.
     pub is_about_guard: bool,
     cause: String,
 }
 
-impl std::fmt::Display for Refusal {
+impl std::fmt::Display for IsolationFailure {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { level, is_about_guard, cause } = self;
-        let cause = cause[..cause.floor_char_boundary(LONGEST_CAUSE)].trim_end_matches('.');
+        let cause = cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)].trim_end_matches('.');
         if *is_about_guard {
             write!(f, "The outbound guard cannot be enforced with isolation {level}: {cause}.")
         } else {
@@ -55,10 +56,10 @@ impl std::fmt::Display for Refusal {
     }
 }
 
-const LONGEST_CAUSE: usize = 600;
+const MAX_CAUSE_BYTES: usize = 600;
 
-/// What to do when no level works.
-pub fn way_out(refusals: &[Refusal]) -> &'static str {
+/// Returns the advice to give when no isolation level works.
+pub fn isolation_advice(refusals: &[IsolationFailure]) -> &'static str {
     if refusals.iter().any(|refusal| refusal.is_about_guard) {
         "The guard needs Linux 5.14 or later, with kernel.yama.ptrace_scope at 0 or 1. To let jobs reach all that the \
          machine reaches, its cloud role included, give --job-network host."
@@ -69,11 +70,12 @@ pub fn way_out(refusals: &[Refusal]) -> &'static str {
 }
 
 pub(crate) struct Sandbox {
-    /// Empty until a level has been found to work. No program of a job starts before that.
+    /// This is empty until a level has been found to work. No program of a job starts before that.
     method: OnceLock<Method>,
-    /// `None` with `--job-network host`.
+    /// This is `None` with `--job-network host`.
     network: Option<Policy>,
-    /// This program. Found at the start, since an upgrade makes the kernel's answer useless.
+    /// The path of this program. It is looked up at start-up, because the lookup breaks once an upgrade replaces the
+    /// file.
     shim: PathBuf,
     visible: Vec<PathBuf>,
     hidden: Vec<PathBuf>,
@@ -96,8 +98,8 @@ impl Sandbox {
         })
     }
 
-    /// Takes the best sandbox that works here, or the level that the options insist on. Returns those that failed.
-    pub async fn choose(&self, config: &Config) -> Vec<Refusal> {
+    /// Chooses the best level that works here, or the level that the options require. Returns the levels that failed.
+    pub async fn choose(&self, config: &Config) -> Vec<IsolationFailure> {
         let levels = config.options.isolation.map_or(vec![Isolation::Bubblewrap, Isolation::Landlock], |it| vec![it]);
         let mut refusals = Vec::new();
         for level in levels {
@@ -112,10 +114,10 @@ impl Sandbox {
         refusals
     }
 
-    async fn try_level(&self, level: Isolation, config: &Config) -> Result<Method, Refusal> {
-        let refusal = |cause: String, is_about_guard| Refusal { level, is_about_guard, cause };
+    async fn try_level(&self, level: Isolation, config: &Config) -> Result<Method, IsolationFailure> {
+        let refusal = |cause: String, is_about_guard| IsolationFailure { level, is_about_guard, cause };
         let method = match level {
-            Isolation::Bubblewrap => Method::Bubblewrap(match engines::on_path("bwrap") {
+            Isolation::Bubblewrap => Method::Bubblewrap(match programs::on_path("bwrap") {
                 Some(bwrap) => bwrap,
                 None => {
                     let prefix = config.options.toolbox().install(&PackageSet::bubblewrap()).await;
@@ -132,9 +134,9 @@ impl Sandbox {
 
     async fn probe(&self, method: &Method, network: Option<Policy>, config: &Config) -> io::Result<()> {
         let scratch = config.work_dir.join(format!("probe-{}", uuid::Uuid::new_v4()));
-        let stage = Stage::scratch(scratch, &config.options.checkout_root)?;
-        let said = stage.host(stage::TMP).join("output");
-        let output = File::create(&said)?;
+        let dirs = JobDirs::scratch(scratch, &config.options.checkout_root)?;
+        let printed = dirs.host(dirs::TMP).join("output");
+        let output = File::create(&printed)?;
         let launch = Launch {
             program: self.shim.clone(),
             args: vec![shim::SUBCOMMAND.into(), shim::PROBE.into()],
@@ -147,13 +149,13 @@ impl Sandbox {
             network,
         };
         let code =
-            async { self.spawn(method, &stage, &[], launch, output.try_clone()?, output).await?.wait().await }.await;
-        let said = fs::read_to_string(said);
-        stage.clear();
-        match (code?, said?.trim().trim_start_matches("Error: ")) {
+            async { self.spawn(method, &dirs, &[], launch, output.try_clone()?, output).await?.wait().await }.await;
+        let printed = fs::read_to_string(printed);
+        dirs.remove();
+        match (code?, printed?.trim().trim_start_matches("Error: ")) {
             (0, _) => Ok(()),
             (code, "") => Err(io::Error::other(format!("it exits with code {code}"))),
-            (_, said) => Err(io::Error::other(said)),
+            (_, printed) => Err(io::Error::other(printed)),
         }
     }
 
@@ -169,43 +171,43 @@ impl Sandbox {
         }
     }
 
-    /// For the start-up line and the top of each log.
+    /// Describes the sandbox for the start-up message and the top of each log.
     pub fn describe(&self) -> String {
         format!("isolation: {}{}", self.level(), if self.network.is_none() { ", network: host" } else { "" })
     }
 
-    /// Output goes to files, since an engine dies without saving its state when the reader of a pipe does.
+    /// Starts a program. Its output goes to files, because an engine that writes to a pipe would die without saving its
+    /// state if the executor died.
     pub async fn start(
         &self,
-        stage: &Stage,
+        dirs: &JobDirs,
         also_visible: &[PathBuf],
         launch: Launch,
         stdout: File,
         stderr: File,
     ) -> io::Result<Process> {
         let method = self.method.get().ok_or_else(|| io::Error::other("the executor has no sandbox"))?;
-        self.spawn(method, stage, also_visible, Launch { network: self.network.clone(), ..launch }, stdout, stderr)
-            .await
+        self.spawn(method, dirs, also_visible, Launch { network: self.network.clone(), ..launch }, stdout, stderr).await
     }
 
     async fn spawn(
         &self,
         method: &Method,
-        stage: &Stage,
+        dirs: &JobDirs,
         also_visible: &[PathBuf],
         mut launch: Launch,
         stdout: File,
         stderr: File,
     ) -> io::Result<Process> {
-        let view = View::new(self.visible.iter().chain(also_visible), &self.hidden);
+        let view = FileView::new(self.visible.iter().chain(also_visible), &self.hidden);
         let mut command = match method {
             Method::Bubblewrap(bwrap) => {
-                let mut command = bubblewrap::command(bwrap, &view, stage);
+                let mut command = bubblewrap::command(bwrap, &view, dirs);
                 command.arg(&self.shim);
                 command
             }
             Method::Landlock => {
-                launch.landlock = Some(landlock::Rules::new(view, stage));
+                launch.landlock = Some(landlock::Rules::new(view, dirs));
                 Command::new(&self.shim)
             }
             Method::None => Command::new(&self.shim),
@@ -218,14 +220,14 @@ impl Sandbox {
     }
 }
 
-/// A program with all that it starts. Dropping it interrupts the program.
+/// A running program and everything that it starts. Dropping this value interrupts the program.
 pub(crate) struct Process {
     child: Child,
     input: ChildStdin,
 }
 
 impl Process {
-    /// A shim that cannot hear has exited, which `wait` reports.
+    /// Ignores a failed write. It means that the shim has exited, which `wait` reports.
     async fn send(&mut self, line: &str) {
         _ = self.input.write_all(format!("{line}\n").as_bytes()).await;
     }
@@ -234,7 +236,7 @@ impl Process {
         self.send(order.as_str()).await;
     }
 
-    /// The program's exit code, or 128 plus its signal, once all of its processes are gone.
+    /// Waits until all of the program's processes are gone. Returns its exit code, or 128 plus its signal.
     pub async fn wait(&mut self) -> io::Result<i32> {
         let status = self.child.wait().await?;
         Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)))

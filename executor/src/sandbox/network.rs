@@ -16,21 +16,21 @@ pub(crate) struct Policy {
     always_open: Vec<(String, u16)>,
 }
 
-/// What the decision needs to know of the machine. It is asked only about addresses that the guard refuses.
+/// The facts about the machine that a decision needs. They are looked up only for addresses that the guard refuses.
 pub(super) trait Machine {
     fn resolv_conf(&self) -> String;
     fn addresses_of(&self, host: &str) -> Vec<IpAddr>;
 }
 
 fn host_and_port(url: &Url) -> Option<(String, u16)> {
-    // The schemes without a known port are those of SOCKS.
+    // A proxy URL whose scheme has no known default port is a SOCKS URL, so assume 1080.
     Some((url.host_str()?.trim_matches(['[', ']']).to_owned(), url.port_or_known_default().unwrap_or(1080)))
 }
 
 fn resolvers(resolv_conf: &str) -> Vec<IpAddr> {
     let named = resolv_conf.lines().filter_map(|line| line.strip_prefix("nameserver")?.split_whitespace().next());
     let named = Vec::from_iter(named.filter_map(|word| word.split(['%', '#', ';']).next()?.parse().ok()));
-    // Programs ask the machine itself when the file names no resolver.
+    // Programs send DNS queries to localhost when the file names no resolver.
     if named.is_empty() { vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()] } else { named }
 }
 
@@ -39,7 +39,8 @@ fn is_among(address: SocketAddr, all: Vec<IpAddr>) -> bool {
 }
 
 impl Policy {
-    /// `passed` holds the executor's own variables that jobs inherit. A workspace's variables open nothing.
+    /// `passed` holds the executor's own variables that jobs inherit. A proxy in a workspace's variables is not exempt
+    /// from the guard.
     pub(super) fn new(guard: Guard, server: &Url, passed: impl IntoIterator<Item = (String, String)>) -> Self {
         let proxies = passed.into_iter().filter(|(name, _)| PROXY_VARIABLES.contains(&name.to_lowercase().as_str()));
         let proxies = proxies.filter_map(|(_, value)| {
@@ -60,15 +61,15 @@ impl Policy {
         if is_open { Ok(()) } else { Err(refused) }
     }
 
-    /// To sort a name's addresses, Go and glibc connect a UDP socket to a dummy port of each, and send nothing.
-    /// Reporting that for the server's own name would only mislead.
+    /// Whether this is only a probe for one of the always-open hosts. To sort a name's addresses, Go and glibc connect
+    /// a UDP socket to a dummy port of each and send nothing. Logging that as a refusal would mislead.
     pub(super) fn is_sorting_probe(&self, to: SocketAddr, machine: &impl Machine) -> bool {
         [0, 9, DNS_PORT].contains(&to.port())
             && self.always_open.iter().any(|(host, _)| is_among(to, machine.addresses_of(host)))
     }
 }
 
-/// The line for the run's log.
+/// Returns the line that explains a refusal in the run's log.
 pub(super) fn explain(to: SocketAddr, refused: &Refused) -> String {
     let reason = match refused {
         Refused::Always(address) => format!(
@@ -86,9 +87,9 @@ pub(super) fn explain(to: SocketAddr, refused: &Refused) -> String {
 mod tests {
     use super::*;
 
-    struct Described(&'static str);
+    struct FakeMachine(&'static str);
 
-    impl Machine for Described {
+    impl Machine for FakeMachine {
         fn resolv_conf(&self) -> String {
             self.0.to_owned()
         }
@@ -134,8 +135,8 @@ mod tests {
             ("all", cloud, "[fd00::8]:1080", true),
             ("all", cloud, "10.0.0.9:80", false),
         ] {
-            let judged = policy(deny).check(to.parse().unwrap(), &Described(resolv_conf));
-            assert_eq!(judged.is_ok(), is_open, "{to} with --outbound-deny {deny:?}");
+            let checked = policy(deny).check(to.parse().unwrap(), &FakeMachine(resolv_conf));
+            assert_eq!(checked.is_ok(), is_open, "{to} with --outbound-deny {deny:?}");
         }
     }
 
@@ -143,10 +144,10 @@ mod tests {
     fn a_refusal_names_the_address_and_the_flag() {
         for to in ["169.254.169.254:80", "10.1.1.1:80"] {
             let address = to.parse().unwrap();
-            let line = explain(address, &policy("private").check(address, &Described("")).unwrap_err());
+            let line = explain(address, &policy("private").check(address, &FakeMachine("")).unwrap_err());
             assert!(line.contains(to) && line.contains("--job-network host"), "{line}");
         }
-        let is_probe = |to: &str| policy("all").is_sorting_probe(to.parse().unwrap(), &Described(""));
+        let is_probe = |to: &str| policy("all").is_sorting_probe(to.parse().unwrap(), &FakeMachine(""));
         assert_eq!(["10.0.0.5:53", "10.0.0.5:22", "10.0.0.6:53"].map(is_probe), [true, false, false]);
     }
 }

@@ -1,6 +1,6 @@
-//! The process between an executor and an engine: it passes on one interrupt, and leaves nothing running.
+//! The process between an executor and an engine. It forwards at most one interrupt, and leaves no process running.
 //!
-//! It outlives an executor that is killed, so that even then the engine is stopped gently and saves its state.
+//! It outlives an executor that is killed, so that even then the engine is stopped gracefully and saves its state.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead};
@@ -21,7 +21,7 @@ use super::supervisor;
 
 /// The hidden subcommand that must call [`main`].
 pub const SUBCOMMAND: &str = "job-shim";
-/// After [`SUBCOMMAND`], this makes the shim play a job that tries out the sandbox.
+/// As the argument after [`SUBCOMMAND`], this makes the shim act as a job that tests the sandbox.
 pub(super) const PROBE: &str = "probe";
 /// The exit code when the program never started.
 pub(crate) const NOT_STARTED: u8 = 125;
@@ -31,16 +31,16 @@ pub(crate) const NOT_STARTED: u8 = 125;
 pub(crate) struct Launch {
     pub program: PathBuf,
     pub args: Vec<String>,
-    /// A child of the program to interrupt in its place. Terragrunt would hold the signal back for 15 seconds.
+    /// A child of the program that gets the interrupt instead, because Terragrunt would delay it for 15 seconds.
     pub engine: Option<PathBuf>,
     pub env: BTreeMap<String, String>,
     pub cwd: PathBuf,
-    /// Between the interrupt and the kill.
+    /// The time between the interrupt and the kill.
     pub grace: Duration,
-    /// The same when the executor has died.
+    /// The time between the interrupt and the kill if the executor has died.
     pub orphan_grace: Duration,
     pub landlock: Option<Rules>,
-    /// `None` lets the job past the outbound guard.
+    /// With `None`, the outbound guard does not apply to the job.
     pub network: Option<Policy>,
 }
 
@@ -73,17 +73,19 @@ fn start(events: Sender<Event>) -> io::Result<(Pid, Option<PathBuf>)> {
     io::stdin().read_line(&mut line)?;
     let Launch { program, args, engine, env, cwd, grace, orphan_grace, landlock, network } =
         serde_json::from_str(&line)?;
-    // The job runs as the same user, and could otherwise take over this process, which no filter binds.
+    // The job runs as the same user, and could otherwise take over this process, which no seccomp filter restricts.
     process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?;
-    // Away from the terminal, whose Ctrl-C would be a second interrupt. Bubblewrap has done so already.
+    // Leave the terminal's session, because its Ctrl-C would be a second interrupt. Under bubblewrap this is done
+    // already.
     _ = process::setsid();
-    // A signal to all of Furrow's processes is for the executor to act on. Ending here would orphan the engine.
+    // Ignore these signals. When all of Furrow's processes get one, the executor acts on it, and exiting here would
+    // orphan the engine.
     for signal in [Signal::TERM, Signal::HUP, Signal::INT] {
         signal_hook::flag::register(signal.as_raw(), std::sync::Arc::<std::sync::atomic::AtomicBool>::default())?;
     }
     process::set_child_subreaper(Some(process::getpid()))?;
 
-    // Landlock binds the calling thread alone, so this process stays out of the job's reach.
+    // Spawn from another thread. Landlock restricts only that thread, so this process stays out of the job's reach.
     let spawn = thread::spawn(move || {
         landlock.as_ref().map(Rules::enforce).transpose()?;
         let spawn = || {
@@ -127,8 +129,8 @@ fn supervise(program: Pid, engine: Option<PathBuf>, inbox: &Receiver<Event>) -> 
     const SWEEP: Duration = Duration::from_millis(5);
     let (mut code, mut kill_at) = (255, None::<Instant>);
     loop {
-        let patience = kill_at.map_or(Duration::MAX, |time| time.saturating_duration_since(Instant::now()).max(SWEEP));
-        match inbox.recv_timeout(patience) {
+        let timeout = kill_at.map_or(Duration::MAX, |time| time.saturating_duration_since(Instant::now()).max(SWEEP));
+        match inbox.recv_timeout(timeout) {
             Ok(Event::Interrupt(grace)) => {
                 // A second signal would make the engine quit without saving its state.
                 if kill_at.is_none() {
@@ -141,7 +143,7 @@ fn supervise(program: Pid, engine: Option<PathBuf>, inbox: &Receiver<Event>) -> 
             Ok(Event::Kill) => kill_at = Some(Instant::now()),
             Ok(Event::Exited(status)) => (code, kill_at) = (status, Some(Instant::now())),
             Ok(Event::AllGone) => return code,
-            // Their own children then become ours, and go in the next sweep.
+            // Kill the direct children. The shim then adopts their children, and kills those in the next sweep.
             Err(_) => children(process::getpid()).for_each(|child| _ = process::kill_process(child, Signal::KILL)),
         }
     }

@@ -1,4 +1,4 @@
-//! The part of the machine that a job may read.
+//! Works out which of the machine's paths a job may read.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -16,7 +16,7 @@ const SYSTEM: &[&str] = &[
     "/sys/fs/cgroup",
 ];
 
-/// Named one by one, since /etc is also where services keep their credentials.
+/// These are listed one by one, because services also keep their credentials in /etc.
 const IN_ETC: &[&str] = &[
     "alternatives",
     "ca-certificates",
@@ -50,21 +50,22 @@ pub(super) fn system_paths() -> impl Iterator<Item = PathBuf> {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct View {
-    /// Real paths, none inside another.
+pub(super) struct FileView {
+    /// The visible paths with links resolved. None of them is inside another.
     pub paths: BTreeSet<PathBuf>,
-    /// The other names by which they were asked for.
+    /// The links to recreate in the sandbox, each with its target.
     pub links: BTreeMap<PathBuf, PathBuf>,
 }
 
-impl View {
-    /// All of `wanted` that exists, without what is `hidden`. A path that is wanted by name below a hidden one shows.
+impl FileView {
+    /// Shows every path of `wanted` that exists, except for what is `hidden`. A path below a hidden one is shown if
+    /// `wanted` names it.
     pub fn new<'a>(wanted: impl IntoIterator<Item = &'a PathBuf>, hidden: &[PathBuf]) -> Self {
         let hidden: Vec<_> = hidden.iter().filter_map(|path| path.canonicalize().ok()).collect();
         let mut view = Self::default();
         for path in wanted.into_iter().filter(|path| path.is_absolute()) {
             let Ok(real) = path.canonicalize() else { continue };
-            view.carve(&real, &hidden);
+            view.add_without_hidden(&real, &hidden);
             if real != *path && !path.components().any(|part| part == std::path::Component::ParentDir) {
                 view.links.insert(path.components().collect(), real);
             }
@@ -77,14 +78,14 @@ impl View {
         view
     }
 
-    fn carve(&mut self, real: &Path, hidden: &[PathBuf]) {
+    fn add_without_hidden(&mut self, real: &Path, hidden: &[PathBuf]) {
         if !hidden.iter().any(|secret| secret.starts_with(real)) {
             self.paths.insert(real.to_owned());
         } else if !hidden.iter().any(|secret| secret == real) {
             for entry in real.read_dir().into_iter().flatten().flatten() {
                 match entry.path().read_link() {
                     Ok(target) => _ = self.links.insert(entry.path(), target),
-                    Err(_) => self.carve(&entry.path(), hidden),
+                    Err(_) => self.add_without_hidden(&entry.path(), hidden),
                 }
             }
         }
@@ -109,7 +110,7 @@ mod tests {
         symlink(at("opt/other"), at("alias")).unwrap();
 
         let wanted = ["opt", "opt/app/data/tools", "alias", "missing"].map(at);
-        let view = View::new(&wanted, &[at("opt/shortcut")]);
+        let view = FileView::new(&wanted, &[at("opt/shortcut")]);
         assert_eq!(view.paths, ["opt/app/bin", "opt/app/data/tools", "opt/other"].map(at).into());
         assert_eq!(view.links[&at("alias")], at("opt/other"));
     }

@@ -4,22 +4,25 @@ use askama::Template;
 use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::access::{Action, Actor, Permitted};
-use furrow_core::organizations::{self, Organization};
-use furrow_core::projects::{self, Project};
-use furrow_core::teams::grants::{self, Grant};
-use furrow_core::teams::{self, Team};
-use furrow_core::workspaces::{self, Changes, Workspace};
-use furrow_core::{App, Error};
 use furrow_model::access::{Access, Level};
+use furrow_model::workspace::SettingsPatch;
+use furrow_platform::Error;
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Actor, Permitted};
+use furrow_tenancy::organizations::projects::{self, Project};
+use furrow_tenancy::organizations::teams::grants::{self, Grant};
+use furrow_tenancy::organizations::teams::{self, Team};
+use furrow_tenancy::organizations::{self, Organization};
+use furrow_tenancy::workspaces::{self, Changes, Workspace};
 use serde_json::{Map, Value, json};
 
-use crate::extract::{InPath, Pairs, Params, Seen};
-use crate::forms::News;
+use crate::extract::{InPath, Pairs, Params, Visible};
+use crate::forms::FormOutcome;
 use crate::paths;
 use crate::render::{Result, form_page};
 
-/// A permission of custom access, its label, its values (none for a switch), and whether it is for projects alone.
+/// The permissions of custom access. Each has a name, a label, its values (none for a checkbox), and whether it applies
+/// only to projects.
 const PERMISSIONS: [(&str, &str, &[&str], bool); 10] = [
     ("runs", "Runs", &["read", "plan", "apply"], false),
     ("variables", "Variables", &["none", "read", "write"], false),
@@ -70,7 +73,7 @@ struct Grants {
     teams: Vec<Permitted<Team>>,
     levels: &'static [Level],
     may_manage: bool,
-    /// The team whose access the form shows.
+    /// The grant that the form shows.
     chosen: Option<Permitted<Grant>>,
 }
 
@@ -94,7 +97,7 @@ impl Grants {
         fields(self.shown(), self.levels).collect()
     }
 
-    fn words(&self, grant: &Grant) -> String {
+    fn describe(&self, grant: &Grant) -> String {
         let held = fields(*grant.access, self.levels).filter(|field| !matches!(field.value.as_str(), "none" | "false"));
         held.map(|it| if it.choices.is_empty() { it.label.into() } else { format!("{}: {}", it.label, it.value) })
             .collect::<Vec<String>>()
@@ -103,7 +106,7 @@ impl Grants {
 }
 
 /// Gives, changes or takes away the access of the form's team.
-async fn change<T>(app: &App, place: &Permitted<T>, form: &Pairs) -> Result<News> {
+async fn change<T>(app: &App, place: &Permitted<T>, form: &Pairs) -> Result<FormOutcome> {
     place.require(grants::action_for(place))?;
     let team = form.parse_all("team")?.pop().ok_or(Error::NotFound("team"))?;
     let level = form.text("access").parse().ok();
@@ -123,7 +126,7 @@ async fn change<T>(app: &App, place: &Permitted<T>, form: &Pairs) -> Result<News
         Some(grant) => grants::update(app, grant, level, &permissions).await.map(drop),
         None => grants::create(app, place, team, level, &permissions).await.map(drop),
     };
-    News::done(changed, "The access is saved.")
+    FormOutcome::done(changed, "The access is saved.")
 }
 
 #[derive(Template)]
@@ -132,46 +135,47 @@ struct WorkspaceAccess {
     workspace: Permitted<Workspace>,
     lacks_approvers: bool,
     access: Grants,
-    news: News,
+    news: FormOutcome,
 }
 
 fn approves(workspace: &Workspace, team: &Team) -> bool {
     workspace.approval_team.as_ref().is_some_and(|(id, _)| *id == team.id)
 }
 
-async fn render_workspace(app: &App, workspace: Permitted<Workspace>, query: &Pairs, news: News) -> Result {
-    let lacks_approvers = furrow_core::runs::approvals::are_out_of_reach(app, &workspace).await?;
+async fn render_workspace(app: &App, workspace: Permitted<Workspace>, query: &Pairs, news: FormOutcome) -> Result {
+    let lacks_approvers = furrow_runs::runs::approvals::has_too_few_approvers(app, &workspace).await?;
     form_page(
         news.refusal.status(),
         WorkspaceAccess { lacks_approvers, access: Grants::of(app, &workspace, query).await?, workspace, news },
     )
 }
 
-async fn show_workspace(app: State<App>, Seen(workspace): Seen<Workspace>, Query(query): Query<Pairs>) -> Result {
-    render_workspace(&app, workspace, &query, News::default()).await
+async fn show_workspace(app: State<App>, Visible(workspace): Visible<Workspace>, Query(query): Query<Pairs>) -> Result {
+    render_workspace(&app, workspace, &query, FormOutcome::default()).await
 }
 
-async fn change_workspace(app: State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Pairs>) -> Result {
+async fn change_workspace(app: State<App>, Visible(workspace): Visible<Workspace>, Form(form): Form<Pairs>) -> Result {
     let news = change(&app, &workspace, &form).await?;
     render_workspace(&app, workspace, &Pairs::default(), news).await
 }
 
-async fn set_approvals(app: State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Pairs>) -> Result {
+async fn set_approvals(app: State<App>, Visible(workspace): Visible<Workspace>, Form(form): Form<Pairs>) -> Result {
     let team = Some(form.text("team"))
         .filter(|id| !id.is_empty())
         .map(str::parse)
         .transpose()
         .map_err(|_| Error::NotFound("team"))?;
-    // What is no number is refused like one that is out of range.
-    let count = form.text("count").trim().parse().unwrap_or(-1);
-    let changes = Changes { required_approvals: Some(count), approval_team: Some(team), ..Changes::default() };
+    // Text that is not a number becomes -1, and is refused as out of range.
+    let count: i32 = form.text("count").trim().parse().unwrap_or(-1);
+    let settings = SettingsPatch::default().with("required-approvals", count);
+    let changes = Changes { settings, approval_team: Some(team), ..Changes::default() };
     let saved = workspaces::update(&app, &workspace, changes).await;
     let workspace = saved.as_ref().ok().cloned().unwrap_or(workspace);
     render_workspace(
         &app,
         workspace,
         &Pairs::default(),
-        News::done(saved, "The rule is saved.")?.in_form("approvals", form),
+        FormOutcome::done(saved, "The rule is saved.")?.in_form("approvals", form),
     )
     .await
 }
@@ -182,10 +186,10 @@ struct ProjectAccess {
     organization: Permitted<Organization>,
     project: Permitted<Project>,
     access: Grants,
-    news: News,
+    news: FormOutcome,
 }
 
-async fn render_project(app: &App, project: Permitted<Project>, query: &Pairs, news: News) -> Result {
+async fn render_project(app: &App, project: Permitted<Project>, query: &Pairs, news: FormOutcome) -> Result {
     let organization = organizations::find(app, project.actor(), &project.organization).await?;
     form_page(
         news.refusal.status(),
@@ -193,11 +197,11 @@ async fn render_project(app: &App, project: Permitted<Project>, query: &Pairs, n
     )
 }
 
-async fn show_project(app: State<App>, Seen(project): Seen<Project>, Query(query): Query<Pairs>) -> Result {
-    render_project(&app, project, &query, News::default()).await
+async fn show_project(app: State<App>, Visible(project): Visible<Project>, Query(query): Query<Pairs>) -> Result {
+    render_project(&app, project, &query, FormOutcome::default()).await
 }
 
-async fn change_project(app: State<App>, Seen(project): Seen<Project>, Form(form): Form<Pairs>) -> Result {
+async fn change_project(app: State<App>, Visible(project): Visible<Project>, Form(form): Form<Pairs>) -> Result {
     let news = change(&app, &project, &form).await?;
     render_project(&app, project, &Pairs::default(), news).await
 }

@@ -4,16 +4,19 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Extension, Form, Router};
-use furrow_core::App;
-use furrow_core::access::{Actor, Visit};
-use furrow_core::accounts::users::{self, User};
-use furrow_core::accounts::{Token, api_tokens, passwords, sessions};
 use furrow_model::ids::TokenId;
+use furrow_platform::visit::ClientInfo;
+use furrow_server::App;
+use furrow_tenancy::access::Actor;
+use furrow_tenancy::accounts::users::{self, User};
+use furrow_tenancy::accounts::{Token, passwords, sessions};
+use furrow_tenancy::api_tokens;
 
 use super::tokens::NewToken;
-use crate::extract::{Pairs, Params, Visitor};
-use crate::forms::News;
-use crate::render::{Result, form_page, go};
+use crate::extract::{Pairs, Params};
+use crate::forms::FormOutcome;
+use crate::render::{Result, form_page, redirect};
+use crate::session::Visitor;
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -32,14 +35,14 @@ struct Account {
     tokens: Vec<Token>,
     sessions: Vec<Token>,
     current: Option<TokenId>,
-    news: News,
+    news: FormOutcome,
 }
 
-async fn render(app: &App, actor: Actor, news: News) -> Result {
+async fn render(app: &App, actor: Actor, news: FormOutcome) -> Result {
     let user = users::own(app, &actor).await?;
     let account = Account {
         may_have_password: user.require_password_allowed(app).is_ok(),
-        may_link: app.settings.sso.is_some() && !user.uses_sso && user.username != users::ADMIN,
+        may_link: app.sign_in.sso.is_some() && !user.uses_sso && user.username != users::ADMIN,
         tokens: api_tokens::list(app, &api_tokens::own(&actor)?).await?,
         sessions: sessions::list(app, &actor).await?,
         current: sessions::current(&actor),
@@ -50,31 +53,32 @@ async fn render(app: &App, actor: Actor, news: News) -> Result {
 }
 
 async fn show(app: State<App>, Visitor(actor): Visitor) -> Result {
-    render(&app, actor, News::default()).await
+    render(&app, actor, FormOutcome::default()).await
 }
 
 async fn set_email(app: State<App>, Visitor(actor): Visitor, Form(form): Form<Pairs>) -> Result {
-    let news = News::done(users::set_email(&app, &actor, form.text("email")).await, "The email address is saved.")?
-        .in_form("email", form);
+    let news =
+        FormOutcome::done(users::set_email(&app, &actor, form.text("email")).await, "The email address is saved.")?
+            .in_form("email", form);
     render(&app, actor, news).await
 }
 
 async fn set_password(
     app: State<App>,
     Visitor(actor): Visitor,
-    visit: Extension<Visit>,
+    visit: Extension<ClientInfo>,
     Form(form): Form<Pairs>,
 ) -> Result {
     let changed = passwords::change(&app, &actor, form.text("current"), form.text("password"), &visit).await;
-    render(&app, actor, News::done(changed, "The password is set. Other browsers are signed out.")?).await
+    render(&app, actor, FormOutcome::done(changed, "The password is set. Other browsers are signed out.")?).await
 }
 
 async fn create_token(app: State<App>, Visitor(actor): Visitor, Form(form): Form<NewToken>) -> Result {
-    let news = News::secret(form.create(&app, &api_tokens::own(&actor)?).await)?;
+    let news = FormOutcome::secret(form.create(&app, &api_tokens::own(&actor)?).await)?;
     render(&app, actor, news).await
 }
 
 async fn end_session(app: State<App>, Visitor(actor): Visitor, params: Params) -> Result {
     sessions::revoke(&app, &actor, params.parse("session")?).await?;
-    go("/account")
+    redirect("/account")
 }

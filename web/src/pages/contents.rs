@@ -4,18 +4,19 @@ use askama::Template;
 use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::access::{Action, Permitted};
-use furrow_core::state::browse::{self, Entry, Wanted};
-use furrow_core::state::history::{self, Difference, History};
-use furrow_core::state::outputs::{self, Output};
-use furrow_core::state::{self, StateVersion};
-use furrow_core::workspaces::Workspace;
-use furrow_core::{App, Error, Page, Paged};
+use furrow_platform::{Error, Page, Paged};
+use furrow_runs::state::browse::{self, Entry, Wanted};
+use furrow_runs::state::history::{self, Difference, History};
+use furrow_runs::state::outputs::{self, Output};
+use furrow_runs::state::{self, StateVersion};
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Permitted};
+use furrow_tenancy::workspaces::Workspace;
 
-use crate::extract::{Listing, Pairs, Params, Seen};
+use crate::extract::{Listing, Pairs, Params, Visible};
 use crate::forms::{Refusal, once_confirmed};
 use crate::paths;
-use crate::render::{Result, form_page, go, page};
+use crate::render::{Result, form_page, page, redirect};
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -25,7 +26,7 @@ pub fn routes() -> Router<App> {
         .route("/state/{version}/roll-back", post(roll_back))
 }
 
-/// The workspace's version with this id, or with none its current one.
+/// Finds the workspace's state version with this id, or its current version if `id` is empty.
 pub async fn version(app: &App, workspace: &Permitted<Workspace>, id: &str) -> Result<Permitted<StateVersion>, Error> {
     let found = match id {
         "" => state::current(app, workspace).await?,
@@ -36,8 +37,8 @@ pub async fn version(app: &App, workspace: &Permitted<Workspace>, id: &str) -> R
     found.filter(|version| version.workspace_id == workspace.id).ok_or(Error::NotFound("state version"))
 }
 
-/// A state that cannot be looked into is said to be so on its page.
-pub fn or_why<T>(read: Result<T, Error>) -> Result<Result<T, String>, Error> {
+/// Moves a conflict, which means that the state cannot be inspected, into the inner result for the page to show.
+pub fn conflict_as_message<T>(read: Result<T, Error>) -> Result<Result<T, String>, Error> {
     match read {
         Err(Error::Conflict(why)) => Ok(Err(why)),
         read => read.map(Ok),
@@ -54,9 +55,9 @@ struct Resources {
     listing: Listing,
 }
 
-async fn list(app: State<App>, Seen(workspace): Seen<Workspace>, Query(listing): Query<Listing>) -> Result {
+async fn list(app: State<App>, Visible(workspace): Visible<Workspace>, Query(listing): Query<Listing>) -> Result {
     let (version, wanted) = (version(&app, &workspace, &listing.version).await?, Wanted::Part(listing.search.clone()));
-    let resources = or_why(browse::resources(&app, &version, wanted, listing.page_of(50)).await)?;
+    let resources = conflict_as_message(browse::resources(&app, &version, wanted, listing.page_of(50)).await)?;
     page(Resources { outputs: outputs::of_version(&app, &version).await?, workspace, version, resources, listing })
 }
 
@@ -70,10 +71,10 @@ struct Resource {
     history: History,
 }
 
-async fn show(app: State<App>, Seen(workspace): Seen<Workspace>, Query(listing): Query<Listing>) -> Result {
+async fn show(app: State<App>, Visible(workspace): Visible<Workspace>, Query(listing): Query<Listing>) -> Result {
     let (version, address) = (version(&app, &workspace, &listing.version).await?, listing.address);
     let found = browse::resources(&app, &version, Wanted::Whole(address.clone()), Page::new(None, Some(1))).await;
-    let entry = or_why(found)?.ok().and_then(|mut found| found.items.pop());
+    let entry = conflict_as_message(found)?.ok().and_then(|mut found| found.items.pop());
     page(Resource {
         history: history::of_resource(&app, &version, &address).await?,
         workspace,
@@ -107,26 +108,28 @@ async fn render(app: &App, workspace: Permitted<Workspace>, listing: Listing, re
         "" => history::previous(app, &to).await?,
         id => Some(version(app, &workspace, id).await?),
     };
-    let Some(from) = from else { return go(&format!("{}?version={}", paths::tab(&workspace, "resources"), to.id)) };
-    let differences = or_why(history::compare(app, &from, &to, listing.page_of(50)).await)?;
+    let Some(from) = from else {
+        return redirect(&format!("{}?version={}", paths::tab(&workspace, "resources"), to.id));
+    };
+    let differences = conflict_as_message(history::compare(app, &from, &to, listing.page_of(50)).await)?;
     form_page(refusal.status(), Comparison { workspace, from, to, differences, listing, refusal })
 }
 
-async fn compare(app: State<App>, Seen(workspace): Seen<Workspace>, Query(listing): Query<Listing>) -> Result {
+async fn compare(app: State<App>, Visible(workspace): Visible<Workspace>, Query(listing): Query<Listing>) -> Result {
     workspace.require(Action::ReadState)?;
     render(&app, workspace, listing, Refusal::default()).await
 }
 
 async fn roll_back(
     app: State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
     params: Params,
     Form(form): Form<Pairs>,
 ) -> Result {
     let version = version(&app, &workspace, params.text("version")).await?;
     workspace.require(Action::WriteState)?;
     let rolled = once_confirmed(&form, &workspace.name, state::roll_back(&app, &workspace, &version)).await;
-    let Err(error) = rolled else { return go(&paths::tab(&workspace, "state")) };
+    let Err(error) = rolled else { return redirect(&paths::tab(&workspace, "state")) };
     let mut listing = Listing::default();
     (listing.from, listing.to) = (workspace.state_version.unwrap_or(version.id).into(), version.id.into());
     render(&app, workspace, listing, Refusal::of(error)?.in_form("", form)).await

@@ -4,18 +4,18 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::App;
-use furrow_core::access::{Action, Actor, Permitted};
-use furrow_core::accounts::Token;
-use furrow_core::organizations::Organization;
-use furrow_core::pools::executors::{self, Executor, Status};
-use furrow_core::pools::{self, Changes, Pool, tokens};
 use furrow_model::protocol::Isolation;
+use furrow_runs::executors::presence::{self, Executor, Status};
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Actor, Permitted};
+use furrow_tenancy::accounts::Token;
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::pools::{self, Changes, Pool, tokens};
 
-use crate::extract::{InPath, Pairs, Params, Seen};
+use crate::extract::{InPath, Pairs, Params, Visible};
 use crate::forms::{Refusal, once_confirmed};
 use crate::paths;
-use crate::render::{Result, form_page, go};
+use crate::render::{Result, form_page, redirect};
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -53,68 +53,68 @@ async fn render(app: &App, organization: Permitted<Organization>, secret: Option
     let mut sections = Vec::new();
     for pool in pools::list(app, &organization).await? {
         let tokens = if pool.allows(Action::ManagePools) { tokens::list(app, &pool).await? } else { Vec::new() };
-        sections.push(Section { executors: executors::of_pool(app, &pool).await?, tokens, pool });
+        sections.push(Section { executors: presence::of_pool(app, &pool).await?, tokens, pool });
     }
-    let local = executors::local(app, &organization).await?;
+    let local = presence::local(app, &organization).await?;
     form_page(refusal.status(), Executors { organization, local, sections, address: app.url(""), secret, refusal })
 }
 
-async fn conclude(app: &App, organization: Permitted<Organization>, refusal: Option<Refusal>) -> Result {
+async fn redirect_or_render(app: &App, organization: Permitted<Organization>, refusal: Option<Refusal>) -> Result {
     match refusal {
-        None => go(&paths::organization_page(&organization.name, "executors")),
+        None => redirect(&paths::organization_page(&organization.name, "executors")),
         Some(refusal) => render(app, organization, None, refusal).await,
     }
 }
 
-async fn show(State(app): State<App>, Seen(organization): Seen<Organization>) -> Result {
+async fn show(State(app): State<App>, Visible(organization): Visible<Organization>) -> Result {
     render(&app, organization, None, Refusal::default()).await
 }
 
-/// Each form has only some of the fields.
+/// Reads only the fields that were sent, because each of the pool's forms has only some of them.
 fn changes(form: &Pairs) -> Changes {
     let given = |name: &str| form.all(name).next().map(str::to_owned);
     let max_launches = given("kubernetes-max-jobs").map(|text| text.trim().parse().unwrap_or(-1));
     Changes { name: given("name"), max_launches, pod_template: given("kubernetes-pod-template") }
 }
 
-async fn create_pool(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
+async fn create_pool(app: State<App>, Visible(organization): Visible<Organization>, Form(form): Form<Pairs>) -> Result {
     let created = pools::create(&app, &organization, changes(&form)).await;
-    conclude(&app, organization, Refusal::if_any(created, "", form)?).await
+    redirect_or_render(&app, organization, Refusal::if_any(created, "", form)?).await
 }
 
 async fn update_pool(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
-    Seen(pool): Seen<Pool>,
+    Visible(organization): Visible<Organization>,
+    Visible(pool): Visible<Pool>,
     Form(form): Form<Pairs>,
 ) -> Result {
     let saved = pools::update(&app, &pool, changes(&form)).await;
-    conclude(&app, organization, Refusal::if_any(saved, pool.id, form)?).await
+    redirect_or_render(&app, organization, Refusal::if_any(saved, pool.id, form)?).await
 }
 
 async fn delete_pool(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
-    Seen(pool): Seen<Pool>,
+    Visible(organization): Visible<Organization>,
+    Visible(pool): Visible<Pool>,
     Form(form): Form<Pairs>,
 ) -> Result {
     let deleted = once_confirmed(&form, &pool.name, pools::delete(&app, &pool)).await;
-    conclude(&app, organization, Refusal::if_any(deleted, pool.id, form)?).await
+    redirect_or_render(&app, organization, Refusal::if_any(deleted, pool.id, form)?).await
 }
 
 async fn create_token(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
-    Seen(pool): Seen<Pool>,
+    Visible(organization): Visible<Organization>,
+    Visible(pool): Visible<Pool>,
     Form(form): Form<Pairs>,
 ) -> Result {
     match tokens::create(&app, &pool, form.text("description")).await {
         Ok((_, secret)) => render(&app, organization, Some(secret), Refusal::default()).await,
-        refused => conclude(&app, organization, Refusal::if_any(refused, pool.id, form)?).await,
+        refused => redirect_or_render(&app, organization, Refusal::if_any(refused, pool.id, form)?).await,
     }
 }
 
-async fn revoke_token(State(app): State<App>, Seen(organization): Seen<Organization>, params: Params) -> Result {
+async fn revoke_token(State(app): State<App>, Visible(organization): Visible<Organization>, params: Params) -> Result {
     let revoked = tokens::revoke(&app, organization.actor(), params.parse("token")?).await;
-    conclude(&app, organization, Refusal::if_any(revoked, "", Pairs::default())?).await
+    redirect_or_render(&app, organization, Refusal::if_any(revoked, "", Pairs::default())?).await
 }

@@ -4,17 +4,17 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::get;
 use axum::{Form, Router};
-use furrow_core::App;
-use furrow_core::access::{Action, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::runs::Origin;
-use furrow_core::vcs::first_runs::{self, FirstRun};
-use furrow_core::workspaces::Workspace;
+use furrow_model::run::origin::Origin;
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::workspaces::Workspace;
+use furrow_vcs::first_runs::{self, FirstRun};
 
-use crate::extract::{Pairs, Seen};
+use crate::extract::{Pairs, Visible};
 use crate::forms::Refusal;
 use crate::paths;
-use crate::render::{Result, form_page, go};
+use crate::render::{Result, form_page, redirect};
 
 pub fn routes() -> Router<App> {
     Router::new().route("/app/{organization}/first-runs", get(show).post(start))
@@ -25,7 +25,7 @@ pub fn routes() -> Router<App> {
 struct FirstRuns {
     organization: Permitted<Organization>,
     waiting: Vec<Permitted<Workspace>>,
-    /// What came of the request, if any workspace was refused.
+    /// The result for each workspace. It is empty unless at least one run was refused.
     results: Vec<FirstRun>,
     refusal: Refusal,
 }
@@ -45,13 +45,13 @@ async fn render(app: &App, organization: Permitted<Organization>, results: Vec<F
     form_page(refusal.status(), FirstRuns { organization, waiting, results, refusal })
 }
 
-async fn show(app: State<App>, Seen(organization): Seen<Organization>) -> Result {
+async fn show(app: State<App>, Visible(organization): Visible<Organization>) -> Result {
     render(&app, organization, Vec::new(), Refusal::default()).await
 }
 
-async fn start(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
+async fn start(app: State<App>, Visible(organization): Visible<Organization>, Form(form): Form<Pairs>) -> Result {
     match first_runs::start(&app, &organization, Some(&form.parse_all("workspace")?), Origin::Ui).await {
-        Ok(results) if results.iter().all(|it| it.run.is_ok()) => go(&paths::organization(&organization.name)),
+        Ok(results) if results.iter().all(|it| it.run.is_ok()) => redirect(&paths::organization(&organization.name)),
         Ok(results) => render(&app, organization, results, Refusal::default()).await,
         Err(error) => render(&app, organization, Vec::new(), Refusal::of(error)?).await,
     }

@@ -6,24 +6,24 @@ use askama::Template;
 use axum::Router;
 use axum::extract::{Query, State};
 use axum::routing::get;
-use furrow_core::App;
-use furrow_core::access::Permitted;
-use furrow_core::state::{StateVersion, browse};
-use furrow_core::workspaces::Workspace;
-use furrow_model::graph::{self, Dependencies, Place};
+use furrow_model::state::graph::{self, Dependencies, Place};
+use furrow_runs::state::{StateVersion, browse};
+use furrow_server::App;
+use furrow_tenancy::access::Permitted;
+use furrow_tenancy::workspaces::Workspace;
 
-use super::contents::{or_why, version};
-use crate::extract::{Listing, Seen};
+use super::contents::{conflict_as_message, version};
+use crate::extract::{Listing, Visible};
 use crate::paths;
 use crate::render::{Result, page};
 
-/// More cannot be read.
-const MOST_NODES: usize = 150;
+/// A graph with more nodes is unreadable.
+const MAX_NODES: usize = 150;
 const WIDTH: usize = 208;
 const HEIGHT: usize = 44;
 const GAP: (usize, usize) = (56, 14);
 /// How many letters fit a node's width.
-const LETTERS: usize = 26;
+const MAX_LABEL_CHARS: usize = 26;
 
 pub fn routes() -> Router<App> {
     Router::new().route("/graph", get(show))
@@ -31,7 +31,7 @@ pub fn routes() -> Router<App> {
 
 struct Node {
     block: String,
-    /// Its type, and its name with its count and module.
+    /// The node's two lines of text: the type, then the name with the instance count and the module.
     lines: [String; 2],
     corner: (usize, usize),
     is_match: bool,
@@ -41,7 +41,7 @@ struct Drawing {
     shown: Dependencies,
     left_out: usize,
     nodes: Vec<Node>,
-    /// As SVG paths.
+    /// The edges as SVG paths.
     edges: Vec<String>,
     size: (usize, usize),
 }
@@ -66,13 +66,13 @@ fn lines(block: &str, instances: usize) -> [String; 2] {
     let count = if instances > 1 { format!(" ×{instances}") } else { String::new() };
     let place = modules.last().map(|module| format!(" in {module}")).unwrap_or_default();
     let (name, kind) = own.split_last().unwrap_or((&"", &[]));
-    [kind.join("."), format!("{name}{count}{place}")].map(|text| match text.char_indices().nth(LETTERS) {
-        Some(_) => text.chars().take(LETTERS - 1).chain(['…']).collect(),
+    [kind.join("."), format!("{name}{count}{place}")].map(|text| match text.char_indices().nth(MAX_LABEL_CHARS) {
+        Some(_) => text.chars().take(MAX_LABEL_CHARS - 1).chain(['…']).collect(),
         None => text,
     })
 }
 
-/// Of the blocks that `search` finds, and their neighbours.
+/// Draws the blocks that match `search`, and their neighbours.
 fn draw(all: &Dependencies, counts: &BTreeMap<String, usize>, search: &str) -> Drawing {
     let search = search.trim().to_lowercase();
     let is_match = |block: &String| block.to_lowercase().contains(&search);
@@ -81,7 +81,7 @@ fn draw(all: &Dependencies, counts: &BTreeMap<String, usize>, search: &str) -> D
     for block in
         edges.filter(|ends| ends.iter().any(|end| is_match(end))).flatten().chain(all.keys().filter(|it| is_match(it)))
     {
-        if wanted.insert(block) && shown.len() < MOST_NODES {
+        if wanted.insert(block) && shown.len() < MAX_NODES {
             shown.insert(block.clone(), all[block].clone());
         }
     }
@@ -112,9 +112,9 @@ struct Graph {
     listing: Listing,
 }
 
-async fn show(app: State<App>, Seen(workspace): Seen<Workspace>, Query(listing): Query<Listing>) -> Result {
+async fn show(app: State<App>, Visible(workspace): Visible<Workspace>, Query(listing): Query<Listing>) -> Result {
     let version = version(&app, &workspace, &listing.version).await?;
-    let drawing =
-        or_why(browse::dependencies(&app, &version).await)?.map(|(all, counts)| draw(&all, &counts, &listing.search));
+    let drawing = conflict_as_message(browse::dependencies(&app, &version).await)?
+        .map(|(all, counts)| draw(&all, &counts, &listing.search));
     page(Graph { workspace, version, drawing, listing })
 }

@@ -4,18 +4,21 @@ use askama::Template;
 use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::access::{Action, Permitted};
-use furrow_core::drift::statuses::{self, Overview, WorkspaceDrift};
-use furrow_core::drift::{self, Assessment};
-use furrow_core::findings::{self, Finding, Status};
-use furrow_core::organizations::Organization;
-use furrow_core::workspaces::{self, Changes, UpkeepChanges, Workspace};
-use furrow_core::{App, Error, Page, Paged};
+use furrow_automation::drift::statuses::{self, Overview, WorkspaceDrift};
+use furrow_automation::drift::{self, Assessment};
+use furrow_automation::findings::{self, Finding, FindingAnswers, Status};
+use furrow_model::workspace::SettingsPatch;
+use furrow_platform::{Error, Page, Paged};
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::workspaces::{self, Workspace};
 
-use crate::extract::{Listing, Pairs, Params, Seen, Visitor};
+use crate::extract::{Listing, Pairs, Params, Visible};
 use crate::forms::Refusal;
 use crate::paths;
-use crate::render::{Result, form_page, go, page};
+use crate::render::{Result, form_page, page, redirect};
+use crate::session::Visitor;
 
 /// The Health page shows this many workspaces, and leaves the rest to the Drift page.
 const MOST_URGENT: Page = Page { number: 1, size: 10 };
@@ -30,7 +33,7 @@ pub fn routes() -> Router<App> {
 }
 
 /// The style sheet's class for the badge of a drift status.
-fn tone(status: &drift::Status) -> &'static str {
+fn badge_class(status: &drift::Status) -> &'static str {
     match status {
         drift::Status::Drifted => "drift",
         drift::Status::Failed | drift::Status::CannotStart | drift::Status::ChecksFailing => "errored",
@@ -54,7 +57,7 @@ struct AllFindings {
 
 async fn show_findings(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     Query(listing): Query<Listing>,
 ) -> Result {
     let findings = findings::of_organization(&app, &organization, status(&listing), listing.page()).await?;
@@ -69,14 +72,18 @@ struct AllDrift {
     drift: Overview,
 }
 
-async fn show_drift(app: State<App>, Seen(organization): Seen<Organization>, Query(listing): Query<Listing>) -> Result {
+async fn show_drift(
+    app: State<App>,
+    Visible(organization): Visible<Organization>,
+    Query(listing): Query<Listing>,
+) -> Result {
     page(AllDrift { drift: statuses::of_organization(&app, &organization, listing.page()).await?, organization })
 }
 
 async fn answer(app: State<App>, Visitor(actor): Visitor, params: Params, Form(form): Form<Pairs>) -> Result {
     let finding = findings::find(&app, &actor, params.parse("finding")?).await?;
     findings::answer(&app, &finding, form.text("answer").parse().map_err(|_| Error::NotFound("answer"))?).await?;
-    go(paths::on_this_site(form.text("next")))
+    redirect(paths::on_this_site(form.text("next")))
 }
 
 #[derive(Template)]
@@ -87,36 +94,37 @@ struct Health {
     status: Status,
     drift: WorkspaceDrift,
     results: Vec<Assessment>,
-    /// Between two checks, in seconds.
+    /// The time between two drift checks, in seconds.
     interval: u64,
     refusal: Refusal,
 }
 
 async fn render(app: &App, workspace: Permitted<Workspace>, listing: Listing, refusal: Refusal) -> Result {
-    let (status, interval) = (status(&listing), app.settings.assessment_interval.as_secs());
+    let (status, interval) = (status(&listing), app.assessment_interval.as_secs());
     let findings = findings::of_workspace(app, &workspace, status, listing.page()).await?;
     let results = drift::of_workspace(app, &workspace).await?;
     let drift = statuses::of_workspace(app, &workspace).await?;
     form_page(refusal.status(), Health { workspace, findings, status, drift, results, interval, refusal })
 }
 
-async fn show(app: State<App>, Seen(workspace): Seen<Workspace>, Query(listing): Query<Listing>) -> Result {
+async fn show(app: State<App>, Visible(workspace): Visible<Workspace>, Query(listing): Query<Listing>) -> Result {
     render(&app, workspace, listing, Refusal::default()).await
 }
 
-async fn update(app: State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Pairs>) -> Result {
-    let [assessments_enabled, drift_repair, convergence_check] =
-        ["assessments", "repair", "convergence"].map(|name| Some(form.is_on(name)));
-    let upkeep = UpkeepChanges { assessments_enabled, drift_repair, convergence_check, ..UpkeepChanges::default() };
-    match workspaces::update(&app, &workspace, Changes { upkeep, ..Changes::default() }).await {
-        Ok(_) => go(&paths::tab(&workspace, "health")),
+async fn update(app: State<App>, Visible(workspace): Visible<Workspace>, Form(form): Form<Pairs>) -> Result {
+    let settings = SettingsPatch::default()
+        .with("assessments-enabled", form.is_on("assessments"))
+        .with("drift-repair", form.is_on("repair"))
+        .with("convergence-check", form.is_on("convergence"));
+    match workspaces::update(&app, &workspace, settings.into()).await {
+        Ok(_) => redirect(&paths::tab(&workspace, "health")),
         Err(error) => render(&app, workspace, Listing::default(), Refusal::of(error)?.in_form("", form)).await,
     }
 }
 
-async fn assess(app: State<App>, Seen(workspace): Seen<Workspace>) -> Result {
+async fn assess(app: State<App>, Visible(workspace): Visible<Workspace>) -> Result {
     match drift::assess(&app, &workspace).await {
-        Ok(run) => go(&paths::run(&run)),
+        Ok(run) => redirect(&paths::run(&run)),
         Err(error) => {
             render(&app, workspace, Listing::default(), Refusal::of(error)?.in_form("assess", Pairs::default())).await
         }

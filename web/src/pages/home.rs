@@ -1,28 +1,31 @@
-//! The start page: what waits for the visitor, and what has happened lately.
+//! The start page: the runs that need the visitor's attention, and recent runs.
 
 use askama::Template;
 use axum::Router;
 use axum::extract::State;
 use axum::routing::get;
-use furrow_core::access::{Action, Actor, Permitted};
-use furrow_core::activity::{self, Attention};
-use furrow_core::organizations::{self, Organization};
-use furrow_core::runs::Run;
-use furrow_core::workspaces::{self, Filter, Workspace};
-use furrow_core::{App, Error, Page, Paged, Topic, accounts};
+use furrow_platform::wakeups::Topic;
+use furrow_platform::{Error, Page, Paged};
+use furrow_runs::runs::Run;
+use furrow_server::App;
+use furrow_server::activity::{self, Attention};
+use furrow_tenancy::access::{Action, Actor, Permitted};
+use furrow_tenancy::accounts;
+use furrow_tenancy::organizations::{self, Organization};
+use furrow_tenancy::workspaces::{self, Filter, Workspace};
 
-use crate::extract::Visitor;
 use crate::live::{self, Update, View};
 use crate::paths;
 use crate::render::{Result, page};
+use crate::session::Visitor;
 
 /// With more organizations than this, the page names them without their workspaces.
-const FEW: usize = 4;
+const MAX_EXPANDED_ORGANIZATIONS: usize = 4;
 
 type Workspaces = Paged<Permitted<Workspace>>;
 
 pub fn routes() -> Router<App> {
-    Router::new().route("/", get(show)).route("/live", get(follow))
+    Router::new().route("/", get(show)).route("/live", get(stream_updates))
 }
 
 #[derive(Template)]
@@ -56,7 +59,7 @@ async fn show(app: State<App>, Visitor(actor): Visitor) -> Result {
     let (all, mut organizations) = (organizations::list(&app, &actor).await?, Vec::new());
     for organization in &all {
         let mut some = None;
-        if all.len() <= FEW {
+        if all.len() <= MAX_EXPANDED_ORGANIZATIONS {
             some = Some(workspaces::browse(&app, organization, &Filter::default(), Page::new(None, Some(8))).await?);
         }
         organizations.push((organization.clone(), some));
@@ -64,11 +67,11 @@ async fn show(app: State<App>, Visitor(actor): Visitor) -> Result {
     let user = accounts::users::own(&app, &actor).await?;
     let needs_password = !user.has_password() && !user.uses_sso;
     let update = HomeView.update(&app, &actor).await?;
-    let awaits_resume = furrow_core::backup::resuming::is_awaited(&app).await?;
+    let awaits_resume = furrow_server::backup::resuming::is_awaited(&app).await?;
     page(Home { update, organizations, is_administrator: actor.site_admin, needs_password, awaits_resume })
 }
 
-async fn follow(State(app): State<App>, Visitor(actor): Visitor) -> Result {
-    let topics = organizations::list(&app, &actor).await?.iter().map(|it| Topic::organization(it)).collect();
-    Ok(live::follow(app, actor, topics, HomeView))
+async fn stream_updates(State(app): State<App>, Visitor(actor): Visitor) -> Result {
+    let topics = organizations::list(&app, &actor).await?.iter().map(|it| Topic::organization(it.id)).collect();
+    Ok(live::stream_updates(app, actor, topics, HomeView))
 }

@@ -4,15 +4,16 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::get;
 use axum::{Form, Router};
-use furrow_core::App;
-use furrow_core::access::Permitted;
-use furrow_core::identity::keys::{self, Key};
-use furrow_core::identity::{self, Preview};
-use furrow_core::workspaces::Workspace;
+use furrow_runs::identity::keys::{self, Key};
+use furrow_runs::identity::{self, Preview};
+use furrow_server::App;
+use furrow_tenancy::access::Permitted;
+use furrow_tenancy::workspaces::Workspace;
 
-use crate::extract::{Pairs, Seen, Visitor};
+use crate::extract::{Pairs, Visible};
 use crate::paths;
-use crate::render::{Result, go, page};
+use crate::render::{Result, page, redirect};
+use crate::session::Visitor;
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -28,7 +29,7 @@ struct CloudAccess {
     phases: [Preview; 2],
 }
 
-async fn show(app: State<App>, Seen(workspace): Seen<Workspace>) -> Result {
+async fn show(app: State<App>, Visible(workspace): Visible<Workspace>) -> Result {
     page(CloudAccess { phases: identity::preview(&app, &workspace).await?, issuer: app.url(""), workspace })
 }
 
@@ -49,5 +50,5 @@ async fn change_keys(app: State<App>, Visitor(actor): Visitor, Form(form): Form<
     } else {
         keys::rotate(&app, &actor).await?
     }
-    go("/admin/keys")
+    redirect("/admin/keys")
 }

@@ -1,21 +1,22 @@
-//! Previews of Ansible inventories, and the types of machine that they know.
+//! Previews of Ansible inventories, and the machine types from which their hosts are read.
 
 use askama::Template;
 use axum::extract::{Query, State};
 use axum::routing::get;
 use axum::{Form, Router};
-use furrow_core::access::{Action, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::projects::{self, Project};
-use furrow_core::state::inventory;
-use furrow_core::workspaces::{Filter, Workspace};
-use furrow_core::{App, Paged};
-use furrow_model::inventory::{Host, Inventory, Mapping, Options, Types};
+use furrow_model::state::inventory::{Host, Inventory, Mapping, Options, Types};
+use furrow_platform::Paged;
+use furrow_runs::state::inventory;
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Permitted};
+use furrow_tenancy::organizations::projects::{self, Project};
+use furrow_tenancy::organizations::{Organization, machine_types};
+use furrow_tenancy::workspaces::{Filter, Workspace};
 
-use crate::extract::{Listing, Pairs, Seen};
+use crate::extract::{Listing, Pairs, Visible};
 use crate::forms::Refusal;
 use crate::paths;
-use crate::render::{Result, form_page, go, page};
+use crate::render::{Result, form_page, page, redirect};
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -25,7 +26,7 @@ pub fn routes() -> Router<App> {
 
 struct Preview {
     hosts: Paged<(String, Host)>,
-    /// The hosts have been taken out.
+    /// The inventory without its hosts, which are in `hosts`.
     rest: Inventory,
     query: String,
 }
@@ -43,24 +44,28 @@ impl Preview {
 
 #[derive(Template)]
 #[template(path = "inventory/one.html")]
-struct OfWorkspace {
+struct WorkspaceInventoryPage {
     workspace: Permitted<Workspace>,
     preview: Preview,
     address: String,
 }
 
-async fn of_workspace(app: State<App>, Seen(workspace): Seen<Workspace>, Query(listing): Query<Listing>) -> Result {
+async fn of_workspace(
+    app: State<App>,
+    Visible(workspace): Visible<Workspace>,
+    Query(listing): Query<Listing>,
+) -> Result {
     let preview = Preview::of(inventory::of_workspace(&app, &workspace, Options::default()).await?, &listing);
-    page(OfWorkspace { workspace, preview, address: app.url("") })
+    page(WorkspaceInventoryPage { workspace, preview, address: app.url("") })
 }
 
 #[derive(Template)]
 #[template(path = "inventory/several.html")]
-struct OfOrganization {
+struct OrganizationInventoryPage {
     organization: Permitted<Organization>,
     projects: Vec<Permitted<Project>>,
     listing: Listing,
-    /// Only when it is asked for, since it reads many states.
+    /// The preview is built only on request, because it reads many states.
     preview: Option<Preview>,
     types: Types,
     address: String,
@@ -68,7 +73,8 @@ struct OfOrganization {
 }
 
 async fn render(app: &App, organization: Permitted<Organization>, listing: Listing, refusal: Refusal) -> Result {
-    let (types, projects) = (inventory::types(app, &organization).await?, projects::list(app, &organization).await?);
+    let (types, projects) =
+        (machine_types::types(app, &organization).await?, projects::list(app, &organization).await?);
     let mut preview = None;
     if listing.kind == "preview" {
         let filter = Filter {
@@ -80,19 +86,19 @@ async fn render(app: &App, organization: Permitted<Organization>, listing: Listi
     }
     form_page(
         refusal.status(),
-        OfOrganization { organization, projects, listing, preview, types, address: app.url(""), refusal },
+        OrganizationInventoryPage { organization, projects, listing, preview, types, address: app.url(""), refusal },
     )
 }
 
 async fn of_organization(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     Query(listing): Query<Listing>,
 ) -> Result {
     render(&app, organization, listing, Refusal::default()).await
 }
 
-async fn change_type(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
+async fn change_type(app: State<App>, Visible(organization): Visible<Organization>, Form(form): Form<Pairs>) -> Result {
     let (kind, mapping) = (
         form.text("kind").trim().to_lowercase(),
         Mapping::of(["name", "public", "private", "tags"].map(|it| form.text(it))),
@@ -100,8 +106,8 @@ async fn change_type(app: State<App>, Seen(organization): Seen<Organization>, Fo
     let change = |types: &mut Types| {
         _ = if form.is_on("remove") { types.0.remove(&kind) } else { types.0.insert(kind, mapping) }
     };
-    match inventory::change_types(&app, &organization, change).await {
-        Ok(_) => go(&paths::organization_page(&organization.name, "inventory")),
+    match machine_types::change_types(&app, &organization, change).await {
+        Ok(_) => redirect(&paths::organization_page(&organization.name, "inventory")),
         Err(error) => render(&app, organization, Listing::default(), Refusal::of(error)?.in_form("", form)).await,
     }
 }

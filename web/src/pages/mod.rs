@@ -41,7 +41,7 @@ mod workspace_form;
 mod workspaces;
 
 use axum::Router;
-use furrow_core::App;
+use furrow_server::App;
 
 pub fn routes() -> Router<App> {
     let workspace = [

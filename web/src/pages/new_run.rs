@@ -2,18 +2,21 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::get;
 use axum::{Form, Router};
-use furrow_core::access::{Action, Permitted};
-use furrow_core::runs::{self, Origin, Request};
-use furrow_core::workspaces::Workspace;
-use furrow_core::{App, Error, workflows};
 use furrow_model::RunOptions;
-use furrow_model::variable_files::read_tfvars;
+use furrow_model::run::origin::Origin;
+use furrow_model::variables::files::read_tfvars;
+use furrow_platform::Error;
+use furrow_runs::runs::{self, Request};
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Permitted};
+use furrow_tenancy::workflows;
+use furrow_tenancy::workspaces::Workspace;
 use serde::Deserialize;
 
-use crate::extract::Seen;
+use crate::extract::Visible;
 use crate::forms::Refusal;
 use crate::paths;
-use crate::render::{Result, form_page, go, page};
+use crate::render::{Result, form_page, page, redirect};
 
 pub fn routes() -> Router<App> {
     Router::new().route("/new-run", get(show).post(start))
@@ -39,9 +42,9 @@ struct Fields {
     exclude: String,
     replace: String,
     variables: String,
-    /// Empty follows the workspace.
+    /// If this is empty, the workspace's setting applies.
     auto_apply: String,
-    /// Empty is the workspace's own.
+    /// If this is empty, the workspace's workflow applies.
     workflow: String,
     skip_refresh: bool,
     allow_empty_apply: bool,
@@ -64,7 +67,7 @@ async fn choices(app: &App, workspace: &Permitted<Workspace>) -> Result<Vec<Perm
     if may_choose { workflows::list(app, workspace).await } else { Ok(Vec::new()) }
 }
 
-async fn show(app: State<App>, Seen(workspace): Seen<Workspace>) -> Result {
+async fn show(app: State<App>, Visible(workspace): Visible<Workspace>) -> Result {
     workspace.require(Action::Plan)?;
     page(NewRun {
         workflows: choices(&app, &workspace).await?,
@@ -75,7 +78,7 @@ async fn show(app: State<App>, Seen(workspace): Seen<Workspace>) -> Result {
 }
 
 impl Fields {
-    fn request(&self, workflows: &[Permitted<workflows::Template>]) -> Result<Request, Error> {
+    fn request(&self) -> Result<Request, Error> {
         let addresses =
             |text: &str| text.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect();
         let options = RunOptions {
@@ -90,16 +93,16 @@ impl Fields {
             upgrade_providers: self.upgrade_providers,
         };
         let variables = read_tfvars(&self.variables).map_err(|why| Error::invalid("variables", format!("{why}.")))?;
-        let in_hcl = |text: String| furrow_model::hcl::escape_templates(&serde_json::Value::from(text).to_string());
+        let in_hcl =
+            |text: String| furrow_model::code::hcl::escape_templates(&serde_json::Value::from(text).to_string());
         let workflow = self.workflow.parse().ok();
-        let destroys = options.destroy || workflows.iter().any(|it| Some(it.id) == workflow && it.compiled.destroys);
+
         Ok(Request {
             workflow,
             message: self.message.clone(),
             plan_only: self.kind == Kind::PlanOnly,
             save_plan: self.kind == Kind::SavedPlan,
-            // One wrong click must not destroy everything.
-            auto_apply: destroys.then_some(false).or(self.auto_apply.parse().ok()),
+            auto_apply: self.auto_apply.parse().ok(),
             variables: variables
                 .into_iter()
                 .map(|it| (it.key, if it.hcl { it.value } else { in_hcl(it.value) }))
@@ -109,10 +112,10 @@ impl Fields {
     }
 }
 
-async fn start(State(app): State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Fields>) -> Result {
+async fn start(State(app): State<App>, Visible(workspace): Visible<Workspace>, Form(form): Form<Fields>) -> Result {
     let workflows = choices(&app, &workspace).await?;
-    match async { runs::create(&app, &workspace, form.request(&workflows)?).await }.await {
-        Ok(run) => go(&paths::run(&run)),
+    match async { runs::create(&app, &workspace, form.request()?).await }.await {
+        Ok(run) => redirect(&paths::run(&run)),
         Err(error) => {
             let refusal = Refusal::of(error)?;
             form_page(refusal.status(), NewRun { workspace, workflows, form, refusal })

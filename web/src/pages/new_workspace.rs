@@ -1,20 +1,21 @@
-//! Creating a workspace, with a look into its repository on the way.
+//! The form that creates a workspace. It can first list the repository's branches and folders.
 
 use askama::Template;
 use axum::extract::{Query, State};
 use axum::routing::get;
 use axum::{Form, Router};
-use furrow_core::access::{Action, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::vcs::survey::{self, Survey};
-use furrow_core::{App, workspaces};
 use furrow_model::Engine;
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::workspaces;
+use furrow_vcs::survey::{self, Survey};
 
 use super::workspace_form::{Choices, Fields};
-use crate::extract::{Pairs, Seen};
+use crate::extract::{Pairs, Visible};
 use crate::forms::Refusal;
 use crate::paths;
-use crate::render::{Result, form_page, go};
+use crate::render::{Result, form_page, redirect};
 
 pub fn routes() -> Router<App> {
     Router::new().route("/app/{organization}/new-workspace", get(show).post(create))
@@ -45,35 +46,32 @@ async fn render(
     form_page(refusal.status(), New { choices, organization, survey, form, refusal })
 }
 
-async fn show(State(app): State<App>, Seen(organization): Seen<Organization>, Query(query): Query<Pairs>) -> Result {
-    let connection = query.text("connection").to_owned();
-    let form = Fields {
-        connection,
-        submodules: true,
-        speculative_enabled: true,
-        allow_destroy_plan: true,
-        ..Fields::default()
-    };
+async fn show(
+    State(app): State<App>,
+    Visible(organization): Visible<Organization>,
+    Query(query): Query<Pairs>,
+) -> Result {
+    let form = Fields::for_new_workspace(query.text("connection").to_owned());
     render(&app, organization, None, form, Refusal::default()).await
 }
 
 async fn create(
     State(app): State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     Form(mut form): Form<Fields>,
 ) -> Result {
     if form.survey {
         let connection = form.connection.parse().ok();
         return match survey::survey(&app, &organization, connection, &form.repository, &form.reference).await {
             Ok(survey) => {
-                form.follow(&survey);
+                form.fill_from(&survey);
                 render(&app, organization, Some(survey), form, Refusal::default()).await
             }
             Err(error) => render(&app, organization, None, form, Refusal::of(error)?).await,
         };
     }
     match workspaces::create(&app, &organization, form.changes()).await {
-        Ok(workspace) => go(&paths::workspace(&workspace)),
+        Ok(workspace) => redirect(&paths::workspace(&workspace)),
         Err(error) => render(&app, organization, None, form, Refusal::of(error)?).await,
     }
 }

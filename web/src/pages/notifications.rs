@@ -4,17 +4,18 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::access::Permitted;
-use furrow_core::notifications::{self, Changes, Delivery, Notification};
-use furrow_core::teams::memberships::{self, Membership};
-use furrow_core::workspaces::Workspace;
-use furrow_core::{App, Error};
-use furrow_model::notices::{Destination, Trigger};
+use furrow_automation::notifications::{self, Changes, Delivery, Notification};
+use furrow_model::automation::notices::{Destination, Trigger};
+use furrow_platform::Error;
+use furrow_server::App;
+use furrow_tenancy::access::Permitted;
+use furrow_tenancy::organizations::teams::memberships::{self, Membership};
+use furrow_tenancy::workspaces::Workspace;
 
-use crate::extract::{Pairs, Params, Seen};
-use crate::forms::News;
+use crate::extract::{Pairs, Params, Visible};
+use crate::forms::FormOutcome;
 use crate::paths;
-use crate::render::{Result, form_page, go};
+use crate::render::{Result, form_page, redirect};
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -33,7 +34,7 @@ fn title(destination: &Destination) -> &'static str {
     }
 }
 
-fn occasion(trigger: &Trigger) -> &'static str {
+fn trigger_label(trigger: &Trigger) -> &'static str {
     match trigger {
         Trigger::Created => "A run is created",
         Trigger::Planning => "A run begins to plan",
@@ -72,13 +73,13 @@ fn stored(it: Option<&Notification>) -> Pairs {
 #[template(path = "notifications.html")]
 struct Notifications {
     workspace: Permitted<Workspace>,
-    /// Each with its latest delivery.
+    /// The notifications, each with its latest delivery.
     all: Vec<(Permitted<Notification>, Option<Delivery>)>,
     editing: Option<Permitted<Notification>>,
     history: Vec<Delivery>,
     members: Vec<Permitted<Membership>>,
     form: Pairs,
-    news: News,
+    news: FormOutcome,
 }
 
 async fn find(app: &App, workspace: &Permitted<Workspace>, params: &Params) -> Result<Permitted<Notification>> {
@@ -86,7 +87,7 @@ async fn find(app: &App, workspace: &Permitted<Workspace>, params: &Params) -> R
     if found.workspace_id == workspace.id { Ok(found) } else { Err(Error::NotFound("notification").into()) }
 }
 
-async fn named(
+async fn find_if_named(
     app: &App,
     workspace: &Permitted<Workspace>,
     params: &Params,
@@ -99,7 +100,7 @@ async fn render(
     workspace: Permitted<Workspace>,
     editing: Option<Permitted<Notification>>,
     typed: Option<Pairs>,
-    news: News,
+    news: FormOutcome,
 ) -> Result {
     let (mut all, mut history) = (Vec::new(), Vec::new());
     for it in notifications::list(app, &workspace).await? {
@@ -115,12 +116,12 @@ async fn render(
     form_page(news.refusal.status(), Notifications { workspace, all, editing, history, members, form, news })
 }
 
-async fn show(app: State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
-    let editing = named(&app, &workspace, &params).await?;
-    render(&app, workspace, editing, None, News::default()).await
+async fn show(app: State<App>, Visible(workspace): Visible<Workspace>, params: Params) -> Result {
+    let editing = find_if_named(&app, &workspace, &params).await?;
+    render(&app, workspace, editing, None, FormOutcome::default()).await
 }
 
-/// The fields that the page hides for a destination count as empty.
+/// Reads the form. Fields that the page hides for the chosen destination count as empty.
 fn changes(form: &Pairs) -> Result<Changes, Error> {
     let destination = form.parse_all("destination")?.pop();
     let (is_email, is_signed) =
@@ -138,26 +139,31 @@ fn changes(form: &Pairs) -> Result<Changes, Error> {
     })
 }
 
-async fn save(app: State<App>, Seen(workspace): Seen<Workspace>, params: Params, Form(form): Form<Pairs>) -> Result {
-    let editing = named(&app, &workspace, &params).await?;
+async fn save(
+    app: State<App>,
+    Visible(workspace): Visible<Workspace>,
+    params: Params,
+    Form(form): Form<Pairs>,
+) -> Result {
+    let editing = find_if_named(&app, &workspace, &params).await?;
     let saved = match &editing {
         Some(notification) => notifications::update(&app, notification, changes(&form)?).await,
         None => notifications::create(&app, &workspace, changes(&form)?).await,
     };
     if let Ok(saved) = saved {
-        return go(&paths::tab(&workspace, &format!("notifications/{}", saved.id)));
+        return redirect(&paths::tab(&workspace, &format!("notifications/{}", saved.id)));
     }
     let form = form.without(&["token"]);
-    render(&app, workspace, editing, Some(form.clone()), News::done(saved, "")?.in_form("", form)).await
+    render(&app, workspace, editing, Some(form.clone()), FormOutcome::done(saved, "")?.in_form("", form)).await
 }
 
-async fn test(app: State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
+async fn test(app: State<App>, Visible(workspace): Visible<Workspace>, params: Params) -> Result {
     let notification = find(&app, &workspace, &params).await?;
-    let news = News::done(notifications::verify(&app, &notification).await, "The test was delivered.")?;
+    let news = FormOutcome::done(notifications::verify(&app, &notification).await, "The test was delivered.")?;
     render(&app, workspace, Some(notification), None, news.in_form("test", Pairs::default())).await
 }
 
-async fn delete(app: State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
+async fn delete(app: State<App>, Visible(workspace): Visible<Workspace>, params: Params) -> Result {
     notifications::delete(&app, &find(&app, &workspace, &params).await?).await?;
-    go(&paths::tab(&workspace, "notifications"))
+    redirect(&paths::tab(&workspace, "notifications"))
 }

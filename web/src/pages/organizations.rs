@@ -4,21 +4,22 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::App;
-use furrow_core::access::{Action, Actor, Permitted};
-use furrow_core::organizations::{self, Organization};
-use furrow_core::workspaces::{self, Workspace};
+use furrow_server::{App, workspace_deletion};
+use furrow_tenancy::access::{Action, Actor, Permitted};
+use furrow_tenancy::organizations::{self, Organization};
+use furrow_tenancy::workspaces::{self, Workspace};
 use serde::Deserialize;
 
-use crate::extract::{Pairs, Params, Seen, Visitor};
+use crate::extract::{Pairs, Params, Visible};
 use crate::forms::{Refusal, require_name};
 use crate::paths;
-use crate::render::{Result, form_page, go};
+use crate::render::{Result, form_page, redirect};
+use crate::session::Visitor;
 
 pub fn routes() -> Router<App> {
     Router::new()
         .route("/app", get(list).post(create))
-        .route("/app/{organization}", get(async |Seen::<Organization>(it)| go(&paths::organization(&it.name))))
+        .route("/app/{organization}", get(async |Visible::<Organization>(it)| redirect(&paths::organization(&it.name))))
         .route("/app/{organization}/settings", get(show_settings).post(update))
         .route("/app/{organization}/delete", post(delete))
         .route("/app/{organization}/restore/{workspace}", post(restore))
@@ -54,7 +55,7 @@ async fn list(State(app): State<App>, Visitor(actor): Visitor) -> Result {
 
 async fn create(State(app): State<App>, Visitor(actor): Visitor, Form(form): Form<Details>) -> Result {
     match organizations::create(&app, &actor, &form.name, &form.email).await {
-        Ok(organization) => go(&paths::organization(&organization.name)),
+        Ok(organization) => redirect(&paths::organization(&organization.name)),
         Err(error) => render(&app, &actor, form, Refusal::of(error)?).await,
     }
 }
@@ -79,38 +80,46 @@ async fn render_settings(
     form_page(refusal.status(), Settings { organization, deleted, form, refusal })
 }
 
-async fn show_settings(State(app): State<App>, Seen(organization): Seen<Organization>) -> Result {
+async fn show_settings(State(app): State<App>, Visible(organization): Visible<Organization>) -> Result {
     render_settings(&app, organization, None, Refusal::default()).await
 }
 
-async fn update(State(app): State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Details>) -> Result {
+async fn update(
+    State(app): State<App>,
+    Visible(organization): Visible<Organization>,
+    Form(form): Form<Details>,
+) -> Result {
     match organizations::update(&app, &organization, Some(&form.name), Some(&form.email)).await {
-        Ok(organization) => go(&paths::organization(&organization.name)),
+        Ok(organization) => redirect(&paths::organization(&organization.name)),
         Err(error) => render_settings(&app, organization, Some(form), Refusal::of(error)?).await,
     }
 }
 
-async fn delete(State(app): State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
+async fn delete(
+    State(app): State<App>,
+    Visible(organization): Visible<Organization>,
+    Form(form): Form<Pairs>,
+) -> Result {
     let deleted = async {
         organization.require(Action::ManageOrganization)?;
         require_name(&form, &organization.name)?;
         organizations::delete(&app, &organization).await
     };
     match deleted.await {
-        Ok(()) => go("/app"),
+        Ok(()) => redirect("/app"),
         Err(error) => render_settings(&app, organization, None, Refusal::of(error)?.in_form("delete", form)).await,
     }
 }
 
 async fn restore(
     State(app): State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     params: Params,
     Form(form): Form<Pairs>,
 ) -> Result {
     let deleted = workspaces::find_deleted(&app, organization.actor(), params.parse("workspace")?).await?;
-    match workspaces::restore(&app, &deleted, Some(form.text("name"))).await {
-        Ok(workspace) => go(&paths::workspace(&workspace)),
+    match workspace_deletion::restore(&app, &deleted, Some(form.text("name"))).await {
+        Ok(workspace) => redirect(&paths::workspace(&workspace)),
         Err(error) => render_settings(&app, organization, None, Refusal::of(error)?.in_form(deleted.id, form)).await,
     }
 }

@@ -4,17 +4,17 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::App;
-use furrow_core::access::{Action, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::policies::sets::{self, PolicySet};
-use furrow_core::policies::{self, Changes, Policy};
-use furrow_model::policies::Level;
+use furrow_automation::policies::sets::{self, PolicySet};
+use furrow_automation::policies::{self, Changes, Policy};
+use furrow_model::automation::policies::Level;
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Permitted};
+use furrow_tenancy::organizations::Organization;
 
-use crate::extract::{Pairs, Params, Seen};
+use crate::extract::{Pairs, Params, Visible};
 use crate::forms::{Refusal, once_confirmed};
 use crate::paths;
-use crate::render::{Result, form_page, go, page};
+use crate::render::{Result, form_page, page, redirect};
 
 const EXAMPLE: &str = r#"package terraform
 
@@ -33,7 +33,7 @@ pub fn routes() -> Router<App> {
         .route("/app/{organization}/policies/{policy}/delete", post(delete))
 }
 
-fn meaning(level: &Level) -> &'static str {
+fn level_label(level: &Level) -> &'static str {
     match level {
         Level::Advisory => "Advisory: it only warns",
         Level::SoftMandatory => "Soft-mandatory: it blocks until it is overridden",
@@ -43,14 +43,14 @@ fn meaning(level: &Level) -> &'static str {
 
 #[derive(Template)]
 #[template(path = "policies/list.html")]
-struct List {
+struct PoliciesPage {
     organization: Permitted<Organization>,
     policies: Vec<Permitted<Policy>>,
     sets: Vec<Permitted<PolicySet>>,
 }
 
-async fn list(app: State<App>, Seen(organization): Seen<Organization>) -> Result {
-    page(List {
+async fn list(app: State<App>, Visible(organization): Visible<Organization>) -> Result {
+    page(PoliciesPage {
         policies: policies::list(&app, &organization).await?,
         sets: sets::list(&app, &organization).await?,
         organization,
@@ -59,15 +59,15 @@ async fn list(app: State<App>, Seen(organization): Seen<Organization>) -> Result
 
 #[derive(Template)]
 #[template(path = "policies/policy.html")]
-struct One {
+struct PolicyPage {
     organization: Permitted<Organization>,
     policy: Option<Permitted<Policy>>,
     stored: Pairs,
     refusal: Refusal,
 }
 
-/// `None` on the page for a new one.
-async fn named(
+/// Finds the policy that the path names. Returns `None` on the page for a new policy.
+async fn find_if_named(
     app: &App,
     organization: &Permitted<Organization>,
     params: &Params,
@@ -89,42 +89,42 @@ fn render(organization: Permitted<Organization>, policy: Option<Permitted<Policy
         ]),
         None => Pairs::of([("source", EXAMPLE.to_owned())]),
     };
-    form_page(refusal.status(), One { organization, policy, stored, refusal })
+    form_page(refusal.status(), PolicyPage { organization, policy, stored, refusal })
 }
 
-async fn show(app: State<App>, Seen(organization): Seen<Organization>, params: Params) -> Result {
-    let policy = named(&app, &organization, &params).await?;
+async fn show(app: State<App>, Visible(organization): Visible<Organization>, params: Params) -> Result {
+    let policy = find_if_named(&app, &organization, &params).await?;
     render(organization, policy, Refusal::default())
 }
 
 async fn save(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     params: Params,
     Form(form): Form<Pairs>,
 ) -> Result {
     let [name, description, query, source] = ["name", "description", "query", "source"].map(|name| form.typed(name));
     let changes = Changes { name, description, query, source, level: form.parse_all("level")?.pop() };
-    let policy = named(&app, &organization, &params).await?;
+    let policy = find_if_named(&app, &organization, &params).await?;
     let saved = match &policy {
         Some(policy) => policies::update(&app, policy, changes).await,
         None => policies::create(&app, &organization, changes).await,
     };
     match saved {
-        Ok(saved) => go(&paths::organization_page(&saved.organization, "policies")),
+        Ok(saved) => redirect(&paths::organization_page(&saved.organization, "policies")),
         Err(error) => render(organization, policy, Refusal::of(error)?.in_form("", form)),
     }
 }
 
 async fn delete(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     params: Params,
     Form(form): Form<Pairs>,
 ) -> Result {
     let policy = policies::find(&app, organization.actor(), params.parse("policy")?).await?;
     match once_confirmed(&form, &policy.name, policies::delete(&app, &policy)).await {
-        Ok(()) => go(&paths::organization_page(&policy.organization, "policies")),
+        Ok(()) => redirect(&paths::organization_page(&policy.organization, "policies")),
         Err(error) => render(organization, Some(policy), Refusal::of(error)?.in_form("delete", form)),
     }
 }

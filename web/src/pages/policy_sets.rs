@@ -2,21 +2,22 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::access::{Action, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::policies::sets::{self, Changes, PolicySet};
-use furrow_core::policies::{self, Policy};
-use furrow_core::projects::{self, Project};
-use furrow_core::variables::sets::Edit;
-use furrow_core::vcs::connections::{self, Connection};
-use furrow_core::workspaces::{self, SourceChanges};
-use furrow_core::{App, Error};
+use furrow_automation::policies::sets::{self, Changes, PolicySet};
+use furrow_automation::policies::{self, Policy};
 use furrow_model::ids::WorkspaceId;
+use furrow_platform::Error;
+use furrow_platform::edit::Edit;
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::organizations::projects::{self, Project};
+use furrow_tenancy::sources::connections::{self, Connection};
+use furrow_tenancy::workspaces::{self, SourceChanges};
 
-use crate::extract::{Pairs, Params, Seen};
+use crate::extract::{Pairs, Params, Visible};
 use crate::forms::{Refusal, blame, once_confirmed};
 use crate::paths;
-use crate::render::{Result, form_page, go};
+use crate::render::{Result, form_page, redirect};
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -48,7 +49,7 @@ async fn stored(app: &App, set: &Permitted<PolicySet>) -> Result<Pairs> {
 
 #[derive(Template)]
 #[template(path = "policies/set.html")]
-struct One {
+struct PolicySetPage {
     organization: Permitted<Organization>,
     set: Option<Permitted<PolicySet>>,
     policies: Vec<Permitted<Policy>>,
@@ -58,8 +59,8 @@ struct One {
     refusal: Refusal,
 }
 
-/// `None` on the page for a new one.
-async fn named(
+/// Finds the policy set that the path names. Returns `None` on the page for a new set.
+async fn find_if_named(
     app: &App,
     organization: &Permitted<Organization>,
     params: &Params,
@@ -84,11 +85,11 @@ async fn render(
     };
     let (policies, projects) = (policies::list(app, &organization).await?, projects::list(app, &organization).await?);
     let connections = connections::list(app, &organization).await?;
-    form_page(refusal.status(), One { organization, set, policies, projects, connections, form, refusal })
+    form_page(refusal.status(), PolicySetPage { organization, set, policies, projects, connections, form, refusal })
 }
 
-async fn show(app: State<App>, Seen(organization): Seen<Organization>, params: Params) -> Result {
-    let set = named(&app, &organization, &params).await?;
+async fn show(app: State<App>, Visible(organization): Visible<Organization>, params: Params) -> Result {
+    let set = find_if_named(&app, &organization, &params).await?;
     render(&app, organization, set, None, Refusal::default()).await
 }
 
@@ -120,31 +121,31 @@ async fn changes(app: &App, organization: &Permitted<Organization>, form: &Pairs
 
 async fn save(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     params: Params,
     Form(form): Form<Pairs>,
 ) -> Result {
-    let set = named(&app, &organization, &params).await?;
+    let set = find_if_named(&app, &organization, &params).await?;
     let saved = match (changes(&app, &organization, &form).await, &set) {
         (Ok(changes), Some(set)) => sets::update(&app, set, changes).await,
         (Ok(changes), None) => sets::create(&app, &organization, changes).await,
         (Err(error), _) => Err(error),
     };
     match saved {
-        Ok(saved) => go(&paths::organization_page(&saved.organization, "policies")),
+        Ok(saved) => redirect(&paths::organization_page(&saved.organization, "policies")),
         Err(error) => render(&app, organization, set, Some(form.clone()), Refusal::of(error)?.in_form("", form)).await,
     }
 }
 
 async fn delete(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     params: Params,
     Form(form): Form<Pairs>,
 ) -> Result {
     let set = sets::find(&app, organization.actor(), params.parse("policy_set")?).await?;
     match once_confirmed(&form, &set.name, sets::delete(&app, &set)).await {
-        Ok(()) => go(&paths::organization_page(&set.organization, "policies")),
+        Ok(()) => redirect(&paths::organization_page(&set.organization, "policies")),
         Err(error) => render(&app, organization, Some(set), None, Refusal::of(error)?.in_form("delete", form)).await,
     }
 }

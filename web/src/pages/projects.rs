@@ -2,15 +2,15 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::App;
-use furrow_core::access::{Action, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::projects::{self, Project};
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::organizations::projects::{self, Project};
 
-use crate::extract::{Pairs, Seen};
+use crate::extract::{Pairs, Visible};
 use crate::forms::{Refusal, require_name};
 use crate::paths;
-use crate::render::{Result, form_page, go};
+use crate::render::{Result, form_page, redirect};
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -31,36 +31,36 @@ async fn render(app: &App, organization: Permitted<Organization>, refusal: Refus
     form_page(refusal.status(), Projects { projects: projects::list(app, &organization).await?, organization, refusal })
 }
 
-async fn conclude(app: &App, organization: Permitted<Organization>, refusal: Option<Refusal>) -> Result {
+async fn redirect_or_render(app: &App, organization: Permitted<Organization>, refusal: Option<Refusal>) -> Result {
     match refusal {
-        None => go(&paths::organization_page(&organization.name, "projects")),
+        None => redirect(&paths::organization_page(&organization.name, "projects")),
         Some(refusal) => render(app, organization, refusal).await,
     }
 }
 
-async fn show(State(app): State<App>, Seen(organization): Seen<Organization>) -> Result {
+async fn show(State(app): State<App>, Visible(organization): Visible<Organization>) -> Result {
     render(&app, organization, Refusal::default()).await
 }
 
-async fn create(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
+async fn create(app: State<App>, Visible(organization): Visible<Organization>, Form(form): Form<Pairs>) -> Result {
     let created = projects::create(&app, &organization, form.text("name"), form.text("description")).await;
-    conclude(&app, organization, Refusal::if_any(created, "", form)?).await
+    redirect_or_render(&app, organization, Refusal::if_any(created, "", form)?).await
 }
 
 async fn update(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
-    Seen(project): Seen<Project>,
+    Visible(organization): Visible<Organization>,
+    Visible(project): Visible<Project>,
     Form(form): Form<Pairs>,
 ) -> Result {
     let updated = projects::update(&app, &project, Some(form.text("name")), Some(form.text("description"))).await;
-    conclude(&app, organization, Refusal::if_any(updated, project.id, form)?).await
+    redirect_or_render(&app, organization, Refusal::if_any(updated, project.id, form)?).await
 }
 
 async fn delete(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
-    Seen(project): Seen<Project>,
+    Visible(organization): Visible<Organization>,
+    Visible(project): Visible<Project>,
     Form(form): Form<Pairs>,
 ) -> Result {
     let deleted = async {
@@ -69,5 +69,5 @@ async fn delete(
         projects::delete(&app, &project).await
     };
     let deleted = deleted.await;
-    conclude(&app, organization, Refusal::if_any(deleted, project.id, form)?).await
+    redirect_or_render(&app, organization, Refusal::if_any(deleted, project.id, form)?).await
 }

@@ -4,14 +4,14 @@ use askama::Template;
 use axum::Router;
 use axum::extract::State;
 use axum::routing::get;
-use furrow_core::App;
-use furrow_core::access::Permitted;
-use furrow_core::backup::resuming::{self, Restore};
-use furrow_core::workspaces::Workspace;
+use furrow_server::App;
+use furrow_server::backup::resuming::{self, Restore};
+use furrow_tenancy::access::Permitted;
+use furrow_tenancy::workspaces::Workspace;
 
-use crate::extract::Visitor;
 use crate::paths;
-use crate::render::{Result, go, page};
+use crate::render::{Result, page, redirect};
+use crate::session::Visitor;
 
 const PATH: &str = "/admin/restore";
 
@@ -33,5 +33,5 @@ async fn show(app: State<App>, Visitor(actor): Visitor) -> Result {
 
 async fn resume(app: State<App>, Visitor(actor): Visitor) -> Result {
     resuming::resume(&app, &actor).await?;
-    go(PATH)
+    redirect(PATH)
 }

@@ -5,18 +5,20 @@ use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
 use chrono::NaiveDateTime;
-use furrow_core::access::{Action, Permitted};
-use furrow_core::schedules::{self, Changes, Operation, Schedule};
-use furrow_core::workspaces::{self, UpkeepChanges, Workspace};
-use furrow_core::{App, Error, workflows};
+use furrow_automation::schedules::{self, Changes, Operation, Schedule};
+use furrow_platform::Error;
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Permitted};
+use furrow_tenancy::workflows;
+use furrow_tenancy::workspaces::{self, Workspace};
 
-use crate::extract::{Pairs, Params, Seen};
+use crate::extract::{Pairs, Params, Visible};
 use crate::forms::Refusal;
 use crate::paths;
-use crate::render::{Result, form_page, go};
+use crate::render::{Result, form_page, redirect};
 
-/// As a `datetime-local` input has it.
-const MINUTE: &str = "%Y-%m-%dT%H:%M";
+/// The time format of a `datetime-local` input.
+const DATETIME_LOCAL_FORMAT: &str = "%Y-%m-%dT%H:%M";
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -37,8 +39,8 @@ fn title(operation: &Operation) -> &'static str {
 }
 
 fn destroy_at(workspace: &Workspace) -> String {
-    let at = workspace.upkeep.auto_destroy_at.filter(|_| workspace.upkeep.idle_time.is_none());
-    at.map(|at| at.format(MINUTE).to_string()).unwrap_or_default()
+    let at = workspace.auto_destroy.at.filter(|_| workspace.auto_destroy.idle_time.is_none());
+    at.map(|at| at.format(DATETIME_LOCAL_FORMAT).to_string()).unwrap_or_default()
 }
 
 fn stored(it: &Schedule) -> Pairs {
@@ -64,8 +66,12 @@ struct Schedules {
     refusal: Refusal,
 }
 
-/// The one that the path names, if it names one.
-async fn named(app: &App, workspace: &Permitted<Workspace>, params: &Params) -> Result<Option<Permitted<Schedule>>> {
+/// Finds the schedule that the path names, if it names one.
+async fn find_if_named(
+    app: &App,
+    workspace: &Permitted<Workspace>,
+    params: &Params,
+) -> Result<Option<Permitted<Schedule>>> {
     if params.text("schedule").is_empty() {
         return Ok(None);
     }
@@ -85,12 +91,17 @@ async fn render(
     form_page(refusal.status(), Schedules { workspace, schedules, workflows, editing, form, refusal })
 }
 
-async fn show(app: State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
-    let editing = named(&app, &workspace, &params).await?;
+async fn show(app: State<App>, Visible(workspace): Visible<Workspace>, params: Params) -> Result {
+    let editing = find_if_named(&app, &workspace, &params).await?;
     render(&app, workspace, editing, None, Refusal::default()).await
 }
 
-async fn save(app: State<App>, Seen(workspace): Seen<Workspace>, params: Params, Form(form): Form<Pairs>) -> Result {
+async fn save(
+    app: State<App>,
+    Visible(workspace): Visible<Workspace>,
+    params: Params,
+    Form(form): Form<Pairs>,
+) -> Result {
     let changes = Changes {
         description: form.typed("description"),
         cron: form.typed("cron"),
@@ -100,33 +111,36 @@ async fn save(app: State<App>, Seen(workspace): Seen<Workspace>, params: Params,
         auto_apply: Some(form.is_on("auto_apply")),
         enabled: Some(!form.is_on("paused")),
     };
-    let editing = named(&app, &workspace, &params).await?;
+    let editing = find_if_named(&app, &workspace, &params).await?;
     let saved = match &editing {
         Some(schedule) => schedules::update(&app, schedule, changes).await,
         None => schedules::create(&app, &workspace, changes).await,
     };
     match saved {
-        Ok(_) => go(&paths::tab(&workspace, "schedules")),
+        Ok(_) => redirect(&paths::tab(&workspace, "schedules")),
         Err(error) => render(&app, workspace, editing, Some(form.clone()), Refusal::of(error)?.in_form("", form)).await,
     }
 }
 
-async fn delete(app: State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
-    schedules::delete(&app, &named(&app, &workspace, &params).await?.ok_or(Error::NotFound("schedule"))?).await?;
-    go(&paths::tab(&workspace, "schedules"))
+async fn delete(app: State<App>, Visible(workspace): Visible<Workspace>, params: Params) -> Result {
+    schedules::delete(&app, &find_if_named(&app, &workspace, &params).await?.ok_or(Error::NotFound("schedule"))?)
+        .await?;
+    redirect(&paths::tab(&workspace, "schedules"))
 }
 
-async fn set_auto_destroy(app: State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Pairs>) -> Result {
+async fn set_auto_destroy(app: State<App>, Visible(workspace): Visible<Workspace>, Form(form): Form<Pairs>) -> Result {
     let updated = async {
         let typed = Some(form.text("destroy_at").trim().replace(' ', "T")).filter(|typed| !typed.is_empty());
-        let at = typed.map(|typed| NaiveDateTime::parse_from_str(&typed, MINUTE).map(|at| at.and_utc())).transpose();
+        let at = typed
+            .map(|typed| NaiveDateTime::parse_from_str(&typed, DATETIME_LOCAL_FORMAT).map(|at| at.and_utc()))
+            .transpose();
         let at = at.map_err(|_| Error::invalid("auto-destroy-at", "Give a time such as 2030-01-31 18:00."))?;
-        let upkeep =
-            UpkeepChanges { auto_destroy_at: Some(at), idle_time: Some(form.typed("idle_time")), ..Default::default() };
-        workspaces::update(&app, &workspace, workspaces::Changes { upkeep, ..Default::default() }).await
+        let (auto_destroy_at, idle_time) = (Some(at), Some(form.typed("idle_time")));
+        let changes = workspaces::Changes { auto_destroy_at, idle_time, ..Default::default() };
+        workspaces::update(&app, &workspace, changes).await
     };
     match updated.await {
-        Ok(_) => go(&paths::tab(&workspace, "schedules")),
+        Ok(_) => redirect(&paths::tab(&workspace, "schedules")),
         Err(error) => render(&app, workspace, None, None, Refusal::of(error)?.in_form("destroy", form)).await,
     }
 }

@@ -4,17 +4,19 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::access::Permitted;
-use furrow_core::vcs::repositories;
-use furrow_core::workspaces::{self, Workspace};
-use furrow_core::{App, locks, organizations};
 use furrow_model::Engine;
+use furrow_runs::locks;
+use furrow_server::{App, workspace_deletion};
+use furrow_tenancy::access::Permitted;
+use furrow_tenancy::organizations;
+use furrow_tenancy::sources::repositories;
+use furrow_tenancy::workspaces::{self, Workspace};
 
 use super::workspace_form::{Choices, Fields};
-use crate::extract::{Pairs, Seen};
+use crate::extract::{Pairs, Visible};
 use crate::forms::{Refusal, once_confirmed};
 use crate::paths;
-use crate::render::{Result, form_page, go};
+use crate::render::{Result, form_page, redirect};
 
 pub fn routes() -> Router<App> {
     Router::new().route("/settings", get(show).post(update)).route("/lock", post(lock)).route("/delete", post(delete))
@@ -22,7 +24,7 @@ pub fn routes() -> Router<App> {
 
 #[derive(Template)]
 #[template(path = "settings.html")]
-struct Settings {
+struct SettingsPage {
     workspace: Permitted<Workspace>,
     choices: Choices,
     form: Fields,
@@ -37,30 +39,32 @@ async fn render(app: &App, workspace: Permitted<Workspace>, form: Option<Fields>
             repositories::branches(app, &repositories::find(app, workspace.actor(), repository.id).await?).await?;
     }
     let form = form.unwrap_or_else(|| Fields::of(&workspace));
-    form_page(refusal.status(), Settings { workspace, choices, form, refusal })
+    form_page(refusal.status(), SettingsPage { workspace, choices, form, refusal })
 }
 
-async fn show(State(app): State<App>, Seen(workspace): Seen<Workspace>) -> Result {
+async fn show(State(app): State<App>, Visible(workspace): Visible<Workspace>) -> Result {
     render(&app, workspace, None, Refusal::default()).await
 }
 
-async fn update(State(app): State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Fields>) -> Result {
+async fn update(State(app): State<App>, Visible(workspace): Visible<Workspace>, Form(form): Form<Fields>) -> Result {
     match workspaces::update(&app, &workspace, form.changes()).await {
-        Ok(workspace) => go(&paths::workspace(&workspace)),
+        Ok(workspace) => redirect(&paths::workspace(&workspace)),
         Err(error) => render(&app, workspace, Some(form), Refusal::of(error)?).await,
     }
 }
 
-async fn lock(State(app): State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Pairs>) -> Result {
+async fn lock(State(app): State<App>, Visible(workspace): Visible<Workspace>, Form(form): Form<Pairs>) -> Result {
     match locks::lock(&app, &workspace, form.text("reason")).await {
-        Ok(_) => go(&paths::workspace(&workspace)),
+        Ok(_) => redirect(&paths::workspace(&workspace)),
         Err(error) => render(&app, workspace, None, Refusal::of(error)?.in_form("lock", form)).await,
     }
 }
 
-async fn delete(State(app): State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Pairs>) -> Result {
-    match once_confirmed(&form, &workspace.name, workspaces::delete(&app, &workspace, form.is_on("force"))).await {
-        Ok(()) => go(&paths::organization(&workspace.organization)),
+async fn delete(State(app): State<App>, Visible(workspace): Visible<Workspace>, Form(form): Form<Pairs>) -> Result {
+    match once_confirmed(&form, &workspace.name, workspace_deletion::delete(&app, &workspace, form.is_on("force")))
+        .await
+    {
+        Ok(()) => redirect(&paths::organization(&workspace.organization)),
         Err(error) => render(&app, workspace, None, Refusal::of(error)?.in_form("delete", form)).await,
     }
 }

@@ -8,17 +8,19 @@ use axum::routing::{get, post};
 use axum::{Extension, Form, Router};
 use axum_extra::extract::CookieJar;
 use axum_extra::extract::cookie::Cookie;
-use furrow_core::access::Visit;
-use furrow_core::accounts::{passwords, sessions, sso};
-use furrow_core::teams::invitations;
-use furrow_core::{App, Error};
+use furrow_platform::Error;
+use furrow_platform::visit::ClientInfo;
+use furrow_server::App;
+use furrow_tenancy::accounts::{passwords, sessions};
+use furrow_tenancy::organizations::teams::invitations;
+use furrow_tenancy::sso;
 use serde::Deserialize;
 
-use crate::extract::{SESSION, Visitor, cookie, enter};
 use crate::forms::Refusal;
-use crate::render::{PageError, Result, form_page, go, page};
+use crate::render::{PageError, Result, form_page, page, redirect};
+use crate::session::{SESSION_COOKIE, Visitor, cookie, start_session};
 
-const FLOW: &str = "furrow_sso";
+const SSO_FLOW_COOKIE: &str = "furrow_sso";
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -46,10 +48,10 @@ struct SignIn {
 }
 
 fn render(app: &App, status: StatusCode, form: Credentials, refusal: &str) -> Result {
-    form_page(status, SignIn { form, has_sso: app.settings.sso.is_some(), refusal: refusal.into() })
+    form_page(status, SignIn { form, has_sso: app.sign_in.sso.is_some(), refusal: refusal.into() })
 }
 
-/// `unknown` says what it means here when the credentials are not recognized.
+/// Shows the sign-in form again with the error. `unknown` is the message for unrecognized credentials.
 fn refuse(app: &App, form: Credentials, error: Error, unknown: &str) -> Result {
     let message = if matches!(error, Error::Unauthenticated) { unknown.to_owned() } else { error.to_string() };
     render(app, Refusal::of(error)?.status(), form, &message)
@@ -59,17 +61,17 @@ async fn show(State(app): State<App>, Query(form): Query<Credentials>) -> Result
     render(&app, StatusCode::OK, form, "")
 }
 
-async fn sign_in(State(app): State<App>, visit: Extension<Visit>, Form(form): Form<Credentials>) -> Result {
+async fn sign_in(State(app): State<App>, visit: Extension<ClientInfo>, Form(form): Form<Credentials>) -> Result {
     match passwords::sign_in(&app, &form.username, &form.password, &visit).await {
-        Ok(session) => enter(&app, session, &form.next),
+        Ok(session) => start_session(&app, session, &form.next),
         Err(error) => refuse(&app, form, error, "The username or the password is wrong."),
     }
 }
 
-async fn follow_link(State(app): State<App>, visit: Extension<Visit>, Path(secret): Path<String>) -> Result {
+async fn follow_link(State(app): State<App>, visit: Extension<ClientInfo>, Path(secret): Path<String>) -> Result {
     let used = "This link has been used or has expired. Restart the server for a new one, or sign in with a password.";
     match sessions::redeem_link(&app, &secret, &visit).await {
-        Ok(session) => enter(&app, session, "/"),
+        Ok(session) => start_session(&app, session, "/"),
         Err(error) => refuse(&app, Credentials::default(), error, used),
     }
 }
@@ -82,35 +84,37 @@ async fn sign_out(State(app): State<App>, visitor: Result<Visitor, PageError>, c
         Err(error @ PageError::Failed(_)) => return Err(error),
         Err(_) => {}
     }
-    Ok((cookies.remove(Cookie::build(SESSION).path("/")), go("/login")?).into_response())
+    Ok((cookies.remove(Cookie::build(SESSION_COOKIE).path("/")), redirect("/login")?).into_response())
 }
 
 fn flow_cookie(app: &App, flow: String) -> CookieJar {
-    CookieJar::new().add(cookie(app, FLOW, flow, sso::FLOW_LIFETIME))
+    CookieJar::new().add(cookie(app, SSO_FLOW_COOKIE, flow, sso::FLOW_LIFETIME))
 }
 
 async fn start_sso(State(app): State<App>, Query(form): Query<Credentials>) -> Result {
     match sso::begin(&app, &form.next, None).await {
-        Ok((url, flow)) => Ok((flow_cookie(&app, flow), go(&url)?).into_response()),
+        Ok((url, flow)) => Ok((flow_cookie(&app, flow), redirect(&url)?).into_response()),
         Err(error) => refuse(&app, form, error, ""),
     }
 }
 
 #[derive(Template)]
 #[template(path = "leaving.html")]
-struct Leaving<'a> {
+struct SsoRedirectPage<'a> {
     url: &'a str,
 }
 
-/// By way of a page, since `form-action` forbids a form's redirect to another site.
+/// Starts linking the account to single sign-on. It goes through an interim page, because the `form-action` policy
+/// forbids a form to redirect to another site.
 async fn link_sso(State(app): State<App>, Visitor(actor): Visitor) -> Result {
     let (url, flow) = sso::begin(&app, "/account", Some(&actor)).await?;
-    Ok((flow_cookie(&app, flow), [("refresh", format!("0; url={url}"))], page(Leaving { url: &url })?).into_response())
+    Ok((flow_cookie(&app, flow), [("refresh", format!("0; url={url}"))], page(SsoRedirectPage { url: &url })?)
+        .into_response())
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Answer {
+struct SsoCallback {
     code: String,
     state: String,
     error: String,
@@ -118,15 +122,22 @@ struct Answer {
 
 async fn finish_sso(
     State(app): State<App>,
-    visit: Extension<Visit>,
+    visit: Extension<ClientInfo>,
     cookies: CookieJar,
-    Query(answer): Query<Answer>,
+    Query(callback): Query<SsoCallback>,
 ) -> Result {
-    let completed = match answer.error.as_str() {
+    let completed = match callback.error.as_str() {
         "" => {
-            sso::complete(&app, cookies.get(FLOW).map_or("", Cookie::value), &answer.state, &answer.code, &visit).await
+            sso::complete(
+                &app,
+                cookies.get(SSO_FLOW_COOKIE).map_or("", Cookie::value),
+                &callback.state,
+                &callback.code,
+                &visit,
+            )
+            .await
         }
-        // Anyone can link here, so no sentence of theirs may appear as ours.
+        // Show only a short error code. Anyone can link here, and their text must not appear as Furrow's.
         error => {
             let code: String = error.chars().take_while(|c| c.is_ascii_alphabetic() || *c == '_').take(40).collect();
             Err(Error::Conflict(format!("The identity provider refused the sign-in ({code}).")))
@@ -134,13 +145,13 @@ async fn finish_sso(
     };
     let page = match completed {
         Ok((session, next)) => match next.strip_prefix("/invitations/") {
-            // The sign-in itself has accepted it.
-            Some(secret) if invitations::find(&app, secret).await.is_err() => enter(&app, session, "/"),
-            _ => enter(&app, session, &next),
+            // Signing in has already accepted the invitation, so its page is gone.
+            Some(secret) if invitations::find(&app, secret).await.is_err() => start_session(&app, session, "/"),
+            _ => start_session(&app, session, &next),
         },
         Err(error) => {
             refuse(&app, Credentials::default(), error, "The session that began this has ended. Sign in again.")
         }
     };
-    Ok((cookies.remove(Cookie::build(FLOW).path("/")), page?).into_response())
+    Ok((cookies.remove(Cookie::build(SSO_FLOW_COOKIE).path("/")), page?).into_response())
 }

@@ -4,21 +4,23 @@ use askama::Template;
 use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::access::{Action, Actor, Permitted};
-use furrow_core::accounts::{Token, api_tokens};
-use furrow_core::organizations::{self, Organization};
-use furrow_core::teams::memberships::{self, Membership};
-use furrow_core::teams::{self, Changes, Team};
-use furrow_core::{App, Error};
 use furrow_model::access::Privilege;
+use furrow_platform::Error;
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Actor, Permitted};
+use furrow_tenancy::accounts::Token;
+use furrow_tenancy::api_tokens;
+use furrow_tenancy::organizations::teams::memberships::{self, Membership};
+use furrow_tenancy::organizations::teams::{self, Changes, Team};
+use furrow_tenancy::organizations::{self, Organization};
 
 use super::tokens::{LeftTokens, NewToken};
-use crate::extract::{InPath, Pairs, Params, Seen};
-use crate::forms::{News, once_confirmed};
+use crate::extract::{InPath, Pairs, Params, Visible};
+use crate::forms::{FormOutcome, once_confirmed};
 use crate::paths;
-use crate::render::{Result, form_page, go};
+use crate::render::{Result, form_page, redirect};
 
-/// Those that have an effect in Furrow.
+/// The privileges that have an effect in Furrow, with their labels.
 const PRIVILEGES: [(Privilege, &str); 15] = [
     (Privilege::ReadWorkspaces, "Read all workspaces, their state included"),
     (Privilege::ReadProjects, "Read all projects and their workspaces"),
@@ -66,48 +68,48 @@ fn rights_of(team: &Team) -> String {
 
 #[derive(Template)]
 #[template(path = "teams.html")]
-struct List {
+struct TeamsPage {
     organization: Permitted<Organization>,
     teams: Vec<Permitted<Team>>,
-    news: News,
+    news: FormOutcome,
 }
 
-async fn render_list(app: &App, organization: Permitted<Organization>, news: News) -> Result {
-    form_page(news.refusal.status(), List { teams: teams::list(app, &organization).await?, organization, news })
+async fn render_list(app: &App, organization: Permitted<Organization>, news: FormOutcome) -> Result {
+    form_page(news.refusal.status(), TeamsPage { teams: teams::list(app, &organization).await?, organization, news })
 }
 
-async fn list(app: State<App>, Seen(organization): Seen<Organization>) -> Result {
-    render_list(&app, organization, News::default()).await
+async fn list(app: State<App>, Visible(organization): Visible<Organization>) -> Result {
+    render_list(&app, organization, FormOutcome::default()).await
 }
 
-async fn create(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
+async fn create(app: State<App>, Visible(organization): Visible<Organization>, Form(form): Form<Pairs>) -> Result {
     let changes = Changes { name: form.typed("name"), is_secret: Some(false), ..Changes::default() };
     match teams::create(&app, &organization, changes).await {
-        Ok(team) => go(&path(&team)),
-        refused => render_list(&app, organization, News::done(refused, "")?.in_form("", form)).await,
+        Ok(team) => redirect(&path(&team)),
+        refused => render_list(&app, organization, FormOutcome::done(refused, "")?.in_form("", form)).await,
     }
 }
 
 #[derive(Template)]
 #[template(path = "team.html")]
-struct One {
+struct TeamPage {
     organization: Permitted<Organization>,
     team: Permitted<Team>,
     members: Vec<Permitted<Membership>>,
     others: Vec<Permitted<Membership>>,
-    may_fill: bool,
-    /// `None` for whoever may not manage them.
+    may_choose_members: bool,
+    /// The team's tokens, or `None` if the visitor may not manage them.
     tokens: Option<Vec<Token>>,
-    /// Those of a member who was just removed.
+    /// The tokens made by a member who was just removed.
     left_tokens: Option<LeftTokens>,
-    news: News,
+    news: FormOutcome,
 }
 
-async fn render(app: &App, team: Permitted<Team>, news: News) -> Result {
+async fn render(app: &App, team: Permitted<Team>, news: FormOutcome) -> Result {
     render_with(app, team, None, news).await
 }
 
-async fn render_with(app: &App, team: Permitted<Team>, left_tokens: Option<LeftTokens>, news: News) -> Result {
+async fn render_with(app: &App, team: Permitted<Team>, left_tokens: Option<LeftTokens>, news: FormOutcome) -> Result {
     let organization = organizations::find(app, team.actor(), &team.organization).await?;
     let (members, others) =
         memberships::list(app, &team).await?.into_iter().partition(|member| team.members.contains(&member.id));
@@ -117,8 +119,8 @@ async fn render_with(app: &App, team: Permitted<Team>, left_tokens: Option<LeftT
     };
     form_page(
         news.refusal.status(),
-        One {
-            may_fill: teams::may_choose_members(app, &team).await?,
+        TeamPage {
+            may_choose_members: teams::may_choose_members(app, &team).await?,
             organization,
             team,
             members,
@@ -130,15 +132,15 @@ async fn render_with(app: &App, team: Permitted<Team>, left_tokens: Option<LeftT
     )
 }
 
-async fn show(app: State<App>, Seen(team): Seen<Team>, Query(query): Query<Pairs>) -> Result {
+async fn show(app: State<App>, Visible(team): Visible<Team>, Query(query): Query<Pairs>) -> Result {
     let left_tokens = match query.text("removed").parse() {
         Ok(user) => Some(LeftTokens::find(&app, &team, &path(&team), Some(user)).await?),
         Err(_) => None,
     };
-    render_with(&app, team, left_tokens, News::default()).await
+    render_with(&app, team, left_tokens, FormOutcome::default()).await
 }
 
-async fn update(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<Pairs>) -> Result {
+async fn update(app: State<App>, Visible(team): Visible<Team>, Form(form): Form<Pairs>) -> Result {
     let offered = PRIVILEGES.iter().filter(|_| !team.is_owners && team.allows(Action::GrantPrivileges));
     let changes = Changes {
         name: form.typed("name"),
@@ -148,35 +150,35 @@ async fn update(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<Pairs>
         members_manage_tokens: Some(form.is_on("members_manage_tokens")),
     };
     match teams::update(&app, &team, changes).await {
-        Ok(team) => render(&app, team, News::done(Ok(()), "The settings are saved.")?).await,
-        refused => render(&app, team, News::done(refused, "")?.in_form("settings", form)).await,
+        Ok(team) => render(&app, team, FormOutcome::done(Ok(()), "The settings are saved.")?).await,
+        refused => render(&app, team, FormOutcome::done(refused, "")?.in_form("settings", form)).await,
     }
 }
 
-async fn set_member(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<Pairs>) -> Result {
+async fn set_member(app: State<App>, Visible(team): Visible<Team>, Form(form): Form<Pairs>) -> Result {
     let members = form.parse_all("membership")?;
     let changed = memberships::set_in_team(&app, &team, &members, !form.is_on("remove")).await;
     if changed.is_err() {
-        return render(&app, team, News::done(changed, "")?).await;
+        return render(&app, team, FormOutcome::done(changed, "")?).await;
     }
     if !form.is_on("remove") {
-        return go(&path(&team));
+        return redirect(&path(&team));
     }
     let removed = memberships::list(&app, &team).await?.into_iter().find(|member| members.contains(&member.id));
     match removed.and_then(|member| member.user_id) {
         Some(user) => LeftTokens::go_after_removal(&app, &team, &path(&team), Some(user)).await,
-        None => go(&path(&team)),
+        None => redirect(&path(&team)),
     }
 }
 
-async fn create_token(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<NewToken>) -> Result {
-    let news = News::secret(form.create(&app, &api_tokens::of_team(&app, &team).await?).await)?;
+async fn create_token(app: State<App>, Visible(team): Visible<Team>, Form(form): Form<NewToken>) -> Result {
+    let news = FormOutcome::secret(form.create(&app, &api_tokens::of_team(&app, &team).await?).await)?;
     render(&app, team, news).await
 }
 
-async fn delete(app: State<App>, Seen(team): Seen<Team>, Form(form): Form<Pairs>) -> Result {
+async fn delete(app: State<App>, Visible(team): Visible<Team>, Form(form): Form<Pairs>) -> Result {
     match once_confirmed(&form, &team.name, teams::delete(&app, &team)).await {
-        Ok(()) => go(&paths::organization_page(&team.organization, "teams")),
-        refused => render(&app, team, News::done(refused, "")?.in_form("delete", form)).await,
+        Ok(()) => redirect(&paths::organization_page(&team.organization, "teams")),
+        refused => render(&app, team, FormOutcome::done(refused, "")?.in_form("delete", form)).await,
     }
 }

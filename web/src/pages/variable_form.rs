@@ -1,10 +1,11 @@
 //! The forms for variables, of a workspace or of a set.
 
-use furrow_core::access::Permitted;
-use furrow_core::variables::{self, Changes, Listed, Owner};
-use furrow_core::{App, Error};
-use furrow_model::variable_files::{read_dotenv, read_tfvars, read_tfvars_json};
 use furrow_model::variables::Category;
+use furrow_model::variables::files::{read_dotenv, read_tfvars, read_tfvars_json};
+use furrow_platform::Error;
+use furrow_server::App;
+use furrow_tenancy::access::Permitted;
+use furrow_tenancy::variables::{self, Changes, Owner, VisibleVariable};
 use serde::Deserialize;
 
 use crate::extract::{Pairs, Params};
@@ -24,7 +25,7 @@ pub struct Fields {
 
 #[derive(Default)]
 pub struct VariableForm {
-    pub editing: Option<Listed>,
+    pub editing: Option<VisibleVariable>,
     pub fields: Fields,
     pub refusal: Refusal,
     /// Whether a sensitive value was left out of the refused form, and so must be entered again.
@@ -32,7 +33,7 @@ pub struct VariableForm {
 }
 
 impl VariableForm {
-    /// For the variable that the path names, or else for a new one.
+    /// Opens the form for the variable that the path names, or an empty form if it names none.
     pub async fn open<T: Owner>(app: &App, owner: &Permitted<T>, params: &Params) -> Result<Self> {
         if params.text("variable").is_empty() {
             return Ok(Self::default());
@@ -49,7 +50,7 @@ impl VariableForm {
         Ok(Self { editing: Some(stored), fields, ..Self::default() })
     }
 
-    /// Returns the form to show again if the variable was refused.
+    /// Saves the variable. Returns the form to show again if the variable was refused.
     pub async fn save<T: Owner>(
         app: &App,
         owner: &Permitted<T>,
@@ -59,7 +60,8 @@ impl VariableForm {
         let editing = Self::open(app, owner, params).await?.editing;
         // A browser sends every line break as CRLF, whatever was typed or stored.
         let typed = fields.value.replace("\r\n", "\n");
-        let is_untouched = |stored: &Listed| stored.value.as_deref().unwrap_or_default().replace("\r\n", "\n") == typed;
+        let is_untouched =
+            |stored: &VisibleVariable| stored.value.as_deref().unwrap_or_default().replace("\r\n", "\n") == typed;
         let changes = Changes {
             key: Some(fields.key.clone()),
             value: (!editing.as_ref().is_some_and(is_untouched)).then_some(typed),
@@ -77,7 +79,8 @@ impl VariableForm {
         Ok(refused.map(Refusal::of).transpose()?.map(|refusal| Self { editing, fields, refusal, is_value_withheld }))
     }
 
-    /// The same for a file's text. `marked` are the keys that are sensitive in any case.
+    /// Saves the variables in a pasted file. Returns the form to show again if they were refused. The keys in `marked`
+    /// are sensitive whatever the form says.
     pub async fn paste<T: Owner>(
         app: &App,
         owner: &Permitted<T>,
@@ -105,7 +108,7 @@ impl VariableForm {
             }
         };
         let Err(error) = saved.await else { return Ok(None) };
-        // The text may not be readable, so any mention of a sensitive variable's key counts.
+        // The text may not parse, so withhold it if it contains the key of any sensitive variable.
         let stored = variables::list(app, owner).await?;
         let mut sensitive_keys = stored.iter().filter(|it| it.value.is_none()).map(|it| &it.key).chain(marked);
         let is_value_withheld = form.is_on("sensitive") || sensitive_keys.any(|key| text.contains(key.as_str()));
@@ -113,7 +116,7 @@ impl VariableForm {
         Ok(Some(Self { refusal: Refusal::of(error)?.in_form("paste", form), is_value_withheld, ..Self::default() }))
     }
 
-    /// The same for deleting the variable that the path names.
+    /// Deletes the variable that the path names. Returns the form to show again if that was refused.
     pub async fn delete<T: Owner>(
         app: &App,
         owner: &Permitted<T>,

@@ -2,20 +2,21 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::App;
-use furrow_core::access::{Action, Actor, Permitted};
-use furrow_core::organizations::{self, Organization};
-use furrow_core::projects::{self, Project};
-use furrow_core::variables::sets::{self, Changes, Edit, VariableSet};
-use furrow_core::variables::{self, Listed};
-use furrow_core::workspaces;
 use furrow_model::variables::Category;
+use furrow_platform::edit::Edit;
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Actor, Permitted};
+use furrow_tenancy::organizations::projects::{self, Project};
+use furrow_tenancy::organizations::{self, Organization};
+use furrow_tenancy::variables::sets::{self, Changes, VariableSet};
+use furrow_tenancy::variables::{self, VisibleVariable};
+use furrow_tenancy::workspaces;
 
 use super::variable_form::{Fields, VariableForm};
-use crate::extract::{InPath, Pairs, Params, Seen};
+use crate::extract::{InPath, Pairs, Params, Visible};
 use crate::forms::{Refusal, blame, once_confirmed};
 use crate::paths;
-use crate::render::{Result, form_page, go};
+use crate::render::{Result, form_page, redirect};
 
 pub fn routes() -> Router<App> {
     let one = Router::new()
@@ -53,34 +54,38 @@ async fn settings_of(app: &App, set: &Permitted<VariableSet>) -> Result<Pairs> {
 
 #[derive(Template)]
 #[template(path = "variable_sets.html")]
-struct List {
+struct VariableSetsPage {
     organization: Permitted<Organization>,
     sets: Vec<Permitted<VariableSet>>,
     refusal: Refusal,
 }
 
 async fn render_list(app: &App, organization: Permitted<Organization>, refusal: Refusal) -> Result {
-    form_page(refusal.status(), List { sets: sets::list(app, &organization).await?, organization, refusal })
+    form_page(refusal.status(), VariableSetsPage { sets: sets::list(app, &organization).await?, organization, refusal })
 }
 
-async fn list(State(app): State<App>, Seen(organization): Seen<Organization>) -> Result {
+async fn list(State(app): State<App>, Visible(organization): Visible<Organization>) -> Result {
     render_list(&app, organization, Refusal::default()).await
 }
 
-async fn create(State(app): State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
+async fn create(
+    State(app): State<App>,
+    Visible(organization): Visible<Organization>,
+    Form(form): Form<Pairs>,
+) -> Result {
     let changes = Changes { name: form.typed("name"), ..Changes::default() };
     match sets::create(&app, &organization, changes, Vec::new()).await {
-        Ok(set) => go(&paths::variable_set(&set.organization, set.id)),
+        Ok(set) => redirect(&paths::variable_set(&set.organization, set.id)),
         Err(error) => render_list(&app, organization, Refusal::of(error)?.in_form("", form)).await,
     }
 }
 
 #[derive(Template)]
 #[template(path = "variable_set.html")]
-struct One {
+struct VariableSetPage {
     organization: Permitted<Organization>,
     set: Permitted<VariableSet>,
-    variables: Vec<Listed>,
+    variables: Vec<VisibleVariable>,
     projects: Vec<Permitted<Project>>,
     form: VariableForm,
     settings: Pairs,
@@ -102,45 +107,45 @@ async fn render(
     };
     form_page(
         refusal.status().max(form.refusal.status()),
-        One { organization, set, variables, projects, form, settings, refusal },
+        VariableSetPage { organization, set, variables, projects, form, settings, refusal },
     )
 }
 
-async fn show(State(app): State<App>, Seen(set): Seen<VariableSet>, params: Params) -> Result {
+async fn show(State(app): State<App>, Visible(set): Visible<VariableSet>, params: Params) -> Result {
     let form = VariableForm::open(&app, &set, &params).await?;
     render(&app, set, form, None, Refusal::default()).await
 }
 
 async fn save_variable(
     State(app): State<App>,
-    Seen(set): Seen<VariableSet>,
+    Visible(set): Visible<VariableSet>,
     params: Params,
     Form(fields): Form<Fields>,
 ) -> Result {
-    conclude(&app, set.clone(), VariableForm::save(&app, &set, &params, fields).await?).await
+    redirect_or_render(&app, set.clone(), VariableForm::save(&app, &set, &params, fields).await?).await
 }
 
-async fn paste_variables(app: State<App>, Seen(set): Seen<VariableSet>, Form(form): Form<Pairs>) -> Result {
-    conclude(&app, set.clone(), VariableForm::paste(&app, &set, form, &[]).await?).await
+async fn paste_variables(app: State<App>, Visible(set): Visible<VariableSet>, Form(form): Form<Pairs>) -> Result {
+    redirect_or_render(&app, set.clone(), VariableForm::paste(&app, &set, form, &[]).await?).await
 }
 
 async fn delete_variable(
     app: State<App>,
-    Seen(set): Seen<VariableSet>,
+    Visible(set): Visible<VariableSet>,
     params: Params,
     Form(form): Form<Pairs>,
 ) -> Result {
-    conclude(&app, set.clone(), VariableForm::delete(&app, &set, &params, form).await?).await
+    redirect_or_render(&app, set.clone(), VariableForm::delete(&app, &set, &params, form).await?).await
 }
 
-async fn conclude(app: &App, set: Permitted<VariableSet>, refused: Option<VariableForm>) -> Result {
+async fn redirect_or_render(app: &App, set: Permitted<VariableSet>, refused: Option<VariableForm>) -> Result {
     match refused {
-        None => go(&paths::variable_set(&set.organization, set.id)),
+        None => redirect(&paths::variable_set(&set.organization, set.id)),
         Some(form) => render(app, set, form, None, Refusal::default()).await,
     }
 }
 
-async fn update(State(app): State<App>, Seen(set): Seen<VariableSet>, Form(form): Form<Pairs>) -> Result {
+async fn update(State(app): State<App>, Visible(set): Visible<VariableSet>, Form(form): Form<Pairs>) -> Result {
     let updated = async {
         let named = workspaces::find_named(&app, set.actor(), &set.organization, form.text("workspaces"))
             .await
@@ -156,14 +161,14 @@ async fn update(State(app): State<App>, Seen(set): Seen<VariableSet>, Form(form)
         sets::update(&app, &set, changes).await
     };
     match updated.await {
-        Ok(set) => go(&paths::variable_set(&set.organization, set.id)),
+        Ok(set) => redirect(&paths::variable_set(&set.organization, set.id)),
         Err(error) => render(&app, set, VariableForm::default(), Some(form), Refusal::of(error)?).await,
     }
 }
 
-async fn delete(State(app): State<App>, Seen(set): Seen<VariableSet>, Form(form): Form<Pairs>) -> Result {
+async fn delete(State(app): State<App>, Visible(set): Visible<VariableSet>, Form(form): Form<Pairs>) -> Result {
     match once_confirmed(&form, &set.name, sets::delete(&app, &set)).await {
-        Ok(()) => go(&paths::organization_page(&set.organization, "variable-sets")),
+        Ok(()) => redirect(&paths::organization_page(&set.organization, "variable-sets")),
         Err(error) => {
             render(&app, set, VariableForm::default(), None, Refusal::of(error)?.in_form("delete", form)).await
         }

@@ -4,16 +4,16 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::App;
-use furrow_core::access::Permitted;
-use furrow_core::variables::effective::{self, Effective};
-use furrow_core::workspaces::Workspace;
 use furrow_model::variables::Category;
+use furrow_server::App;
+use furrow_tenancy::access::Permitted;
+use furrow_tenancy::variables::effective::{self, Effective};
+use furrow_tenancy::workspaces::Workspace;
 
 use super::variable_form::{Fields, VariableForm};
-use crate::extract::{Pairs, Params, Seen};
+use crate::extract::{Pairs, Params, Visible};
 use crate::paths;
-use crate::render::{Result, form_page, go};
+use crate::render::{Result, form_page, redirect};
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -35,32 +35,37 @@ async fn render(app: &App, workspace: Permitted<Workspace>, form: VariableForm) 
     form_page(form.refusal.status(), Variables { values: effective::list(app, &workspace).await?, workspace, form })
 }
 
-async fn show(State(app): State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
+async fn show(State(app): State<App>, Visible(workspace): Visible<Workspace>, params: Params) -> Result {
     let form = VariableForm::open(&app, &workspace, &params).await?;
     render(&app, workspace, form).await
 }
 
 async fn save(
     State(app): State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
     params: Params,
     Form(fields): Form<Fields>,
 ) -> Result {
-    conclude(&app, workspace.clone(), VariableForm::save(&app, &workspace, &params, fields).await?).await
+    redirect_or_render(&app, workspace.clone(), VariableForm::save(&app, &workspace, &params, fields).await?).await
 }
 
-async fn paste(app: State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Pairs>) -> Result {
-    let marked = furrow_core::vcs::survey::sensitive_variables(&app, &workspace).await;
-    conclude(&app, workspace.clone(), VariableForm::paste(&app, &workspace, form, &marked).await?).await
+async fn paste(app: State<App>, Visible(workspace): Visible<Workspace>, Form(form): Form<Pairs>) -> Result {
+    let marked = furrow_vcs::survey::sensitive_variables(&app, &workspace).await;
+    redirect_or_render(&app, workspace.clone(), VariableForm::paste(&app, &workspace, form, &marked).await?).await
 }
 
-async fn delete(app: State<App>, Seen(workspace): Seen<Workspace>, params: Params, Form(form): Form<Pairs>) -> Result {
-    conclude(&app, workspace.clone(), VariableForm::delete(&app, &workspace, &params, form).await?).await
+async fn delete(
+    app: State<App>,
+    Visible(workspace): Visible<Workspace>,
+    params: Params,
+    Form(form): Form<Pairs>,
+) -> Result {
+    redirect_or_render(&app, workspace.clone(), VariableForm::delete(&app, &workspace, &params, form).await?).await
 }
 
-async fn conclude(app: &App, workspace: Permitted<Workspace>, refused: Option<VariableForm>) -> Result {
+async fn redirect_or_render(app: &App, workspace: Permitted<Workspace>, refused: Option<VariableForm>) -> Result {
     match refused {
-        None => go(&paths::tab(&workspace, "variables")),
+        None => redirect(&paths::tab(&workspace, "variables")),
         Some(form) => render(app, workspace, form).await,
     }
 }

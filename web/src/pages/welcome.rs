@@ -1,20 +1,21 @@
-//! The pages behind the links that people are handed: an invitation, and setting a password.
+//! The pages for accepting an invitation and for setting a password, which users reach by a secret link.
 
 use askama::Template;
 use axum::extract::{Path, State};
 use axum::routing::get;
 use axum::{Extension, Form, Router};
-use furrow_core::App;
-use furrow_core::access::{Actor, Visit};
-use furrow_core::accounts::passwords;
-use furrow_core::teams::invitations;
-use furrow_core::teams::memberships::Membership;
+use furrow_platform::visit::ClientInfo;
+use furrow_server::App;
+use furrow_tenancy::access::Actor;
+use furrow_tenancy::accounts::passwords;
+use furrow_tenancy::organizations::teams::invitations;
+use furrow_tenancy::organizations::teams::memberships::Membership;
 use serde::Deserialize;
 
-use crate::extract::{Visitor, enter};
 use crate::forms::Refusal;
 use crate::paths;
-use crate::render::{PageError, Result, form_page, go};
+use crate::render::{PageError, Result, form_page, redirect};
+use crate::session::{Visitor, start_session};
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -41,7 +42,7 @@ struct Invitation {
 }
 
 async fn render(app: &App, secret: String, actor: Option<Actor>, username: String, refusal: Refusal) -> Result {
-    let allows_password = app.settings.sso.as_ref().is_none_or(|sso| !sso.is_required);
+    let allows_password = app.sign_in.sso.as_ref().is_none_or(|sso| !sso.is_required);
     let invitation = invitations::find(app, &secret).await?;
     form_page(refusal.status(), Invitation { invitation, secret, actor, allows_password, username, refusal })
 }
@@ -53,15 +54,15 @@ async fn show_invitation(app: State<App>, visitor: Result<Visitor, PageError>, P
 async fn accept(
     app: State<App>,
     visitor: Result<Visitor, PageError>,
-    visit: Extension<Visit>,
+    visit: Extension<ClientInfo>,
     Path(secret): Path<String>,
     Form(form): Form<Fields>,
 ) -> Result {
     if let Ok(Visitor(actor)) = visitor {
-        return go(&paths::organization(&invitations::accept(&app, &actor, &secret).await?));
+        return redirect(&paths::organization(&invitations::accept(&app, &actor, &secret).await?));
     }
     match invitations::accept_as_new(&app, &secret, &form.username, &form.password, &visit).await {
-        Ok(session) => enter(&app, session, "/"),
+        Ok(session) => start_session(&app, session, "/"),
         Err(error) => render(&app, secret, None, form.username, Refusal::of(error)?).await,
     }
 }
@@ -83,12 +84,12 @@ async fn show_reset(app: State<App>, Path(secret): Path<String>) -> Result {
 
 async fn reset(
     app: State<App>,
-    visit: Extension<Visit>,
+    visit: Extension<ClientInfo>,
     Path(secret): Path<String>,
     Form(form): Form<Fields>,
 ) -> Result {
     match passwords::reset(&app, &secret, &form.password, &visit).await {
-        Ok(session) => enter(&app, session, "/"),
+        Ok(session) => start_session(&app, session, "/"),
         Err(error) => render_reset(&app, &secret, Refusal::of(error)?).await,
     }
 }

@@ -5,23 +5,26 @@ use axum::extract::{Query, State};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::access::{Action, Actor, Permitted};
-use furrow_core::runs::{self, Run};
-use furrow_core::state::outputs::{self, Output};
-use furrow_core::workspaces::{self, Workspace};
-use furrow_core::{App, Error, Paged, Topic, locks};
 use furrow_model::ids::WorkspaceId;
+use furrow_platform::wakeups::Topic;
+use furrow_platform::{Error, Paged};
+use furrow_runs::locks;
+use furrow_runs::runs::{self, Run};
+use furrow_runs::state::outputs::{self, Output};
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Actor, Permitted};
+use furrow_tenancy::workspaces::{self, Workspace};
 
-use crate::extract::{Listing, Pairs, Params, Seen};
+use crate::extract::{Listing, Pairs, Params, Visible};
 use crate::forms::{Refusal, require_name};
 use crate::live::{self, Swap, Update, View};
-use crate::render::{Result, form_page, go};
+use crate::render::{Result, form_page, redirect};
 use crate::{paths, show};
 
 pub fn routes() -> Router<App> {
     Router::new()
         .route("/", get(overview))
-        .route("/live", get(follow))
+        .route("/live", get(stream_updates))
         .route("/outputs/{output}", get(reveal))
         .route("/unlock", post(unlock))
 }
@@ -40,7 +43,7 @@ struct Runs<'a> {
     runs: Paged<Permitted<Run>>,
 }
 
-async fn draw(app: &App, workspace: &Permitted<Workspace>, listing: &Listing) -> Result<Update, Error> {
+async fn render_parts(app: &App, workspace: &Permitted<Workspace>, listing: &Listing) -> Result<Update, Error> {
     let outputs =
         if workspace.allows(Action::ReadOutputs) { outputs::current(app, workspace).await? } else { Vec::new() };
     let runs = runs::list(app, workspace, &[], &[], listing.page_of(15)).await?;
@@ -52,7 +55,7 @@ struct WorkspaceView(WorkspaceId, Listing);
 
 impl View for WorkspaceView {
     async fn update(&mut self, app: &App, actor: &Actor) -> Result<Update, Error> {
-        draw(app, &workspaces::find(app, actor, self.0).await?, &self.1).await
+        render_parts(app, &workspaces::find(app, actor, self.0).await?, &self.1).await
     }
 }
 
@@ -68,24 +71,28 @@ struct Overview {
 async fn render(app: &App, workspace: Permitted<Workspace>, listing: Listing, refusal: Refusal) -> Result {
     form_page(
         refusal.status(),
-        Overview { update: draw(app, &workspace, &listing).await?, workspace, listing, refusal },
+        Overview { update: render_parts(app, &workspace, &listing).await?, workspace, listing, refusal },
     )
 }
 
-async fn overview(app: State<App>, Seen(workspace): Seen<Workspace>, Query(listing): Query<Listing>) -> Result {
+async fn overview(app: State<App>, Visible(workspace): Visible<Workspace>, Query(listing): Query<Listing>) -> Result {
     render(&app, workspace, listing, Refusal::default()).await
 }
 
-async fn follow(State(app): State<App>, Seen(it): Seen<Workspace>, Query(listing): Query<Listing>) -> Result {
-    Ok(live::follow(app, it.actor().clone(), vec![Topic::workspace(&it)], WorkspaceView(it.id, listing)))
+async fn stream_updates(
+    State(app): State<App>,
+    Visible(it): Visible<Workspace>,
+    Query(listing): Query<Listing>,
+) -> Result {
+    Ok(live::stream_updates(app, it.actor().clone(), vec![Topic::workspace(it.id)], WorkspaceView(it.id, listing)))
 }
 
-/// As plain text, so that a sensitive value is never part of a page.
-async fn reveal(State(app): State<App>, Seen(workspace): Seen<Workspace>, params: Params) -> Result {
+/// Returns an output's value as plain text, so that a sensitive value is never part of a page.
+async fn reveal(State(app): State<App>, Visible(workspace): Visible<Workspace>, params: Params) -> Result {
     Ok(show::value(&outputs::reveal(&app, workspace.actor(), params.parse("output")?).await?).into_response())
 }
 
-async fn unlock(app: State<App>, Seen(workspace): Seen<Workspace>, Form(form): Form<Pairs>) -> Result {
+async fn unlock(app: State<App>, Visible(workspace): Visible<Workspace>, Form(form): Form<Pairs>) -> Result {
     let unlocked = async {
         if form.is_on("force") {
             require_name(&form, &workspace.name)?;
@@ -93,7 +100,7 @@ async fn unlock(app: State<App>, Seen(workspace): Seen<Workspace>, Form(form): F
         locks::unlock(&app, &workspace, form.is_on("force")).await
     };
     match unlocked.await {
-        Ok(()) => go(&paths::workspace(&workspace)),
+        Ok(()) => redirect(&paths::workspace(&workspace)),
         Err(error) => render(&app, workspace, Listing::default(), Refusal::of(error)?).await,
     }
 }

@@ -1,25 +1,35 @@
-//! The fields of a workspace's form, and what they offer to choose from.
+//! The fields of a workspace's form, and the options of its lists.
 
-use furrow_core::App;
-use furrow_core::access::Permitted;
-use furrow_core::organizations::Organization;
-use furrow_core::pools::{self, Pool};
-use furrow_core::projects::{self, Project};
-use furrow_core::vcs::connections::{self, Connection};
-use furrow_core::vcs::ssh_keys::{self, SshKey};
-use furrow_core::vcs::survey::Survey;
-use furrow_core::workflows::{self, Template};
-use furrow_core::workspaces::{self, Changes, Execution, SourceChanges, TagEdit, TriggerChanges, Workspace};
-use furrow_model::modules::{Call, Exposed};
+use std::collections::BTreeMap;
+
+use furrow_model::modules::{Call, ExposedOutput};
+use furrow_model::workspace::{Settings, SettingsPatch};
 use furrow_model::{Engine, StateBackend};
+use furrow_server::App;
+use furrow_tenancy::access::Permitted;
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::organizations::projects::{self, Project};
+use furrow_tenancy::pools::{self, Pool};
+use furrow_tenancy::sources::connections::{self, Connection};
+use furrow_tenancy::sources::ssh_keys::{self, SshKey};
+use furrow_tenancy::workflows::{self, Template};
+use furrow_tenancy::workspaces::{self, Changes, Execution, SourceChanges, TagEdit, Workspace};
+use furrow_vcs::survey::Survey;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::render::Result;
 
-/// Stands among the pools for the execution mode `local`.
+/// The option in the list of pools that means the execution mode `local`.
 const LOCAL: &str = "local";
-/// Stands for an empty list, where an empty field means the default.
+/// What a user types for an empty list, in a field where nothing means the default.
 const NONE: &str = "-";
+/// The plain settings whose controls are on other pages. This form has a control for each of the others.
+const ON_OTHER_PAGES: &[&str] =
+    &["global-remote-state", "required-approvals", "convergence-check", "assessments-enabled", "drift-repair"];
+/// The settings that are on while their checkbox is off, each with the name of that checkbox.
+const INVERTED: &[(&str, &str)] =
+    &[("file-triggers-enabled", "every_commit"), ("observed-paths-enabled", "ignores_reads")];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -32,7 +42,6 @@ pub struct Fields {
     pub working_directory: String,
     pub engine: Engine,
     pub engine_version: String,
-    pub terragrunt: bool,
     pub pool: String,
     pub project: String,
     pub tags: String,
@@ -47,25 +56,74 @@ pub struct Fields {
     pub module_variables: String,
     pub module_outputs: String,
     pub module_secrets: String,
-    pub trigger_patterns: String,
-    pub trigger_prefixes: String,
-    pub tags_regex: String,
-    pub every_commit: bool,
-    pub queue_all_runs: bool,
-    pub speculative_enabled: bool,
-    pub apply_before_merge: bool,
-    pub apply_after_merge: bool,
-    pub ignores_reads: bool,
-    pub auto_apply_run_trigger: bool,
-    pub auto_apply: bool,
-    pub allow_destroy_plan: bool,
-    /// Asks for a look into the repository, and not yet for a workspace.
+    /// Set by the button that lists the repository's branches and folders. No workspace is created then.
     pub survey: bool,
+    /// The values of all other controls by name. The plain settings are read from here.
+    #[serde(flatten)]
+    pub controls: BTreeMap<String, String>,
+}
+
+/// The control of a plain setting. Its name is that of the setting with underscores, unless it is inverted.
+struct Control {
+    setting: String,
+    name: String,
+    is_inverted: bool,
+}
+
+/// The controls that this form has for the plain settings, each with its setting's value.
+fn plain_controls(settings: &Settings) -> impl Iterator<Item = (Control, Value)> {
+    let on_form = settings.to_map().into_iter().filter(|(setting, _)| !ON_OTHER_PAGES.contains(&setting.as_str()));
+    on_form.map(|(setting, value)| {
+        let inverted = INVERTED.iter().find(|it| it.0 == setting).map(|it| it.1);
+        let name = inverted.map_or_else(|| setting.replace('-', "_"), str::to_owned);
+        (Control { setting, name, is_inverted: inverted.is_some() }, value)
+    })
+}
+
+/// The plain settings as a browser would send them.
+fn controls_for(settings: &Settings) -> BTreeMap<String, String> {
+    let controls = plain_controls(settings).map(|(control, value)| {
+        let text = match value {
+            Value::Bool(is_on) => (is_on != control.is_inverted).to_string(),
+            Value::Array(items) => Vec::from_iter(items.iter().filter_map(Value::as_str)).join("\n"),
+            Value::Number(number) => number.to_string(),
+            other => other.as_str().unwrap_or_default().to_owned(),
+        };
+        (control.name, text)
+    });
+    controls.collect()
 }
 
 impl Fields {
+    pub fn for_new_workspace(connection: String) -> Self {
+        Self { connection, submodules: true, controls: controls_for(&Settings::default()), ..Self::default() }
+    }
+
+    pub fn text(&self, control: &str) -> &str {
+        self.controls.get(control).map_or("", String::as_str)
+    }
+
+    pub fn is_on(&self, control: &str) -> bool {
+        self.text(control) == "true"
+    }
+
+    /// Sets every plain setting of this form, because a browser sends nothing for a checkbox that is off.
+    fn settings_patch(&self) -> SettingsPatch {
+        plain_controls(&Settings::default()).fold(SettingsPatch::default(), |patch, (control, default)| {
+            let text = self.text(&control.name);
+            let value: Value = match default {
+                Value::Bool(_) => (self.is_on(&control.name) != control.is_inverted).into(),
+                Value::Array(_) => text.lines().collect(),
+                Value::Number(_) => text.trim().parse::<i64>().map_or_else(|_| text.into(), Value::from),
+                Value::Null if text.is_empty() => Value::Null,
+                _ => text.into(),
+            };
+            patch.with(&control.setting, value)
+        })
+    }
+
     pub fn of(workspace: &Workspace) -> Self {
-        let (source, triggers) = (workspace.source.as_ref(), &workspace.triggers);
+        let source = workspace.source.as_ref();
         let call = workspace.module.clone().unwrap_or_default();
         let outputs = |sensitive| {
             Vec::from_iter(call.outputs.iter().filter(|it| it.sensitive == sensitive).map(|it| it.name.as_str()))
@@ -89,7 +147,6 @@ impl Fields {
             working_directory: workspace.working_directory.to_string(),
             engine: workspace.engine,
             engine_version: workspace.engine_version.clone(),
-            terragrunt: workspace.terragrunt,
             pool: if workspace.is_local { LOCAL.into() } else { workspace.pool.map(String::from).unwrap_or_default() },
             project: workspace.project_id.into(),
             tags: crate::show::tags(&workspace.tags),
@@ -98,24 +155,13 @@ impl Fields {
             submodules: source.is_none_or(|source| source.submodules),
             ssh_key: workspace.ssh_key.map(String::from).unwrap_or_default(),
             workflow: workspace.workflow.as_ref().map(|(id, _)| id.to_string()).unwrap_or_default(),
-            trigger_patterns: triggers.trigger_patterns.join("\n"),
-            trigger_prefixes: triggers.trigger_prefixes.join("\n"),
-            tags_regex: triggers.tags_regex.clone(),
-            every_commit: !triggers.file_triggers_enabled,
-            queue_all_runs: triggers.queue_all_runs,
-            speculative_enabled: triggers.speculative_enabled,
-            apply_before_merge: triggers.apply_before_merge,
-            apply_after_merge: triggers.apply_after_merge,
-            ignores_reads: !triggers.observed_paths_enabled,
-            auto_apply_run_trigger: triggers.auto_apply_run_trigger,
-            auto_apply: workspace.auto_apply,
-            allow_destroy_plan: workspace.allow_destroy_plan,
             survey: false,
+            controls: controls_for(&workspace.settings),
         }
     }
 
-    /// Fills in what the repository suggests, where nothing fitting was typed.
-    pub fn follow(&mut self, survey: &Survey) {
+    /// Takes the branch from `survey`, and also a folder and a name unless the user has typed usable ones.
+    pub fn fill_from(&mut self, survey: &Survey) {
         self.reference = survey.reference.clone();
         self.working_directory = self.working_directory.trim().trim_matches('/').to_owned();
         if !survey.folders.contains(&self.working_directory) {
@@ -133,7 +179,8 @@ impl Fields {
         };
         let secrets = names(&self.module_secrets);
         let plain = names(&self.module_outputs).into_iter().filter(|name| !secrets.contains(name));
-        let outputs = plain.chain(secrets.clone()).map(|name| Exposed { sensitive: secrets.contains(&name), name });
+        let outputs =
+            plain.chain(secrets.clone()).map(|name| ExposedOutput { sensitive: secrets.contains(&name), name });
         (!self.module_source.trim().is_empty()).then(|| Call {
             former_names: Vec::new(),
             source: self.module_source.clone(),
@@ -146,22 +193,9 @@ impl Fields {
 
     pub fn changes(&self) -> Changes {
         let module = self.module();
-        // A connection alone is for the module's repository.
+        // A connection without a repository supplies the credentials for the module's repository.
         let lends_credentials =
             !self.connection.is_empty() && module.as_ref().is_some_and(|it| it.repository().is_some());
-        let lines = |text: &str| Some(text.lines().map(str::to_owned).collect());
-        let triggers = TriggerChanges {
-            file_triggers_enabled: Some(!self.every_commit),
-            trigger_patterns: lines(&self.trigger_patterns),
-            trigger_prefixes: lines(&self.trigger_prefixes),
-            tags_regex: Some(self.tags_regex.clone()),
-            queue_all_runs: Some(self.queue_all_runs),
-            speculative_enabled: Some(self.speculative_enabled),
-            apply_before_merge: Some(self.apply_before_merge),
-            apply_after_merge: Some(self.apply_after_merge),
-            observed_paths_enabled: Some(!self.ignores_reads),
-            auto_apply_run_trigger: Some(self.auto_apply_run_trigger),
-        };
         let source = SourceChanges {
             connection: Some(self.connection.parse().ok()),
             repository: Some(self.repository.clone()),
@@ -169,11 +203,11 @@ impl Fields {
             submodules: Some(self.submodules),
         };
         Changes {
+            settings: self.settings_patch(),
             name: Some(self.name.clone()),
             description: Some(self.description.clone()),
             engine: Some(self.engine),
             engine_version: Some(self.engine_version.clone()),
-            terragrunt: Some(self.terragrunt),
             execution: Some(if self.pool == LOCAL {
                 Execution::Local
             } else {
@@ -184,13 +218,10 @@ impl Fields {
             terraform_workspace: Some(self.terraform_workspace.clone()),
             source: Some(Some(source).filter(|_| !self.repository.trim().is_empty() || lends_credentials)),
             module: Some(module),
-            triggers,
             ssh_key: Some(self.ssh_key.parse().ok()),
             workflow: Some(self.workflow.parse().ok()),
             working_directory: Some(self.working_directory.clone()),
             state_backend: Some(self.state_backend.parse().ok()),
-            auto_apply: Some(self.auto_apply),
-            allow_destroy_plan: Some(self.allow_destroy_plan),
             ..Changes::default()
         }
     }
@@ -221,5 +252,31 @@ impl Choices {
                 .collect(),
             branches: Vec::new(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Saving the form would clear a setting that has no control.
+    #[test]
+    fn every_plain_setting_has_a_control() {
+        let template = include_str!("../../templates/workspace_fields.html");
+        for (Control { name, .. }, _) in plain_controls(&Settings::default()) {
+            let mentions = template.matches(&format!("\"{name}\"")).count();
+            assert!(mentions >= 2, "workspace_fields.html needs a control that is named {name} and shows its value");
+        }
+    }
+
+    #[test]
+    fn saving_an_untouched_form_changes_no_plain_setting() {
+        let patch = SettingsPatch::default().with("auto-apply", true).with("file-triggers-enabled", false);
+        let patch =
+            patch.with("trigger-patterns", vec!["a/**", "b"]).with("tags-regex", "^v").with("drift-repair", true);
+        for settings in [Settings::default(), Settings::default().patched(&patch).unwrap()] {
+            let form = Fields { controls: controls_for(&settings), ..Fields::default() };
+            assert!(!settings.is_changed_by(&form.settings_patch()));
+        }
     }
 }

@@ -4,15 +4,18 @@ use askama::Template;
 use axum::Router;
 use axum::extract::{Query, State};
 use axum::routing::get;
-use furrow_core::access::{Action, Actor, Permitted};
-use furrow_core::locks::LockKind;
-use furrow_core::organizations::{self, Organization};
-use furrow_core::projects::{self, Project};
-use furrow_core::workspaces::{self, Filter, Workspace};
-use furrow_core::{App, Error, Paged, Topic};
-use furrow_model::lifecycle::RunStatus::{self, *};
+use furrow_model::run::lifecycle::RunStatus;
+use furrow_model::run::lifecycle::RunStatus::*;
+use furrow_platform::wakeups::Topic;
+use furrow_platform::{Error, Paged};
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Actor, Permitted};
+use furrow_tenancy::organizations::projects::{self, Project};
+use furrow_tenancy::organizations::{self, Organization};
+use furrow_tenancy::workspaces::state_lock::LockKind;
+use furrow_tenancy::workspaces::{self, Filter, Workspace};
 
-use crate::extract::{Listing, Seen};
+use crate::extract::{Listing, Visible};
 use crate::live::{self, Update, View};
 use crate::render::{Result, page};
 use crate::{paths, show};
@@ -28,24 +31,26 @@ const STATUSES: [(&str, &str, &[RunStatus]); 6] = [
 ];
 
 pub fn routes() -> Router<App> {
-    Router::new().route("/app/{organization}/workspaces", get(show)).route("/app/{organization}/live", get(follow))
+    Router::new()
+        .route("/app/{organization}/workspaces", get(show))
+        .route("/app/{organization}/live", get(stream_updates))
 }
 
 #[derive(Template)]
 #[template(path = "workspace_list.html")]
-struct List<'a> {
+struct WorkspaceList<'a> {
     organization: &'a Permitted<Organization>,
     workspaces: Paged<Permitted<Workspace>>,
     listing: &'a Listing,
 }
 
-impl List<'_> {
+impl WorkspaceList<'_> {
     fn has_never_run(&self) -> bool {
         self.workspaces.items.iter().any(|workspace| workspace.awaits_first_run())
     }
 }
 
-async fn draw(app: &App, organization: &Permitted<Organization>, listing: &Listing) -> Result<Update, Error> {
+async fn render_parts(app: &App, organization: &Permitted<Organization>, listing: &Listing) -> Result<Update, Error> {
     let filter = Filter {
         search: listing.search.clone(),
         project: listing.project.parse().ok(),
@@ -54,14 +59,14 @@ async fn draw(app: &App, organization: &Permitted<Organization>, listing: &Listi
         ..Filter::by_tags(&listing.tags)
     };
     let workspaces = workspaces::browse(app, organization, &filter, listing.page()).await?;
-    Update::of("list", List { organization, workspaces, listing })
+    Update::of("list", WorkspaceList { organization, workspaces, listing })
 }
 
 struct ListView(String, Listing);
 
 impl View for ListView {
     async fn update(&mut self, app: &App, actor: &Actor) -> Result<Update, Error> {
-        draw(app, &organizations::find(app, actor, &self.0).await?, &self.1).await
+        render_parts(app, &organizations::find(app, actor, &self.0).await?, &self.1).await
     }
 }
 
@@ -74,11 +79,21 @@ struct Workspaces {
     update: Update,
 }
 
-async fn show(app: State<App>, Seen(organization): Seen<Organization>, Query(listing): Query<Listing>) -> Result {
-    let (update, projects) = (draw(&app, &organization, &listing).await?, projects::list(&app, &organization).await?);
+async fn show(app: State<App>, Visible(organization): Visible<Organization>, Query(listing): Query<Listing>) -> Result {
+    let (update, projects) =
+        (render_parts(&app, &organization, &listing).await?, projects::list(&app, &organization).await?);
     page(Workspaces { organization, projects, listing, update })
 }
 
-async fn follow(State(app): State<App>, Seen(it): Seen<Organization>, Query(listing): Query<Listing>) -> Result {
-    Ok(live::follow(app, it.actor().clone(), vec![Topic::organization(&it)], ListView(it.name.clone(), listing)))
+async fn stream_updates(
+    State(app): State<App>,
+    Visible(it): Visible<Organization>,
+    Query(listing): Query<Listing>,
+) -> Result {
+    Ok(live::stream_updates(
+        app,
+        it.actor().clone(),
+        vec![Topic::organization(it.id)],
+        ListView(it.name.clone(), listing),
+    ))
 }

@@ -1,14 +1,14 @@
-//! Compares a form as its user saw it with the same form as it would be drawn now.
+//! Compares a form as its user saw it with the same form as it would be rendered now.
 
-use furrow_core::accounts::submissions::digest;
+use furrow_tenancy::accounts::submissions::digest;
 use serde::{Deserialize, Serialize};
 
 use super::markup::{Document, Facts, Field, Form};
 
-/// In characters. A ticket holds only this much of a value, and a hash of the rest.
-const EXCERPT: usize = 120;
+/// How many characters of a value a ticket holds. A longer value is cut, and a hash of all of it is added.
+const MAX_VALUE_CHARS: usize = 120;
 
-/// What a form showed when it was drawn.
+/// What a form showed when it was rendered.
 #[derive(Serialize, Deserialize)]
 pub struct Snapshot {
     pub key: String,
@@ -22,16 +22,16 @@ struct SeenField {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     choice: Option<String>,
     value: String,
-    /// Only where it differs from the value.
+    /// The displayed text, if it differs from the value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     text: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_unset: bool,
 }
 
-/// Two texts have the same result only if they are equal.
+/// Cuts a long text and appends its hash, so that two texts have the same result only if they are equal.
 fn shorten(text: &str) -> String {
-    match text.char_indices().nth(EXCERPT) {
+    match text.char_indices().nth(MAX_VALUE_CHARS) {
         Some((end, _)) => format!("{}…\0{}", &text[..end], digest(text).simple()),
         None => text.to_owned(),
     }
@@ -67,18 +67,18 @@ impl SeenField {
     }
 }
 
-/// One thing that has changed since the form was drawn. It never holds what the user typed, which may be a secret.
+/// One thing that has changed since the form was rendered. It never holds what the user typed, which may be a secret.
 #[derive(Debug, PartialEq)]
 pub struct Change {
     pub label: String,
     pub before: String,
     pub now: String,
-    /// Whether the user changed the same field, to something else.
+    /// Whether the user also changed this field, to a different value.
     pub is_contested: bool,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
+pub enum FormStatus {
     Current,
     /// `merged` has the user's values for the fields that they changed, and the present values for the others.
     FieldsChanged {
@@ -102,22 +102,23 @@ fn belongs_to((name, value): &(String, String), field: &str, choice: Option<&Str
     name == field && choice.is_none_or(|choice| choice == value)
 }
 
-/// Browsers send every line break as CRLF.
+/// Returns the value sent for a field. Carriage returns are removed, because browsers send line breaks as CRLF.
 fn sent_value(sent: &[(String, String)], field: &str, choice: Option<&String>) -> String {
     sent.iter().find(|pair| belongs_to(pair, field, choice)).map(|pair| pair.1.replace('\r', "")).unwrap_or_default()
 }
 
-pub fn compare(seen: &Snapshot, page: &Document, sent: &[(String, String)]) -> Verdict {
-    let Some(form) = page.form(&seen.key) else { return Verdict::Gone(changed_facts(&seen.facts, &page.facts)) };
+pub fn compare(seen: &Snapshot, page: &Document, sent: &[(String, String)]) -> FormStatus {
+    let Some(form) = page.form(&seen.key) else { return FormStatus::Gone(changed_facts(&seen.facts, &page.facts)) };
     let changes = changed_facts(&seen.facts, &form.facts);
     if !changes.is_empty() {
-        return Verdict::FactsChanged(changes);
+        return FormStatus::FactsChanged(changes);
     }
     let (mut changes, mut merged) = (Vec::new(), sent.to_vec());
     for field in &form.fields {
         let before = seen.fields.iter().find(|before| before.is(field));
         let (old, typed) = (before.map_or("", |it| &it.value), sent_value(sent, &field.name, field.choice.as_ref()));
-        // The first option of a select is no stored value, and may differ because the list of options has changed.
+        // A select with nothing selected shows its first option. That is not a stored value, and it changes when the
+        // list of options does.
         let is_unset = field.is_unset && before.is_none_or(|before| before.is_unset);
         if is_unset || old == shorten(&field.value) || typed == field.value {
             continue;
@@ -144,7 +145,7 @@ pub fn compare(seen: &Snapshot, page: &Document, sent: &[(String, String)]) -> V
         let now = "No longer in the form".to_owned();
         changes.push(Change { label: before.name.clone(), before: before.text(), now, is_contested });
     }
-    if changes.is_empty() { Verdict::Current } else { Verdict::FieldsChanged { changes, merged } }
+    if changes.is_empty() { FormStatus::Current } else { FormStatus::FieldsChanged { changes, merged } }
 }
 
 #[cfg(test)]
@@ -155,14 +156,14 @@ mod tests {
         Document::read(&format!("<form method=post {inside}</form>"), "/app/a", &Facts::new())
     }
 
-    /// Describes the verdict as `LABEL: BEFORE > NOW`, with `!` for a contested field, and then the merged values.
+    /// Describes the comparison as `LABEL: BEFORE > NOW`, with `!` for a contested field, and then the merged values.
     fn outcome(before: &str, now: &str, sent: &str) -> String {
         let sent = Vec::from_iter(url::form_urlencoded::parse(sent.as_bytes()).into_owned());
         let (changes, end) = match compare(&Snapshot::of(&page(before).forms[0]), &page(now), &sent) {
-            Verdict::Current => return "current".into(),
-            Verdict::Gone(changes) => (changes, "gone".into()),
-            Verdict::FactsChanged(changes) => (changes, "refused".into()),
-            Verdict::FieldsChanged { changes, merged } => {
+            FormStatus::Current => return "current".into(),
+            FormStatus::Gone(changes) => (changes, "gone".into()),
+            FormStatus::FactsChanged(changes) => (changes, "refused".into()),
+            FormStatus::FieldsChanged { changes, merged } => {
                 (changes, url::form_urlencoded::Serializer::new(String::new()).extend_pairs(merged).finish())
             }
         };
@@ -201,7 +202,7 @@ mod tests {
         assert_eq!(outcome(&select(ann), &chosen, "s=1"), "s: Ann > Bob; s=2");
         assert_eq!(outcome(">", &chosen, ""), "s:  > Bob; s=2");
 
-        let long = "é".repeat(EXCERPT);
+        let long = "é".repeat(MAX_VALUE_CHARS);
         let area = |end: &str| format!("><textarea name=a>{long}\n{end}</textarea>");
         assert_eq!(outcome(&area("1"), &area("1"), "a=mine"), "current");
         assert!(outcome(&area("1"), &area("2"), &format!("a={long}%0D%0A1")).ends_with("%0A2"));

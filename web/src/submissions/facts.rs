@@ -1,7 +1,8 @@
-//! Values for `data-seen-NAME` attributes. Each differs whenever its subject does, and is shown to the user if so.
+//! Values for `data-seen-NAME` attributes. Each value changes whenever its subject does, and the user is then shown the
+//! old and the new one.
 
-use furrow_core::accounts::Token;
-use furrow_core::workspaces::Workspace;
+use furrow_tenancy::accounts::Token;
+use furrow_tenancy::workspaces::Workspace;
 
 use crate::show;
 

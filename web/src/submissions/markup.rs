@@ -2,21 +2,22 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use furrow_core::accounts::submissions::digest;
+use furrow_tenancy::accounts::submissions::digest;
 use html5gum::{DefaultEmitter, StartTag, Token, Tokenizer};
 use url::{Position, Url};
 
-/// These get no ticket. They show no stored value, repeating them does no harm, and they must work from any old page.
-const EXEMPT: [&str; 2] = ["/login", "/logout"];
+/// Forms that post to these paths get no ticket. They show no stored value, are harmless to repeat, and must work from
+/// a page of any age.
+const EXEMPT_PATHS: [&str; 2] = ["/login", "/logout"];
 const FACT_PREFIX: &str = "data-seen-";
 
-/// What a form's action depends on beside its fields, by label: the current state, say, or who holds a lock.
+/// What a form's action depends on besides its fields, by label. Examples are the current state and a lock's holder.
 pub type Facts = BTreeMap<String, String>;
 
 #[derive(Default)]
 pub struct Document {
     pub forms: Vec<Form>,
-    /// The facts that are stated outside any form's own tag.
+    /// The facts that are stated on elements outside the forms.
     pub facts: Facts,
 }
 
@@ -24,7 +25,7 @@ pub struct Document {
 pub struct Form {
     /// The offset in the HTML just after its start tag.
     pub content_start: usize,
-    /// Identifies the form in another drawing of the page. It is made from its action and its hidden fields.
+    /// Identifies the form in another rendering of the page. It is made from the form's action and hidden fields.
     pub key: String,
     pub fields: Vec<Field>,
     pub facts: Facts,
@@ -38,7 +39,7 @@ pub struct Field {
     /// For a checkbox or a radio button, the value that it sends when it is ticked.
     pub choice: Option<String>,
     pub label: String,
-    /// Empty for a box that is not ticked.
+    /// The value that the field sends. It is empty for a box that is not ticked.
     pub value: String,
     /// The value as a person sees it, such as the text of the selected option.
     pub text: String,
@@ -48,7 +49,7 @@ pub struct Field {
 }
 
 /// The element whose text is being read.
-enum Open {
+enum OpenElement {
     Nothing,
     Textarea,
     Option { value: Option<String>, is_selected: bool },
@@ -57,17 +58,17 @@ enum Open {
 struct Label {
     target: Option<String>,
     text: String,
-    /// How many fields the form had before the label, so that those inside it can be told.
+    /// How many fields the form had before the label. Any later fields are inside the label.
     fields_before: usize,
 }
 
 struct FormReader {
     form: Form,
-    open: Open,
+    open: OpenElement,
     text: String,
     label: Option<Label>,
     labels: HashMap<String, String>,
-    /// How many options the open select has had. `None` outside a select that is sent.
+    /// How many options of the open select have been read. It is `None` outside a select that the browser sends.
     options: Option<usize>,
 }
 
@@ -88,7 +89,14 @@ fn collapse_spaces(text: &str) -> String {
 
 impl FormReader {
     fn new(form: Form) -> Self {
-        Self { form, open: Open::Nothing, text: String::new(), label: None, labels: HashMap::new(), options: None }
+        Self {
+            form,
+            open: OpenElement::Nothing,
+            text: String::new(),
+            label: None,
+            labels: HashMap::new(),
+            options: None,
+        }
     }
 
     fn start(&mut self, tag: &StartTag<usize>) {
@@ -99,7 +107,8 @@ impl FormReader {
             }
             b"option" if self.options.is_some() => {
                 let is_selected = attribute(tag, "selected").is_some();
-                (self.open, self.text) = (Open::Option { value: attribute(tag, "value"), is_selected }, String::new());
+                (self.open, self.text) =
+                    (OpenElement::Option { value: attribute(tag, "value"), is_selected }, String::new());
             }
             b"input" | b"select" | b"textarea" => self.start_field(tag),
             _ => {}
@@ -117,7 +126,7 @@ impl FormReader {
         let value = attribute(tag, "value");
         match (tag.name.as_slice(), attribute(tag, "type").unwrap_or_default().as_str()) {
             (b"select", _) => (self.options, field.is_unset) = (Some(0), true),
-            (b"textarea", _) => (self.open, self.text) = (Open::Textarea, String::new()),
+            (b"textarea", _) => (self.open, self.text) = (OpenElement::Textarea, String::new()),
             (_, "hidden") => return self.form.hidden.push((field.name, value.unwrap_or_default())),
             (_, "password" | "file" | "submit") => return,
             (_, "checkbox" | "radio") => {
@@ -137,8 +146,8 @@ impl FormReader {
 
     fn add_text(&mut self, text: &str) {
         match (&self.open, &mut self.label) {
-            (Open::Nothing, Some(label)) => label.text += text,
-            (Open::Nothing, None) => {}
+            (OpenElement::Nothing, Some(label)) => label.text += text,
+            (OpenElement::Nothing, None) => {}
             _ => self.text += text,
         }
     }
@@ -161,14 +170,14 @@ impl FormReader {
 
     fn end_value(&mut self) {
         let Some(field) = self.form.fields.last_mut() else { return };
-        match std::mem::replace(&mut self.open, Open::Nothing) {
-            Open::Nothing => {}
-            Open::Textarea => {
+        match std::mem::replace(&mut self.open, OpenElement::Nothing) {
+            OpenElement::Nothing => {}
+            OpenElement::Textarea => {
                 // A browser drops the line break that follows the start tag.
                 field.value = self.text.strip_prefix('\n').unwrap_or(&self.text).replace('\r', "");
                 field.text = field.value.clone();
             }
-            Open::Option { value, is_selected } => {
+            OpenElement::Option { value, is_selected } => {
                 if is_selected || self.options == Some(0) {
                     field.text = collapse_spaces(&self.text);
                     field.value = value.unwrap_or_else(|| field.text.clone());
@@ -197,11 +206,12 @@ fn action_of(tag: &StartTag<usize>, address: &str) -> Option<String> {
     attribute(tag, "method").filter(|method| method.eq_ignore_ascii_case("post"))?;
     let page = Url::parse(&format!("http://furrow.invalid{address}")).ok()?;
     let action = page.join(&attribute(tag, "action").unwrap_or_default()).ok()?;
-    (!EXEMPT.contains(&action.path())).then(|| action[Position::BeforePath..Position::AfterQuery].to_owned())
+    (!EXEMPT_PATHS.contains(&action.path())).then(|| action[Position::BeforePath..Position::AfterQuery].to_owned())
 }
 
 impl Document {
-    /// `address` is the page's path and query. `subjects` are facts for all of its forms that post into an organization.
+    /// Parses a page. `address` is its path and query. `subjects` are added to the facts of every form that posts below
+    /// `/app/`.
     pub fn read(html: &str, address: &str, subjects: &Facts) -> Self {
         let mut document = Self { forms: Vec::new(), facts: subjects.clone() };
         if !html.contains("<form") {
@@ -236,8 +246,8 @@ impl Document {
         document
     }
 
-    /// Makes a form that posts to `PATH/delete` depend on the fields of those that post to `PATH` or `PATH/settings`.
-    /// Nobody then deletes something that has been edited since they saw it.
+    /// Makes a form that posts to `PATH/delete` depend on the fields of the forms that post to `PATH` or
+    /// `PATH/settings`, so that nobody deletes something that was edited after they saw it.
     fn tie_deletions_to_settings(&mut self) {
         for index in 0..self.forms.len() {
             let Some(path) = self.forms[index].action.strip_suffix("/delete") else { continue };

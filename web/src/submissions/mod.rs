@@ -1,7 +1,7 @@
 //! The layer that makes every form safe to send late or twice.
 //!
-//! On the way out, each POST form in a page gets a ticket, which records what the form showed. When a form comes back
-//! with one, a repeat of an earlier request gets that request's answer. Otherwise the page is drawn again, and the
+//! Each POST form in an outgoing page gets a ticket, which records what the form showed. When a form comes back with a
+//! ticket, a repeat of an earlier request gets that request's response. Otherwise the page is rendered again, and the
 //! handler runs only if the form would still show the same. A request without a ticket goes straight to its handler.
 //!
 //! Handlers and templates need do nothing. If a form's action depends on something that is not one of its fields, the
@@ -21,34 +21,36 @@ use axum::http::request::Parts;
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use furrow_core::access::{Actor, Visit};
-use furrow_core::accounts::submissions::{self, ANSWER_LIFETIME, Attempt, FORM_LIFETIME, Submission};
-use furrow_core::{App, Error, audit};
+use furrow_platform::visit::ClientInfo;
+use furrow_platform::{Error, audit};
+use furrow_server::App;
+use furrow_tenancy::access::Actor;
+use furrow_tenancy::accounts::submissions::{self, ANSWER_LIFETIME, Attempt, FORM_LIFETIME, Submission};
 use serde::{Deserialize, Serialize};
+pub use ticket::{PageContext, note_subject};
 use tower::ServiceExt;
 use tracing::Instrument;
 
-use self::difference::Verdict;
+use self::difference::FormStatus;
 use self::markup::{Document, Facts};
 use self::refusal::{Reason, Refusal, Resend};
-use self::request::Sent;
-pub use self::ticket::{Drawing, note_subject};
+use self::request::SubmittedForm;
 use self::ticket::{Ticket, address_of};
-use crate::extract::Visitor;
 use crate::render::{PageError, Result};
+use crate::session::Visitor;
 
 #[derive(Clone)]
 pub struct Pages {
     pub app: App,
-    /// The pages without this layer, for drawing one again.
+    /// The pages' routes without this layer, used to render a page again.
     pub router: Router,
 }
 
 pub async fn layer(State(pages): State<Pages>, request: Request, next: Next) -> Result {
     let address = address_of(request.uri());
     if request.method() != Method::POST {
-        let (response, drawing) = Drawing::of(address, next.run(request)).await;
-        return rewrite_html(response, |html| drawing.add_tickets(&pages.app, html)).await;
+        let (response, context) = PageContext::of(address, next.run(request)).await;
+        return rewrite_html(response, |html| context.add_tickets(&pages.app, html)).await;
     }
     let (mut parts, body) = request.into_parts();
     let (sent, body) = request::read(&parts.headers, body).await?;
@@ -67,11 +69,13 @@ pub async fn layer(State(pages): State<Pages>, request: Request, next: Next) -> 
         Err(error @ PageError::Failed(_)) => return Err(error),
         Err(_) => None,
     };
-    // The request may wait for an earlier one, so its handler reads the visitor's rights anew.
+    // Drop the cached visitor so that the handler reloads their permissions. The request may first have to wait for an
+    // earlier one.
     parts.extensions.remove::<Visitor>();
     let post = Post { pages, parts, address, actor, ticket, sent };
-    // On a double click the browser drops the first connection. A task of its own lets the handler finish all the same.
-    tokio::spawn(post.answer_once(body, next).in_current_span()).await.map_err(Error::from)?
+    // Run in a separate task, so that the handler finishes even if the browser drops the connection. A double click
+    // drops the first one.
+    tokio::spawn(post.respond_once(body, next).in_current_span()).await.map_err(Error::from)?
 }
 
 fn is_html(response: &Response) -> bool {
@@ -95,13 +99,13 @@ async fn rewrite_html(response: Response, rewrite: impl FnOnce(&str) -> String) 
 
 /// A response in a form that can be stored, and sent again.
 #[derive(Serialize, Deserialize)]
-struct Answer {
+struct StoredResponse {
     status: u16,
     headers: Vec<(String, String)>,
     body: String,
 }
 
-impl Answer {
+impl StoredResponse {
     async fn of(response: Response) -> Result<Self, Error> {
         let (mut parts, body) = response.into_parts();
         parts.headers.remove(header::CONTENT_LENGTH);
@@ -113,7 +117,7 @@ impl Answer {
     }
 }
 
-impl IntoResponse for Answer {
+impl IntoResponse for StoredResponse {
     fn into_response(self) -> Response {
         let mut response = Response::new(Body::from(self.body));
         *response.status_mut() = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
@@ -131,27 +135,27 @@ struct Post {
     pages: Pages,
     parts: Parts,
     address: String,
-    /// `None` for a visitor who is not signed in.
+    /// The signed-in user, if there is one.
     actor: Option<Actor>,
     ticket: Ticket,
-    sent: Sent,
+    sent: SubmittedForm,
 }
 
 /// The result of comparing a form with its page.
-enum Checked {
-    /// With the page, if it was drawn.
+enum CheckResult {
+    /// The form may be handled. The value is its page, if the check rendered it.
     Passed(Option<Document>),
     Refused(Response),
 }
 
 impl Post {
-    async fn answer_once(mut self, mut body: Body, next: Next) -> Result {
+    async fn respond_once(mut self, mut body: Body, next: Next) -> Result {
         let (app, actor) = (self.pages.app.clone(), self.actor.as_ref());
         let refuse = |reason| Refusal::new(reason, &self.ticket.page).into_response();
         let submission =
             match submissions::begin(&app, actor, &format!("{} {}", self.address, self.sent.content)).await? {
                 Attempt::First(submission) => submission,
-                Attempt::Answered::<Answer>(answer) => return Ok(answer.into_response()),
+                Attempt::Answered::<StoredResponse>(answer) => return Ok(answer.into_response()),
                 Attempt::AnswerGone => return refuse(Reason::AlreadySent),
                 Attempt::Unfinished => return refuse(Reason::Unfinished),
             };
@@ -164,9 +168,9 @@ impl Post {
         } else {
             Refusal::new(Reason::Expired, &self.ticket.page).into_response()
         };
-        let answer = Answer::of(response.into_response()).await?;
-        // A refusal or a preview has changed nothing, and may be tried again. A redirect means success even where no
-        // audit entry is made, unless it leads a visitor to the sign-in form.
+        let answer = StoredResponse::of(response.into_response()).await?;
+        // Store the response only if the request changed something, so that a refusal or a preview can be retried. A
+        // redirect counts as a change even without an audit entry, unless it sends a signed-out visitor to sign in.
         let has_acted = submission.has_acted() || answer.status == StatusCode::SEE_OTHER && self.actor.is_some();
         let stored = if has_acted { submission.finish(&app, &answer).await } else { submission.forget(&app).await };
         if let Err(error) = stored {
@@ -175,7 +179,7 @@ impl Post {
         Ok(answer.into_response())
     }
 
-    /// Takes over the values that the ticket carries, if any. Returns whether the ticket is still valid.
+    /// Replaces the sent values with those that the ticket carries, if any. Returns whether the ticket is still valid.
     fn open_ticket(&mut self) -> bool {
         let Some(sealed) = &self.ticket.values else { return !self.ticket.is_older_than(FORM_LIFETIME) };
         let Some(values) = submissions::unseal(&self.pages.app, self.actor.as_ref(), sealed) else { return false };
@@ -185,14 +189,14 @@ impl Post {
 
     async fn handle(&self, submission: &Submission, body: Body, next: Next) -> Result {
         let page_before = match self.check().await? {
-            Checked::Passed(page) => page,
-            Checked::Refused(response) => return Ok(response),
+            CheckResult::Passed(page) => page,
+            CheckResult::Refused(response) => return Ok(response),
         };
         let response = submission.handle(next.run(Request::from_parts(self.parts.clone(), body))).await;
         // Another change may have come between the check and the write. If so, a second check can say what it was.
         if response.status() == StatusCode::CONFLICT
             && !submission.has_acted()
-            && let Checked::Refused(response) = self.check().await?
+            && let CheckResult::Refused(response) = self.check().await?
         {
             return Ok(response);
         }
@@ -204,16 +208,16 @@ impl Post {
         Ok(Response::from_parts(parts, html.into()))
     }
 
-    /// Draws a page as the visitor would get it now. The error is the response of a page that fails.
-    async fn draw(&self, address: &str) -> Result<Document, Response> {
+    /// Renders a page as the visitor would get it now. If the page fails, the error is its response.
+    async fn render_page(&self, address: &str) -> Result<Document, Response> {
         let mut request = Request::new(Body::empty());
         *request.uri_mut() = address.parse().map_err(|_| PageError::from(Error::NotFound("page")).into_response())?;
         for cookie in self.parts.headers.get_all(header::COOKIE) {
             request.headers_mut().append(header::COOKIE, cookie.clone());
         }
-        request.extensions_mut().insert(self.parts.extensions.get::<Visit>().cloned().unwrap_or_default());
+        request.extensions_mut().insert(self.parts.extensions.get::<ClientInfo>().cloned().unwrap_or_default());
         let handler = audit::without_recording_reads(self.pages.router.clone().oneshot(request));
-        let (Ok(response), drawing) = Drawing::of(address.to_owned(), handler).await;
+        let (Ok(response), context) = PageContext::of(address.to_owned(), handler).await;
         if response.status().as_u16() >= 400 {
             return Err(response);
         }
@@ -221,21 +225,22 @@ impl Post {
             return Ok(Document::default());
         }
         let html = text_of(response.into_body()).await.map_err(|error| PageError::from(error).into_response())?;
-        Ok(drawing.read(&html))
+        Ok(context.read(&html))
     }
 
-    async fn check(&self) -> Result<Checked> {
-        // Without a session, the handler sends the visitor to sign in, or its form shows nothing that is stored.
-        let (Some(seen), Some(actor)) = (&self.ticket.seen, &self.actor) else { return Ok(Checked::Passed(None)) };
-        let page = match self.draw(&self.ticket.page).await {
+    async fn check(&self) -> Result<CheckResult> {
+        // There is nothing to compare without a snapshot or a session. A signed-out visitor is either sent to sign in
+        // by the handler, or is using a form that shows nothing stored.
+        let (Some(seen), Some(actor)) = (&self.ticket.seen, &self.actor) else { return Ok(CheckResult::Passed(None)) };
+        let page = match self.render_page(&self.ticket.page).await {
             Ok(page) => page,
-            Err(response) => return Ok(Checked::Refused(response)),
+            Err(response) => return Ok(CheckResult::Refused(response)),
         };
         let (reason, changes, merged) = match difference::compare(seen, &page, &self.sent.values) {
-            Verdict::Current => return Ok(Checked::Passed(Some(page))),
-            Verdict::Gone(changes) => (Reason::NoLongerOffered, changes, None),
-            Verdict::FactsChanged(changes) => (Reason::Changed, changes, None),
-            Verdict::FieldsChanged { changes, merged } => (Reason::Changed, changes, Some(merged)),
+            FormStatus::Current => return Ok(CheckResult::Passed(Some(page))),
+            FormStatus::Gone(changes) => (Reason::NoLongerOffered, changes, None),
+            FormStatus::FactsChanged(changes) => (Reason::Changed, changes, None),
+            FormStatus::FieldsChanged { changes, merged } => (Reason::Changed, changes, Some(merged)),
         };
         let can_resend = !self.sent.is_upload && !self.parts.uri.path().ends_with("/delete");
         let resend = merged.filter(|_| can_resend).map(|merged| {
@@ -243,24 +248,25 @@ impl Post {
             ticket.values = Some(submissions::seal(&self.pages.app, Some(actor), &merged));
             Resend { action: self.address.clone(), ticket: ticket.seal(&self.pages.app) }
         });
-        Refusal { changes, resend, ..Refusal::new(reason, &self.ticket.page) }.into_response().map(Checked::Refused)
+        Refusal { changes, resend, ..Refusal::new(reason, &self.ticket.page) }.into_response().map(CheckResult::Refused)
     }
 
-    /// Gives tickets to the forms of a page that a handler has answered with.
+    /// Adds tickets to the forms of a page that a POST handler returned.
     ///
-    /// Such a form may show what was typed rather than what is stored, so its ticket is made from the same form on a
-    /// page that GET draws. After a refusal that is `page_before`, the page against which the request was checked.
+    /// Such a form may show typed values rather than stored ones, so its ticket is made from the same form on the page
+    /// as GET renders it. After a refusal that page is `page_before`, against which the request was checked.
     async fn add_tickets(&self, html: &str, mut page_before: Option<Document>) -> String {
         let forms = Document::read(html, &self.address, &Facts::new()).forms;
         let mut sources: Vec<(&String, Document)> = Vec::new();
         for address in [&self.ticket.page, &self.address] {
             let is_known = |key: &str| sources.iter().any(|(_, page)| page.form(key).is_some());
-            if forms.iter().all(|form| is_known(&form.key)) || sources.iter().any(|(drawn, _)| *drawn == address) {
+            if forms.iter().all(|form| is_known(&form.key)) || sources.iter().any(|(rendered, _)| *rendered == address)
+            {
                 break;
             }
             let page = match page_before.take() {
                 Some(page) => page,
-                None => self.draw(address).await.unwrap_or_default(),
+                None => self.render_page(address).await.unwrap_or_default(),
             };
             sources.push((address, page));
         }

@@ -1,11 +1,12 @@
-//! The hidden field that every POST form gets, and which says what the form showed when it was drawn.
+//! The ticket: a hidden field in every POST form, which records what the form showed when it was rendered.
 
 use std::cell::RefCell;
 use std::time::Duration;
 
 use axum::http::Uri;
-use furrow_core::accounts::submissions;
-use furrow_core::{App, Time};
+use furrow_platform::Time;
+use furrow_server::App;
+use furrow_tenancy::accounts::submissions;
 use serde::{Deserialize, Serialize};
 
 use super::difference::Snapshot;
@@ -13,15 +14,16 @@ use super::markup::{Document, Facts, Form};
 
 pub const FIELD: &str = "_form";
 
-/// It is encrypted with a random nonce, so its text also tells one drawing of a form from every other.
+/// A ticket is encrypted with a random nonce, so its text also distinguishes each rendering of a form.
 #[derive(Serialize, Deserialize)]
 pub struct Ticket {
     drawn_at: Time,
-    /// The path and query of the page that draws the form.
+    /// The path and query of the page that renders the form.
     pub page: String,
-    /// `None` for a form that only the answer to a POST has, and which so cannot be drawn again for a comparison.
+    /// What the form showed. It is `None` for a form that appears only in the response to a POST, because such a form
+    /// cannot be rendered again for comparison.
     pub seen: Option<Snapshot>,
-    /// The values to send in place of the form's own, sealed for one session. The page of a difference uses this.
+    /// Values to send in place of the form's own, sealed for one session. The page about an outdated form uses this.
     pub values: Option<String>,
 }
 
@@ -51,36 +53,37 @@ pub fn insert(app: &App, html: &str, forms: &[Form], ticket_for: impl Fn(&Form) 
 }
 
 tokio::task_local! {
-    static DRAWING: RefCell<Drawing>;
+    static PAGE_CONTEXT: RefCell<PageContext>;
 }
 
-/// A page that is being drawn for a GET request.
+/// The address of the page that a GET request is rendering, and the objects that its path names.
 #[derive(Clone, Default)]
-pub struct Drawing {
+pub struct PageContext {
     address: String,
     subjects: Facts,
 }
 
-/// Records which object a name in the page's path stands for. The page's forms are then refused if that name has gone
-/// to another object.
+/// Records which object a name in the page's path stands for. The page's forms are refused if the name later belongs to
+/// another object.
 pub fn note_subject(noun: &str, id: impl ToString) {
-    _ = DRAWING.try_with(|drawing| drawing.borrow_mut().subjects.insert(noun.to_owned(), id.to_string()));
+    _ = PAGE_CONTEXT.try_with(|context| context.borrow_mut().subjects.insert(noun.to_owned(), id.to_string()));
 }
 
 pub fn address_of(uri: &Uri) -> String {
     uri.path_and_query().map_or("/", |it| it.as_str()).to_owned()
 }
 
-impl Drawing {
-    /// Runs the handler of the page at `address`.
+impl PageContext {
+    /// Runs the handler of the page at `address`, and returns its output with the context that it recorded.
     pub async fn of<T>(address: String, handler: impl Future<Output = T>) -> (T, Self) {
-        let drawing = RefCell::new(Self { address, subjects: Facts::new() });
-        DRAWING.scope(drawing, async { (handler.await, DRAWING.with(RefCell::take)) }).await
+        let context = RefCell::new(Self { address, subjects: Facts::new() });
+        PAGE_CONTEXT.scope(context, async { (handler.await, PAGE_CONTEXT.with(RefCell::take)) }).await
     }
 
-    /// The page that the present request keeps up to date. The event stream of a page is at its path plus `/live`.
+    /// Returns the context of the page that the current event stream updates. A page's stream is at its path plus
+    /// `/live`.
     pub fn of_event_stream() -> Self {
-        let stream = DRAWING.try_with(|drawing| drawing.borrow().clone()).unwrap_or_default();
+        let stream = PAGE_CONTEXT.try_with(|context| context.borrow().clone()).unwrap_or_default();
         let (path, query) = stream.address.split_once('?').unwrap_or((&stream.address, ""));
         let path = path.strip_suffix("/live").filter(|page| !page.is_empty()).unwrap_or("/");
         Self { address: format!("{path}?{query}"), subjects: stream.subjects }
@@ -90,7 +93,7 @@ impl Drawing {
         Document::read(html, &self.address, &self.subjects)
     }
 
-    /// `html` is the page, or a part of it.
+    /// Adds a ticket to each form in `html`, which is the page or a part of it.
     pub fn add_tickets(&self, app: &App, html: &str) -> String {
         insert(app, html, &self.read(html).forms, |form| Ticket::new(&self.address, Some(form)))
     }

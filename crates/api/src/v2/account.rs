@@ -4,18 +4,20 @@ use axum::Extension;
 use axum::extract::State;
 use axum::http::StatusCode;
 use chrono::{DateTime, Utc};
-use furrow_core::access::{Actor, Kind, Permitted, Visit};
-use furrow_core::accounts::users::{self, User};
-use furrow_core::accounts::{Token, passwords, sessions};
-use furrow_core::{App, Error, Page};
+use furrow_platform::visit::ClientInfo;
+use furrow_platform::{Error, Page};
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Kind, Permitted};
+use furrow_tenancy::accounts::users::{self, User};
+use furrow_tenancy::accounts::{Token, passwords, sessions};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{Caller, InPath, Params, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource};
+use crate::extract::{Caller, InPath, Params, Visible};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -71,7 +73,7 @@ async fn read_account(app: State<App>, Caller(actor): Caller) -> Result<One<User
 
 /// Show a user who shares an organization with you
 #[utoipa::path(get, path = "/users/{user_id}", responses((status = 200, body = One<UserAttributes>)))]
-async fn read_user(Seen(user): Seen<User>) -> One<UserAttributes> {
+async fn read_user(Visible(user): Visible<User>) -> One<UserAttributes> {
     resource(&user).into()
 }
 
@@ -81,7 +83,7 @@ pub struct UserInput {
     pub email: Option<String>,
 }
 
-impl Accepts for UserInput {
+impl RequestAttributes for UserInput {
     const UNSUPPORTED: &[&str] = &["attributes/password", "attributes/is-admin", "attributes/is-site-admin"];
 }
 
@@ -108,14 +110,14 @@ struct PasswordInput {
     password_confirmation: Option<String>,
 }
 
-impl Accepts for PasswordInput {}
+impl RequestAttributes for PasswordInput {}
 
 /// Change your password, which ends your sessions
 #[utoipa::path(patch, path = "/account/password", request_body = Input<PasswordInput>, responses((status = 200, body = One<UserAttributes>)))]
 async fn change_password(
     app: State<App>,
     caller: Caller,
-    visit: Extension<Visit>,
+    visit: Extension<ClientInfo>,
     input: Input<PasswordInput>,
 ) -> Result<One<UserAttributes>> {
     let PasswordInput { current_password, password, password_confirmation } = input.data.attributes;

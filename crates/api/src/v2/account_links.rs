@@ -3,17 +3,18 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
-use furrow_core::vcs::connections::Connection;
-use furrow_core::vcs::links;
-use furrow_core::{App, Error};
+use furrow_platform::Error;
+use furrow_server::App;
+use furrow_tenancy::sources::connections::Connection;
+use furrow_vcs::links;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::Seen;
-use crate::jsonapi::{Accepts, Input, One, Resource, created};
+use crate::extract::Visible;
+use crate::jsonapi::{Input, One, RequestAttributes, Resource, created};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(read_account_link, create_account_link, delete_account_link))
@@ -33,11 +34,11 @@ struct AccountLinkInput {
     login: String,
 }
 
-impl Accepts for AccountLinkInput {}
+impl RequestAttributes for AccountLinkInput {}
 
 /// Show which account on the connection's host is yours
 #[utoipa::path(get, path = "/oauth-clients/{oauth_client_id}/account-link", responses((status = 200, body = One<AccountLink>)))]
-async fn read_account_link(app: State<App>, Seen(connection): Seen<Connection>) -> Result<One<AccountLink>> {
+async fn read_account_link(app: State<App>, Visible(connection): Visible<Connection>) -> Result<One<AccountLink>> {
     let link = links::find(&app, &connection).await?.ok_or(Error::NotFound("account link"))?;
     Ok(Resource::new(
         "account-links",
@@ -52,7 +53,7 @@ async fn read_account_link(app: State<App>, Seen(connection): Seen<Connection>) 
     responses((status = 201, body = One<AccountLink>)))]
 async fn create_account_link(
     app: State<App>,
-    Seen(connection): Seen<Connection>,
+    Visible(connection): Visible<Connection>,
     input: Input<AccountLinkInput>,
 ) -> Result<Response> {
     let login = input.data.attributes.login;
@@ -62,7 +63,7 @@ async fn create_account_link(
 
 /// Unlink your account
 #[utoipa::path(delete, path = "/oauth-clients/{oauth_client_id}/account-link", responses((status = 204)))]
-async fn delete_account_link(app: State<App>, Seen(connection): Seen<Connection>) -> Result<StatusCode> {
+async fn delete_account_link(app: State<App>, Visible(connection): Visible<Connection>) -> Result<StatusCode> {
     links::remove(&app, &connection).await?;
     Ok(StatusCode::NO_CONTENT)
 }

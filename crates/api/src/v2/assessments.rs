@@ -3,12 +3,13 @@
 use axum::extract::State;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::drift::statuses::{self, WorkspaceDrift};
-use furrow_core::drift::{self, Assessment};
-use furrow_core::organizations::Organization;
-use furrow_core::workspaces::Workspace;
-use furrow_core::{App, Error};
+use furrow_automation::drift::statuses::{self, WorkspaceDrift};
+use furrow_automation::drift::{self, Assessment};
+use furrow_platform::Error;
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::workspaces::Workspace;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -16,7 +17,7 @@ use utoipa_axum::routes;
 use super::Routes;
 use super::runs::RunAttributes;
 use crate::error::Result;
-use crate::extract::{InPath, Paging, Params, Query, Seen};
+use crate::extract::{InPath, Paging, Params, Query, Visible};
 use crate::jsonapi::{Many, One, Resource, created};
 
 pub fn routes() -> Routes {
@@ -76,7 +77,7 @@ fn resource(it: Assessment) -> Resource<AssessmentResult> {
 
 /// Show the result of a workspace's latest drift check
 #[utoipa::path(get, path = "/workspaces/{workspace_id}/current-assessment-result", responses((status = 200, body = One<AssessmentResult>)))]
-async fn read_current_assessment(app: State<App>, Seen(it): Seen<Workspace>) -> Result<One<AssessmentResult>> {
+async fn read_current_assessment(app: State<App>, Visible(it): Visible<Workspace>) -> Result<One<AssessmentResult>> {
     let latest = drift::of_workspace(&app, &it).await?.into_iter().next();
     Ok(resource(latest.ok_or(Error::NotFound("assessment result"))?).into())
 }
@@ -85,7 +86,7 @@ async fn read_current_assessment(app: State<App>, Seen(it): Seen<Workspace>) -> 
 #[utoipa::path(get, path = "/workspaces/{workspace_id}/assessment-results", params(Paging), responses((status = 200, body = Many<AssessmentResult>)))]
 async fn list_assessments(
     app: State<App>,
-    Seen(it): Seen<Workspace>,
+    Visible(it): Visible<Workspace>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<AssessmentResult>> {
     Ok(Many::of(paging.page().cut(drift::of_workspace(&app, &it).await?), resource))
@@ -95,7 +96,7 @@ async fn list_assessments(
 #[utoipa::path(get, path = "/organizations/{organization}/assessment-results", params(Paging), responses((status = 200, body = Many<AssessmentResult>)))]
 async fn list_latest_assessments(
     app: State<App>,
-    Seen(it): Seen<Organization>,
+    Visible(it): Visible<Organization>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<AssessmentResult>> {
     Ok(Many::of(drift::of_organization(&app, &it, paging.page()).await?, resource))
@@ -103,7 +104,7 @@ async fn list_latest_assessments(
 
 /// Show the result of a drift check
 #[utoipa::path(get, path = "/assessment-results/{assessment_result_id}", responses((status = 200, body = One<AssessmentResult>)))]
-async fn read_assessment(Seen(it): Seen<Assessment>) -> One<AssessmentResult> {
+async fn read_assessment(Visible(it): Visible<Assessment>) -> One<AssessmentResult> {
     resource(Assessment::clone(&it)).into()
 }
 
@@ -125,7 +126,7 @@ fn drift_status(it: WorkspaceDrift) -> Resource<DriftStatus> {
 
 /// Show what is known about a workspace's drift
 #[utoipa::path(get, path = "/workspaces/{workspace_id}/drift-status", responses((status = 200, body = One<DriftStatus>)))]
-async fn read_drift_status(app: State<App>, Seen(it): Seen<Workspace>) -> Result<One<DriftStatus>> {
+async fn read_drift_status(app: State<App>, Visible(it): Visible<Workspace>) -> Result<One<DriftStatus>> {
     Ok(drift_status(statuses::of_workspace(&app, &it).await?).into())
 }
 
@@ -133,7 +134,7 @@ async fn read_drift_status(app: State<App>, Seen(it): Seen<Workspace>) -> Result
 #[utoipa::path(get, path = "/organizations/{organization}/drift-statuses", params(Paging), responses((status = 200, body = Many<DriftStatus>)))]
 async fn list_drift_statuses(
     app: State<App>,
-    Seen(it): Seen<Organization>,
+    Visible(it): Visible<Organization>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<DriftStatus>> {
     Ok(Many::of(statuses::of_organization(&app, &it, paging.page()).await?.workspaces, drift_status))
@@ -141,6 +142,6 @@ async fn list_drift_statuses(
 
 /// Start a drift check now. The answer is its run
 #[utoipa::path(post, path = "/workspaces/{workspace_id}/actions/assess", responses((status = 201, body = One<RunAttributes>)))]
-async fn assess(app: State<App>, Seen(it): Seen<Workspace>) -> Result<Response> {
+async fn assess(app: State<App>, Visible(it): Visible<Workspace>) -> Result<Response> {
     Ok(created(super::runs::resource(&drift::assess(&app, &it).await?)))
 }

@@ -3,10 +3,12 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use furrow_core::access::{Kind, Permitted, Via};
-use furrow_core::audit::{self, Entry, Filter, Format};
-use furrow_core::organizations::{self, Organization};
-use furrow_core::{App, Error};
+use furrow_platform::Error;
+use furrow_platform::visit::Via;
+use furrow_server::App;
+use furrow_tenancy::access::{Kind, Permitted};
+use furrow_tenancy::audit_log::{self, Entry, Filter, Format};
+use furrow_tenancy::organizations::{self, Organization};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use utoipa::{IntoParams, ToSchema};
@@ -14,8 +16,8 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{Caller, Paging, Query, Seen};
-use crate::jsonapi::{Many, Resource, word};
+use crate::extract::{Caller, Paging, Query, Visible};
+use crate::jsonapi::{Many, Resource, parse_enum};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -63,7 +65,7 @@ impl From<AuditFilter> for Filter {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct ExportAs {
+struct ExportFormat {
     /// `jsonl`, the default, or `csv`.
     format: Option<String>,
 }
@@ -79,17 +81,17 @@ async fn list<T>(app: &App, place: &Permitted<T>, filter: AuditFilter, paging: P
             .collect();
         Resource::new("audit-entries", entry.id, AuditEntry(attributes))
     };
-    Ok(Many::of(audit::list(app, place, &filter.into(), paging.page()).await?, resource))
+    Ok(Many::of(audit_log::list(app, place, &filter.into(), paging.page()).await?, resource))
 }
 
 async fn export<T>(
     app: &App,
     place: &Permitted<T>,
     filter: AuditFilter,
-    ExportAs { format }: ExportAs,
+    ExportFormat { format }: ExportFormat,
 ) -> Result<Response> {
-    let format = word("format", format)?.unwrap_or(Format::JsonLines);
-    let body = Body::from_stream(audit::export(app, place, &filter.into(), format).await?);
+    let format = parse_enum("format", format)?.unwrap_or(Format::JsonLines);
+    let body = Body::from_stream(audit_log::export(app, place, &filter.into(), format).await?);
     Ok(([(header::CONTENT_TYPE, format.media_type())], body).into_response())
 }
 
@@ -98,7 +100,7 @@ async fn export<T>(
     responses((status = 200, body = Many<AuditEntry>)))]
 async fn list_audit_entries(
     app: State<App>,
-    Seen(it): Seen<Organization>,
+    Visible(it): Visible<Organization>,
     filter: Query<AuditFilter>,
     paging: Query<Paging>,
 ) -> Result<Many<AuditEntry>> {
@@ -106,13 +108,13 @@ async fn list_audit_entries(
 }
 
 /// Download all of an organization's entries that match
-#[utoipa::path(get, path = "/organizations/{organization}/audit-entries/export", params(ExportAs, AuditFilter),
+#[utoipa::path(get, path = "/organizations/{organization}/audit-entries/export", params(ExportFormat, AuditFilter),
     responses((status = 200, content(("application/x-ndjson"), ("text/csv")))))]
 async fn export_audit_entries(
     app: State<App>,
-    Seen(it): Seen<Organization>,
+    Visible(it): Visible<Organization>,
     filter: Query<AuditFilter>,
-    format: Query<ExportAs>,
+    format: Query<ExportFormat>,
 ) -> Result<Response> {
     export(&app, &it, filter.0, format.0).await
 }
@@ -129,13 +131,13 @@ async fn list_all_audit_entries(
 }
 
 /// Download all entries that match
-#[utoipa::path(get, path = "/admin/audit-entries/export", params(ExportAs, AuditFilter),
+#[utoipa::path(get, path = "/admin/audit-entries/export", params(ExportFormat, AuditFilter),
     responses((status = 200, content(("application/x-ndjson"), ("text/csv")))))]
 async fn export_all_audit_entries(
     app: State<App>,
     Caller(actor): Caller,
     filter: Query<AuditFilter>,
-    format: Query<ExportAs>,
+    format: Query<ExportFormat>,
 ) -> Result<Response> {
     export(&app, &actor.site(), filter.0, format.0).await
 }
@@ -146,7 +148,7 @@ struct TrailStart {
     since: Option<String>,
 }
 
-fn trail(entry: &Entry) -> Value {
+fn audit_trail_event(entry: &Entry) -> Value {
     let (noun, verb) = entry.action.split_once('.').unwrap_or_default();
     let kind = if matches!(entry.via, Via::Job | Via::Server) { "System" } else { "Client" };
     json!({
@@ -173,10 +175,10 @@ async fn read_audit_trail(
     let own = organizations::list(&app, &actor).await?.pop().filter(|_| actor.kind != Kind::Person);
     let why = "This route names no organization, so it takes the token of one. Otherwise use /organizations/ORG/audit-entries.";
     let filter = Filter { since: start.since.unwrap_or_default(), ..Filter::default() };
-    let list = audit::list(&app, &own.ok_or_else(|| Error::Forbidden(why.into()))?, &filter, paging.page()).await?;
+    let list = audit_log::list(&app, &own.ok_or_else(|| Error::Forbidden(why.into()))?, &filter, paging.page()).await?;
     let pagination = json!({
         "current_page": list.page.number, "prev_page": list.previous(), "next_page": list.next(),
         "total_pages": list.pages(), "total_count": list.total,
     });
-    Ok(Json(json!({"data": list.items.iter().map(trail).collect::<Vec<_>>(), "pagination": pagination})))
+    Ok(Json(json!({"data": list.items.iter().map(audit_trail_event).collect::<Vec<_>>(), "pagination": pagination})))
 }

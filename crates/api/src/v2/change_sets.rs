@@ -2,19 +2,20 @@
 
 use axum::extract::State;
 use chrono::{DateTime, Utc};
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::vcs::change_sets::{self, ChangeSet};
-use furrow_core::vcs::repositories::Repository;
-use furrow_core::vcs::unplanned;
-use furrow_core::{App, Error, Page};
+use furrow_platform::{Error, Page};
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::sources::repositories::Repository;
+use furrow_vcs::bulk_decisions;
+use furrow_vcs::change_sets::{self, ChangeSet, unplanned};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{self, InPath, Paging, Params, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, word};
+use crate::extract::{self, InPath, Paging, Params, Query, Visible};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, parse_enum};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_change_sets)).routes(routes!(read_change_set)).routes(routes!(decide_on_runs))
@@ -81,7 +82,7 @@ fn resource(
 #[utoipa::path(get, path = "/repositories/{repository_id}/change-sets", params(Paging), responses((status = 200, body = Many<ChangeSetAttributes>)))]
 async fn list_change_sets(
     app: State<App>,
-    Seen(repository): Seen<Repository>,
+    Visible(repository): Visible<Repository>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<ChangeSetAttributes>> {
     Ok(Many::of(change_sets::list(&app, &repository, paging.page()).await?, |set| resource(&set, None)))
@@ -89,11 +90,11 @@ async fn list_change_sets(
 
 /// Show a change set, with the runs that you may see in groups of equivalent plans
 #[utoipa::path(get, path = "/change-sets/{change_set_id}", responses((status = 200, body = One<ChangeSetAttributes>)))]
-async fn read_change_set(app: State<App>, Seen(set): Seen<ChangeSet>) -> Result<One<ChangeSetAttributes>> {
+async fn read_change_set(app: State<App>, Visible(set): Visible<ChangeSet>) -> Result<One<ChangeSetAttributes>> {
     let groups = change_sets::groups(&app, &set).await?.into_iter().map(|group| RunGroup {
         key: group.key,
-        standing: group.standing,
-        plan: group.outline.map(|outline| outline.to_string()),
+        standing: group.status_label,
+        plan: group.plan_summary.map(|plan_summary| plan_summary.to_string()),
         workspaces: group.runs.iter().map(|run| run.workspace.clone()).collect(),
         run_ids: group.runs.iter().map(|run| run.id.into()).collect(),
     });
@@ -117,7 +118,7 @@ struct GroupDecision {
     comment: String,
 }
 
-impl Accepts for GroupDecision {}
+impl RequestAttributes for GroupDecision {}
 
 #[derive(Serialize, ToSchema)]
 struct RunDecision {
@@ -130,11 +131,11 @@ struct RunDecision {
 #[utoipa::path(post, path = "/change-sets/{change_set_id}/decisions", request_body = Input<GroupDecision>, responses((status = 200, body = Many<RunDecision>)))]
 async fn decide_on_runs(
     app: State<App>,
-    Seen(set): Seen<ChangeSet>,
+    Visible(set): Visible<ChangeSet>,
     input: Input<GroupDecision>,
 ) -> Result<Many<RunDecision>> {
     let input = input.data.attributes;
-    let verdict = word("decision", input.decision)?
+    let verdict = parse_enum("decision", input.decision)?
         .ok_or_else(|| Error::invalid("decision", "Say what to do, such as apply."))?;
     let mut ids = input.run_ids.iter().map(|id| extract::id("run", id)).collect::<Result<Vec<_>>>()?;
     if ids.is_empty() {
@@ -146,7 +147,7 @@ async fn decide_on_runs(
         ids.extend(group.iter().flat_map(|group| &group.runs).map(|run| run.id));
     }
     Ok(Many::of(
-        Page::ALL.cut(change_sets::decide(&app, &set, &ids, verdict, &input.comment).await?),
+        Page::ALL.cut(bulk_decisions::decide(&app, &set, &ids, verdict, &input.comment).await?),
         |(run, result)| {
             Resource::new(
                 "run-decisions",

@@ -1,18 +1,19 @@
-//! What was said about a run, and what happened to it.
+//! A run's comments and events.
 
 use axum::extract::State;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::runs::{Run, comments};
-use furrow_core::{App, Page};
+use furrow_platform::Page;
+use furrow_runs::runs::{Run, comments};
+use furrow_server::App;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{Caller, Params, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+use crate::extract::{Caller, Params, Visible};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -38,17 +39,21 @@ struct CommentInput {
     body: Option<String>,
 }
 
-impl Accepts for CommentInput {}
+impl RequestAttributes for CommentInput {}
 
 /// List a run's comments, oldest first
 #[utoipa::path(get, path = "/runs/{run_id}/comments", responses((status = 200, body = Many<Comment>)))]
-async fn list_comments(State(app): State<App>, Seen(run): Seen<Run>) -> Result<Many<Comment>> {
+async fn list_comments(State(app): State<App>, Visible(run): Visible<Run>) -> Result<Many<Comment>> {
     Ok(Many::of(Page::ALL.cut(comments::list(&app, &run).await?), resource))
 }
 
 /// Comment on a run
 #[utoipa::path(post, path = "/runs/{run_id}/comments", request_body = Input<CommentInput>, responses((status = 201, body = One<Comment>)))]
-async fn create_comment(State(app): State<App>, Seen(run): Seen<Run>, input: Input<CommentInput>) -> Result<Response> {
+async fn create_comment(
+    State(app): State<App>,
+    Visible(run): Visible<Run>,
+    input: Input<CommentInput>,
+) -> Result<Response> {
     Ok(created(resource(comments::create(&app, &run, &input.data.attributes.body.unwrap_or_default()).await?)))
 }
 
@@ -70,7 +75,7 @@ struct RunEvent {
 
 /// List what happened to a run, oldest first
 #[utoipa::path(get, path = "/runs/{run_id}/run-events", responses((status = 200, body = Many<RunEvent>)))]
-async fn list_run_events(State(app): State<App>, Seen(run): Seen<Run>) -> Result<Many<RunEvent>> {
+async fn list_run_events(State(app): State<App>, Visible(run): Visible<Run>) -> Result<Many<RunEvent>> {
     let statuses = run.timestamps.iter().map(|(status, time)| (*time, status.as_str(), None));
     let mut events: Vec<_> = [(run.created_at, "created", None)].into_iter().chain(statuses).collect();
     events.extend(

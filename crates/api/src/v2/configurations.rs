@@ -2,21 +2,23 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::configurations::{self, Configuration, Request};
-use furrow_core::runs::{self, Run};
-use furrow_core::workspaces::Workspace;
-use furrow_core::{App, Error};
-use furrow_model::archive::MAX_PACKED_BYTES;
+use furrow_model::code::archive::MAX_PACKED_BYTES;
 use furrow_model::ids::ConfigurationId;
+use furrow_platform::Error;
+use furrow_runs::configurations::{self, Configuration, Request};
+use furrow_runs::runs::{self, Run};
+use furrow_runs::uploads;
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::workspaces::Workspace;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{self, Caller, InPath, Length, Paging, Params, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+use crate::extract::{self, Caller, InPath, Length, Paging, Params, Query, Visible};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -68,7 +70,8 @@ pub fn resource(configuration: &Configuration, upload_url: Option<String>) -> Re
     Resource::new("configuration-versions", id, attributes)
 }
 
-/// HashiCorp's operator crashes on a run without a configuration version, so one without an upload stands for its own.
+/// Returns the id of the run's configuration version. A run without an upload gets an id derived from its own, because
+/// HashiCorp's operator crashes on a run that has no configuration version.
 pub fn id_of(run: &Run) -> ConfigurationId {
     run.spec.upload().unwrap_or(run.id.uuid().into())
 }
@@ -97,14 +100,14 @@ struct ConfigurationVersionInput {
     auto_queue_runs: Option<bool>,
 }
 
-impl Accepts for ConfigurationVersionInput {}
+impl RequestAttributes for ConfigurationVersionInput {}
 
 /// List a workspace's uploads, newest first
 #[utoipa::path(get, path = "/workspaces/{workspace_id}/configuration-versions", params(Paging),
     responses((status = 200, body = Many<ConfigurationVersion>)))]
 async fn list_configurations(
     State(app): State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<ConfigurationVersion>> {
     Ok(Many::of(configurations::list(&app, &workspace, paging.page()).await?, |it| resource(&it, None)))
@@ -115,7 +118,7 @@ async fn list_configurations(
     request_body = Input<ConfigurationVersionInput>, responses((status = 201, body = One<ConfigurationVersion>)))]
 async fn create_configuration(
     State(app): State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
     input: Input<ConfigurationVersionInput>,
 ) -> Result<Response> {
     let input = input.data.attributes;
@@ -133,7 +136,7 @@ async fn create_configuration(
     request_body(content_type = "application/octet-stream"), responses((status = 200)))]
 async fn upload_configuration(State(app): State<App>, params: Params, length: Length, body: Body) -> Result<()> {
     length.at_most("configuration", MAX_PACKED_BYTES)?;
-    Ok(configurations::upload(&app, params.text("secret"), extract::stream(body)).await?)
+    Ok(uploads::upload(&app, params.text("secret"), extract::stream(body)).await?)
 }
 
 /// Show a configuration version
@@ -158,6 +161,9 @@ async fn read_configuration(
 /// Download the code as it was uploaded
 #[utoipa::path(get, path = "/configuration-versions/{configuration_version_id}/download",
     responses((status = 200, content_type = "application/gzip")))]
-async fn download_configuration(State(app): State<App>, Seen(configuration): Seen<Configuration>) -> Result<Response> {
+async fn download_configuration(
+    State(app): State<App>,
+    Visible(configuration): Visible<Configuration>,
+) -> Result<Response> {
     Ok(extract::send(configurations::download(&app, &configuration).await?, "application/gzip"))
 }

@@ -6,19 +6,20 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::vcs::connections::{self, Changes, Connection, Host, KeyChoice};
-use furrow_core::{App, Error};
 use furrow_model::ids::{ConnectionId, ConnectionTokenId};
+use furrow_platform::Error;
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::sources::connections::{self, Changes, Connection, HostAddress, KeyChoice};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{self, InPath, Include, Paging, Params, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created, nullable, word};
+use crate::extract::{self, InPath, Include, Paging, Params, Query, Visible};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created, nullable, parse_enum};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -40,7 +41,7 @@ impl InPath for Connection {
     }
 }
 
-/// The connection behind an `oauth-token-id`. Empty is none.
+/// Returns the connection behind an `oauth-token-id`, or `None` for an empty id.
 pub fn named(id: &str) -> Result<Option<ConnectionId>> {
     let token = Some(id.trim()).filter(|id| !id.is_empty()).map(str::parse::<ConnectionTokenId>).transpose();
     let refusal =
@@ -139,7 +140,7 @@ struct OauthClientInput {
     organization_scoped: Option<bool>,
 }
 
-impl Accepts for OauthClientInput {
+impl RequestAttributes for OauthClientInput {
     const UNSUPPORTED: &[&str] = &[
         "attributes/key",
         "attributes/secret",
@@ -178,7 +179,7 @@ fn changes(input: OauthClientInput) -> Result<Changes> {
 #[utoipa::path(get, path = "/organizations/{organization}/oauth-clients", params(Paging, Include), responses((status = 200, body = Many<OauthClient>)))]
 async fn list_oauth_clients(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     Query(paging): Query<Paging>,
     Query(include): Query<Include>,
 ) -> Result<Many<OauthClient>> {
@@ -193,12 +194,12 @@ async fn list_oauth_clients(
     responses((status = 201, body = One<OauthClient>)))]
 async fn create_oauth_client(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     input: Input<OauthClientInput>,
 ) -> Result<Response> {
     let mut input = input.data.attributes;
-    let provider = word("service-provider", input.service_provider.take())?;
-    let host = Host {
+    let provider = parse_enum("service-provider", input.service_provider.take())?;
+    let host = HostAddress {
         provider: provider
             .ok_or_else(|| Error::invalid("service-provider", "Say which kind of host it is, such as github."))?,
         http_url: input.http_url.take().unwrap_or_default(),
@@ -210,7 +211,7 @@ async fn create_oauth_client(
 /// Show a connection
 #[utoipa::path(get, path = "/oauth-clients/{oauth_client_id}", params(Include), responses((status = 200, body = One<OauthClient>)))]
 async fn read_oauth_client(
-    Seen(connection): Seen<Connection>,
+    Visible(connection): Visible<Connection>,
     Query(include): Query<Include>,
 ) -> Result<One<OauthClient>> {
     let [with_token, _] = include.of(["oauth-tokens", "projects"])?;
@@ -241,7 +242,7 @@ async fn update(
     responses((status = 200, body = One<OauthClient>)))]
 async fn update_oauth_client(
     app: State<App>,
-    Seen(connection): Seen<Connection>,
+    Visible(connection): Visible<Connection>,
     input: Input<OauthClientInput>,
 ) -> Result<One<OauthClient>> {
     Ok(client(&*update(&app, &connection, input.data.attributes).await?).into())
@@ -249,7 +250,7 @@ async fn update_oauth_client(
 
 /// Delete a connection that no workspace uses
 #[utoipa::path(delete, path = "/oauth-clients/{oauth_client_id}", responses((status = 204)))]
-async fn delete_oauth_client(app: State<App>, Seen(connection): Seen<Connection>) -> Result<StatusCode> {
+async fn delete_oauth_client(app: State<App>, Visible(connection): Visible<Connection>) -> Result<StatusCode> {
     connections::delete(&app, &connection).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -258,7 +259,7 @@ async fn delete_oauth_client(app: State<App>, Seen(connection): Seen<Connection>
 #[utoipa::path(get, path = "/organizations/{organization}/oauth-tokens", params(Paging), responses((status = 200, body = Many<OauthToken>)))]
 async fn list_oauth_tokens(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<OauthToken>> {
     Ok(Many::of(paging.page().cut(connections::list(&app, &organization).await?), |it| token(&it)))
@@ -266,7 +267,7 @@ async fn list_oauth_tokens(
 
 /// Show a connection's token, without its secret
 #[utoipa::path(get, path = "/oauth-tokens/{oauth_token_id}", responses((status = 200, body = One<OauthToken>)))]
-async fn read_oauth_token(Seen(connection): Seen<Connection>) -> One<OauthToken> {
+async fn read_oauth_token(Visible(connection): Visible<Connection>) -> One<OauthToken> {
     token(&connection).into()
 }
 
@@ -275,7 +276,7 @@ async fn read_oauth_token(Seen(connection): Seen<Connection>) -> One<OauthToken>
     responses((status = 200, body = One<OauthToken>)))]
 async fn update_oauth_token(
     app: State<App>,
-    Seen(connection): Seen<Connection>,
+    Visible(connection): Visible<Connection>,
     input: Input<OauthClientInput>,
 ) -> Result<One<OauthToken>> {
     Ok(token(&*update(&app, &connection, input.data.attributes).await?).into())
@@ -283,7 +284,7 @@ async fn update_oauth_token(
 
 /// Delete the token's connection, unless a workspace uses it
 #[utoipa::path(delete, path = "/oauth-tokens/{oauth_token_id}", responses((status = 204)))]
-async fn delete_oauth_token(app: State<App>, connection: Seen<Connection>) -> Result<StatusCode> {
+async fn delete_oauth_token(app: State<App>, connection: Visible<Connection>) -> Result<StatusCode> {
     delete_oauth_client(app, connection).await
 }
 
@@ -304,7 +305,7 @@ struct HostRepository {
 #[utoipa::path(get, path = "/oauth-tokens/{oauth_token_id}/repositories", params(Paging, Search), responses((status = 200, body = Many<HostRepository>)))]
 async fn list_host_repositories(
     app: State<App>,
-    Seen(connection): Seen<Connection>,
+    Visible(connection): Visible<Connection>,
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
 ) -> Result<Many<HostRepository>> {

@@ -1,21 +1,22 @@
-//! What is inside states, without sensitive values.
+//! The resources in a state, their history, and differences between versions. Sensitive values are left out.
 
 use axum::extract::{RawQuery, State};
 use axum::response::Response;
-use furrow_core::App;
-use furrow_core::state::browse::{self, Entry, Wanted};
-use furrow_core::state::history::{self, Difference};
-use furrow_core::state::{self, StateVersion};
-use furrow_core::workspaces::Workspace;
 use furrow_model::diff::Row;
+use furrow_runs::state::browse::{self, Entry, Wanted};
+use furrow_runs::state::history::{self, Difference};
+use furrow_runs::state::{self, StateVersion};
+use furrow_server::App;
+use furrow_tenancy::workspaces::Workspace;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{self, Paging, Query, Seen};
-use crate::jsonapi::{Many, Resource, respond};
+use crate::extract::{self, Paging, Query, Visible};
+use crate::jsonapi::{Many, Resource};
+use crate::response::respond;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -69,7 +70,7 @@ fn resource(entry: Entry) -> Resource<StateResource> {
     responses((status = 200, body = Many<StateResource>)))]
 async fn list_resources(
     app: State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
     Query(paging): Query<Paging>,
     Query(search): Query<ResourceSearch>,
 ) -> Result<Many<StateResource>> {
@@ -113,7 +114,7 @@ struct Comparison {
     responses((status = 200, body = Many<StateDifference>)))]
 async fn list_differences(
     app: State<App>,
-    Seen(to): Seen<StateVersion>,
+    Visible(to): Visible<StateVersion>,
     Query(paging): Query<Paging>,
     Query(comparison): Query<Comparison>,
 ) -> Result<Many<StateDifference>> {
@@ -145,7 +146,7 @@ struct Links {
     responses((status = 200, body = ResourceHistory)))]
 async fn list_resource_history(
     app: State<App>,
-    Seen(version): Seen<StateVersion>,
+    Visible(version): Visible<StateVersion>,
     Query(one): Query<OneResource>,
     RawQuery(query): RawQuery,
 ) -> Result<Response> {

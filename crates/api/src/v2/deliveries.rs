@@ -1,4 +1,4 @@
-//! The repositories that workspaces follow, and what has been heard from them.
+//! The repositories that workspaces track, and their deliveries.
 
 use std::collections::BTreeMap;
 
@@ -6,18 +6,19 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use chrono::{DateTime, Utc};
-use furrow_core::App;
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::vcs::deliveries::{self, Delivery, Subject};
-use furrow_core::vcs::repositories::{self, Repository};
+use furrow_model::vcs::Subject;
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::sources::repositories::{self, Repository};
+use furrow_vcs::deliveries::{self, Delivery};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{Caller, InPath, Paging, Params, Query, Seen};
+use crate::extract::{Caller, InPath, Paging, Params, Query, Visible};
 use crate::jsonapi::{Many, One, Resource};
 
 pub fn routes() -> Routes {
@@ -59,7 +60,7 @@ fn resource(it: Permitted<Repository>) -> Resource<RepositoryAttributes> {
 #[utoipa::path(get, path = "/organizations/{organization}/repositories", params(Paging), responses((status = 200, body = Many<RepositoryAttributes>)))]
 async fn list_repositories(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<RepositoryAttributes>> {
     Ok(Many::of(paging.page().cut(repositories::list(&app, &organization).await?), resource))
@@ -67,13 +68,13 @@ async fn list_repositories(
 
 /// Show a repository
 #[utoipa::path(get, path = "/repositories/{repository_id}", responses((status = 200, body = One<RepositoryAttributes>)))]
-async fn read_repository(Seen(repository): Seen<Repository>) -> One<RepositoryAttributes> {
+async fn read_repository(Visible(repository): Visible<Repository>) -> One<RepositoryAttributes> {
     resource(repository).into()
 }
 
 /// Poll a repository now, register its webhook anew, and try again whatever has failed
 #[utoipa::path(post, path = "/repositories/{repository_id}/actions/refresh", responses((status = 202)))]
-async fn refresh_repository(app: State<App>, Seen(repository): Seen<Repository>) -> Result<StatusCode> {
+async fn refresh_repository(app: State<App>, Visible(repository): Visible<Repository>) -> Result<StatusCode> {
     repositories::refresh(&app, &repository).await?;
     Ok(StatusCode::ACCEPTED)
 }
@@ -149,7 +150,7 @@ fn delivery(it: Delivery) -> Resource<DeliveryAttributes> {
 #[utoipa::path(get, path = "/repositories/{repository_id}/deliveries", params(Paging), responses((status = 200, body = Many<DeliveryAttributes>)))]
 async fn list_deliveries(
     app: State<App>,
-    Seen(repository): Seen<Repository>,
+    Visible(repository): Visible<Repository>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<DeliveryAttributes>> {
     Ok(Many::of(deliveries::list(&app, &repository, paging.page()).await?, delivery))

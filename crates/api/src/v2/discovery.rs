@@ -3,12 +3,13 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
-use furrow_core::access::Permitted;
-use furrow_core::organizations::Organization;
-use furrow_core::vcs::discovery::rules::{self, Rule};
-use furrow_core::vcs::discovery::{self, Chosen, Defaults, Search};
-use furrow_core::workspaces::Changes;
-use furrow_core::{App, Error, Page};
+use furrow_platform::{Error, Page};
+use furrow_server::App;
+use furrow_tenancy::access::Permitted;
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::workspaces::Changes;
+use furrow_vcs::discovery::rules::{self, Rule};
+use furrow_vcs::discovery::{self, Chosen, Defaults, Search};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -17,8 +18,8 @@ use utoipa_axum::routes;
 use super::Routes;
 use super::workspace_input::{self, WorkspaceInput};
 use crate::error::Result;
-use crate::extract::{Caller, Paging, Params, Plain, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+use crate::extract::{Caller, JsonBody, Paging, Params, Query, Visible};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -44,7 +45,7 @@ struct SearchInput {
     include_existing: bool,
 }
 
-impl Accepts for SearchInput {}
+impl RequestAttributes for SearchInput {}
 
 /// Where to look, beside the settings of the new workspaces. Their project is the relationship `project`.
 #[derive(ToSchema)]
@@ -111,8 +112,8 @@ struct OtherFolder {
     responses((status = 200, body = One<WorkspaceProposals>)))]
 async fn propose_workspaces(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
-    Plain(document): Plain<Value>,
+    Visible(organization): Visible<Organization>,
+    JsonBody(document): JsonBody<Value>,
 ) -> Result<One<WorkspaceProposals>> {
     let found = discovery::propose(&app, &organization, &read(document)?.1).await?;
     let proposals = found.proposals.into_iter().map(|(it, exists)| WorkspaceProposal {
@@ -149,8 +150,8 @@ struct AcceptedProposal {
     responses((status = 200, body = Many<AcceptedProposal>)))]
 async fn accept_proposals(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
-    Plain(document): Plain<Value>,
+    Visible(organization): Visible<Organization>,
+    JsonBody(document): JsonBody<Value>,
 ) -> Result<Many<AcceptedProposal>> {
     let (input, search, changes) = read(document)?;
     if input.include_existing {
@@ -189,7 +190,7 @@ struct DiscoveryRule {
 
 fn resource(rule: Permitted<Rule>) -> Resource<DiscoveryRule> {
     let Search { reference: branch, patterns, exclusions, name_pattern, .. } = rule.search.0.clone();
-    let settings = rule.defaults.describe();
+    let settings = rule.defaults.to_attributes();
     let (created_by, problems) = (rule.created_by.clone(), rule.problems.0.clone());
     Resource::new(
         "discovery-rules",
@@ -203,7 +204,7 @@ fn resource(rule: Permitted<Rule>) -> Resource<DiscoveryRule> {
 #[utoipa::path(get, path = "/organizations/{organization}/discovery-rules", params(Paging), responses((status = 200, body = Many<DiscoveryRule>)))]
 async fn list_discovery_rules(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<DiscoveryRule>> {
     Ok(Many::of(paging.page().cut(rules::list(&app, &organization).await?), resource))
@@ -213,8 +214,8 @@ async fn list_discovery_rules(
 #[utoipa::path(post, path = "/organizations/{organization}/discovery-rules", request_body = Input<DiscoveryInput>, responses((status = 201, body = One<DiscoveryRule>)))]
 async fn create_discovery_rule(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
-    Plain(document): Plain<Value>,
+    Visible(organization): Visible<Organization>,
+    JsonBody(document): JsonBody<Value>,
 ) -> Result<Response> {
     let (input, search, changes) = read(document)?;
     if let Some(field) = input.ids.map(|_| "ids").or(input.names.map(|_| "names")) {

@@ -1,21 +1,21 @@
-//! Resources that do not settle.
+//! Findings, which report resources that do not converge.
 
 use axum::extract::State;
 use chrono::{DateTime, Utc};
-use furrow_core::App;
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::findings::{self, Answer, Finding, Status};
-use furrow_core::organizations::Organization;
-use furrow_core::runs::Run;
-use furrow_core::workspaces::Workspace;
+use furrow_automation::findings::{self, Answer, Finding, Status};
+use furrow_runs::runs::Run;
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::workspaces::Workspace;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{InPath, Paging, Params, Query, Seen};
-use crate::jsonapi::{Many, One, Resource, word};
+use crate::extract::{InPath, Paging, Params, Query, Visible};
+use crate::jsonapi::{Many, One, Resource, parse_enum};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -90,7 +90,7 @@ struct Filter {
 
 impl Filter {
     fn status(self) -> Result<Status> {
-        Ok(word("status", self.status)?.unwrap_or(Status::Open))
+        Ok(parse_enum("status", self.status)?.unwrap_or(Status::Open))
     }
 }
 
@@ -100,7 +100,7 @@ type List = Many<FindingAttributes>;
 #[utoipa::path(get, path = "/workspaces/{workspace_id}/findings", params(Paging, Filter), responses((status = 200, body = Many<FindingAttributes>)))]
 async fn list_findings(
     app: State<App>,
-    Seen(it): Seen<Workspace>,
+    Visible(it): Visible<Workspace>,
     Query(paging): Query<Paging>,
     Query(filter): Query<Filter>,
 ) -> Result<List> {
@@ -111,7 +111,7 @@ async fn list_findings(
 #[utoipa::path(get, path = "/organizations/{organization}/findings", params(Paging, Filter), responses((status = 200, body = Many<FindingAttributes>)))]
 async fn list_findings_of_organization(
     app: State<App>,
-    Seen(it): Seen<Organization>,
+    Visible(it): Visible<Organization>,
     Query(paging): Query<Paging>,
     Query(filter): Query<Filter>,
 ) -> Result<List> {
@@ -120,13 +120,17 @@ async fn list_findings_of_organization(
 
 /// List the findings that a run has shown. For an open run or a pull request's, also its workspace's open ones
 #[utoipa::path(get, path = "/runs/{run_id}/findings", params(Paging), responses((status = 200, body = Many<FindingAttributes>)))]
-async fn list_findings_of_run(app: State<App>, Seen(run): Seen<Run>, Query(paging): Query<Paging>) -> Result<List> {
+async fn list_findings_of_run(
+    app: State<App>,
+    Visible(run): Visible<Run>,
+    Query(paging): Query<Paging>,
+) -> Result<List> {
     Ok(Many::of(findings::of_run(&app, &run, Some(paging.page())).await?, resource))
 }
 
 /// Show a finding
 #[utoipa::path(get, path = "/findings/{finding_id}", responses((status = 200, body = One<FindingAttributes>)))]
-async fn read_finding(Seen(it): Seen<Finding>) -> One<FindingAttributes> {
+async fn read_finding(Visible(it): Visible<Finding>) -> One<FindingAttributes> {
     resource(it).into()
 }
 
@@ -137,18 +141,18 @@ async fn answer(app: &App, it: &Permitted<Finding>, answer: Answer) -> Result<On
 
 /// Let the workspace apply by itself again, until it happens anew
 #[utoipa::path(post, path = "/findings/{finding_id}/actions/acknowledge", responses((status = 200, body = One<FindingAttributes>)))]
-async fn acknowledge_finding(app: State<App>, Seen(it): Seen<Finding>) -> Result<One<FindingAttributes>> {
+async fn acknowledge_finding(app: State<App>, Visible(it): Visible<Finding>) -> Result<One<FindingAttributes>> {
     answer(&app, &it, Answer::Acknowledge).await
 }
 
 /// Mute all findings of this one's address, and those to come
 #[utoipa::path(post, path = "/findings/{finding_id}/actions/mute", responses((status = 200, body = One<FindingAttributes>)))]
-async fn mute_finding(app: State<App>, Seen(it): Seen<Finding>) -> Result<One<FindingAttributes>> {
+async fn mute_finding(app: State<App>, Visible(it): Visible<Finding>) -> Result<One<FindingAttributes>> {
     answer(&app, &it, Answer::Mute).await
 }
 
 /// Unmute this finding's address
 #[utoipa::path(post, path = "/findings/{finding_id}/actions/unmute", responses((status = 200, body = One<FindingAttributes>)))]
-async fn unmute_finding(app: State<App>, Seen(it): Seen<Finding>) -> Result<One<FindingAttributes>> {
+async fn unmute_finding(app: State<App>, Visible(it): Visible<Finding>) -> Result<One<FindingAttributes>> {
     answer(&app, &it, Answer::Unmute).await
 }

@@ -1,18 +1,19 @@
 //! Starting the first runs of many workspaces at once.
 
 use axum::extract::State;
-use furrow_core::organizations::Organization;
-use furrow_core::runs::Origin;
-use furrow_core::vcs::first_runs;
-use furrow_core::{App, Page};
+use furrow_model::run::origin::Origin;
+use furrow_platform::Page;
+use furrow_server::App;
+use furrow_tenancy::organizations::Organization;
+use furrow_vcs::first_runs;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{self, Seen};
-use crate::jsonapi::{Accepts, Input, Many, Resource};
+use crate::extract::{self, Visible};
+use crate::jsonapi::{Input, Many, RequestAttributes, Resource};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(start_first_runs))
@@ -25,7 +26,7 @@ struct FirstRunsInput {
     workspace_ids: Option<Vec<String>>,
 }
 
-impl Accepts for FirstRunsInput {
+impl RequestAttributes for FirstRunsInput {
     const MAY_BE_ABSENT: bool = true;
 }
 
@@ -44,7 +45,7 @@ struct FirstRun {
     responses((status = 200, body = Many<FirstRun>)))]
 async fn start_first_runs(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     input: Input<FirstRunsInput>,
 ) -> Result<Many<FirstRun>> {
     let read = |ids: Vec<String>| ids.iter().map(|id| extract::id("workspace", id)).collect::<Result<Vec<_>>>();

@@ -3,16 +3,17 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use chrono::{DateTime, Utc};
-use furrow_core::identity::{self, Preview, keys};
-use furrow_core::workspaces::Workspace;
-use furrow_core::{App, Page};
+use furrow_platform::Page;
+use furrow_runs::identity::{self, Preview, keys};
+use furrow_server::App;
+use furrow_tenancy::workspaces::Workspace;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{Caller, Seen};
+use crate::extract::{Caller, Visible};
 use crate::jsonapi::{Many, Resource};
 
 pub fn routes() -> Routes {
@@ -43,7 +44,10 @@ struct CloudLogin {
 
 /// Show as whom a workspace's plans and applies would sign in to which clouds
 #[utoipa::path(get, path = "/workspaces/{workspace_id}/workload-identities", responses((status = 200, body = Many<WorkloadIdentity>)))]
-async fn list_workload_identities(app: State<App>, Seen(workspace): Seen<Workspace>) -> Result<Many<WorkloadIdentity>> {
+async fn list_workload_identities(
+    app: State<App>,
+    Visible(workspace): Visible<Workspace>,
+) -> Result<Many<WorkloadIdentity>> {
     let resource = |Preview { phase, subject, logins }| {
         let error = logins.as_ref().err().cloned();
         let logins = logins.into_iter().flatten();

@@ -1,12 +1,12 @@
-//! Ansible inventories, and the types of machine that they know.
+//! Ansible inventories, and the machine types from which their hosts are read.
 
 use axum::Json;
 use axum::extract::State;
-use furrow_core::organizations::Organization;
-use furrow_core::state::inventory;
-use furrow_core::workspaces::{Filter, Workspace};
-use furrow_core::{App, projects};
-use furrow_model::inventory::{Network, Options, Types};
+use furrow_model::state::inventory::{Network, Options, Types};
+use furrow_runs::state::inventory;
+use furrow_server::App;
+use furrow_tenancy::organizations::{Organization, machine_types, projects};
+use furrow_tenancy::workspaces::{Filter, Workspace};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
@@ -14,8 +14,8 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{Query, Seen};
-use crate::jsonapi::{Accepts, Input, One, Resource};
+use crate::extract::{Query, Visible};
+use crate::jsonapi::{Input, One, RequestAttributes, Resource};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -27,7 +27,7 @@ pub fn routes() -> Routes {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
-struct Reach {
+struct InventoryOptions {
     /// Which address of a machine Ansible connects to: `public` or `private`.
     #[serde(default)]
     #[param(value_type = Option<String>)]
@@ -41,7 +41,7 @@ struct Reach {
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(default, deny_unknown_fields)]
-struct Choice {
+struct InventoryFilter {
     /// Which address of a machine Ansible connects to: `public` or `private`.
     #[param(value_type = Option<String>)]
     network: Network,
@@ -57,26 +57,36 @@ struct Choice {
 }
 
 /// Get a workspace's inventory, as Ansible takes it from a script
-#[utoipa::path(get, path = "/workspaces/{workspace_id}/inventory", params(Reach), responses((status = 200, content_type = "application/json")))]
+#[utoipa::path(
+    get,
+    path = "/workspaces/{workspace_id}/inventory",
+    params(InventoryOptions),
+    responses((status = 200, content_type = "application/json"))
+)]
 async fn read_workspace_inventory(
     app: State<App>,
-    Seen(it): Seen<Workspace>,
-    Query(reach): Query<Reach>,
+    Visible(it): Visible<Workspace>,
+    Query(query): Query<InventoryOptions>,
 ) -> Result<Json<Value>> {
-    let options = Options { network: reach.network, trust_state: reach.trust_state };
+    let options = Options { network: query.network, trust_state: query.trust_state };
     Ok(Json(inventory::of_workspace(&app, &it, options).await?.document()))
 }
 
 /// Get one inventory of several workspaces
-#[utoipa::path(get, path = "/organizations/{organization}/inventory", params(Choice), responses((status = 200, content_type = "application/json")))]
+#[utoipa::path(
+    get,
+    path = "/organizations/{organization}/inventory",
+    params(InventoryFilter),
+    responses((status = 200, content_type = "application/json"))
+)]
 async fn read_organization_inventory(
     app: State<App>,
-    Seen(it): Seen<Organization>,
-    Query(choice): Query<Choice>,
+    Visible(it): Visible<Organization>,
+    Query(wanted): Query<InventoryFilter>,
 ) -> Result<Json<Value>> {
-    let project = projects::find_named(&app, &it, &choice.project.unwrap_or_default()).await?;
-    let filter = Filter { project, ..Filter::by_tags(&choice.tags.unwrap_or_default()) };
-    let options = Options { network: choice.network, trust_state: choice.trust_state };
+    let project = projects::find_named(&app, &it, &wanted.project.unwrap_or_default()).await?;
+    let filter = Filter { project, ..Filter::by_tags(&wanted.tags.unwrap_or_default()) };
+    let options = Options { network: wanted.network, trust_state: wanted.trust_state };
     Ok(Json(inventory::across(&app, &it, &filter, options).await?.document()))
 }
 
@@ -88,7 +98,7 @@ struct InventorySettings {
     machine_types: Types,
 }
 
-impl Accepts for InventorySettings {}
+impl RequestAttributes for InventorySettings {}
 
 fn settings(organization: &Organization, machine_types: Types) -> One<InventorySettings> {
     Resource::new("inventory-settings", organization.id, InventorySettings { machine_types }).into()
@@ -96,16 +106,22 @@ fn settings(organization: &Organization, machine_types: Types) -> One<InventoryS
 
 /// Show the types of machine that an organization has added
 #[utoipa::path(get, path = "/organizations/{organization}/inventory-settings", responses((status = 200, body = One<InventorySettings>)))]
-async fn read_inventory_settings(app: State<App>, Seen(it): Seen<Organization>) -> Result<One<InventorySettings>> {
-    Ok(settings(&it, inventory::types(&app, &it).await?))
+async fn read_inventory_settings(
+    app: State<App>,
+    Visible(it): Visible<Organization>,
+) -> Result<One<InventorySettings>> {
+    Ok(settings(&it, machine_types::types(&app, &it).await?))
 }
 
 /// Replace them
 #[utoipa::path(patch, path = "/organizations/{organization}/inventory-settings", request_body = Input<InventorySettings>, responses((status = 200, body = One<InventorySettings>)))]
 async fn update_inventory_settings(
     app: State<App>,
-    Seen(it): Seen<Organization>,
+    Visible(it): Visible<Organization>,
     input: Input<InventorySettings>,
 ) -> Result<One<InventorySettings>> {
-    Ok(settings(&it, inventory::change_types(&app, &it, |types| *types = input.data.attributes.machine_types).await?))
+    Ok(settings(
+        &it,
+        machine_types::change_types(&app, &it, |types| *types = input.data.attributes.machine_types).await?,
+    ))
 }

@@ -1,7 +1,8 @@
 use axum::extract::State;
-use furrow_core::access::Permitted;
-use furrow_core::workspaces::{self, Workspace};
-use furrow_core::{App, locks};
+use furrow_runs::locks;
+use furrow_server::App;
+use furrow_tenancy::access::Permitted;
+use furrow_tenancy::workspaces::{self, Workspace};
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -10,7 +11,7 @@ use utoipa_axum::routes;
 use super::Routes;
 use super::workspaces::{Document, WorkspaceAttributes, resource};
 use crate::error::Result;
-use crate::extract::{Plain, Seen};
+use crate::extract::{JsonBody, Visible};
 use crate::jsonapi::One;
 
 pub fn routes() -> Routes {
@@ -29,7 +30,7 @@ struct LockInput {
     data: Value,
 }
 
-async fn afterwards(app: &App, workspace: &Permitted<Workspace>) -> Result<Document> {
+async fn reloaded(app: &App, workspace: &Permitted<Workspace>) -> Result<Document> {
     Ok(resource(workspaces::find(app, workspace.actor(), workspace.id).await?).into())
 }
 
@@ -38,26 +39,26 @@ async fn afterwards(app: &App, workspace: &Permitted<Workspace>) -> Result<Docum
     responses((status = 200, body = One<WorkspaceAttributes>)))]
 async fn lock_workspace(
     State(app): State<App>,
-    Seen(workspace): Seen<Workspace>,
-    Plain(input): Plain<LockInput>,
+    Visible(workspace): Visible<Workspace>,
+    JsonBody(input): JsonBody<LockInput>,
 ) -> Result<Document> {
     let reason = input.reason.as_deref().or(input.data["attributes"]["reason"].as_str());
     locks::lock(&app, &workspace, reason.unwrap_or_default()).await?;
-    afterwards(&app, &workspace).await
+    reloaded(&app, &workspace).await
 }
 
 /// Release your own lock, or a hold
 #[utoipa::path(post, path = "/workspaces/{workspace_id}/actions/unlock",
     responses((status = 200, body = One<WorkspaceAttributes>)))]
-async fn unlock_workspace(State(app): State<App>, Seen(workspace): Seen<Workspace>) -> Result<Document> {
+async fn unlock_workspace(State(app): State<App>, Visible(workspace): Visible<Workspace>) -> Result<Document> {
     locks::unlock(&app, &workspace, false).await?;
-    afterwards(&app, &workspace).await
+    reloaded(&app, &workspace).await
 }
 
 /// Release anyone's lock, and end the run that holds it unless that run is applying
 #[utoipa::path(post, path = "/workspaces/{workspace_id}/actions/force-unlock",
     responses((status = 200, body = One<WorkspaceAttributes>)))]
-async fn force_unlock_workspace(State(app): State<App>, Seen(workspace): Seen<Workspace>) -> Result<Document> {
+async fn force_unlock_workspace(State(app): State<App>, Visible(workspace): Visible<Workspace>) -> Result<Document> {
     locks::unlock(&app, &workspace, true).await?;
-    afterwards(&app, &workspace).await
+    reloaded(&app, &workspace).await
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use furrow_core::App;
-use furrow_core::logs::Log;
+use furrow_runs::logs::Log;
+use furrow_server::App;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
@@ -18,8 +18,8 @@ use crate::extract::{Params, Query};
 const START: u8 = 0x02;
 const END: u8 = 0x03;
 const MAX_READ_BYTES: usize = 4 << 20;
-/// A read is held open this long for news, which keeps a CLI from backing off.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a read waits for new output. Waiting keeps a CLI from backing off.
+const LONG_POLL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(read_log)).routes(routes!(read_events))
@@ -49,11 +49,11 @@ fn respond(content_type: &'static str, bytes: Vec<u8>) -> Response {
 async fn read_log(State(app): State<App>, params: Params, Query(window): Query<Window>) -> Result<Response> {
     let log = Log::from_link(&app, params.text("secret"))?;
     let (offset, limit) = window.bounds();
-    let (mut bytes, from, patience) = match offset.checked_sub(1) {
+    let (mut bytes, from, timeout) = match offset.checked_sub(1) {
         None => (vec![START], 0, Duration::ZERO),
-        Some(from) => (Vec::new(), from, PATIENCE),
+        Some(from) => (Vec::new(), from, LONG_POLL_TIMEOUT),
     };
-    let slice = log.read(&app, from, limit, patience).await?;
+    let slice = log.read(&app, from, limit, timeout).await?;
     let complete = slice.final_length == from.checked_add(slice.bytes.len() as u64);
     bytes.extend(slice.bytes.into_iter().chain((complete && slice.final_length.is_some()).then_some(END)));
     bytes.truncate(limit);
@@ -65,6 +65,6 @@ async fn read_log(State(app): State<App>, params: Params, Query(window): Query<W
     responses((status = 200, content_type = "application/x-ndjson")))]
 async fn read_events(State(app): State<App>, params: Params, Query(window): Query<Window>) -> Result<Response> {
     let (offset, limit) = window.bounds();
-    let slice = Log::from_link(&app, params.text("secret"))?.read(&app, offset, limit, PATIENCE).await?;
+    let slice = Log::from_link(&app, params.text("secret"))?.read(&app, offset, limit, LONG_POLL_TIMEOUT).await?;
     Ok(respond("application/x-ndjson", slice.bytes))
 }

@@ -3,12 +3,12 @@
 use axum::extract::State;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::App;
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::teams::memberships::{self, Membership};
-use furrow_core::teams::{self, Team, invitations};
 use furrow_model::ids::UserId;
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::organizations::teams::memberships::{self, Membership};
+use furrow_tenancy::organizations::teams::{self, Team, invitations};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -17,8 +17,8 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{InPath, Include, Paging, Params, Query, Seen, words};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+use crate::extract::{InPath, Include, Paging, Params, Query, Visible, words};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -48,7 +48,8 @@ fn status(member: &Membership) -> &'static str {
     if member.user_id.is_some() { "active" } else { "invited" }
 }
 
-/// Clients expect a user even behind an invitation. A new account gets this id.
+/// Returns the member's user id. Clients expect one even for an invitation, so an invitation reports the id that a new
+/// account would get by accepting it.
 pub fn user_id(member: &Membership) -> UserId {
     member.user_id.unwrap_or(member.id.uuid().into())
 }
@@ -61,7 +62,7 @@ pub fn user(member: &Membership) -> Resource<Value> {
     )
 }
 
-/// `teams` are those that the caller may see.
+/// Builds the resource of a membership. `teams` must hold only the teams that the caller may see.
 pub fn resource(member: &Membership, teams: &[Permitted<Team>]) -> Resource<MembershipAttributes> {
     let (email, username) = (member.email.clone(), member.username.clone());
     let attributes = MembershipAttributes {
@@ -90,7 +91,7 @@ fn included(
     let users = members.iter().filter(|_| with_users).map(|member| user(member).erased());
     let theirs =
         teams.iter().filter(|team| with_teams && members.iter().any(|member| team.members.contains(&member.id)));
-    Ok(users.chain(theirs.map(|team| super::teams::bare(team).erased())).collect())
+    Ok(users.chain(theirs.map(|team| super::teams::resource_without_members(team).erased())).collect())
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -110,7 +111,7 @@ struct MemberFilter {
     responses((status = 200, body = Many<MembershipAttributes>)))]
 async fn list_memberships(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     Query(paging): Query<Paging>,
     Query(filter): Query<MemberFilter>,
     Query(include): Query<Include>,
@@ -121,7 +122,8 @@ async fn list_memberships(
         |list, text: &str| words(list).next().is_none() || words(list).any(|word| word.eq_ignore_ascii_case(text));
     members.retain(|member| {
         let has_part = format!("{} {}", member.name(), member.email).to_lowercase().contains(&part);
-        // Scripts give access to whoever has an address, and anyone can type one into their account.
+        // Match only addresses that are vouched for. Scripts grant access by email address, and any user can enter any
+        // address in their account.
         let email = if member.email_is_vouched { member.email.as_str() } else { "" };
         has_part && admits(&filter.emails, email) && admits(&filter.status, status(member))
     });
@@ -137,14 +139,14 @@ struct MembershipInput {
     username: Option<String>,
 }
 
-impl Accepts for MembershipInput {}
+impl RequestAttributes for MembershipInput {}
 
 /// Invite someone, into any teams that the relationship `teams` names
 #[utoipa::path(post, path = "/organizations/{organization}/organization-memberships", request_body = Input<MembershipInput>,
     responses((status = 201, body = One<MembershipAttributes>)))]
 async fn create_membership(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     input: Input<MembershipInput>,
 ) -> Result<Response> {
     let teams = input.related_ids("teams")?.unwrap_or_default();
@@ -164,7 +166,7 @@ async fn create_membership(
 #[utoipa::path(get, path = "/organization-memberships/{membership_id}", params(Include), responses((status = 200, body = One<MembershipAttributes>)))]
 async fn read_membership(
     app: State<App>,
-    Seen(member): Seen<Membership>,
+    Visible(member): Visible<Membership>,
     Query(include): Query<Include>,
 ) -> Result<One<MembershipAttributes>> {
     let teams = teams::list(&app, &member).await?;
@@ -173,7 +175,7 @@ async fn read_membership(
 
 /// Remove a member, withdraw an invitation, or leave
 #[utoipa::path(delete, path = "/organization-memberships/{membership_id}", responses((status = 204, headers(("Link" = String, description = "Where to list the team tokens that a removed user made, if there are any")))))]
-async fn delete_membership(app: State<App>, Seen(member): Seen<Membership>) -> Result<Response> {
+async fn delete_membership(app: State<App>, Visible(member): Visible<Membership>) -> Result<Response> {
     memberships::remove(&app, &member).await?;
     super::tokens::after_removal(&app, &member, &member.organization, member.user_id.as_slice()).await
 }

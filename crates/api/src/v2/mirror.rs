@@ -1,10 +1,10 @@
-//! What the mirror of public providers holds.
+//! The packages stored in the mirror of public providers.
 
 use axum::extract::State;
 use axum::http::StatusCode;
 use chrono::{DateTime, Utc};
-use furrow_core::App;
-use furrow_core::registry::mirror::{self, Stored};
+use furrow_registry::mirror::{self, Stored};
+use furrow_server::App;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -36,7 +36,7 @@ async fn list_mirrored_providers(
     Caller(actor): Caller,
     Query(paging): Query<Paging>,
 ) -> Result<Many<MirroredProvider>> {
-    Ok(Many::of(mirror::list(&app, &actor, paging.page()).await?, |it| {
+    Ok(Many::of(mirror::list(app.provider_mirror(), &actor, paging.page()).await?, |it| {
         let Stored { id, source, version, platform, checksum: shasum, size, used_at } = it;
         Resource::new("mirrored-providers", id, MirroredProvider { source, version, platform, shasum, size, used_at })
     }))
@@ -45,6 +45,6 @@ async fn list_mirrored_providers(
 /// Have the mirror forget a zip's version, with all of its platforms
 #[utoipa::path(delete, path = "/admin/mirrored-providers/{mirrored_provider_id}", responses((status = 204)))]
 async fn forget_mirrored_provider(app: State<App>, Caller(actor): Caller, path: Params) -> Result<StatusCode> {
-    mirror::forget(&app, &actor, path.id("mirrored provider")?).await?;
+    mirror::forget(app.provider_mirror(), &actor, path.id("mirrored provider")?).await?;
     Ok(StatusCode::NO_CONTENT)
 }

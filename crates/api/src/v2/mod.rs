@@ -24,6 +24,7 @@ mod module_versions;
 mod modules;
 mod notifications;
 mod observed_paths;
+mod openapi;
 mod organizations;
 mod outputs;
 mod policies;
@@ -54,6 +55,7 @@ mod variable_sets;
 mod variables;
 mod workflows;
 mod workspace_input;
+mod workspace_schema;
 mod workspace_search;
 mod workspaces;
 
@@ -62,15 +64,14 @@ use axum::body::Bytes;
 use axum::http::{HeaderName, StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
-use furrow_core::App;
+use furrow_server::App;
 use tower_http::set_header::SetResponseHeaderLayer;
 use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::engines::{self, Diversion};
+use crate::engines::{self, EngineRouter};
 use crate::error::ApiError;
-use crate::openapi;
 
 type Routes = OpenApiRouter<App>;
 
@@ -138,14 +139,14 @@ pub fn routes() -> Router<App> {
     router.route("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], description)))
 }
 
-pub fn finish(routes: Router<App>, app: &App) -> Router<App> {
+pub fn add_layers(routes: Router<App>, app: &App) -> Router<App> {
     routes
         .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "No such route. /api/v2/openapi.json lists them all."))
         .method_not_allowed_fallback(async || {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "This route does not take that method.")
         })
-        .layer(axum::middleware::from_fn_with_state(Diversion::new(app), engines::divert))
-        // Without this, an engine under a `cloud` block saves no state until its apply ends.
+        .layer(axum::middleware::from_fn_with_state(EngineRouter::new(app), engines::route_job_requests))
+        // Without this header, an engine that uses a `cloud` block saves no state until its apply ends.
         .layer(SetResponseHeaderLayer::overriding(
             HeaderName::from_static("x-terraform-snapshot-interval"),
             header::HeaderValue::from(20),

@@ -7,13 +7,15 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::access::Permitted;
-use furrow_core::registry::files::{self, Upload};
-use furrow_core::registry::modules::Module;
-use furrow_core::registry::versions::{self, ModuleVersion};
-use furrow_core::registry::{self, Order};
-use furrow_core::{App, Error};
 use furrow_model::modules::Interface;
+use furrow_platform::Error;
+use furrow_registry::files;
+use furrow_registry::links::Upload;
+use furrow_registry::modules::Module;
+use furrow_registry::modules::provision::{self, ProvisionRequest};
+use furrow_registry::modules::versions::{self, ModuleVersion};
+use furrow_server::App;
+use furrow_tenancy::access::Permitted;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
@@ -21,8 +23,8 @@ use utoipa_axum::routes;
 use super::Routes;
 use super::workspaces::WorkspaceAttributes;
 use crate::error::Result;
-use crate::extract::{self, Params, Query, Seen};
-use crate::jsonapi::{Accepts, Input, One, Resource, created, word};
+use crate::extract::{self, Params, Query, Visible};
+use crate::jsonapi::{Input, One, RequestAttributes, Resource, created, parse_enum};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -110,7 +112,7 @@ struct ModuleVersionInput {
     version: String,
 }
 
-impl Accepts for ModuleVersionInput {
+impl RequestAttributes for ModuleVersionInput {
     const UNSUPPORTED: &[&str] = &["attributes/commit-sha"];
 }
 
@@ -119,7 +121,7 @@ impl Accepts for ModuleVersionInput {
     request_body = Input<ModuleVersionInput>, responses((status = 201, body = One<RegistryModuleVersion>)))]
 async fn create_module_version(
     app: State<App>,
-    Seen(it): Seen<Module>,
+    Visible(it): Visible<Module>,
     input: Input<ModuleVersionInput>,
 ) -> Result<Response> {
     let typed = input.data.attributes.version;
@@ -139,23 +141,28 @@ async fn upload_to_registry(app: State<App>, params: Params, body: Body) -> Resu
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Which {
+struct VersionQuery {
     /// The latest by default.
     module_version: Option<String>,
 }
 
-fn chosen<'a>(module: &'a Module, typed: Option<&str>) -> Result<&'a ModuleVersion> {
+fn requested_version<'a>(module: &'a Module, typed: Option<&str>) -> Result<&'a ModuleVersion> {
     Ok(typed.map_or(module.latest().ok_or(Error::NotFound("module version")), |typed| module.version(typed))?)
 }
 
 /// Show a version with its README, inputs and outputs
-#[utoipa::path(get, path = "/organizations/{organization}/registry-modules/private/{namespace}/{module_name}/{module_provider}/version", params(Which), responses((status = 200, body = One<RegistryModuleVersion>)))]
+#[utoipa::path(
+    get,
+    path = "/organizations/{organization}/registry-modules/private/{namespace}/{module_name}/{module_provider}/version",
+    params(VersionQuery),
+    responses((status = 200, body = One<RegistryModuleVersion>))
+)]
 async fn read_module_version(
     app: State<App>,
-    Seen(it): Seen<Module>,
-    Query(which): Query<Which>,
+    Visible(it): Visible<Module>,
+    Query(query): Query<VersionQuery>,
 ) -> Result<One<RegistryModuleVersion>> {
-    let version = chosen(&it, which.module_version.as_deref())?;
+    let version = requested_version(&it, query.module_version.as_deref())?;
     let interface = if version.is_published() {
         versions::interface(&app, &it, &version.version).await?
     } else {
@@ -166,7 +173,7 @@ async fn read_module_version(
 
 /// Withdraw a version. Its number cannot be used again
 #[utoipa::path(delete, path = "/organizations/{organization}/registry-modules/private/{namespace}/{module_name}/{module_provider}/{module_version}", responses((status = 204)))]
-async fn withdraw_module_version(app: State<App>, Seen(it): Seen<Module>, params: Params) -> Result<StatusCode> {
+async fn withdraw_module_version(app: State<App>, Visible(it): Visible<Module>, params: Params) -> Result<StatusCode> {
     versions::withdraw(&app, &it, params.text("module_version")).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -182,21 +189,21 @@ struct ProvisionInput {
     values: Option<BTreeMap<String, serde_json::Value>>,
 }
 
-impl Accepts for ProvisionInput {}
+impl RequestAttributes for ProvisionInput {}
 
 /// Create a workspace in the related project that runs a version of the module
 #[utoipa::path(post, path = "/registry-modules/{module_id}/workspaces", request_body = Input<ProvisionInput>, responses((status = 201, body = One<WorkspaceAttributes>)))]
 async fn provision_workspace(
     app: State<App>,
-    Seen(it): Seen<Module>,
+    Visible(it): Visible<Module>,
     input: Input<ProvisionInput>,
 ) -> Result<Response> {
     let (project, input) = (input.needed("project")?, input.data.attributes);
-    let order = Order {
-        version: chosen(&it, input.version.as_deref())?.version.clone(),
+    let order = ProvisionRequest {
+        version: requested_version(&it, input.version.as_deref())?.version.clone(),
         name: input.name,
         project,
-        engine: word("engine", input.engine)?.unwrap_or_default(),
+        engine: parse_enum("engine", input.engine)?.unwrap_or_default(),
         values: input
             .values
             .into_iter()
@@ -205,5 +212,5 @@ async fn provision_workspace(
             .map(|(name, it)| (name, it.as_str().map_or(it.to_string(), str::to_owned)))
             .collect(),
     };
-    Ok(created(super::workspaces::resource(registry::provision(&app, &it, order).await?)))
+    Ok(created(super::workspaces::resource(provision::provision(&app, &it, order).await?)))
 }

@@ -4,20 +4,20 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::access::{Action, Actor, Permitted};
-use furrow_core::organizations::{self, Organization};
-use furrow_core::registry::modules::{self, Module, TagChanges};
-use furrow_core::registry::{self, uses};
-use furrow_core::vcs::connections;
-use furrow_core::{App, Error};
+use furrow_platform::Error;
+use furrow_registry::modules::{self, Module, TagChanges, uses};
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Actor, Permitted};
+use furrow_tenancy::organizations::{self, Organization};
+use furrow_tenancy::sources::connections;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{Caller, InPath, Paging, Params, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created, nullable};
+use crate::extract::{Caller, InPath, Paging, Params, Query, Visible};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created, nullable};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -36,7 +36,7 @@ pub(super) async fn owner(app: &App, actor: &Actor, params: &Params) -> Result<P
     Ok(Some(organization).filter(|_| agrees).ok_or(Error::NotFound("namespace"))?)
 }
 
-/// HCP Terraform can also list what public registries have.
+/// Refuses any registry or namespace but the organization's own. HCP Terraform also accepts public ones.
 pub(super) fn require_private(
     organization: &Organization,
     registry: Option<&str>,
@@ -127,7 +127,7 @@ fn resource(app: &App, it: Permitted<Module>) -> Resource<RegistryModule> {
         provider: it.system.clone(),
         namespace: it.organization.clone(),
         registry_name: "private",
-        source: format!("{}/{}", registry::host(app), it.address()),
+        source: format!("{}/{}", furrow_registry::host(app), it.address()),
         status: match tags {
             _ if it.latest().is_some() => "setup_complete",
             Some(tags) if tags.problem.is_some() || !tags.refusals.is_empty() => "setup_failed",
@@ -191,7 +191,7 @@ struct ModuleRepositoryInput {
     tag_prefix: Option<String>,
 }
 
-impl Accepts for ModuleInput {
+impl RequestAttributes for ModuleInput {
     const UNSUPPORTED: &[&str] = &[
         "attributes/no-code",
         "attributes/initial-version",
@@ -238,7 +238,7 @@ impl Search {
 #[utoipa::path(get, path = "/organizations/{organization}/registry-modules", params(Paging, Search), responses((status = 200, body = Many<RegistryModule>)))]
 async fn list_modules(
     app: State<App>,
-    Seen(it): Seen<Organization>,
+    Visible(it): Visible<Organization>,
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
 ) -> Result<Many<RegistryModule>> {
@@ -249,7 +249,11 @@ async fn list_modules(
 
 /// Create a module. With a repository, its tags are published
 #[utoipa::path(post, path = "/organizations/{organization}/registry-modules", request_body = Input<ModuleInput>, responses((status = 201, body = One<RegistryModule>)))]
-async fn create_module(app: State<App>, Seen(it): Seen<Organization>, input: Input<ModuleInput>) -> Result<Response> {
+async fn create_module(
+    app: State<App>,
+    Visible(it): Visible<Organization>,
+    input: Input<ModuleInput>,
+) -> Result<Response> {
     let ModuleInput { name, provider, registry_name, namespace, vcs_repo } = input.data.attributes;
     require_private(&it, registry_name.as_deref(), namespace.as_deref())?;
     let named = (name.as_deref().unwrap_or_default(), provider.as_deref().unwrap_or_default());
@@ -260,7 +264,7 @@ async fn create_module(app: State<App>, Seen(it): Seen<Organization>, input: Inp
 #[utoipa::path(post, path = "/organizations/{organization}/registry-modules/vcs", request_body = Input<ModuleInput>, responses((status = 201, body = One<RegistryModule>)))]
 async fn create_module_from_tags(
     app: State<App>,
-    organization: Seen<Organization>,
+    organization: Visible<Organization>,
     input: Input<ModuleInput>,
 ) -> Result<Response> {
     create_module(app, organization, input).await
@@ -280,18 +284,18 @@ async fn create_module_by_connection(
     })?;
     let organization =
         organizations::find(&app, &actor, &connections::find(&app, &actor, connection).await?.organization).await?;
-    create_module(app, Seen(organization), input).await
+    create_module(app, Visible(organization), input).await
 }
 
 /// Show a module
 #[utoipa::path(get, path = "/registry-modules/{module_id}", responses((status = 200, body = One<RegistryModule>)))]
-async fn read_module(app: State<App>, Seen(it): Seen<Module>) -> One<RegistryModule> {
+async fn read_module(app: State<App>, Visible(it): Visible<Module>) -> One<RegistryModule> {
     resource(&app, it).into()
 }
 
 /// Show a module, by its address
 #[utoipa::path(get, path = "/organizations/{organization}/registry-modules/private/{namespace}/{module_name}/{module_provider}", responses((status = 200, body = One<RegistryModule>)))]
-async fn read_module_by_name(app: State<App>, module: Seen<Module>) -> One<RegistryModule> {
+async fn read_module_by_name(app: State<App>, module: Visible<Module>) -> One<RegistryModule> {
     read_module(app, module).await
 }
 
@@ -299,7 +303,7 @@ async fn read_module_by_name(app: State<App>, module: Seen<Module>) -> One<Regis
 #[utoipa::path(patch, path = "/organizations/{organization}/registry-modules/private/{namespace}/{module_name}/{module_provider}", request_body = Input<ModuleInput>, responses((status = 200, body = One<RegistryModule>)))]
 async fn update_module(
     app: State<App>,
-    Seen(it): Seen<Module>,
+    Visible(it): Visible<Module>,
     input: Input<ModuleInput>,
 ) -> Result<One<RegistryModule>> {
     let ModuleInput { name, provider, vcs_repo, .. } = input.data.attributes;
@@ -313,7 +317,7 @@ async fn update_module(
 
 /// Delete a module with all of its versions
 #[utoipa::path(delete, path = "/organizations/{organization}/registry-modules/private/{namespace}/{module_name}/{module_provider}", responses((status = 204)))]
-async fn delete_module(app: State<App>, Seen(it): Seen<Module>) -> Result<StatusCode> {
+async fn delete_module(app: State<App>, Visible(it): Visible<Module>) -> Result<StatusCode> {
     modules::delete(&app, &it).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -330,7 +334,7 @@ struct ModuleUse {
 #[utoipa::path(get, path = "/registry-modules/{module_id}/uses", params(Paging), responses((status = 200, body = Many<ModuleUse>)))]
 async fn list_module_uses(
     app: State<App>,
-    Seen(it): Seen<Module>,
+    Visible(it): Visible<Module>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<ModuleUse>> {
     Ok(Many::of(paging.page().cut(uses::list(&app, &it).await?.0), |it| {

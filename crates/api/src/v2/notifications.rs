@@ -2,18 +2,18 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::App;
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::notifications::{self, Changes, Notification};
-use furrow_core::workspaces::Workspace;
+use furrow_automation::notifications::{self, Changes, Notification};
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::workspaces::Workspace;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{InPath, Paging, Params, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created, word};
+use crate::extract::{InPath, Paging, Params, Query, Visible};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created, parse_enum};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -108,18 +108,18 @@ struct NotificationInput {
     email_addresses: Option<Vec<String>>,
 }
 
-impl Accepts for NotificationInput {}
+impl RequestAttributes for NotificationInput {}
 
 fn changes(input: Input<NotificationInput>) -> Result<Changes> {
     let users = input.related_ids("users")?;
     let NotificationInput { name, destination_type, enabled, triggers, url, token, email_addresses } =
         input.data.attributes;
     let triggers = triggers
-        .map(|all| all.into_iter().filter_map(|it| word("triggers", Some(it)).transpose()).collect())
+        .map(|all| all.into_iter().filter_map(|it| parse_enum("triggers", Some(it)).transpose()).collect())
         .transpose()?;
     Ok(Changes {
         name,
-        destination: word("destination-type", destination_type)?,
+        destination: parse_enum("destination-type", destination_type)?,
         enabled,
         triggers,
         url,
@@ -135,7 +135,7 @@ type Document = One<NotificationConfiguration>;
 #[utoipa::path(get, path = "/workspaces/{workspace_id}/notification-configurations", params(Paging), responses((status = 200, body = Many<NotificationConfiguration>)))]
 async fn list_notifications(
     app: State<App>,
-    Seen(it): Seen<Workspace>,
+    Visible(it): Visible<Workspace>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<NotificationConfiguration>> {
     let mut all = Vec::new();
@@ -150,7 +150,7 @@ async fn list_notifications(
     responses((status = 201, body = One<NotificationConfiguration>)))]
 async fn create_notification(
     app: State<App>,
-    Seen(it): Seen<Workspace>,
+    Visible(it): Visible<Workspace>,
     input: Input<NotificationInput>,
 ) -> Result<Response> {
     Ok(created(resource(&app, &notifications::create(&app, &it, changes(input)?).await?).await?))
@@ -158,7 +158,7 @@ async fn create_notification(
 
 /// Show a notification with its deliveries
 #[utoipa::path(get, path = "/notification-configurations/{notification_configuration_id}", responses((status = 200, body = One<NotificationConfiguration>)))]
-async fn read_notification(app: State<App>, Seen(it): Seen<Notification>) -> Result<Document> {
+async fn read_notification(app: State<App>, Visible(it): Visible<Notification>) -> Result<Document> {
     Ok(resource(&app, &it).await?.into())
 }
 
@@ -167,7 +167,7 @@ async fn read_notification(app: State<App>, Seen(it): Seen<Notification>) -> Res
     responses((status = 200, body = One<NotificationConfiguration>)))]
 async fn update_notification(
     app: State<App>,
-    Seen(it): Seen<Notification>,
+    Visible(it): Visible<Notification>,
     input: Input<NotificationInput>,
 ) -> Result<Document> {
     Ok(resource(&app, &notifications::update(&app, &it, changes(input)?).await?).await?.into())
@@ -175,7 +175,7 @@ async fn update_notification(
 
 /// Delete a notification
 #[utoipa::path(delete, path = "/notification-configurations/{notification_configuration_id}", responses((status = 204)))]
-async fn delete_notification(app: State<App>, Seen(it): Seen<Notification>) -> Result<StatusCode> {
+async fn delete_notification(app: State<App>, Visible(it): Visible<Notification>) -> Result<StatusCode> {
     notifications::delete(&app, &it).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -183,7 +183,7 @@ async fn delete_notification(app: State<App>, Seen(it): Seen<Notification>) -> R
 /// Send a test now. If it is not delivered, the answer is 422 with the cause
 #[utoipa::path(post, path = "/notification-configurations/{notification_configuration_id}/actions/verify",
     responses((status = 200, body = One<NotificationConfiguration>)))]
-async fn verify_notification(app: State<App>, Seen(it): Seen<Notification>) -> Result<Document> {
+async fn verify_notification(app: State<App>, Visible(it): Visible<Notification>) -> Result<Document> {
     notifications::verify(&app, &it).await?;
     Ok(resource(&app, &it).await?.into())
 }

@@ -1,18 +1,18 @@
-//! What workspaces read in their repositories.
+//! The repository paths that workspaces' runs have read.
 
 use axum::extract::State;
-use furrow_core::App;
-use furrow_core::vcs::observations;
-use furrow_core::vcs::repositories::Repository;
-use furrow_core::workspaces::Workspace;
-use furrow_model::observed::Kind;
+use furrow_model::code::observed::Kind;
+use furrow_server::App;
+use furrow_tenancy::sources::repositories::Repository;
+use furrow_tenancy::workspaces::{Workspace, observed_paths};
+use furrow_vcs::observations;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{Paging, Query, Seen};
+use crate::extract::{Paging, Query, Visible};
 use crate::jsonapi::{Many, Resource};
 
 pub fn routes() -> Routes {
@@ -35,10 +35,10 @@ struct ObservedPath {
 #[utoipa::path(get, path = "/workspaces/{workspace_id}/observed-paths", params(Paging), responses((status = 200, body = Many<ObservedPath>)))]
 async fn list_observed_paths(
     app: State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<ObservedPath>> {
-    let all = Vec::from_iter(observations::of(&app, &workspace).await?);
+    let all = Vec::from_iter(observed_paths::of(&app, &workspace).await?);
     Ok(Many::of(paging.page_or_all().cut(all), |(path, (kind, source))| {
         let (recursive, kind) = if kind == Kind::Tree { (true, Kind::Directory) } else { (false, kind) };
         Resource::new(
@@ -51,7 +51,7 @@ async fn list_observed_paths(
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Question {
+struct PathQuery {
     /// A file or a folder, from the repository's root.
     #[serde(default)]
     path: String,
@@ -64,15 +64,15 @@ struct AffectedWorkspace {
 }
 
 /// List the workspaces that a change to a path would concern, its coming or going included
-#[utoipa::path(get, path = "/repositories/{repository_id}/affected-workspaces", params(Paging, Question),
+#[utoipa::path(get, path = "/repositories/{repository_id}/affected-workspaces", params(Paging, PathQuery),
     responses((status = 200, body = Many<AffectedWorkspace>)))]
 async fn list_affected_workspaces(
     app: State<App>,
-    Seen(repository): Seen<Repository>,
+    Visible(repository): Visible<Repository>,
     Query(paging): Query<Paging>,
-    Query(question): Query<Question>,
+    Query(query): Query<PathQuery>,
 ) -> Result<Many<AffectedWorkspace>> {
-    let all = observations::affected(&app, &repository, &question.path).await?;
+    let all = observations::affected(&app, &repository, &query.path).await?;
     Ok(Many::of(paging.page_or_all().cut(all), |(workspace, reason)| {
         Resource::new("affected-workspaces", workspace.id, AffectedWorkspace { name: workspace.name.clone(), reason })
     }))

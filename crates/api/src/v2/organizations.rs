@@ -2,17 +2,17 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::App;
-use furrow_core::access::{Action, Permitted};
-use furrow_core::organizations::{self, Organization};
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Permitted};
+use furrow_tenancy::organizations::{self, Organization};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{Caller, Paging, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+use crate::extract::{Caller, Paging, Query, Visible};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -47,7 +47,7 @@ struct OrganizationInput {
     email: Option<String>,
 }
 
-impl Accepts for OrganizationInput {
+impl RequestAttributes for OrganizationInput {
     const UNSUPPORTED: &[&str] = &[
         "attributes/assessments-enforced",
         "attributes/cost-estimation-enabled",
@@ -102,7 +102,7 @@ async fn create_organization(
 /// Show an organization
 #[utoipa::path(get, path = "/organizations/{organization}",
     responses((status = 200, body = One<OrganizationAttributes>)))]
-async fn read_organization(Seen(organization): Seen<Organization>) -> One<OrganizationAttributes> {
+async fn read_organization(Visible(organization): Visible<Organization>) -> One<OrganizationAttributes> {
     resource(organization).into()
 }
 
@@ -111,7 +111,7 @@ async fn read_organization(Seen(organization): Seen<Organization>) -> One<Organi
     responses((status = 200, body = One<OrganizationAttributes>)))]
 async fn update_organization(
     State(app): State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     input: Input<OrganizationInput>,
 ) -> Result<One<OrganizationAttributes>> {
     let OrganizationInput { name, email } = input.data.attributes;
@@ -120,7 +120,10 @@ async fn update_organization(
 
 /// Delete an organization in which no workspace is locked or has resources
 #[utoipa::path(delete, path = "/organizations/{organization}", responses((status = 204)))]
-async fn delete_organization(State(app): State<App>, Seen(organization): Seen<Organization>) -> Result<StatusCode> {
+async fn delete_organization(
+    State(app): State<App>,
+    Visible(organization): Visible<Organization>,
+) -> Result<StatusCode> {
     organizations::delete(&app, &organization).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -128,7 +131,7 @@ async fn delete_organization(State(app): State<App>, Seen(organization): Seen<Or
 /// Show which of HCP Terraform's features there are
 #[utoipa::path(get, path = "/organizations/{organization}/entitlement-set",
     responses((status = 200, body = One<Entitlements>)))]
-async fn read_entitlements(Seen(organization): Seen<Organization>) -> One<Entitlements> {
+async fn read_entitlements(Visible(organization): Visible<Organization>) -> One<Entitlements> {
     Resource::new(
         "entitlement-sets",
         organization.id,

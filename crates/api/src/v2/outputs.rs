@@ -1,8 +1,8 @@
 use axum::extract::State;
-use furrow_core::App;
-use furrow_core::access::Action;
-use furrow_core::state::{StateVersion, outputs};
-use furrow_core::workspaces::Workspace;
+use furrow_runs::state::{StateVersion, outputs};
+use furrow_server::App;
+use furrow_tenancy::access::Action;
+use furrow_tenancy::workspaces::Workspace;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
@@ -10,7 +10,7 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{Caller, Cli, Paging, Params, Query, Seen};
+use crate::extract::{Caller, Cli, Paging, Params, Query, Visible};
 use crate::jsonapi::{Many, One, Resource};
 
 pub fn routes() -> Routes {
@@ -41,12 +41,13 @@ fn resource(outputs::Output { id, name, sensitive, kind, detailed_type, value }:
     responses((status = 200, body = Many<Output>)))]
 async fn list_current_outputs(
     State(app): State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
     Query(paging): Query<Paging>,
     cli: Cli,
 ) -> Result<Many<Output>> {
     let mut outputs = outputs::current(&app, &workspace).await?;
-    // A CLI fetches every sensitive value, and shows nothing at all if one is refused.
+    // Hide from a CLI the sensitive outputs that the caller may not read. It fetches every sensitive value, and shows
+    // nothing at all if one is refused.
     outputs.retain(|output| !output.sensitive || cli.0.is_none() || workspace.allows(Action::ReadState));
     Ok(Many::of(paging.page_or_all().cut(outputs), resource))
 }
@@ -56,11 +57,11 @@ async fn list_current_outputs(
     responses((status = 200, body = Many<Output>)))]
 async fn list_outputs(
     State(app): State<App>,
-    Seen(version): Seen<StateVersion>,
+    Visible(version): Visible<StateVersion>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<Output>> {
     let mut page = paging.page_or_all().cut(outputs::of_version(&app, &version).await?);
-    // HashiCorp's operator makes no second request, and would store the text "null".
+    // Include sensitive values. HashiCorp's operator does not fetch them separately, and would store the text "null".
     for output in page.items.iter_mut().filter(|output| output.sensitive && version.allows(Action::ReadState)) {
         *output = outputs::reveal(&app, version.actor(), output.id).await?;
     }

@@ -5,19 +5,20 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::policies::{self, Changes, Policy};
-use furrow_core::{App, Error};
-use furrow_model::policies::Level;
+use furrow_automation::policies::{self, Changes, Policy};
+use furrow_model::automation::policies::Level;
+use furrow_platform::Error;
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::organizations::Organization;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{InPath, Paging, Params, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+use crate::extract::{InPath, Paging, Params, Query, Visible};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
 
 pub const KIND: &str = "opa";
 
@@ -85,7 +86,7 @@ struct PolicyInput {
     source: Option<String>,
 }
 
-impl Accepts for PolicyInput {}
+impl RequestAttributes for PolicyInput {}
 
 pub fn check_kind(kind: Option<&str>) -> Result<()> {
     if kind.is_none_or(|kind| ["", KIND].contains(&kind.trim().to_lowercase().as_str())) {
@@ -123,7 +124,7 @@ impl PolicySearch {
 #[utoipa::path(get, path = "/organizations/{organization}/policies", params(Paging, PolicySearch), responses((status = 200, body = Many<PolicyAttributes>)))]
 async fn list_policies(
     app: State<App>,
-    Seen(it): Seen<Organization>,
+    Visible(it): Visible<Organization>,
     Query(paging): Query<Paging>,
     Query(search): Query<PolicySearch>,
 ) -> Result<Many<PolicyAttributes>> {
@@ -134,7 +135,11 @@ async fn list_policies(
 
 /// Create a policy. It holds once a policy set has it
 #[utoipa::path(post, path = "/organizations/{organization}/policies", request_body = Input<PolicyInput>, responses((status = 201, body = One<PolicyAttributes>)))]
-async fn create_policy(app: State<App>, Seen(it): Seen<Organization>, input: Input<PolicyInput>) -> Result<Response> {
+async fn create_policy(
+    app: State<App>,
+    Visible(it): Visible<Organization>,
+    input: Input<PolicyInput>,
+) -> Result<Response> {
     if input.related_list("policy-sets")?.is_some_and(|list| !list.data.is_empty()) {
         return Err(Error::invalid("", "Add the policy to a set at /policy-sets/ID/relationships/policies.").into());
     }
@@ -143,7 +148,7 @@ async fn create_policy(app: State<App>, Seen(it): Seen<Organization>, input: Inp
 
 /// Show a policy
 #[utoipa::path(get, path = "/policies/{policy_id}", responses((status = 200, body = One<PolicyAttributes>)))]
-async fn read_policy(Seen(it): Seen<Policy>) -> One<PolicyAttributes> {
+async fn read_policy(Visible(it): Visible<Policy>) -> One<PolicyAttributes> {
     resource(it).into()
 }
 
@@ -151,7 +156,7 @@ async fn read_policy(Seen(it): Seen<Policy>) -> One<PolicyAttributes> {
 #[utoipa::path(patch, path = "/policies/{policy_id}", request_body = Input<PolicyInput>, responses((status = 200, body = One<PolicyAttributes>)))]
 async fn update_policy(
     app: State<App>,
-    Seen(it): Seen<Policy>,
+    Visible(it): Visible<Policy>,
     input: Input<PolicyInput>,
 ) -> Result<One<PolicyAttributes>> {
     Ok(resource(policies::update(&app, &it, changes(input)?).await?).into())
@@ -159,20 +164,20 @@ async fn update_policy(
 
 /// Delete a policy, and take it out of its sets
 #[utoipa::path(delete, path = "/policies/{policy_id}", responses((status = 204)))]
-async fn delete_policy(app: State<App>, Seen(it): Seen<Policy>) -> Result<StatusCode> {
+async fn delete_policy(app: State<App>, Visible(it): Visible<Policy>) -> Result<StatusCode> {
     policies::delete(&app, &it).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Replace a policy's Rego with the body
 #[utoipa::path(put, path = "/policies/{policy_id}/upload", request_body(content_type = "application/octet-stream"), responses((status = 200, body = One<PolicyAttributes>)))]
-async fn upload_policy(app: State<App>, Seen(it): Seen<Policy>, body: Bytes) -> Result<One<PolicyAttributes>> {
+async fn upload_policy(app: State<App>, Visible(it): Visible<Policy>, body: Bytes) -> Result<One<PolicyAttributes>> {
     let source = String::from_utf8(body.into()).map_err(|_| Error::invalid("", "The policy is not text in UTF-8."))?;
     Ok(resource(policies::update(&app, &it, Changes { source: Some(source), ..Changes::default() }).await?).into())
 }
 
 /// Download a policy's Rego
 #[utoipa::path(get, path = "/policies/{policy_id}/download", responses((status = 200, content_type = "text/plain")))]
-async fn download_policy(Seen(it): Seen<Policy>) -> String {
+async fn download_policy(Visible(it): Visible<Policy>) -> String {
     it.source.clone()
 }

@@ -1,11 +1,11 @@
-//! What the policies have said of a run, in the shape that the engines' CLIs print.
+//! A run's policy check, in the shape that the engines' CLIs print.
 
 use axum::extract::State;
-use furrow_core::App;
-use furrow_core::access::Permitted;
-use furrow_core::policies::checks::{self, Check};
-use furrow_core::runs::{self, Decision, Run};
-use furrow_model::policies::{Answer, CheckStatus, Level};
+use furrow_automation::policies::checks::{self, Check};
+use furrow_model::automation::policies::{Answer, CheckStatus, Level};
+use furrow_runs::runs::{self, Decision, Run, RunDecisions};
+use furrow_server::App;
+use furrow_tenancy::access::Permitted;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -13,7 +13,7 @@ use utoipa_axum::routes;
 use super::Routes;
 use super::runs::Remark;
 use crate::error::Result;
-use crate::extract::{Caller, Cli, Paging, Params, Plain, Query, Seen};
+use crate::extract::{Caller, Cli, JsonBody, Paging, Params, Query, Visible};
 use crate::jsonapi::{Many, One, Resource};
 
 pub fn routes() -> Routes {
@@ -95,7 +95,8 @@ fn resource(run: &Permitted<Run>, check: Check, cli: Cli) -> Resource<PolicyChec
         messages: it.messages,
     });
     let (overridden_by, override_reason) = check.overridden.unzip();
-    // An engine that applies a saved plan takes any other status for an error.
+    // Report an overridden check to a CLI as passed. When applying a saved plan, it treats any other status as an
+    // error.
     let status =
         if cli.0.is_some() && check.status == CheckStatus::Overridden { CheckStatus::Passed } else { check.status };
     let attributes = PolicyCheck {
@@ -115,7 +116,7 @@ fn resource(run: &Permitted<Run>, check: Check, cli: Cli) -> Resource<PolicyChec
 #[utoipa::path(get, path = "/runs/{run_id}/policy-checks", params(Paging), responses((status = 200, body = Many<PolicyCheck>)))]
 async fn list_policy_checks(
     app: State<App>,
-    Seen(run): Seen<Run>,
+    Visible(run): Visible<Run>,
     Query(paging): Query<Paging>,
     cli: Cli,
 ) -> Result<Many<PolicyCheck>> {
@@ -148,7 +149,7 @@ async fn override_policy_check(
     Caller(actor): Caller,
     params: Params,
     cli: Cli,
-    Plain(remark): Plain<Remark>,
+    JsonBody(remark): JsonBody<Remark>,
 ) -> Result<One<PolicyCheck>> {
     let (run, _) = checks::find(&app, &actor, params.id("policy check")?).await?;
     runs::decide(&app, &run, Decision::Override, &remark.comment.unwrap_or_default()).await?;

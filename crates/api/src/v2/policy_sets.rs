@@ -5,12 +5,13 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::policies::sets::{self, Changes, PolicySet};
-use furrow_core::variables::sets::Edit;
-use furrow_core::workspaces::SourceChanges;
-use furrow_core::{App, Error};
+use furrow_automation::policies::sets::{self, Changes, PolicySet};
+use furrow_platform::Error;
+use furrow_platform::edit::Edit;
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::workspaces::SourceChanges;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -18,8 +19,8 @@ use utoipa_axum::routes;
 use super::Routes;
 use super::policies::{KIND, PolicySearch, check_kind};
 use crate::error::Result;
-use crate::extract::{InPath, Paging, Params, Plain, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Linkage, Many, One, Resource, created, nullable};
+use crate::extract::{InPath, JsonBody, Paging, Params, Query, Visible};
+use crate::jsonapi::{Input, Linkage, Many, One, RequestAttributes, Resource, created, nullable};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -110,7 +111,7 @@ struct PolicySetInput {
     policies_path: Option<String>,
 }
 
-impl Accepts for PolicySetInput {
+impl RequestAttributes for PolicySetInput {
     const UNSUPPORTED: &[&str] = &[
         "attributes/vcs-repo/github-app-installation-id",
         "attributes/vcs-repo/ingress-submodules",
@@ -142,7 +143,7 @@ fn changes(input: Input<PolicySetInput>) -> Result<Changes> {
 #[utoipa::path(get, path = "/organizations/{organization}/policy-sets", params(Paging, PolicySearch), responses((status = 200, body = Many<PolicySetAttributes>)))]
 async fn list_policy_sets(
     app: State<App>,
-    Seen(it): Seen<Organization>,
+    Visible(it): Visible<Organization>,
     Query(paging): Query<Paging>,
     Query(search): Query<PolicySearch>,
 ) -> Result<Many<PolicySetAttributes>> {
@@ -155,7 +156,7 @@ async fn list_policy_sets(
 #[utoipa::path(post, path = "/organizations/{organization}/policy-sets", request_body = Input<PolicySetInput>, responses((status = 201, body = One<PolicySetAttributes>)))]
 async fn create_policy_set(
     app: State<App>,
-    Seen(it): Seen<Organization>,
+    Visible(it): Visible<Organization>,
     input: Input<PolicySetInput>,
 ) -> Result<Response> {
     Ok(created(resource(sets::create(&app, &it, changes(input)?).await?)))
@@ -163,7 +164,7 @@ async fn create_policy_set(
 
 /// Show a policy set
 #[utoipa::path(get, path = "/policy-sets/{policy_set_id}", responses((status = 200, body = One<PolicySetAttributes>)))]
-async fn read_policy_set(Seen(it): Seen<PolicySet>) -> One<PolicySetAttributes> {
+async fn read_policy_set(Visible(it): Visible<PolicySet>) -> One<PolicySetAttributes> {
     resource(it).into()
 }
 
@@ -171,7 +172,7 @@ async fn read_policy_set(Seen(it): Seen<PolicySet>) -> One<PolicySetAttributes> 
 #[utoipa::path(patch, path = "/policy-sets/{policy_set_id}", request_body = Input<PolicySetInput>, responses((status = 200, body = One<PolicySetAttributes>)))]
 async fn update_policy_set(
     app: State<App>,
-    Seen(it): Seen<PolicySet>,
+    Visible(it): Visible<PolicySet>,
     input: Input<PolicySetInput>,
 ) -> Result<One<PolicySetAttributes>> {
     Ok(resource(sets::update(&app, &it, changes(input)?).await?).into())
@@ -179,7 +180,7 @@ async fn update_policy_set(
 
 /// Delete a policy set. Its policies stay
 #[utoipa::path(delete, path = "/policy-sets/{policy_set_id}", responses((status = 204)))]
-async fn delete_policy_set(app: State<App>, Seen(it): Seen<PolicySet>) -> Result<StatusCode> {
+async fn delete_policy_set(app: State<App>, Visible(it): Visible<PolicySet>) -> Result<StatusCode> {
     sets::delete(&app, &it).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -210,9 +211,9 @@ async fn edit(
 #[utoipa::path(post, path = "/policy-sets/{policy_set_id}/relationships/{relationship}", request_body = Linkage, responses((status = 204)))]
 async fn add_to_policy_set(
     app: State<App>,
-    Seen(it): Seen<PolicySet>,
+    Visible(it): Visible<PolicySet>,
     params: Params,
-    Plain(list): Plain<Linkage>,
+    JsonBody(list): JsonBody<Linkage>,
 ) -> Result<StatusCode> {
     edit(&app, &it, params.text("relationship"), &list, true).await
 }
@@ -221,9 +222,9 @@ async fn add_to_policy_set(
 #[utoipa::path(delete, path = "/policy-sets/{policy_set_id}/relationships/{relationship}", request_body = Linkage, responses((status = 204)))]
 async fn remove_from_policy_set(
     app: State<App>,
-    Seen(it): Seen<PolicySet>,
+    Visible(it): Visible<PolicySet>,
     params: Params,
-    Plain(list): Plain<Linkage>,
+    JsonBody(list): JsonBody<Linkage>,
 ) -> Result<StatusCode> {
     edit(&app, &it, params.text("relationship"), &list, false).await
 }

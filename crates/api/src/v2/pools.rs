@@ -4,11 +4,12 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::pools::executors::{self, Executor};
-use furrow_core::pools::{self, Changes, Pool, tokens};
-use furrow_core::{App, Error};
+use furrow_platform::Error;
+use furrow_runs::executors::presence::{self, Executor};
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::pools::{self, Changes, Pool, tokens};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
@@ -16,8 +17,8 @@ use utoipa_axum::routes;
 use super::Routes;
 use super::tokens::{Token, resource as token_resource};
 use crate::error::Result;
-use crate::extract::{Caller, InPath, Paging, Params, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+use crate::extract::{Caller, InPath, Paging, Params, Query, Visible};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -78,7 +79,7 @@ struct AgentPoolInput {
     kubernetes_pod_template: Option<String>,
 }
 
-impl Accepts for AgentPoolInput {
+impl RequestAttributes for AgentPoolInput {
     const UNSUPPORTED: &[&str] =
         &["relationships/allowed-workspaces", "relationships/allowed-projects", "relationships/excluded-workspaces"];
 }
@@ -103,7 +104,7 @@ struct Search {
     responses((status = 200, body = Many<AgentPool>)))]
 async fn list_pools(
     State(app): State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
 ) -> Result<Many<AgentPool>> {
@@ -117,7 +118,7 @@ async fn list_pools(
     responses((status = 201, body = One<AgentPool>)))]
 async fn create_pool(
     State(app): State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     input: Input<AgentPoolInput>,
 ) -> Result<Response> {
     Ok(created(resource(pools::create(&app, &organization, changes(input)?).await?)))
@@ -125,7 +126,7 @@ async fn create_pool(
 
 /// Show a pool
 #[utoipa::path(get, path = "/agent-pools/{pool_id}", responses((status = 200, body = One<AgentPool>)))]
-async fn read_pool(Seen(pool): Seen<Pool>) -> One<AgentPool> {
+async fn read_pool(Visible(pool): Visible<Pool>) -> One<AgentPool> {
     resource(pool).into()
 }
 
@@ -134,7 +135,7 @@ async fn read_pool(Seen(pool): Seen<Pool>) -> One<AgentPool> {
     responses((status = 200, body = One<AgentPool>)))]
 async fn update_pool(
     State(app): State<App>,
-    Seen(pool): Seen<Pool>,
+    Visible(pool): Visible<Pool>,
     input: Input<AgentPoolInput>,
 ) -> Result<One<AgentPool>> {
     Ok(resource(pools::update(&app, &pool, changes(input)?).await?).into())
@@ -142,7 +143,7 @@ async fn update_pool(
 
 /// Delete a pool that no workspace uses
 #[utoipa::path(delete, path = "/agent-pools/{pool_id}", responses((status = 204)))]
-async fn delete_pool(State(app): State<App>, Seen(pool): Seen<Pool>) -> Result<StatusCode> {
+async fn delete_pool(State(app): State<App>, Visible(pool): Visible<Pool>) -> Result<StatusCode> {
     pools::delete(&app, &pool).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -152,7 +153,7 @@ struct AgentTokenInput {
     description: Option<String>,
 }
 
-impl Accepts for AgentTokenInput {
+impl RequestAttributes for AgentTokenInput {
     const UNSUPPORTED: &[&str] = &["attributes/expired-at"];
 }
 
@@ -161,7 +162,7 @@ impl Accepts for AgentTokenInput {
     responses((status = 200, body = Many<Token>)))]
 async fn list_pool_tokens(
     State(app): State<App>,
-    Seen(pool): Seen<Pool>,
+    Visible(pool): Visible<Pool>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<Token>> {
     Ok(Many::of(paging.page_or_all().cut(tokens::list(&app, &pool).await?), |token| token_resource(token, None)))
@@ -172,7 +173,7 @@ async fn list_pool_tokens(
     responses((status = 201, body = One<Token>)))]
 async fn create_pool_token(
     State(app): State<App>,
-    Seen(pool): Seen<Pool>,
+    Visible(pool): Visible<Pool>,
     input: Input<AgentTokenInput>,
 ) -> Result<Response> {
     let (token, secret) = tokens::create(&app, &pool, &input.data.attributes.description.unwrap_or_default()).await?;
@@ -226,11 +227,11 @@ struct Since {
 #[utoipa::path(get, path = "/agent-pools/{pool_id}/agents", params(Paging, Since), responses((status = 200, body = Many<Agent>)))]
 async fn list_agents(
     State(app): State<App>,
-    Seen(pool): Seen<Pool>,
+    Visible(pool): Visible<Pool>,
     Query(paging): Query<Paging>,
     Query(since): Query<Since>,
 ) -> Result<Many<Agent>> {
-    let mut executors = executors::of_pool(&app, &pool).await?;
+    let mut executors = presence::of_pool(&app, &pool).await?;
     executors.retain(|executor| Some(executor.last_seen_at) >= since.time);
     Ok(Many::of(paging.page().cut(executors), agent))
 }
@@ -240,14 +241,14 @@ async fn list_agents(
     responses((status = 200, body = Many<Agent>)))]
 async fn list_local_agents(
     State(app): State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<Agent>> {
-    Ok(Many::of(paging.page().cut(executors::local(&app, &organization).await?), agent))
+    Ok(Many::of(paging.page().cut(presence::local(&app, &organization).await?), agent))
 }
 
 /// Show an executor of a pool
 #[utoipa::path(get, path = "/agents/{executor_id}", responses((status = 200, body = One<Agent>)))]
 async fn read_agent(State(app): State<App>, Caller(actor): Caller, params: Params) -> Result<One<Agent>> {
-    Ok(agent(executors::find(&app, &actor, params.id("executor")?).await?).into())
+    Ok(agent(presence::find(&app, &actor, params.id("executor")?).await?).into())
 }

@@ -1,18 +1,18 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
-use furrow_core::App;
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::projects::{self, Project};
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::organizations::projects::{self, Project};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{InPath, Paging, Params, Query, Seen, words};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+use crate::extract::{InPath, Paging, Params, Query, Visible, words};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_projects, create_project)).routes(routes!(
@@ -55,7 +55,7 @@ struct ProjectInput {
     description: Option<String>,
 }
 
-impl Accepts for ProjectInput {
+impl RequestAttributes for ProjectInput {
     const UNSUPPORTED: &[&str] = &[
         "attributes/auto-destroy-activity-duration",
         "attributes/default-agent-pool-id",
@@ -80,7 +80,7 @@ struct ProjectFilter {
     responses((status = 200, body = Many<ProjectAttributes>)))]
 async fn list_projects(
     State(app): State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     Query(paging): Query<Paging>,
     Query(filter): Query<ProjectFilter>,
 ) -> Result<Many<ProjectAttributes>> {
@@ -99,7 +99,7 @@ async fn list_projects(
     responses((status = 201, body = One<ProjectAttributes>)))]
 async fn create_project(
     State(app): State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     input: Input<ProjectInput>,
 ) -> Result<Response> {
     let ProjectInput { name, description } = input.data.attributes;
@@ -110,7 +110,7 @@ async fn create_project(
 
 /// Show a project
 #[utoipa::path(get, path = "/projects/{project_id}", responses((status = 200, body = One<ProjectAttributes>)))]
-async fn read_project(Seen(project): Seen<Project>) -> One<ProjectAttributes> {
+async fn read_project(Visible(project): Visible<Project>) -> One<ProjectAttributes> {
     resource(project).into()
 }
 
@@ -119,7 +119,7 @@ async fn read_project(Seen(project): Seen<Project>) -> One<ProjectAttributes> {
     responses((status = 200, body = One<ProjectAttributes>)))]
 async fn update_project(
     State(app): State<App>,
-    Seen(project): Seen<Project>,
+    Visible(project): Visible<Project>,
     input: Input<ProjectInput>,
 ) -> Result<One<ProjectAttributes>> {
     let ProjectInput { name, description } = input.data.attributes;
@@ -128,7 +128,7 @@ async fn update_project(
 
 /// Delete a project that has no workspaces
 #[utoipa::path(delete, path = "/projects/{project_id}", responses((status = 204)))]
-async fn delete_project(State(app): State<App>, Seen(project): Seen<Project>) -> Result<StatusCode> {
+async fn delete_project(State(app): State<App>, Visible(project): Visible<Project>) -> Result<StatusCode> {
     projects::delete(&app, &project).await?;
     Ok(StatusCode::NO_CONTENT)
 }

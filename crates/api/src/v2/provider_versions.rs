@@ -4,19 +4,19 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::App;
-use furrow_core::access::{Action, Permitted};
-use furrow_core::registry::files::Upload;
-use furrow_core::registry::providers::Provider;
-use furrow_core::registry::releases::{self, Platform, Release};
+use furrow_registry::links::Upload;
+use furrow_registry::providers::Provider;
+use furrow_registry::providers::releases::{self, Platform, Release};
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Permitted};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{Paging, Params, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+use crate::extract::{Paging, Params, Query, Visible};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -69,13 +69,13 @@ struct ProviderVersionInput {
     protocols: Option<Vec<String>>,
 }
 
-impl Accepts for ProviderVersionInput {}
+impl RequestAttributes for ProviderVersionInput {}
 
 /// List a provider's versions, newest first
 #[utoipa::path(get, path = "/organizations/{organization}/registry-providers/private/{namespace}/{provider_name}/versions", params(Paging), responses((status = 200, body = Many<RegistryProviderVersion>)))]
 async fn list_provider_versions(
     app: State<App>,
-    Seen(it): Seen<Provider>,
+    Visible(it): Visible<Provider>,
     Query(paging): Query<Paging>,
 ) -> Many<RegistryProviderVersion> {
     Many::of(paging.page().cut(it.releases.iter().collect()), |release| version(&app, &it, release))
@@ -85,7 +85,7 @@ async fn list_provider_versions(
 #[utoipa::path(post, path = "/organizations/{organization}/registry-providers/private/{namespace}/{provider_name}/versions", request_body = Input<ProviderVersionInput>, responses((status = 201, body = One<RegistryProviderVersion>)))]
 async fn create_provider_version(
     app: State<App>,
-    Seen(it): Seen<Provider>,
+    Visible(it): Visible<Provider>,
     input: Input<ProviderVersionInput>,
 ) -> Result<Response> {
     let input = input.data.attributes;
@@ -97,7 +97,7 @@ async fn create_provider_version(
 #[utoipa::path(get, path = "/organizations/{organization}/registry-providers/private/{namespace}/{provider_name}/versions/{provider_version}", responses((status = 200, body = One<RegistryProviderVersion>)))]
 async fn read_provider_version(
     app: State<App>,
-    Seen(it): Seen<Provider>,
+    Visible(it): Visible<Provider>,
     path: Params,
 ) -> Result<One<RegistryProviderVersion>> {
     Ok(version(&app, &it, it.release(path.text("provider_version"))?).into())
@@ -105,7 +105,11 @@ async fn read_provider_version(
 
 /// Withdraw a provider's version. Its number cannot be used again
 #[utoipa::path(delete, path = "/organizations/{organization}/registry-providers/private/{namespace}/{provider_name}/versions/{provider_version}", responses((status = 204)))]
-async fn withdraw_provider_version(app: State<App>, Seen(it): Seen<Provider>, path: Params) -> Result<StatusCode> {
+async fn withdraw_provider_version(
+    app: State<App>,
+    Visible(it): Visible<Provider>,
+    path: Params,
+) -> Result<StatusCode> {
     releases::withdraw(&app, &it, path.text("provider_version")).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -122,7 +126,7 @@ struct RegistryProviderPlatform {
     provider_binary_uploaded: bool,
 }
 
-impl Accepts for RegistryProviderPlatform {}
+impl RequestAttributes for RegistryProviderPlatform {}
 
 fn platform(
     app: &App,
@@ -142,7 +146,7 @@ fn platform(
 #[utoipa::path(get, path = "/organizations/{organization}/registry-providers/private/{namespace}/{provider_name}/versions/{provider_version}/platforms", params(Paging), responses((status = 200, body = Many<RegistryProviderPlatform>)))]
 async fn list_platforms(
     app: State<App>,
-    Seen(it): Seen<Provider>,
+    Visible(it): Visible<Provider>,
     path: Params,
     Query(paging): Query<Paging>,
 ) -> Result<Many<RegistryProviderPlatform>> {
@@ -154,7 +158,7 @@ async fn list_platforms(
 #[utoipa::path(post, path = "/organizations/{organization}/registry-providers/private/{namespace}/{provider_name}/versions/{provider_version}/platforms", request_body = Input<RegistryProviderPlatform>, responses((status = 201, body = One<RegistryProviderPlatform>)))]
 async fn create_platform(
     app: State<App>,
-    Seen(it): Seen<Provider>,
+    Visible(it): Visible<Provider>,
     path: Params,
     input: Input<RegistryProviderPlatform>,
 ) -> Result<Response> {
@@ -169,7 +173,7 @@ async fn create_platform(
 #[utoipa::path(get, path = "/organizations/{organization}/registry-providers/private/{namespace}/{provider_name}/versions/{provider_version}/platforms/{os}/{arch}", responses((status = 200, body = One<RegistryProviderPlatform>)))]
 async fn read_platform(
     app: State<App>,
-    Seen(it): Seen<Provider>,
+    Visible(it): Visible<Provider>,
     path: Params,
 ) -> Result<One<RegistryProviderPlatform>> {
     let release = it.release(path.text("provider_version"))?;
@@ -178,7 +182,7 @@ async fn read_platform(
 
 /// Remove a platform
 #[utoipa::path(delete, path = "/organizations/{organization}/registry-providers/private/{namespace}/{provider_name}/versions/{provider_version}/platforms/{os}/{arch}", responses((status = 204)))]
-async fn delete_platform(app: State<App>, Seen(it): Seen<Provider>, path: Params) -> Result<StatusCode> {
+async fn delete_platform(app: State<App>, Visible(it): Visible<Provider>, path: Params) -> Result<StatusCode> {
     releases::remove_platform(&app, &it, path.text("provider_version"), (path.text("os"), path.text("arch"))).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -4,10 +4,10 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::access::{Action, Actor, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::registry::providers::{self, Provider};
-use furrow_core::{App, registry};
+use furrow_registry::providers::{self, Provider};
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Actor, Permitted};
+use furrow_tenancy::organizations::Organization;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -15,8 +15,8 @@ use utoipa_axum::routes;
 use super::Routes;
 use super::modules::{Search, owner, require_private};
 use crate::error::Result;
-use crate::extract::{InPath, Paging, Params, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+use crate::extract::{InPath, Paging, Params, Query, Visible};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_providers, create_provider)).routes(routes!(read_provider, delete_provider))
@@ -52,7 +52,7 @@ fn resource(app: &App, it: Permitted<Provider>) -> Resource<RegistryProvider> {
         name: it.name.clone(),
         namespace: it.organization.clone(),
         registry_name: "private",
-        source: format!("{}/{}", registry::host(app), it.address()),
+        source: format!("{}/{}", furrow_registry::host(app), it.address()),
         created_at: it.created_at,
         updated_at: it.releases.iter().map(|release| release.created_at).max().unwrap_or(it.created_at),
         permissions: ProviderPermissions { can_delete: it.allows(Action::ManageProviders) },
@@ -74,13 +74,13 @@ struct ProviderInput {
     namespace: Option<String>,
 }
 
-impl Accepts for ProviderInput {}
+impl RequestAttributes for ProviderInput {}
 
 /// List an organization's providers
 #[utoipa::path(get, path = "/organizations/{organization}/registry-providers", params(Paging, Search), responses((status = 200, body = Many<RegistryProvider>)))]
 async fn list_providers(
     app: State<App>,
-    Seen(it): Seen<Organization>,
+    Visible(it): Visible<Organization>,
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
 ) -> Result<Many<RegistryProvider>> {
@@ -93,7 +93,7 @@ async fn list_providers(
 #[utoipa::path(post, path = "/organizations/{organization}/registry-providers", request_body = Input<ProviderInput>, responses((status = 201, body = One<RegistryProvider>)))]
 async fn create_provider(
     app: State<App>,
-    Seen(it): Seen<Organization>,
+    Visible(it): Visible<Organization>,
     input: Input<ProviderInput>,
 ) -> Result<Response> {
     let ProviderInput { name, registry_name, namespace } = input.data.attributes;
@@ -103,13 +103,13 @@ async fn create_provider(
 
 /// Show a provider
 #[utoipa::path(get, path = "/organizations/{organization}/registry-providers/private/{namespace}/{provider_name}", responses((status = 200, body = One<RegistryProvider>)))]
-async fn read_provider(app: State<App>, Seen(it): Seen<Provider>) -> One<RegistryProvider> {
+async fn read_provider(app: State<App>, Visible(it): Visible<Provider>) -> One<RegistryProvider> {
     resource(&app, it).into()
 }
 
 /// Delete a provider with all of its versions
 #[utoipa::path(delete, path = "/organizations/{organization}/registry-providers/private/{namespace}/{provider_name}", responses((status = 204)))]
-async fn delete_provider(app: State<App>, Seen(it): Seen<Provider>) -> Result<StatusCode> {
+async fn delete_provider(app: State<App>, Visible(it): Visible<Provider>) -> Result<StatusCode> {
     providers::delete(&app, &it).await?;
     Ok(StatusCode::NO_CONTENT)
 }

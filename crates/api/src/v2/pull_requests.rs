@@ -1,18 +1,18 @@
-//! The pull requests that Furrow has looked at.
+//! The pull requests of tracked repositories.
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use furrow_core::App;
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::vcs::pulls::{self, PullRequest};
-use furrow_core::vcs::repositories::Repository;
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::sources::repositories::Repository;
+use furrow_vcs::pulls::{self, PullRequest};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{InPath, Paging, Params, Plain, Query, Seen};
+use crate::extract::{InPath, JsonBody, Paging, Params, Query, Visible};
 use crate::jsonapi::{Many, One, Resource};
 
 pub fn routes() -> Routes {
@@ -66,7 +66,7 @@ fn resource(it: &PullRequest) -> Resource<PullRequestAttributes> {
 #[utoipa::path(get, path = "/repositories/{repository_id}/pull-requests", params(Paging), responses((status = 200, body = Many<PullRequestAttributes>)))]
 async fn list_pull_requests(
     app: State<App>,
-    Seen(repository): Seen<Repository>,
+    Visible(repository): Visible<Repository>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<PullRequestAttributes>> {
     Ok(Many::of(pulls::list(&app, &repository, paging.page()).await?, |it| resource(&it)))
@@ -74,7 +74,7 @@ async fn list_pull_requests(
 
 /// Show a pull request, with the change set of its head
 #[utoipa::path(get, path = "/pull-requests/{pull_request_id}", responses((status = 200, body = One<PullRequestAttributes>)))]
-async fn read_pull_request(app: State<App>, Seen(pull): Seen<PullRequest>) -> Result<One<PullRequestAttributes>> {
+async fn read_pull_request(app: State<App>, Visible(pull): Visible<PullRequest>) -> Result<One<PullRequestAttributes>> {
     Ok(resource(&pull)
         .related("change-set", "change-sets", pulls::change_set(&app, &pull).await?.map(|set| set.id))
         .into())
@@ -92,8 +92,8 @@ struct Approval {
 #[utoipa::path(post, path = "/pull-requests/{pull_request_id}/actions/approve", request_body = Approval, responses((status = 202)))]
 async fn approve_pull_request(
     app: State<App>,
-    Seen(pull): Seen<PullRequest>,
-    Plain(approval): Plain<Approval>,
+    Visible(pull): Visible<PullRequest>,
+    JsonBody(approval): JsonBody<Approval>,
 ) -> Result<StatusCode> {
     pulls::approve(&app, &pull, &approval.commit_sha).await?;
     Ok(StatusCode::ACCEPTED)

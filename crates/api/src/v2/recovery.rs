@@ -2,10 +2,10 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::App;
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::state::recovery::{self, Candidate};
-use furrow_core::workspaces::Workspace;
+use furrow_runs::state::recovery::{self, Candidate};
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::workspaces::Workspace;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -13,7 +13,7 @@ use utoipa_axum::routes;
 use super::Routes;
 use super::state::StateVersionAttributes;
 use crate::error::Result;
-use crate::extract::{self, InPath, Paging, Params, Query, Seen};
+use crate::extract::{self, InPath, Paging, Params, Query, Visible};
 use crate::jsonapi::{Many, One, Resource, created};
 
 pub fn routes() -> Routes {
@@ -66,7 +66,7 @@ fn resource(app: &App, candidate: &Candidate) -> Resource<RecoveryCandidate> {
     responses((status = 200, body = Many<RecoveryCandidate>)))]
 async fn list_recovery_candidates(
     State(app): State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<RecoveryCandidate>> {
     Ok(Many::of(paging.page().cut(recovery::list(&app, &workspace).await?), |candidate| resource(&app, &candidate)))
@@ -75,28 +75,40 @@ async fn list_recovery_candidates(
 /// Show a recovery candidate
 #[utoipa::path(get, path = "/recovery-candidates/{recovery_candidate_id}",
     responses((status = 200, body = One<RecoveryCandidate>)))]
-async fn read_recovery_candidate(State(app): State<App>, Seen(candidate): Seen<Candidate>) -> One<RecoveryCandidate> {
+async fn read_recovery_candidate(
+    State(app): State<App>,
+    Visible(candidate): Visible<Candidate>,
+) -> One<RecoveryCandidate> {
     resource(&app, &candidate).into()
 }
 
 /// Download a recovery candidate
 #[utoipa::path(get, path = "/recovery-candidates/{recovery_candidate_id}/download",
     responses((status = 200, content_type = "application/json")))]
-async fn download_recovery_candidate(State(app): State<App>, Seen(candidate): Seen<Candidate>) -> Result<Response> {
+async fn download_recovery_candidate(
+    State(app): State<App>,
+    Visible(candidate): Visible<Candidate>,
+) -> Result<Response> {
     Ok(extract::send(recovery::download(&app, &candidate).await?, "application/json"))
 }
 
 /// Make a recovery candidate the current state
 #[utoipa::path(post, path = "/recovery-candidates/{recovery_candidate_id}/actions/promote",
     responses((status = 201, body = One<StateVersionAttributes>)))]
-async fn promote_recovery_candidate(State(app): State<App>, Seen(candidate): Seen<Candidate>) -> Result<Response> {
+async fn promote_recovery_candidate(
+    State(app): State<App>,
+    Visible(candidate): Visible<Candidate>,
+) -> Result<Response> {
     let version = recovery::promote(&app, &candidate).await?;
     Ok(created(super::state::resource(&app, &version)))
 }
 
 /// Discard a recovery candidate for good
 #[utoipa::path(delete, path = "/recovery-candidates/{recovery_candidate_id}", responses((status = 204)))]
-async fn delete_recovery_candidate(State(app): State<App>, Seen(candidate): Seen<Candidate>) -> Result<StatusCode> {
+async fn delete_recovery_candidate(
+    State(app): State<App>,
+    Visible(candidate): Visible<Candidate>,
+) -> Result<StatusCode> {
     recovery::discard(&app, &candidate).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -115,9 +127,9 @@ struct CandidateDifference {
     responses((status = 200, body = One<CandidateDifference>)))]
 async fn compare_recovery_candidate(
     State(app): State<App>,
-    Seen(candidate): Seen<Candidate>,
+    Visible(candidate): Visible<Candidate>,
 ) -> Result<One<CandidateDifference>> {
-    let encrypted = || furrow_core::Error::Conflict("A state that the engine encrypted cannot be compared.".into());
+    let encrypted = || furrow_platform::Error::Conflict("A state that the engine encrypted cannot be compared.".into());
     let recovery::Difference { added, removed, replaced } =
         recovery::compare(&app, &candidate).await?.ok_or_else(encrypted)?;
     Ok(Resource::new("state-differences", candidate.id, CandidateDifference { added, removed, replaced }).into())

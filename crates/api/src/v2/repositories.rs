@@ -1,19 +1,20 @@
-//! Looking into a repository before a run does.
+//! Inspects a repository before any run: its branches, tags and folders, and the variables that lack a value.
 
 use axum::extract::State;
-use furrow_core::organizations::Organization;
-use furrow_core::vcs::survey::{self, Survey};
-use furrow_core::workspaces::Workspace;
-use furrow_core::{App, Error, Page};
-use furrow_model::configuration::Declaration;
+use furrow_model::code::configuration::Declaration;
+use furrow_platform::{Error, Page};
+use furrow_server::App;
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::workspaces::Workspace;
+use furrow_vcs::survey::{self, Survey};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::Seen;
-use crate::jsonapi::{Accepts, Input, Many, One, Resource};
+use crate::extract::Visible;
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(survey_repository)).routes(routes!(list_missing_variables))
@@ -34,7 +35,7 @@ struct SurveyInput {
     vcs_repo: Option<SurveyedRepository>,
 }
 
-impl Accepts for SurveyInput {}
+impl RequestAttributes for SurveyInput {}
 
 #[derive(Serialize, ToSchema)]
 struct RepositorySurvey {
@@ -51,7 +52,7 @@ struct RepositorySurvey {
     responses((status = 200, body = One<RepositorySurvey>)))]
 async fn survey_repository(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     input: Input<SurveyInput>,
 ) -> Result<One<RepositorySurvey>> {
     let wanted = input.data.attributes.vcs_repo.unwrap_or_default();
@@ -72,7 +73,10 @@ struct MissingVariable {
 
 /// List the variables that the repository's code requires, and that nothing gives a value
 #[utoipa::path(get, path = "/workspaces/{workspace_id}/missing-variables", responses((status = 200, body = Many<MissingVariable>)))]
-async fn list_missing_variables(app: State<App>, Seen(workspace): Seen<Workspace>) -> Result<Many<MissingVariable>> {
+async fn list_missing_variables(
+    app: State<App>,
+    Visible(workspace): Visible<Workspace>,
+) -> Result<Many<MissingVariable>> {
     let why = "Only a run can tell. The working directory is not in a repository, or Terragrunt or flags give values.";
     let missing = survey::missing_variables(&app, &workspace).await?.ok_or_else(|| Error::Conflict(why.into()))?;
     let resource = |(key, Declaration { description, sensitive, needs_hcl: hcl, .. }): (String, _)| {

@@ -3,8 +3,8 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use chrono::{DateTime, Utc};
-use furrow_core::App;
-use furrow_core::backup::resuming;
+use furrow_server::App;
+use furrow_server::backup::resuming;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;

@@ -1,18 +1,19 @@
-//! What the page of a run shows: the plan's changes, and the engine's diagnostics.
+//! The planned changes and the engine's diagnostics, as a run's page shows them.
 
 use axum::extract::State;
-use furrow_core::runs::progress::Follower;
-use furrow_core::runs::{self, Run};
-use furrow_core::{App, Error, Paged};
-use furrow_model::lifecycle::StepKind;
-use furrow_model::review::{Change, Filter};
+use furrow_model::plan::review::{Change, Filter};
+use furrow_model::run::lifecycle::StepKind;
+use furrow_platform::{Error, Paged};
+use furrow_runs::progress::EventReader;
+use furrow_runs::runs::{self, Run};
+use furrow_server::App;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::{Routes, steps};
 use crate::error::Result;
-use crate::extract::{Caller, Paging, Params, Query, Seen};
+use crate::extract::{Caller, Paging, Params, Query, Visible};
 use crate::jsonapi::{Many, Resource};
 
 pub fn routes() -> Routes {
@@ -78,12 +79,12 @@ struct Diagnostic {
 #[utoipa::path(get, path = "/runs/{run_id}/diagnostics", params(Paging), responses((status = 200, body = Many<Diagnostic>)))]
 async fn list_diagnostics(
     app: State<App>,
-    Seen(run): Seen<Run>,
+    Visible(run): Visible<Run>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<Diagnostic>> {
     let mut all = Vec::new();
     for step in &run.steps {
-        for it in Follower::start(&app, &run, step.kind).await?.told.diagnostics {
+        for it in EventReader::start(&app, &run, step.kind).await?.tracker.diagnostics {
             let (file, line) = it.range.map(|range| (range.filename, range.start.line)).unzip();
             let (severity, summary, detail, address) = (it.severity, it.summary, it.detail, it.address);
             let (phase, snippet) = (step.kind.as_str(), it.snippet.map(|snippet| snippet.code));

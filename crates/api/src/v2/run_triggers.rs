@@ -4,10 +4,10 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::App;
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::dependencies::{self, Dependency};
-use furrow_core::workspaces::{self, Workspace};
+use furrow_automation::dependencies::{self, Dependency};
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::workspaces::{self, Workspace};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
@@ -15,8 +15,8 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::{ApiError, Result};
-use crate::extract::{InPath, Include, Paging, Params, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+use crate::extract::{InPath, Include, Paging, Params, Query, Visible};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -74,7 +74,7 @@ struct Direction {
 #[utoipa::path(get, path = "/workspaces/{workspace_id}/run-triggers", params(Paging, Direction, Include), responses((status = 200, body = Many<RunTrigger>)))]
 async fn list_run_triggers(
     app: State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
     Query(paging): Query<Paging>,
     Query(direction): Query<Direction>,
     Query(include): Query<Include>,
@@ -91,13 +91,13 @@ async fn list_run_triggers(
 #[derive(Deserialize, ToSchema)]
 struct RunTriggerInput {}
 
-impl Accepts for RunTriggerInput {}
+impl RequestAttributes for RunTriggerInput {}
 
 /// Make the workspace depend on the one in the relationship `sourceable`
 #[utoipa::path(post, path = "/workspaces/{workspace_id}/run-triggers", request_body = Input<RunTriggerInput>, responses((status = 201, body = One<RunTrigger>)))]
 async fn create_run_trigger(
     app: State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
     input: Input<RunTriggerInput>,
 ) -> Result<Response> {
     let source = workspaces::find(&app, workspace.actor(), input.needed("sourceable")?).await?;
@@ -108,7 +108,7 @@ async fn create_run_trigger(
 #[utoipa::path(get, path = "/run-triggers/{run_trigger_id}", params(Include), responses((status = 200, body = One<RunTrigger>)))]
 async fn read_run_trigger(
     app: State<App>,
-    Seen(it): Seen<Dependency>,
+    Visible(it): Visible<Dependency>,
     Query(include): Query<Include>,
 ) -> Result<One<RunTrigger>> {
     Ok(One { data: resource(&it), included: included(&app, it.actor(), std::slice::from_ref(&it), &include).await? })
@@ -116,7 +116,7 @@ async fn read_run_trigger(
 
 /// Delete a run trigger
 #[utoipa::path(delete, path = "/run-triggers/{run_trigger_id}", responses((status = 204)))]
-async fn delete_run_trigger(app: State<App>, Seen(it): Seen<Dependency>) -> Result<StatusCode> {
+async fn delete_run_trigger(app: State<App>, Visible(it): Visible<Dependency>) -> Result<StatusCode> {
     dependencies::delete(&app, &it).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -4,21 +4,23 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::access::Permitted;
-use furrow_core::organizations::Organization;
-use furrow_core::runs::{self, Decision, Origin, Request, Run};
-use furrow_core::workspaces::{self, Workspace};
-use furrow_core::{App, configurations};
-use furrow_model::lifecycle::{RunStatus, StepKind};
+use furrow_model::run::lifecycle::{RunStatus, StepKind};
+use furrow_model::run::origin::Origin;
 use furrow_model::{RunOperation, RunOptions};
+use furrow_runs::configurations;
+use furrow_runs::runs::{self, Decision, Request, Run, RunDecisions};
+use furrow_server::App;
+use furrow_tenancy::access::Permitted;
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::workspaces::{self, Workspace};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::{Routes, steps};
 use crate::error::{ApiError, Result};
-use crate::extract::{self, Caller, Cli, Paging, Plain, Query, Seen, words};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+use crate::extract::{self, Caller, Cli, JsonBody, Paging, Query, Visible, words};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -232,7 +234,7 @@ struct RunVariable {
     value: String,
 }
 
-impl Accepts for RunInput {
+impl RequestAttributes for RunInput {
     const UNSUPPORTED: &[&str] =
         &["attributes/debugging-mode", "attributes/invoke-action-addrs", "attributes/policy-paths"];
 }
@@ -304,7 +306,7 @@ impl OperationFilter {
     responses((status = 200, body = Many<RunAttributes>)))]
 async fn list_runs(
     State(app): State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
     Query(paging): Query<Paging>,
     Query(filter): Query<Filter>,
     Query(kinds): Query<OperationFilter>,
@@ -326,7 +328,7 @@ struct Include {
 #[utoipa::path(get, path = "/runs/{run_id}", params(Include), responses((status = 200, body = One<RunAttributes>)))]
 async fn read_run(
     State(app): State<App>,
-    Seen(run): Seen<Run>,
+    Visible(run): Visible<Run>,
     Query(query): Query<Include>,
     cli: Cli,
 ) -> Result<One<RunAttributes>> {
@@ -371,32 +373,52 @@ async fn decide(app: &App, run: &Permitted<Run>, decision: Decision, remark: Rem
 
 /// Confirm a plan. It is applied once it has the approvals that its workspace asks for
 #[utoipa::path(post, path = "/runs/{run_id}/actions/apply", request_body = Option<Remark>, responses((status = 202)))]
-async fn apply_run(app: State<App>, Seen(run): Seen<Run>, Plain(remark): Plain<Remark>) -> Result<StatusCode> {
+async fn apply_run(
+    app: State<App>,
+    Visible(run): Visible<Run>,
+    JsonBody(remark): JsonBody<Remark>,
+) -> Result<StatusCode> {
     decide(&app, &run, Decision::Confirm, remark).await
 }
 
 /// Approve a plan that someone else started
 #[utoipa::path(post, path = "/runs/{run_id}/actions/approve", request_body = Option<Remark>, responses((status = 202)))]
-async fn approve_run(app: State<App>, Seen(run): Seen<Run>, Plain(remark): Plain<Remark>) -> Result<StatusCode> {
+async fn approve_run(
+    app: State<App>,
+    Visible(run): Visible<Run>,
+    JsonBody(remark): JsonBody<Remark>,
+) -> Result<StatusCode> {
     decide(&app, &run, Decision::Approve, remark).await
 }
 
 /// Drop a run that waits for its turn or for confirmation
 #[utoipa::path(post, path = "/runs/{run_id}/actions/discard", request_body = Option<Remark>, responses((status = 202)))]
-async fn discard_run(app: State<App>, Seen(run): Seen<Run>, Plain(remark): Plain<Remark>) -> Result<StatusCode> {
+async fn discard_run(
+    app: State<App>,
+    Visible(run): Visible<Run>,
+    JsonBody(remark): JsonBody<Remark>,
+) -> Result<StatusCode> {
     decide(&app, &run, Decision::Discard, remark).await
 }
 
 /// Interrupt a run, letting the engine save its state
 #[utoipa::path(post, path = "/runs/{run_id}/actions/cancel", request_body = Option<Remark>, responses((status = 202)))]
-async fn cancel_run(app: State<App>, Seen(run): Seen<Run>, Plain(remark): Plain<Remark>) -> Result<StatusCode> {
+async fn cancel_run(
+    app: State<App>,
+    Visible(run): Visible<Run>,
+    JsonBody(remark): JsonBody<Remark>,
+) -> Result<StatusCode> {
     decide(&app, &run, Decision::Cancel, remark).await
 }
 
 /// Kill the engine of a canceled run. During an apply, this holds the workspace
 #[utoipa::path(post, path = "/runs/{run_id}/actions/force-cancel", request_body = Option<Remark>,
     responses((status = 202)))]
-async fn force_cancel_run(app: State<App>, Seen(run): Seen<Run>, Plain(remark): Plain<Remark>) -> Result<StatusCode> {
+async fn force_cancel_run(
+    app: State<App>,
+    Visible(run): Visible<Run>,
+    JsonBody(remark): JsonBody<Remark>,
+) -> Result<StatusCode> {
     decide(&app, &run, Decision::ForceCancel, remark).await
 }
 
@@ -404,20 +426,20 @@ async fn force_cancel_run(app: State<App>, Seen(run): Seen<Run>, Plain(remark): 
 #[utoipa::path(get, path = "/organizations/{organization}/runs", params(Paging, OperationFilter), responses((status = 200, body = Many<RunAttributes>)))]
 async fn list_recent_runs(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     Query(paging): Query<Paging>,
     Query(kinds): Query<OperationFilter>,
     Query(all): Query<Vec<(String, String)>>,
 ) -> Result<Many<RunAttributes>> {
     let is_served = |name: &str| name.starts_with("page[") || name == "filter[operation]";
     if let Some((name, _)) = all.iter().find(|(name, value)| !is_served(name) && !value.is_empty()) {
-        return Err(furrow_core::Error::invalid(
+        return Err(furrow_platform::Error::invalid(
             "",
             format!("This list cannot honour {name}. List a workspace's runs."),
         )
         .into());
     }
-    let runs = furrow_core::activity::recent(
+    let runs = furrow_server::activity::recent(
         &app,
         organization.actor(),
         Some(&organization),
@@ -432,7 +454,7 @@ async fn list_recent_runs(
 #[utoipa::path(get, path = "/organizations/{organization}/runs/queue", params(Paging), responses((status = 200, body = Many<RunAttributes>)))]
 async fn list_queue(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<RunAttributes>> {
     Ok(Many::of(paging.page().cut(runs::active(&app, &organization).await?), |run| resource(&run)))
@@ -446,7 +468,7 @@ struct Capacity {
 
 /// Count the runs of the queue
 #[utoipa::path(get, path = "/organizations/{organization}/capacity", responses((status = 200, body = One<Capacity>)))]
-async fn read_capacity(app: State<App>, Seen(organization): Seen<Organization>) -> Result<One<Capacity>> {
+async fn read_capacity(app: State<App>, Visible(organization): Visible<Organization>) -> Result<One<Capacity>> {
     let active = runs::active(&app, &organization).await?;
     let running = active.iter().filter(|run| matches!(run.status, RunStatus::Planning | RunStatus::Applying)).count();
     Ok(Resource::new(

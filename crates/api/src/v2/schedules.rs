@@ -2,18 +2,18 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::App;
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::schedules::{self, Changes, Schedule};
-use furrow_core::workspaces::Workspace;
+use furrow_automation::schedules::{self, Changes, Schedule};
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::workspaces::Workspace;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{self, InPath, Paging, Params, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created, nullable, word};
+use crate::extract::{self, InPath, Paging, Params, Query, Visible};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created, nullable, parse_enum};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_schedules, create_schedule)).routes(routes!(
@@ -86,7 +86,7 @@ struct ScheduleInput {
     enabled: Option<bool>,
 }
 
-impl Accepts for ScheduleInput {}
+impl RequestAttributes for ScheduleInput {}
 
 fn changes(input: Input<ScheduleInput>) -> Result<Changes> {
     let ScheduleInput { description, cron, time_zone, operation, workflow_id, auto_apply, enabled } =
@@ -96,7 +96,7 @@ fn changes(input: Input<ScheduleInput>) -> Result<Changes> {
         description,
         cron,
         time_zone,
-        operation: word("operation", operation)?,
+        operation: parse_enum("operation", operation)?,
         workflow,
         auto_apply,
         enabled,
@@ -107,7 +107,7 @@ fn changes(input: Input<ScheduleInput>) -> Result<Changes> {
 #[utoipa::path(get, path = "/workspaces/{workspace_id}/schedules", params(Paging), responses((status = 200, body = Many<ScheduleAttributes>)))]
 async fn list_schedules(
     app: State<App>,
-    Seen(it): Seen<Workspace>,
+    Visible(it): Visible<Workspace>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<ScheduleAttributes>> {
     Ok(Many::of(paging.page().cut(schedules::list(&app, &it).await?), |it| resource(&it)))
@@ -115,13 +115,17 @@ async fn list_schedules(
 
 /// Create a schedule
 #[utoipa::path(post, path = "/workspaces/{workspace_id}/schedules", request_body = Input<ScheduleInput>, responses((status = 201, body = One<ScheduleAttributes>)))]
-async fn create_schedule(app: State<App>, Seen(it): Seen<Workspace>, input: Input<ScheduleInput>) -> Result<Response> {
+async fn create_schedule(
+    app: State<App>,
+    Visible(it): Visible<Workspace>,
+    input: Input<ScheduleInput>,
+) -> Result<Response> {
     Ok(created(resource(&*schedules::create(&app, &it, changes(input)?).await?)))
 }
 
 /// Show a schedule
 #[utoipa::path(get, path = "/schedules/{schedule_id}", responses((status = 200, body = One<ScheduleAttributes>)))]
-async fn read_schedule(Seen(it): Seen<Schedule>) -> One<ScheduleAttributes> {
+async fn read_schedule(Visible(it): Visible<Schedule>) -> One<ScheduleAttributes> {
     resource(&it).into()
 }
 
@@ -129,7 +133,7 @@ async fn read_schedule(Seen(it): Seen<Schedule>) -> One<ScheduleAttributes> {
 #[utoipa::path(patch, path = "/schedules/{schedule_id}", request_body = Input<ScheduleInput>, responses((status = 200, body = One<ScheduleAttributes>)))]
 async fn update_schedule(
     app: State<App>,
-    Seen(it): Seen<Schedule>,
+    Visible(it): Visible<Schedule>,
     input: Input<ScheduleInput>,
 ) -> Result<One<ScheduleAttributes>> {
     Ok(resource(&*schedules::update(&app, &it, changes(input)?).await?).into())
@@ -137,7 +141,7 @@ async fn update_schedule(
 
 /// Delete a schedule
 #[utoipa::path(delete, path = "/schedules/{schedule_id}", responses((status = 204)))]
-async fn delete_schedule(app: State<App>, Seen(it): Seen<Schedule>) -> Result<StatusCode> {
+async fn delete_schedule(app: State<App>, Visible(it): Visible<Schedule>) -> Result<StatusCode> {
     schedules::delete(&app, &it).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -2,18 +2,18 @@
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use furrow_core::App;
-use furrow_core::access::Permitted;
-use furrow_core::state::sharing;
-use furrow_core::variables::sets::Edit;
-use furrow_core::workspaces::Workspace;
 use furrow_model::ids::WorkspaceId;
+use furrow_platform::edit::Edit;
+use furrow_runs::state::sharing;
+use furrow_server::App;
+use furrow_tenancy::access::Permitted;
+use furrow_tenancy::workspaces::Workspace;
 use utoipa_axum::routes;
 
 use super::Routes;
 use super::workspaces::{WorkspaceAttributes, resource};
 use crate::error::Result;
-use crate::extract::{Paging, Plain, Query, Seen};
+use crate::extract::{JsonBody, Paging, Query, Visible};
 use crate::jsonapi::{Linkage, Many};
 
 pub fn routes() -> Routes {
@@ -30,7 +30,7 @@ async fn edit(app: &App, workspace: &Permitted<Workspace>, edit: Edit<WorkspaceI
     responses((status = 200, body = Many<WorkspaceAttributes>)))]
 async fn list_consumers(
     app: State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<WorkspaceAttributes>> {
     Ok(Many::of(paging.page().cut(sharing::consumers(&app, &workspace).await?), resource))
@@ -41,8 +41,8 @@ async fn list_consumers(
     responses((status = 204)))]
 async fn add_consumers(
     app: State<App>,
-    Seen(workspace): Seen<Workspace>,
-    Plain(list): Plain<Linkage>,
+    Visible(workspace): Visible<Workspace>,
+    JsonBody(list): JsonBody<Linkage>,
 ) -> Result<StatusCode> {
     edit(&app, &workspace, Edit::Add(list.ids()?)).await
 }
@@ -52,8 +52,8 @@ async fn add_consumers(
     responses((status = 204)))]
 async fn replace_consumers(
     app: State<App>,
-    Seen(workspace): Seen<Workspace>,
-    Plain(list): Plain<Linkage>,
+    Visible(workspace): Visible<Workspace>,
+    JsonBody(list): JsonBody<Linkage>,
 ) -> Result<StatusCode> {
     edit(&app, &workspace, Edit::Replace(list.ids()?)).await
 }
@@ -63,8 +63,8 @@ async fn replace_consumers(
     responses((status = 204)))]
 async fn remove_consumers(
     app: State<App>,
-    Seen(workspace): Seen<Workspace>,
-    Plain(list): Plain<Linkage>,
+    Visible(workspace): Visible<Workspace>,
+    JsonBody(list): JsonBody<Linkage>,
 ) -> Result<StatusCode> {
     edit(&app, &workspace, Edit::Remove(list.ids()?)).await
 }

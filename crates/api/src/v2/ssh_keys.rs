@@ -1,15 +1,16 @@
-//! An organization's SSH keys, and the keys by which it knows hosts.
+//! An organization's SSH keys and known host keys.
 
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::vcs::host_keys;
-use furrow_core::vcs::ssh_keys::{self, SshKey};
-use furrow_core::workspaces::{self, Changes, Workspace};
-use furrow_core::{App, Page};
+use furrow_platform::Page;
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::sources::host_keys;
+use furrow_tenancy::sources::ssh_keys::{self, SshKey};
+use furrow_tenancy::workspaces::{self, Changes, Workspace};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -17,8 +18,8 @@ use utoipa_axum::routes;
 use super::Routes;
 use super::workspaces::WorkspaceAttributes;
 use crate::error::Result;
-use crate::extract::{self, Caller, InPath, Paging, Params, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+use crate::extract::{self, Caller, InPath, Paging, Params, Query, Visible};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -56,14 +57,14 @@ struct NewSshKey {
     value: Option<String>,
 }
 
-impl Accepts for NewSshKey {}
+impl RequestAttributes for NewSshKey {}
 
 #[derive(Deserialize, ToSchema)]
 struct SshKeyName {
     name: Option<String>,
 }
 
-impl Accepts for SshKeyName {
+impl RequestAttributes for SshKeyName {
     const UNSUPPORTED: &[&str] = &["attributes/value"];
 }
 
@@ -71,7 +72,7 @@ impl Accepts for SshKeyName {
 #[utoipa::path(get, path = "/organizations/{organization}/ssh-keys", params(Paging), responses((status = 200, body = Many<SshKeyAttributes>)))]
 async fn list_ssh_keys(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<SshKeyAttributes>> {
     Ok(Many::of(paging.page().cut(ssh_keys::list(&app, &organization).await?), resource))
@@ -82,7 +83,7 @@ async fn list_ssh_keys(
     responses((status = 201, body = One<SshKeyAttributes>)))]
 async fn create_ssh_key(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     input: Input<NewSshKey>,
 ) -> Result<Response> {
     let NewSshKey { name, value } = input.data.attributes;
@@ -93,7 +94,7 @@ async fn create_ssh_key(
 
 /// Show an SSH key's public half
 #[utoipa::path(get, path = "/ssh-keys/{ssh_key_id}", responses((status = 200, body = One<SshKeyAttributes>)))]
-async fn read_ssh_key(Seen(key): Seen<SshKey>) -> One<SshKeyAttributes> {
+async fn read_ssh_key(Visible(key): Visible<SshKey>) -> One<SshKeyAttributes> {
     resource(key).into()
 }
 
@@ -101,7 +102,7 @@ async fn read_ssh_key(Seen(key): Seen<SshKey>) -> One<SshKeyAttributes> {
 #[utoipa::path(patch, path = "/ssh-keys/{ssh_key_id}", request_body = Input<SshKeyName>, responses((status = 200, body = One<SshKeyAttributes>)))]
 async fn update_ssh_key(
     app: State<App>,
-    Seen(key): Seen<SshKey>,
+    Visible(key): Visible<SshKey>,
     input: Input<SshKeyName>,
 ) -> Result<One<SshKeyAttributes>> {
     Ok(resource(ssh_keys::rename(&app, &key, input.data.attributes.name.as_ref().unwrap_or(&key.name)).await?).into())
@@ -109,7 +110,7 @@ async fn update_ssh_key(
 
 /// Delete an SSH key that no connection uses. Its workspaces are left without one
 #[utoipa::path(delete, path = "/ssh-keys/{ssh_key_id}", responses((status = 204)))]
-async fn delete_ssh_key(app: State<App>, Seen(key): Seen<SshKey>) -> Result<StatusCode> {
+async fn delete_ssh_key(app: State<App>, Visible(key): Visible<SshKey>) -> Result<StatusCode> {
     ssh_keys::delete(&app, &key).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -120,14 +121,14 @@ struct Assignment {
     id: Option<String>,
 }
 
-impl Accepts for Assignment {}
+impl RequestAttributes for Assignment {}
 
 /// Choose the key with which a workspace's modules and submodules are fetched over SSH
 #[utoipa::path(patch, path = "/workspaces/{workspace_id}/relationships/ssh-key", request_body = Input<Assignment>,
     responses((status = 200, body = One<WorkspaceAttributes>)))]
 async fn assign_ssh_key(
     app: State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
     input: Input<Assignment>,
 ) -> Result<One<WorkspaceAttributes>> {
     let key = input.data.attributes.id.filter(|id| !id.is_empty()).map(|id| extract::id("SSH key", &id)).transpose()?;
@@ -164,7 +165,7 @@ async fn host_keys(app: &App, organization: &Permitted<Organization>, page: Page
 #[utoipa::path(get, path = "/organizations/{organization}/ssh-host-keys", params(Paging), responses((status = 200, body = Many<HostKey>)))]
 async fn list_host_keys(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<HostKey>> {
     host_keys(&app, &organization, paging.page()).await
@@ -178,13 +179,13 @@ struct KnownHosts {
     known_hosts: String,
 }
 
-impl Accepts for KnownHosts {}
+impl RequestAttributes for KnownHosts {}
 
 /// Pin keys, in place of those that their hosts have
 #[utoipa::path(post, path = "/organizations/{organization}/ssh-host-keys", request_body = Input<KnownHosts>, responses((status = 200, body = Many<HostKey>)))]
 async fn pin_host_keys(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     input: Input<KnownHosts>,
 ) -> Result<Many<HostKey>> {
     host_keys::pin(&app, &organization, &input.data.attributes.known_hosts).await?;

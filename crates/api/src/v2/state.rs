@@ -4,18 +4,19 @@ use axum::http::HeaderMap;
 use axum::response::Response;
 use base64::prelude::*;
 use chrono::{DateTime, Utc};
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::state::{self, Declared, StateVersion};
-use furrow_core::workspaces::{self, Workspace};
-use furrow_core::{App, Error};
+use furrow_platform::Error;
+use furrow_runs::state::{self, Declared, StateVersion};
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::workspaces::{self, Workspace};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::{ApiError, Result};
-use crate::extract::{self, Caller, InPath, Length, Paging, Params, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+use crate::extract::{self, Caller, InPath, Length, Paging, Params, Query, Visible};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -92,7 +93,7 @@ async fn find_state_versions(
     paging: Query<Paging>,
 ) -> Result<Many<StateVersionAttributes>> {
     let workspace = workspaces::find_by_name(&app, &actor, &owner.organization, &owner.workspace).await?;
-    list_state_versions(app, Seen(workspace), paging).await
+    list_state_versions(app, Visible(workspace), paging).await
 }
 
 /// List a workspace's state versions, newest first
@@ -100,7 +101,7 @@ async fn find_state_versions(
     responses((status = 200, body = Many<StateVersionAttributes>)))]
 async fn list_state_versions(
     State(app): State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<StateVersionAttributes>> {
     Ok(Many::of(state::list(&app, &workspace, paging.page()).await?, |version| resource(&app, &version)))
@@ -118,14 +119,14 @@ struct StateVersionInput {
     state: Option<String>,
 }
 
-impl Accepts for StateVersionInput {}
+impl RequestAttributes for StateVersionInput {}
 
 /// Add a state to the history, and make it current
 #[utoipa::path(post, path = "/workspaces/{workspace_id}/state-versions", request_body = Input<StateVersionInput>,
     responses((status = 201, body = One<StateVersionAttributes>)))]
 async fn create_state_version(
     State(app): State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
     headers: HeaderMap,
     input: Input<StateVersionInput>,
 ) -> Result<Response> {
@@ -146,7 +147,7 @@ async fn create_state_version(
         };
         return Ok(created(Resource::new("state-versions", id, attributes)));
     };
-    // The `base64` program wraps its lines.
+    // Whitespace is dropped because the `base64` program wraps its lines.
     let bytes = BASE64_STANDARD.decode(encoded.split_whitespace().collect::<String>());
     let bytes = bytes.map_err(|error| Error::invalid("state", format!("The state is not base64: {error}")))?;
     let version = state::upload(&app, &workspace, declared, extract::stream(bytes.into())).await?;
@@ -172,14 +173,14 @@ async fn upload_json_state(State(app): State<App>, params: Params, body: Body) -
 #[derive(Deserialize, ToSchema)]
 struct Rollback {}
 
-impl Accepts for Rollback {}
+impl RequestAttributes for Rollback {}
 
 /// Make a copy of the version named by the relationship `rollback-state-version` current
 #[utoipa::path(patch, path = "/workspaces/{workspace_id}/state-versions", request_body = Input<Rollback>,
     responses((status = 201, body = One<StateVersionAttributes>)))]
 async fn roll_back_state(
     State(app): State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
     input: Input<Rollback>,
 ) -> Result<Response> {
     let missing =
@@ -195,7 +196,7 @@ async fn roll_back_state(
     responses((status = 200, body = One<StateVersionAttributes>)))]
 async fn read_current_state_version(
     State(app): State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
 ) -> Result<One<StateVersionAttributes>> {
     let none = || ApiError::new(axum::http::StatusCode::NOT_FOUND, "The workspace has no state yet.");
     let version = state::current(&app, &workspace).await?.ok_or_else(none)?;
@@ -205,13 +206,16 @@ async fn read_current_state_version(
 /// Show a state version
 #[utoipa::path(get, path = "/state-versions/{state_version_id}",
     responses((status = 200, body = One<StateVersionAttributes>)))]
-async fn read_state_version(State(app): State<App>, Seen(version): Seen<StateVersion>) -> One<StateVersionAttributes> {
+async fn read_state_version(
+    State(app): State<App>,
+    Visible(version): Visible<StateVersion>,
+) -> One<StateVersionAttributes> {
     resource(&app, &version).into()
 }
 
 /// Download a state, byte for byte as it was written
 #[utoipa::path(get, path = "/state-versions/{state_version_id}/download",
     responses((status = 200, content_type = "application/json")))]
-async fn download_state(State(app): State<App>, Seen(version): Seen<StateVersion>) -> Result<Response> {
+async fn download_state(State(app): State<App>, Visible(version): Visible<StateVersion>) -> Result<Response> {
     Ok(extract::send(state::download(&app, &version).await?, "application/json"))
 }

@@ -6,13 +6,14 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use chrono::{DateTime, Utc};
-use furrow_core::App;
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::logs::Log;
-use furrow_core::runs::{self, Run, Step, progress};
 use furrow_model::ids::{ApplyId, PlanId};
-use furrow_model::lifecycle::StepKind;
 use furrow_model::protocol::Stream;
+use furrow_model::run::lifecycle::StepKind;
+use furrow_runs::logs::Log;
+use furrow_runs::progress;
+use furrow_runs::runs::{self, Run, Step};
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -123,7 +124,7 @@ async fn read_plan_json(State(app): State<App>, Caller(actor): Caller, params: P
 async fn read_redacted_plan(State(app): State<App>, Caller(actor): Caller, params: Params) -> Result<Response> {
     let (run, _) = find(&app, &actor, &params, StepKind::Plan).await?;
     let why = "Only a finished plan of a run with save-plan or allow-config-generation has this form. Use json-output.";
-    let plan = runs::redacted_plan(&app, &run).await?.ok_or_else(|| furrow_core::Error::Conflict(why.into()))?;
+    let plan = runs::redacted_plan(&app, &run).await?.ok_or_else(|| furrow_platform::Error::Conflict(why.into()))?;
     Ok(extract::send(plan, "application/json"))
 }
 

@@ -2,16 +2,16 @@
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use furrow_core::App;
-use furrow_core::access::Permitted;
-use furrow_core::workspaces::{self, Changes, TagEdit, Tags, Workspace};
+use furrow_server::App;
+use furrow_tenancy::access::Permitted;
+use furrow_tenancy::workspaces::{self, Changes, TagEdit, Tags, Workspace};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{Paging, Plain, Query, Seen};
+use crate::extract::{JsonBody, Paging, Query, Visible};
 use crate::jsonapi::{Linkage, Many, Resource};
 
 pub fn routes() -> Routes {
@@ -23,7 +23,7 @@ pub fn routes() -> Routes {
 
 const ID_PREFIX: &str = "tag-";
 
-/// Clients name a tag by its id, its `name` or its `key`.
+/// Reads the tags of a request. Clients name a tag by its id, its `name` or its `key`.
 pub fn read(list: &Linkage) -> Tags {
     let tags = list.data.iter().map(|tag| {
         let text = |name| tag.attributes[name].as_str().filter(|text| !text.is_empty());
@@ -53,7 +53,7 @@ async fn edit(app: &App, workspace: &Permitted<Workspace>, edit: TagEdit) -> Res
 
 /// List a workspace's tags
 #[utoipa::path(get, path = "/workspaces/{workspace_id}/relationships/tags", params(Paging), responses((status = 200, body = Many<Tag>)))]
-async fn list_tags(Seen(workspace): Seen<Workspace>, Query(paging): Query<Paging>) -> Many<Tag> {
+async fn list_tags(Visible(workspace): Visible<Workspace>, Query(paging): Query<Paging>) -> Many<Tag> {
     listed(&workspace, "tags", &paging)
 }
 
@@ -61,8 +61,8 @@ async fn list_tags(Seen(workspace): Seen<Workspace>, Query(paging): Query<Paging
 #[utoipa::path(post, path = "/workspaces/{workspace_id}/relationships/tags", request_body = Linkage, responses((status = 204)))]
 async fn add_tags(
     app: State<App>,
-    Seen(workspace): Seen<Workspace>,
-    Plain(tags): Plain<Linkage>,
+    Visible(workspace): Visible<Workspace>,
+    JsonBody(tags): JsonBody<Linkage>,
 ) -> Result<StatusCode> {
     edit(&app, &workspace, TagEdit::Add(read(&tags))).await.map(|_| StatusCode::NO_CONTENT)
 }
@@ -71,21 +71,24 @@ async fn add_tags(
 #[utoipa::path(delete, path = "/workspaces/{workspace_id}/relationships/tags", request_body = Linkage, responses((status = 204)))]
 async fn remove_tags(
     app: State<App>,
-    Seen(workspace): Seen<Workspace>,
-    Plain(tags): Plain<Linkage>,
+    Visible(workspace): Visible<Workspace>,
+    JsonBody(tags): JsonBody<Linkage>,
 ) -> Result<StatusCode> {
     edit(&app, &workspace, TagEdit::Remove(read(&tags).into_keys().collect())).await.map(|_| StatusCode::NO_CONTENT)
 }
 
 /// List a workspace's tags with their values
 #[utoipa::path(get, path = "/workspaces/{workspace_id}/tag-bindings", params(Paging), responses((status = 200, body = Many<Tag>)))]
-async fn list_tag_bindings(Seen(workspace): Seen<Workspace>, Query(paging): Query<Paging>) -> Many<Tag> {
+async fn list_tag_bindings(Visible(workspace): Visible<Workspace>, Query(paging): Query<Paging>) -> Many<Tag> {
     listed(&workspace, "tag-bindings", &paging)
 }
 
 /// The same, since projects have no tags to inherit
 #[utoipa::path(get, path = "/workspaces/{workspace_id}/effective-tag-bindings", params(Paging), responses((status = 200, body = Many<Tag>)))]
-async fn list_effective_tag_bindings(Seen(workspace): Seen<Workspace>, Query(paging): Query<Paging>) -> Many<Tag> {
+async fn list_effective_tag_bindings(
+    Visible(workspace): Visible<Workspace>,
+    Query(paging): Query<Paging>,
+) -> Many<Tag> {
     listed(&workspace, "effective-tag-bindings", &paging)
 }
 
@@ -93,9 +96,9 @@ async fn list_effective_tag_bindings(Seen(workspace): Seen<Workspace>, Query(pag
 #[utoipa::path(patch, path = "/workspaces/{workspace_id}/tag-bindings", request_body = Linkage, responses((status = 200, body = Many<Tag>)))]
 async fn add_tag_bindings(
     app: State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
     Query(paging): Query<Paging>,
-    Plain(tags): Plain<Linkage>,
+    JsonBody(tags): JsonBody<Linkage>,
 ) -> Result<Many<Tag>> {
     Ok(listed(&*edit(&app, &workspace, TagEdit::Add(read(&tags))).await?, "tag-bindings", &paging))
 }

@@ -3,11 +3,14 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::teams::grants::{self, Grant};
-use furrow_core::{App, Error, projects, workspaces};
 use furrow_model::access::Level;
 use furrow_model::ids::ProjectGrantId;
+use furrow_platform::Error;
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::organizations::projects;
+use furrow_tenancy::organizations::teams::grants::{self, Grant};
+use furrow_tenancy::workspaces;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use utoipa::{IntoParams, ToSchema};
@@ -15,8 +18,8 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{self, Caller, InPath, Paging, Params, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created, word};
+use crate::extract::{self, Caller, InPath, Paging, Params, Query, Visible};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created, parse_enum};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -48,17 +51,17 @@ impl InPath for Grant {
 #[schema(value_type = Object)]
 struct TeamAccess(Map<String, Value>);
 
-impl Accepts for TeamAccess {}
+impl RequestAttributes for TeamAccess {}
 
-const OF_WORKSPACES: [&str; 6] =
+const WORKSPACE_PERMISSIONS: [&str; 6] =
     ["runs", "variables", "state-versions", "sentinel-mocks", "run-tasks", "policy-overrides"];
 
 impl TeamAccess {
-    /// The level, and the permissions side by side.
+    /// Returns the access level, and the permissions flattened into one map.
     fn read(self) -> Result<(Option<Level>, Map<String, Value>)> {
         let mut fields = self.0;
         let level = fields.remove("access").filter(|level| !level.is_null());
-        let level = word("access", level.map(|level| level.as_str().map_or(level.to_string(), str::to_owned)))?;
+        let level = parse_enum("access", level.map(|level| level.as_str().map_or(level.to_string(), str::to_owned)))?;
         for group in ["project-access", "workspace-access"] {
             if let Some(Value::Object(inner)) = fields.remove(group) {
                 fields.extend(inner);
@@ -76,8 +79,9 @@ fn resource(grant: Permitted<Grant>) -> Resource<TeamAccess> {
     let mut attributes = pick(&["access"]);
     let resource = match grant.workspace_id {
         Some(workspace) => {
-            attributes
-                .extend(pick(&OF_WORKSPACES).into_iter().chain([("workspace-locking".into(), all["locking"].clone())]));
+            attributes.extend(
+                pick(&WORKSPACE_PERMISSIONS).into_iter().chain([("workspace-locking".into(), all["locking"].clone())]),
+            );
             Resource::new("team-workspaces", grant.id, TeamAccess(attributes)).related(
                 "workspace",
                 "workspaces",
@@ -88,7 +92,7 @@ fn resource(grant: Permitted<Grant>) -> Resource<TeamAccess> {
             attributes.insert("project-access".into(), pick(&["settings", "teams", "variable-sets"]).into());
             attributes.insert(
                 "workspace-access".into(),
-                pick(&[&OF_WORKSPACES[..], &["locking", "create", "move", "delete"]].concat()).into(),
+                pick(&[&WORKSPACE_PERMISSIONS[..], &["locking", "create", "move", "delete"]].concat()).into(),
             );
             let id = ProjectGrantId::from(grant.id.uuid());
             Resource::new("team-projects", id, TeamAccess(attributes)).related(
@@ -138,7 +142,7 @@ async fn add_workspace_access(app: State<App>, Caller(actor): Caller, input: Inp
 
 /// Show a team's access to a workspace
 #[utoipa::path(get, path = "/team-workspaces/{workspace_access_id}", responses((status = 200, body = One<TeamAccess>)))]
-async fn read_workspace_access(Seen(grant): Seen<Grant>) -> One<TeamAccess> {
+async fn read_workspace_access(Visible(grant): Visible<Grant>) -> One<TeamAccess> {
     resource(grant).into()
 }
 
@@ -146,7 +150,7 @@ async fn read_workspace_access(Seen(grant): Seen<Grant>) -> One<TeamAccess> {
 #[utoipa::path(patch, path = "/team-workspaces/{workspace_access_id}", request_body = Input<TeamAccess>, responses((status = 200, body = One<TeamAccess>)))]
 async fn update_workspace_access(
     app: State<App>,
-    Seen(grant): Seen<Grant>,
+    Visible(grant): Visible<Grant>,
     input: Input<TeamAccess>,
 ) -> Result<One<TeamAccess>> {
     update(&app, &grant, input).await
@@ -154,7 +158,7 @@ async fn update_workspace_access(
 
 /// Take a team's access to a workspace away
 #[utoipa::path(delete, path = "/team-workspaces/{workspace_access_id}", responses((status = 204)))]
-async fn delete_workspace_access(app: State<App>, Seen(grant): Seen<Grant>) -> Result<StatusCode> {
+async fn delete_workspace_access(app: State<App>, Visible(grant): Visible<Grant>) -> Result<StatusCode> {
     grants::delete(&app, &grant).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -186,7 +190,7 @@ async fn add_project_access(app: State<App>, Caller(actor): Caller, input: Input
 
 /// Show a team's access to a project
 #[utoipa::path(get, path = "/team-projects/{project_access_id}", responses((status = 200, body = One<TeamAccess>)))]
-async fn read_project_access(Seen(grant): Seen<Grant>) -> One<TeamAccess> {
+async fn read_project_access(Visible(grant): Visible<Grant>) -> One<TeamAccess> {
     resource(grant).into()
 }
 
@@ -194,7 +198,7 @@ async fn read_project_access(Seen(grant): Seen<Grant>) -> One<TeamAccess> {
 #[utoipa::path(patch, path = "/team-projects/{project_access_id}", request_body = Input<TeamAccess>, responses((status = 200, body = One<TeamAccess>)))]
 async fn update_project_access(
     app: State<App>,
-    Seen(grant): Seen<Grant>,
+    Visible(grant): Visible<Grant>,
     input: Input<TeamAccess>,
 ) -> Result<One<TeamAccess>> {
     update(&app, &grant, input).await
@@ -202,7 +206,7 @@ async fn update_project_access(
 
 /// Take a team's access to a project away
 #[utoipa::path(delete, path = "/team-projects/{project_access_id}", responses((status = 204)))]
-async fn delete_project_access(app: State<App>, Seen(grant): Seen<Grant>) -> Result<StatusCode> {
+async fn delete_project_access(app: State<App>, Visible(grant): Visible<Grant>) -> Result<StatusCode> {
     grants::delete(&app, &grant).await?;
     Ok(StatusCode::NO_CONTENT)
 }

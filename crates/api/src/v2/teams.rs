@@ -3,13 +3,14 @@ use std::collections::BTreeMap;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
-use furrow_core::access::{Action, Actor, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::teams::memberships::{self, Membership};
-use furrow_core::teams::{self, Changes, Team};
-use furrow_core::{App, Error};
 use furrow_model::access::Privilege;
 use furrow_model::ids::MembershipId;
+use furrow_platform::Error;
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Actor, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::organizations::teams::memberships::{self, Membership};
+use furrow_tenancy::organizations::teams::{self, Changes, Team};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
@@ -17,8 +18,8 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{InPath, Include, Paging, Params, Plain, Query, Seen, words};
-use crate::jsonapi::{Accepts, Input, Linkage, Many, One, Resource, created, nullable};
+use crate::extract::{InPath, Include, JsonBody, Paging, Params, Query, Visible, words};
+use crate::jsonapi::{Input, Linkage, Many, One, RequestAttributes, Resource, created, nullable};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -56,7 +57,7 @@ struct TeamPermissions {
     can_update_membership: bool,
 }
 
-pub fn bare(team: &Permitted<Team>) -> Resource<TeamAttributes> {
+pub fn resource_without_members(team: &Permitted<Team>) -> Resource<TeamAttributes> {
     let attributes = TeamAttributes {
         name: team.name.clone(),
         visibility: team.visibility(),
@@ -77,18 +78,16 @@ pub fn bare(team: &Permitted<Team>) -> Resource<TeamAttributes> {
 
 fn resource(team: &Permitted<Team>, all: &[Permitted<Membership>]) -> Resource<TeamAttributes> {
     let members = all.iter().filter(|member| team.members.contains(&member.id));
-    bare(team).related_many("users", "users", members.clone().filter_map(|member| member.user_id)).related_many(
-        "organization-memberships",
-        "organization-memberships",
-        members.map(|member| member.id),
-    )
+    resource_without_members(team)
+        .related_many("users", "users", members.clone().filter_map(|member| member.user_id))
+        .related_many("organization-memberships", "organization-memberships", members.map(|member| member.id))
 }
 
 fn included(include: &Include, teams: &[Permitted<Team>], all: &[Permitted<Membership>]) -> Result<Vec<Box<RawValue>>> {
     let [with_users, with_memberships] = include.of(["users", "organization-memberships"])?;
     let members = all.iter().filter(|member| teams.iter().any(|team| team.members.contains(&member.id)));
     let users = members.clone().filter(|_| with_users).map(|member| super::memberships::user(member).erased());
-    // Without their teams, since go-tfe follows a circle of includes for ever.
+    // The included memberships omit their teams, because go-tfe follows circular includes forever.
     Ok(users
         .chain(members.filter(|_| with_memberships).map(|member| super::memberships::resource(member, &[]).erased()))
         .collect())
@@ -107,7 +106,7 @@ struct TeamInput {
     organization_access: Option<BTreeMap<String, Option<bool>>>,
 }
 
-impl Accepts for TeamInput {}
+impl RequestAttributes for TeamInput {}
 
 fn changes(input: Input<TeamInput>) -> Result<Changes> {
     let input = input.data.attributes;
@@ -146,7 +145,7 @@ struct TeamFilter {
     responses((status = 200, body = Many<TeamAttributes>)))]
 async fn list_teams(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     Query(paging): Query<Paging>,
     Query(TeamFilter { names, q }): Query<TeamFilter>,
     Query(include): Query<Include>,
@@ -166,7 +165,7 @@ async fn list_teams(
     responses((status = 201, body = One<TeamAttributes>)))]
 async fn create_team(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     input: Input<TeamInput>,
 ) -> Result<Response> {
     Ok(created(resource(&teams::create(&app, &organization, changes(input)?).await?, &[])))
@@ -176,7 +175,7 @@ async fn create_team(
 #[utoipa::path(get, path = "/teams/{team_id}", params(Include), responses((status = 200, body = One<TeamAttributes>)))]
 async fn read_team(
     app: State<App>,
-    Seen(team): Seen<Team>,
+    Visible(team): Visible<Team>,
     Query(include): Query<Include>,
 ) -> Result<One<TeamAttributes>> {
     let members = memberships::list(&app, &team).await?;
@@ -185,19 +184,23 @@ async fn read_team(
 
 /// Change a team
 #[utoipa::path(patch, path = "/teams/{team_id}", request_body = Input<TeamInput>, responses((status = 200, body = One<TeamAttributes>)))]
-async fn update_team(app: State<App>, Seen(team): Seen<Team>, input: Input<TeamInput>) -> Result<One<TeamAttributes>> {
+async fn update_team(
+    app: State<App>,
+    Visible(team): Visible<Team>,
+    input: Input<TeamInput>,
+) -> Result<One<TeamAttributes>> {
     let team = teams::update(&app, &team, changes(input)?).await?;
     Ok(resource(&team, &memberships::list(&app, &team).await?).into())
 }
 
 /// Delete a team, with its access and its tokens
 #[utoipa::path(delete, path = "/teams/{team_id}", responses((status = 204)))]
-async fn delete_team(app: State<App>, Seen(team): Seen<Team>) -> Result<StatusCode> {
+async fn delete_team(app: State<App>, Visible(team): Visible<Team>) -> Result<StatusCode> {
     teams::delete(&app, &team).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn named(app: &App, team: &Permitted<Team>, list: Linkage) -> Result<Vec<MembershipId>> {
+async fn memberships_by_username(app: &App, team: &Permitted<Team>, list: Linkage) -> Result<Vec<MembershipId>> {
     Ok(memberships::named(app, team, &list.ids()?).await?)
 }
 
@@ -215,24 +218,40 @@ async fn remove(app: &App, team: &Permitted<Team>, members: Vec<MembershipId>) -
 
 /// Put members into a team. Each `id` is a username
 #[utoipa::path(post, path = "/teams/{team_id}/relationships/users", request_body = Linkage, responses((status = 204)))]
-async fn add_team_users(app: State<App>, Seen(team): Seen<Team>, Plain(list): Plain<Linkage>) -> Result<StatusCode> {
-    add(&app, &team, named(&app, &team, list).await?).await
+async fn add_team_users(
+    app: State<App>,
+    Visible(team): Visible<Team>,
+    JsonBody(list): JsonBody<Linkage>,
+) -> Result<StatusCode> {
+    add(&app, &team, memberships_by_username(&app, &team, list).await?).await
 }
 
 /// Take members out of a team. Each `id` is a username
 #[utoipa::path(delete, path = "/teams/{team_id}/relationships/users", request_body = Linkage, responses((status = 204, headers(("Link" = String, description = "Where to list the team tokens that a removed user made, if there are any")))))]
-async fn remove_team_users(app: State<App>, Seen(team): Seen<Team>, Plain(list): Plain<Linkage>) -> Result<Response> {
-    remove(&app, &team, named(&app, &team, list).await?).await
+async fn remove_team_users(
+    app: State<App>,
+    Visible(team): Visible<Team>,
+    JsonBody(list): JsonBody<Linkage>,
+) -> Result<Response> {
+    remove(&app, &team, memberships_by_username(&app, &team, list).await?).await
 }
 
 /// Put members or invitations into a team
 #[utoipa::path(post, path = "/teams/{team_id}/relationships/organization-memberships", request_body = Linkage, responses((status = 204)))]
-async fn add_team_members(app: State<App>, Seen(team): Seen<Team>, Plain(list): Plain<Linkage>) -> Result<StatusCode> {
+async fn add_team_members(
+    app: State<App>,
+    Visible(team): Visible<Team>,
+    JsonBody(list): JsonBody<Linkage>,
+) -> Result<StatusCode> {
     add(&app, &team, list.ids()?).await
 }
 
 /// Take members or invitations out of a team
 #[utoipa::path(delete, path = "/teams/{team_id}/relationships/organization-memberships", request_body = Linkage, responses((status = 204, headers(("Link" = String, description = "Where to list the team tokens that a removed user made, if there are any")))))]
-async fn remove_team_members(app: State<App>, Seen(team): Seen<Team>, Plain(list): Plain<Linkage>) -> Result<Response> {
+async fn remove_team_members(
+    app: State<App>,
+    Visible(team): Visible<Team>,
+    JsonBody(list): JsonBody<Linkage>,
+) -> Result<Response> {
     remove(&app, &team, list.ids()?).await
 }

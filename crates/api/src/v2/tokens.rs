@@ -4,21 +4,23 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use chrono::{DateTime, Utc};
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::accounts::api_tokens::{self, Holder};
-use furrow_core::accounts::left_tokens::{self, Creators};
-use furrow_core::organizations::Organization;
-use furrow_core::teams::{self, Team};
-use furrow_core::{App, Error, accounts, pools};
 use furrow_model::ids::{TokenId, UserId};
+use furrow_platform::Error;
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::api_tokens::left_tokens::{self, Creators};
+use furrow_tenancy::api_tokens::{self, Holder};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::organizations::teams::{self, Team};
+use furrow_tenancy::{accounts, pools};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{Caller, Paging, Params, Query, Seen, words};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+use crate::extract::{Caller, Paging, Params, Query, Visible, words};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -49,7 +51,7 @@ struct TokenInput {
     expired_at: Option<DateTime<Utc>>,
 }
 
-impl Accepts for TokenInput {
+impl RequestAttributes for TokenInput {
     const MAY_BE_ABSENT: bool = true;
 }
 
@@ -59,18 +61,18 @@ pub fn resource(stored: accounts::Token, token: Option<String>) -> Resource<Toke
         .related("created-by", "users", created_by)
 }
 
-fn held(holder: &Holder, stored: accounts::Token, secret: Option<String>) -> Resource<Token> {
+fn holder_resource(holder: &Holder, stored: accounts::Token, secret: Option<String>) -> Resource<Token> {
     holder.team.iter().fold(resource(stored, secret), |token, team| token.related("team", "teams", Some(team)))
 }
 
 async fn create(app: &App, holder: Permitted<Holder>, input: TokenInput) -> Result<Response> {
     let (token, secret) =
         api_tokens::create(app, &holder, &input.description.unwrap_or_default(), input.expired_at).await?;
-    Ok(created(held(&holder, token, Some(secret))))
+    Ok(created(holder_resource(&holder, token, Some(secret))))
 }
 
 async fn read_single(app: &App, holder: Permitted<Holder>) -> Result<One<Token>> {
-    Ok(held(&holder, api_tokens::single(app, &holder).await?, None).into())
+    Ok(holder_resource(&holder, api_tokens::single(app, &holder).await?, None).into())
 }
 
 async fn delete_single(app: &App, holder: Permitted<Holder>) -> Result<StatusCode> {
@@ -78,8 +80,8 @@ async fn delete_single(app: &App, holder: Permitted<Holder>) -> Result<StatusCod
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// A person's tokens are managed by that person alone.
-fn own(actor: &Actor, params: &Params) -> Result<Permitted<Holder>> {
+/// Returns the caller as a token holder, if the path names the caller. Nobody can manage another user's tokens.
+fn own_holder(actor: &Actor, params: &Params) -> Result<Permitted<Holder>> {
     if params.text("user_id") != actor.id.to_string() {
         return Err(Error::NotFound("user").into());
     }
@@ -94,7 +96,7 @@ async fn list_tokens(
     params: Params,
     Query(paging): Query<Paging>,
 ) -> Result<Many<Token>> {
-    let tokens = api_tokens::list(&app, &own(&actor, &params)?).await?;
+    let tokens = api_tokens::list(&app, &own_holder(&actor, &params)?).await?;
     Ok(Many::of(paging.page_or_all().cut(tokens), |token| resource(token, None)))
 }
 
@@ -107,7 +109,7 @@ async fn create_token(
     params: Params,
     input: Input<TokenInput>,
 ) -> Result<Response> {
-    create(&app, own(&actor, &params)?, input.data.attributes).await
+    create(&app, own_holder(&actor, &params)?, input.data.attributes).await
 }
 
 /// Show a token of yours, or of a team, an organization or a pool, without its secret
@@ -116,7 +118,7 @@ async fn read_token(app: State<App>, Caller(actor): Caller, params: Params) -> R
     let id = params.id("token")?;
     Ok(match api_tokens::find(&app, &actor, id).await {
         Err(Error::NotFound(_)) => resource(pools::tokens::find(&app, &actor, id).await?.1, None).into(),
-        found => found.map(|(holder, token)| held(&holder, token, None))?.into(),
+        found => found.map(|(holder, token)| holder_resource(&holder, token, None))?.into(),
     })
 }
 
@@ -182,7 +184,7 @@ pub async fn after_removal<T>(
 #[utoipa::path(get, path = "/organizations/{organization}/team-tokens", params(Paging, TeamSearch), responses((status = 200, body = Many<Token>)))]
 async fn list_team_tokens(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     Query(paging): Query<Paging>,
     Query(search): Query<TeamSearch>,
 ) -> Result<Many<Token>> {
@@ -200,7 +202,7 @@ async fn list_team_tokens(
         };
         let mut tokens = api_tokens::list(&app, &holder).await?;
         tokens.retain(|token| wanted.as_ref().is_none_or(|wanted| wanted.contains(&token.id)));
-        all.extend(tokens.into_iter().map(|token| held(&holder, token, None)));
+        all.extend(tokens.into_iter().map(|token| holder_resource(&holder, token, None)));
     }
     Ok(Many::of(paging.page().cut(all), |token| token))
 }
@@ -208,7 +210,11 @@ async fn list_team_tokens(
 /// Create one of a team's tokens
 #[utoipa::path(post, path = "/teams/{team_id}/authentication-tokens", request_body = Input<TokenInput>,
     responses((status = 201, body = One<Token>)))]
-async fn create_team_token(app: State<App>, Seen(team): Seen<Team>, input: Input<TokenInput>) -> Result<Response> {
+async fn create_team_token(
+    app: State<App>,
+    Visible(team): Visible<Team>,
+    input: Input<TokenInput>,
+) -> Result<Response> {
     let (holder, input) = (api_tokens::of_team(&app, &team).await?, input.data.attributes);
     if input.description.as_ref().is_none_or(|text| text.trim().is_empty()) {
         return Err(Error::invalid("description", "Say what the token is for.").into());
@@ -218,7 +224,7 @@ async fn create_team_token(app: State<App>, Seen(team): Seen<Team>, input: Input
 
 /// Show the team's one token that has no description
 #[utoipa::path(get, path = "/teams/{team_id}/authentication-token", responses((status = 200, body = One<Token>)))]
-async fn read_single_team_token(app: State<App>, Seen(team): Seen<Team>) -> Result<One<Token>> {
+async fn read_single_team_token(app: State<App>, Visible(team): Visible<Team>) -> Result<One<Token>> {
     read_single(&app, api_tokens::of_team(&app, &team).await?).await
 }
 
@@ -227,7 +233,7 @@ async fn read_single_team_token(app: State<App>, Seen(team): Seen<Team>) -> Resu
     responses((status = 201, body = One<Token>)))]
 async fn replace_single_team_token(
     app: State<App>,
-    Seen(team): Seen<Team>,
+    Visible(team): Visible<Team>,
     input: Input<TokenInput>,
 ) -> Result<Response> {
     create(&app, api_tokens::of_team(&app, &team).await?, input.data.attributes).await
@@ -235,18 +241,18 @@ async fn replace_single_team_token(
 
 /// Revoke that token
 #[utoipa::path(delete, path = "/teams/{team_id}/authentication-token", responses((status = 204)))]
-async fn delete_single_team_token(app: State<App>, Seen(team): Seen<Team>) -> Result<StatusCode> {
+async fn delete_single_team_token(app: State<App>, Visible(team): Visible<Team>) -> Result<StatusCode> {
     delete_single(&app, api_tokens::of_team(&app, &team).await?).await
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Which {
+struct TokenKindQuery {
     /// `audit-trails` for the token that reads the audit log and does nothing else.
     token: Option<String>,
 }
 
-impl Which {
+impl TokenKindQuery {
     async fn holder(self, app: &App, organization: &Permitted<Organization>) -> Result<Permitted<Holder>> {
         match self.token.as_deref().unwrap_or_default() {
             kind @ ("" | "organization" | "audit-trails") => {
@@ -258,33 +264,43 @@ impl Which {
 }
 
 /// Show an organization's token
-#[utoipa::path(get, path = "/organizations/{organization}/authentication-token", params(Which), responses((status = 200, body = One<Token>)))]
+#[utoipa::path(
+    get,
+    path = "/organizations/{organization}/authentication-token",
+    params(TokenKindQuery),
+    responses((status = 200, body = One<Token>))
+)]
 async fn read_organization_token(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
-    Query(which): Query<Which>,
+    Visible(organization): Visible<Organization>,
+    Query(query): Query<TokenKindQuery>,
 ) -> Result<One<Token>> {
-    read_single(&app, which.holder(&app, &organization).await?).await
+    read_single(&app, query.holder(&app, &organization).await?).await
 }
 
 /// Create an organization's token, in place of the one before it
-#[utoipa::path(post, path = "/organizations/{organization}/authentication-token", params(Which),
+#[utoipa::path(post, path = "/organizations/{organization}/authentication-token", params(TokenKindQuery),
     request_body = Input<TokenInput>, responses((status = 201, body = One<Token>)))]
 async fn replace_organization_token(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
-    Query(which): Query<Which>,
+    Visible(organization): Visible<Organization>,
+    Query(query): Query<TokenKindQuery>,
     input: Input<TokenInput>,
 ) -> Result<Response> {
-    create(&app, which.holder(&app, &organization).await?, input.data.attributes).await
+    create(&app, query.holder(&app, &organization).await?, input.data.attributes).await
 }
 
 /// Revoke an organization's token
-#[utoipa::path(delete, path = "/organizations/{organization}/authentication-token", params(Which), responses((status = 204)))]
+#[utoipa::path(
+    delete,
+    path = "/organizations/{organization}/authentication-token",
+    params(TokenKindQuery),
+    responses((status = 204))
+)]
 async fn delete_organization_token(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
-    Query(which): Query<Which>,
+    Visible(organization): Visible<Organization>,
+    Query(query): Query<TokenKindQuery>,
 ) -> Result<StatusCode> {
-    delete_single(&app, which.holder(&app, &organization).await?).await
+    delete_single(&app, query.holder(&app, &organization).await?).await
 }

@@ -1,20 +1,21 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
-use furrow_core::App;
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::organizations::{self, Organization};
-use furrow_core::projects::Project;
-use furrow_core::variables::sets::{self, Changes, Edit, VariableSet};
-use furrow_core::workspaces::Workspace;
+use furrow_platform::edit::Edit;
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::organizations::projects::Project;
+use furrow_tenancy::organizations::{self, Organization};
+use furrow_tenancy::variables::sets::{self, Changes, VariableSet};
+use furrow_tenancy::workspaces::Workspace;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::{ApiError, Result};
-use crate::extract::{InPath, Paging, Params, Plain, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Linkage, Many, One, Resource, created};
+use crate::extract::{InPath, JsonBody, Paging, Params, Query, Visible};
+use crate::jsonapi::{Input, Linkage, Many, One, RequestAttributes, Resource, created};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -64,15 +65,17 @@ struct VarsetInput {
     priority: Option<bool>,
 }
 
-impl Accepts for VarsetInput {
+impl RequestAttributes for VarsetInput {
     const UNSUPPORTED: &[&str] = &["relationships/stacks"];
 }
 
 fn changes(input: Input<VarsetInput>) -> Result<Changes> {
     if input.related("parent").is_some_and(|parent| parent.starts_with("prj-")) {
-        return Err(
-            furrow_core::Error::invalid("", "A variable set belongs to its organization, not to a project.").into()
-        );
+        return Err(furrow_platform::Error::invalid(
+            "",
+            "A variable set belongs to its organization, not to a project.",
+        )
+        .into());
     }
     let workspaces = input.related_ids("workspaces")?.map(Edit::Replace);
     let projects = input.related_ids("projects")?.map(Edit::Replace);
@@ -108,7 +111,7 @@ impl Listing {
 #[utoipa::path(get, path = "/organizations/{organization}/varsets", params(Paging, SetSearch), responses((status = 200, body = Many<Varset>)))]
 async fn list_sets(
     app: State<App>,
-    Seen(it): Seen<Organization>,
+    Visible(it): Visible<Organization>,
     paging: Query<Paging>,
     search: Query<SetSearch>,
 ) -> Result<Many<Varset>> {
@@ -119,7 +122,7 @@ async fn list_sets(
 #[utoipa::path(get, path = "/workspaces/{workspace_id}/varsets", params(Paging, SetSearch), responses((status = 200, body = Many<Varset>)))]
 async fn list_sets_of_workspace(
     app: State<App>,
-    Seen(it): Seen<Workspace>,
+    Visible(it): Visible<Workspace>,
     paging: Query<Paging>,
     search: Query<SetSearch>,
 ) -> Result<Many<Varset>> {
@@ -132,7 +135,7 @@ async fn list_sets_of_workspace(
 #[utoipa::path(get, path = "/projects/{project_id}/varsets", params(Paging, SetSearch), responses((status = 200, body = Many<Varset>)))]
 async fn list_sets_of_project(
     app: State<App>,
-    Seen(it): Seen<Project>,
+    Visible(it): Visible<Project>,
     paging: Query<Paging>,
     search: Query<SetSearch>,
 ) -> Result<Many<Varset>> {
@@ -144,7 +147,7 @@ async fn list_sets_of_project(
     responses((status = 201, body = One<Varset>)))]
 async fn create_set(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     input: Input<VarsetInput>,
 ) -> Result<Response> {
     let variables = input.related_list("vars")?.into_iter().flat_map(|list| list.data);
@@ -154,13 +157,17 @@ async fn create_set(
 
 /// Show a variable set
 #[utoipa::path(get, path = "/varsets/{variable_set_id}", responses((status = 200, body = One<Varset>)))]
-async fn read_set(Seen(set): Seen<VariableSet>) -> One<Varset> {
+async fn read_set(Visible(set): Visible<VariableSet>) -> One<Varset> {
     resource(set).into()
 }
 
 /// Change a variable set
 #[utoipa::path(patch, path = "/varsets/{variable_set_id}", request_body = Input<VarsetInput>, responses((status = 200, body = One<Varset>)))]
-async fn update_set(app: State<App>, Seen(set): Seen<VariableSet>, input: Input<VarsetInput>) -> Result<One<Varset>> {
+async fn update_set(
+    app: State<App>,
+    Visible(set): Visible<VariableSet>,
+    input: Input<VarsetInput>,
+) -> Result<One<Varset>> {
     if input.related_list("vars")?.is_some_and(|list| !list.data.is_empty()) {
         let why = format!("Change the set's variables one by one, at /varsets/{}/relationships/vars.", set.id);
         return Err(ApiError::invalid("/data/relationships/vars".into(), why));
@@ -170,7 +177,7 @@ async fn update_set(app: State<App>, Seen(set): Seen<VariableSet>, input: Input<
 
 /// Delete a variable set with its variables
 #[utoipa::path(delete, path = "/varsets/{variable_set_id}", responses((status = 204)))]
-async fn delete_set(app: State<App>, Seen(set): Seen<VariableSet>) -> Result<StatusCode> {
+async fn delete_set(app: State<App>, Visible(set): Visible<VariableSet>) -> Result<StatusCode> {
     sets::delete(&app, &set).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -184,8 +191,8 @@ async fn edit(app: &App, set: &Permitted<VariableSet>, changes: Changes) -> Resu
 #[utoipa::path(post, path = "/varsets/{variable_set_id}/relationships/workspaces", request_body = Linkage, responses((status = 204)))]
 async fn attach_workspaces(
     app: State<App>,
-    Seen(set): Seen<VariableSet>,
-    Plain(list): Plain<Linkage>,
+    Visible(set): Visible<VariableSet>,
+    JsonBody(list): JsonBody<Linkage>,
 ) -> Result<StatusCode> {
     edit(&app, &set, Changes { workspaces: Some(Edit::Add(list.ids()?)), ..Changes::default() }).await
 }
@@ -194,8 +201,8 @@ async fn attach_workspaces(
 #[utoipa::path(delete, path = "/varsets/{variable_set_id}/relationships/workspaces", request_body = Linkage, responses((status = 204)))]
 async fn detach_workspaces(
     app: State<App>,
-    Seen(set): Seen<VariableSet>,
-    Plain(list): Plain<Linkage>,
+    Visible(set): Visible<VariableSet>,
+    JsonBody(list): JsonBody<Linkage>,
 ) -> Result<StatusCode> {
     edit(&app, &set, Changes { workspaces: Some(Edit::Remove(list.ids()?)), ..Changes::default() }).await
 }
@@ -204,8 +211,8 @@ async fn detach_workspaces(
 #[utoipa::path(post, path = "/varsets/{variable_set_id}/relationships/projects", request_body = Linkage, responses((status = 204)))]
 async fn attach_projects(
     app: State<App>,
-    Seen(set): Seen<VariableSet>,
-    Plain(list): Plain<Linkage>,
+    Visible(set): Visible<VariableSet>,
+    JsonBody(list): JsonBody<Linkage>,
 ) -> Result<StatusCode> {
     edit(&app, &set, Changes { projects: Some(Edit::Add(list.ids()?)), ..Changes::default() }).await
 }
@@ -214,8 +221,8 @@ async fn attach_projects(
 #[utoipa::path(delete, path = "/varsets/{variable_set_id}/relationships/projects", request_body = Linkage, responses((status = 204)))]
 async fn detach_projects(
     app: State<App>,
-    Seen(set): Seen<VariableSet>,
-    Plain(list): Plain<Linkage>,
+    Visible(set): Visible<VariableSet>,
+    JsonBody(list): JsonBody<Linkage>,
 ) -> Result<StatusCode> {
     edit(&app, &set, Changes { projects: Some(Edit::Remove(list.ids()?)), ..Changes::default() }).await
 }

@@ -3,20 +3,20 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
-use furrow_core::App;
-use furrow_core::variables::effective::{self, Effective};
-use furrow_core::variables::sets::VariableSet;
-use furrow_core::variables::{self, Changes, Listed, Owner};
-use furrow_core::workspaces::Workspace;
 use furrow_model::ids::{VariableSetId, WorkspaceId};
+use furrow_server::App;
+use furrow_tenancy::variables::effective::{self, Effective};
+use furrow_tenancy::variables::sets::VariableSet;
+use furrow_tenancy::variables::{self, Changes, Owner, VisibleVariable};
+use furrow_tenancy::workspaces::Workspace;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::{ApiError, Result};
-use crate::extract::{Paging, Params, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Linked, Many, One, Resource, created, word};
+use crate::extract::{Paging, Params, Query, Visible};
+use crate::jsonapi::{Input, Linked, Many, One, RequestAttributes, Resource, created, parse_enum};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -52,9 +52,9 @@ struct VariableInput {
     description: Option<String>,
 }
 
-impl Accepts for VariableInput {}
+impl RequestAttributes for VariableInput {}
 
-/// A variable that comes inside the request for its set.
+/// Reads a variable that is embedded in the request to create its variable set.
 pub fn inline(variable: Linked) -> Result<Changes> {
     let why = "A variable's key, value, category and description are strings, and hcl and sensitive are booleans.";
     let input = serde_json::from_value(variable.attributes);
@@ -62,10 +62,12 @@ pub fn inline(variable: Linked) -> Result<Changes> {
 }
 
 fn changes(VariableInput { key, value, category, hcl, sensitive, description }: VariableInput) -> Result<Changes> {
-    Ok(Changes { key, value, category: word("category", category)?, hcl, sensitive, description })
+    Ok(Changes { key, value, category: parse_enum("category", category)?, hcl, sensitive, description })
 }
 
-fn unowned(Listed { id, key, value, category, hcl, description, version: version_id }: Listed) -> Resource<Variable> {
+fn resource_without_owner(
+    VisibleVariable { id, key, value, category, hcl, description, version: version_id }: VisibleVariable,
+) -> Resource<Variable> {
     Resource::new(
         "vars",
         id,
@@ -73,10 +75,14 @@ fn unowned(Listed { id, key, value, category, hcl, description, version: version
     )
 }
 
-fn resource<T: Owner>(owner: &T, variable: Listed) -> Resource<Variable> {
+fn resource<T: Owner>(owner: &T, variable: VisibleVariable) -> Resource<Variable> {
     match T::IS_SET {
-        true => unowned(variable).related("varset", "varsets", Some(VariableSetId::from(owner.uuid()))),
-        false => unowned(variable).related("configurable", "workspaces", Some(WorkspaceId::from(owner.uuid()))),
+        true => resource_without_owner(variable).related("varset", "varsets", Some(VariableSetId::from(owner.uuid()))),
+        false => resource_without_owner(variable).related(
+            "configurable",
+            "workspaces",
+            Some(WorkspaceId::from(owner.uuid())),
+        ),
     }
 }
 
@@ -84,13 +90,14 @@ fn resource<T: Owner>(owner: &T, variable: Listed) -> Resource<Variable> {
 #[utoipa::path(get, path = "/workspaces/{workspace_id}/all-vars", params(Paging), responses((status = 200, body = Many<Variable>)))]
 async fn list_effective_variables(
     app: State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<Variable>> {
     let mut values = effective::list(&app, &workspace).await?;
     values.retain(|value| !value.is_overridden);
-    let resource =
-        |Effective { variable, set, .. }| unowned(variable).related("varset", "varsets", set.map(|set| set.id));
+    let resource = |Effective { variable, set, .. }| {
+        resource_without_owner(variable).related("varset", "varsets", set.map(|set| set.id))
+    };
     Ok(Many::of(paging.page_or_all().cut(values), resource))
 }
 
@@ -101,7 +108,7 @@ macro_rules! variable_routes {
         #[utoipa::path(get, path = $all, params(Paging), responses((status = 200, body = Many<Variable>)))]
         async fn $list(
             app: State<App>,
-            Seen(owner): Seen<$owner>,
+            Visible(owner): Visible<$owner>,
             Query(paging): Query<Paging>,
         ) -> Result<Many<Variable>> {
             let page = paging.page_or_all().cut(variables::list(&app, &owner).await?);
@@ -110,13 +117,13 @@ macro_rules! variable_routes {
 
         /// Create a variable
         #[utoipa::path(post, path = $all, request_body = Input<VariableInput>, responses((status = 201, body = One<Variable>)))]
-        async fn $create(app: State<App>, Seen(owner): Seen<$owner>, input: Input<VariableInput>) -> Result<Response> {
+        async fn $create(app: State<App>, Visible(owner): Visible<$owner>, input: Input<VariableInput>) -> Result<Response> {
             Ok(created(resource(&*owner, variables::save(&app, &owner, None, changes(input.data.attributes)?).await?)))
         }
 
         /// Show a variable
         #[utoipa::path(get, path = $one, responses((status = 200, body = One<Variable>)))]
-        async fn $read(app: State<App>, Seen(owner): Seen<$owner>, params: Params) -> Result<One<Variable>> {
+        async fn $read(app: State<App>, Visible(owner): Visible<$owner>, params: Params) -> Result<One<Variable>> {
             Ok(resource(&*owner, variables::find(&app, &owner, params.id("variable")?).await?).into())
         }
 
@@ -124,7 +131,7 @@ macro_rules! variable_routes {
         #[utoipa::path(patch, path = $one, request_body = Input<VariableInput>, responses((status = 200, body = One<Variable>)))]
         async fn $update(
             app: State<App>,
-            Seen(owner): Seen<$owner>,
+            Visible(owner): Visible<$owner>,
             params: Params,
             input: Input<VariableInput>,
         ) -> Result<One<Variable>> {
@@ -134,7 +141,7 @@ macro_rules! variable_routes {
 
         /// Delete a variable
         #[utoipa::path(delete, path = $one, responses((status = 204)))]
-        async fn $delete(app: State<App>, Seen(owner): Seen<$owner>, params: Params) -> Result<StatusCode> {
+        async fn $delete(app: State<App>, Visible(owner): Visible<$owner>, params: Params) -> Result<StatusCode> {
             variables::delete(&app, &owner, params.id("variable")?).await?;
             Ok(StatusCode::NO_CONTENT)
         }

@@ -4,19 +4,20 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::App;
-use furrow_core::access::{Actor, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::runs::Run;
-use furrow_core::workflows::{self, Changes, Template, reports};
+use furrow_runs::runs::Run;
+use furrow_runs::workflow_reports;
+use furrow_server::App;
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::workflows::{self, Changes, Template};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{InPath, Paging, Params, Query, Seen};
-use crate::jsonapi::{Accepts, Input, Many, One, Resource, created};
+use crate::extract::{InPath, Paging, Params, Query, Visible};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -78,7 +79,7 @@ struct WorkflowInput {
     source: Option<String>,
 }
 
-impl Accepts for WorkflowInput {}
+impl RequestAttributes for WorkflowInput {}
 
 fn changes(input: Input<WorkflowInput>) -> Changes {
     let WorkflowInput { name, description, source } = input.data.attributes;
@@ -89,7 +90,7 @@ fn changes(input: Input<WorkflowInput>) -> Changes {
 #[utoipa::path(get, path = "/organizations/{organization}/workflows", params(Paging), responses((status = 200, body = Many<Workflow>)))]
 async fn list_workflows(
     app: State<App>,
-    Seen(it): Seen<Organization>,
+    Visible(it): Visible<Organization>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<Workflow>> {
     Ok(Many::of(paging.page().cut(workflows::list(&app, &it).await?), resource))
@@ -99,7 +100,7 @@ async fn list_workflows(
 #[utoipa::path(post, path = "/organizations/{organization}/workflows", request_body = Input<WorkflowInput>, responses((status = 201, body = One<Workflow>)))]
 async fn create_workflow(
     app: State<App>,
-    Seen(it): Seen<Organization>,
+    Visible(it): Visible<Organization>,
     input: Input<WorkflowInput>,
 ) -> Result<Response> {
     Ok(created(resource(workflows::create(&app, &it, changes(input)).await?)))
@@ -107,7 +108,7 @@ async fn create_workflow(
 
 /// Show a workflow
 #[utoipa::path(get, path = "/workflows/{workflow_id}", responses((status = 200, body = One<Workflow>)))]
-async fn read_workflow(Seen(it): Seen<Template>) -> One<Workflow> {
+async fn read_workflow(Visible(it): Visible<Template>) -> One<Workflow> {
     resource(it).into()
 }
 
@@ -115,7 +116,7 @@ async fn read_workflow(Seen(it): Seen<Template>) -> One<Workflow> {
 #[utoipa::path(patch, path = "/workflows/{workflow_id}", request_body = Input<WorkflowInput>, responses((status = 200, body = One<Workflow>)))]
 async fn update_workflow(
     app: State<App>,
-    Seen(it): Seen<Template>,
+    Visible(it): Visible<Template>,
     input: Input<WorkflowInput>,
 ) -> Result<One<Workflow>> {
     Ok(resource(workflows::update(&app, &it, changes(input)).await?).into())
@@ -123,7 +124,7 @@ async fn update_workflow(
 
 /// Delete a workflow that no workspace or schedule uses
 #[utoipa::path(delete, path = "/workflows/{workflow_id}", responses((status = 204)))]
-async fn delete_workflow(app: State<App>, Seen(it): Seen<Template>) -> Result<StatusCode> {
+async fn delete_workflow(app: State<App>, Visible(it): Visible<Template>) -> Result<StatusCode> {
     workflows::delete(&app, &it).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -136,8 +137,12 @@ struct RunReport {
 
 /// List the reports that a run's scripts have attached
 #[utoipa::path(get, path = "/runs/{run_id}/reports", params(Paging), responses((status = 200, body = Many<RunReport>)))]
-async fn list_reports(app: State<App>, Seen(run): Seen<Run>, Query(paging): Query<Paging>) -> Result<Many<RunReport>> {
-    Ok(Many::of(paging.page().cut(reports::list(&app, &run).await?), |it| {
+async fn list_reports(
+    app: State<App>,
+    Visible(run): Visible<Run>,
+    Query(paging): Query<Paging>,
+) -> Result<Many<RunReport>> {
+    Ok(Many::of(paging.page().cut(workflow_reports::list(&app, &run).await?), |it| {
         Resource::new(
             "run-reports",
             format!("{}-{}", run.id, it.position),

@@ -1,34 +1,34 @@
 //! The settings of a workspace, as a request gives them.
 
-use furrow_core::Error;
-use furrow_core::workspaces::{
-    Changes, Execution, SourceChanges, TagEdit, Tags, TriggerChanges, UpkeepChanges, Workspace,
-};
-use furrow_model::modules::{Call, Exposed};
+use furrow_model::modules::{self, Call};
+use furrow_model::workspace::triggers::Triggers;
+use furrow_model::workspace::{Settings, SettingsPatch, TAGS_REGEX};
+use furrow_platform::Error;
+use furrow_tenancy::workspaces::{Changes, Execution, SourceChanges, TagEdit, Tags, Workspace};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use utoipa::ToSchema;
 
 use super::tags;
 use crate::error::Result;
 use crate::extract;
-use crate::jsonapi::{Accepts, Input, nullable, word};
+use crate::jsonapi::{Input, RequestAttributes, nullable, parse_enum};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct WorkspaceInput {
+    #[serde(flatten)]
+    settings: SettingsPatch,
     name: Option<String>,
     description: Option<String>,
     /// `tofu` or `terraform`.
     engine: Option<String>,
     /// Of either engine: a version, a constraint, or `latest` to leave the choice to the repository.
     terraform_version: Option<String>,
-    terragrunt: Option<bool>,
     /// The value of `terraform.workspace`. `null` leaves it to the code.
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<String>)]
     terraform_workspace: Option<Option<String>>,
-    /// Let the runs of all of the organization's workspaces read the state.
-    global_remote_state: Option<bool>,
     tag_names: Option<Vec<String>>,
     /// An older way to say the execution mode: `false` is `local`.
     operations: Option<bool>,
@@ -49,27 +49,6 @@ pub struct WorkspaceInput {
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<String>)]
     state_backend: Option<Option<String>>,
-    /// `false` starts a run for every commit.
-    file_triggers_enabled: Option<bool>,
-    /// Globs from the repository's root. They count beside the working directory, as the prefixes do.
-    trigger_patterns: Option<Vec<String>>,
-    trigger_prefixes: Option<Vec<String>>,
-    /// Start the first run without waiting for a person.
-    queue_all_runs: Option<bool>,
-    /// Plan pull requests.
-    speculative_enabled: Option<bool>,
-    /// Let a pull request's plan be applied before its merge.
-    apply_before_merge: Option<bool>,
-    /// Apply after its merge a pull request's plan that was approved, if the new plan is identical.
-    apply_after_merge: Option<bool>,
-    /// `false` leaves it to the working directory and the two lists whether a change concerns the workspace.
-    observed_paths_enabled: Option<bool>,
-    /// For the runs that another workspace's apply starts.
-    auto_apply_run_trigger: Option<bool>,
-    auto_apply: Option<bool>,
-    allow_destroy_plan: Option<bool>,
-    /// How many people other than a run's author must approve it before it applies.
-    required_approvals: Option<i32>,
     /// The team that approves. `null` lets anyone approve who may apply.
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<String>)]
@@ -78,12 +57,6 @@ pub struct WorkspaceInput {
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<String>)]
     workflow_id: Option<Option<String>>,
-    /// Plan again after each apply.
-    convergence_check: Option<bool>,
-    /// Check for drift, once a day by default.
-    assessments_enabled: Option<bool>,
-    /// Apply what a drift check finds.
-    drift_repair: Option<bool>,
     /// When to destroy the resources. `null` is never.
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<String>)]
@@ -139,13 +112,14 @@ impl From<Call> for ModuleCall {
 }
 
 impl ModuleCall {
-    /// What the request leaves out stays as it is in `now`, but `variables` and `version` go with another source.
-    fn over(self, now: Option<&Call>) -> Call {
+    /// Merges the request into the stored call `now`. A new source resets `variables` and `version`.
+    fn merged_into(self, now: Option<&Call>) -> Call {
         let mut call = now.cloned().unwrap_or_default();
         if let Some(source) = self.source.filter(|source| source.trim() != call.source) {
             call = Call { source, name: call.name, outputs: call.outputs, ..Call::default() };
         }
-        let exposed = |it: ExposedOutput| Exposed { name: it.name, sensitive: it.sensitive.unwrap_or_default() };
+        let exposed =
+            |it: ExposedOutput| modules::ExposedOutput { name: it.name, sensitive: it.sensitive.unwrap_or_default() };
         Call {
             source: call.source,
             version: self.version.map_or(call.version, Option::unwrap_or_default),
@@ -157,11 +131,26 @@ impl ModuleCall {
     }
 }
 
-impl Accepts for WorkspaceInput {
+impl RequestAttributes for WorkspaceInput {
     const UNSUPPORTED: &[&str] = &["attributes/project-remote-state", "attributes/vcs-repo/github-app-installation-id"];
 }
 
+impl RequestAttributes for Settings {}
+
+impl RequestAttributes for Triggers {}
+
+/// Refuses a value of the wrong type in the same way as for any other attribute.
+fn check_types(patch: &SettingsPatch) -> Result<()> {
+    let document = json!({"data": {"attributes": patch}});
+    // serde does not tell which field of a flattened struct is at fault, so the triggers are read by themselves first.
+    Input::<Triggers>::read(document.clone())?;
+    Input::<Settings>::read(document).map(drop)
+}
+
+/// Turns a request into changes to the workspace `now`, or into those for a new workspace.
 pub fn changes(input: Input<WorkspaceInput>, now: Option<&Workspace>) -> Result<Changes> {
+    let mut settings = input.data.attributes.settings.clone().without(TAGS_REGEX);
+    check_types(&settings)?;
     let has_pool = now.is_some_and(|it| it.pool.is_some());
     let project = input.related_id("project", "project")?;
     let (plain, bindings) = (input.related_list("tags")?, input.related_list("tag-bindings")?);
@@ -188,18 +177,9 @@ pub fn changes(input: Input<WorkspaceInput>, now: Option<&Workspace>) -> Result<
     };
     let repo = input.vcs_repo.as_ref().and_then(Option::as_ref);
     let connection = repo.and_then(|repo| repo.oauth_token_id.as_deref()).map(super::connections::named).transpose()?;
-    let triggers = TriggerChanges {
-        file_triggers_enabled: input.file_triggers_enabled,
-        trigger_patterns: input.trigger_patterns,
-        trigger_prefixes: input.trigger_prefixes,
-        tags_regex: repo.and_then(|repo| repo.tags_regex.clone()),
-        queue_all_runs: input.queue_all_runs,
-        speculative_enabled: input.speculative_enabled,
-        apply_before_merge: input.apply_before_merge,
-        apply_after_merge: input.apply_after_merge,
-        observed_paths_enabled: input.observed_paths_enabled,
-        auto_apply_run_trigger: input.auto_apply_run_trigger,
-    };
+    if let Some(pattern) = repo.and_then(|repo| repo.tags_regex.clone()) {
+        settings = settings.with(TAGS_REGEX, pattern);
+    }
     let source = |repo: VcsRepoInput| SourceChanges {
         connection,
         repository: repo.identifier.filter(|identifier| !identifier.is_empty()),
@@ -207,40 +187,29 @@ pub fn changes(input: Input<WorkspaceInput>, now: Option<&Workspace>) -> Result<
         submodules: repo.ingress_submodules,
     };
     let time = |typed: Option<String>| typed.filter(|it| !it.trim().is_empty()).map(|it| it.trim().parse()).transpose();
-    let auto_destroy_at = input.auto_destroy_at.map(time).transpose();
-    let upkeep = UpkeepChanges {
-        convergence_check: input.convergence_check,
-        assessments_enabled: input.assessments_enabled,
-        drift_repair: input.drift_repair,
-        auto_destroy_at: auto_destroy_at
-            .map_err(|_| Error::invalid("auto-destroy-at", "Give a time such as 2030-01-31T18:00:00Z."))?,
-        idle_time: input.auto_destroy_activity_duration,
-    };
+    let not_a_time = |_| Error::invalid("auto-destroy-at", "Give a time such as 2030-01-31T18:00:00Z.");
+    let auto_destroy_at = input.auto_destroy_at.map(time).transpose().map_err(not_a_time)?;
     Ok(Changes {
+        settings,
         name: input.name,
         description: input.description,
-        engine: word("engine", input.engine)?,
+        engine: parse_enum("engine", input.engine)?,
         engine_version: input.terraform_version,
-        terragrunt: input.terragrunt,
         execution,
         project,
         tags: Some(if replaces { TagEdit::Replace(all) } else { TagEdit::Add(all) }),
         terraform_workspace: input.terraform_workspace.map(Option::unwrap_or_default),
-        global_remote_state: input.global_remote_state,
         source: input.vcs_repo.map(|repo| repo.map(source)),
         module: input
             .module
             .filter(|it| *it != Some(ModuleCall::default()))
-            .map(|call| Some(call?.over(now.and_then(|it| it.module.as_ref())))),
-        triggers,
+            .map(|call| Some(call?.merged_into(now.and_then(|it| it.module.as_ref())))),
         ssh_key: None,
         working_directory: input.working_directory,
-        state_backend: input.state_backend.map(|typed| word("state-backend", typed)).transpose()?,
-        auto_apply: input.auto_apply,
-        allow_destroy_plan: input.allow_destroy_plan,
-        required_approvals: input.required_approvals,
+        state_backend: input.state_backend.map(|typed| parse_enum("state-backend", typed)).transpose()?,
         approval_team: input.approval_team_id.map(|id| extract::optional_id("team", id)).transpose()?,
         workflow: input.workflow_id.map(|id| extract::optional_id("workflow", id)).transpose()?,
-        upkeep,
+        auto_destroy_at,
+        idle_time: input.auto_destroy_activity_duration,
     })
 }

@@ -1,9 +1,9 @@
 //! Listing an organization's workspaces.
 
 use axum::extract::State;
-use furrow_core::App;
-use furrow_core::organizations::Organization;
-use furrow_core::workspaces::{self, Filter};
+use furrow_server::App;
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::workspaces::{self, Filter};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
@@ -11,7 +11,7 @@ use utoipa_axum::routes;
 use super::Routes;
 use super::workspaces::{WorkspaceAttributes, resource_for};
 use crate::error::Result;
-use crate::extract::{self, Cli, Paging, Query, Seen, words};
+use crate::extract::{self, Cli, Paging, Query, Visible, words};
 use crate::jsonapi::Many;
 
 pub fn routes() -> Routes {
@@ -44,7 +44,7 @@ struct Search {
     responses((status = 200, body = Many<WorkspaceAttributes>)))]
 async fn list_workspaces(
     State(app): State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
     Query(all): Query<Vec<(String, String)>>,
@@ -52,7 +52,7 @@ async fn list_workspaces(
 ) -> Result<Many<WorkspaceAttributes>> {
     let statuses = words(&search.statuses).map(str::parse).collect::<Result<_, furrow_model::UnknownWord>>();
     let mut filter = Filter {
-        statuses: statuses.map_err(|why| furrow_core::Error::invalid("", format!("The status {why}.")))?,
+        statuses: statuses.map_err(|why| furrow_platform::Error::invalid("", format!("The status {why}.")))?,
         search: search.name.unwrap_or_default(),
         pattern: search.pattern.filter(|pattern| !pattern.is_empty()),
         project: words(&search.project).next().map(|id| extract::id("project", id)).transpose()?,

@@ -1,22 +1,27 @@
+//! Creating, showing, changing, deleting and restoring a workspace.
+
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_core::access::{Action, Permitted};
-use furrow_core::locks::LockKind;
-use furrow_core::organizations::Organization;
-use furrow_core::workspaces::{self, Workspace};
-use furrow_core::{App, variables};
 use furrow_model::Engine;
-use furrow_model::versions::Constraint;
+use furrow_model::code::versions::Constraint;
+use furrow_model::workspace::Settings;
+use furrow_server::{App, workspace_deletion};
+use furrow_tenancy::access::{Action, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::variables;
+use furrow_tenancy::workspaces::state_lock::LockKind;
+use furrow_tenancy::workspaces::{self, Workspace};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
 use super::workspace_input::{WorkspaceInput, changes};
 use crate::error::Result;
-use crate::extract::{Caller, Cli, HcpOperator, Paging, Params, Plain, Query, Seen};
+use crate::extract::{Caller, Cli, HcpOperator, JsonBody, Paging, Params, Query, Visible};
 use crate::jsonapi::{Input, Many, One, Resource, created};
 
 pub fn routes() -> Routes {
@@ -33,6 +38,9 @@ pub fn routes() -> Routes {
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct WorkspaceAttributes {
+    #[serde(flatten)]
+    #[schema(value_type = Settings)]
+    settings: Value,
     name: String,
     description: String,
     engine: &'static str,
@@ -42,10 +50,8 @@ pub struct WorkspaceAttributes {
     version_constraint: Option<String>,
     terraform_workspace: Option<String>,
     tag_names: Vec<String>,
-    global_remote_state: bool,
     operations: bool,
     structured_run_output_enabled: bool,
-    terragrunt: bool,
     agent_pool_id: Option<String>,
     execution_mode: &'static str,
     working_directory: String,
@@ -53,15 +59,6 @@ pub struct WorkspaceAttributes {
     module: Option<super::workspace_input::ModuleCall>,
     /// What its runs use: `module`, `vcs-repo` or `upload`. A module comes first, and `vcs-repo` then supplies credentials.
     code_source: Option<&'static str>,
-    file_triggers_enabled: bool,
-    trigger_patterns: Vec<String>,
-    trigger_prefixes: Vec<String>,
-    queue_all_runs: bool,
-    speculative_enabled: bool,
-    apply_before_merge: bool,
-    apply_after_merge: bool,
-    observed_paths_enabled: bool,
-    auto_apply_run_trigger: bool,
     /// While it is `false`, every change concerns the workspace.
     observed_paths_complete: bool,
     /// The branch no longer has code in the working directory.
@@ -69,14 +66,8 @@ pub struct WorkspaceAttributes {
     /// It has never run, and ignores pushes and pull requests until it has.
     awaits_first_run: bool,
     state_backend: Option<&'static str>,
-    auto_apply: bool,
-    allow_destroy_plan: bool,
-    required_approvals: i32,
     approval_team_id: Option<String>,
     workflow_id: Option<String>,
-    convergence_check: bool,
-    assessments_enabled: bool,
-    drift_repair: bool,
     auto_destroy_at: Option<DateTime<Utc>>,
     auto_destroy_activity_duration: Option<String>,
     /// As of a drift check since the last apply.
@@ -134,22 +125,21 @@ pub fn resource(workspace: Permitted<Workspace>) -> Resource<WorkspaceAttributes
 
 pub fn resource_for(cli: Cli, workspace: Permitted<Workspace>) -> Resource<WorkspaceAttributes> {
     let may = |action| workspace.allows(action);
-    let (lock, triggers) = (workspace.lock.as_ref(), workspace.triggers.clone());
+    let lock = workspace.lock.as_ref();
     let constraint: Constraint = workspace.engine_version.parse().unwrap_or_default();
-    // A CLI refuses to write state for any version but its own.
+    // A CLI refuses to write state for any version but its own, so it is told `latest` unless the version is pinned.
     let version = workspace.resolved_version.clone().filter(|_| cli.0.is_none() || constraint.exact().is_some());
     let attributes = WorkspaceAttributes {
+        settings: workspace.settings.to_attributes().into(),
         name: workspace.name.clone(),
         description: workspace.description.clone(),
         engine: workspace.engine.as_str(),
         terraform_version: version.unwrap_or("latest".into()),
         terraform_workspace: Some(workspace.terraform_workspace.clone()).filter(|name| !name.is_empty()),
         tag_names: workspace.tags.keys().cloned().collect(),
-        global_remote_state: workspace.global_remote_state,
         operations: !workspace.is_local,
         structured_run_output_enabled: false,
         version_constraint: (!constraint.is_any()).then(|| constraint.to_string()),
-        terragrunt: workspace.terragrunt,
         agent_pool_id: workspace.pool.map(String::from),
         execution_mode: match workspace.pool {
             _ if workspace.is_local => "local",
@@ -164,7 +154,7 @@ pub fn resource_for(cli: Cli, workspace: Permitted<Workspace>) -> Resource<Works
             oauth_token_id: source.connection.map(|id| id.token().into()),
             service_provider: repository.provider.map(|provider| provider.as_str()),
             webhook_url: repository.hook_url,
-            tags_regex: Some(triggers.tags_regex).filter(|pattern| !pattern.is_empty()),
+            tags_regex: Some(workspace.settings.triggers.tags_regex.clone()).filter(|pattern| !pattern.is_empty()),
             branch: source.reference,
             ingress_submodules: source.submodules,
         }),
@@ -174,29 +164,14 @@ pub fn resource_for(cli: Cli, workspace: Permitted<Workspace>) -> Resource<Works
             (_, Some(_)) => Some("vcs-repo"),
             _ => workspace.configuration.map(|_| "upload"),
         },
-        file_triggers_enabled: triggers.file_triggers_enabled,
-        trigger_patterns: triggers.trigger_patterns,
-        trigger_prefixes: triggers.trigger_prefixes,
-        queue_all_runs: triggers.queue_all_runs,
-        speculative_enabled: triggers.speculative_enabled,
-        apply_before_merge: triggers.apply_before_merge,
-        apply_after_merge: triggers.apply_after_merge,
-        observed_paths_enabled: triggers.observed_paths_enabled,
-        auto_apply_run_trigger: triggers.auto_apply_run_trigger,
         observed_paths_complete: workspace.repository.as_ref().is_some_and(|it| it.is_observed),
         folder_missing: workspace.repository.as_ref().is_some_and(|it| it.lacks_folder),
         awaits_first_run: workspace.awaits_first_run(),
         state_backend: workspace.state_backend.map(|backend| backend.as_str()),
-        auto_apply: workspace.auto_apply,
-        allow_destroy_plan: workspace.allow_destroy_plan,
-        required_approvals: workspace.required_approvals,
         approval_team_id: workspace.approval_team.as_ref().map(|(team, _)| team.to_string()),
         workflow_id: workspace.workflow.as_ref().map(|(id, _)| id.to_string()),
-        convergence_check: workspace.upkeep.convergence_check,
-        assessments_enabled: workspace.upkeep.assess_at.is_some(),
-        drift_repair: workspace.upkeep.drift_repair,
-        auto_destroy_at: workspace.upkeep.auto_destroy_at,
-        auto_destroy_activity_duration: workspace.upkeep.idle_time.clone(),
+        auto_destroy_at: workspace.auto_destroy.at,
+        auto_destroy_activity_duration: workspace.auto_destroy.idle_time.clone(),
         drifted: workspace.is_drifted,
         open_finding_count: workspace.open_findings,
         auto_apply_paused: workspace.is_paused,
@@ -215,7 +190,7 @@ pub fn resource_for(cli: Cli, workspace: Permitted<Workspace>) -> Resource<Works
             can_update_variable: may(Action::WriteVariables),
             can_queue_run: may(Action::Plan),
             can_queue_apply: may(Action::Apply),
-            can_queue_destroy: may(Action::Plan) && workspace.allow_destroy_plan,
+            can_queue_destroy: may(Action::Plan) && workspace.settings.allow_destroy_plan,
             can_lock: may(Action::Lock),
             can_unlock: may(Action::Lock),
             can_force_unlock: may(Action::ForceUnlock),
@@ -239,12 +214,17 @@ pub fn resource_for(cli: Cli, workspace: Permitted<Workspace>) -> Resource<Works
 
 pub type Document = One<WorkspaceAttributes>;
 
-/// With the relationship `vars`, without which HashiCorp's operator creates every variable again on each pass.
-async fn in_full(app: &App, cli: Cli, operator: HcpOperator, workspace: Permitted<Workspace>) -> Result<Document> {
+/// Adds the relationship `vars`, without which HashiCorp's operator creates every variable again on each pass.
+async fn full_document(
+    app: &App,
+    cli: Cli,
+    operator: HcpOperator,
+    workspace: Permitted<Workspace>,
+) -> Result<Document> {
     let may_list = cli.0.is_none() && workspace.allows(Action::ReadVariables);
     let ids = if may_list { Some(variables::ids(app, &workspace).await?) } else { None };
     let mut resource = resource_for(cli, workspace);
-    // That operator copies the version into a status whose schema takes only numbers.
+    // HashiCorp's operator copies the version into a status whose schema takes only version numbers.
     if operator.0 && resource.attributes.terraform_version == "latest" {
         resource.attributes.terraform_version.clear();
     }
@@ -256,7 +236,7 @@ async fn in_full(app: &App, cli: Cli, operator: HcpOperator, workspace: Permitte
     responses((status = 201, body = One<WorkspaceAttributes>)))]
 async fn create_workspace(
     State(app): State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     cli: Cli,
     operator: HcpOperator,
     input: Input<WorkspaceInput>,
@@ -265,18 +245,18 @@ async fn create_workspace(
     let means_terraform = operator.0 && changes.engine_version.as_ref().is_some_and(|version| !version.is_empty());
     changes.engine = changes.engine.or(cli.0).or(means_terraform.then_some(Engine::Terraform));
     let workspace = workspaces::create(&app, &organization, changes).await?;
-    Ok(created(in_full(&app, cli, operator, workspace).await?.data))
+    Ok(created(full_document(&app, cli, operator, workspace).await?.data))
 }
 
 /// Show a workspace
 #[utoipa::path(get, path = "/workspaces/{workspace_id}", responses((status = 200, body = One<WorkspaceAttributes>)))]
 async fn read_workspace(
     app: State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
     cli: Cli,
     operator: HcpOperator,
 ) -> Result<Document> {
-    in_full(&app, cli, operator, workspace).await
+    full_document(&app, cli, operator, workspace).await
 }
 
 /// Show a workspace
@@ -284,7 +264,7 @@ async fn read_workspace(
     responses((status = 200, body = One<WorkspaceAttributes>)))]
 async fn read_workspace_by_name(
     app: State<App>,
-    workspace: Seen<Workspace>,
+    workspace: Visible<Workspace>,
     cli: Cli,
     operator: HcpOperator,
 ) -> Result<Document> {
@@ -296,12 +276,12 @@ async fn read_workspace_by_name(
     responses((status = 200, body = One<WorkspaceAttributes>)))]
 async fn update_workspace(
     State(app): State<App>,
-    Seen(workspace): Seen<Workspace>,
+    Visible(workspace): Visible<Workspace>,
     operator: HcpOperator,
     input: Input<WorkspaceInput>,
 ) -> Result<Document> {
     let updated = workspaces::update(&app, &workspace, changes(input, Some(&workspace))?).await?;
-    in_full(&app, Cli(None), operator, updated).await
+    full_document(&app, Cli(None), operator, updated).await
 }
 
 /// Change a workspace's settings
@@ -309,7 +289,7 @@ async fn update_workspace(
     request_body = Input<WorkspaceInput>, responses((status = 200, body = One<WorkspaceAttributes>)))]
 async fn update_workspace_by_name(
     app: State<App>,
-    workspace: Seen<Workspace>,
+    workspace: Visible<Workspace>,
     operator: HcpOperator,
     input: Input<WorkspaceInput>,
 ) -> Result<Document> {
@@ -318,28 +298,28 @@ async fn update_workspace_by_name(
 
 /// Delete a workspace by force, even if it has resources. It can be restored for 30 days
 #[utoipa::path(delete, path = "/workspaces/{workspace_id}", responses((status = 204)))]
-async fn delete_workspace(State(app): State<App>, Seen(workspace): Seen<Workspace>) -> Result<StatusCode> {
-    workspaces::delete(&app, &workspace, true).await?;
+async fn delete_workspace(State(app): State<App>, Visible(workspace): Visible<Workspace>) -> Result<StatusCode> {
+    workspace_deletion::delete(&app, &workspace, true).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Delete a workspace by force, even if it has resources. It can be restored for 30 days
 #[utoipa::path(delete, path = "/organizations/{organization}/workspaces/{workspace_name}", responses((status = 204)))]
-async fn delete_workspace_by_name(app: State<App>, workspace: Seen<Workspace>) -> Result<StatusCode> {
+async fn delete_workspace_by_name(app: State<App>, workspace: Visible<Workspace>) -> Result<StatusCode> {
     delete_workspace(app, workspace).await
 }
 
 /// Delete a workspace unless it is locked or has resources
 #[utoipa::path(post, path = "/workspaces/{workspace_id}/actions/safe-delete", responses((status = 204)))]
-async fn safe_delete_workspace(State(app): State<App>, Seen(workspace): Seen<Workspace>) -> Result<StatusCode> {
-    workspaces::delete(&app, &workspace, false).await?;
+async fn safe_delete_workspace(State(app): State<App>, Visible(workspace): Visible<Workspace>) -> Result<StatusCode> {
+    workspace_deletion::delete(&app, &workspace, false).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Delete a workspace unless it is locked or has resources
 #[utoipa::path(post, path = "/organizations/{organization}/workspaces/{workspace_name}/actions/safe-delete",
     responses((status = 204)))]
-async fn safe_delete_workspace_by_name(app: State<App>, workspace: Seen<Workspace>) -> Result<StatusCode> {
+async fn safe_delete_workspace_by_name(app: State<App>, workspace: Visible<Workspace>) -> Result<StatusCode> {
     safe_delete_workspace(app, workspace).await
 }
 
@@ -348,7 +328,7 @@ async fn safe_delete_workspace_by_name(app: State<App>, workspace: Seen<Workspac
     responses((status = 200, body = Many<WorkspaceAttributes>)))]
 async fn list_deleted_workspaces(
     State(app): State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<WorkspaceAttributes>> {
     Ok(Many::of(paging.page().cut(workspaces::list_deleted(&app, &organization).await?), resource))
@@ -367,8 +347,8 @@ async fn restore_workspace(
     State(app): State<App>,
     Caller(actor): Caller,
     params: Params,
-    Plain(restoration): Plain<Restoration>,
+    JsonBody(restoration): JsonBody<Restoration>,
 ) -> Result<Document> {
     let deleted = workspaces::find_deleted(&app, &actor, params.id("workspace")?).await?;
-    Ok(resource(workspaces::restore(&app, &deleted, restoration.name.as_deref()).await?).into())
+    Ok(resource(workspace_deletion::restore(&app, &deleted, restoration.name.as_deref()).await?).into())
 }

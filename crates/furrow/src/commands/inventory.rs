@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use furrow_model::inventory::{Inventory, Network, Options, Types};
+use furrow_model::state::inventory::{Inventory, Network, Options, Types};
 use serde_json::{Value, json};
 
-use super::{Common, Name, print, word};
+use super::{ServerFlags, WorkspaceName, path_segment, print};
 use crate::input;
 
 #[derive(clap::Args)]
@@ -41,7 +41,7 @@ pub struct Flags {
     host: Option<String>,
 }
 
-fn of_file(path: &Path, flags: &Flags) -> Result<Value> {
+fn from_file(path: &Path, flags: &Flags) -> Result<Value> {
     ensure!(flags.project.is_none() && flags.tags.is_empty(), "A state file has no project and no tags to choose by.");
     let read_types = |path: &PathBuf| {
         let types = std::fs::read_to_string(path)
@@ -56,10 +56,10 @@ fn of_file(path: &Path, flags: &Flags) -> Result<Value> {
     Ok(inventory.map_err(|why| anyhow!("{} cannot be read as a state: {why}.", path.display()))?.document())
 }
 
-async fn from_server(common: &Common, named: &str, flags: &Flags) -> Result<Value> {
+async fn from_server(server: &ServerFlags, named: &str, flags: &Flags) -> Result<Value> {
     ensure!(flags.types.is_none(), "--types is for a state file. Add the types on the organization's Inventory page.");
     let (session, tags, project) =
-        (common.connect()?, flags.tags.join(","), flags.project.as_deref().unwrap_or_default());
+        (server.connect()?, flags.tags.join(","), flags.project.as_deref().unwrap_or_default());
     let mut query = vec![("network", flags.network.as_str())];
     query.extend(flags.trust_state.then_some(("trust-state", "true")));
     let path = if named.contains('/') {
@@ -67,35 +67,37 @@ async fn from_server(common: &Common, named: &str, flags: &Flags) -> Result<Valu
             project.is_empty() && tags.is_empty(),
             "--project and --tags choose among workspaces. Give only the organization."
         );
-        session.route(&named.parse::<Name>().map_err(anyhow::Error::msg)?, "inventory").await?
+        session.route(&named.parse::<WorkspaceName>().map_err(anyhow::Error::msg)?, "inventory").await?
     } else {
         query.extend([("project", project), ("tags", &tags)]);
-        format!("/organizations/{}/inventory", word(named).map_err(anyhow::Error::msg)?)
+        format!("/organizations/{}/inventory", path_segment(named).map_err(anyhow::Error::msg)?)
     };
     Ok(session.api.plain(&path, &query).await?)
 }
 
-pub(super) async fn run(common: &Common, flags: Flags) -> Result<()> {
+pub(super) async fn run(server: &ServerFlags, flags: Flags) -> Result<()> {
     let named = flags.workspaces.as_deref().unwrap_or_default();
-    let is_typed = |variable| std::env::var_os(variable).is_none();
+    let is_from_command_line = |variable| std::env::var_os(variable).is_none();
     let file = match flags.state.as_deref() {
-        // What is typed beats what was once exported.
-        Some(path) if !named.is_empty() => match (is_typed("FURROW_INVENTORY"), is_typed("FURROW_INVENTORY_STATE")) {
-            (false, true) => Some(path),
-            (true, false) => None,
-            _ => bail!("Both {named} and the state file {} are given. Choose one.", path.display()),
-        },
-        // No name has a dot.
+        // If both are given, a command-line argument wins over an environment variable.
+        Some(path) if !named.is_empty() => {
+            match (is_from_command_line("FURROW_INVENTORY"), is_from_command_line("FURROW_INVENTORY_STATE")) {
+                (false, true) => Some(path),
+                (true, false) => None,
+                _ => bail!("Both {named} and the state file {} are given. Choose one.", path.display()),
+            }
+        }
+        // Names contain no dots, so an argument with a dot is a state file.
         state => state.or((named.contains('.') || named == "-").then_some(Path::new(named))),
     };
     let document = match file {
-        Some(path) => of_file(path, &flags)?,
-        None => from_server(common, named, &flags).await?,
+        Some(path) => from_file(path, &flags)?,
+        None => from_server(server, named, &flags).await?,
     };
     if let Some(host) = flags.host {
         return print::json(document["_meta"]["hostvars"].get(&host).unwrap_or(&json!({})));
     }
-    // Ansible shows what a script writes here.
+    // Notes go to standard error, which Ansible shows to the user.
     document["_meta"]["notes"].as_array().into_iter().flatten().for_each(|note| eprintln!("{}", print::cell(note)));
     print::json(&document)
 }

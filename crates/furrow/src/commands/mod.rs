@@ -29,7 +29,7 @@ The API token comes from FURROW_TOKEN, or else from what `tofu login` has stored
 Exit codes: 0 done, 1 refused or unreachable, 2 wrong usage, 3 the run failed or was stopped,
 4 the run has changes that are not applied."
 )]
-pub struct Common {
+pub struct ServerFlags {
     /// The server
     #[arg(long, global = true, env = "FURROW_ADDRESS", value_name = "URL", default_value = "http://127.0.0.1:8080")]
     #[arg(value_parser = input::parse_server_url)]
@@ -51,83 +51,83 @@ pub enum Command {
         #[command(subcommand)]
         command: workspaces::Command,
         #[command(flatten)]
-        common: Common,
+        server: ServerFlags,
     },
     /// List and set a workspace's variables
     Var {
         #[command(subcommand)]
         command: variables::Command,
         #[command(flatten)]
-        common: Common,
+        server: ServerFlags,
     },
     /// Start, follow and decide on runs
     Run {
         #[command(subcommand)]
         command: runs::Command,
         #[command(flatten)]
-        common: Common,
+        server: ServerFlags,
     },
     /// List and download a workspace's states
     State {
         #[command(subcommand)]
         command: state::Command,
         #[command(flatten)]
-        common: Common,
+        server: ServerFlags,
     },
     /// Show a workspace's outputs
     Outputs {
-        workspace: Name,
+        workspace: WorkspaceName,
         /// Print only this one, even if it is sensitive
         name: Option<String>,
         #[command(flatten)]
-        common: Common,
+        server: ServerFlags,
     },
     /// Print an Ansible inventory of a workspace, of several, or of a state file
     Inventory {
         #[command(flatten)]
         flags: inventory::Flags,
         #[command(flatten)]
-        common: Common,
+        server: ServerFlags,
     },
     /// Publish a version of a module or a provider in an organization's registry
     Publish {
         #[command(subcommand)]
         command: publish::Command,
         #[command(flatten)]
-        common: Common,
+        server: ServerFlags,
     },
     /// Let runs apply by themselves again after a restore. Takes a site administrator
     Resume {
         #[command(flatten)]
-        common: Common,
+        server: ServerFlags,
     },
     /// Print the CLI configuration with which tofu and terraform reach a server over plain HTTP
     CliConfig {
         #[command(flatten)]
-        common: Common,
+        server: ServerFlags,
     },
 }
 
-/// `ORG/NAME`.
+/// A workspace's full name, written `ORGANIZATION/WORKSPACE`.
 #[derive(Clone)]
-pub struct Name {
+pub struct WorkspaceName {
     organization: String,
     workspace: String,
 }
 
-/// For what becomes part of a URL's path.
-fn word(text: &str) -> Result<String, &'static str> {
+/// Checks that `text` is safe to use as one segment of a URL's path.
+fn path_segment(text: &str) -> Result<String, &'static str> {
     let text = text.trim();
     let is_plain = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
     is_plain.then(|| text.to_owned()).ok_or("expected letters, digits, - and _")
 }
 
-impl FromStr for Name {
+impl FromStr for WorkspaceName {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (organization, workspace) = text.split_once('/').ok_or("expected ORGANIZATION/WORKSPACE")?;
-        Ok(Self { organization: word(organization)?, workspace: word(workspace)? })
+        Ok(Self { organization: path_segment(organization)?, workspace: path_segment(workspace)? })
     }
 }
 
@@ -137,18 +137,18 @@ struct Session {
 }
 
 impl Session {
-    async fn workspace(&self, Name { organization, workspace }: &Name) -> Result<Resource> {
+    async fn workspace(&self, WorkspaceName { organization, workspace }: &WorkspaceName) -> Result<Resource> {
         let found = self.api.get(&format!("/organizations/{organization}/workspaces/{workspace}")).await;
         found.with_context(|| format!("{organization}/{workspace}"))
     }
 
-    /// The path of one of a workspace's routes.
-    async fn route(&self, workspace: &Name, rest: &str) -> Result<String> {
+    /// Looks up the workspace, and returns the API path `/workspaces/ID/{rest}`.
+    async fn route(&self, workspace: &WorkspaceName, rest: &str) -> Result<String> {
         Ok(format!("/workspaces/{}/{rest}", self.workspace(workspace).await?.id))
     }
 }
 
-impl Common {
+impl ServerFlags {
     fn host(&self) -> &str {
         &self.address[url::Position::BeforeHost..url::Position::AfterPort]
     }
@@ -168,7 +168,8 @@ impl Common {
         Ok(Session { api: ApiClient::new(connection, token), json: self.json })
     }
 
-    /// A `host` block replaces discovery, which the engines do over HTTPS alone.
+    /// Prints a CLI configuration with a `host` block. That block replaces service discovery, which the engines do only
+    /// over HTTPS.
     fn print_cli_config(&self) -> Result<()> {
         let (host, token) = (self.host(), self.token());
         let services = furrow_model::protocol::services(self.address.as_str().trim_end_matches('/'));
@@ -188,19 +189,19 @@ impl Common {
 
 pub async fn run(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Run { command, common } => return runs::run(&common.connect()?, command).await,
-        Command::Workspace { command, common } => workspaces::run(&common.connect()?, command).await?,
-        Command::Var { command, common } => variables::run(&common.connect()?, command).await?,
-        Command::State { command, common } => state::run(&common.connect()?, command).await?,
-        Command::Outputs { workspace, name, common } => outputs::run(&common.connect()?, &workspace, name).await?,
-        Command::Inventory { flags, common } => inventory::run(&common, flags).await?,
-        Command::Publish { command, common } => publish::run(&common.connect()?, command).await?,
-        Command::Resume { common } => {
-            let session = common.connect()?;
+        Command::Run { command, server } => return runs::run(&server.connect()?, command).await,
+        Command::Workspace { command, server } => workspaces::run(&server.connect()?, command).await?,
+        Command::Var { command, server } => variables::run(&server.connect()?, command).await?,
+        Command::State { command, server } => state::run(&server.connect()?, command).await?,
+        Command::Outputs { workspace, name, server } => outputs::run(&server.connect()?, &workspace, name).await?,
+        Command::Inventory { flags, server } => inventory::run(&server, flags).await?,
+        Command::Publish { command, server } => publish::run(&server.connect()?, command).await?,
+        Command::Resume { server } => {
+            let session = server.connect()?;
             session.api.act("/admin/restore/actions/resume", &json!({})).await?;
             session.details(&session.api.get("/admin/restore").await?, &["restored-at", "auto-apply-paused"])?
         }
-        Command::CliConfig { common } => common.print_cli_config()?,
+        Command::CliConfig { server } => server.print_cli_config()?,
     }
     Ok(ExitCode::SUCCESS)
 }

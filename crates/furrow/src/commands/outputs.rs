@@ -5,9 +5,9 @@ use furrow_client::Resource;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Name, Session, print};
+use super::{Session, WorkspaceName, print};
 
-/// Raw JSON, so that numbers keep every digit.
+/// An output whose type and value stay raw JSON, so that numbers keep every digit.
 #[derive(Serialize, Deserialize)]
 struct Output {
     #[serde(skip_serializing)]
@@ -18,7 +18,7 @@ struct Output {
     value: Box<RawValue>,
 }
 
-pub(super) async fn run(session: &Session, workspace: &Name, only: Option<String>) -> Result<()> {
+pub(super) async fn run(session: &Session, workspace: &WorkspaceName, only: Option<String>) -> Result<()> {
     let path = session.route(workspace, "current-state-version-outputs").await?;
     let all: Vec<Resource<Output>> = session.api.list(&path, &[], usize::MAX).await?;
     if let Some(name) = only {

@@ -1,4 +1,4 @@
-//! Results, as a table for people or as JSON for programs.
+//! Prints results as a table for people, or as JSON for programs.
 
 use std::io::Write;
 
@@ -16,7 +16,7 @@ pub fn json(value: &impl serde::Serialize) -> Result<()> {
     line(&serde_json::to_string_pretty(value)?)
 }
 
-/// On one line, and without anything that a terminal would obey.
+/// Formats a value on one line. Control characters are escaped, so that a terminal does not interpret them.
 pub fn cell(value: &Value) -> String {
     let text = match value {
         Value::Null => String::new(),
@@ -29,8 +29,8 @@ pub fn cell(value: &Value) -> String {
         .collect()
 }
 
-/// The id and the attributes in one object.
-fn flat(resource: &Resource) -> Value {
+/// Merges the resource's id and attributes into one object.
+fn flatten(resource: &Resource) -> Value {
     let mut object = resource.attributes.clone();
     object["id"] = json!(resource.id);
     object
@@ -49,7 +49,7 @@ fn field(object: &Value, name: &str) -> String {
 
 impl Session {
     pub(super) fn table(&self, resources: &[Resource], columns: &[&str]) -> Result<()> {
-        let objects: Vec<_> = resources.iter().map(flat).collect();
+        let objects: Vec<_> = resources.iter().map(flatten).collect();
         if self.json {
             return json(&objects);
         }
@@ -58,9 +58,9 @@ impl Session {
         rows([header].into_iter().chain(body).collect())
     }
 
-    /// For people, those of `fields` that have a value.
+    /// Prints those of `fields` that have a value, one a line. With `--json`, prints the whole resource.
     pub(super) fn details(&self, resource: &Resource, fields: &[&str]) -> Result<()> {
-        let object = flat(resource);
+        let object = flatten(resource);
         if self.json {
             return json(&object);
         }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use furrow_client::Resource;
 use furrow_model::ids::RunId;
-use furrow_model::lifecycle::RunStatus;
+use furrow_model::run::lifecycle::RunStatus;
 use serde_json::{Value, json};
 
-use super::{Name, Session, print};
+use super::{Session, WorkspaceName, print};
 
 const FAILED: u8 = 3;
 const HAS_CHANGES: u8 = 4;
@@ -20,7 +20,7 @@ pub enum Command {
     Start(Start),
     /// List a workspace's runs, newest first
     List {
-        workspace: Name,
+        workspace: WorkspaceName,
         #[arg(long, default_value_t = 20)]
         limit: usize,
     },
@@ -55,7 +55,7 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Start {
     /// ORGANIZATION/WORKSPACE
-    workspace: Name,
+    workspace: WorkspaceName,
     #[arg(long, short)]
     message: Option<String>,
     /// A plan that cannot be applied, and does not wait its turn
@@ -129,22 +129,22 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
         Command::Cancel(decision) => (decide(decision, "cancel").await?, &[]),
     };
     for step in steps {
-        follow(session, run, step).await?;
+        tail_log(session, run, step).await?;
     }
-    let now: Resource = session.api.get(&format!("/runs/{run}")).await?;
+    let current: Resource = session.api.get(&format!("/runs/{run}")).await?;
     if !session.json {
-        print_verdicts(session, run).await?;
+        print_policies_and_findings(session, run).await?;
     }
-    session.details(&now, DETAILS)?;
-    if now.attributes["variables-changed"] == true {
+    session.details(&current, DETAILS)?;
+    if current.attributes["variables-changed"] == true {
         eprintln!("Variables have changed since this run was started. Applying it uses the old values.");
     }
-    let status = status(&now)?;
-    Ok(if steps.is_empty() { ExitCode::SUCCESS } else { conclude(run, status, &now) })
+    let status = status(&current)?;
+    Ok(if steps.is_empty() { ExitCode::SUCCESS } else { exit_code(run, status, &current) })
 }
 
-/// The exit code for a run that was followed, with a word on what may be done next.
-fn conclude(run: RunId, status: RunStatus, now: &Resource) -> ExitCode {
+/// Returns the exit code for a run whose log was followed, and prints what the user can do next.
+fn exit_code(run: RunId, status: RunStatus, current: &Resource) -> ExitCode {
     match status {
         RunStatus::Errored | RunStatus::PolicySoftFailed | RunStatus::Canceled | RunStatus::Discarded => FAILED.into(),
         RunStatus::PolicyOverride => {
@@ -154,7 +154,7 @@ fn conclude(run: RunId, status: RunStatus, now: &Resource) -> ExitCode {
             HAS_CHANGES.into()
         }
         RunStatus::Planned | RunStatus::PlannedAndSaved => {
-            let offers = |action: &str| now.attributes["actions"][action] == true;
+            let offers = |action: &str| current.attributes["actions"][action] == true;
             if offers("is-approvable") {
                 eprintln!("To approve it, someone else runs: furrow run approve {run}");
             }
@@ -163,7 +163,7 @@ fn conclude(run: RunId, status: RunStatus, now: &Resource) -> ExitCode {
             }
             HAS_CHANGES.into()
         }
-        RunStatus::PlannedAndFinished if now.attributes["has-changes"] == true => HAS_CHANGES.into(),
+        RunStatus::PlannedAndFinished if current.attributes["has-changes"] == true => HAS_CHANGES.into(),
         _ => ExitCode::SUCCESS,
     }
 }
@@ -172,8 +172,8 @@ async fn policy_check(session: &Session, run: RunId) -> Result<Option<Resource>>
     Ok(session.api.list(&format!("/runs/{run}/policy-checks"), &[], 1).await?.pop())
 }
 
-/// What the policies have said of the run, and what Furrow has found.
-async fn print_verdicts(session: &Session, run: RunId) -> Result<()> {
+/// Prints the run's policy results and findings.
+async fn print_policies_and_findings(session: &Session, run: RunId) -> Result<()> {
     if let Some(check) = policy_check(session, run).await?.filter(|check| check.attributes["evaluations"] != json!([]))
     {
         print::line("\nPolicies:")?;
@@ -229,14 +229,15 @@ async fn create(session: &Session, start: &Start) -> Result<RunId> {
     Ok(run.id.parse()?)
 }
 
-/// Prints a step's log to its end, unless the run stops before that step. With `--json`, to standard error.
-async fn follow(session: &Session, run: RunId, step: &str) -> Result<()> {
+/// Prints a step's log to its end, unless the run stops before that step. With `--json`, the log goes to standard
+/// error.
+async fn tail_log(session: &Session, run: RunId, step: &str) -> Result<()> {
     let mut sink: Box<dyn Write> =
         if session.json { Box::new(anstream::stderr()) } else { Box::new(anstream::stdout()) };
-    let (mut offset, mut told, mut is_over) = (0, Value::Null, false);
+    let (mut offset, mut last_wait_reason, mut is_over) = (0, Value::Null, false);
     let mut read_more = async || -> Result<bool> {
-        let now: Resource = session.api.get(&format!("/runs/{run}")).await?;
-        match status(&now)? {
+        let current: Resource = session.api.get(&format!("/runs/{run}")).await?;
+        match status(&current)? {
             RunStatus::PolicyOverride | RunStatus::Planned | RunStatus::PlannedAndSaved if step == "apply" => {
                 return Ok(true);
             }
@@ -246,15 +247,15 @@ async fn follow(session: &Session, run: RunId, step: &str) -> Result<()> {
             }
             _ => {}
         }
-        if told != now.attributes["waiting-for"] && now.attributes["waiting-for"].is_string() {
-            told = now.attributes["waiting-for"].clone();
-            eprintln!("{}", print::cell(&told));
+        if last_wait_reason != current.attributes["waiting-for"] && current.attributes["waiting-for"].is_string() {
+            last_wait_reason = current.attributes["waiting-for"].clone();
+            eprintln!("{}", print::cell(&last_wait_reason));
         }
-        let link = &now.relationships[step]["data"];
-        let about: Resource =
+        let link = &current.relationships[step]["data"];
+        let step_resource: Resource =
             session.api.get(&format!("/{}/{}", print::cell(&link["type"]), print::cell(&link["id"]))).await?;
-        // The server's public address may not be the one that this command reaches it by.
-        let url = print::cell(&about.attributes["log-read-url"]);
+        // Use only the URL's path, because this command may reach the server at another address than its public one.
+        let url = print::cell(&step_resource.attributes["log-read-url"]);
         let path = format!("{}?offset={offset}", url.split_once("/api/v2").unwrap_or_default().1);
         let copy = |piece: &[u8]| {
             offset += piece.len();
@@ -269,8 +270,8 @@ async fn follow(session: &Session, run: RunId, step: &str) -> Result<()> {
         match read_more().await {
             Ok(true) => return Ok(()),
             Ok(false) => failures = 0,
-            // A run outlives its server's restart, and so should following it.
-            Err(error) if failures < 120 && error.downcast_ref().is_some_and(furrow_client::Error::may_pass) => {
+            // Retry, because a run survives a restart of the server and following it should too.
+            Err(error) if failures < 120 && error.downcast_ref().is_some_and(furrow_client::Error::is_retryable) => {
                 failures += 1;
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }

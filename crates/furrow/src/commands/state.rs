@@ -4,19 +4,19 @@ use anyhow::{Result, ensure};
 use furrow_client::Resource;
 use furrow_model::ids::StateVersionId;
 
-use super::{Name, Session};
+use super::{Session, WorkspaceName};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List a workspace's state versions, newest first
     History {
-        workspace: Name,
+        workspace: WorkspaceName,
         #[arg(long, default_value_t = 20)]
         limit: usize,
     },
     /// Print a state, byte for byte
     Pull {
-        workspace: Name,
+        workspace: WorkspaceName,
         /// An id from the history [default: the current state]
         #[arg(long, value_name = "ID")]
         version: Option<StateVersionId>,

@@ -2,21 +2,21 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use furrow_client::Resource;
-use furrow_model::variable_files::{read_dotenv, read_tfvars, read_tfvars_json};
+use furrow_model::variables::files::{read_dotenv, read_tfvars, read_tfvars_json};
 use furrow_model::variables::{Category, Variable};
 use serde_json::json;
 
-use super::{Name, Session};
+use super::{Session, WorkspaceName};
 
 const COLUMNS: &[&str] = &["key", "category", "hcl", "sensitive", "value"];
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the values that a run would get, those of variable sets included
-    List { workspace: Name },
+    List { workspace: WorkspaceName },
     /// Create or change a variable
     Set {
-        workspace: Name,
+        workspace: WorkspaceName,
         key: String,
         /// Read from standard input if left out, which keeps a secret out of the shell's history. Put -- before one
         /// that starts with a hyphen
@@ -37,7 +37,7 @@ pub enum Command {
     },
     /// Set the variables of a .tfvars, .tfvars.json or .env file. Others stay
     Import {
-        workspace: Name,
+        workspace: WorkspaceName,
         file: PathBuf,
         /// Make them all sensitive
         #[arg(long)]
@@ -45,7 +45,7 @@ pub enum Command {
     },
     /// Delete a variable
     Delete {
-        workspace: Name,
+        workspace: WorkspaceName,
         key: String,
         /// An environment variable
         #[arg(long)]
@@ -65,7 +65,7 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<()> {
         }
         Command::Set { workspace, key, value, env, hcl, plain, sensitive } => {
             let value = value.map_or_else(read_value, Ok)?;
-            let (_, stored) = own(session, &workspace).await?;
+            let (_, stored) = list_own(session, &workspace).await?;
             let hcl =
                 hcl || !plain && find(&stored, &key, category(env)).is_some_and(|it| it.attributes["hcl"] == true);
             save(session, &workspace, vec![Variable { key, value, category: category(env), hcl, sensitive }]).await
@@ -80,7 +80,7 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<()> {
             .await
         }
         Command::Delete { workspace, key, env } => {
-            let (path, stored) = own(session, &workspace).await?;
+            let (path, stored) = list_own(session, &workspace).await?;
             let found = find(&stored, &key, category(env))
                 .with_context(|| format!("There is no {} variable {key}", category(env)))?;
             Ok(session.api.delete(&format!("{path}/{}", found.id)).await?)
@@ -92,7 +92,7 @@ fn read_value() -> Result<String> {
     let text = std::io::read_to_string(std::io::stdin()).context("Cannot read the value")?;
     let line = text.trim_end_matches(['\r', '\n']);
     ensure!(!line.is_empty(), "Nothing was set: standard input is empty. For an empty value, give '' as an argument");
-    // `echo` adds a line end. A text of several lines, such as a key file, keeps its last.
+    // Drop the newline that `echo` adds. A value of several lines, such as a key file, keeps its final newline.
     Ok(if line.contains('\n') { text } else { line.to_owned() })
 }
 
@@ -109,7 +109,7 @@ fn read(file: &Path) -> Result<Vec<Variable>> {
     Ok(variables)
 }
 
-async fn own(session: &Session, workspace: &Name) -> Result<(String, Vec<Resource>)> {
+async fn list_own(session: &Session, workspace: &WorkspaceName) -> Result<(String, Vec<Resource>)> {
     let path = session.route(workspace, "vars").await?;
     let stored = session.api.list(&path, &[], usize::MAX).await?;
     Ok((path, stored))
@@ -119,12 +119,12 @@ fn find<'a>(stored: &'a [Resource], key: &str, category: Category) -> Option<&'a
     stored.iter().find(|it| it.attributes["key"] == key && it.attributes["category"] == category.as_str())
 }
 
-async fn save(session: &Session, workspace: &Name, variables: Vec<Variable>) -> Result<()> {
-    // All are checked first, so that a mistake does not leave half a file set.
+async fn save(session: &Session, workspace: &WorkspaceName, variables: Vec<Variable>) -> Result<()> {
+    // Check every variable first, so that one mistake does not leave a file half imported.
     for variable in &variables {
         variable.check().map_err(|(_, why)| anyhow!("Nothing was set. {}: {why}", variable.key))?;
     }
-    let (path, stored) = own(session, workspace).await?;
+    let (path, stored) = list_own(session, workspace).await?;
     let mut saved = Vec::new();
     for Variable { key, value, category, hcl, sensitive } in variables {
         let attributes = json!({"key": key, "value": value, "category": category, "hcl": hcl, "sensitive": sensitive.then_some(true)});

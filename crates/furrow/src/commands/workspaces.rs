@@ -1,10 +1,10 @@
 use anyhow::Result;
 use furrow_client::Resource;
-use furrow_core::workspaces::parse_tags;
 use furrow_model::Engine;
+use furrow_tenancy::workspaces::parse_tags;
 use serde_json::json;
 
-use super::{Name, Session, print, word};
+use super::{Session, WorkspaceName, path_segment, print};
 
 const DETAILS: &[&str] = &[
     "id",
@@ -31,7 +31,7 @@ const DETAILS: &[&str] = &[
 pub enum Command {
     /// List an organization's workspaces
     List {
-        #[arg(value_parser = word)]
+        #[arg(value_parser = path_segment)]
         organization: String,
         /// A part of the name
         #[arg(long, default_value = "", hide_default_value = true)]
@@ -42,7 +42,7 @@ pub enum Command {
     },
     /// List the workspaces that a change to a file or a folder would start a run in
     Affected {
-        #[arg(value_parser = word)]
+        #[arg(value_parser = path_segment)]
         organization: String,
         /// From the repository's root
         path: String,
@@ -52,18 +52,18 @@ pub enum Command {
     },
     /// Start the first run of workspaces that ignore pushes until then. Each run waits for confirmation
     FirstRuns {
-        #[arg(value_parser = word)]
+        #[arg(value_parser = path_segment)]
         organization: String,
         /// Names of workspaces [default: all that have never run]
-        #[arg(value_parser = word)]
+        #[arg(value_parser = path_segment)]
         workspaces: Vec<String>,
     },
     /// Show a workspace's settings
-    Show { workspace: Name },
+    Show { workspace: WorkspaceName },
     /// Create a workspace, which starts no run
     Create {
         /// ORGANIZATION/WORKSPACE
-        workspace: Name,
+        workspace: WorkspaceName,
         /// A clone address, or the repository's name on a connection. Without one, code is uploaded by tofu or terraform
         #[arg(long, value_name = "URL")]
         repository: Option<String>,
@@ -129,7 +129,7 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<()> {
         Command::FirstRuns { organization, workspaces } => {
             let mut ids = Vec::new();
             for workspace in workspaces {
-                ids.push(session.workspace(&Name { organization: organization.clone(), workspace }).await?.id);
+                ids.push(session.workspace(&WorkspaceName { organization: organization.clone(), workspace }).await?.id);
             }
             let data = json!({"attributes": {"workspace-ids": (!ids.is_empty()).then_some(ids)}});
             let results = session.api.create_many(&format!("/organizations/{organization}/first-runs"), data).await?;

@@ -1,4 +1,4 @@
-//! Whether the server can listen, and whether people and engines find it at its public address.
+//! Checks that the server can listen, and that people and engines can reach it at its public address.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
@@ -8,15 +8,15 @@ use serde_json::Value;
 use tokio::net::{TcpListener, lookup_host};
 use url::{Host, Url};
 
-use super::report::{Report, Verdict, failed, ok, warning};
+use super::report::{Outcome, Report, failed, ok, warning};
 use crate::serve::{Flags, tls};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const DISCOVERY: &str = ".well-known/terraform.json";
 
 pub async fn check(flags: &Flags, is_serving: bool, report: &mut Report) {
     let listen = lookup_host(&flags.listen).await.ok().and_then(|mut found| found.next());
-    report.add("Listening", listening(&flags.listen, is_serving).await);
+    report.add("Listening", check_listen_address(&flags.listen, is_serving).await);
     let public = match flags.settings(listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into())) {
         Ok(settings) => Some(settings.public_url),
         Err(cause) => {
@@ -29,17 +29,19 @@ pub async fn check(flags: &Flags, is_serving: bool, report: &mut Report) {
         let cause = "It follows --listen, which gives no fixed address, or settings that are refused.";
         return report.add("Public address", warning("It is not known", cause, "Give --public-url."));
     };
-    let (verdict, answers) = match reach(&url, is_serving).await {
-        Ok(theirs) => (suitability(&url, listen, theirs), true),
-        // Wrong for others whether or not anything answers there.
-        Err(Verdict::Warning(_)) if is_too_local(&url, listen) => (suitability(&url, listen, None), false),
-        Err(verdict) => (verdict, false),
+    let (outcome, answers) = match probe(&url, is_serving).await {
+        Ok(reported) => (check_public_url(&url, listen, reported), true),
+        // A loopback address is wrong for other machines, whether or not a server answers there.
+        Err(Outcome::Warning(_)) if is_unreachable_for_others(&url, listen) => {
+            (check_public_url(&url, listen, None), false)
+        }
+        Err(outcome) => (outcome, false),
     };
-    report.add("Public address", verdict);
-    report.add("HTTPS", https(flags, &url, answers).await);
+    report.add("Public address", outcome);
+    report.add("HTTPS", check_https(flags, &url, answers).await);
 }
 
-async fn listening(address: &str, is_serving: bool) -> Verdict {
+async fn check_listen_address(address: &str, is_serving: bool) -> Outcome {
     match TcpListener::bind(address).await {
         Ok(_) => ok(format!("{address} is free")),
         Err(error) if error.kind() == std::io::ErrorKind::AddrInUse && is_serving => ok(format!("On {address}")),
@@ -56,7 +58,7 @@ async fn listening(address: &str, is_serving: bool) -> Verdict {
     }
 }
 
-fn shown(url: &Url) -> String {
+fn origin(url: &Url) -> String {
     url.origin().ascii_serialization()
 }
 
@@ -69,31 +71,32 @@ fn is_local(url: &Url) -> bool {
     }
 }
 
-fn is_too_local(url: &Url, listen: Option<SocketAddr>) -> bool {
+fn is_unreachable_for_others(url: &Url, listen: Option<SocketAddr>) -> bool {
     is_local(url) && listen.is_some_and(|it| !it.ip().is_loopback())
 }
 
 async fn get(url: &Url, path: &str, verifies: bool) -> Result<(StatusCode, Value), String> {
-    let client = Client::builder().timeout(PATIENCE).redirect(reqwest::redirect::Policy::none());
+    let client = Client::builder().timeout(REQUEST_TIMEOUT).redirect(reqwest::redirect::Policy::none());
     let client = if is_local(url) { client.no_proxy() } else { client };
     let client = if verifies { client } else { client.tls_certs_only([]).tls_danger_accept_invalid_certs(true) };
     let fetch = async {
-        let response = client.build()?.get(format!("{}/{path}", shown(url))).send().await?;
+        let response = client.build()?.get(format!("{}/{path}", origin(url))).send().await?;
         reqwest::Result::Ok((response.status(), response.json().await.unwrap_or_default()))
     };
     fetch.await.map_err(|error| anyhow::Error::new(error).root_cause().to_string())
 }
 
-/// Returns the address that the server there takes for its own. Nothing secret is sent, so any certificate will do.
-async fn reach(url: &Url, is_serving: bool) -> Result<Option<String>, Verdict> {
-    let name = shown(url);
+/// Checks that Furrow answers at `url`, and returns the public address that it reports. Nothing secret is sent, so any
+/// certificate is accepted.
+async fn probe(url: &Url, is_serving: bool) -> Result<Option<String>, Outcome> {
+    let name = origin(url);
     if let Some(Host::Domain(host)) = url.host()
         && let Err(cause) = lookup_host((host, 0)).await
     {
         let fix = "Correct --public-url, or add a DNS record for that name.";
         return Err(failed(format!("{name} does not resolve"), cause, fix));
     }
-    let silent = |cause: String| match is_serving {
+    let no_answer = |cause: String| match is_serving {
         true => failed(
             format!("{name} does not answer"),
             cause,
@@ -105,9 +108,9 @@ async fn reach(url: &Url, is_serving: bool) -> Result<Option<String>, Verdict> {
             "Start the server, and check again.",
         ),
     };
-    let (status, services) = get(url, DISCOVERY, false).await.map_err(silent)?;
+    let (status, services) = get(url, DISCOVERY, false).await.map_err(no_answer)?;
     if (502..=504).contains(&status.as_u16()) {
-        return Err(silent(format!("A proxy says {status}.")));
+        return Err(no_answer(format!("A proxy says {status}.")));
     }
     let ours = furrow_model::protocol::services("");
     if !ours.as_object().into_iter().flatten().all(|(service, path)| services[service] == *path) {
@@ -121,26 +124,26 @@ async fn reach(url: &Url, is_serving: bool) -> Result<Option<String>, Verdict> {
     Ok(identity.ok().and_then(|(_, it)| it["issuer"].as_str().map(str::to_owned)))
 }
 
-fn suitability(url: &Url, listen: Option<SocketAddr>, theirs: Option<String>) -> Verdict {
-    let name = shown(url);
-    if is_too_local(url, listen) {
+fn check_public_url(url: &Url, listen: Option<SocketAddr>, reported: Option<String>) -> Outcome {
+    let name = origin(url);
+    if is_unreachable_for_others(url, listen) {
         return warning(
             format!("{name} is loopback, but the server listens for other machines"),
             "Links, uploads, logs and webhooks are given this address, which leads other machines to themselves.",
             "Set --public-url to the address that people use.",
         );
     }
-    match theirs.filter(|theirs| *theirs != name) {
+    match reported.filter(|reported| *reported != name) {
         None => ok(format!("{name} answers as Furrow")),
-        Some(theirs) => warning(
+        Some(reported) => warning(
             format!("{name} answers as a Furrow with another public address"),
-            format!("That server puts {theirs} in its links."),
+            format!("That server puts {reported} in its links."),
             "Restart it with this --public-url, or give this command the one that it has.",
         ),
     }
 }
 
-async fn https(flags: &Flags, url: &Url, answers: bool) -> Verdict {
+async fn check_https(flags: &Flags, url: &Url, answers: bool) -> Outcome {
     if let Some((certificate, key)) = flags.tls_cert.as_ref().zip(flags.tls_key.as_ref())
         && let Err(cause) = tls::acceptor(certificate, key)
     {

@@ -1,24 +1,25 @@
-//! Whether the database can be reached, and suits this binary.
+//! Checks that the database is reachable and compatible with this binary.
 
-use furrow_core::checkup::{Database, Facts, Obstacle};
+use furrow_server::diagnostics::{ConnectionProblem, Database, Facts};
 use furrow_tools::PackageSet;
 use url::{Position, Url};
 
 use super::folders::writable;
-use super::report::{Verdict, failed, ok, warning};
+use super::report::{Outcome, failed, ok, warning};
 use crate::serve::Flags;
 
-const OLDEST: i32 = 15;
+const MIN_POSTGRES_VERSION: i32 = 15;
 
-/// What the key and the store are held against.
-pub enum Contents {
+/// What the database holds. The master key and the blob store are checked against this.
+pub enum DatabaseContents {
     Unknown,
     Empty,
     Installation(Box<Database>),
 }
 
-/// For an embedded Postgres that has never been started, and must not be created now.
-pub fn not_created(flags: &Flags) -> Option<Verdict> {
+/// Returns the outcome for an embedded Postgres that has never been started, which the check must not create. Returns
+/// `None` if there is a database to examine.
+pub fn not_created(flags: &Flags) -> Option<Outcome> {
     let is_absent = match flags.data_dir.join("postgres/cluster").read_dir() {
         Ok(mut entries) => entries.next().is_none(),
         Err(error) => matches!(error.kind(), std::io::ErrorKind::NotFound | std::io::ErrorKind::NotADirectory),
@@ -37,71 +38,72 @@ pub fn not_created(flags: &Flags) -> Option<Verdict> {
     })
 }
 
-pub fn not_started(error: &anyhow::Error) -> Verdict {
+pub fn not_started(error: &anyhow::Error) -> Outcome {
     let fix =
         "Run this as the server's user, with its --tools-dir. postgres/postgres.log in the data folder may say more.";
     failed("The embedded Postgres cannot be used", format!("{error:#}"), fix)
 }
 
-/// Only the host and the port. `None` if a password with a `/`, `?` or `#` in it may have been taken for them.
-fn place(url: &str) -> Option<String> {
+/// Returns only the URL's host and port, or its socket folder. Returns `None` if part of a password that contains `/`,
+/// `?` or `#` may have been parsed as the host.
+fn location(url: &str) -> Option<String> {
     let url = Url::parse(url).ok().filter(|url| !url[Position::BeforePath..].contains('@'))?;
     let socket = url.query_pairs().find(|(name, _)| name == "host").map(|(_, host)| host.into_owned());
     Some(socket.unwrap_or_else(|| url[Position::BeforeHost..Position::AfterPort].to_owned()))
 }
 
-pub async fn check(flags: &Flags, url: &str) -> (Verdict, Contents) {
+pub async fn check(flags: &Flags, url: &str) -> (Outcome, DatabaseContents) {
     let is_embedded = flags.database_url.is_none();
-    let place = match place(url).filter(|place| !place.is_empty()) {
+    let location = match location(url).filter(|location| !location.is_empty()) {
         _ if is_embedded => " in the data folder".into(),
-        place => place.map(|place| format!(" at {place}")).unwrap_or_default(),
+        location => location.map(|location| format!(" at {location}")).unwrap_or_default(),
     };
     match Database::examine(url).await {
         Ok(database) => {
-            let (verdict, is_empty) = (judge(&database.facts, &place), database.facts.installation.is_none());
-            (verdict, if is_empty { Contents::Empty } else { Contents::Installation(database.into()) })
+            let (outcome, is_empty) = (check_facts(&database.facts, &location), database.facts.installation.is_none());
+            (outcome, if is_empty { DatabaseContents::Empty } else { DatabaseContents::Installation(database.into()) })
         }
-        Err((_, cause)) if is_embedded => (not_started(&anyhow::anyhow!(cause)), Contents::Unknown),
+        Err((_, cause)) if is_embedded => (not_started(&anyhow::anyhow!(cause)), DatabaseContents::Unknown),
         Err((obstacle, cause)) => {
             let (summary, fix) = explain(&obstacle);
-            (failed(format!("Postgres{place} {summary}"), cause, fix), Contents::Unknown)
+            (failed(format!("Postgres{location} {summary}"), cause, fix), DatabaseContents::Unknown)
         }
     }
 }
 
-fn explain(obstacle: &Obstacle) -> (&'static str, &'static str) {
+fn explain(obstacle: &ConnectionProblem) -> (&'static str, &'static str) {
     match obstacle {
-        Obstacle::Address => (
+        ConnectionProblem::Address => (
             "is not named by a valid URL",
             "Write --database-url as postgres://USER:PASSWORD@HOST:PORT/DATABASE, with the password percent-encoded.",
         ),
-        Obstacle::Unreachable => (
+        ConnectionProblem::Unreachable => (
             "cannot be reached",
             "Check the host and port in --database-url, that Postgres runs and listens there, and any firewall between.",
         ),
-        Obstacle::Tls => (
+        ConnectionProblem::Tls => (
             "cannot be reached over TLS",
             "Add sslrootcert=FILE with its authority to --database-url, or an sslmode that the server supports.",
         ),
-        Obstacle::Credentials => (
+        ConnectionProblem::Credentials => (
             "refuses the user or the password",
             "Check both in --database-url, with the password percent-encoded, and that pg_hba.conf admits this machine.",
         ),
-        Obstacle::Absent => (
+        ConnectionProblem::Absent => (
             "has no such database",
             "Correct the name in --database-url, or run CREATE DATABASE with Furrow's user as the OWNER.",
         ),
-        Obstacle::Other => {
+        ConnectionProblem::Other => {
             ("refuses to answer", "Check that Furrow's user owns the database and its tables, and read Postgres's log.")
         }
     }
 }
 
-fn judge(facts: &Facts, place: &str) -> Verdict {
-    let name = format!("Postgres {}.{}{place}", facts.version / 10_000, facts.version % 100);
-    if facts.version < OLDEST * 10_000 {
+fn check_facts(facts: &Facts, location: &str) -> Outcome {
+    let name = format!("Postgres {}.{}{location}", facts.version / 10_000, facts.version % 100);
+    if facts.version < MIN_POSTGRES_VERSION * 10_000 {
         let fix = "Upgrade it, or give --database-url a newer one.";
-        failed(format!("{name} is too old"), format!("Furrow needs Postgres {OLDEST} or later."), fix)
+        failed(format!("{name} is too old"), format!("Furrow needs Postgres {MIN_POSTGRES_VERSION} or later."), fix)
     } else if facts.unknown_migrations > 0 {
         failed(
             format!("{name} has a schema that is newer than this binary"),
@@ -144,18 +146,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn postgres_15_is_the_oldest_that_passes() {
+    fn postgres_15_is_the_oldest_supported_version() {
         let passes = |version| {
-            matches!(judge(&Facts { version, may_create_tables: true, ..Default::default() }, ""), Verdict::Ok(_))
+            matches!(check_facts(&Facts { version, may_create_tables: true, ..Default::default() }, ""), Outcome::Ok(_))
         };
         assert_eq!([90_624, 140_019, 150_000].map(passes), [false, false, true]);
     }
 
     #[test]
-    fn no_part_of_a_password_is_taken_for_the_place() {
-        assert_eq!(place("postgres://me:hush@db:5433/furrow?password=hush").unwrap(), "db:5433");
+    fn the_location_never_contains_part_of_a_password() {
+        assert_eq!(location("postgres://me:hush@db:5433/furrow?password=hush").unwrap(), "db:5433");
         for url in ["postgres://me:123/4@db/furrow", "postgres://me:a@hush#4@db", "postgres://me:123?4@db", "hush"] {
-            assert_eq!(place(url), None, "{url}");
+            assert_eq!(location(url), None, "{url}");
         }
     }
 }

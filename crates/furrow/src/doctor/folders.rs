@@ -1,12 +1,12 @@
-//! Whether this user may write where the server will.
+//! Checks that this user may write to the folders that the server will use.
 
 use std::path::Path;
 
 use rustix::fs::{Access, access};
 
-use super::report::{Verdict, failed, ok, warning};
+use super::report::{Outcome, failed, ok, warning};
 
-/// Of the folder or, if it does not exist yet, of the one in which it would be created.
+/// Checks write access to the folder or, if it does not exist yet, to its nearest existing ancestor.
 pub fn writable(folder: &Path) -> Result<(), String> {
     let folder = std::path::absolute(folder).map_err(|error| error.to_string())?;
     let nearest = folder.ancestors().find(|it| it.symlink_metadata().is_ok()).unwrap_or(&folder);
@@ -16,7 +16,7 @@ pub fn writable(folder: &Path) -> Result<(), String> {
     access(nearest, Access::WRITE_OK | Access::EXEC_OK).map_err(|error| format!("{}: {error}", nearest.display()))
 }
 
-pub fn data(folder: &Path, is_serving: bool) -> Verdict {
+pub fn data(folder: &Path, is_serving: bool) -> Outcome {
     let shown = folder.display();
     match writable(folder) {
         Err(cause) => failed(
@@ -30,7 +30,7 @@ pub fn data(folder: &Path, is_serving: bool) -> Verdict {
     }
 }
 
-/// For what lies in a data folder that cannot be written.
-pub fn prevents(folder: &Path) -> Option<Verdict> {
+/// Returns a warning if the data folder cannot be written, for checks that are skipped because they need that folder.
+pub fn skip_if_unwritable(folder: &Path) -> Option<Outcome> {
     writable(folder).err().map(|_| warning("It was not tried", "It lies in the data folder.", "Mend that first."))
 }

@@ -1,15 +1,15 @@
-//! What runs need of this machine: git, a sandbox and an engine.
+//! Checks what runs need on this machine: git, a sandbox and an engine.
 
-use furrow_executor::checkup::{Trial, Tried, way_out};
+use furrow_executor::diagnostics::{Diagnostics, EngineCheck, isolation_advice};
 use furrow_executor::{JobNetwork, Options, on_path};
 use furrow_model::protocol::Isolation;
 
 use super::folders::writable;
-use super::report::{Report, Verdict, failed, ok, warning};
+use super::report::{Outcome, Report, failed, ok, warning};
 use crate::serve::Flags;
 
-/// The kernel's settings that forbid user namespaces, each with the value that does, and the way out.
-const SWITCHES: [(&str, &str, &str); 3] = [
+/// The kernel settings that can forbid user namespaces. Each entry has the name, the forbidding value and the fix.
+const USER_NAMESPACE_SYSCTLS: [(&str, &str, &str); 3] = [
     ("user/max_user_namespaces", "0", "Allow user namespaces: sysctl user.max_user_namespaces=15000"),
     ("kernel/unprivileged_userns_clone", "0", "Allow user namespaces: sysctl kernel.unprivileged_userns_clone=1"),
     (
@@ -20,7 +20,7 @@ const SWITCHES: [(&str, &str, &str); 3] = [
     ),
 ];
 
-pub async fn git() -> Verdict {
+pub async fn git() -> Outcome {
     let fix = "Install git with the system's package manager, and put it on the server's PATH.";
     let Some(git) = on_path("git") else { return failed("It is missing", "No git is on PATH.", fix) };
     let broken = |cause: String| failed(format!("{} does not run", git.display()), cause, fix);
@@ -46,7 +46,7 @@ pub async fn check(flags: &Flags, report: &mut Report) {
     let (sandbox, engines) = if flags.local_slots == 0 {
         (ok("Not needed with --local-slots 0"), ok("Not needed with --local-slots 0"))
     } else {
-        match Trial::start(options, flags.data_dir.join("executor")).await {
+        match Diagnostics::start(options, flags.data_dir.join("executor")).await {
             Ok(trial) => {
                 let tried = trial.engines().await;
                 let engines = tried.map_or_else(untried, |tried| engines(&flags.executor, &trial, &tried));
@@ -59,16 +59,16 @@ pub async fn check(flags: &Flags, report: &mut Report) {
     report.add("Engines", engines);
 }
 
-fn way_to_bubblewrap() -> &'static str {
+fn bubblewrap_fix() -> &'static str {
     let is_set = |name, value| std::fs::read_to_string(format!("/proc/sys/{name}")).is_ok_and(|it| it.trim() == value);
-    SWITCHES.into_iter().find(|(name, value, _)| is_set(*name, *value)).map_or(
+    USER_NAMESPACE_SYSCTLS.into_iter().find(|(name, value, _)| is_set(*name, *value)).map_or(
         "Put a working bwrap on PATH, from the package bubblewrap. In a container, allow it to create user namespaces \
          and to mount /proc, or run the jobs on an executor outside.",
         |(_, _, fix)| fix,
     )
 }
 
-fn sandbox(options: &Options, trial: &Trial) -> Verdict {
+fn sandbox(options: &Options, trial: &Diagnostics) -> Outcome {
     let named = options.pass_path.iter().map(|path| ("--pass-path", path));
     let named = named.chain(options.provider_mirror.iter().map(|path| ("--provider-mirror", path)));
     for (flag, path) in named.chain([("--checkout-root", &options.checkout_root)]) {
@@ -85,17 +85,17 @@ fn sandbox(options: &Options, trial: &Trial) -> Verdict {
         Some(best) => (
             Vec::from_iter(trial.refusals.iter().map(ToString::to_string)).join("\n"),
             match best.level {
-                Isolation::Bubblewrap => way_to_bubblewrap(),
+                Isolation::Bubblewrap => bubblewrap_fix(),
                 _ => "Leave out --isolation, or run Linux 5.14 or later with landlock in its lsm= parameter.",
             },
         ),
     };
     match (trial.isolation(), writable(&options.checkout_root)) {
         (None, _) if trial.refusals.iter().any(|refusal| refusal.is_about_guard) => {
-            failed("No job can start", cause, way_out(&trial.refusals))
+            failed("No job can start", cause, isolation_advice(&trial.refusals))
         }
         (None, _) if options.isolation.is_none() => {
-            failed("No job can start", cause, format!("{fix}\n{}", way_out(&trial.refusals)))
+            failed("No job can start", cause, format!("{fix}\n{}", isolation_advice(&trial.refusals)))
         }
         (None, _) => failed("No job can start", cause, fix),
         (Some(Isolation::Bubblewrap), _) if options.job_network == JobNetwork::Host => warning(
@@ -104,7 +104,7 @@ fn sandbox(options: &Options, trial: &Trial) -> Verdict {
             "Leave it out, unless every workspace may use that role.",
         ),
         (Some(Isolation::Bubblewrap), _) => ok("Jobs are isolated by bubblewrap"),
-        // Only bubblewrap can show a folder at another path.
+        // The checkout root must be writable here, because only bubblewrap can mount a folder at another path.
         (Some(_), Err(cause)) => failed("Jobs have no place for their files", cause, "Choose another --checkout-root."),
         (Some(Isolation::Landlock), _) => {
             warning("Jobs are isolated by Landlock, which hides less than bubblewrap", cause, fix)
@@ -113,13 +113,13 @@ fn sandbox(options: &Options, trial: &Trial) -> Verdict {
     }
 }
 
-fn engines(options: &Options, trial: &Trial, tried: &[Tried]) -> Verdict {
+fn engines(options: &Options, trial: &Diagnostics, tried: &[EngineCheck]) -> Outcome {
     let downloaded = match trial.downloaded() {
         Ok(downloaded) => downloaded,
         Err(cause) => return failed("Releases cannot be verified", cause, "Correct --release-key."),
     };
     let (mut working, mut broken) = (Vec::new(), Vec::new());
-    for Tried { engine, program, is_on_path, version } in tried {
+    for EngineCheck { engine, program, is_on_path, version } in tried {
         let origin = if *is_on_path { "on PATH" } else { "installed" };
         match version {
             Ok(version) => working.push(format!("{engine} {version} ({origin})")),

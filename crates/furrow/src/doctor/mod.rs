@@ -1,6 +1,6 @@
-//! `furrow doctor`: whether `serve` would work with these flags, and what to do where it would not.
+//! `furrow doctor` checks whether `serve` would work with the same flags, and says how to fix each problem.
 //!
-//! Invariant: it changes nothing that is stored, and prints no password or key.
+//! Invariant: the command changes no stored data, and prints no password or key.
 
 mod address;
 mod database;
@@ -14,35 +14,35 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use self::database::Contents;
+use self::database::DatabaseContents;
 use self::report::Report;
 use crate::installation::Installation;
 use crate::serve::{Flags, data_dir};
 
 pub async fn run(flags: Flags) -> Result<ExitCode> {
-    let (mut report, at) = (Report::default(), Installation::of(&flags));
-    // Asked first, since starting the embedded Postgres claims the folder too.
-    let is_serving = data_dir::is_claimed(&flags.data_dir);
+    let (mut report, installation) = (Report::default(), Installation::of(&flags));
+    // Check this first, because starting the embedded Postgres also locks the folder.
+    let is_serving = data_dir::is_locked(&flags.data_dir);
     report.add("Data folder", folders::data(&flags.data_dir, is_serving));
 
-    let mut rest = async |verdict, mut contents: Contents| {
-        report.add("Database", verdict);
-        report.add("Master key", master_key::check(&at, &mut contents).await);
-        let prevented = folders::prevents(&flags.data_dir).filter(|_| flags.storage_url.is_none());
-        report.add("Storage", if let Some(it) = prevented { it } else { store::check(&flags, &contents).await });
+    let mut report_database_and_storage = async |outcome, mut contents: DatabaseContents| {
+        report.add("Database", outcome);
+        report.add("Master key", master_key::check(&installation, &mut contents).await);
+        let skipped = folders::skip_if_unwritable(&flags.data_dir).filter(|_| flags.storage_url.is_none());
+        report.add("Storage", if let Some(it) = skipped { it } else { store::check(&flags, &contents).await });
     };
-    if let Some(verdict) = folders::prevents(&flags.data_dir).filter(|_| flags.database_url.is_none()) {
-        rest(verdict, Contents::Unknown).await;
-    } else if let Some(verdict) = database::not_created(&flags) {
-        rest(verdict, Contents::Empty).await;
+    if let Some(outcome) = folders::skip_if_unwritable(&flags.data_dir).filter(|_| flags.database_url.is_none()) {
+        report_database_and_storage(outcome, DatabaseContents::Unknown).await;
+    } else if let Some(outcome) = database::not_created(&flags) {
+        report_database_and_storage(outcome, DatabaseContents::Empty).await;
     } else {
         let examine = async |url: &str| {
-            let (verdict, contents) = database::check(&flags, url).await;
-            rest(verdict, contents).await;
+            let (outcome, contents) = database::check(&flags, url).await;
+            report_database_and_storage(outcome, contents).await;
             Ok(())
         };
-        if let Err(error) = at.with_database(examine).await {
-            rest(database::not_started(&error), Contents::Unknown).await;
+        if let Err(error) = installation.with_database(examine).await {
+            report_database_and_storage(database::not_started(&error), DatabaseContents::Unknown).await;
         }
     }
 

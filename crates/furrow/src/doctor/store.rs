@@ -1,16 +1,16 @@
-//! Whether the blob store can be written, and belongs to the database.
+//! Checks that the blob store is writable and belongs to the database.
 
-use furrow_core::checkup;
+use furrow_server::diagnostics;
 use url::Url;
 
-use super::database::Contents;
+use super::database::DatabaseContents;
 use super::folders::writable;
-use super::report::{Verdict, failed, ok, warning};
+use super::report::{Outcome, failed, ok, warning};
 use crate::serve::Flags;
 
-const PAIR: &str = "Check --database-url and --storage-url, or restore both from the same backup.";
+const MISMATCH_FIX: &str = "Check --database-url and --storage-url, or restore both from the same backup.";
 
-/// Without a password or a query, which no store reads and every error would quote.
+/// Returns the store's URL without its password and query. No store reads those, and every error would quote them.
 fn address(flags: &Flags) -> Option<Url> {
     let own = || Url::from_directory_path(std::path::absolute(flags.data_dir.join("storage")).ok()?).ok();
     let mut url = flags.storage_url.clone().or_else(own)?;
@@ -21,7 +21,7 @@ fn address(flags: &Flags) -> Option<Url> {
     Some(url)
 }
 
-pub async fn check(flags: &Flags, contents: &Contents) -> Verdict {
+pub async fn check(flags: &Flags, contents: &DatabaseContents) -> Outcome {
     let Some(url) = address(flags) else {
         return failed("It has no place", "The data folder has no absolute path.", "Give one with --data-dir.");
     };
@@ -32,32 +32,33 @@ pub async fn check(flags: &Flags, contents: &Contents) -> Verdict {
              and that those may read, write and delete objects."
         }
     };
-    // Looking into it would create it.
+    // A missing folder is not opened as a store, because that would create it.
     let absent = url.to_file_path().ok().filter(|folder| url.scheme() == "file" && !folder.exists());
     let owner = match &absent {
         Some(folder) => writable(folder).map(|()| None),
-        None => checkup::store_owner(&url).await.map_err(|error| error.to_string()),
+        None => diagnostics::store_owner(&url).await.map_err(|error| error.to_string()),
     };
     let owner = match owner {
         Ok(owner) => owner,
         Err(cause) => return failed(format!("{url} cannot be used"), cause, access),
     };
-    let installation = if let Contents::Installation(database) = contents { database.facts.installation } else { None };
-    let is_unknown = matches!(contents, Contents::Unknown);
+    let installation =
+        if let DatabaseContents::Installation(database) = contents { database.facts.installation } else { None };
+    let is_unknown = matches!(contents, DatabaseContents::Unknown);
     match (&owner, installation) {
         (Some(owner), ours) if !is_unknown && ours.is_none_or(|(id, _)| id.to_string() != *owner) => {
             let ours = ours.map_or("is empty".into(), |(id, _)| format!("is that of {id}"));
             let cause = format!("It is marked for the installation {owner}, and the database {ours}.");
-            return failed(format!("{url} belongs to another database"), cause, PAIR);
+            return failed(format!("{url} belongs to another database"), cause, MISMATCH_FIX);
         }
         (None, Some((_, true))) => {
             let cause = "It lacks the object `installation`, which the database's own store has.";
-            return failed(format!("{url} does not hold this database's states and logs"), cause, PAIR);
+            return failed(format!("{url} does not hold this database's states and logs"), cause, MISMATCH_FIX);
         }
         _ => {}
     }
     if absent.is_none()
-        && let Err(cause) = checkup::try_store(&url).await
+        && let Err(cause) = diagnostics::check_store_access(&url).await
     {
         return failed(format!("{url} cannot be written"), cause, access);
     }

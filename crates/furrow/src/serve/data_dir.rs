@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use url::Url;
 
-/// Creates the folder and takes it for this process alone. The kernel releases the lock however the process ends.
-pub fn claim(path: &Path) -> Result<(PathBuf, File)> {
+/// Creates the data folder and locks it for this process. The kernel releases the lock however the process ends.
+pub fn lock(path: &Path) -> Result<(PathBuf, File)> {
     let unusable = || format!("Cannot use {} for data. Choose another folder with --data-dir", path.display());
     if let Some(parent) = path.parent() {
         fs::create_dir_all(parent).with_context(unusable)?;
     }
-    // Others may pass through, since Postgres runs as another user under root.
+    // Other users may traverse the folder, because Postgres runs as another user when Furrow is root.
     DirBuilder::new().recursive(true).mode(0o711).create(path).with_context(unusable)?;
     let lock = File::create(path.join("server.lock")).with_context(unusable)?;
     match lock.try_lock() {
@@ -23,13 +23,13 @@ pub fn claim(path: &Path) -> Result<(PathBuf, File)> {
     Ok((path.canonicalize()?, lock))
 }
 
-/// Whether a process holds the folder. Creates nothing.
-pub fn is_claimed(path: &Path) -> bool {
+/// Returns whether a process has locked the folder. Creates nothing.
+pub fn is_locked(path: &Path) -> bool {
     File::open(path.join("server.lock"))
         .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
-/// The blob store: the one that is `given`, or that in the data folder.
+/// Returns the blob store's URL: `given`, or else a folder inside the data folder, which is created if needed.
 pub fn storage(data_dir: &Path, given: Option<&Url>) -> Result<Url> {
     if let Some(url) = given {
         return Ok(url.clone());

@@ -4,10 +4,12 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use furrow_core::access::Actor;
-use furrow_core::workspaces::{self, Changes, SourceChanges};
-use furrow_core::{App, Error, organizations};
 use furrow_model::Engine;
+use furrow_platform::Error;
+use furrow_server::App;
+use furrow_tenancy::access::Actor;
+use furrow_tenancy::organizations;
+use furrow_tenancy::workspaces::{self, Changes, SourceChanges};
 
 const ORGANIZATION: &str = "demo";
 const WORKSPACE: &str = "fleet";
@@ -16,7 +18,8 @@ const WORKSPACE: &str = "fleet";
 #[folder = "demo"]
 struct Files;
 
-/// Leaves alone what an earlier start made, and what the user has changed since.
+/// Creates the demo's repository, organization and workspace where they are missing. Existing ones are left alone, so
+/// that the user's changes survive a restart.
 pub async fn add(app: &App, admin: &Actor, data_dir: &Path, engine: Engine) -> Result<()> {
     let repository = data_dir.join("demo");
     if !repository.exists() {
@@ -51,6 +54,6 @@ fn write_repository(target: &Path) -> Result<()> {
         fs::create_dir_all(path.parent().unwrap_or(&draft))?;
         fs::write(path, Files::get(&name).context("a listed file is missing")?.data)?;
     }
-    furrow_vcs::commit_folder(&draft, "Describe the fleet")?;
+    furrow_git::commit_folder(&draft, "Describe the fleet")?;
     Ok(fs::rename(draft, target)?)
 }

@@ -1,16 +1,19 @@
+//! The flags of `furrow serve`, and their conversion into the server's settings.
+
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use furrow_core::Settings;
-use furrow_core::notifications::Mail;
-use furrow_core::registry::mirror::Mirror;
-use furrow_core::retention::Retention;
+use furrow_automation::Mail;
 use furrow_model::Engine;
-use furrow_model::providers::ProviderAddress;
+use furrow_model::code::providers::ProviderAddress;
 use furrow_outbound::Range;
+use furrow_registry::mirror::MirrorSettings;
+use furrow_runs::{Retention, RunSettings};
+use furrow_server::Settings;
+use furrow_tenancy::SignInSettings;
 use furrow_tools::opa::Opa;
 use humantime::parse_duration;
 use url::Url;
@@ -193,37 +196,42 @@ impl Flags {
             mirrored.iter().all(|host| ProviderAddress::parse(&format!("{host}/a/b"), Engine::Tofu).is_some()),
             "A registry is named by its host alone, such as registry.opentofu.org."
         );
+        let hosts = Vec::from_iter(mirrored);
         Ok(Settings {
-            mirror: Mirror::new(mirrored.into_iter().collect(), self.executor.registries(), self.mirror_retention)
-                .into(),
             public_url: self.public_url.clone().unwrap_or(own_url),
-            admin_token,
             lease: self.lease,
-            cancel_grace: self.cancel_grace,
-            queue_timeout: self.queue_timeout,
-            plan_timeout: self.plan_timeout,
-            apply_timeout: self.apply_timeout,
-            retention: Retention {
-                runs: self.run_retention,
-                logs: self.log_retention,
-                plans: self.plan_retention,
-                uploads: self.upload_retention,
+            guard: self.executor.guard(),
+            sign_in: SignInSettings { admin_token, session_lifetime: self.session_lifetime, sso: self.sso.settings()? },
+            git_mirrors_dir: self.data_dir.join("mirrors"),
+            poll_interval: self.vcs_poll_interval,
+            runs: RunSettings {
+                cancel_grace: self.cancel_grace,
+                queue_timeout: self.queue_timeout,
+                plan_timeout: self.plan_timeout,
+                apply_timeout: self.apply_timeout,
+                retention: Retention {
+                    runs: self.run_retention,
+                    logs: self.log_retention,
+                    plans: self.plan_retention,
+                    uploads: self.upload_retention,
+                },
+                identity_lifetime: self.identity_token_lifetime,
+                mirrored_registries: hosts.clone(),
+            },
+            provider_mirror: MirrorSettings {
+                hosts,
+                registries: self.executor.registries().into(),
+                retention: self.mirror_retention,
             },
             metrics_token: secret("FURROW_METRICS_TOKEN").map(|token| token.trim().to_owned()),
             audit_retention: self.audit_retention,
-            session_lifetime: self.session_lifetime,
-            identity_lifetime: self.identity_token_lifetime,
-            sso: self.sso.settings()?,
-            mirrors: self.data_dir.join("mirrors"),
-            poll_interval: self.vcs_poll_interval,
-            guard: self.executor.guard(),
             assessment_interval: self.assessment_interval,
             opa: Opa::new(furrow_executor::on_path("opa"), self.executor.toolbox(), self.policy_timeout),
             mail: mail.transpose().map_err(anyhow::Error::msg)?,
         })
     }
 
-    /// The files of the certificate and of its key, if the server speaks HTTPS.
+    /// Returns the paths of the certificate and its key, or `None` if the server does not serve HTTPS.
     pub fn tls_files(&self, public_url: &Url) -> Result<Option<(PathBuf, PathBuf)>> {
         if self.tls_cert.is_some() || !self.tls_self_signed {
             return Ok(self.tls_cert.clone().zip(self.tls_key.clone()));

@@ -18,14 +18,14 @@ pub struct LocalExecutor {
     program: PathBuf,
     config: Config,
     child: Child,
-    /// Closing it drains the executor.
+    /// The executor's standard input. Closing it makes the executor finish its jobs and exit.
     _input: ChildStdin,
-    /// Its isolation, or why it takes no jobs.
+    /// The executor's isolation level, or the reason why it takes no jobs.
     pub description: String,
 }
 
 impl LocalExecutor {
-    /// Returns once the executor has tried out its sandbox.
+    /// Starts the executor, and returns once it has tested its sandbox.
     pub async fn start(program: PathBuf, config: Config) -> Result<Self> {
         let mut command = Command::new(&program);
         for (name, _) in std::env::vars_os() {
@@ -33,7 +33,8 @@ impl LocalExecutor {
                 command.env_remove(name);
             }
         }
-        // In its own group, it gets a terminal's Ctrl-C once, from the server.
+        // The executor gets its own process group, so that a terminal's Ctrl-C reaches it only once, through the
+        // server.
         command.arg(LOCAL_SUBCOMMAND).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.spawn().context("Cannot start the local executor")?;
         let mut input = child.stdin.take().expect("it was piped");
@@ -43,7 +44,7 @@ impl LocalExecutor {
         Ok(Self { program, config, child, _input: input, description })
     }
 
-    /// Restarts it if it dies. After a shutdown, returns when its jobs have ended.
+    /// Restarts the executor whenever it dies. After a shutdown signal, returns when the executor's jobs have ended.
     pub async fn supervise(mut self, shutdown: &Shutdown) {
         while let Some(status) = shutdown.drain.run_until_cancelled(self.child.wait()).await {
             tokio::time::sleep(Duration::from_secs(1)).await;

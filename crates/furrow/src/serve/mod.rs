@@ -15,9 +15,10 @@ use anyhow::{Context, Result};
 use axum::http::{HeaderValue, header};
 use axum::serve::{Listener, ListenerExt};
 pub use flags::Flags;
-use furrow_core::{App, Settings, accounts, pools};
 use furrow_executor::{Config, Shutdown, on_path};
 use furrow_model::Engine;
+use furrow_server::{App, Settings};
+use furrow_tenancy::{accounts, pools};
 use furrow_tools::PackageSet;
 use furrow_tools::postgres::Postgres;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -28,7 +29,7 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use url::Url;
 
 use self::local_executor::LocalExecutor;
-use self::tls::Port;
+use self::tls::TlsListener;
 use crate::{input, master_key, signals};
 
 /// For requests still open when the server stops, such as a slow download.
@@ -40,7 +41,7 @@ pub async fn run(mut flags: Flags) -> Result<()> {
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     allow_many_connections()?;
     let _claim;
-    (flags.data_dir, _claim) = data_dir::claim(&flags.data_dir)?;
+    (flags.data_dir, _claim) = data_dir::lock(&flags.data_dir)?;
     // Before anything slow, so that a taken port is reported at once.
     let listener = TcpListener::bind(&flags.listen).await;
     let listener =
@@ -49,7 +50,7 @@ pub async fn run(mut flags: Flags) -> Result<()> {
     (flags.tls_cert, flags.tls_key) = flags.tls_files(&settings.public_url)?.unzip();
     let tls =
         flags.tls_cert.as_ref().zip(flags.tls_key.as_ref()).map(|(certificate, key)| tls::acceptor(certificate, key));
-    let listener = Port::new(listener, tls.transpose()?);
+    let listener = TlsListener::new(listener, tls.transpose()?);
 
     if let Some(url) = &flags.database_url {
         return serve(&flags, url, None, settings, listener, &shutdown).await;
@@ -76,13 +77,14 @@ async fn serve(
     database: &str,
     postgres: Option<&Postgres>,
     settings: Settings,
-    listener: Port,
+    listener: TlsListener,
     shutdown: &Shutdown,
 ) -> Result<()> {
     let starting = async {
         let key = master_key::source(&flags.data_dir, flags.master_key_file.as_deref())?;
         let app = App::open(database, &data_dir::storage(&flags.data_dir, flags.storage_url.as_ref())?, key, settings)
             .await?;
+        furrow_server::housekeeping::start(&app);
         let (admin, link) =
             accounts::users::prepare_admin(&app, input::secret("FURROW_ADMIN_PASSWORD").as_deref()).await?;
         let engine = [Engine::Tofu, Engine::Terraform].into_iter().find(|engine| on_path(engine.as_str()).is_some());
@@ -106,16 +108,9 @@ async fn serve(
     };
     let Some(started) = shutdown.drain.run_until_cancelled(starting).await else { return Ok(()) };
     let (app, link, executor) = started?;
-    tokio::spawn(prune_mirrors(app.settings.mirrors.clone(), flags.executor.cache_size));
+    tokio::spawn(prune_mirrors(flags.data_dir.join("mirrors"), flags.executor.cache_size));
 
-    let router = furrow_api::router(&app)
-        .merge(furrow_web::router(&app))
-        .layer(SetResponseHeaderLayer::overriding(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")))
-        .layer(axum::middleware::map_request_with_state(flags.trusted_proxy.clone().into(), visit::note))
-        .layer(CatchPanicLayer::new())
-        .layer(axum::middleware::from_fn_with_state(app.clone(), requests::follow))
-        .with_state(app.clone())
-        .into_make_service_with_connect_info::<std::net::SocketAddr>();
+    let router = router(&app, flags).into_make_service_with_connect_info::<std::net::SocketAddr>();
     let closing = CancellationToken::new();
     // axum tells the peer's address only for a listener of its own kinds.
     let server = axum::serve(listener.tap_io(|_| {}), router).with_graceful_shutdown(closing.clone().cancelled_owned());
@@ -133,6 +128,17 @@ async fn serve(
     closing.cancel();
     _ = tokio::time::timeout(LAST_REQUESTS, server).await;
     Ok(())
+}
+
+/// Builds the routes of the API and the pages, with the middleware that every request passes.
+pub fn router(app: &App, flags: &Flags) -> axum::Router {
+    furrow_api::router(app)
+        .merge(furrow_web::router(app))
+        .layer(SetResponseHeaderLayer::overriding(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")))
+        .layer(axum::middleware::map_request_with_state(flags.trusted_proxy.clone().into(), visit::record_visit))
+        .layer(CatchPanicLayer::new())
+        .layer(axum::middleware::from_fn_with_state(app.clone(), requests::trace_request))
+        .with_state(app.clone())
 }
 
 async fn prune_mirrors(folder: std::path::PathBuf, cap: u64) {

@@ -1,16 +1,16 @@
-//! An id and a span for each request.
+//! Gives each request an id and a tracing span.
 
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::HeaderValue;
 use axum::middleware::Next;
 use axum::response::Response;
-use furrow_core::App;
+use furrow_server::App;
 use tracing::Instrument;
 
 const HEADER: &str = "x-request-id";
 
-/// The span has the route and never the path, since some paths are secrets.
-pub async fn follow(State(app): State<App>, request: Request, next: Next) -> Response {
+/// Runs the request in its span. The span records the route and never the path, because some paths contain secrets.
+pub async fn trace_request(State(app): State<App>, request: Request, next: Next) -> Response {
     let is_plain = |id: &&str| {
         (1..=64).contains(&id.len()) && id.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it))
     };

@@ -1,5 +1,5 @@
 use anyhow::{Result, bail, ensure};
-use furrow_core::accounts::sso::Settings;
+use furrow_tenancy::SsoSettings;
 use url::{Host, Url};
 
 use crate::input::secret;
@@ -44,7 +44,7 @@ pub struct SsoFlags {
     oidc_only: bool,
 }
 
-fn is_protected(url: &Url) -> bool {
+fn is_secure(url: &Url) -> bool {
     let is_loopback = match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),
@@ -58,7 +58,7 @@ fn entries(typed: &[String]) -> Vec<String> {
 }
 
 impl SsoFlags {
-    pub fn settings(&self) -> Result<Option<Settings>> {
+    pub fn settings(&self) -> Result<Option<SsoSettings>> {
         let given =
             |text: &Option<String>| text.as_deref().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned);
         let (issuer, client_id) = match (given(&self.oidc_issuer), given(&self.oidc_client_id)) {
@@ -66,7 +66,7 @@ impl SsoFlags {
             (Some(issuer), Some(client_id)) => (issuer, client_id),
             _ => bail!("Single sign-on needs both --oidc-issuer and --oidc-client-id."),
         };
-        ensure!(Url::parse(&issuer).is_ok_and(|url| is_protected(&url)), "--oidc-issuer must be an https:// address.");
+        ensure!(Url::parse(&issuer).is_ok_and(|url| is_secure(&url)), "--oidc-issuer must be an https:// address.");
         let allowed_domains = entries(&self.oidc_allowed_domains);
         for domain in &allowed_domains {
             ensure!(
@@ -76,7 +76,7 @@ impl SsoFlags {
                 "--oidc-allowed-domains has {domain:?}. Give whole domains, such as example.com, without @ or wildcards."
             );
         }
-        Ok(Some(Settings {
+        Ok(Some(SsoSettings {
             issuer,
             client_id,
             client_secret: secret("FURROW_OIDC_CLIENT_SECRET"),

@@ -1,6 +1,6 @@
-//! HTTPS, on a port that still takes plain HTTP from this machine.
+//! Serves HTTPS on a port that also accepts plain HTTP from this machine.
 //!
-//! So the local executor needs no certificate, and finds the server at the same address after any restart.
+//! The local executor therefore needs no certificate, and finds the server at the same address after any restart.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -23,7 +23,7 @@ use tokio_rustls::rustls::{ServerConfig, crypto};
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
-const HANDSHAKE: u8 = 0x16;
+const TLS_HANDSHAKE_BYTE: u8 = 0x16;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const USE_HTTPS: &[u8] = b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-length: 14\r\n\r\nUse https://.\n";
@@ -40,17 +40,18 @@ pub fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
     Ok(Arc::new(config.with_context(mismatch)?).into())
 }
 
-/// Returns the files of a certificate and its key. They are made anew when the names change or the end is near.
+/// Returns the paths of a self-signed certificate and its key. Both are generated again when the names change or the
+/// certificate is close to expiry.
 pub fn self_signed(folder: &Path, mut names: Vec<String>) -> Result<(PathBuf, PathBuf)> {
-    let [certificate, key, record] = ["cert.pem", "key.pem", "names"].map(|name| folder.join(name));
+    let [certificate, key, names_file] = ["cert.pem", "key.pem", "names"].map(|name| folder.join(name));
     names.extend(["localhost", "127.0.0.1", "::1"].map(str::to_owned));
     names.sort();
     names.dedup();
-    let is_young = record
+    let is_recent = names_file
         .metadata()
         .and_then(|file| file.modified())
         .is_ok_and(|time| time.elapsed().is_ok_and(|age| age < 700 * DAY));
-    if is_young && key.exists() && certificate.exists() && fs::read_to_string(&record)? == names.join("\n") {
+    if is_recent && key.exists() && certificate.exists() && fs::read_to_string(&names_file)? == names.join("\n") {
         return Ok((certificate, key));
     }
     let mut params = CertificateParams::new(names.clone())?;
@@ -61,7 +62,7 @@ pub fn self_signed(folder: &Path, mut names: Vec<String>) -> Result<(PathBuf, Pa
     (params.not_before, params.not_after) = ((now - DAY).into(), (now + 800 * DAY).into());
     let pair = KeyPair::generate()?;
     fs::create_dir_all(folder)?;
-    _ = fs::remove_file(&record);
+    _ = fs::remove_file(&names_file);
     File::options()
         .write(true)
         .create(true)
@@ -70,29 +71,29 @@ pub fn self_signed(folder: &Path, mut names: Vec<String>) -> Result<(PathBuf, Pa
         .open(&key)?
         .write_all(pair.serialize_pem().as_bytes())?;
     fs::write(&certificate, params.self_signed(&pair)?.pem())?;
-    fs::write(record, names.join("\n"))?;
+    fs::write(names_file, names.join("\n"))?;
     Ok((certificate, key))
 }
 
 type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
-pub struct Port {
+pub struct TlsListener {
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
-    /// Beside each other, so that a slow client holds up nobody.
+    /// Handshakes run concurrently, so that a slow client does not delay the others.
     handshakes: JoinSet<Option<(Stream, SocketAddr)>>,
 }
 
-impl Port {
+impl TlsListener {
     pub fn new(listener: TcpListener, tls: Option<TlsAcceptor>) -> Self {
         Self { listener, tls, handshakes: JoinSet::new() }
     }
 }
 
-async fn greet(tls: TlsAcceptor, mut stream: TcpStream, peer: SocketAddr) -> io::Result<Stream> {
+async fn negotiate(tls: TlsAcceptor, mut stream: TcpStream, peer: SocketAddr) -> io::Result<Stream> {
     let mut first = [0];
     stream.peek(&mut first).await?;
-    if first == [HANDSHAKE] {
+    if first == [TLS_HANDSHAKE_BYTE] {
         return Ok(Either::Right(tls.accept(stream).await?.into()));
     }
     if is_same_machine(peer, stream.local_addr()?) {
@@ -106,7 +107,7 @@ fn is_same_machine(peer: SocketAddr, local: SocketAddr) -> bool {
     peer.ip().to_canonical().is_loopback() || peer.ip() == local.ip()
 }
 
-impl Listener for Port {
+impl Listener for TlsListener {
     type Io = Stream;
     type Addr = SocketAddr;
 
@@ -116,8 +117,8 @@ impl Listener for Port {
                 (stream, peer) = Listener::accept(&mut self.listener) => {
                     _ = stream.set_nodelay(true);
                     let Some(tls) = self.tls.clone() else { return (Either::Left(stream), peer) };
-                    let greeting = tokio::time::timeout(HANDSHAKE_TIMEOUT, greet(tls, stream, peer));
-                    self.handshakes.spawn(async move { Some((greeting.await.ok()?.ok()?, peer)) });
+                    let negotiation = tokio::time::timeout(HANDSHAKE_TIMEOUT, negotiate(tls, stream, peer));
+                    self.handshakes.spawn(async move { Some((negotiation.await.ok()?.ok()?, peer)) });
                 }
                 Some(done) = self.handshakes.join_next() => {
                     if let Ok(Some(connection)) = done {
@@ -138,7 +139,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn plain_http_is_for_this_machine_alone() {
+    fn plain_http_is_accepted_only_from_this_machine() {
         let allowed = |peer: &str, local: &str| is_same_machine(peer.parse().unwrap(), local.parse().unwrap());
         assert!(allowed("[::ffff:127.0.0.1]:1", "[::]:2") && allowed("192.0.2.1:1", "192.0.2.1:2"));
         assert!(!allowed("192.0.2.9:1", "192.0.2.1:2"));

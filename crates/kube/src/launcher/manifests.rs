@@ -1,7 +1,7 @@
-//! The Job and the Secret for one job.
+//! Builds the Kubernetes Job and Secret for one of Furrow's jobs.
 
 use furrow_model::ids::JobId;
-use furrow_model::pods::{Launch, Launches};
+use furrow_model::protocol::pods::{Launch, Launches};
 use serde_json::{Value, json};
 
 use super::Settings;
@@ -10,18 +10,18 @@ pub const POOL: &str = "furrow/pool";
 pub const JOB: &str = "furrow/job";
 const RUN: &str = "furrow/run";
 
-/// The same from every launcher, so that a job never gets two.
+/// Returns the name of the Job and its Secret. Every launcher derives the same name, so a job never gets two Jobs.
 pub fn name(job: JobId) -> String {
     format!("furrow-{}", job.uuid().simple())
 }
 
-/// Sets those of `defaults` that `object` leaves out.
-fn fill(object: &mut Value, defaults: Value) {
+/// Sets each field of `defaults` that is missing from `object`. A `securityContext` is merged field by field.
+fn fill_defaults(object: &mut Value, defaults: Value) {
     for (key, value) in defaults.as_object().into_iter().flatten() {
         if object[key].is_null() {
             object[key] = value.clone();
         } else if key == "securityContext" && object[key].is_object() {
-            fill(&mut object[key], value.clone());
+            fill_defaults(&mut object[key], value.clone());
         }
     }
 }
@@ -30,16 +30,16 @@ pub fn job(settings: &Settings, all: &Launches, launch: &Launch) -> Result<Value
     let (name, mut pod) = (name(launch.job), all.template.clone());
     let labels = json!({POOL: all.pool, JOB: launch.job, RUN: launch.run, "app.kubernetes.io/managed-by": "furrow"});
     labels.as_object().into_iter().flatten().for_each(|(key, value)| pod["metadata"]["labels"][key] = value.clone());
-    // An autoscaler would otherwise move an apply in the middle.
-    fill(
+    // Without these annotations, an autoscaler could evict the pod in the middle of an apply.
+    fill_defaults(
         &mut pod["metadata"]["annotations"],
         json!({"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}),
     );
 
     let spec = &mut pod["spec"];
     spec["restartPolicy"] = "Never".into();
-    // Links to a Service named furrow would be variables such as FURROW_PORT, among Furrow's own.
-    fill(
+    // Service links are off, because a Service named furrow would add variables such as FURROW_PORT to Furrow's own.
+    fill_defaults(
         spec,
         json!({
             "automountServiceAccountToken": false, "enableServiceLinks": false, "terminationGracePeriodSeconds": 3600,
@@ -47,7 +47,7 @@ pub fn job(settings: &Settings, all: &Launches, launch: &Launch) -> Result<Value
         }),
     );
     let container = &mut spec["containers"][0];
-    fill(
+    fill_defaults(
         container,
         json!({
             "image": settings.image, "args": ["executor"], "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -68,12 +68,12 @@ pub fn job(settings: &Settings, all: &Launches, launch: &Launch) -> Result<Value
     container["env"] = env.into();
     Ok(json!({
         "apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, "labels": labels},
-        // The server decides what is tried again. The time to live is for when the launcher has gone.
+        // Kubernetes must not retry, since the server decides that. The TTL cleans up if the launcher is gone.
         "spec": {"backoffLimit": 0, "ttlSecondsAfterFinished": 3600, "template": pod},
     }))
 }
 
-/// It goes with its Job, whose uid is `owner`.
+/// Builds the Secret with the job's token. `owner` is the Job's uid, so that the Secret is deleted with the Job.
 pub fn secret(job: JobId, owner: &str, token: &str) -> Value {
     let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": name(job), "uid": owner});
     json!({

@@ -1,6 +1,7 @@
 //! Leader election on a `Lease`.
 //!
-//! A lease has lapsed when it has not changed for its duration by this process's own clock, so clocks need not agree.
+//! A lease expires when it has not changed for its duration, as measured by this process. Clocks therefore need not
+//! agree.
 
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ use crate::describe;
 pub struct Election<'a> {
     leases: Api<Lease>,
     config: &'a Config,
-    /// The lease's version, and when it was first seen.
+    /// The lease's resource version, and when this process first saw that version.
     seen: (Option<String>, Instant),
     holder: String,
 }
@@ -28,31 +29,31 @@ impl<'a> Election<'a> {
         Self { leases, config: &context.config, seen: (None, Instant::now()), holder: String::new() }
     }
 
-    fn pause(&self) -> Duration {
+    fn retry_interval(&self) -> Duration {
         self.config.lease_duration / 6
     }
 
-    pub async fn win(&mut self) -> Result<(), Error> {
+    pub async fn acquire(&mut self) -> Result<(), Error> {
         loop {
-            match timeout(self.pause() * 4, self.claim()).await {
+            match timeout(self.retry_interval() * 4, self.try_acquire()).await {
                 Ok(Ok(true)) => return Ok(()),
                 Ok(Err(kube::Error::Api(status))) if status.is_forbidden() => return Err(Error(status.message)),
                 Ok(Err(error)) => tracing::warn!("The lease cannot be taken. {}", describe(&error)),
                 Ok(Ok(false)) | Err(_) => {}
             }
-            sleep(self.pause()).await;
+            sleep(self.retry_interval()).await;
         }
     }
 
-    /// Returns when another leads, or soon may.
-    pub async fn hold(&mut self) {
+    /// Keeps renewing the lease. Returns when another operator leads, or could take over soon.
+    pub async fn keep_renewing(&mut self) {
         let mut renewed = Instant::now();
         loop {
-            sleep(self.pause()).await;
+            sleep(self.retry_interval()).await;
             let started = Instant::now();
-            match timeout_at(renewed + self.pause() * 4, self.claim()).await {
+            match timeout_at(renewed + self.retry_interval() * 4, self.try_acquire()).await {
                 Ok(Ok(true)) => renewed = started,
-                Ok(Err(error)) if renewed.elapsed() < self.pause() * 3 => {
+                Ok(Err(error)) if renewed.elapsed() < self.retry_interval() * 3 => {
                     tracing::warn!("The lease cannot be renewed. {}", describe(&error));
                 }
                 _ => return,
@@ -60,8 +61,8 @@ impl<'a> Election<'a> {
         }
     }
 
-    /// Saves the next leader the wait.
-    pub async fn resign(&self) {
+    /// Gives up the lease, so that the next leader need not wait for it to expire.
+    pub async fn release(&self) {
         let release = async {
             let mut lease = self.leases.get(&self.config.lease_name).await.ok()?;
             lease.spec.as_mut()?.holder_identity.take_if(|holder| *holder == self.config.identity)?;
@@ -70,7 +71,7 @@ impl<'a> Election<'a> {
         _ = timeout(Duration::from_secs(5), release).await;
     }
 
-    async fn claim(&mut self) -> kube::Result<bool> {
+    async fn try_acquire(&mut self) -> kube::Result<bool> {
         let Config { lease_name: name, lease_duration, identity, .. } = self.config;
         let blank = || Lease { metadata: ObjectMeta { name: Some(name.clone()), ..Default::default() }, spec: None };
         let mut lease = self.leases.get_opt(name).await?.unwrap_or_else(blank);

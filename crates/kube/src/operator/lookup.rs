@@ -1,8 +1,8 @@
-//! Finding on the server what a spec names.
+//! Resolves the names and ids in a spec to objects on the server.
 
 use furrow_client::{ApiClient, Resource};
 
-use super::report::{About, Report, Result};
+use super::report::{Report, ReportContext, Result};
 use super::resources::Reference;
 
 /// One organization, as the resource's token sees it.
@@ -11,8 +11,8 @@ pub struct Organization<'a> {
     pub name: &'a str,
 }
 
-/// A name or an id from a spec, which is to be one step of a path.
-fn step(text: &str) -> Result<&str> {
+/// Checks that a name or id from a spec is safe to use as one segment of a URL's path.
+fn path_segment(text: &str) -> Result<&str> {
     if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
         return Err(Report::invalid(format!("{text:?} is no name or id. One has letters, digits, - and _.")));
     }
@@ -26,7 +26,7 @@ enum Key<'a> {
 
 fn key(reference: &Reference) -> Result<Key<'_>> {
     match (&reference.id, &reference.name) {
-        (Some(id), None) => step(id).map(Key::Id),
+        (Some(id), None) => path_segment(id).map(Key::Id),
         (None, Some(name)) => Ok(Key::Name(name)),
         _ => Err(Report::invalid("Give either id or name.")),
     }
@@ -34,14 +34,14 @@ fn key(reference: &Reference) -> Result<Key<'_>> {
 
 impl Organization<'_> {
     pub fn path(&self, rest: &str) -> Result<String> {
-        Ok(format!("/organizations/{}{rest}", step(self.name).about("spec.organization")?))
+        Ok(format!("/organizations/{}{rest}", path_segment(self.name).about("spec.organization")?))
     }
 
     pub async fn list(&self, path: &str, query: &[(&str, &str)]) -> Result<Vec<Resource>> {
         Ok(self.api.list(path, query, usize::MAX).await?)
     }
 
-    /// `list` is the organization's list that has it.
+    /// Resolves `reference` to an id. `list` names the organization's collection to search, such as `teams`.
     pub async fn id(&self, list: &str, reference: &Reference) -> Result<String> {
         let name = match key(reference)? {
             Key::Id(id) => return Ok(id.to_owned()),
@@ -49,9 +49,9 @@ impl Organization<'_> {
             Key::Name(name) => name,
         };
         let all = self.list(&self.path(&format!("/{list}"))?, &[]).await?;
-        let is_it = |it: &Resource| text(it, "name").to_lowercase() == name.trim().to_lowercase();
+        let has_name = |it: &Resource| text(it, "name").to_lowercase() == name.trim().to_lowercase();
         let missing = || Report::missing(format!("The token sees no {name} among the {list} of {}.", self.name));
-        all.into_iter().find(is_it).map(|it| it.id).ok_or_else(missing)
+        all.into_iter().find(has_name).map(|it| it.id).ok_or_else(missing)
     }
 
     pub async fn ids(&self, list: &str, references: &[Reference]) -> Result<Vec<String>> {
@@ -73,7 +73,7 @@ impl Organization<'_> {
     }
 
     pub async fn workspace_by_id(&self, id: &str) -> Result<Option<Resource>> {
-        let found = self.find(&format!("/workspaces/{}", step(id)?)).await?;
+        let found = self.find(&format!("/workspaces/{}", path_segment(id)?)).await?;
         match found.as_ref().and_then(|it| it.related("organization")) {
             Some(other) if !other.eq_ignore_ascii_case(self.name) => {
                 Err(Report::invalid(format!("spec.organization: The workspace {id} is in {other}.")))
@@ -83,10 +83,11 @@ impl Organization<'_> {
     }
 
     pub async fn workspace_by_name(&self, name: &str) -> Result<Option<Resource>> {
-        self.find(&self.path(&format!("/workspaces/{}", step(name)?))?).await
+        self.find(&self.path(&format!("/workspaces/{}", path_segment(name)?))?).await
     }
 
-    /// A wrong address or an outsider's token gets 404 too, and that must not pass for a deletion.
+    /// Gets a resource, or `None` if it does not exist. A wrong address or an outsider's token also gets 404 and must
+    /// not look like a deletion, so a 404 counts only if the organization can be read.
     pub async fn find(&self, path: &str) -> Result<Option<Resource>> {
         match self.api.get(path).await {
             Err(error) if error.is_not_found() => {
@@ -98,7 +99,7 @@ impl Organization<'_> {
     }
 }
 
-/// An attribute, or nothing.
+/// Returns a string attribute, or an empty string if the resource has none of that name.
 pub fn text<'a>(resource: &'a Resource, name: &str) -> &'a str {
     resource.attributes[name].as_str().unwrap_or_default()
 }

@@ -1,7 +1,7 @@
 //! The operator for the `Module` and `Workspace` resources of `app.terraform.io/v1alpha2`.
 //!
-//! Invariant: a pass can be cut off anywhere and repeated. What it creates on the server carries a mark made from the
-//! resource's uid, by which the next pass finds it.
+//! Invariant: a reconcile pass can be interrupted anywhere and repeated. The workspaces and runs that it creates are
+//! marked with the resource's uid, so that the next pass finds them.
 
 mod controller;
 mod convert;
@@ -29,12 +29,12 @@ use self::resources::{Module, Workspace};
 
 pub struct Config {
     pub connection: Connection,
-    /// Empty is all of them.
+    /// The namespaces to watch. An empty list means all namespaces.
     pub namespaces: Vec<String>,
     pub sync_interval: Duration,
     pub lease_name: String,
     pub lease_duration: Duration,
-    /// Differs from that of every other operator, a former one in the same pod included.
+    /// This operator's name in the leader election. It must be unique, even across restarts in the same pod.
     pub identity: String,
 }
 
@@ -45,33 +45,35 @@ pub struct Error(String);
 struct Context {
     kube: kube::Client,
     config: Config,
-    syncs: workspace::Syncs,
+    sync_cache: workspace::SyncCache,
 }
 
-/// Reconciles whenever it is the leader, until `stop`.
+/// Reconciles resources whenever this operator is the leader, until `stop` is cancelled.
 pub async fn run(mut config: Config, stop: CancellationToken) -> Result<(), Error> {
     config.namespaces.retain(|name| !name.is_empty());
     config.namespaces.sort();
     config.namespaces.dedup();
     let kube = kube::Client::try_default().await;
     let kube = kube.map_err(|error| Error(format!("Set KUBECONFIG, or run the operator in a pod. {error}")))?;
-    let context = Arc::new(Context { kube, config, syncs: Default::default() });
+    let context = Arc::new(Context { kube, config, sync_cache: Default::default() });
     let mut election = Election::new(&context);
     let work = async {
         controller::check::<Module>(&context).await?;
         controller::check::<Workspace>(&context).await?;
         loop {
-            election.win().await?;
+            election.acquire().await?;
             tracing::info!("This operator leads, as {}.", context.config.identity);
             let controllers =
                 futures::future::join(controller::run::<Module>(&context), controller::run::<Workspace>(&context));
             tokio::select! {
-                () = election.hold() => tracing::warn!("This operator could not renew its lease, and stands by."),
+                () = election.keep_renewing() => {
+                    tracing::warn!("This operator could not renew its lease, and stands by.");
+                }
                 _ = controllers => return Err(Error("The watches have ended.".into())),
             }
         }
     };
     let ended = stop.run_until_cancelled(work.boxed()).await;
-    election.resign().await;
+    election.release().await;
     ended.unwrap_or(Ok(()))
 }

@@ -1,23 +1,23 @@
-//! A `Module`: each generation uploads a generated root to an existing workspace, and runs it once.
+//! Reconciles a `Module`. Each generation uploads a generated root module to an existing workspace, and runs it once.
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use furrow_model::modules::{Call, Exposed, ROOT_FILE};
+use furrow_model::modules::{Call, ExposedOutput, ROOT_FILE};
 use kube::ResourceExt;
 use kube::api::{ApiResource, ListParams};
 use serde_json::json;
 
-use super::controller::Kind;
+use super::controller::Reconciler;
 use super::lookup::{Organization, text};
 use super::object::Object;
 use super::outputs;
-use super::report::{About, Report, Result, Standing};
+use super::report::{Phase, Report, ReportContext, Result};
 use super::resources::{
     Condition, Ledger, Module, ModuleDeletion, ModuleSpec, ModuleStatus, OutputRecord, UploadRecord, Workspace,
 };
-use super::runs::{Run, Runs, destroying, has_foreign_state};
+use super::runs::{Run, Runs, destroy_started, has_foreign_state};
 
-impl Kind for Module {
+impl Reconciler for Module {
     type Spec = ModuleSpec;
     type Status = ModuleStatus;
     const FINALIZER: &str = "module.app.terraform.io/finalizer";
@@ -32,26 +32,26 @@ impl Kind for Module {
         let organization = &Organization { api: &api, name: &spec.organization };
         let workspace = &organization.workspace(&spec.workspace).await.about("spec.workspace")?;
         if status.workspace_id.as_ref() != Some(&workspace.id) {
-            // A workspace that was made anew under the same name is no reason to run again.
+            // Keep the last request, so that recreating the workspace under the same name does not start another run.
             let ledger = Ledger { request: status.ledger.request.take(), ..Ledger::default() };
             let (workspace_id, conditions) = (Some(workspace.id.clone()), status.conditions.take());
             *status = ModuleStatus { workspace_id, ledger, conditions, ..ModuleStatus::default() };
         }
-        let runs = Runs { object, organization, workspace, is_wary: true };
+        let runs = Runs { object, organization, workspace, confirms_first_run: true };
         let request = format!("generation {}", object.generation());
-        let mut run = runs.own(&mut status.ledger).await?;
+        let mut run = runs.last_started(&mut status.ledger).await?;
         status.run = run.as_ref().map(Run::record);
         if status.ledger.request.as_ref() != Some(&request) {
-            runs.clear_way(run.as_ref()).await?;
-            await_settings(&runs).await?;
-            require_own_workspace(&runs).await?;
+            runs.discard_or_wait_for(run.as_ref()).await?;
+            wait_for_workspace_sync(&runs).await?;
+            require_exclusive_workspace(&runs).await?;
             let code = upload(&runs, &call, status).await?;
             run = Some(runs.start(&mut status.ledger, &request, json!({}), Some(&code)).await?);
             status.run = run.as_ref().map(Run::record);
         }
         status.observed_generation = Some(object.generation());
         let gone = "The workspace does not have this resource's run. Change spec.restartedAt to start another.";
-        let run = run.ok_or_else(|| Report::new(Standing::Stopped, "RunGone", gone))?;
+        let run = run.ok_or_else(|| Report::new(Phase::Stopped, "RunGone", gone))?;
         if run.has_succeeded() {
             publish(&runs, &run, status).await?;
         }
@@ -65,17 +65,17 @@ impl Kind for Module {
         let api = object.connect(&spec.token).await?;
         let organization = &Organization { api: &api, name: &spec.organization };
         let Some(workspace) = &organization.workspace_by_id(&id).await? else { return Ok(()) };
-        let runs = Runs { object, organization, workspace, is_wary: true };
-        let last = runs.own(&mut status.ledger).await?;
+        let runs = Runs { object, organization, workspace, confirms_first_run: true };
+        let last = runs.last_started(&mut status.ledger).await?;
         status.run = last.as_ref().map(Run::record);
         if !runs.must_destroy(&status.ledger, last.as_ref()).await? {
             return Ok(());
         }
-        // Of the spec as it is now, so that a destroy that failed can be mended.
+        // Upload the current spec, so that editing it can fix a destroy that failed.
         let code = upload(&runs, &call(spec)?, status).await?;
         let run = runs.destroy(&mut status.ledger, Some(&code)).await?;
         (status.destroy_run_id, status.run) = (Some(run.id().to_owned()), Some(run.record()));
-        Err(destroying(&run))
+        Err(destroy_started(&run))
     }
 }
 
@@ -87,7 +87,9 @@ fn call(spec: &ModuleSpec) -> Result<Call> {
         name: spec.name.clone().unwrap_or_default(),
         variables: Some(spec.variables.iter().flatten().map(|it| it.name.clone()).collect()),
         former_names: Vec::new(),
-        outputs: outputs.map(|it| Exposed { name: it.name.clone(), sensitive: it.sensitive == Some(true) }).collect(),
+        outputs: outputs
+            .map(|it| ExposedOutput { name: it.name.clone(), sensitive: it.sensitive == Some(true) })
+            .collect(),
     };
     call.checked().map_err(|(field, why)| {
         let field = field.trim_start_matches("module/");
@@ -96,21 +98,22 @@ fn call(spec: &ModuleSpec) -> Result<Call> {
     })
 }
 
-/// A `Workspace` that was applied together with the module has to bring its variables first.
-async fn await_settings(runs: &Runs<'_>) -> Result<()> {
-    let all = runs.object.beside_untyped(&ApiResource::erase::<Workspace>(&())).list(&ListParams::default()).await?;
+/// Ends the pass while a `Workspace` resource for the same workspace is not in sync. If both were applied together, its
+/// variables must reach the server before the module runs.
+async fn wait_for_workspace_sync(runs: &Runs<'_>) -> Result<()> {
+    let all = runs.object.untyped_api(&ApiResource::erase::<Workspace>(&())).list(&ListParams::default()).await?;
     let is = |field: &serde_json::Value, name: &str| field.as_str().is_some_and(|it| it.eq_ignore_ascii_case(name));
-    let behind = all.items.iter().find(|it| {
+    let out_of_sync = all.items.iter().find(|it| {
         is(&it.data["spec"]["name"], text(runs.workspace, "name"))
             && is(&it.data["spec"]["organization"], runs.organization.name)
             && it.data["status"]["observedGeneration"].as_i64() != it.metadata.generation
     });
     let why = |name| format!("The Workspace {name} has not been brought up to date yet. See its own condition.");
-    behind.map_or(Ok(()), |it| Err(Report::new(Standing::Working, "WaitingForWorkspace", why(it.name_any()))))
+    out_of_sync.map_or(Ok(()), |it| Err(Report::new(Phase::Working, "WaitingForWorkspace", why(it.name_any()))))
 }
 
 /// Refuses a workspace that also runs other code. Each run would destroy what the other code has made.
-async fn require_own_workspace(runs: &Runs<'_>) -> Result<()> {
+async fn require_exclusive_workspace(runs: &Runs<'_>) -> Result<()> {
     let refuse = |what: String| {
         Err(Report::invalid(format!(
             "spec.workspace: {what}, and the runs of each would destroy the other's resources. Give this Module a workspace of its own."
@@ -122,17 +125,17 @@ async fn require_own_workspace(runs: &Runs<'_>) -> Result<()> {
     } else if !settings["vcs-repo"].is_null() {
         return refuse("The workspace follows a repository".into());
     }
-    let all = runs.object.beside_untyped(&ApiResource::erase::<Module>(&())).list(&ListParams::default()).await?;
-    let rival = all.items.iter().find(|it| {
+    let all = runs.object.untyped_api(&ApiResource::erase::<Module>(&())).list(&ListParams::default()).await?;
+    let other_module = all.items.iter().find(|it| {
         let status = &it.data["status"];
         it.uid().is_some_and(|uid| uid != runs.object.uid())
             && status["workspaceID"] == runs.workspace.id
             && !status["configurationVersion"].is_null()
     });
-    rival.map_or(Ok(()), |it| refuse(format!("The Module {} runs in that workspace", it.name_any())))
+    other_module.map_or(Ok(()), |it| refuse(format!("The Module {} runs in that workspace", it.name_any())))
 }
 
-/// Returns the configuration version of this generation.
+/// Uploads the root module once per generation, and returns the id of its configuration version.
 async fn upload(runs: &Runs<'_>, call: &Call, status: &mut ModuleStatus) -> Result<String> {
     let (api, generation) = (runs.organization.api, Some(runs.object.generation()));
     if let Some(done) = status.configuration_version.as_ref().filter(|it| it.generation == generation) {
@@ -141,7 +144,7 @@ async fn upload(runs: &Runs<'_>, call: &Call, status: &mut ModuleStatus) -> Resu
     let archive = pack(call, text(runs.workspace, "working-directory")).map_err(furrow_client::Error::from);
     let archive = archive.about("The workspace's working directory")?;
     let path = format!("/workspaces/{}/configuration-versions", runs.workspace.id);
-    // A root that a person turns down must not become the code of the workspace's next run.
+    // Over foreign state the upload is provisional, so that code that a user rejects is not used by the next run.
     let provisional = has_foreign_state(runs.workspace, &status.ledger);
     let made = api
         .create(&path, json!({"attributes": {"auto-queue-runs": false, "provisional": provisional}}))
@@ -149,7 +152,7 @@ async fn upload(runs: &Runs<'_>, call: &Call, status: &mut ModuleStatus) -> Resu
         .about("Uploading")?;
     api.upload_bytes(&made.attributes["upload-url"], archive).await.about("Uploading")?;
     status.configuration_version = Some(UploadRecord { id: made.id.clone(), status: "uploaded".into(), generation });
-    // A deletion must know that there may be a run, even if this pass ends before it can say which.
+    // Save now, so that a deletion knows that a run may exist even if this pass ends before recording the run.
     runs.object.save(status).await?;
     Ok(made.id)
 }
@@ -164,7 +167,7 @@ fn pack(call: &Call, folder: &str) -> std::io::Result<Vec<u8>> {
 }
 
 async fn publish(runs: &Runs<'_>, run: &Run, status: &mut ModuleStatus) -> Result<()> {
-    // The run may have ended since the workspace was read.
+    // Read the workspace again, because the run may have ended since the last read.
     let workspace = runs.organization.api.get(&format!("/workspaces/{}", runs.workspace.id)).await?;
     let later = runs.find(workspace.related("current-run").filter(|id| *id != run.id())).await?;
     let is_half_done = later.is_some_and(|it| it.has_begun_to_apply() && !it.has_succeeded());

@@ -1,4 +1,4 @@
-//! One resource during one pass, and what it reads and writes in its namespace.
+//! One custom resource during a reconcile pass, with access to the other objects in its namespace.
 
 use std::sync::Arc;
 
@@ -12,22 +12,22 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Context;
-use super::report::{About, Report, Result};
-use super::resources::{Condition, KeyRef, Token, pruned};
+use super::report::{Report, ReportContext, Result};
+use super::resources::{Condition, KeyRef, Token, without_nulls};
 use crate::describe;
 
 pub struct Object {
     pub context: Arc<Context>,
     pub kind: ApiResource,
-    /// As it was when the pass began.
-    pub now: DynamicObject,
+    /// The resource as it was when the pass began.
+    pub fetched: DynamicObject,
     namespace: String,
 }
 
 /// The value of a key in a Secret or a ConfigMap.
 pub struct Entry {
     pub text: String,
-    /// Changes with the value, and tells nothing of it.
+    /// An identifier that changes whenever the value does, and reveals nothing about the value.
     pub version: String,
 }
 
@@ -35,71 +35,74 @@ impl Object {
     pub async fn fetch(context: Arc<Context>, kind: ApiResource, seen: &DynamicObject) -> Result<Option<Self>> {
         let namespace = seen.namespace().unwrap_or_default();
         let api = Api::<DynamicObject>::namespaced_with(context.kube.clone(), &namespace, &kind);
-        Ok(api.get_opt(&seen.name_any()).await?.map(|now| Self { context, kind, now, namespace }))
+        Ok(api.get_opt(&seen.name_any()).await?.map(|fetched| Self { context, kind, fetched, namespace }))
     }
 
     pub fn title(&self) -> String {
-        format!("{} {}/{}", self.kind.kind, self.namespace, self.now.name_any())
+        format!("{} {}/{}", self.kind.kind, self.namespace, self.fetched.name_any())
     }
 
     pub fn uid(&self) -> &str {
-        self.now.metadata.uid.as_deref().unwrap_or_default()
+        self.fetched.metadata.uid.as_deref().unwrap_or_default()
     }
 
     pub fn generation(&self) -> i64 {
-        self.now.metadata.generation.unwrap_or_default()
+        self.fetched.metadata.generation.unwrap_or_default()
     }
 
     pub fn annotation(&self, name: &str) -> Option<&str> {
-        self.now.annotations().get(name).map(|text| text.trim())
+        self.fetched.annotations().get(name).map(|text| text.trim())
     }
 
-    /// Objects of another kind in its namespace.
-    pub fn beside<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
+    /// Returns the API for objects of kind `K` in this resource's namespace.
+    pub fn namespaced_api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
         Api::namespaced(self.context.kube.clone(), &self.namespace)
     }
 
-    pub fn beside_untyped(&self, kind: &ApiResource) -> Api<DynamicObject> {
+    pub fn untyped_api(&self, kind: &ApiResource) -> Api<DynamicObject> {
         Api::namespaced_with(self.context.kube.clone(), &self.namespace, kind)
     }
 
-    /// A JSON patch that a namesake, made since, does not take.
-    fn guarded(&self, operations: Vec<Value>) -> Patch<()> {
+    /// Builds a JSON patch that fails if the resource has been replaced by another with the same name.
+    fn patch_for_this_uid(&self, operations: Vec<Value>) -> Patch<()> {
         let guard = json!({"op": "test", "path": "/metadata/uid", "value": self.uid()});
         let all = Value::from_iter([guard].into_iter().chain(operations));
         Patch::Json(serde_json::from_value(all).expect("the operations are well formed"))
     }
 
     pub async fn edit(&self, operations: Vec<Value>) -> Result<()> {
-        let api = self.beside_untyped(&self.kind);
-        api.patch(&self.now.name_any(), &PatchParams::default(), &self.guarded(operations)).await?;
+        let api = self.untyped_api(&self.kind);
+        api.patch(&self.fetched.name_any(), &PatchParams::default(), &self.patch_for_this_uid(operations)).await?;
         Ok(())
     }
 
     pub async fn save(&self, status: &(impl Serialize + Sync)) -> Result<()> {
-        let patch = self.guarded(vec![json!({"op": "add", "path": "/status", "value": pruned(status)})]);
-        self.beside_untyped(&self.kind).patch_status(&self.now.name_any(), &PatchParams::default(), &patch).await?;
+        let patch =
+            self.patch_for_this_uid(vec![json!({"op": "add", "path": "/status", "value": without_nulls(status)})]);
+        self.untyped_api(&self.kind).patch_status(&self.fetched.name_any(), &PatchParams::default(), &patch).await?;
         Ok(())
     }
 
     pub async fn add_finalizer(&self, name: &str) -> Result<()> {
-        self.set_finalizers(self.now.finalizers().iter().map(String::as_str).chain([name]).collect()).await
+        self.set_finalizers(self.fetched.finalizers().iter().map(String::as_str).chain([name]).collect()).await
     }
 
     pub async fn remove_finalizer(&self, name: &str) -> Result<()> {
-        self.set_finalizers(self.now.finalizers().iter().map(String::as_str).filter(|it| *it != name).collect()).await
+        self.set_finalizers(self.fetched.finalizers().iter().map(String::as_str).filter(|it| *it != name).collect())
+            .await
     }
 
     async fn set_finalizers(&self, all: Vec<&str>) -> Result<()> {
         let path = "/metadata/finalizers";
-        let unchanged = json!({"op": "test", "path": path, "value": self.now.metadata.finalizers});
+        let unchanged = json!({"op": "test", "path": path, "value": self.fetched.metadata.finalizers});
         self.edit(vec![unchanged, json!({"op": "add", "path": path, "value": all})]).await
     }
 
-    pub async fn announce(&self, condition: &Condition, is_warning: bool) {
+    pub async fn publish_event(&self, condition: &Condition, is_warning: bool) {
         tracing::info!("{}: {}", self.title(), condition.message);
         let instance = Some(self.context.config.identity.clone());
-        // A recorder that is kept would fold a new message into its last event of the same reason.
+        // Use a new recorder each time. A reused one would merge a new message into its last event with the same
+        // reason.
         let recorder =
             Recorder::new(self.context.kube.clone(), Reporter { controller: "furrow-operator".into(), instance });
         let event = Event {
@@ -109,7 +112,7 @@ impl Object {
             action: "Reconcile".into(),
             secondary: None,
         };
-        if let Err(error) = recorder.publish(&event, &self.now.object_ref(&self.kind)).await {
+        if let Err(error) = recorder.publish(&event, &self.fetched.object_ref(&self.kind)).await {
             tracing::warn!("{}: its event is lost. {}", self.title(), describe(&error));
         }
     }
@@ -126,12 +129,12 @@ impl Object {
     }
 
     pub async fn secret(&self, at: &KeyRef) -> Result<Option<Entry>> {
-        let found = self.beside::<Secret>().get_opt(&at.name).await?;
+        let found = self.namespaced_api::<Secret>().get_opt(&at.name).await?;
         entry(at, found.as_ref(), |secret| Some(secret.data.as_ref()?.get(&at.key)?.0.clone()))
     }
 
     pub async fn config_map(&self, at: &KeyRef) -> Result<Option<Entry>> {
-        let found = self.beside::<ConfigMap>().get_opt(&at.name).await?;
+        let found = self.namespaced_api::<ConfigMap>().get_opt(&at.name).await?;
         entry(at, found.as_ref(), |map| {
             let text = map.data.as_ref().and_then(|data| data.get(&at.key)).map(|text| text.clone().into_bytes());
             text.or_else(|| Some(map.binary_data.as_ref()?.get(&at.key)?.0.clone()))
@@ -139,7 +142,7 @@ impl Object {
     }
 }
 
-/// `None` if it is optional and not there.
+/// Reads a key from a Secret or ConfigMap. Returns `None` if the key is optional and missing.
 fn entry<K: Resource<DynamicType = ()>>(
     at: &KeyRef,
     holder: Option<&K>,

@@ -1,6 +1,6 @@
-//! A state's outputs, as a ConfigMap and a Secret of one name.
+//! Publishes a state's outputs as a ConfigMap and a Secret with the same name.
 //!
-//! Invariant: only an object that this resource controls is ever changed.
+//! Invariant: only objects that this resource controls are changed.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -15,16 +15,17 @@ use serde_json::value::RawValue;
 
 use super::lookup::Organization;
 use super::object::Object;
-use super::report::{About, Report, Result, Standing};
+use super::report::{Phase, Report, ReportContext, Result};
 
-/// What the data was made from. Each reading of a sensitive output is audited, so they are read only when this changes.
-const SOURCE: &str = "app.terraform.io/outputs-of";
+/// The annotation that records the state version and generation behind the data. Every read of a sensitive output is
+/// audited, so outputs are read only when this changes.
+const SOURCE_ANNOTATION: &str = "app.terraform.io/outputs-of";
 
 #[derive(Deserialize)]
 struct Output {
     name: String,
     sensitive: bool,
-    /// Raw, so that a number keeps every digit.
+    /// The value stays raw JSON, so that a number keeps every digit.
     value: Option<Box<RawValue>>,
 }
 
@@ -33,7 +34,7 @@ fn render(value: Option<&RawValue>) -> String {
     if let Ok(text) = serde_json::from_str(json) {
         return text;
     }
-    // It has the indentation of its place in the state.
+    // Remove whitespace outside strings, because the raw JSON keeps its indentation from the state file.
     let (mut is_quoted, mut is_escaped) = (false, false);
     let keep = |c: &char| {
         is_quoted ^= *c == '"' && !is_escaped;
@@ -43,7 +44,7 @@ fn render(value: Option<&RawValue>) -> String {
     json.chars().filter(keep).collect()
 }
 
-/// `keys` pairs an output's name with each key that it is to have instead.
+/// Writes the workspace's current outputs. `keys` pairs an output's name with each key to publish it under instead.
 pub async fn publish(
     object: &Object,
     organization: &Organization<'_>,
@@ -51,16 +52,18 @@ pub async fn publish(
     suffix: &str,
     keys: &[(&str, &str)],
 ) -> Result<()> {
-    let (name, version) = (format!("{}{suffix}", object.now.name_any()), workspace.related("current-state-version"));
+    let (name, version) =
+        (format!("{}{suffix}", object.fetched.name_any()), workspace.related("current-state-version"));
     let source = format!("{}, generation {}", version.unwrap_or("no state"), object.generation());
-    let (mut map, mut secret) = (own::<ConfigMap>(object, &name).await?, own::<Secret>(object, &name).await?);
-    if [map.annotations(), secret.annotations()].iter().all(|all| all.get(SOURCE) == Some(&source)) {
+    let (mut map, mut secret) =
+        (existing_or_blank::<ConfigMap>(object, &name).await?, existing_or_blank::<Secret>(object, &name).await?);
+    if [map.annotations(), secret.annotations()].iter().all(|all| all.get(SOURCE_ANNOTATION) == Some(&source)) {
         return Ok(());
     }
     let (mut plain, mut sensitive) = (BTreeMap::new(), BTreeMap::new());
     for output in read(organization, version).await.about("Outputs")? {
-        let own = Vec::from_iter(keys.iter().filter(|(name, _)| *name == output.name).map(|(_, key)| *key));
-        for key in if own.is_empty() { vec![output.name.as_str()] } else { own } {
+        let renamed = Vec::from_iter(keys.iter().filter(|(name, _)| *name == output.name).map(|(_, key)| *key));
+        for key in if renamed.is_empty() { vec![output.name.as_str()] } else { renamed } {
             let data = if output.sensitive { &mut sensitive } else { &mut plain };
             data.insert(key.to_owned(), render(output.value.as_deref()));
         }
@@ -69,17 +72,17 @@ pub async fn publish(
     secret.data = Some(sensitive.into_iter().map(|(key, text)| (key, ByteString(text.into_bytes()))).collect());
     for metadata in [&mut map.metadata, &mut secret.metadata] {
         metadata.labels.get_or_insert_default().insert("workspaceID".into(), workspace.id.clone());
-        metadata.annotations.get_or_insert_default().insert(SOURCE.into(), source.clone());
+        metadata.annotations.get_or_insert_default().insert(SOURCE_ANNOTATION.into(), source.clone());
     }
-    write(object.beside(), &secret).await?;
-    write(object.beside(), &map).await
+    write(object.namespaced_api(), &secret).await?;
+    write(object.namespaced_api(), &map).await
 }
 
 async fn read(organization: &Organization<'_>, version: Option<&str>) -> Result<Vec<Output>> {
     let Some(version) = version else { return Ok(Vec::new()) };
     let mut outputs = Vec::new();
     for it in organization.api.list::<Output>(&format!("/state-versions/{version}/outputs"), &[], usize::MAX).await? {
-        // The list leaves out what the token may not read. Asking for it gives the reason.
+        // The list omits values that the token may not read. Requesting such an output directly returns the reason.
         outputs.push(match it.attributes.sensitive && it.attributes.value.is_none() {
             true => organization.api.get(&format!("/state-version-outputs/{}", it.id)).await?.attributes,
             false => it.attributes,
@@ -88,8 +91,8 @@ async fn read(organization: &Organization<'_>, version: Option<&str>) -> Result<
     Ok(outputs)
 }
 
-/// The object as it is, or a blank one to create.
-async fn own<K>(object: &Object, name: &str) -> Result<K>
+/// Returns the existing object, or a blank one to create. Fails if this resource does not control the existing one.
+async fn existing_or_blank<K>(object: &Object, name: &str) -> Result<K>
 where
     K: Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>
         + Clone
@@ -97,10 +100,10 @@ where
         + Default
         + DeserializeOwned,
 {
-    let Some(found) = object.beside::<K>().get_opt(name).await? else {
+    let Some(found) = object.namespaced_api::<K>().get_opt(name).await? else {
         let mut blank = K::default();
         blank.meta_mut().name = Some(name.to_owned());
-        blank.owner_references_mut().extend(object.now.controller_owner_ref(&object.kind));
+        blank.owner_references_mut().extend(object.fetched.controller_owner_ref(&object.kind));
         return Ok(blank);
     };
     let whose = match found.owner_references().iter().find(|owner| owner.controller == Some(true)) {
@@ -109,10 +112,10 @@ where
         None => "was not made for this resource".to_owned(),
     };
     let why = format!("The {} {name} {whose}. Delete it to make way for the outputs.", K::kind(&()));
-    Err(Report::new(Standing::Failed, "OutputsConflict", why))
+    Err(Report::new(Phase::Failed, "OutputsConflict", why))
 }
 
-/// It fails if the object was changed, or made, since it was read.
+/// Creates or replaces the object. Fails if someone else has created or changed it since it was read.
 async fn write<K: Resource + Clone + Debug + Serialize + DeserializeOwned>(api: Api<K>, it: &K) -> Result<()> {
     let written = match it.resource_version() {
         Some(_) => api.replace(&it.name_any(), &PostParams::default(), it).await,

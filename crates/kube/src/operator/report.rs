@@ -1,4 +1,4 @@
-//! How a pass has ended, which becomes the `Ready` condition, an event and the time of the next pass.
+//! The result of a reconcile pass, which determines the `Ready` condition, its event and the time of the next pass.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -8,42 +8,42 @@ use k8s_openapi::jiff::Timestamp;
 use super::resources::Condition;
 use crate::describe;
 
-/// The limit of an event's note is 1024 bytes.
+/// Keeps a message below the limit of 1024 bytes for an event's note.
 const MAX_MESSAGE_BYTES: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
+pub enum Phase {
     Ready,
-    /// Something is under way, or waits for a person.
+    /// Work is in progress, or waits for a person.
     Working,
-    /// Worth trying again.
+    /// The pass failed, and a retry may succeed.
     Failed,
-    /// Nothing changes until someone acts.
+    /// Nothing will change until someone acts.
     Stopped,
     Paused,
 }
 
 #[derive(Debug)]
 pub struct Report {
-    pub standing: Standing,
+    pub phase: Phase,
     pub reason: &'static str,
     pub message: String,
 }
 
-/// The error is why a pass ends early, which may be no more than a run to wait for.
+/// An `Err` says why a pass ends early. That need not be a failure: the pass may only be waiting for a run.
 pub type Result<T> = std::result::Result<T, Report>;
 
 impl Report {
-    pub fn new(standing: Standing, reason: &'static str, message: impl Into<String>) -> Self {
-        Self { standing, reason, message: message.into() }
+    pub fn new(phase: Phase, reason: &'static str, message: impl Into<String>) -> Self {
+        Self { phase, reason, message: message.into() }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
-        Self::new(Standing::Stopped, "InvalidSpec", message)
+        Self::new(Phase::Stopped, "InvalidSpec", message)
     }
 
     pub fn missing(message: impl Into<String>) -> Self {
-        Self::new(Standing::Failed, "NotFound", message)
+        Self::new(Phase::Failed, "NotFound", message)
     }
 
     pub fn and(self, advice: &str) -> Self {
@@ -51,13 +51,13 @@ impl Report {
     }
 
     pub fn is_warning(&self) -> bool {
-        matches!(self.standing, Standing::Failed | Standing::Stopped)
+        matches!(self.phase, Phase::Failed | Phase::Stopped)
     }
 
     pub fn condition(&self, generation: i64, before: Option<&Condition>) -> Condition {
-        let status = match self.standing {
-            Standing::Ready => "True",
-            Standing::Paused => "Unknown",
+        let status = match self.phase {
+            Phase::Ready => "True",
+            Phase::Paused => "Unknown",
             _ => "False",
         };
         let since = before.filter(|it| it.status == status).map(|it| it.last_transition_time.clone());
@@ -71,20 +71,20 @@ impl Report {
         }
     }
 
-    /// The longer it has not been ready, the less often it is looked at.
-    pub fn pause(&self, condition: &Condition, interval: Duration) -> Duration {
+    /// Returns the delay until the next pass. It grows with the time that the resource has not been ready.
+    pub fn requeue_after(&self, condition: &Condition, interval: Duration) -> Duration {
         let since = condition.last_transition_time.parse().unwrap_or(Timestamp::UNIX_EPOCH);
         let age = Duration::try_from(Timestamp::now().duration_since(since)).unwrap_or_default();
-        let pause = match self.standing {
-            Standing::Working => (age / 20).clamp(Duration::from_secs(1), Duration::from_secs(10)),
-            Standing::Failed => (age / 2).max(Duration::from_secs(2)),
-            Standing::Ready | Standing::Stopped | Standing::Paused => interval,
+        let requeue_after = match self.phase {
+            Phase::Working => (age / 20).clamp(Duration::from_secs(1), Duration::from_secs(10)),
+            Phase::Failed => (age / 2).max(Duration::from_secs(2)),
+            Phase::Ready | Phase::Stopped | Phase::Paused => interval,
         };
-        pause.min(interval)
+        requeue_after.min(interval)
     }
 }
 
-/// For a column of `kubectl get`.
+/// Puts `text` on one line of limited length, to fit a column of `kubectl get`.
 fn one_line(text: &str) -> String {
     let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
     let mut line = Vec::from_iter(words).join(" ");
@@ -97,28 +97,28 @@ fn one_line(text: &str) -> String {
 
 impl From<kube::Error> for Report {
     fn from(error: kube::Error) -> Self {
-        Self::new(Standing::Failed, "KubernetesError", describe(&error))
+        Self::new(Phase::Failed, "KubernetesError", describe(&error))
     }
 }
 
 impl From<furrow_client::Error> for Report {
     fn from(error: furrow_client::Error) -> Self {
         let reason = match &error {
-            error if error.may_pass() => "ServerUnavailable",
+            error if error.is_retryable() => "ServerUnavailable",
             error if error.is_unauthorized() => "TokenRefused",
             error if error.is_not_found() => "NotFound",
             _ => "Refused",
         };
-        Self::new(Standing::Failed, reason, error.to_string())
+        Self::new(Phase::Failed, reason, error.to_string())
     }
 }
 
-pub trait About<T> {
-    /// Names the part of the spec that a failure concerns.
+pub trait ReportContext<T> {
+    /// Prefixes a failure's message with the part of the spec that it concerns.
     fn about(self, subject: impl Display) -> Result<T>;
 }
 
-impl<T, E: Into<Report>> About<T> for std::result::Result<T, E> {
+impl<T, E: Into<Report>> ReportContext<T> for std::result::Result<T, E> {
     fn about(self, subject: impl Display) -> Result<T> {
         self.map_err(Into::into).map_err(|it: Report| Report { message: format!("{subject}: {}", it.message), ..it })
     }
@@ -129,17 +129,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_long_message_fits_an_event_and_only_a_new_status_is_a_transition() {
+    fn long_messages_are_truncated_and_the_transition_time_changes_only_with_the_status() {
         let failed = Report::missing(format!("a\r\n\t{}", "é".repeat(2000)));
         let mut before = failed.condition(1, None);
         assert!(before.message.starts_with("a é") && before.message.len() <= 1024, "{}", before.message);
         let minute = Duration::from_secs(60);
-        assert_eq!(failed.pause(&before, minute), Duration::from_secs(2));
+        assert_eq!(failed.requeue_after(&before, minute), Duration::from_secs(2));
 
         before.last_transition_time = "2020-01-01T00:00:00Z".into();
-        assert_eq!(failed.pause(&before, minute), minute);
+        assert_eq!(failed.requeue_after(&before, minute), minute);
         let since = |report: Report| report.condition(2, Some(&before)).last_transition_time;
         assert_eq!(since(Report::invalid("other")), before.last_transition_time);
-        assert_ne!(since(Report::new(Standing::Ready, "Synced", "")), before.last_transition_time);
+        assert_ne!(since(Report::new(Phase::Ready, "Synced", "")), before.last_transition_time);
     }
 }

@@ -1,16 +1,16 @@
 //! The runs that a resource starts.
 //!
-//! Invariant: a run's message names the resource's uid and the request that it answers, and the server starts only one
-//! run for one message. So neither a lost answer nor a second leader starts another.
+//! Invariant: a run's message names the resource's uid and the request behind the run, and the server starts only one
+//! run per message. So neither a lost response nor a second leader causes a duplicate run.
 
 use furrow_client::Resource;
-use furrow_model::lifecycle::RunStatus;
+use furrow_model::run::lifecycle::RunStatus;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::lookup::{Organization, text};
 use super::object::Object;
-use super::report::{About, Report, Result, Standing};
+use super::report::{Phase, Report, ReportContext, Result};
 use super::resources::{Ledger, RunRecord};
 
 pub struct Run(Resource);
@@ -32,7 +32,7 @@ impl Run {
         matches!(self.status().parse(), Ok(RunStatus::Applied | RunStatus::PlannedAndFinished))
     }
 
-    pub fn was_called_off(&self) -> bool {
+    pub fn was_canceled_or_discarded(&self) -> bool {
         matches!(self.status().parse(), Ok(RunStatus::Canceled | RunStatus::Discarded))
     }
 
@@ -40,8 +40,8 @@ impl Run {
         !self.0.attributes["status-timestamps"]["applying-at"].is_null()
     }
 
-    /// Whether it shows that the state belongs with its code.
-    pub fn vouches_for_state(&self) -> bool {
+    /// Returns whether this run shows that the workspace's state belongs to the run's code.
+    pub fn proves_state_ownership(&self) -> bool {
         self.0.attributes["refresh-only"] != true && (self.has_begun_to_apply() || self.has_succeeded())
     }
 
@@ -65,38 +65,39 @@ impl Run {
 
     pub fn report(&self) -> Report {
         let (attributes, status) = (&self.0.attributes, self.status().replace('_', " "));
-        let (standing, reason, news) = match self.status().parse() {
-            Ok(RunStatus::Applied) => (Standing::Ready, "Applied", "is applied".to_owned()),
+        let (phase, reason, predicate) = match self.status().parse() {
+            Ok(RunStatus::Applied) => (Phase::Ready, "Applied", "is applied".to_owned()),
             Ok(RunStatus::PlannedAndFinished) if attributes["has-changes"] == true => {
-                (Standing::Ready, "Planned", "has planned changes, and applies nothing".to_owned())
+                (Phase::Ready, "Planned", "has planned changes, and applies nothing".to_owned())
             }
-            Ok(RunStatus::PlannedAndFinished) => (Standing::Ready, "NoChanges", "has found no changes".to_owned()),
-            _ if self.was_called_off() => (Standing::Stopped, "RunStopped", format!("was {status}")),
-            Ok(RunStatus::PolicySoftFailed) => (Standing::Stopped, "RunFailed", "has failed a policy".to_owned()),
-            _ if self.is_final() => (Standing::Stopped, "RunFailed", "has failed".to_owned()),
-            Ok(RunStatus::Planned) => (Standing::Working, "NeedsConfirmation", "waits to be confirmed".to_owned()),
+            Ok(RunStatus::PlannedAndFinished) => (Phase::Ready, "NoChanges", "has found no changes".to_owned()),
+            _ if self.was_canceled_or_discarded() => (Phase::Stopped, "RunStopped", format!("was {status}")),
+            Ok(RunStatus::PolicySoftFailed) => (Phase::Stopped, "RunFailed", "has failed a policy".to_owned()),
+            _ if self.is_final() => (Phase::Stopped, "RunFailed", "has failed".to_owned()),
+            Ok(RunStatus::Planned) => (Phase::Working, "NeedsConfirmation", "waits to be confirmed".to_owned()),
             Ok(RunStatus::PolicyOverride) => {
-                (Standing::Working, "NeedsConfirmation", "waits for a policy to be overridden".to_owned())
+                (Phase::Working, "NeedsConfirmation", "waits for a policy to be overridden".to_owned())
             }
-            _ => (Standing::Working, "Running", format!("is {status}")),
+            _ => (Phase::Working, "Running", format!("is {status}")),
         };
         let noun = if self.is_destroy() { "The destroy run" } else { "The run" };
         let error = &attributes["error"];
         let causes = [&error["summary"], &error["detail"], &attributes["waiting-for"], &attributes["held-back"]];
         let causes = causes.into_iter().filter_map(Value::as_str).map(|it| it.trim().trim_end_matches('.'));
-        let causes = causes.filter(|it| !it.is_empty() && standing != Standing::Ready);
-        causes.fold(Report::new(standing, reason, format!("{noun} {} {news}.", self.id())), |report, cause| {
+        let causes = causes.filter(|it| !it.is_empty() && phase != Phase::Ready);
+        causes.fold(Report::new(phase, reason, format!("{noun} {} {predicate}.", self.id())), |report, cause| {
             report.and(&format!("{cause}."))
         })
     }
 }
 
-/// Of a state that the code keeps elsewhere, the server knows nothing.
+/// Returns whether the workspace is known to be empty. The server cannot know that if the code uses its own backend.
 fn has_no_resources(workspace: &Resource) -> bool {
     workspace.attributes["resource-count"] == 0 && workspace.attributes["state-backend"] != "own"
 }
 
-/// Whether a run could harm resources that the resource's own code has never been shown to fit.
+/// Returns whether the workspace may hold resources that no run has yet shown to belong to this resource's code. A run
+/// could harm them.
 pub fn has_foreign_state(workspace: &Resource, ledger: &Ledger) -> bool {
     ledger.owns_state != Some(true) && !has_no_resources(workspace)
 }
@@ -108,7 +109,7 @@ pub struct Runs<'a> {
     pub organization: &'a Organization<'a>,
     pub workspace: &'a Resource,
     /// Whether a first run over foreign state must be confirmed.
-    pub is_wary: bool,
+    pub confirms_first_run: bool,
 }
 
 impl Runs<'_> {
@@ -117,17 +118,19 @@ impl Runs<'_> {
         Ok(self.organization.find(&format!("/runs/{id}")).await?.map(Run))
     }
 
-    /// The last run that the resource started, plan-only runs aside.
-    pub async fn own(&self, ledger: &mut Ledger) -> Result<Option<Run>> {
+    /// Fetches the last run that the resource started, other than plan-only runs, and records whether it proves that
+    /// the resource owns the state.
+    pub async fn last_started(&self, ledger: &mut Ledger) -> Result<Option<Run>> {
         let run = self.find(ledger.run_id.as_deref()).await?;
-        if run.as_ref().is_some_and(Run::vouches_for_state) {
+        if run.as_ref().is_some_and(Run::proves_state_ownership) {
             ledger.owns_state = Some(true);
         }
         Ok(run)
     }
 
-    /// Succeeds once `last` is over. If it has changed nothing and only waits, it would hold the workspace for nothing.
-    pub async fn clear_way(&self, last: Option<&Run>) -> Result<()> {
+    /// Succeeds if `last` has ended, and otherwise ends the pass. A run that only waits and has changed nothing is
+    /// discarded, since it would block the workspace needlessly.
+    pub async fn discard_or_wait_for(&self, last: Option<&Run>) -> Result<()> {
         let Some(last) = last.filter(|run| !run.is_final()) else { return Ok(()) };
         if last.0.attributes["actions"]["is-discardable"] != true {
             return Err(last.report().and("Another follows it."));
@@ -136,7 +139,7 @@ impl Runs<'_> {
             (format!("/runs/{}/actions/discard", last.id()), format!("{} has changed.", self.object.title()));
         self.organization.api.act(&path, &json!({"comment": why})).await.about(format!("Discarding {}", last.id()))?;
         Err(Report::new(
-            Standing::Working,
+            Phase::Working,
             "Superseded",
             format!("The run {} was out of date, and is discarded.", last.id()),
         ))
@@ -151,9 +154,9 @@ impl Runs<'_> {
     ) -> Result<Run> {
         attributes["message"] = format!("{}, {request} ({})", self.object.title(), self.object.uid()).into();
         attributes["once"] = true.into();
-        // Whoever has the lock may be about to write a state.
-        let may_fill = ledger.owns_state != Some(true) && self.workspace.attributes["locked"] == true;
-        if self.is_wary && (may_fill || has_foreign_state(self.workspace, ledger)) {
+        // A locked workspace may not stay empty, because the lock's holder may be about to write a state.
+        let may_get_state = ledger.owns_state != Some(true) && self.workspace.attributes["locked"] == true;
+        if self.confirms_first_run && (may_get_state || has_foreign_state(self.workspace, ledger)) {
             attributes["auto-apply"] = false.into();
         }
         let relationships = json!({
@@ -170,23 +173,26 @@ impl Runs<'_> {
 
     pub fn report(&self, run: &Run, ledger: &Ledger) -> Report {
         let report = run.report();
-        let is_held = report.reason == "NeedsConfirmation" && self.is_wary && has_foreign_state(self.workspace, ledger);
+        let is_held = report.reason == "NeedsConfirmation"
+            && self.confirms_first_run
+            && has_foreign_state(self.workspace, ledger);
         if is_held { report.and(FOREIGN_STATE) } else { report }
     }
 
-    /// Whether a destroy run must be started now. It ends the pass while there is one to wait for, or one has failed.
+    /// Returns whether a destroy run must be started now. Ends the pass if a run is still in progress, or if the
+    /// destroy run has failed.
     pub async fn must_destroy(&self, ledger: &Ledger, last: Option<&Run>) -> Result<bool> {
         let destroy = last.filter(|run| run.is_destroy());
         let is_empty = has_no_resources(self.workspace) && self.workspace.attributes["locked"] == false;
         match destroy {
             Some(run) if run.has_succeeded() => Ok(false),
-            // Code that never worked must not keep its resource from going.
+            // Skip the destroy if the workspace is empty, so that code that never worked cannot block the deletion.
             _ if is_empty && (destroy.is_some() || ledger.owns_state != Some(true)) => Ok(false),
             Some(run) if ledger.request == Some(self.destroy_request()) => Err(match run.is_final() {
                 true => run.report().and("Change spec.restartedAt to try again."),
                 false => self.report(run, ledger),
             }),
-            _ => self.clear_way(last).await.map(|()| true),
+            _ => self.discard_or_wait_for(last).await.map(|()| true),
         }
     }
 
@@ -199,7 +205,7 @@ impl Runs<'_> {
     }
 }
 
-/// For a destroy run that was just asked for, and may have been made by an earlier pass.
-pub fn destroying(run: &Run) -> Report {
-    Report::new(Standing::Working, "Running", format!("The destroy run {} has been started.", run.id()))
+/// Reports a destroy run that was just requested. An earlier pass may already have created that run.
+pub fn destroy_started(run: &Run) -> Report {
+    Report::new(Phase::Working, "Running", format!("The destroy run {} has been started.", run.id()))
 }

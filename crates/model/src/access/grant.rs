@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use super::{Action, Rights};
 
 crate::text_enum! {
-    /// `plan` is for workspaces alone, and `maintain` for projects.
+    /// The level of a grant. Only a workspace has the level `plan`, and only a project has `maintain`.
     pub enum Level {
         Read = "read",
         Plan = "plan",
@@ -22,8 +22,8 @@ impl Level {
     pub const FOR_PROJECTS: &[Self] = &[Self::Read, Self::Write, Self::Maintain, Self::Admin, Self::Custom];
 }
 
-/// An enum whose values each include those before it, and whose first is the default.
-macro_rules! ladder {
+/// Declares an enum of permissions in which each value includes those before it. The first value is the default.
+macro_rules! ordered_permission {
     ($name:ident: $first:ident = $text:literal $(, $rest:ident = $texts:literal)+) => {
         crate::text_enum! {
             #[derive(Default, PartialOrd)]
@@ -36,12 +36,12 @@ macro_rules! ladder {
     };
 }
 
-ladder!(Runs: Read = "read", Plan = "plan", Apply = "apply");
-ladder!(Variables: None = "none", Read = "read", Write = "write");
-ladder!(StateVersions: None = "none", ReadOutputs = "read-outputs", Read = "read", Write = "write");
-ladder!(ProjectSettings: Read = "read", Update = "update", Delete = "delete");
-ladder!(ProjectTeams: None = "none", Read = "read", Manage = "manage");
-ladder!(Mocks: None = "none", Read = "read");
+ordered_permission!(Runs: Read = "read", Plan = "plan", Apply = "apply");
+ordered_permission!(Variables: None = "none", Read = "read", Write = "write");
+ordered_permission!(StateVersions: None = "none", ReadOutputs = "read-outputs", Read = "read", Write = "write");
+ordered_permission!(ProjectSettings: Read = "read", Update = "update", Delete = "delete");
+ordered_permission!(ProjectTeams: None = "none", Read = "read", Manage = "manage");
+ordered_permission!(Mocks: None = "none", Read = "read");
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
@@ -52,7 +52,7 @@ pub struct Permissions {
     pub locking: bool,
     pub policy_overrides: bool,
 
-    // Of a project alone.
+    // These apply only to projects.
     pub create: bool,
     #[serde(rename = "move")]
     pub relocate: bool,
@@ -60,7 +60,7 @@ pub struct Permissions {
     pub settings: ProjectSettings,
     pub teams: ProjectTeams,
 
-    // Kept for HCP Terraform's clients. Furrow has none of the things that these govern.
+    // These are stored for HCP Terraform's clients. Furrow does not have the features that they control.
     variable_sets: Variables,
     sentinel_mocks: Mocks,
     run_tasks: bool,
@@ -75,7 +75,7 @@ pub struct Access {
 }
 
 impl Access {
-    /// For `custom`, the least that can be given.
+    /// The standard permissions of a level. For `custom`, these are the fewest that can be granted.
     pub fn preset(level: Level) -> Self {
         let below = |level| Self::preset(level).permissions;
         let permissions = match level {
@@ -104,10 +104,10 @@ impl Access {
         Self { level, permissions }
     }
 
-    /// This access at `level`, with the permissions that `changes` names. Only `custom` can differ from its preset.
+    /// Returns this access at `level`, with the permissions in `changes` set. Only `custom` can differ from its preset.
     pub fn changed(self, level: Level, changes: &Map<String, Value>) -> Result<Self, String> {
-        let keeps = level == Level::Custom && self.level == Level::Custom;
-        let start = if keeps { self } else { Self::preset(level) };
+        let keeps_permissions = level == Level::Custom && self.level == Level::Custom;
+        let start = if keeps_permissions { self } else { Self::preset(level) };
         let mut fields = json!(start.permissions);
         for (name, value) in changes.iter().filter(|(_, value)| !value.is_null() && *value != "") {
             let Some(field) = fields.get_mut(name).filter(|field| *field != value) else { continue };
@@ -123,7 +123,7 @@ impl Access {
     pub fn on_workspace(self) -> Rights {
         let Permissions { runs, variables, state_versions: state, locking, policy_overrides, .. } = self.permissions;
         let is_admin = matches!(self.level, Level::Maintain | Level::Admin);
-        those([
+        rights_where([
             (Action::See, true),
             (Action::Comment, runs >= Runs::Plan),
             (Action::Plan, runs >= Runs::Plan),
@@ -141,11 +141,11 @@ impl Access {
         ])
     }
 
-    /// On the project and on each of its workspaces.
+    /// The rights that this access gives on a project and on each of its workspaces.
     pub fn on_project(self) -> Rights {
         let Permissions { create, relocate, delete, settings, teams, .. } = self.permissions;
         self.on_workspace()
-            | those([
+            | rights_where([
                 (Action::SeeProject, true),
                 (Action::UpdateProject, settings >= ProjectSettings::Update),
                 (Action::DeleteProject, settings >= ProjectSettings::Delete),
@@ -158,8 +158,8 @@ impl Access {
     }
 }
 
-fn those<const N: usize>(actions: [(Action, bool); N]) -> Rights {
-    actions.into_iter().filter(|(_, is_given)| *is_given).map(|(action, _)| Rights::of(&[action])).collect()
+fn rights_where<const N: usize>(actions: [(Action, bool); N]) -> Rights {
+    actions.into_iter().filter(|(_, is_granted)| *is_granted).map(|(action, _)| Rights::of(&[action])).collect()
 }
 
 #[cfg(test)]

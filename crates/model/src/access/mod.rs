@@ -1,118 +1,166 @@
-//! What a team can be given, and which actions each gift allows.
+//! The access that a team can be granted, and the actions that each grant allows.
 
 mod grant;
 mod privilege;
 
 use std::ops::BitOr;
 
+use enumset::{EnumSet, EnumSetType, enum_set, enum_set_difference};
 pub use grant::{Access, Level, Mocks, Permissions, ProjectSettings, ProjectTeams, Runs, StateVersions, Variables};
 pub use privilege::Privilege;
 
-macro_rules! actions {
-    ($($name:ident = $phrase:literal,)+) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Action {
-            $($name,)+
-        }
+/// Something that an actor may or may not do. The text on each variant is its [`Action::phrase`].
+#[derive(Debug, EnumSetType, strum::IntoStaticStr, strum::VariantArray)]
+#[enumset(no_ops)]
+pub enum Action {
+    #[strum(serialize = "administer this site")]
+    ManageSite,
+    #[strum(serialize = "create organizations")]
+    CreateOrganization,
+    #[strum(serialize = "use a repository on the executor's own disk")]
+    UseLocalPaths,
 
-        impl Action {
-            pub const ALL: &[Self] = &[$(Self::$name),+];
+    #[strum(serialize = "see this organization")]
+    SeeOrganization,
+    #[strum(serialize = "look around this organization")]
+    Browse,
+    #[strum(serialize = "manage this organization")]
+    ManageOrganization,
+    #[strum(serialize = "manage this organization's members")]
+    ManageMembership,
+    #[strum(serialize = "manage this organization's teams")]
+    ManageTeams,
+    #[strum(serialize = "change what teams may do across the organization")]
+    GrantPrivileges,
+    #[strum(serialize = "see secret teams")]
+    SeeSecretTeams,
+    #[strum(serialize = "manage this organization's pools")]
+    ManagePools,
+    #[strum(serialize = "manage this organization's version control")]
+    ManageVcs,
+    #[strum(serialize = "manage this organization's variable sets")]
+    ManageVariableSets,
+    #[strum(serialize = "manage this organization's workflows")]
+    ManageWorkflows,
+    #[strum(serialize = "manage this organization's policies")]
+    ManagePolicies,
+    #[strum(serialize = "manage this organization's modules")]
+    ManageModules,
+    #[strum(serialize = "manage this organization's providers")]
+    ManageProviders,
+    #[strum(serialize = "create projects")]
+    CreateProject,
+    #[strum(serialize = "read the audit log")]
+    ReadAudit,
 
-            /// Completes "You may not".
-            pub fn phrase(self) -> &'static str {
-                match self {
-                    $(Self::$name => $phrase,)+
-                }
-            }
-        }
-    };
+    #[strum(serialize = "see this project")]
+    SeeProject,
+    #[strum(serialize = "change this project")]
+    UpdateProject,
+    #[strum(serialize = "delete this project")]
+    DeleteProject,
+    #[strum(serialize = "see who has access to this project")]
+    ReadProjectAccess,
+    #[strum(serialize = "change who has access to this project")]
+    ManageProjectAccess,
+    #[strum(serialize = "create workspaces in this project")]
+    CreateWorkspace,
+    #[strum(serialize = "move workspaces into or out of this project")]
+    MoveWorkspace,
+
+    // An action that is added to this group also belongs in `Rights::ON_WORKSPACE`.
+    #[strum(serialize = "see this workspace")]
+    See,
+    #[strum(serialize = "comment here")]
+    Comment,
+    #[strum(serialize = "start runs here")]
+    Plan,
+    #[strum(serialize = "apply, discard or cancel runs here")]
+    Apply,
+    #[strum(serialize = "override a failed policy here")]
+    OverridePolicies,
+    #[strum(serialize = "read these variables")]
+    ReadVariables,
+    #[strum(serialize = "change these variables")]
+    WriteVariables,
+    #[strum(serialize = "read this workspace's outputs, inventory or state history")]
+    ReadOutputs,
+    #[strum(serialize = "read this state or its sensitive outputs")]
+    ReadState,
+    #[strum(serialize = "write this state")]
+    WriteState,
+    #[strum(serialize = "lock or unlock this workspace")]
+    Lock,
+    #[strum(serialize = "break someone else's lock")]
+    ForceUnlock,
+    #[strum(serialize = "manage this workspace")]
+    ManageWorkspace,
+    #[strum(serialize = "delete this workspace")]
+    DeleteWorkspace,
 }
 
-actions! {
-    ManageSite = "administer this site",
-    CreateOrganization = "create organizations",
-    UseLocalPaths = "use a repository on the executor's own disk",
+impl Action {
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 
-    SeeOrganization = "see this organization",
-    Browse = "look around this organization",
-    ManageOrganization = "manage this organization",
-    ManageMembership = "manage this organization's members",
-    ManageTeams = "manage this organization's teams",
-    GrantPrivileges = "change what teams may do across the organization",
-    SeeSecretTeams = "see secret teams",
-    ManagePools = "manage this organization's pools",
-    ManageVcs = "manage this organization's version control",
-    ManageVariableSets = "manage this organization's variable sets",
-    ManageWorkflows = "manage this organization's workflows",
-    ManagePolicies = "manage this organization's policies",
-    ManageModules = "manage this organization's modules",
-    ManageProviders = "manage this organization's providers",
-    CreateProject = "create projects",
-    ReadAudit = "read the audit log",
-
-    SeeProject = "see this project",
-    UpdateProject = "change this project",
-    DeleteProject = "delete this project",
-    ReadProjectAccess = "see who has access to this project",
-    ManageProjectAccess = "change who has access to this project",
-    CreateWorkspace = "create workspaces in this project",
-    MoveWorkspace = "move workspaces into or out of this project",
-
-    // From here on, those on a workspace.
-    See = "see this workspace",
-    Comment = "comment here",
-    Plan = "start runs here",
-    Apply = "apply, discard or cancel runs here",
-    OverridePolicies = "override a failed policy here",
-    ReadVariables = "read these variables",
-    WriteVariables = "change these variables",
-    ReadOutputs = "read this workspace's outputs, inventory or state history",
-    ReadState = "read this state or its sensitive outputs",
-    WriteState = "write this state",
-    Lock = "lock or unlock this workspace",
-    ForceUnlock = "break someone else's lock",
-    ManageWorkspace = "manage this workspace",
-    DeleteWorkspace = "delete this workspace",
+    /// The words that complete the sentence "You may not".
+    pub fn phrase(self) -> &'static str {
+        self.into()
+    }
 }
 
 /// A set of actions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Rights(u64);
+pub struct Rights(EnumSet<Action>);
 
 impl Rights {
-    pub const NONE: Self = Self(0);
-    pub const ALL: Self = Self::of(Action::ALL);
-    pub const MEMBER: Self = Self::of(&[Action::SeeOrganization, Action::Browse]);
-    pub const OWNER: Self = Self::ALL.without(&[Action::ManageSite, Action::CreateOrganization, Action::UseLocalPaths]);
-    /// As on HCP Terraform, it sets things up, and runs nothing.
-    pub const ORGANIZATION_TOKEN: Self = Self::OWNER.without(&[
-        Action::Plan,
-        Action::Apply,
-        Action::Comment,
-        Action::WriteState,
-        Action::OverridePolicies,
-    ]);
-    pub const AUDIT_TOKEN: Self = Self::of(&[Action::SeeOrganization, Action::ReadAudit]);
+    pub const NONE: Self = Self(EnumSet::empty());
+    pub const ALL: Self = Self(EnumSet::all());
+    pub const MEMBER: Self = Self(enum_set!(Action::SeeOrganization | Action::Browse));
+    pub const OWNER: Self =
+        Self::ALL.without(enum_set!(Action::ManageSite | Action::CreateOrganization | Action::UseLocalPaths));
+    /// As on HCP Terraform, an organization's token can set things up but cannot run anything.
+    pub const ORGANIZATION_TOKEN: Self = Self::OWNER.without(enum_set!(
+        Action::Plan | Action::Apply | Action::Comment | Action::WriteState | Action::OverridePolicies
+    ));
+    pub const AUDIT_TOKEN: Self = Self(enum_set!(Action::SeeOrganization | Action::ReadAudit));
+    /// Every action that is taken on a single workspace.
+    pub const ON_WORKSPACE: Self = Self(enum_set!(
+        Action::See
+            | Action::Comment
+            | Action::Plan
+            | Action::Apply
+            | Action::OverridePolicies
+            | Action::ReadVariables
+            | Action::WriteVariables
+            | Action::ReadOutputs
+            | Action::ReadState
+            | Action::WriteState
+            | Action::Lock
+            | Action::ForceUnlock
+            | Action::ManageWorkspace
+            | Action::DeleteWorkspace
+    ));
 
-    pub const fn of(mut actions: &[Action]) -> Self {
-        let mut bits = 0;
-        while let [action, rest @ ..] = actions {
-            bits |= 1 << *action as u64;
-            actions = rest;
-        }
-        Self(bits)
+    pub fn of(actions: &[Action]) -> Self {
+        Self(actions.iter().copied().collect())
     }
 
-    const fn without(self, actions: &[Action]) -> Self {
-        Self(self.0 & !Self::of(actions).0)
+    const fn without(self, actions: EnumSet<Action>) -> Self {
+        let held = self.0;
+        Self(enum_set_difference!(held, actions))
     }
 
     pub fn has(self, action: Action) -> bool {
-        self.covers(Self::of(&[action]))
+        self.0.contains(action)
     }
 
     pub fn covers(self, other: Self) -> bool {
-        self.0 & other.0 == other.0
+        self.0.is_superset(other.0)
+    }
+
+    /// The actions in this set, in the order in which they are declared.
+    pub fn actions(self) -> impl Iterator<Item = Action> {
+        self.0.iter()
     }
 }
 

@@ -42,12 +42,13 @@ impl Privilege {
             Self::ManageAgentPools => Rights::of(&[Action::ManagePools]),
             Self::ReadAuditLog => Rights::of(&[Action::ReadAudit]),
             Self::ManageVcsSettings => Rights::of(&[Action::ManageVcs]),
-            // Both see every run, which is what a policy is given and what an override is about.
+            // Both privileges can see every run, because a run is the input of a policy and the subject of an override.
             Self::ManagePolicies => everywhere(Level::Custom) | Rights::of(&[Action::ManagePolicies]),
             Self::ManagePolicyOverrides => everywhere(Level::Custom) | Rights::of(&[Action::OverridePolicies]),
             Self::ManageModules => Rights::of(&[Action::ManageModules]),
             Self::ManageProviders => Rights::of(&[Action::ManageProviders]),
-            // Kept, so that a team defined for HCP Terraform can be created as it is. Furrow has none of these things.
+            // Furrow does not have these features. It accepts the privileges so that a team defined for HCP Terraform
+            // can be created unchanged.
             Self::DelegatePolicyOverrides | Self::ManageRunTasks => Rights::NONE,
         }
     }

@@ -14,11 +14,11 @@ pub(crate) use value::{json_reader, read_value};
 
 const SENSITIVE: &str = "(sensitive)";
 const UNKNOWN: &str = "(known after apply)";
-/// Shown though unchanged, since they tell which object a change belongs to.
-const LANDMARKS: [&str; 4] = ["id", "key", "name", "Sid"];
-/// After this, a long list or text is matched less closely.
-const PATIENCE: Duration = Duration::from_millis(200);
-/// Each row repeats the keys above it, so a long key over a long list would fill the memory.
+/// These attributes are shown even when unchanged, because they identify the object that a change belongs to.
+const IDENTIFYING_KEYS: [&str; 4] = ["id", "key", "name", "Sid"];
+/// After this time, the diff of a long list or text falls back to a coarser result.
+const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
+/// Longer paths are cut. Each row repeats the keys above it, so a long key over a long list would fill the memory.
 const MAX_PATH_BYTES: usize = 1024;
 
 crate::text_enum! {
@@ -30,7 +30,7 @@ crate::text_enum! {
     }
 }
 
-/// One value. Strings are in quotes, so none can be taken for `(sensitive)` or `(known after apply)`.
+/// The difference in one value. Strings are quoted, so none can be mistaken for `(sensitive)` or `(known after apply)`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Row {
@@ -38,7 +38,7 @@ pub struct Row {
     pub sign: Sign,
     pub before: Option<String>,
     pub after: Option<String>,
-    /// For a text of several lines, in place of `before` and `after`.
+    /// The line-by-line diff of a text with several lines. It takes the place of `before` and `after`.
     pub lines: Vec<Line>,
     /// Whether the path leads into a string that holds JSON.
     #[serde(default)]
@@ -53,15 +53,15 @@ pub struct Line {
     pub text: String,
 }
 
-/// `Value::Null` stands for what does not exist.
+/// The rows in which two values differ. `Value::Null` stands for a value that does not exist.
 pub fn between(before: &Value, after: &Value) -> Vec<Row> {
     let is_whole = *before == Value::Null || *after == Value::Null;
-    let mut walk = Walk { rows: Vec::new(), in_json: false, skips_empty: is_whole };
-    walk.compare("", before, after);
-    walk.rows
+    let mut differ = Differ { rows: Vec::new(), in_json: false, skips_empty: is_whole };
+    differ.compare("", before, after);
+    differ.rows
 }
 
-/// All of one value.
+/// The rows of a whole value, all marked as unchanged.
 pub fn listing(value: &Value) -> Vec<Row> {
     let mut rows = between(&Value::Null, value);
     for row in &mut rows {
@@ -71,26 +71,26 @@ pub fn listing(value: &Value) -> Vec<Row> {
     rows
 }
 
-/// `step` is a key or an index.
+/// Appends `step`, which is a key or an index, to a path.
 pub fn extend_path(path: &str, step: &serde_json::Value) -> String {
     let is_name = |key: &&str| !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
     let path = match step.as_str().filter(is_name) {
         Some(key) if path.is_empty() => key.to_owned(),
         Some(key) => format!("{path}.{key}"),
-        None => visible(&format!("{path}[{step}]")),
+        None => escape_invisible(&format!("{path}[{step}]")),
     };
     if path.len() > MAX_PATH_BYTES { format!("{}…", &path[..path.floor_char_boundary(MAX_PATH_BYTES)]) } else { path }
 }
 
-/// Spells out the characters that would hide or reorder what a reviewer reads.
-fn visible(text: &str) -> String {
-    let is_sly = |c: char| {
+/// Escapes the characters that would hide or reorder the text that a reviewer reads.
+fn escape_invisible(text: &str) -> String {
+    let is_invisible = |c: char| {
         let is_format = matches!(c, '\u{ad}' | '\u{61c}' | '\u{180e}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}')
             || matches!(c, '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{fff9}'..='\u{fffb}' | '\u{e0001}'..='\u{e007f}');
         is_format || c.is_control() && c != '\t'
     };
     text.chars().fold(String::with_capacity(text.len()), |mut shown, c| {
-        if is_sly(c) {
+        if is_invisible(c) {
             shown.extend(c.escape_default())
         } else {
             shown.push(c)
@@ -102,8 +102,8 @@ fn visible(text: &str) -> String {
 fn show(value: &Value) -> Option<String> {
     Some(match value {
         Value::Null => return None,
-        Value::Bare(text) => text.clone(),
-        Value::Text(text) => visible(&serde_json::Value::from(text.as_str()).to_string()),
+        Value::Literal(text) => text.clone(),
+        Value::Text(text) => escape_invisible(&serde_json::Value::from(text.as_str()).to_string()),
         Value::List(_) => "[]".into(),
         Value::Map(_) => "{}".into(),
         Value::Unknown => UNKNOWN.into(),
@@ -111,14 +111,15 @@ fn show(value: &Value) -> Option<String> {
     })
 }
 
-fn has_parts(value: &Value) -> bool {
+fn has_children(value: &Value) -> bool {
     matches!(value, Value::List(items) if !items.is_empty())
         || matches!(value, Value::Map(fields) if !fields.is_empty())
 }
 
 fn lines(before: &str, after: &str) -> Vec<Line> {
-    let gains_or_loses_end = !before.is_empty() && !after.is_empty() && before.ends_with('\n') != after.ends_with('\n');
-    let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(before, after);
+    let final_newline_differs =
+        !before.is_empty() && !after.is_empty() && before.ends_with('\n') != after.ends_with('\n');
+    let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(before, after);
     let hunks = diff.grouped_ops(3).into_iter().map(|hunk| {
         let line = |change: similar::Change<&str>| {
             let sign = match change.tag() {
@@ -126,22 +127,22 @@ fn lines(before: &str, after: &str) -> Vec<Line> {
                 similar::ChangeTag::Delete => Sign::Removed,
                 similar::ChangeTag::Insert => Sign::Added,
             };
-            let note = if gains_or_loses_end && change.missing_newline() { " (no line end)" } else { "" };
-            Line { sign, text: visible(change.value().strip_suffix('\n').unwrap_or(change.value())) + note }
+            let note = if final_newline_differs && change.missing_newline() { " (no line end)" } else { "" };
+            Line { sign, text: escape_invisible(change.value().strip_suffix('\n').unwrap_or(change.value())) + note }
         };
         hunk.iter().flat_map(|op| diff.iter_changes(op)).map(line).collect::<Vec<_>>()
     });
     hunks.collect::<Vec<_>>().join(&Line { sign: Sign::Same, text: "…".into() })
 }
 
-struct Walk {
+struct Differ {
     rows: Vec<Row>,
     in_json: bool,
-    /// A new or removed resource has many empty attributes, which say nothing.
+    /// Whether to leave out empty attributes. A new or removed resource has many, and they carry no information.
     skips_empty: bool,
 }
 
-impl Walk {
+impl Differ {
     fn push(&mut self, path: &str, before: Option<String>, after: Option<String>) -> &mut Row {
         let sign = match (&before, &after) {
             (None, _) => Sign::Added,
@@ -163,46 +164,52 @@ impl Walk {
             _ if before == after => {}
             (Secret(inner), plain) | (plain, Secret(inner)) if **inner == *plain => {}
             (Secret(_), _) | (_, Secret(_)) => _ = self.push(path, hidden(before), hidden(after)),
-            (Map(old), Map(new)) => self.maps(path, old, new, true),
-            (Null, Map(new)) if has_parts(after) => self.maps(path, &no_fields, new, false),
-            (Map(old), Null) if has_parts(before) => self.maps(path, old, &no_fields, false),
-            (List(old), List(new)) => self.lists(path, old, new),
-            (Null, List(new)) if has_parts(after) => self.lists(path, &[], new),
-            (List(old), Null) if has_parts(before) => self.lists(path, old, &[]),
-            (List(_) | Map(_), Unknown) if has_parts(before) => {
-                let outline = if matches!(before, List(_)) { "[…]" } else { "{…}" };
-                self.push(path, Some(outline.into()), show(after));
+            (Map(old), Map(new)) => self.compare_maps(path, old, new, true),
+            (Null, Map(new)) if has_children(after) => self.compare_maps(path, &no_fields, new, false),
+            (Map(old), Null) if has_children(before) => self.compare_maps(path, old, &no_fields, false),
+            (List(old), List(new)) => self.compare_lists(path, old, new),
+            (Null, List(new)) if has_children(after) => self.compare_lists(path, &[], new),
+            (List(old), Null) if has_children(before) => self.compare_lists(path, old, &[]),
+            (List(_) | Map(_), Unknown) if has_children(before) => {
+                let placeholder = if matches!(before, List(_)) { "[…]" } else { "{…}" };
+                self.push(path, Some(placeholder.into()), show(after));
             }
-            _ if has_parts(before) || has_parts(after) => {
+            _ if has_children(before) || has_children(after) => {
                 self.compare(path, before, &Null);
                 self.compare(path, &Null, after);
             }
-            (Null, List(_) | Map(_)) | (List(_) | Map(_), Null) if self.skips_empty && is_attribute(path) => {}
-            (Text(_) | Null, Text(_) | Null) => self.texts(path, before, after),
+            (Null, List(_) | Map(_)) | (List(_) | Map(_), Null) if self.skips_empty && is_top_level(path) => {}
+            (Text(_) | Null, Text(_) | Null) => self.compare_texts(path, before, after),
             _ => _ = self.push(path, show(before), show(after)),
         }
     }
 
-    fn maps(&mut self, path: &str, old: &BTreeMap<String, Value>, new: &BTreeMap<String, Value>, both_exist: bool) {
-        // A block that comes or goes has a null for each argument that is not set, which says nothing.
-        let tells_nulls = both_exist || self.in_json;
+    fn compare_maps(
+        &mut self,
+        path: &str,
+        old: &BTreeMap<String, Value>,
+        new: &BTreeMap<String, Value>,
+        both_exist: bool,
+    ) {
+        // An added or removed block has a null for each argument that is not set. Those nulls are not worth showing.
+        let shows_nulls = both_exist || self.in_json;
         let start = self.rows.len();
         for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
             let [before, after] = [old, new].map(|fields| fields.get(key).unwrap_or(&Value::Null));
             if before != after {
                 let (path, start) = (extend_path(path, &key.as_str().into()), self.rows.len());
                 self.compare(&path, before, after);
-                // An object that holds only nulls still comes or goes.
-                if self.rows.len() == start && tells_nulls && (*before == Value::Null || *after == Value::Null) {
+                // An object that holds only nulls has no rows of its own, but adding or removing it must still show.
+                if self.rows.len() == start && shows_nulls && (*before == Value::Null || *after == Value::Null) {
                     self.push(&path, show(before), show(after));
                 }
-            } else if *before == Value::Null && tells_nulls && old.contains_key(key) != new.contains_key(key) {
+            } else if *before == Value::Null && shows_nulls && old.contains_key(key) != new.contains_key(key) {
                 let [before, after] = [old, new].map(|fields| fields.get(key).map(|_| "null".to_owned()));
                 self.push(&extend_path(path, &key.as_str().into()), before, after);
             }
         }
         let end = self.rows.len();
-        for key in LANDMARKS.into_iter().filter(|&key| end > start && old.get(key) == new.get(key)) {
+        for key in IDENTIFYING_KEYS.into_iter().filter(|&key| end > start && old.get(key) == new.get(key)) {
             if let Some(value @ Value::Text(_)) = new.get(key) {
                 self.push(&extend_path(path, &key.into()), show(value), show(value)).sign = Sign::Same;
             }
@@ -210,9 +217,9 @@ impl Walk {
         self.rows[start..].rotate_left(end - start);
     }
 
-    /// Items are matched first, so that one new item does not read as a change of all that follow.
-    fn lists(&mut self, path: &str, old: &[Value], new: &[Value]) {
-        let deadline = Some(Instant::now() + PATIENCE);
+    /// Matches equal items first, so that one new item does not show as a change of all the items after it.
+    fn compare_lists(&mut self, path: &str, old: &[Value], new: &[Value]) {
+        let deadline = Some(Instant::now() + DIFF_TIMEOUT);
         for op in similar::capture_diff_slices_deadline(Algorithm::Myers, old, new, deadline) {
             let (mut olds, mut news) = (op.old_range(), op.new_range());
             while !matches!(op, DiffOp::Equal { .. })
@@ -222,16 +229,17 @@ impl Walk {
                 let (before, after) = (from.map(|at| &old[at]), to.map(|at| &new[at]));
                 let (path, start) = (extend_path(path, &index.into()), self.rows.len());
                 self.compare(&path, before.unwrap_or(&Value::Null), after.unwrap_or(&Value::Null));
-                // An item that is null, or holds only nulls, still makes the list longer.
+                // An item that is null or holds only nulls has no rows of its own, but it still changes the length of
+                // the list.
                 if self.rows.len() == start && before.is_some() != after.is_some() {
-                    let outline = |item| show(item).unwrap_or("null".into());
-                    self.push(&path, before.map(outline), after.map(outline));
+                    let placeholder = |item| show(item).unwrap_or("null".into());
+                    self.push(&path, before.map(placeholder), after.map(placeholder));
                 }
             }
         }
     }
 
-    fn texts(&mut self, path: &str, before: &Value, after: &Value) {
+    fn compare_texts(&mut self, path: &str, before: &Value, after: &Value) {
         let [old, new] = [before, after].map(|value| if let Value::Text(text) = value { text.as_str() } else { "" });
         let document =
             |value: &Value, text| if *value == Value::Null { Some(Value::Null) } else { Value::document(text) };
@@ -239,11 +247,11 @@ impl Walk {
         if !self.in_json
             && let Some((old, new)) = document(before, old).zip(document(after, new))
         {
-            let mut inner = Walk { rows: Vec::new(), in_json: true, skips_empty: false };
+            let mut inner = Differ { rows: Vec::new(), in_json: true, skips_empty: false };
             inner.compare(path, &old, &new);
             self.rows.append(&mut inner.rows);
         }
-        // With equal documents, it is their spelling that changes.
+        // Compare as plain text if the strings are not JSON, or are JSON that differs only in formatting.
         if self.rows.len() == start {
             let row = self.push(path, show(before), show(after));
             if [old, new].iter().any(|text| text.trim_end().contains('\n')) {
@@ -253,7 +261,7 @@ impl Walk {
     }
 }
 
-fn is_attribute(path: &str) -> bool {
+fn is_top_level(path: &str) -> bool {
     !path.is_empty() && !path.contains(['.', '['])
 }
 

@@ -7,37 +7,37 @@ fn value(json: serde_json::Value) -> Value {
     Value::of_json(&json.to_string())
 }
 
-fn told(before: &Value, after: &Value) -> Vec<String> {
-    let tell = |row: Row| {
+fn rendered(before: &Value, after: &Value) -> Vec<String> {
+    let render = |row: Row| {
         let lines = row.lines.iter().map(|line| format!("{}:{}", line.sign, line.text));
         let values: Vec<_> =
             row.before.filter(|_| row.sign != Sign::Same).into_iter().chain(row.after).chain(lines).collect();
         format!("{} {}{} {}", row.sign, row.path, if row.in_json { "*" } else { "" }, values.join(" "))
     };
-    between(before, after).into_iter().map(tell).collect()
+    between(before, after).into_iter().map(render).collect()
 }
 
 #[test]
-fn only_what_differs_is_told_with_what_names_it() {
+fn only_differences_and_identifying_attributes_are_shown() {
     let before = value(json!({"id": "i", "rules": [{"name": "a", "port": 1}, {"name": "b", "port": 2}], "same": 1}));
     let after = json!({"id": "i", "rules": [{"name": "a", "port": 1}, {"name": "b", "port": 3}], "same": 1, "tags": {"a b": "\u{202e}"}});
     let wanted =
         [r#"same id "i""#, r#"same rules[1].name "b""#, "changed rules[1].port 2 3", r#"added tags["a b"] "\u{202e}""#];
-    assert_eq!(told(&before, &value(after)), wanted);
-    assert_eq!(told(&value(json!([1, 2, 3])), &value(json!([0, 1, 2, 3]))), ["added [0] 0"]);
+    assert_eq!(rendered(&before, &value(after)), wanted);
+    assert_eq!(rendered(&value(json!([1, 2, 3])), &value(json!([0, 1, 2, 3]))), ["added [0] 0"]);
     let [big, bigger] = ["123456789012345678901234567890", "123456789012345678901234567891"].map(Value::of_json);
     assert_eq!(between(&big, &bigger).len(), 1);
 }
 
 #[test]
-fn json_strings_and_long_texts_are_taken_apart() {
+fn json_strings_and_multiline_texts_are_compared_by_their_parts() {
     let policy = |text: &str| value(json!({"policy": text}));
     let (narrow, wide) = (policy(r#"{"Action": ["get"]}"#), policy(r#"{"Action": ["get", "*"]}"#));
-    assert_eq!(told(&narrow, &wide), [r#"added policy.Action[1]* "*""#]);
-    assert_eq!(told(&policy("{}"), &policy(r#"{"drop": null}"#)), ["added policy.drop* null"]);
-    assert_eq!(told(&policy("a\nb\n"), &policy("a\nb")), ["changed policy same:a removed:b added:b (no line end)"]);
-    assert_eq!(told(&policy("[1]"), &policy("[ 1 ]")), [r#"changed policy "[1]" "[ 1 ]""#]);
-    assert_eq!(told(&policy("a\nb\n"), &policy("a\nb\r\n")), [r"changed policy same:a removed:b added:b\r"]);
+    assert_eq!(rendered(&narrow, &wide), [r#"added policy.Action[1]* "*""#]);
+    assert_eq!(rendered(&policy("{}"), &policy(r#"{"drop": null}"#)), ["added policy.drop* null"]);
+    assert_eq!(rendered(&policy("a\nb\n"), &policy("a\nb")), ["changed policy same:a removed:b added:b (no line end)"]);
+    assert_eq!(rendered(&policy("[1]"), &policy("[ 1 ]")), [r#"changed policy "[1]" "[ 1 ]""#]);
+    assert_eq!(rendered(&policy("a\nb\n"), &policy("a\nb\r\n")), [r"changed policy same:a removed:b added:b\r"]);
 }
 
 #[test]
@@ -53,11 +53,11 @@ fn a_secret_and_its_copies_stay_hidden() {
         "changed n 1 2",
         "removed url (sensitive)",
     ];
-    assert_eq!(told(&before, &after), wanted);
+    assert_eq!(rendered(&before, &after), wanted);
 }
 
 #[test]
-fn json_strings_within_each_other_are_followed_only_so_far() {
+fn deeply_nested_json_strings_are_hidden() {
     let wrap = |inner: String, _| {
         let quoted = inner.replace('\\', r"\u005c").replace('"', r"\u0022");
         format!("{}\"{quoted}\"{}", "[".repeat(120), "]".repeat(120))
@@ -71,7 +71,7 @@ fn values() -> impl Strategy<Value = Value> {
     let secret = "hush[ab]".prop_map(|text| Value::Secret(Value::Text(text).into()));
     let leaf = prop_oneof![
         Just(Value::Unknown),
-        "[01]".prop_map(Value::Bare),
+        "[01]".prop_map(Value::Literal),
         r"[a\n\[\] ]{0,4}".prop_map(Value::Text),
         secret
     ];
@@ -94,9 +94,9 @@ proptest! {
 }
 
 #[test]
-fn an_object_of_nulls_shows_when_it_comes_or_goes() {
+fn an_added_or_removed_object_of_nulls_is_shown() {
     let (without, with) = (value(json!({"a": null})), value(json!({"a": {"b": null}})));
-    assert_eq!([told(&without, &with), told(&with, &without)], [["added a {}"], ["removed a {}"]]);
+    assert_eq!([rendered(&without, &with), rendered(&with, &without)], [["added a {}"], ["removed a {}"]]);
 }
 
 #[test]
@@ -111,5 +111,8 @@ fn copies_are_found_among_many_secrets() {
     let mut resource = value(json!({"keys": keys, "url": "db://hush42@host", "n": "hush"}));
     resource.mark(&json!({"keys": true}), Value::hide);
     assert_eq!(hide_copies(&mut [&mut resource], &|_| false), ["hush4".into(), "hush42".into()].into());
-    assert_eq!(told(&Value::Null, &resource), ["added keys (sensitive)", r#"added n "hush""#, "added url (sensitive)"]);
+    assert_eq!(
+        rendered(&Value::Null, &resource),
+        ["added keys (sensitive)", r#"added n "hush""#, "added url (sensitive)"]
+    );
 }

@@ -10,9 +10,9 @@ use struson::reader::{JsonReader, JsonStreamReader, ReaderSettings, ValueType};
 
 use crate::variables::SHORTEST_SECRET;
 
-/// JSON in a string in JSON can go on until the stack ends. What lies deeper than this is hidden.
-const DEEPEST_DOCUMENT: usize = 3;
-/// Up to this many are sought one by one, which saves the memory of an automaton.
+/// JSON strings can nest inside each other until the stack overflows, so documents deeper than this are hidden.
+const MAX_DOCUMENT_DEPTH: usize = 3;
+/// Up to this many secrets are searched for one by one, which saves the memory of an automaton.
 const FEW_SECRETS: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -20,20 +20,20 @@ pub enum Value {
     #[default]
     Null,
     /// A boolean, or a number with all of its digits.
-    Bare(String),
+    Literal(String),
     Text(String),
     List(Vec<Value>),
     Map(BTreeMap<String, Value>),
     Unknown,
-    /// What it holds is compared, and never shown.
+    /// A sensitive value. It is compared, but never shown.
     Secret(Box<Value>),
 }
 
 pub(crate) fn read_value(json: &mut impl JsonReader) -> Result<Value, Box<dyn Error + Send + Sync>> {
     Ok(match json.peek()? {
         ValueType::Null => json.next_null().map(|()| Value::Null)?,
-        ValueType::Boolean => Value::Bare(json.next_bool()?.to_string()),
-        ValueType::Number => Value::Bare(json.next_number_as_string()?),
+        ValueType::Boolean => Value::Literal(json.next_bool()?.to_string()),
+        ValueType::Number => Value::Literal(json.next_number_as_string()?),
         ValueType::String => Value::Text(json.next_string()?),
         ValueType::Array => {
             let mut items = json.begin_array().map(|()| Vec::new())?;
@@ -52,7 +52,7 @@ pub(crate) fn read_value(json: &mut impl JsonReader) -> Result<Value, Box<dyn Er
     })
 }
 
-/// A reader that takes numbers of any length.
+/// A reader that accepts numbers of any length.
 pub(crate) fn json_reader<R: std::io::Read>(json: R) -> JsonStreamReader<R> {
     let settings = ReaderSettings { restrict_number_values: false, track_path: false, ..Default::default() };
     JsonStreamReader::new_custom(json, settings)
@@ -64,7 +64,8 @@ impl Value {
         read_value(&mut reader).ok().filter(|_| reader.consume_trailing_whitespace().is_ok())
     }
 
-    /// What is nested too deeply to be read is hidden, since its marks could not be followed.
+    /// Parses JSON. A value that is nested too deeply to parse is hidden whole, because its sensitive parts could not
+    /// be found.
     pub fn of_json(json: &str) -> Self {
         Self::parse(json).unwrap_or_else(|| Self::Secret(Self::Text(json.to_owned()).into()))
     }
@@ -75,7 +76,7 @@ impl Value {
         }
     }
 
-    /// `step` is a key or an index.
+    /// The value at `step`, which is a key or an index.
     pub fn child(&mut self, step: &Json) -> Option<&mut Self> {
         match self {
             Self::Map(fields) => fields.get_mut(step.as_str()?),
@@ -92,13 +93,13 @@ impl Value {
         }
     }
 
-    /// Applies `change` wherever `marks`, which has the value's shape, is `true`.
+    /// Applies `change` to each part for which `marks` is `true`. `marks` has the same shape as the value.
     pub fn mark(&mut self, marks: &Json, change: fn(&mut Self)) {
         match (self, marks) {
             (value, Json::Bool(true)) => change(value),
             (Self::Map(fields), Json::Object(marks)) => {
                 for (key, marks) in marks {
-                    // An unknown attribute is left out of the value.
+                    // The engine leaves an unknown attribute out of the value, so it is added here.
                     let mut absent = Self::Null;
                     fields.get_mut(key).unwrap_or(&mut absent).mark(marks, change);
                     fields.extend((absent != Self::Null).then(|| (key.clone(), absent)));
@@ -111,12 +112,12 @@ impl Value {
         }
     }
 
-    /// The texts that are hidden.
+    /// The strings and numbers inside the sensitive parts.
     pub fn secrets(&self) -> Vec<String> {
         let (mut found, mut rest) = (Vec::new(), vec![(self, false)]);
         while let Some((value, is_hidden)) = rest.pop() {
             match value {
-                Self::Text(text) | Self::Bare(text) if is_hidden && !matches!(text.as_str(), "true" | "false") => {
+                Self::Text(text) | Self::Literal(text) if is_hidden && !matches!(text.as_str(), "true" | "false") => {
                     found.extend((text.len() >= SHORTEST_SECRET).then(|| text.clone()));
                 }
                 Self::Secret(inner) => rest.push((inner, true)),
@@ -128,24 +129,24 @@ impl Value {
         found
     }
 
-    /// Hides each text, number and map whose own text or keys `has_secret`.
+    /// Hides each string or number for which `has_secret` is true, and each map with such a key.
     pub fn hide_where(&mut self, has_secret: &dyn Fn(&str) -> bool) {
-        self.sweep(0, &|value| match value {
-            Self::Text(text) | Self::Bare(text) if has_secret(text) => value.hide(),
+        self.hide_recursively(0, &|value| match value {
+            Self::Text(text) | Self::Literal(text) if has_secret(text) => value.hide(),
             Self::Map(fields) if fields.keys().any(|key| has_secret(key)) => value.hide(),
             _ => {}
         });
     }
 
-    /// Lets `hide` at every part, and hides a JSON string as a whole if it would hide anything in there.
-    pub(crate) fn sweep(&mut self, depth: usize, hide: &dyn Fn(&mut Self)) {
+    /// Calls `hide` on every part. A string that holds JSON is hidden whole if `hide` would hide anything inside it.
+    pub(crate) fn hide_recursively(&mut self, depth: usize, hide: &dyn Fn(&mut Self)) {
         hide(self);
         if let Self::Text(text) = self
             && let Some(mut document) = Self::document(text)
         {
             let plain = document.clone();
-            if depth < DEEPEST_DOCUMENT {
-                document.sweep(depth + 1, hide)
+            if depth < MAX_DOCUMENT_DEPTH {
+                document.hide_recursively(depth + 1, hide)
             } else {
                 document.hide()
             }
@@ -153,7 +154,7 @@ impl Value {
                 self.hide();
             }
         }
-        self.children().into_iter().for_each(|child| child.sweep(depth, hide));
+        self.children().into_iter().for_each(|child| child.hide_recursively(depth, hide));
     }
 
     /// The object or list that a string holds as JSON.
@@ -162,10 +163,11 @@ impl Value {
     }
 }
 
-/// Providers copy a sensitive argument into attributes that bear no mark, such as `terraform_data`'s `output`.
+/// Hides the unmarked copies of sensitive values. Providers copy a sensitive argument into attributes that are not
+/// marked, such as the `output` of `terraform_data`.
 ///
-/// `values` are those of one resource. Their attributes' own names are the provider's, and never secret.
-/// Returns the marked texts that had a copy.
+/// `values` all belong to one resource. The names of their top-level attributes come from the provider and are never
+/// secret. Returns the sensitive texts of which a copy was found.
 pub fn hide_copies(values: &mut [&mut Value], has_secret: &dyn Fn(&str) -> bool) -> BTreeSet<String> {
     let marked: BTreeSet<_> = values.iter().flat_map(|value| value.secrets()).collect();
     let marked = Vec::from_iter(marked);

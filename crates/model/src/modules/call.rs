@@ -1,7 +1,7 @@
-//! The module that a workspace runs, and the root that is generated for it.
+//! The module that a workspace runs, and the root module that is generated to call it.
 //!
-//! Invariant: the root is JSON from an encoder. Its only expressions are references to names that are identifiers,
-//! and no value stands in it.
+//! Invariant: the root module is JSON written by an encoder. Its only expressions are references to names that are
+//! valid identifiers, and it contains no variable's value.
 
 use std::collections::BTreeSet;
 
@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Interface, is_name, is_system};
+use crate::code::versions::Constraint;
 use crate::variables::{Category, Variable};
-use crate::versions::Constraint;
 
 pub const ROOT_FILE: &str = "main.tf.json";
 const DEFAULT_NAME: &str = "this";
 const MAX_NAMES: usize = 1000;
-/// In a `module` block these steer the call, and no module can declare them.
+/// These are the meta-arguments of a `module` block, so no module can declare a variable with one of these names.
 const RESERVED: [&str; 10] =
     ["_", "count", "depends_on", "for_each", "lifecycle", "locals", "provider", "providers", "source", "version"];
 
@@ -23,32 +23,34 @@ const RESERVED: [&str; 10] =
 #[serde(default)]
 pub struct Call {
     pub source: String,
-    /// A constraint for a registry, or a ref for git.
+    /// A version constraint for a module from a registry, or a ref for a module from git.
     pub version: String,
     /// The block's label, which is part of each resource's address.
     pub name: String,
-    /// The labels that it had before, oldest first. The root moves their resources to the present one.
+    /// The block's earlier labels, oldest first. The root module moves their resources to the present label.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub former_names: Vec<String>,
-    /// `None` passes all that the module declares.
+    /// The variables to pass. `None` passes all that the module declares.
     pub variables: Option<Vec<String>>,
-    pub outputs: Vec<Exposed>,
+    pub outputs: Vec<ExposedOutput>,
 }
 
+/// An output of the module that the root module passes on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Exposed {
+pub struct ExposedOutput {
     pub name: String,
     pub sensitive: bool,
 }
 
-type Fault = (&'static str, String);
+/// The name of an invalid field, and the reason.
+type FieldError = (&'static str, String);
 
 fn is_identifier(name: &str) -> bool {
     name.len() <= 255 && hcl_edit::Ident::try_new(name).is_ok()
 }
 
-fn check_names<'a>(field: &'static str, names: impl Iterator<Item = &'a mut String>) -> Result<(), Fault> {
+fn check_names<'a>(field: &'static str, names: impl Iterator<Item = &'a mut String>) -> Result<(), FieldError> {
     let mut seen = BTreeSet::new();
     for name in names {
         *name = name.trim().to_owned();
@@ -68,7 +70,7 @@ fn check_names<'a>(field: &'static str, names: impl Iterator<Item = &'a mut Stri
 }
 
 impl Call {
-    pub fn checked(mut self) -> Result<Self, Fault> {
+    pub fn checked(mut self) -> Result<Self, FieldError> {
         (self.source, self.version) = (self.source.trim().to_owned(), self.version.trim().to_owned());
         if self.name.trim().is_empty() {
             self.name = DEFAULT_NAME.into();
@@ -81,13 +83,13 @@ impl Call {
         Ok(self)
     }
 
-    /// This call as the successor of `previous`, whose resources it takes over.
+    /// Returns this call with the labels of `previous` as its former names, so that it takes over their resources.
     pub fn after(self, previous: &Self) -> Self {
         let names = previous.former_names.iter().chain([&previous.name]);
         Self { former_names: names.filter(|name| **name != self.name).cloned().collect(), ..self }
     }
 
-    /// One chain through all labels, since the engines refuse two moves to the same address.
+    /// The `moved` blocks form one chain through all labels, because the engines refuse two moves to the same address.
     fn moved_blocks(&self) -> Vec<Value> {
         let targets = self.former_names.iter().skip(1).chain([&self.name]);
         let block = |(from, to)| json!({"from": format!("module.{from}"), "to": format!("module.{to}")});
@@ -95,12 +97,12 @@ impl Call {
     }
 
     fn check_source(&self) -> Result<(), &'static str> {
-        let (package, _, query) = self.parts();
+        let (package, _, query) = self.source_parts();
         let authority = package.split_once("://").and_then(|(_, rest)| rest.split('/').next());
         let user = authority.and_then(|authority| authority.rsplit_once('@')).map(|(user, _)| user);
         let is_secret_key = |pair: &str| ["sshkey", "aws_access_key_secret"].iter().any(|key| pair.starts_with(key));
         let is_http = package.split_once("://").is_some_and(|(scheme, _)| scheme.to_lowercase().contains("http"));
-        // Azure DevOps puts the organization's name there.
+        // A user name in an HTTP address is usually a token, but Azure DevOps puts the organization's name there.
         let is_token = |user: &str| user.contains(':') || is_http && !package.contains("/_git/");
         if self.source.len() > 1024 || self.source.contains(char::is_control) {
             Err("A source is one line of at most 1024 bytes.")
@@ -139,7 +141,7 @@ impl Call {
             self.version.parse::<Constraint>().map(drop).map_err(|why| format!("{why}."))
         } else if self.repository().is_none() {
             Err("Only a module from a registry or from git has versions. Leave it out, or for git begin the source with git::.".into())
-        } else if self.parts().2.split('&').any(|pair| pair.starts_with("ref=")) {
+        } else if self.source_parts().2.split('&').any(|pair| pair.starts_with("ref=")) {
             Err("The source names a ref already. Give only one of the two.".into())
         } else if !is_ref {
             Err("For git, the version is one tag, branch or commit, such as v1.2.0. A constraint needs a registry."
@@ -149,8 +151,8 @@ impl Call {
         }
     }
 
-    /// The package, the folder in it with its `//`, and the query.
-    fn parts(&self) -> (&str, &str, &str) {
+    /// Splits the source into the package, the folder in it (with its `//`), and the query.
+    fn source_parts(&self) -> (&str, &str, &str) {
         let (rest, query) = self.source.split_once('?').unwrap_or((&self.source, ""));
         let start = rest.find("://").map_or(0, |at| at + 3);
         let (package, folder) = rest.split_at(rest[start..].find("//").map_or(rest.len(), |at| start + at));
@@ -160,7 +162,7 @@ impl Call {
     pub fn is_from_registry(&self) -> bool {
         let is_host =
             |host: &str| host.contains('.') && !host.contains('@') && !matches!(host, "github.com" | "bitbucket.org");
-        match self.parts().0.split('/').collect::<Vec<_>>()[..] {
+        match self.source_parts().0.split('/').collect::<Vec<_>>()[..] {
             [namespace, name, system] => is_name(namespace) && is_name(name) && is_system(system),
             [host, namespace, name, system] => {
                 is_host(host) && is_name(namespace) && is_name(name) && is_system(system)
@@ -171,7 +173,7 @@ impl Call {
 
     /// The clone address, if the module comes from git.
     pub fn repository(&self) -> Option<String> {
-        let package = self.parts().0;
+        let package = self.source_parts().0;
         let bare = package.strip_prefix("git::").unwrap_or(package);
         let is_scp = !bare.contains("://") && bare.split_once(':').is_some_and(|(host, _)| host.contains('@'));
         if bare.starts_with("github.com/") || bare.starts_with("bitbucket.org/") {
@@ -182,24 +184,27 @@ impl Call {
         is_git.then(|| bare.to_owned())
     }
 
-    /// Whether it can be fetched again as it was. A tag cannot be told from a branch, unless it ends in a version.
+    /// Whether the same code can be fetched again later. A tag looks like a branch, so it counts only if it ends in a
+    /// version.
     pub fn is_repeatable(&self) -> bool {
-        let reference = self.parts().2.split('&').find_map(|pair| pair.strip_prefix("ref=")).unwrap_or(&self.version);
+        let reference =
+            self.source_parts().2.split('&').find_map(|pair| pair.strip_prefix("ref=")).unwrap_or(&self.version);
         let is_commit = reference.len() >= 40 && reference.bytes().all(|byte| byte.is_ascii_hexdigit());
         let is_release = reference.char_indices().any(|(at, _)| super::version(&reference[at..]).is_some());
         self.is_from_registry() || self.repository().is_some() && (is_commit || is_release)
     }
 
-    /// If the module lies on the executor's own disk.
+    /// The module's path, if it lies on the executor's own disk.
     pub fn local_path(&self) -> Option<&str> {
-        let address = self.parts().0.rsplit("::").next()?;
+        let address = self.source_parts().0.rsplit("::").next()?;
         let is_url = address.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("file:"));
         if is_url { Some(address[5..].trim_start_matches("//")) } else { address.starts_with('/').then_some(address) }
     }
 
-    /// As the engines want it. They take a clone address for an archive's unless it says `git::`.
+    /// The source as the engines need it. They treat a clone address as that of an archive unless it begins with
+    /// `git::`.
     fn source_for_engines(&self) -> String {
-        let (package, folder, query) = self.parts();
+        let (package, folder, query) = self.source_parts();
         let Some(address) = self.repository() else { return self.source.clone() };
         let package = match address.split_once(':') {
             _ if package.starts_with("github.com/") || package.starts_with("bitbucket.org/") => package.to_owned(),
@@ -215,7 +220,8 @@ impl Call {
         format!("{package}{folder}{}{query}", if query.is_empty() { "" } else { "?" })
     }
 
-    /// The variables to pass, and those that are not. Until the module has been fetched, `declared` is `None`.
+    /// The names of the variables that are passed to the module, and of those that are not. `declared` is `None` until
+    /// the module has been fetched.
     pub fn arguments<'a>(&'a self, variables: &'a [Variable], declared: Option<&Interface>) -> [BTreeSet<&'a str>; 2] {
         let declares = |name: &str| declared.filter(|it| it.unread.is_empty()).map(|it| it.inputs.contains_key(name));
         let own = variables.iter().filter(|it| it.category == Category::Terraform).map(|it| it.key.as_str());
@@ -232,6 +238,7 @@ impl Call {
         [passed, rest]
     }
 
+    /// The generated root module, in the engines' JSON syntax.
     pub fn root(&self, variables: &[Variable], declared: Option<&Interface>) -> Value {
         let [passed, rest] = self.arguments(variables, declared);
         let mut block: Map<_, _> =
@@ -242,7 +249,7 @@ impl Call {
         {
             block.insert("version".into(), version.to_string().into());
         }
-        let output = |Exposed { name, sensitive }: &Exposed| {
+        let output = |ExposedOutput { name, sensitive }: &ExposedOutput| {
             let is_declared_so = declared.and_then(|it| it.outputs.get(name)).is_some_and(|output| output.sensitive);
             (
                 name.clone(),
@@ -250,11 +257,12 @@ impl Call {
             )
         };
         let outputs: Map<_, _> = self.outputs.iter().map(output).collect();
-        // The rest are declared too, or the engine would advise adding blocks to a file that nobody can edit.
+        // Variables that are not passed are declared too. Otherwise the engine would advise adding blocks to a file
+        // that nobody can edit.
         let inputs = passed.union(&rest).filter(|name| is_identifier(name) && !RESERVED.contains(name));
         let input = |name: &str| {
             let own = declared.and_then(|it| it.inputs.get(name));
-            // Without a type, the value of a TF_VAR_ variable is a string, whatever it looks like.
+            // Without a type, the engine reads the value of a `TF_VAR_` variable as a string, whatever it looks like.
             let kind = own.filter(|it| it.needs_hcl()).map(|_| ("type", json!("any")));
             let ephemeral = own.filter(|it| it.ephemeral).map(|_| ("ephemeral", json!(true)));
             let is_secret = variables.iter().any(|it| it.sensitive && it.input_name() == Some(name));
@@ -263,7 +271,7 @@ impl Call {
         };
         let inputs: Map<_, _> = inputs.map(|name| (name.to_string(), input(name))).collect();
         let modules = Map::from_iter([(self.name.clone(), block.into())]);
-        // An engine refuses a kind of block without any.
+        // An engine refuses an empty object for a kind of block.
         let all = [("variable", inputs), ("module", modules), ("output", outputs)];
         let mut root: Value = all.into_iter().filter(|(_, blocks)| !blocks.is_empty()).collect();
         if !self.former_names.is_empty() {
@@ -279,7 +287,7 @@ mod tests {
 
     use super::*;
 
-    fn call(source: &str, version: &str) -> Result<Call, Fault> {
+    fn call(source: &str, version: &str) -> Result<Call, FieldError> {
         Call { source: source.into(), version: version.into(), ..Call::default() }.checked()
     }
 
@@ -289,7 +297,7 @@ mod tests {
     }
 
     #[test]
-    fn sources_are_taken_as_people_write_them() {
+    fn sources_are_accepted_as_people_write_them() {
         for (source, version, wanted) in [
             (" acme/vpc/aws\r\n", "v1.2", "acme/vpc/aws 1.2.0"),
             ("127.0.0.1:8080/acme/vpc/aws//modules/a", "~> 1.0", "127.0.0.1:8080/acme/vpc/aws//modules/a ~> 1.0"),
@@ -332,11 +340,11 @@ mod tests {
     }
 
     #[test]
-    fn only_what_the_module_declares_is_passed_and_no_variable_steers_the_call() {
+    fn only_declared_variables_are_passed_and_none_becomes_a_meta_argument() {
         let code = "variable \"size\" { ephemeral = true }\nvariable \"zone\" { type = list(string) }\noutput \"key\" { sensitive = true }";
         let declared = Interface::read(crate::Engine::Tofu, &[("a.tf".into(), code.into())].into());
         let variables = ["size", "other", "count", "source", "provider", "TF_VAR_zone", "TF_VAR_x"].map(variable);
-        let outputs = vec![Exposed { name: "key".into(), sensitive: false }];
+        let outputs = vec![ExposedOutput { name: "key".into(), sensitive: false }];
         let call = Call { outputs, ..call("acme/vpc/aws", "").unwrap() };
         let wanted = json!({
             "variable": {"other": {}, "size": {"ephemeral": true}, "zone": {"type": "any"}},
@@ -378,7 +386,7 @@ mod tests {
             version in "[1$%{]{0,2}",
         ) {
             let [name, key, output] = names;
-            let outputs = vec![Exposed { name: output, sensitive: false }];
+            let outputs = vec![ExposedOutput { name: output, sensitive: false }];
             if let Ok(call) = (Call { source, version, name, outputs, ..Call::default() }).checked() {
                 let references = regex::Regex::new(r#""\$\{(var|module\.[ab-]+|module\.this)\.[ab-]+\}""#).unwrap();
                 let root = call.root(&[variable(&key)], None).to_string();

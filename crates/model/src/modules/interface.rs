@@ -1,4 +1,4 @@
-//! What a module takes and gives, for its page and its form.
+//! A module's inputs and outputs, for its page and its form.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
@@ -8,10 +8,11 @@ use hcl_edit::structure::Body;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::configuration::{self, blocks, is_configuration, labelled};
-use crate::{Engine, archive, hcl};
+use crate::Engine;
+use crate::code::configuration::{self, blocks, is_configuration, labelled};
+use crate::code::{archive, hcl};
 
-/// For all that is read of an archive, and for its README.
+/// The limit on all the text that is read from an archive.
 const MAX_CODE_BYTES: u64 = 32 << 20;
 const MAX_README_BYTES: u64 = 512 << 10;
 
@@ -23,9 +24,9 @@ pub struct Interface {
     pub outputs: BTreeMap<String, Output>,
     /// The constraint on each provider, by its source.
     pub providers: BTreeMap<String, String>,
-    /// As `TYPE.NAME`.
+    /// The resources, each as `TYPE.NAME`.
     pub resources: BTreeSet<String>,
-    /// The files that could not be parsed, and may declare more.
+    /// The files that could not be parsed. They may declare more than is listed here.
     pub unread: Vec<String>,
 }
 
@@ -33,9 +34,9 @@ pub struct Interface {
 #[serde(default)]
 pub struct Input {
     pub description: String,
-    /// The type, as it is written.
+    /// The type, as it is written in the code.
     pub kind: String,
-    /// As it is written. Empty if it is sensitive.
+    /// The default, as it is written in the code. It is empty if the variable is sensitive.
     pub default: Option<String>,
     pub sensitive: bool,
     pub ephemeral: bool,
@@ -56,7 +57,7 @@ impl Input {
             || is_loose && self.default.as_ref().is_some_and(|default| default.starts_with(['[', '{']))
     }
 
-    /// What was typed into a form, as a value of its type.
+    /// Converts text that was typed into a form to a value of this input's type.
     pub fn fit(&self, typed: &str) -> Result<String, &'static str> {
         let word = typed.trim().to_lowercase();
         match self.kind.as_str() {
@@ -64,7 +65,7 @@ impl Input {
             "number" => Err("Give a number."),
             "bool" if word == "true" || word == "false" => Ok(word),
             "bool" => Err("Give true or false."),
-            // A text area keeps the Enter with which someone has meant to send the form.
+            // Trim a single line. A text area keeps the newline when someone presses Enter to send the form.
             _ if !typed.trim().contains('\n') => Ok(typed.trim().to_owned()),
             _ => Ok(typed.replace("\r\n", "\n")),
         }
@@ -72,7 +73,7 @@ impl Input {
 }
 
 /// The type and the default of each variable, as they are written.
-fn as_written(body: &Body) -> BTreeMap<String, [Option<String>; 2]> {
+fn types_and_defaults(body: &Body) -> BTreeMap<String, [Option<String>; 2]> {
     let read = |block: &hcl_edit::structure::Block| {
         let text = |name| {
             let mut value = block.body.get_attribute(name)?.value.clone();
@@ -84,14 +85,14 @@ fn as_written(body: &Body) -> BTreeMap<String, [Option<String>; 2]> {
     body.get_blocks("variable").filter_map(read).collect()
 }
 
-fn describe(block: &Value, description: &mut String, [sensitive, ephemeral]: [&mut bool; 2]) {
+fn merge_common_fields(block: &Value, description: &mut String, [sensitive, ephemeral]: [&mut bool; 2]) {
     block["description"].as_str().into_iter().for_each(|text| *description = text.to_owned());
     *sensitive = block["sensitive"].as_bool().unwrap_or(*sensitive);
     *ephemeral = block["ephemeral"].as_bool().unwrap_or(*ephemeral);
 }
 
 impl Interface {
-    /// `files` are those of one folder, by name.
+    /// Reads the interface from `files`, which holds the contents of one folder's files by name.
     pub fn read(engine: Engine, files: &BTreeMap<String, String>) -> Self {
         let is_readme = |name: &&String| name.eq_ignore_ascii_case("readme.md") || name.eq_ignore_ascii_case("readme");
         let text_of = |name: &String| files[name].trim_start_matches('\u{feff}').replace("\r\n", "\n");
@@ -107,7 +108,7 @@ impl Interface {
 
     fn add(&mut self, name: &str, text: &str) {
         let Some(file) = configuration::as_json(name, text) else { return self.unread.push(name.to_owned()) };
-        let mut written = hcl::with_body(text, as_written).unwrap_or_default();
+        let mut written = hcl::with_body(text, types_and_defaults).unwrap_or_default();
         let declared = |kind| labelled(&file[kind]).filter_map(|(name, content)| Some((name, blocks(content).next()?)));
         for (name, block) in declared("variable") {
             let input = self.inputs.entry(name.clone()).or_default();
@@ -115,11 +116,11 @@ impl Interface {
             let [kind, default] = written.remove(name).unwrap_or_else(in_json);
             input.kind = kind.unwrap_or(std::mem::take(&mut input.kind));
             input.default = default.or(input.default.take());
-            describe(block, &mut input.description, [&mut input.sensitive, &mut input.ephemeral]);
+            merge_common_fields(block, &mut input.description, [&mut input.sensitive, &mut input.ephemeral]);
         }
         for (name, block) in declared("output") {
             let output = self.outputs.entry(name.clone()).or_default();
-            describe(block, &mut output.description, [&mut output.sensitive, &mut output.ephemeral]);
+            merge_common_fields(block, &mut output.description, [&mut output.sensitive, &mut output.ephemeral]);
         }
         for (kind, named) in labelled(&file["resource"]) {
             self.resources.extend(labelled(named).map(|(name, _)| format!("{kind}.{name}")));
@@ -132,17 +133,17 @@ impl Interface {
 /// A module's archive.
 #[derive(Debug)]
 pub struct Package {
-    /// Where the module lies in it.
+    /// The folder of the archive in which the module lies.
     pub folder: String,
     pub interface: Interface,
 }
 
 impl Package {
-    /// Without `folder`, the module is at the top, or in the one folder that holds everything.
+    /// Reads an archive. If `folder` is `None`, the module is at the top, or in the one folder that holds everything.
     pub fn read(packed: impl Read, folder: Option<&str>) -> Result<Self, String> {
         let broken = |error: std::io::Error| archive::Refusal::from(error).to_string();
-        let (mut texts, mut tops) = (BTreeMap::<String, BTreeMap<_, _>>::new(), BTreeSet::new());
-        let (mut archive, mut has_code, mut room) = (archive::open(packed), false, MAX_CODE_BYTES);
+        let (mut texts, mut top_entries) = (BTreeMap::<String, BTreeMap<_, _>>::new(), BTreeSet::new());
+        let (mut archive, mut has_code, mut bytes_left) = (archive::open(packed), false, MAX_CODE_BYTES);
         for entry in archive.entries().map_err(broken)? {
             let entry = entry.map_err(broken)?;
             let (path, kind) = (entry.path().map_err(broken)?.into_owned(), entry.header().entry_type());
@@ -156,13 +157,15 @@ impl Package {
             if name.ends_with(".tfstate") || name.ends_with(".tfstate.backup") {
                 return Err(format!("{path:?} is a state, which every member could then read. Leave it out."));
             }
-            tops.extend(Some(steps[0].clone()).filter(|top| !top.starts_with('.')));
+            top_entries.extend(Some(steps[0].clone()).filter(|top| !top.starts_with('.')));
             has_code |= is_configuration(name);
-            let is_near = folder.map_or(above.len() < 2, |folder| folder == above.join("/"));
-            if is_near && (is_configuration(name) || name.to_lowercase().starts_with("readme")) {
-                let (mut bytes, limit) = (Vec::new(), if is_configuration(name) { room } else { MAX_README_BYTES });
-                room = room.saturating_sub(entry.take(limit).read_to_end(&mut bytes).map_err(broken)? as u64 + 512);
-                if room == 0 {
+            let may_be_in_module = folder.map_or(above.len() < 2, |folder| folder == above.join("/"));
+            if may_be_in_module && (is_configuration(name) || name.to_lowercase().starts_with("readme")) {
+                let (mut bytes, limit) =
+                    (Vec::new(), if is_configuration(name) { bytes_left } else { MAX_README_BYTES });
+                bytes_left =
+                    bytes_left.saturating_sub(entry.take(limit).read_to_end(&mut bytes).map_err(broken)? as u64 + 512);
+                if bytes_left == 0 {
                     return Err("The module has more than the limit of 32 MB of code.".into());
                 }
                 let text = String::from_utf8_lossy(&bytes).into_owned();
@@ -173,7 +176,7 @@ impl Package {
             return Err("It holds no .tf or .tofu file.".into());
         }
         let wraps = |top: &String| texts.get(top).is_some_and(|files| files.keys().any(|name| is_configuration(name)));
-        let only = tops.first().filter(|top| tops.len() == 1 && wraps(top));
+        let only = top_entries.first().filter(|top| top_entries.len() == 1 && wraps(top));
         let folder = folder.or(only.map(String::as_str)).unwrap_or_default().to_owned();
         if !folder.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-/+".contains(&byte)) {
             return Err(format!("The engines cannot find a module in {folder:?}. Use letters, digits, ., - and _."));
@@ -181,7 +184,7 @@ impl Package {
         let files = texts.remove(&folder).unwrap_or_default();
         let code = files.iter().filter(|(name, _)| is_configuration(name));
         let mut calls = code.flat_map(|(name, text)| configuration::read(name, text).local_sources);
-        if let Some(source) = calls.find(|source| crate::observed::join(&folder, source).is_none()) {
+        if let Some(source) = calls.find(|source| crate::code::observed::join(&folder, source).is_none()) {
             return Err(format!("It calls {source:?}, which is outside it. Publish it from a tag, which packs both."));
         }
         Ok(Self { interface: Interface::read(Engine::Tofu, &files), folder })

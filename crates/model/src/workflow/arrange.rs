@@ -1,4 +1,4 @@
-//! Fitting the steps as they were written into one plan job and one apply job.
+//! Fits the steps, as they were written, into one plan job and one apply job.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ pub(super) enum Shape {
     PlanDestroy,
     Approval,
     Apply,
-    /// A plan to destroy and its apply.
+    /// A destroy plan and its apply.
     Destroy,
     Script,
 }
@@ -27,20 +27,21 @@ pub(super) enum Hook {
     Failure,
 }
 
-/// A step as either dialect gives it.
+/// A step as either dialect gives it, before it is validated.
 #[derive(Clone)]
 pub(super) struct Draft {
     pub line: u64,
     pub name: Option<String>,
     pub shape: Shape,
-    /// With its line.
+    /// The line on which the team is named, and the team's name.
     pub team: Option<(u64, String)>,
     pub env: BTreeMap<String, String>,
     pub may_fail: bool,
     pub hooks: Vec<(Hook, String)>,
 }
 
-/// Puts the plan of a destroy before the approvals that lead up to it, so that they have something to approve.
+/// Splits a destroy step into a plan and an apply. The plan goes before the approvals that lead up to the destroy, so
+/// that they have something to approve.
 fn split_destroy(drafts: &mut Vec<Draft>) {
     let Some(at) = drafts.iter().position(|it| it.shape == Shape::Destroy) else { return };
     drafts[at].shape = Shape::Apply;
@@ -61,14 +62,14 @@ fn check_env(draft: &Draft) -> Result<(), Mistake> {
     Ok(())
 }
 
-/// Returns the steps, and whether their plan destroys.
+/// Returns the steps, and whether their plan is a destroy plan.
 pub(super) fn arrange(mut drafts: Vec<Draft>, teams: Teams) -> Result<(Vec<Step>, bool), Mistake> {
     if !(1..=MAX_STEPS).contains(&drafts.len()) {
         return mistake(1, format!("A workflow has a list `steps` of 1 to {MAX_STEPS} steps."));
     }
     split_destroy(&mut drafts);
     let destroys = drafts.iter().any(|it| it.shape == Shape::PlanDestroy);
-    // The last step that was no script.
+    // `reached` is the kind of the last step that was not a script, or `Script` if there has been none.
     let (mut steps, mut reached, mut approval) = (Vec::<Step>::new(), Kind::Script, 0);
     for mut draft in drafts {
         check_env(&draft)?;

@@ -1,8 +1,8 @@
-//! The variables that a script hands on to what follows it.
+//! The variables that a script exports to the steps after it.
 
 use crate::variables::{Category, Variable};
 
-/// Reads lines of `KEY=value`. A refusal never quotes a line, which may be a secret.
+/// Reads lines of `KEY=value`. An error never quotes a line, which may be a secret.
 pub fn read_exports(text: &str) -> Result<Vec<(String, String)>, String> {
     let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim_start));
     let read = |(number, line): (u32, &str)| {

@@ -1,7 +1,7 @@
-//! Workflows: the steps of a run, written in YAML as Furrow or as Terrakube has it.
+//! Workflows: the steps of a run, written in YAML in Furrow's dialect or in Terrakube's.
 //!
-//! Invariant: a workflow has at most one plan and one apply, which is of that plan. Its scripts are part of those two
-//! jobs, so they share the engine's checkout.
+//! Invariant: a workflow has at most one plan and one apply, and the apply is of that plan. Its scripts are part of
+//! those two jobs, so they share the engine's checkout.
 
 mod arrange;
 mod exports;
@@ -15,13 +15,12 @@ pub use exports::read_exports;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_saphyr::Spanned;
-pub use terrakube::terrakube_name;
 
 use crate::ids::TeamId;
 
 pub const MAX_BYTES: usize = 64 << 10;
 
-/// With their names.
+/// The name and the text of each example workflow.
 pub const EXAMPLES: [(&str, &str); 3] = [
     ("security-scan", include_str!("examples/security-scan.yaml")),
     ("cost-estimate", include_str!("examples/cost-estimate.yaml")),
@@ -51,11 +50,11 @@ crate::text_enum! {
         AfterInit = "after init",
         BeforePlan = "before plan",
         AfterPlan = "after plan",
-        /// After the plan's own hooks, and only if it has changes.
+        /// After the plan's own hooks, and only if the plan has changes.
         WithChanges = "with the plan",
         BeforeApply = "before apply",
         AfterApply = "after apply",
-        /// When anything in its step has failed.
+        /// When anything in the script's step has failed.
         Failure = "on failure",
     }
 }
@@ -70,11 +69,12 @@ pub struct Script {
 pub struct Step {
     pub name: String,
     pub kind: Kind,
-    /// With its name as it was then. An approval without one is a confirmation.
+    /// The team that must approve, with its name when the workflow was parsed. An approval without a team is a
+    /// confirmation.
     pub team: Option<(TeamId, String)>,
     /// In Terrakube's dialect, a value `$NAME` stands for that variable.
     pub env: BTreeMap<String, String>,
-    /// Whether the run goes on when one of its scripts fails.
+    /// Whether the run goes on when one of the step's scripts fails.
     pub may_fail: bool,
     pub scripts: Vec<Script>,
 }
@@ -83,10 +83,10 @@ pub struct Step {
 pub struct Workflow {
     pub name: String,
     pub dialect: Dialect,
-    /// Its plan is one to destroy.
+    /// Whether the plan is a destroy plan.
     pub destroys: bool,
     pub steps: Vec<Step>,
-    /// Runs when any step has failed.
+    /// The script that runs when any step has failed.
     pub on_failure: Option<String>,
 }
 
@@ -105,8 +105,8 @@ fn line_of<T>(value: &Spanned<T>) -> u64 {
     value.referenced.line()
 }
 
-/// For those of the parser's messages that speak of its own code.
-const PLAINER: [(&str, &str); 6] = [
+/// Plain replacements for the parser's messages that refer to its internals.
+const MESSAGE_REPLACEMENTS: [(&str, &str); 6] = [
     ("budget breached", "This is nested too deeply, or its aliases repeat too much"),
     ("duplicate mapping key", "This key is given twice"),
     ("null into string", "This has no value. For an empty one, write \"\""),
@@ -115,10 +115,10 @@ const PLAINER: [(&str, &str); 6] = [
     ("expected mapping start", "This must be keys with values, such as `type: plan`"),
 ];
 
-/// What YAML would read without a word, but not as it was meant.
-static TRAPS: LazyLock<[(regex::Regex, &str); 3]> = LazyLock::new(|| {
+/// Patterns of lines that YAML would accept but read differently than they were meant, each with its message.
+static YAML_PITFALLS: LazyLock<[(regex::Regex, &str); 3]> = LazyLock::new(|| {
     let script = r"^[ -]*(run|script|before|after|before-init|after-init|on-failure): +";
-    let traps = [
+    let pitfalls = [
         (format!("{script}!"), "YAML drops this `!`. Write the script after `|`, on a line of its own."),
         (
             format!(r#"{script}[^"'|>#]+("[^"]*|'[^']*) \#"#),
@@ -126,11 +126,11 @@ static TRAPS: LazyLock<[(regex::Regex, &str); 3]> = LazyLock::new(|| {
         ),
         (r"^[ -]*team: *$".to_owned(), "Name the team, or remove the line to let anyone confirm who may apply."),
     ];
-    traps.map(|(shape, why)| (regex::Regex::new(&shape).expect("it is valid"), why))
+    pitfalls.map(|(shape, why)| (regex::Regex::new(&shape).expect("it is valid"), why))
 });
 
 fn check_lines(text: &str) -> Result<(), Mistake> {
-    for (shape, why) in &*TRAPS {
+    for (shape, why) in &*YAML_PITFALLS {
         if let Some((line, _)) = (1..).zip(text.lines()).find(|(_, text)| shape.is_match(text)) {
             return mistake(line, *why);
         }
@@ -144,12 +144,15 @@ fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T, Mistake> {
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
         let why = error.without_snippet().to_string();
         let why = why.rsplit_once(" at line ").map_or(why.as_str(), |(why, _)| why);
-        let why = PLAINER.iter().find(|(sign, _)| why.contains(sign)).map_or(why, |(_, plainer)| plainer);
+        let why = MESSAGE_REPLACEMENTS
+            .iter()
+            .find(|(sign, _)| why.contains(sign))
+            .map_or(why, |(_, replacement)| replacement);
         Mistake { line: error.location().map_or(1, |place| place.line()), why: format!("{why}.") }
     })
 }
 
-/// Looks a team up by the name that a workflow gives it.
+/// Looks up a team by the name that a workflow gives it.
 pub type Teams<'a> = &'a dyn Fn(&str) -> Option<(TeamId, String)>;
 
 impl Workflow {
@@ -182,17 +185,17 @@ impl Workflow {
         self.position(kind).is_some()
     }
 
-    /// Whether a workspace can run it for everything, from a pull request's plan to a destroy.
+    /// Whether a workspace can use the workflow for every kind of run, from a pull request's plan to a destroy.
     pub fn suits_every_run(&self) -> bool {
         self.has(Kind::Apply) && !self.destroys
     }
 
-    /// In their order, each with the position of its step.
+    /// The scripts in order, each with the position of its step.
     pub fn scripts(&self) -> impl Iterator<Item = (usize, &Script)> {
         self.steps.iter().enumerate().flat_map(|(at, step)| step.scripts.iter().map(move |script| (at, script)))
     }
 
-    /// For a plan that nobody asked for and nobody will apply: only what the plan itself may depend on.
+    /// Keeps only what the plan itself may depend on. This is for a plan that nobody asked for and nobody will apply.
     pub fn up_to_the_plan(mut self) -> Self {
         self.steps.truncate(self.position(Kind::Plan).map_or(0, |plan| plan + 1));
         let prepares = |it: &Script| matches!(it.point, Point::BeforeInit | Point::AfterInit | Point::BeforePlan);

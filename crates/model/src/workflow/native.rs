@@ -78,7 +78,7 @@ fn draft(step: Written) -> Result<Draft, Mistake> {
     })
 }
 
-/// Returns the steps, and the script for any failure.
+/// Returns the steps, and the script that runs on any failure.
 pub(super) fn read(text: &str) -> Result<(Vec<Draft>, Option<String>), Mistake> {
     let file = from_yaml::<Option<File>>(text)?.unwrap_or_default();
     if let Some(script) = file.on_failure.as_ref().filter(|script| script.value.contains('\0')) {

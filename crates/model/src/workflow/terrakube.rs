@@ -1,4 +1,4 @@
-//! Terrakube's templates, as far as they are Bash and fit a run here.
+//! Reads Terrakube's templates. It accepts those whose commands are Bash and whose steps fit into one run.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -10,13 +10,12 @@ use serde_saphyr::Spanned;
 
 use super::arrange::{Draft, Hook, Shape};
 use super::{Mistake, from_yaml, line_of, mistake};
-use crate::hosts::{Family, Provider};
 
-/// The team of the templates for runs from a CLI, which stands for whoever confirms there.
+/// The team that Terrakube's templates name for runs from a CLI. It stands for whoever confirms the run in that CLI.
 const CLI_TEAM: &str = "TERRAFORM_CLI";
 
-/// What Terrakube gives scripts and Furrow does not, each with the way out.
-const WITHHELD: [(&str, &str); 3] = [
+/// The variables that Terrakube gives scripts and Furrow does not, each with advice on what to do instead.
+const UNAVAILABLE_VARIABLES: [(&str, &str); 3] = [
     (
         "accessToken",
         "the repository's credentials stay on the server. Git in a script reaches the same host without them",
@@ -25,31 +24,20 @@ const WITHHELD: [(&str, &str); 3] = [
     ("terrakubeToolsRepository", "there is no repository of tools. Keep the scripts in the workspace's repository"),
 ];
 
-static USAGES: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+static USAGE_PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
     let usage = |name| format!(r"(?m)^\s*[^#\s].*\$\{{?{name}\b|^\s*\$\{{?{name}\b");
-    WITHHELD.map(|(name, _)| Regex::new(&usage(name)).expect("it is valid"))
+    UNAVAILABLE_VARIABLES.map(|(name, _)| Regex::new(&usage(name)).expect("it is valid"))
 });
-
-/// The `vcsType` of a repository's host.
-pub fn terrakube_name(provider: Option<Provider>) -> &'static str {
-    match provider.map(Provider::family) {
-        Some(Family::Github) => "GITHUB",
-        Some(Family::Gitlab) => "GITLAB",
-        Some(Family::BitbucketCloud | Family::BitbucketServer) => "BITBUCKET",
-        Some(Family::Azure) => "AZURE_DEVOPS",
-        Some(Family::Gitea | Family::Git) | None => "PUBLIC",
-    }
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
-    flow: Vec<Written>,
+    flow: Vec<Step>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct Written {
+struct Step {
     #[serde(rename = "type")]
     kind: Spanned<String>,
     #[serde(default)]
@@ -87,27 +75,27 @@ struct Command {
 }
 
 impl Command {
-    /// `text` is the whole template.
+    /// Refuses a command that Furrow cannot run. `text` is the whole template, in which the error's line is looked up.
     fn check(&self, text: &str) -> Result<(), Mistake> {
         match self.runtime.value.trim().to_uppercase().as_str() {
             "BASH" => {}
             "GROOVY" => return mistake(line_of(&self.runtime), "Furrow runs no Groovy. Rewrite this command in Bash."),
             other => return mistake(line_of(&self.runtime), format!("{other:?} is not a runtime. Give BASH.")),
         }
-        for ((name, way_out), usage) in WITHHELD.into_iter().zip(&*USAGES) {
+        for ((name, advice), usage) in UNAVAILABLE_VARIABLES.into_iter().zip(&*USAGE_PATTERNS) {
             if usage.is_match(&self.script.value) && !self.script.value.contains(&format!("{name}=")) {
                 let start = line_of(&self.runtime).min(line_of(&self.script));
                 let mut lines = (1..).zip(text.lines()).skip_while(|(number, _)| *number < start);
                 let line = lines.find(|(_, line)| usage.is_match(line)).map_or(start, |(number, _)| number);
-                return mistake(line, format!("Furrow sets no {name}: {way_out}."));
+                return mistake(line, format!("Furrow sets no {name}: {advice}."));
             }
         }
         Ok(())
     }
 }
 
-/// By priority. Of two with the same, only the later runs.
-fn in_order<'a>(hook: Hook, commands: impl Iterator<Item = &'a Command>) -> impl Iterator<Item = (Hook, String)> {
+/// Orders the commands by priority. If two have the same priority, only the later one runs.
+fn by_priority<'a>(hook: Hook, commands: impl Iterator<Item = &'a Command>) -> impl Iterator<Item = (Hook, String)> {
     let chosen = commands.fold(BTreeMap::new(), |mut chosen, it| {
         chosen.insert(it.priority, it.script.value.clone());
         chosen
@@ -115,7 +103,7 @@ fn in_order<'a>(hook: Hook, commands: impl Iterator<Item = &'a Command>) -> impl
     chosen.into_values().map(move |code| (hook, code))
 }
 
-fn draft(step: Written, text: &str) -> Result<Draft, Mistake> {
+fn draft(step: Step, text: &str) -> Result<Draft, Mistake> {
     let line = line_of(&step.kind);
     let refuse = |why: &str| mistake(line, why);
     let shape = match step.kind.value.trim().to_lowercase().as_str() {
@@ -143,15 +131,15 @@ fn draft(step: Written, text: &str) -> Result<Draft, Mistake> {
     let (commands, on_failure) = (step.commands.unwrap_or_default(), step.on_failure.unwrap_or_default());
     commands.iter().chain(&on_failure).try_for_each(|command| command.check(text))?;
 
-    let mut hooks = Vec::from_iter(in_order(Hook::Failure, on_failure.iter()));
+    let mut hooks = Vec::from_iter(by_priority(Hook::Failure, on_failure.iter()));
     if matches!(shape, Shape::Script | Shape::Approval) {
-        hooks.extend(in_order(Hook::Before, commands.iter()));
-    } else if let Some(idle) = commands.iter().find(|it| !(it.before_init || it.before || it.after)) {
-        return mistake(line_of(&idle.runtime), "This command would never run. Set beforeInit, before or after.");
+        hooks.extend(by_priority(Hook::Before, commands.iter()));
+    } else if let Some(unused) = commands.iter().find(|it| !(it.before_init || it.before || it.after)) {
+        return mistake(line_of(&unused.runtime), "This command would never run. Set beforeInit, before or after.");
     } else {
-        hooks.extend(in_order(Hook::BeforeInit, commands.iter().filter(|it| it.before_init)));
-        hooks.extend(in_order(Hook::Before, commands.iter().filter(|it| it.before)));
-        hooks.extend(in_order(Hook::After, commands.iter().filter(|it| it.after)));
+        hooks.extend(by_priority(Hook::BeforeInit, commands.iter().filter(|it| it.before_init)));
+        hooks.extend(by_priority(Hook::Before, commands.iter().filter(|it| it.before)));
+        hooks.extend(by_priority(Hook::After, commands.iter().filter(|it| it.after)));
     }
     let inputs = step.inputs_terraform.into_iter().flatten();
     let inputs = inputs.flat_map(|(key, value)| [(format!("TF_VAR_{key}"), value.clone()), (key, value)]);

@@ -128,7 +128,7 @@ fn what_yaml_would_misread_is_refused_in_plain_words() {
 }
 
 #[test]
-fn escapes_bring_in_no_nul_and_no_blank_name() {
+fn yaml_escapes_cannot_add_a_nul_or_a_blank_name() {
     let refusal = parse("steps: [{type: plan}]\non-failure: \"a\\0\"").unwrap_err();
     assert_eq!(refusal.to_string(), "Line 2: A script cannot hold a NUL character.");
     assert_eq!(parse("steps: [{type: plan}]\non-failure:").unwrap().on_failure, None);

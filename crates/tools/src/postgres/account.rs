@@ -1,4 +1,4 @@
-//! The account that Postgres runs as when Furrow is root, which Postgres refuses to be.
+//! The account that Postgres runs as when Furrow is root, because Postgres refuses to run as root.
 
 use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::Path;
@@ -19,7 +19,8 @@ pub(super) struct Account {
 }
 
 impl Account {
-    /// `None` unless Furrow is root. An existing cluster keeps its owner, if that is a real account.
+    /// Chooses the account, or returns `None` if Furrow is not root. An existing cluster keeps its owner, if that is a
+    /// real account.
     pub fn choose(data: &Path) -> Result<Option<Self>, Error> {
         if !rustix::process::geteuid().is_root() {
             return Ok(None);
@@ -47,14 +48,15 @@ impl Account {
         })
     }
 
-    /// Hands over a tree, such as a backup that root restored. The top goes last, so an interrupted run is repeated.
-    pub fn take(&self, root: &Path) -> Result<(), Error> {
-        if root.metadata().to("read", root)?.uid() == self.uid {
+    /// Makes this account the owner of a tree, such as a backup that root restored. The top folder changes last, so
+    /// that an interrupted call is repeated in full.
+    pub fn take_ownership(&self, root: &Path) -> Result<(), Error> {
+        if root.metadata().io_context("read", root)?.uid() == self.uid {
             return Ok(());
         }
         for entry in WalkDir::new(root).contents_first(true) {
-            let entry = entry.to("read", root)?;
-            lchown(entry.path(), Some(self.uid), Some(self.gid)).to("change the owner of", entry.path())?;
+            let entry = entry.io_context("read", root)?;
+            lchown(entry.path(), Some(self.uid), Some(self.gid)).io_context("change the owner of", entry.path())?;
         }
         Ok(())
     }

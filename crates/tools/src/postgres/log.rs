@@ -15,7 +15,7 @@ const TAIL_LINES: usize = 15;
 pub(super) struct Log {
     path: PathBuf,
     file: File,
-    /// Where this program's output begins, so that errors quote nothing older.
+    /// The offset at which this program's output begins, so that errors quote nothing older.
     start: u64,
 }
 
@@ -23,15 +23,15 @@ impl Log {
     pub fn open(dir: &Path) -> Result<Self, Error> {
         let path = dir.join("postgres.log");
         if path.metadata().is_ok_and(|log| log.len() > ROTATE_AT) {
-            fs::rename(&path, path.with_extension("log.old")).to("rotate", &path)?;
+            fs::rename(&path, path.with_extension("log.old")).io_context("rotate", &path)?;
         }
-        let file = File::options().append(true).create(true).mode(0o600).open(&path).to("open", &path)?;
-        let start = file.metadata().to("read", &path)?.len();
+        let file = File::options().append(true).create(true).mode(0o600).open(&path).io_context("open", &path)?;
+        let start = file.metadata().io_context("read", &path)?.len();
         Ok(Self { path, file, start })
     }
 
     pub fn stdio(&self) -> Result<Stdio, Error> {
-        self.file.try_clone().map(Stdio::from).to("open", &self.path)
+        self.file.try_clone().map(Stdio::from).io_context("open", &self.path)
     }
 
     pub fn failure(&self, action: &'static str, status: ExitStatus) -> Error {

@@ -2,8 +2,8 @@
 
 mod account;
 mod cluster;
+mod crash_recovery;
 mod init;
-mod leftovers;
 mod log;
 mod socket;
 mod spawn;
@@ -23,7 +23,7 @@ use crate::{Error, PackageSet, Toolbox};
 
 /// The name of both the role and the database.
 const NAME: &str = "furrow";
-/// Only names the socket file. It is always spelled out so that `PGPORT` has no say.
+/// The port only names the socket file. It is always given explicitly, so that `PGPORT` has no effect.
 const PORT: u16 = 5432;
 
 /// A running Postgres. Dropping it starts a fast shutdown; [`Postgres::stop`] also waits for it.
@@ -54,7 +54,7 @@ impl Postgres {
         let prefix = toolbox.install(&set).await?;
         let dir = dir.to_owned();
         let (report_ready, ready) = oneshot::channel();
-        // The parent-death signal fires when the spawning *thread* ends, so a pool's thread will not do.
+        // Use a dedicated thread, not a pooled one: the parent-death signal fires when the spawning *thread* ends.
         let supervisor = Worker::spawn("postgres", (), move |mut stop| async move {
             let cluster = Cluster::open(&prefix, &dir)?;
             let version = set.version_of("postgresql").expect("the lock holds Postgres");
@@ -80,8 +80,8 @@ impl Postgres {
 
     /// The address of the Postgres that another process runs in `dir`.
     pub fn url_in(dir: &Path) -> Result<String, Error> {
-        let (dir, file) = (dir.canonicalize().to("open", dir)?, dir.join(init::PASSWORD_FILE));
-        let password = std::fs::read_to_string(&file).to("read", &file)?.trim().to_owned();
+        let (dir, file) = (dir.canonicalize().io_context("open", dir)?, dir.join(init::PASSWORD_FILE));
+        let password = std::fs::read_to_string(&file).io_context("read", &file)?.trim().to_owned();
         Ok(Endpoint { socket_dir: socket::choose_dir(&dir, &cluster::tag(&dir)?), password }.url())
     }
 

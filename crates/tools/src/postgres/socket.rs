@@ -10,22 +10,22 @@ use super::cluster::Cluster;
 use crate::error::{Error, IoContext};
 use crate::files;
 
-/// What macOS allows. Linux allows four bytes more.
+/// The longest socket path that macOS allows. Linux allows four bytes more.
 const MAX_PATH: usize = 103;
 
 pub(super) fn choose_dir(dir: &Path, tag: &str) -> PathBuf {
     let inside = dir.join("socket");
-    // Postgres and libpq both read this path as a list with commas and quotes.
+    // Postgres and libpq both parse this path as a list, so it must contain no commas or quotes.
     let usable = |path: &str| path.len() <= MAX_PATH && !path.contains([',', '"']);
     if inside.join(format!(".s.PGSQL.{PORT}")).to_str().is_some_and(usable) {
         inside
     } else {
-        // Not TMPDIR, which may be long too, nor XDG_RUNTIME_DIR, which vanishes at logout.
+        // Use /tmp, because TMPDIR may also be too long and XDG_RUNTIME_DIR vanishes at logout.
         Path::new("/tmp").join(tag)
     }
 }
 
-/// Leaves the folder private and without an earlier server's lock file. No Postgres may be using it.
+/// Recreates the folder, private and without an earlier server's lock file. No Postgres may be using it.
 pub(super) fn prepare(cluster: &Cluster) -> Result<(), Error> {
     let dir = &cluster.socket_dir;
     if let Ok(found) = dir.symlink_metadata() {
@@ -37,7 +37,7 @@ pub(super) fn prepare(cluster: &Cluster) -> Result<(), Error> {
     }
     match DirBuilder::new().mode(0o700).create(dir) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(Error::SocketDirTaken(dir.clone())),
-        result => result.to("create", dir).and_then(|()| cluster.hand_over(dir)),
+        result => result.io_context("create", dir).and_then(|()| cluster.make_private(dir)),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Starts Postgres's programs: as the right user, apart from the terminal, and tied to Furrow's life.
+//! Starts Postgres's programs as the right user and detached from the terminal, so that they stop when Furrow dies.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -13,7 +13,8 @@ use super::cluster::Cluster;
 use super::log::Log;
 use crate::Error;
 
-/// The program and all its descendants inherit `lock`, and so hold it for as long as any of them lives.
+/// Starts one of Postgres's programs. It and all its descendants inherit `lock`, which stays held while any of them
+/// lives.
 pub(super) fn spawn(
     cluster: &Cluster,
     lock: &File,
@@ -24,16 +25,16 @@ pub(super) fn spawn(
     let program = cluster.prefix.join("bin").join(program);
     let mut command = Command::new(&program);
     command.args(args).stdin(Stdio::piped()).stdout(log.stdio()?).stderr(log.stdio()?);
-    // Furrow's environment holds secrets, and perhaps PG* variables that are meant for another database.
+    // Clear the environment, which holds Furrow's secrets and perhaps PG* variables meant for another database.
     command.env_clear().envs([("PATH", "/usr/bin:/bin"), ("LC_ALL", "C"), ("TZ", "UTC")]).current_dir("/");
-    // Ctrl-C must reach Furrow alone, which needs its database in order to wind down.
+    // Use a separate process group. Ctrl-C must reach only Furrow, which needs its database while it shuts down.
     command.process_group(0);
 
     let ids = cluster.account.as_ref().map(|account| (account.uid, account.gid));
     if let Some((uid, gid)) = ids.filter(|_| !cluster.needs_read_capability) {
         command.uid(uid).gid(gid);
     }
-    let inherited: Vec<_> = cluster.shortcut.iter().chain([lock]).map(AsRawFd::as_raw_fd).collect();
+    let inherited: Vec<_> = cluster.inherited_dir.iter().chain([lock]).map(AsRawFd::as_raw_fd).collect();
     #[cfg(target_os = "linux")]
     let (reader, parent) = (ids.filter(|_| cluster.needs_read_capability), rustix::process::getpid());
 
@@ -48,10 +49,10 @@ pub(super) fn spawn(
             #[cfg(target_os = "linux")]
             {
                 if let Some((uid, gid)) = reader {
-                    linux::become_reader(uid, gid)?;
+                    linux::switch_user_keeping_read(uid, gid)?;
                 }
-                // Last, because a change of user clears it.
-                linux::stop_with(parent)?;
+                // Set the parent-death signal last, because changing user clears it.
+                linux::stop_on_parent_death(parent)?;
             }
             Ok(())
         });
@@ -62,7 +63,7 @@ pub(super) fn spawn(
 
 pub(super) fn can_grant_read_capability() -> bool {
     #[cfg(target_os = "linux")]
-    return linux::can_become_reader();
+    return linux::can_keep_read();
     #[cfg(not(target_os = "linux"))]
     false
 }
@@ -75,12 +76,12 @@ mod linux {
 
     const READ: CapabilitySet = CapabilitySet::DAC_READ_SEARCH;
 
-    pub fn can_become_reader() -> bool {
+    pub fn can_keep_read() -> bool {
         thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(READ | CapabilitySet::SETPCAP))
     }
 
     /// Changes user and keeps, across `exec`, only the capability to read files and enter folders.
-    pub fn become_reader(uid: u32, gid: u32) -> Result<()> {
+    pub fn switch_user_keeping_read(uid: u32, gid: u32) -> Result<()> {
         // Without this bit, changing user drops all capabilities and access(2) ignores them.
         thread::set_capabilities_secure_bits(CapabilitiesSecureBits::NO_SETUID_FIXUP)?;
         thread::set_thread_groups(&[])?;
@@ -91,7 +92,7 @@ mod linux {
     }
 
     /// Asks for a fast shutdown when the parent dies, and fails if that has happened already.
-    pub fn stop_with(parent: Pid) -> Result<()> {
+    pub fn stop_on_parent_death(parent: Pid) -> Result<()> {
         process::set_parent_process_death_signal(Some(Signal::INT))?;
         if process::getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH) }
     }

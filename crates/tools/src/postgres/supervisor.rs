@@ -10,33 +10,35 @@ use tokio::time::{sleep, timeout};
 use super::cluster::Cluster;
 use super::log::Log;
 use super::spawn::spawn;
-use super::{PORT, leftovers, socket};
+use super::{PORT, crash_recovery, socket};
 use crate::error::{Error, IoContext};
 use crate::worker::Stop;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(60);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct Server {
     process: Child,
     log: Log,
 }
 
-/// Returns once the server accepts connections. There is no deadline, as crash recovery takes as long as it takes.
+/// Starts the server, and returns once it accepts connections. There is no deadline, because crash recovery can take
+/// any length of time.
 pub(super) async fn launch(cluster: &Cluster) -> Result<Server, Error> {
-    let lock = leftovers::clear(cluster).await?;
+    let lock = crash_recovery::clean_up(cluster).await?;
     socket::prepare(cluster)?;
-    // On the command line, these win over the configuration files.
+    // Settings on the command line override the configuration files.
     let settings = [
         format!("--cluster_name={}", cluster.tag),
-        format!("--unix_socket_directories=\"{}\"", cluster.reach(&cluster.socket_dir).display()),
+        format!("--unix_socket_directories=\"{}\"", cluster.accessible_path(&cluster.socket_dir).display()),
         format!("--port={PORT}"),
         "--listen_addresses=".into(),
         "--fsync=on".into(),
         "--log_checkpoints=off".into(),
     ];
-    let args = settings.map(OsString::from).into_iter().chain(["-D".into(), cluster.reach(&cluster.data).into()]);
+    let args =
+        settings.map(OsString::from).into_iter().chain(["-D".into(), cluster.accessible_path(&cluster.data).into()]);
     let (mut process, log) = spawn(cluster, &lock, "postgres", args)?;
     drop(lock);
 
@@ -44,7 +46,7 @@ pub(super) async fn launch(cluster: &Cluster) -> Result<Server, Error> {
     while !is_ready(cluster) {
         if let Ok(status) = timeout(Duration::from_millis(10), process.wait()).await {
             socket::clean_up(cluster);
-            return Err(log.failure("start", status.to("wait for Postgres in", &cluster.data)?));
+            return Err(log.failure("start", status.io_context("wait for Postgres in", &cluster.data)?));
         }
         if Instant::now() > next_notice {
             tracing::info!("Postgres is still starting; its log is in {}", cluster.dir.display());
@@ -78,8 +80,8 @@ pub(super) async fn supervise(cluster: &Cluster, mut server: Server, mut stop: S
         }
         tracing::info!("Postgres is running again");
     }
-    // Ends a server that was caught half started, and any backend that outlived its postmaster.
-    if let Err(error) = leftovers::clear(cluster).await {
+    // Stop a server that was still starting, and any backend that outlived its postmaster.
+    if let Err(error) = crash_recovery::clean_up(cluster).await {
         tracing::warn!("{error}");
     }
     socket::clean_up(cluster);
@@ -101,7 +103,7 @@ async fn shut_down(process: &mut Child) {
     if let Some(pid) = process.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
         let _ = kill_process(pid, Signal::INT);
     }
-    if timeout(SHUTDOWN_PATIENCE, process.wait()).await.is_err() {
+    if timeout(SHUTDOWN_TIMEOUT, process.wait()).await.is_err() {
         tracing::warn!("Postgres did not stop in time and is being killed. It will recover at its next start");
         let _ = process.kill().await;
     }

@@ -40,7 +40,7 @@ async fn eventually(what: &str, condition: impl AsyncFn() -> bool) {
 }
 
 #[tokio::test]
-async fn it_is_private_durable_and_explains_failures() {
+async fn postgres_is_private_and_durable_and_its_failures_are_explained() {
     let temp = tempfile::tempdir().unwrap();
     // As root, this is a folder that Postgres's account may not enter.
     files::set_mode(temp.path(), 0o700).unwrap();
@@ -58,7 +58,7 @@ async fn it_is_private_durable_and_explains_failures() {
     postgres.stop().await;
     assert!(execute(&url, "SELECT 1").await.is_err());
 
-    // A lost password, and a pid file that names a live stranger, as after a reboot.
+    // Simulate a lost password, and a pid file that names an unrelated live process, as after a reboot.
     fs::remove_file(dir.join("password")).unwrap();
     fs::write(dir.join("cluster/postmaster.pid"), "1\n").unwrap();
     let postgres = start(&dir).await.unwrap();
@@ -101,7 +101,7 @@ async fn a_killed_server_is_restarted_despite_a_busy_backend_and_a_long_path() {
 /// Runs the test below again in a process of its own, as a stand-in for Furrow that can be killed.
 fn spawn_parent(dir: &Path) -> Child {
     Command::new(std::env::current_exe().unwrap())
-        .args(["--exact", "--nocapture", "postgres::tests::it_starts_right_after_its_parent_was_killed"])
+        .args(["--exact", "--nocapture", "postgres::tests::postgres_starts_right_after_its_parent_was_killed"])
         .env(CHILD_DIR, dir)
         .stdout(Stdio::piped())
         .kill_on_drop(true)
@@ -120,7 +120,7 @@ async fn url_from(parent: &mut Child) -> String {
 }
 
 #[tokio::test]
-async fn it_starts_right_after_its_parent_was_killed() {
+async fn postgres_starts_right_after_its_parent_was_killed() {
     if let Some(dir) = std::env::var_os(CHILD_DIR) {
         let postgres = start(dir.as_ref()).await.unwrap();
         println!("{}", postgres.url());
@@ -144,7 +144,7 @@ async fn it_starts_right_after_its_parent_was_killed() {
     parent.kill().await.unwrap();
     eventually("Postgres follows its parent", async || !dir.join("cluster/postmaster.pid").exists()).await;
 
-    // The parent alone, so that the old server is still shutting down; then both.
+    // Kill only the parent, so that the next start finds the old server still shutting down. Then kill both.
     let mut parent = spawn_parent(&dir);
     url_from(&mut parent).await;
     parent.kill().await.unwrap();

@@ -57,7 +57,7 @@ pub async fn engines(toolbox: &Toolbox) -> Result<Engines, Error> {
     let mirror = build_once(&prefix, "furrow-mirror", |mirror| {
         let providers = prefix.join("plugins").join(REGISTRIES[0]);
         for entry in WalkDir::new(&providers).follow_links(true) {
-            let entry = entry.to("read", &providers)?;
+            let entry = entry.io_context("read", &providers)?;
             if entry.file_type().is_file() {
                 let relative = entry.path().strip_prefix(&providers).expect("the walk stays below its root");
                 REGISTRIES.iter().try_for_each(|host| link(entry.path(), &mirror.join(host).join(relative)))?;
@@ -71,11 +71,12 @@ pub async fn engines(toolbox: &Toolbox) -> Result<Engines, Error> {
 pub async fn browser(toolbox: &Toolbox) -> Result<Browser, Error> {
     let prefix = toolbox.install(&locked!("test-browser")).await?;
     // The packaged configuration prefers the system's fonts, which would make pages differ between machines.
-    let fonts =
-        build_once(&prefix, "furrow-fonts", |dir| fs::write(dir.join("fonts.conf"), FONTS).to("write in", dir))?;
+    let fonts = build_once(&prefix, "furrow-fonts", |dir| {
+        fs::write(dir.join("fonts.conf"), FONTS).io_context("write in", dir)
+    })?;
     let data_dirs = std::env::join_paths([prefix.join("share"), prefix.clone()])
         .map_err(std::io::Error::other)
-        .to("search", &prefix)?;
+        .io_context("search", &prefix)?;
     let env = [
         ("LD_LIBRARY_PATH", prefix.join("lib")),
         ("FONTCONFIG_FILE", fonts.join("fonts.conf")),
@@ -129,13 +130,13 @@ pub async fn s3(toolbox: &Toolbox) -> Result<PathBuf, Error> {
 fn build_once(prefix: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<(), Error>) -> Result<PathBuf, Error> {
     let target = prefix.join(name);
     if !target.is_dir() {
-        let draft = tempfile::tempdir_in(prefix).to("write in", prefix)?;
+        let draft = tempfile::tempdir_in(prefix).io_context("write in", prefix)?;
         fill(draft.path())?;
-        files::open_to_all(draft.path())?;
+        files::make_world_readable(draft.path())?;
         if let Err(error) = fs::rename(draft.path(), &target)
             && !target.is_dir()
         {
-            return Err(error).to("create", &target);
+            return Err(error).io_context("create", &target);
         }
     }
     Ok(target)
@@ -144,7 +145,7 @@ fn build_once(prefix: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<(), 
 /// A hard link, which still works in a sandbox that is shown only the folder holding it.
 fn link(original: &Path, link: &Path) -> Result<(), Error> {
     files::create_dirs(link.parent().unwrap_or(link), 0o755)?;
-    original.canonicalize().and_then(|original| fs::hard_link(original, link)).to("link to", original)
+    original.canonicalize().and_then(|original| fs::hard_link(original, link)).io_context("link to", original)
 }
 
 #[cfg(test)]

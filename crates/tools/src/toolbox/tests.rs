@@ -7,7 +7,7 @@ use tokio::net::TcpListener;
 
 use super::*;
 
-/// A conda package whose one program names its own prefix, with modes as strict as a umask of 077 would leave.
+/// Builds a conda package whose one program contains its own prefix. Its modes are those that a umask of 077 leaves.
 fn package() -> Vec<u8> {
     let index = r#"{"name": "hello", "version": "1.0", "build": "0", "build_number": 0}"#;
     let paths = r#"{"paths_version": 1, "paths": [
@@ -28,7 +28,7 @@ fn set_expecting(contents: &[u8]) -> PackageSet {
     PackageSet::parse("hello", &lock).unwrap()
 }
 
-/// Answers every request with the package, and keeps the requests.
+/// Starts a mirror that answers every request with the package, and records the requests.
 async fn mirror() -> (Url, Arc<Mutex<Vec<String>>>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}/conda", listener.local_addr().unwrap()).parse().unwrap();

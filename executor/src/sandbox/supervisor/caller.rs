@@ -1,4 +1,4 @@
-//! The thread of a job that waits in a supervised system call: its arguments, memory and files.
+//! Gives access to the arguments, memory and files of a job's thread that is waiting in a supervised system call.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -31,16 +31,16 @@ impl Status {
     }
 }
 
-/// A file that the job has named, held open so that the job cannot swap it after it has been judged.
-pub(super) struct Pinned(OwnedFd);
+/// A file that the job has named. It is held open so that the job cannot swap it after it has been checked.
+pub(super) struct PinnedFile(OwnedFd);
 
-impl Pinned {
-    /// A path that leads to this very file, for as long as it is pinned.
+impl PinnedFile {
+    /// Returns a path that leads to this same file for as long as it is pinned.
     pub fn handle(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
     }
 
-    /// Where the file is, without links.
+    /// Returns the file's real path, with links resolved.
     pub fn location(&self) -> Result<PathBuf> {
         fs::read_link(self.handle()).map_err(|_| Errno::NAMETOOLONG)
     }
@@ -51,7 +51,7 @@ impl<'a> Caller<'a> {
         Self { listener, id: call.id, thread: call.pid, call: call.data.nr.into(), arguments: call.data.args }
     }
 
-    /// An argument of the type `int`, of which the kernel ignores the upper half.
+    /// Returns an argument of type `int`. The kernel ignores the upper half of such an argument.
     pub fn int(&self, position: usize) -> c_int {
         self.arguments[position] as c_int
     }
@@ -100,7 +100,7 @@ impl<'a> Caller<'a> {
         self.status().number("Threads", 10) == Some(1)
     }
 
-    /// Whether a signal waits for this thread to handle it. One for the whole process goes to its first thread.
+    /// Whether a signal is pending for this thread. A signal for the whole process counts only for its first thread.
     pub fn has_signal(&self) -> bool {
         let status = self.status();
         let signals = |name| status.number(name, 16).unwrap_or(0);
@@ -115,8 +115,8 @@ impl<'a> Caller<'a> {
         pidfd_getfd(process, descriptor, PidfdGetfdFlags::empty())
     }
 
-    /// Finds `path` as the caller would, from its descriptor `folder`. An empty path means that descriptor itself.
-    pub fn pin(&self, folder: c_int, path: &[u8], follows_link: bool) -> Result<Pinned> {
+    /// Resolves `path` as the caller would, starting at its descriptor `folder`. An empty path means that descriptor.
+    pub fn pin(&self, folder: c_int, path: &[u8], follows_link: bool) -> Result<PinnedFile> {
         let own = [(&b"/proc/self/"[..], ""), (b"/proc/thread-self/", ""), (b"/dev/fd/", "fd/"), (b"/", "root/")];
         let (start, rest) = match own.iter().find_map(|(prefix, start)| Some((start, path.strip_prefix(*prefix)?))) {
             Some((start, rest)) => (self.in_proc(start), rest),
@@ -129,6 +129,6 @@ impl<'a> Caller<'a> {
         }
         let last_step = if follows_link || rest.is_empty() { OFlags::empty() } else { OFlags::NOFOLLOW };
         let file = rustix::fs::open(Path::new(&whole), OFlags::PATH | OFlags::CLOEXEC | last_step, Mode::empty())?;
-        self.listener.confirm(self.id).map(|()| Pinned(file))
+        self.listener.confirm(self.id).map(|()| PinnedFile(file))
     }
 }

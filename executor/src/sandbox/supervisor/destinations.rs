@@ -1,4 +1,4 @@
-//! Judges the address in a job's `connect` or send, and names each refusal in the run's log.
+//! Checks the address in a job's `connect` or send, and reports each refusal in the run's log.
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
@@ -11,13 +11,13 @@ use std::sync::{Mutex, PoisonError};
 use libc::c_int;
 use rustix::io::{Errno, Result};
 
-use super::caller::{Caller, Pinned};
+use super::caller::{Caller, PinnedFile};
 use crate::sandbox::network::{self, Machine, Policy};
 use crate::sandbox::processes::sockets_of_job;
 
-/// For each command, so that a port scan does not fill the log.
-const MOST_REPORTS: usize = 50;
-/// The C library tries these by itself, and does without them.
+/// The most refusals that one command reports, so that a port scan does not fill the log.
+const MAX_REPORTS: usize = 50;
+/// The C library tries these sockets by itself and works without them, so their refusal is not reported.
 const NAME_SERVICES: [&str; 3] = ["/run/nscd", "/run/systemd/resolve", "/run/systemd/userdb"];
 
 /// The supervisor's own copy of an address that has been allowed.
@@ -25,14 +25,15 @@ const NAME_SERVICES: [&str; 3] = ["/run/nscd", "/run/systemd/resolve", "/run/sys
 pub(super) struct Destination {
     pub address: Vec<u8>,
     /// The Unix socket that `address` leads to.
-    _file: Option<Pinned>,
+    _file: Option<PinnedFile>,
 }
 
 pub(super) struct Destinations {
     policy: Policy,
-    /// The folders in which Unix sockets may be, unless the job sees no others anyway.
+    /// The folders in which the job may connect to Unix sockets. It is `None` without Landlock, where the job may
+    /// connect to any socket that it can see.
     socket_folders: Option<Vec<PathBuf>>,
-    /// Every address that a name has had. A name server may give the job and the supervisor different ones.
+    /// Every address that each name has resolved to, because DNS may answer the job and the supervisor differently.
     answers: Mutex<HashMap<String, HashSet<IpAddr>>>,
     reported: Mutex<HashSet<String>>,
 }
@@ -55,7 +56,7 @@ pub(super) fn family_of(address: &[u8]) -> Option<c_int> {
     address.first_chunk().map(|&bytes| u16::from_ne_bytes(bytes).into())
 }
 
-/// Reads a `sockaddr_in` or a `sockaddr_in6`. Any other family is an error: UDP would take `AF_UNSPEC` for IPv4.
+/// Reads a `sockaddr_in` or a `sockaddr_in6`. Any other family is an error, because UDP treats `AF_UNSPEC` as IPv4.
 fn internet_address(address: &[u8]) -> Result<SocketAddr> {
     fn field<const N: usize>(address: &[u8], offset: usize) -> Result<[u8; N]> {
         address.get(offset..).and_then(<[u8]>::first_chunk).copied().ok_or(Errno::INVAL)
@@ -68,7 +69,8 @@ fn internet_address(address: &[u8]) -> Result<SocketAddr> {
     Ok(SocketAddr::new(ip.to_canonical(), u16::from_be_bytes(field(address, 2)?)))
 }
 
-/// The inodes of the sockets with an abstract name, which begins with a zero byte. `table` is `/proc/net/unix`.
+/// Returns the inodes of the sockets with the abstract name `name`, which begins with a zero byte. `table` is the
+/// content of `/proc/net/unix`.
 fn sockets_named(table: &[u8], name: &[u8]) -> Vec<u64> {
     let printed = name.iter().map(|&byte| if byte == 0 { b'@' } else { byte });
     let ending = Vec::from_iter([b' '].into_iter().chain(printed));
@@ -83,17 +85,18 @@ impl Destinations {
         Self { policy, socket_folders, answers: Mutex::default(), reported: Mutex::default() }
     }
 
-    /// The shim's standard error is the command's output, so the executor masks the line and logs it in its place.
+    /// Writes the line to the shim's standard error, once. That is part of the command's output, so the executor masks
+    /// the line and logs it in order.
     pub fn report(&self, line: String) {
         let mut reported = self.reported.lock().unwrap_or_else(PoisonError::into_inner);
-        if reported.len() < MOST_REPORTS && reported.insert(line.clone()) {
-            let last = if reported.len() == MOST_REPORTS { " Further refusals are not listed." } else { "" };
-            // In one write, or the engine's output could land in the middle of it.
+        if reported.len() < MAX_REPORTS && reported.insert(line.clone()) {
+            let last = if reported.len() == MAX_REPORTS { " Further refusals are not listed." } else { "" };
+            // Use a single write, or the engine's output could land in the middle of the line.
             _ = io::stderr().write_all(format!("{line}{last}\n").as_bytes());
         }
     }
 
-    /// `family` is that of the socket, which decides how the kernel reads the address.
+    /// Checks an address. `family` is the socket's own family, which decides how the kernel reads the address.
     pub fn check(&self, caller: &Caller<'_>, family: c_int, address: Vec<u8>) -> Result<Destination> {
         match family {
             libc::AF_INET | libc::AF_INET6 => self.check_internet(internet_address(&address)?)?,
@@ -117,7 +120,8 @@ impl Destinations {
         })
     }
 
-    /// Abstract names belong to the machine's network, which the job shares. It may reach only its own.
+    /// Allows an abstract socket only if the job owns it. Abstract names belong to the network namespace, which the job
+    /// shares with the machine.
     fn check_abstract(&self, name: &[u8]) -> Result<()> {
         let named = sockets_named(&fs::read("/proc/net/unix").unwrap_or_default(), name);
         if named.is_empty() {

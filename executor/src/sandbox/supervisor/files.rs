@@ -8,7 +8,7 @@ use libc::{AT_FDCWD, c_int};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, Timespec, Timestamps, UTIME_NOW};
 use rustix::io::{Errno, Result};
 
-use super::caller::{Caller, Pinned};
+use super::caller::{Caller, PinnedFile};
 use super::filter::FCHMODAT2;
 use super::kernel::Reply;
 
@@ -18,7 +18,7 @@ enum Change {
     Length(u64),
 }
 
-fn by_path(caller: &Caller<'_>, folder: c_int, pointer: u64, flags: c_int) -> Result<Pinned> {
+fn by_path(caller: &Caller<'_>, folder: c_int, pointer: u64, flags: c_int) -> Result<PinnedFile> {
     let path = caller.read_path(pointer)?;
     if path.is_empty() && flags & libc::AT_EMPTY_PATH == 0 {
         return Err(Errno::NOENT);
@@ -26,15 +26,16 @@ fn by_path(caller: &Caller<'_>, folder: c_int, pointer: u64, flags: c_int) -> Re
     caller.pin(folder, &path, flags & libc::AT_SYMLINK_NOFOLLOW == 0)
 }
 
-/// The calls that set times take a null path for the descriptor itself.
-fn by_optional_path(caller: &Caller<'_>, flags: c_int) -> Result<Pinned> {
+/// Finds the file of a call that sets times. In those calls, a null path means the descriptor itself.
+fn by_optional_path(caller: &Caller<'_>, flags: c_int) -> Result<PinnedFile> {
     match caller.arguments[1] {
         0 => caller.pin(caller.int(0), b"", true),
         path => by_path(caller, caller.int(0), path, flags),
     }
 }
 
-/// Reads two times, each in seconds and then in fractions of `unit` nanoseconds. Without a unit, they have no fraction.
+/// Reads the access and modification times. Each is a number of seconds, followed by a fraction in steps of `unit`
+/// nanoseconds if `unit` is given.
 fn times(caller: &Caller<'_>, pointer: u64, unit: Option<i64>) -> Result<Change> {
     let read = |position: u64| {
         let length = if unit.is_some() { 2 } else { 1 };
@@ -47,7 +48,7 @@ fn times(caller: &Caller<'_>, pointer: u64, unit: Option<i64>) -> Result<Change>
     Ok(Change::Times(Timestamps { last_access: read(0)?, last_modification: read(1)? }))
 }
 
-fn read_request(caller: &Caller<'_>) -> Result<(Pinned, Change)> {
+fn read_request(caller: &Caller<'_>) -> Result<(PinnedFile, Change)> {
     let [first, second, third, ..] = caller.arguments;
     Ok(match caller.call {
         libc::SYS_fchmod => (caller.pin(caller.int(0), b"", true)?, Change::Mode(second)),
@@ -70,7 +71,7 @@ fn read_request(caller: &Caller<'_>) -> Result<(Pinned, Change)> {
 pub(super) fn change(caller: &Caller<'_>, writable: &[PathBuf]) -> Result<Reply> {
     let (file, change) = read_request(caller)?;
     let (location, handle) = (file.location()?, file.handle());
-    // A pipe or a socket has a description in place of a path.
+    // A pipe or a socket has a description instead of an absolute path, and may always be changed.
     if location.is_absolute() && !writable.iter().any(|folder| location.starts_with(folder)) {
         // `touch /dev/null` is harmless and common enough in scripts, so it succeeds without effect.
         let is_harmless = matches!(change, Change::Times(_)) && location.as_os_str() == "/dev/null";

@@ -1,4 +1,4 @@
-//! The seccomp filter: which of a job's system calls go to the supervisor, and which fail at once.
+//! The seccomp filter, which decides which of a job's system calls go to the supervisor and which fail at once.
 
 use std::mem::offset_of;
 
@@ -11,7 +11,7 @@ const NATIVE_ABI: u32 = 0xc000_00b7;
 /// The calls of the x32 ABI have this bit set in their number.
 const X32: u32 = 0x4000_0000;
 
-/// These numbers are the same on every architecture, and libc does not have them for all.
+/// These three calls have the same numbers on every architecture, but libc does not define them for all.
 pub(super) const FCHMODAT2: c_long = 452;
 const SETXATTRAT: c_long = 463;
 const REMOVEXATTRAT: c_long = 466;
@@ -23,7 +23,7 @@ const fn fail(errno: c_int) -> u32 {
     libc::SECCOMP_RET_ERRNO | errno as u32
 }
 
-/// Holds if 32 bits of an argument, under `mask`, equal `value`.
+/// A condition that is true if 32 bits of an argument, under `mask`, equal `value`.
 #[derive(Clone, Copy)]
 struct Condition {
     offset: usize,
@@ -31,7 +31,7 @@ struct Condition {
     value: u32,
 }
 
-/// Looks at the lower half of the argument, which is all that the kernel takes of an `int`.
+/// Tests the lower half of the argument, which is all that the kernel reads of an `int`.
 fn masked(argument: usize, mask: c_int, value: c_int) -> Condition {
     Condition { offset: offset_of!(seccomp_data, args) + 8 * argument, mask: mask as u32, value: value as u32 }
 }
@@ -69,7 +69,7 @@ fn end_with(action: u32) -> sock_filter {
 struct Filter(Vec<sock_filter>);
 
 impl Filter {
-    /// Other ABIs number their calls differently, and would get past every rule.
+    /// Starts a filter that refuses other ABIs. They number their calls differently, and would get past every rule.
     fn for_native_abi() -> Self {
         Self(vec![
             load(offset_of!(seccomp_data, arch)),
@@ -98,7 +98,7 @@ impl Filter {
     /// Allows only the sockets whose destinations the supervisor understands.
     fn limit_sockets(&mut self, allowed: u32) {
         self.rule(libc::SYS_socket, &[equals(0, libc::AF_UNIX)], allowed);
-        // Programs list the machine's own addresses with it.
+        // Programs use a routing socket to list the machine's own addresses.
         self.rule(libc::SYS_socket, &[equals(0, libc::AF_NETLINK), equals(2, libc::NETLINK_ROUTE)], allowed);
         for (family, ping) in [(libc::AF_INET, libc::IPPROTO_ICMP), (libc::AF_INET6, libc::IPPROTO_ICMPV6)] {
             let (stream, datagram) = (libc::SOCK_STREAM, libc::SOCK_DGRAM);
@@ -124,7 +124,7 @@ impl Filter {
         }
         self.rule(libc::SYS_sendto, &is_null(4), ALLOW);
         self.always(&[libc::SYS_connect, libc::SYS_sendto, libc::SYS_sendmsg, libc::SYS_sendmmsg], NOTIFY);
-        // These put off the connection, swap the protocol, or route packets through another address.
+        // These options defer the connection, swap the protocol, or route packets through another address.
         for (level, option) in [
             (libc::IPPROTO_TCP, libc::TCP_FASTOPEN_CONNECT),
             (libc::IPPROTO_TCP, libc::TCP_ULP),
@@ -137,7 +137,7 @@ impl Filter {
     }
 
     fn keep_supervised(&mut self) {
-        // The operations of io_uring pass no filter.
+        // Operations that are submitted through io_uring bypass seccomp.
         let io_uring = [libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register];
         self.always(&io_uring, fail(libc::ENOSYS));
         // Once the supervisor is dead, the kernel would let a job listen for its own calls and approve them.
@@ -146,7 +146,8 @@ impl Filter {
             &[has_flag(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int)],
             fail(libc::EBUSY),
         );
-        // Programs such as ssh-agent hide their memory, and could then connect nowhere. The call succeeds without effect.
+        // Programs such as ssh-agent make their memory unreadable, and the supervisor would then fail all their
+        // connections. Let the call succeed without effect.
         self.rule(libc::SYS_prctl, &[equals(0, libc::PR_SET_DUMPABLE), equals(1, 0)], fail(0));
     }
 
@@ -154,7 +155,7 @@ impl Filter {
     fn forbid_shared_descriptors(&mut self) {
         let flags = masked(0, libc::CLONE_FILES | libc::CLONE_THREAD, libc::CLONE_FILES);
         self.rule(libc::SYS_clone, &[flags], fail(libc::EPERM));
-        // A filter cannot read its flags. Programs fall back on `clone`.
+        // A filter cannot read the flags of `clone3`. Programs fall back on `clone` when it is missing.
         self.always(&[libc::SYS_clone3], fail(libc::ENOSYS));
     }
 
@@ -164,7 +165,8 @@ impl Filter {
             &[libc::SYS_fchmod, libc::SYS_fchmodat, FCHMODAT2, libc::SYS_utimensat, libc::SYS_truncate],
             NOTIFY,
         );
-        // An access control list sets the mode too. Programs take this for a file system without attributes.
+        // Refuse extended attributes, because an access control list can set the mode. To programs, this error looks
+        // like a file system without extended attributes.
         let set = [libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_fsetxattr, SETXATTRAT];
         let remove = [libc::SYS_removexattr, libc::SYS_lremovexattr, libc::SYS_fremovexattr, REMOVEXATTRAT];
         self.always(&[set, remove].concat(), fail(libc::EOPNOTSUPP));
@@ -269,7 +271,7 @@ mod tests {
             let arguments = Vec::from_iter(arguments.iter().map(|&it| i64::from(it)));
             assert_eq!(action(&filter, NATIVE_ABI, *call, &arguments), *expected, "call {call} with {arguments:?}");
         }
-        // A pointer whose lower half is zero is not null, and an `int` has no upper half.
+        // A pointer is not null just because its lower half is zero, and the upper half of an `int` is ignored.
         assert_eq!(action(&filter, NATIVE_ABI, SYS_sendto, &[3, 1, 1, 0, 1 << 32]), NOTIFY);
         let option = [3, 1 << 32 | i64::from(IPPROTO_IP), IP_OPTIONS.into()];
         assert_eq!(action(&filter, NATIVE_ABI, SYS_setsockopt, &option), fail(ENOPROTOOPT));

@@ -20,7 +20,7 @@ fn checked(returned: i64) -> Result<i64> {
 #[derive(Clone, Copy)]
 pub(super) enum Reply {
     Return(i64),
-    /// The kernel runs the call. The job may have changed its memory and descriptors since they were looked at.
+    /// The kernel runs the call. The job may have changed its memory and descriptors since they were checked.
     Continue,
     /// The call has ended already, as part of [`Listener::return_descriptor`].
     Sent,
@@ -30,7 +30,7 @@ pub(super) enum Reply {
 pub(super) struct Listener(OwnedFd);
 
 impl Listener {
-    /// Puts the filter on the calling thread, and on all that it starts.
+    /// Installs the filter on the calling thread and on everything that it starts.
     pub fn install(filter: &[libc::sock_filter]) -> Result<Self> {
         rustix::thread::set_no_new_privs(true)?;
         let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
@@ -70,14 +70,14 @@ impl Listener {
             // SAFETY: this request takes a `seccomp_notif`.
             match unsafe { self.ioctl(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) } {
                 Ok(_) => return Some(call),
-                // A signal has reached this thread, or the caller.
+                // A signal has interrupted this thread or the caller, so wait for the next call.
                 Err(Errno::INTR | Errno::NOENT) => {}
                 Err(_) => return None,
             }
         }
     }
 
-    /// Fails if the caller has stopped waiting, after which its process id may be another's.
+    /// Fails if the caller has stopped waiting, because its process id may then belong to another process.
     pub fn confirm(&self, mut id: u64) -> Result<()> {
         // SAFETY: this request takes a `u64`.
         retry_on_intr(|| unsafe { self.ioctl(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id) }).map(drop)

@@ -1,11 +1,11 @@
 //! Makes a job obey the outbound guard, with seccomp's user notifications.
 //!
 //! A filter stops each system call that names a destination, and hands it to threads of the shim. They copy the
-//! arguments, judge the copy, and make the call themselves on the job's socket, so nothing that the job changes after
-//! the check has any effect. Under Landlock, they also judge the changes to files that Landlock has no rule for.
+//! arguments, check the copy, and make the call themselves on the job's socket, so nothing that the job changes after
+//! the check has any effect. Under Landlock, they also check the changes to files that Landlock has no rule for.
 //!
-//! The supervisor lives in the shim because that outlives the executor: an engine can still save its state. If the shim
-//! dies, the kernel fails every supervised call.
+//! The supervisor runs in the shim, which outlives the executor, so an engine can still save its state after the
+//! executor has died. If the shim dies, the kernel fails every supervised call.
 
 mod caller;
 mod destinations;
@@ -32,19 +32,19 @@ use self::sockets::Sockets;
 use super::landlock::Rules;
 use super::network::Policy;
 
-/// A send, by its thread and its arguments.
+/// Identifies a send by its thread and its arguments.
 type SendKey = (u32, [u64; 6]);
 
 struct Supervisor {
     sockets: Sockets,
     destinations: Destinations,
-    /// The job's own folders, under Landlock.
+    /// The job's own folders. This is empty without Landlock.
     writable: Vec<PathBuf>,
-    /// The sends in progress, and the results of those whose caller a signal took away.
+    /// The sends in progress, and the results of the sends whose caller was interrupted by a signal.
     sends: Mutex<HashMap<SendKey, Arc<Mutex<Option<i64>>>>>,
 }
 
-/// Runs `start` on a thread whose calls, and those of all that it starts, are supervised.
+/// Runs `start` on a supervised thread. Every process that the thread starts is supervised too.
 ///
 /// The supervisor's threads inherit the rights of the calling thread. Under Landlock, restrict that thread first, so
 /// that they can do nothing for the job that Landlock forbids the job.
@@ -67,7 +67,8 @@ pub(super) fn supervise<T: Send>(
     let (hand_over, installed) = mpsc::channel();
     thread::Builder::new().spawn(move || installed.recv().map(|listener| supervisor.serve(Arc::new(listener))))?;
     let filtered = || {
-        // In a Landlock domain nested in the supervisor's, the job can be inspected by it, but not the other way round.
+        // Nest the job's Landlock domain in the supervisor's. The supervisor can then inspect the job, but the job
+        // cannot inspect the supervisor.
         landlock.map(Rules::enforce).transpose()?;
         let listener = Listener::install(&filter);
         _ = hand_over.send(listener.map_err(|error| io::Error::other(format!("seccomp refuses the filter: {error}")))?);
@@ -76,7 +77,7 @@ pub(super) fn supervise<T: Send>(
     thread::scope(|scope| scope.spawn(filtered).join().expect("starting a program does not panic"))
 }
 
-/// Connects to a socket of this process's own. In a job, that succeeds only if the supervisor can do its work.
+/// Connects to a socket that this process owns. In a job, that succeeds only if the supervisor works.
 pub(super) fn try_connecting() -> io::Result<()> {
     let address = SocketAddr::from_abstract_name(format!("furrow-probe-{}", uuid::Uuid::new_v4()))?;
     let connected = UnixListener::bind_addr(&address).and_then(|_listener| UnixStream::connect_addr(&address));
@@ -84,7 +85,7 @@ pub(super) fn try_connecting() -> io::Result<()> {
 }
 
 impl Supervisor {
-    /// Each call gets a thread of its own, so that one that blocks holds up no other.
+    /// Answers each call on a thread of its own, so that a call that blocks does not delay the others.
     fn serve(self: Arc<Self>, listener: Arc<Listener>) {
         while let Some(call) = listener.receive() {
             let (supervisor, shared) = (self.clone(), listener.clone());
@@ -104,20 +105,20 @@ impl Supervisor {
         _ = caller.listener.reply(caller.id, reply);
     }
 
-    /// Before Linux 5.19, a signal makes the job repeat a call that the supervisor may have made already. The repeat
-    /// gets the first one's result, or the data would be sent twice.
+    /// Makes a send at most once. Before Linux 5.19, a signal makes the job repeat a call that the supervisor may have
+    /// made already. The repeat gets the first call's result, or the data would be sent twice.
     fn send_once(&self, caller: &Caller<'_>) {
         let sends = || self.sends.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (caller.thread, caller.arguments);
         let entry = sends().entry(key).or_default().clone();
-        let mut unheard = entry.lock().unwrap_or_else(PoisonError::into_inner);
-        let reply = unheard.take().map_or_else(|| self.send(caller), |sent| Ok(Reply::Return(sent)));
+        let mut undelivered = entry.lock().unwrap_or_else(PoisonError::into_inner);
+        let reply = undelivered.take().map_or_else(|| self.send(caller), |sent| Ok(Reply::Return(sent)));
         if let (Err(_), Ok(Reply::Return(sent))) = (caller.listener.reply(caller.id, reply), reply) {
-            *unheard = Some(sent);
+            *undelivered = Some(sent);
         }
         let mut sends = sends();
-        // The map has one reference and this thread another. A third is that of a call that waits for this one.
-        if unheard.is_none() && Arc::strong_count(&entry) == 2 {
+        // The map holds one reference and this thread another. A third belongs to a repeat that is waiting.
+        if undelivered.is_none() && Arc::strong_count(&entry) == 2 {
             sends.remove(&key);
         }
     }

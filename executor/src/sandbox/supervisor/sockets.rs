@@ -1,7 +1,8 @@
-//! How the supervisor gets hold of a job's sockets.
+//! Gives the supervisor access to a job's sockets.
 //!
-//! It copies them with `pidfd_getfd` where it may. The default seccomp profiles of Docker and containerd forbid that
-//! call. There, the supervisor creates each socket for the job, and keeps a copy until the job has closed its own.
+//! The supervisor copies them with `pidfd_getfd` where that is allowed. The default seccomp profiles of Docker and
+//! containerd forbid the call. There, the supervisor creates each socket for the job, and keeps a copy until the job
+//! has closed its own.
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -20,15 +21,15 @@ use crate::sandbox::processes::{socket_inode, sockets_of_job};
 /// How long a kept copy can hold a connection open after the job has closed it.
 const RELEASE_PERIOD: Duration = Duration::from_millis(50);
 
-struct Kept {
+struct KeptSocket {
     socket: Arc<OwnedFd>,
-    /// The job's descriptor in `/proc`. While that leads to the socket, there is no need to search for others.
+    /// The job's descriptor in `/proc`. While it points to the socket, there is no need to search the job's others.
     link: PathBuf,
 }
 
 pub(super) struct Sockets {
-    /// By inode. `None` where sockets can be copied.
-    kept: Option<Mutex<HashMap<u64, Kept>>>,
+    /// The kept sockets by inode. This is `None` where `pidfd_getfd` is allowed.
+    kept: Option<Mutex<HashMap<u64, KeptSocket>>>,
 }
 
 impl Sockets {
@@ -42,7 +43,7 @@ impl Sockets {
         self.kept.is_some()
     }
 
-    fn lock(&self) -> Option<MutexGuard<'_, HashMap<u64, Kept>>> {
+    fn lock(&self) -> Option<MutexGuard<'_, HashMap<u64, KeptSocket>>> {
         self.kept.as_ref().map(|kept| kept.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
@@ -55,7 +56,7 @@ impl Sockets {
 
     /// Answers `socket`. The filter has checked its arguments.
     pub fn create(&self, caller: &Caller<'_>) -> Result<Reply> {
-        // A program may have closed a socket in order to bind the new one to the same port.
+        // Release closed sockets first, because the program may want to bind the new one to the same port.
         self.release_closed();
         let socket = kernel::socket(caller.int(0), caller.int(1), caller.int(2))?;
         let inode = rustix::fs::fstat(&socket)?.st_ino;
@@ -63,7 +64,7 @@ impl Sockets {
         let mut kept = self.lock().ok_or(Errno::NOSYS)?;
         let close_on_exec = caller.int(1) & libc::SOCK_CLOEXEC != 0;
         let descriptor = caller.listener.return_descriptor(caller.id, socket.as_fd(), close_on_exec)?;
-        kept.insert(inode, Kept { socket: socket.into(), link: caller.descriptor_link(descriptor as c_int) });
+        kept.insert(inode, KeptSocket { socket: socket.into(), link: caller.descriptor_link(descriptor as c_int) });
         Ok(Reply::Sent)
     }
 
@@ -85,7 +86,8 @@ impl Sockets {
 
 /// Whether the kernel may run a send that the supervisor cannot make itself.
 ///
-/// A stream socket ignores any address in the call, and no other thread can put another socket in its place.
+/// That is safe for a stream socket, which ignores any address in the call, if the process has no other thread that
+/// could swap the socket.
 pub(super) fn is_safe_to_continue(caller: &Caller<'_>, descriptor: c_int) -> bool {
     let mut name = [0; 32];
     caller.is_only_thread()

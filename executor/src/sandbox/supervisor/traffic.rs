@@ -16,10 +16,10 @@ use super::destinations::{Destination, family_of};
 use super::kernel::{self, Reply};
 use super::sockets::is_safe_to_continue;
 
-/// More than any datagram holds. On a stream, the job sees a short write and sends the rest.
-const MOST_DATA: usize = 8 << 20;
-const MOST_CONTROL: u64 = 64 << 10;
-const MOST_PARTS: u64 = libc::UIO_MAXIOV as u64;
+/// This is more than any datagram holds. On a stream, the job sees a short write and sends the rest.
+const MAX_DATA_BYTES: usize = 8 << 20;
+const MAX_CONTROL_BYTES: u64 = 64 << 10;
+const MAX_PARTS: u64 = libc::UIO_MAXIOV as u64;
 const CONTROL_HEADER: usize = size_of::<libc::cmsghdr>();
 /// The kernel turns this error into `EINTR` or a restart of the call, as the signal's handler asks.
 const ERESTARTSYS: i32 = 512;
@@ -50,7 +50,8 @@ fn append_control(bytes: &mut Vec<u8>, (level, kind, data): Control<'_>) {
     bytes.resize(bytes.len().next_multiple_of(8), 0);
 }
 
-/// The kernel holds back signals while the job waits for the supervisor, so a slow `connect` must look out for them.
+/// Connects, and gives up if a signal is pending for the caller. The kernel holds signals back while the job waits for
+/// the supervisor, so a slow `connect` could not be interrupted otherwise.
 fn connect_until_signal(caller: &Caller<'_>, socket: Arc<OwnedFd>, to: Destination) -> Result<()> {
     let (sender, outcome) = mpsc::channel();
     let connect = move || _ = sender.send(kernel::connect(socket.as_fd(), &{ to }.address));
@@ -61,7 +62,7 @@ fn connect_until_signal(caller: &Caller<'_>, socket: Arc<OwnedFd>, to: Destinati
             Err(RecvTimeoutError::Timeout) => caller.listener.confirm(caller.id)?,
             ended => return ended.unwrap_or(Err(Errno::IO)),
         }
-        // A signal that is seen only once may have been on its way to another thread.
+        // Act only on a signal that is seen twice in a row. One seen once may have been bound for another thread.
         let has_signal = caller.has_signal();
         if std::mem::replace(&mut had_signal, has_signal) && has_signal {
             return Err(Errno::from_raw_os_error(ERESTARTSYS));
@@ -74,7 +75,7 @@ impl Supervisor {
         let socket = self.sockets.get(caller, caller.int(0))?.ok_or(Errno::ISCONN)?;
         let mut address = read_address(caller, caller.arguments[1], caller.int(2))?;
         if family_of(&address) == Some(libc::AF_UNSPEC) {
-            // This ends the socket's association, and names no destination.
+            // Connecting to AF_UNSPEC disconnects the socket, so there is no destination to check.
             address.fill(0);
             return kernel::connect(socket.as_fd(), &address).map(|()| Reply::Return(0));
         }
@@ -93,11 +94,11 @@ impl Supervisor {
         if self.sockets.are_kept() && is_safe_to_continue(caller, caller.int(0)) {
             return Ok(Reply::Continue);
         }
-        let socket = self.sockets.get(caller, caller.int(0))?.ok_or_else(|| self.out_of_reach())?;
+        let socket = self.sockets.get(caller, caller.int(0))?.ok_or_else(|| self.refuse_unchecked_send())?;
         let sent = match caller.call {
             libc::SYS_sendto => {
                 let to = self.destination(caller, &socket, address, caller.int(5))?;
-                let data = caller.read(pointer, MOST_DATA.min(length as usize))?;
+                let data = caller.read(pointer, MAX_DATA_BYTES.min(length as usize))?;
                 kernel::send(socket.as_fd(), &to.address, &data, &[], caller.int(3))
             }
             libc::SYS_sendmsg => self.send_message(caller, &socket, pointer, caller.int(2)).map(|(sent, _)| sent),
@@ -106,7 +107,7 @@ impl Supervisor {
         sent.map(Reply::Return)
     }
 
-    fn out_of_reach(&self) -> Errno {
+    fn refuse_unchecked_send(&self) -> Errno {
         self.destinations.report(
             "Furrow refused a sendmsg call that it cannot check, because this container forbids pidfd_getfd. \
              Allow that call in the container's seccomp profile, or start the executor with --job-network host."
@@ -122,10 +123,10 @@ impl Supervisor {
         self.destinations.check(caller, kernel::family(socket.as_fd())?, read_address(caller, pointer, length)?)
     }
 
-    /// Returns how many messages were sent. As in the kernel, an error counts only if none was.
+    /// Answers `sendmmsg`, and returns how many messages were sent. As in the kernel, it fails only if none was.
     fn send_messages(&self, caller: &Caller<'_>, socket: &OwnedFd) -> Result<i64> {
         let mut count = 0;
-        while count < MOST_PARTS.min((caller.int(2) as u32).into()) {
+        while count < MAX_PARTS.min((caller.int(2) as u32).into()) {
             let header = caller.arguments[1].wrapping_add(count * size_of::<libc::mmsghdr>() as u64);
             let length_field = header.wrapping_add(size_of::<libc::msghdr>() as u64);
             let (sent, is_whole) = match self.send_message(caller, socket, header, caller.int(3)) {
@@ -147,13 +148,13 @@ impl Supervisor {
         else {
             return Err(Errno::FAULT);
         };
-        if part_count > MOST_PARTS || control_length > MOST_CONTROL {
+        if part_count > MAX_PARTS || control_length > MAX_CONTROL_BYTES {
             return Err(Errno::MSGSIZE);
         }
         let to = self.destination(caller, socket, address, address_length as c_int)?;
         let (mut data, mut total) = (Vec::new(), 0u64);
         for &[start, length] in caller.read_words(parts, 2 * part_count as usize)?.as_chunks().0 {
-            data.extend(caller.read(start, (MOST_DATA - data.len()).min(length as usize))?);
+            data.extend(caller.read(start, (MAX_DATA_BYTES - data.len()).min(length as usize))?);
             total = total.saturating_add(length);
         }
         let (control, _passed) = self.translate_control(caller, &caller.read(control, control_length as usize)?)?;
@@ -166,8 +167,10 @@ impl Supervisor {
         let (mut translated, mut passed) = (Vec::new(), Vec::new());
         for (level, kind, data) in split_control(control)? {
             match (level, kind) {
-                // Left as they are, the numbers would name the supervisor's own descriptors.
-                (libc::SOL_SOCKET, libc::SCM_RIGHTS) if self.sockets.are_kept() => return Err(self.out_of_reach()),
+                // Descriptors cannot be copied here, and the unchanged numbers would name the supervisor's own.
+                (libc::SOL_SOCKET, libc::SCM_RIGHTS) if self.sockets.are_kept() => {
+                    return Err(self.refuse_unchecked_send());
+                }
                 (libc::SOL_SOCKET, libc::SCM_RIGHTS) => {
                     let mut numbers = Vec::new();
                     for &number in data.as_chunks().0 {
@@ -177,7 +180,8 @@ impl Supervisor {
                     }
                     append_control(&mut translated, (level, kind, &numbers));
                 }
-                // The kernel would refuse the job's process id. It adds the sender's own if the receiver asks.
+                // Drop these, because the kernel would refuse the job's process id. It adds the sender's own
+                // credentials if the receiver asks for them.
                 (libc::SOL_SOCKET, libc::SCM_CREDENTIALS) => {}
                 // These route the packet through another address.
                 (libc::IPPROTO_IP, libc::IP_RETOPTS)
@@ -198,7 +202,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::base::seeded_proptest_config())]
 
         #[test]
         fn control_messages_are_read_back_or_refused(messages: Vec<(c_int, c_int, Vec<u8>)>, length: usize) {

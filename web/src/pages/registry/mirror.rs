@@ -1,14 +1,16 @@
-//! What the site's mirror of public providers holds.
+//! The packages stored in the site's mirror of public providers.
 
 use askama::Template;
 use axum::Router;
 use axum::extract::{Query, State};
 use axum::routing::{get, post};
-use furrow_core::registry::mirror::{self, Stored};
-use furrow_core::{App, Paged};
+use furrow_platform::Paged;
+use furrow_registry::mirror::{self, Stored};
+use furrow_server::App;
 
-use crate::extract::{Listing, Params, Visitor};
-use crate::render::{Result, go, page};
+use crate::extract::{Listing, Params};
+use crate::render::{Result, page, redirect};
+use crate::session::Visitor;
 use crate::show;
 
 pub fn routes() -> Router<App> {
@@ -23,10 +25,13 @@ struct Mirror<'a> {
 }
 
 async fn show(app: State<App>, Visitor(actor): Visitor, Query(listing): Query<Listing>) -> Result {
-    page(Mirror { hosts: &app.settings.mirror.hosts, stored: mirror::list(&app, &actor, listing.page()).await? })
+    page(Mirror {
+        hosts: &app.provider_mirror().upstream.hosts,
+        stored: mirror::list(app.provider_mirror(), &actor, listing.page()).await?,
+    })
 }
 
 async fn forget(app: State<App>, Visitor(actor): Visitor, params: Params) -> Result {
-    mirror::forget(&app, &actor, params.parse("mirrored_provider")?).await?;
-    go("/admin/mirror")
+    mirror::forget(app.provider_mirror(), &actor, params.parse("mirrored_provider")?).await?;
+    redirect("/admin/mirror")
 }

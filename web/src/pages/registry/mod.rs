@@ -9,18 +9,18 @@ use askama::Template;
 use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::App;
-use furrow_core::access::{Action, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::registry::keys::{self, SigningKey};
-use furrow_core::registry::modules::{self, Module};
-use furrow_core::registry::providers::{self, Provider};
 use furrow_model::protocol::MIRROR;
+use furrow_registry::modules::{self, Module};
+use furrow_registry::providers::keys::{self, SigningKey};
+use furrow_registry::providers::{self, Provider};
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Permitted};
+use furrow_tenancy::organizations::Organization;
 
-use crate::extract::{Listing, Pairs, Params, Seen};
+use crate::extract::{Listing, Pairs, Params, Visible};
 use crate::forms::Refusal;
 use crate::paths;
-use crate::render::{Result, form_page, go};
+use crate::render::{Result, form_page, redirect};
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -34,12 +34,12 @@ pub fn routes() -> Router<App> {
 }
 
 fn home(organization: &str) -> Result {
-    go(&paths::organization_page(organization, "registry"))
+    redirect(&paths::organization_page(organization, "registry"))
 }
 
 #[derive(Template)]
 #[template(path = "registry/list.html")]
-struct List<'a> {
+struct RegistryPage<'a> {
     app: &'a App,
     organization: Permitted<Organization>,
     search: String,
@@ -56,24 +56,24 @@ async fn render(app: &App, organization: Permitted<Organization>, search: String
     let part = search.trim().to_lowercase();
     modules.retain(|it| format!("{}/{}", it.name.to_lowercase(), it.system).contains(&part));
     providers.retain(|it| it.name.contains(&part));
-    form_page(refusal.status(), List { app, organization, search, modules, providers, keys, refusal })
+    form_page(refusal.status(), RegistryPage { app, organization, search, modules, providers, keys, refusal })
 }
 
-async fn list(app: State<App>, Seen(organization): Seen<Organization>, Query(listing): Query<Listing>) -> Result {
+async fn list(app: State<App>, Visible(organization): Visible<Organization>, Query(listing): Query<Listing>) -> Result {
     render(&app, organization, listing.search, Refusal::default()).await
 }
 
-async fn add_key(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
+async fn add_key(app: State<App>, Visible(organization): Visible<Organization>, Form(form): Form<Pairs>) -> Result {
     match keys::create(&app, &organization, form.text("key")).await {
         Ok(_) => home(&organization.name),
-        // It may be a private key.
+        // The key is not shown again, because the user may have pasted a private key.
         Err(error) => {
             render(&app, organization, String::new(), Refusal::of(error)?.in_form("key", form.without(&["key"]))).await
         }
     }
 }
 
-async fn delete_key(app: State<App>, Seen(organization): Seen<Organization>, params: Params) -> Result {
+async fn delete_key(app: State<App>, Visible(organization): Visible<Organization>, params: Params) -> Result {
     match keys::delete(&app, &organization, params.text("key_id")).await {
         Ok(()) => home(&organization.name),
         Err(error) => render(&app, organization, String::new(), Refusal::of(error)?).await,

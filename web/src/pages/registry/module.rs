@@ -4,18 +4,18 @@ use askama::Template;
 use axum::extract::{DefaultBodyLimit, Multipart, Query, State};
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::access::{Action, Actor, Permitted};
-use furrow_core::organizations::{self, Organization};
-use furrow_core::registry::modules::{self, Module, TagChanges};
-use furrow_core::registry::uses::{self, Use};
-use furrow_core::registry::versions::{self, ModuleVersion};
-use furrow_core::vcs::connections::{self, Connection};
-use furrow_core::{App, registry};
 use furrow_model::modules::Interface;
+use furrow_registry::modules::uses::{self, Use};
+use furrow_registry::modules::versions::{self, ModuleVersion};
+use furrow_registry::modules::{self, Module, TagChanges};
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Actor, Permitted};
+use furrow_tenancy::organizations::{self, Organization};
+use furrow_tenancy::sources::connections::{self, Connection};
 
-use crate::extract::{InPath, Listing, Pairs, Params, Seen, with_file};
+use crate::extract::{InPath, Listing, Pairs, Params, Visible, with_file};
 use crate::forms::{Refusal, once_confirmed};
-use crate::render::{Result, form_page, go};
+use crate::render::{Result, form_page, redirect};
 use crate::{markdown, paths, show};
 
 pub fn routes() -> Router<App> {
@@ -45,7 +45,7 @@ fn changes(form: &Pairs) -> TagChanges {
 
 #[derive(Template)]
 #[template(path = "registry/new_module.html")]
-struct New {
+struct NewModulePage {
     organization: Permitted<Organization>,
     connections: Vec<Permitted<Connection>>,
     refusal: Refusal,
@@ -55,23 +55,23 @@ async fn render_new(app: &App, organization: Permitted<Organization>, refusal: R
     organization.require(Action::ManageModules)?;
     form_page(
         refusal.status(),
-        New { connections: connections::list(app, &organization).await?, organization, refusal },
+        NewModulePage { connections: connections::list(app, &organization).await?, organization, refusal },
     )
 }
 
-async fn show_new(app: State<App>, Seen(organization): Seen<Organization>) -> Result {
+async fn show_new(app: State<App>, Visible(organization): Visible<Organization>) -> Result {
     render_new(&app, organization, Refusal::default()).await
 }
 
-async fn create(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
+async fn create(app: State<App>, Visible(organization): Visible<Organization>, Form(form): Form<Pairs>) -> Result {
     match modules::create(&app, &organization, (form.text("name"), form.text("provider")), changes(&form)).await {
-        Ok(module) => go(&paths::module(&module)),
+        Ok(module) => redirect(&paths::module(&module)),
         Err(error) => render_new(&app, organization, Refusal::of(error)?.in_form("", form)).await,
     }
 }
 
-/// The one that is asked for, or else the latest.
-pub(super) async fn chosen(
+/// Loads the requested version and its interface, or the latest version if `typed` is empty.
+pub(super) async fn requested_version(
     app: &App,
     module: &Permitted<Module>,
     typed: &str,
@@ -84,7 +84,7 @@ pub(super) async fn chosen(
 
 #[derive(Template)]
 #[template(path = "registry/module.html")]
-struct One<'a> {
+struct ModulePage<'a> {
     organization: Permitted<Organization>,
     module: Permitted<Module>,
     host: &'a str,
@@ -93,7 +93,7 @@ struct One<'a> {
     hidden_uses: usize,
 }
 
-impl One<'_> {
+impl ModulePage<'_> {
     fn snippet(&self, version: &ModuleVersion, interface: &Interface) -> String {
         let required = interface.inputs.iter().filter(|(_, input)| input.default.is_none());
         let inputs = String::from_iter(required.map(|(name, _)| format!("\n  {name} = var.{name}")));
@@ -108,11 +108,18 @@ impl One<'_> {
     }
 }
 
-async fn show(app: State<App>, Seen(module): Seen<Module>, Query(listing): Query<Listing>) -> Result {
+async fn show(app: State<App>, Visible(module): Visible<Module>, Query(listing): Query<Listing>) -> Result {
     let organization = organizations::find(&app, module.actor(), &module.organization).await?;
     let (shown, (uses, hidden_uses)) =
-        (chosen(&app, &module, &listing.version).await?, uses::list(&app, &module).await?);
-    crate::render::page(One { organization, module, host: registry::host(&app), shown, uses, hidden_uses })
+        (requested_version(&app, &module, &listing.version).await?, uses::list(&app, &module).await?);
+    crate::render::page(ModulePage {
+        organization,
+        module,
+        host: furrow_registry::host(&app),
+        shown,
+        uses,
+        hidden_uses,
+    })
 }
 
 #[derive(Template)]
@@ -146,34 +153,34 @@ async fn render_settings(app: &App, module: Permitted<Module>, refusal: Refusal)
     form_page(refusal.status(), Settings { organization, module, connections, uses, refusal })
 }
 
-async fn show_settings(app: State<App>, Seen(module): Seen<Module>) -> Result {
+async fn show_settings(app: State<App>, Visible(module): Visible<Module>) -> Result {
     render_settings(&app, module, Refusal::default()).await
 }
 
-async fn update(app: State<App>, Seen(module): Seen<Module>, Form(form): Form<Pairs>) -> Result {
+async fn update(app: State<App>, Visible(module): Visible<Module>, Form(form): Form<Pairs>) -> Result {
     match modules::update(&app, &module, changes(&form)).await {
-        Ok(_) => go(&paths::module(&module)),
+        Ok(_) => redirect(&paths::module(&module)),
         Err(error) => render_settings(&app, module, Refusal::of(error)?.in_form("", form)).await,
     }
 }
 
-async fn upload(app: State<App>, Seen(module): Seen<Module>, form: Multipart) -> Result {
+async fn upload(app: State<App>, Visible(module): Visible<Module>, form: Multipart) -> Result {
     let (server, target) = (&app, &module);
     let publish =
         |typed: Pairs, body| async move { versions::upload(server, target, typed.text("version"), body).await };
     let (typed, result) = with_file(form, "archive", publish).await;
     match result {
-        Ok(()) => go(&paths::module(&module)),
+        Ok(()) => redirect(&paths::module(&module)),
         Err(error) => render_settings(&app, module, Refusal::of(error)?.in_form("upload", typed)).await,
     }
 }
 
-async fn withdraw(app: State<App>, Seen(module): Seen<Module>, params: Params) -> Result {
+async fn withdraw(app: State<App>, Visible(module): Visible<Module>, params: Params) -> Result {
     versions::withdraw(&app, &module, params.text("module_version")).await?;
-    go(&format!("{}/settings", paths::module(&module)))
+    redirect(&format!("{}/settings", paths::module(&module)))
 }
 
-async fn delete(app: State<App>, Seen(module): Seen<Module>, Form(form): Form<Pairs>) -> Result {
+async fn delete(app: State<App>, Visible(module): Visible<Module>, Form(form): Form<Pairs>) -> Result {
     match once_confirmed(&form, &module.name, modules::delete(&app, &module)).await {
         Ok(()) => super::home(&module.organization),
         Err(error) => render_settings(&app, module, Refusal::of(error)?.in_form("delete", form)).await,

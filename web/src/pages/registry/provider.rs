@@ -4,15 +4,14 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::App;
-use furrow_core::access::{Action, Actor, Permitted};
-use furrow_core::organizations::{self, Organization};
-use furrow_core::registry::providers::{self, Provider};
-use furrow_core::registry::{self, releases};
+use furrow_registry::providers::{self, Provider, releases};
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Actor, Permitted};
+use furrow_tenancy::organizations::{self, Organization};
 
-use crate::extract::{InPath, Pairs, Params, Seen};
+use crate::extract::{InPath, Pairs, Params, Visible};
 use crate::forms::{Refusal, once_confirmed};
-use crate::render::{Result, form_page, go};
+use crate::render::{Result, form_page, redirect};
 use crate::{paths, show};
 
 pub fn routes() -> Router<App> {
@@ -30,7 +29,7 @@ impl InPath for Provider {
 
 #[derive(Template)]
 #[template(path = "registry/provider.html")]
-struct One<'a> {
+struct ProviderPage<'a> {
     organization: Permitted<Organization>,
     provider: Permitted<Provider>,
     host: &'a str,
@@ -39,19 +38,19 @@ struct One<'a> {
 
 async fn render(app: &App, provider: Permitted<Provider>, refusal: Refusal) -> Result {
     let organization = organizations::find(app, provider.actor(), &provider.organization).await?;
-    form_page(refusal.status(), One { organization, provider, host: registry::host(app), refusal })
+    form_page(refusal.status(), ProviderPage { organization, provider, host: furrow_registry::host(app), refusal })
 }
 
-async fn show(app: State<App>, Seen(provider): Seen<Provider>) -> Result {
+async fn show(app: State<App>, Visible(provider): Visible<Provider>) -> Result {
     render(&app, provider, Refusal::default()).await
 }
 
-async fn withdraw(app: State<App>, Seen(provider): Seen<Provider>, params: Params) -> Result {
+async fn withdraw(app: State<App>, Visible(provider): Visible<Provider>, params: Params) -> Result {
     releases::withdraw(&app, &provider, params.text("provider_version")).await?;
-    go(&paths::provider(&provider))
+    redirect(&paths::provider(&provider))
 }
 
-async fn delete(app: State<App>, Seen(provider): Seen<Provider>, Form(form): Form<Pairs>) -> Result {
+async fn delete(app: State<App>, Visible(provider): Visible<Provider>, Form(form): Form<Pairs>) -> Result {
     match once_confirmed(&form, &provider.name, providers::delete(&app, &provider)).await {
         Ok(()) => super::home(&provider.organization),
         Err(error) => render(&app, provider, Refusal::of(error)?.in_form("delete", form)).await,

@@ -3,12 +3,12 @@
 use askama::Template;
 use axum::Form;
 use axum::extract::State;
-use furrow_core::App;
-use furrow_core::access::{Action, Permitted};
-use furrow_core::runs::Run;
-use furrow_core::vcs::connections::fetches::{self, RefusedFetch};
+use furrow_runs::runs::Run;
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Permitted};
+use furrow_vcs::endpoint::fetches::{self, RefusedFetch};
 
-use crate::extract::{Pairs, Seen};
+use crate::extract::{Pairs, Visible};
 use crate::paths;
 use crate::render::Result;
 
@@ -20,12 +20,12 @@ pub struct Fetches<'a> {
 }
 
 impl<'a> Fetches<'a> {
-    pub async fn load(app: &App, run: &'a Permitted<Run>) -> furrow_core::Result<Self> {
+    pub async fn load(app: &App, run: &'a Permitted<Run>) -> furrow_platform::Result<Self> {
         Ok(Self { run, refused: fetches::refused(app, run).await? })
     }
 }
 
-pub async fn allow(app: State<App>, Seen(run): Seen<Run>, Form(form): Form<Pairs>) -> Result {
+pub async fn allow(app: State<App>, Visible(run): Visible<Run>, Form(form): Form<Pairs>) -> Result {
     let next = fetches::allow(&app, &run, form.text("repository")).await.map(|()| paths::run(&run));
-    super::conclude(&app, run, form, next).await
+    super::redirect_or_render(&app, run, form, next).await
 }

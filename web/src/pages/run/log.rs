@@ -6,14 +6,15 @@ use askama::Template;
 use axum::Router;
 use axum::extract::{Query, State};
 use axum::routing::get;
-use furrow_core::access::Permitted;
-use furrow_core::logs::Log;
-use furrow_core::runs::Run;
-use furrow_core::{App, Error};
-use furrow_model::lifecycle::StepKind;
 use furrow_model::protocol::Stream;
+use furrow_model::run::lifecycle::StepKind;
+use furrow_platform::Error;
+use furrow_runs::logs::Log;
+use furrow_runs::runs::Run;
+use furrow_server::App;
+use furrow_tenancy::access::Permitted;
 
-use crate::extract::{Pairs, Params, Seen};
+use crate::extract::{Pairs, Params, Visible};
 use crate::live::{Swap, Update};
 use crate::paths;
 use crate::render::{Result, attachment, page};
@@ -21,11 +22,11 @@ use crate::render::{Result, attachment, page};
 const TAIL_LINES: u32 = 300;
 const WINDOW_LINES: usize = 1000;
 const WINDOW_BYTES: usize = 4 << 20;
-const MATCHES: usize = 200;
-/// Before the line that a link names.
-const CONTEXT: u64 = 20;
-const LONGEST_LINE: usize = 4000;
-const MOST_COLOURS: usize = 40;
+const MAX_MATCHES: usize = 200;
+/// How many lines are shown before the line that a link points to.
+const CONTEXT_LINES: u64 = 20;
+const MAX_LINE_BYTES: usize = 4000;
+const MAX_COLOURED_SPANS: usize = 40;
 
 pub fn routes() -> Router<App> {
     Router::new().route("/logs/{step}", get(show)).route("/logs/{step}/download", get(download))
@@ -35,12 +36,12 @@ fn open(run: &Permitted<Run>, kind: StepKind) -> Result<Log, Error> {
     Ok(Log::of(run, run.step(kind).ok_or(Error::NotFound("step"))?, Stream::Log))
 }
 
-async fn download(app: State<App>, Seen(run): Seen<Run>, params: Params) -> Result {
+async fn download(app: State<App>, Visible(run): Visible<Run>, params: Params) -> Result {
     let kind = params.parse("step")?;
     attachment(&format!("{}-{kind}.log", run.id), open(&run, kind)?.download(&app))
 }
 
-/// Classes, since the content security policy allows no inline style.
+/// Converts a terminal style to CSS classes, because the content security policy forbids inline styles.
 fn classes(style: Style) -> String {
     let colour = style.get_fg_color().and_then(|colour| match colour {
         Color::Ansi(colour) => Some(colour as u8 % 8),
@@ -50,15 +51,16 @@ fn classes(style: Style) -> String {
     colour.map(|number| format!("ansi-{number}")).into_iter().chain(bold).collect::<Vec<_>>().join(" ")
 }
 
-/// `style` goes on from line to line. An unfinished escape sequence does not, or it could hide the rest of the log.
-fn paint(line: &[u8], style: &mut Style) -> Vec<(String, String)> {
-    let shown = &line[..line.len().min(LONGEST_LINE)];
+/// Splits a line into spans of CSS classes and text. `style` carries over to the next line. An unfinished escape
+/// sequence does not, because it could hide the rest of the log.
+fn styled_spans(line: &[u8], style: &mut Style) -> Vec<(String, String)> {
+    let shown = &line[..line.len().min(MAX_LINE_BYTES)];
     let bytes = [style.render().to_string().as_bytes(), shown, b"\n"].concat();
     let mut spans = Vec::<(String, String)>::new();
     for (next, text) in WinconBytes::new().extract_next(&bytes) {
         let text = text.replace(['\n', '\r'], "");
         *style = next;
-        match spans.get_mut(MOST_COLOURS) {
+        match spans.get_mut(MAX_COLOURED_SPANS) {
             Some((_, rest)) => *rest += &text,
             None => spans.extend((!text.is_empty()).then(|| (classes(next), text))),
         }
@@ -69,7 +71,7 @@ fn paint(line: &[u8], style: &mut Style) -> Vec<(String, String)> {
     spans
 }
 
-fn has(line: &[u8], lower_case: &str) -> bool {
+fn contains_text(line: &[u8], lower_case: &str) -> bool {
     let is_in = |bytes: &[u8]| String::from_utf8_lossy(bytes).to_lowercase().contains(lower_case);
     if line.contains(&0x1b) { is_in(&strip_bytes(line).into_vec()) } else { is_in(line) }
 }
@@ -79,12 +81,12 @@ fn has(line: &[u8], lower_case: &str) -> bool {
 struct Window {
     /// The address of the log's own page.
     page: String,
-    /// Begins the id of each line.
+    /// The prefix of each line's element id.
     prefix: &'static str,
     /// Whether to say that there are earlier lines.
     is_partial: bool,
     lines: Vec<(u64, Vec<(String, String)>)>,
-    /// The line that follows, if there is one.
+    /// The number of the first line after the window, if there is one.
     next: Option<u64>,
 }
 
@@ -93,11 +95,12 @@ impl Window {
         let page = format!("{}/logs/{kind}", paths::run(run));
         let mut window = Self { page, prefix: "", is_partial: false, lines: Vec::new(), next: None };
         let (mut reader, search) = (open(run, kind)?.lines(app, first).await?, search.to_lowercase());
-        let (mut style, mut bytes, most) = (Style::new(), 0, if search.is_empty() { WINDOW_LINES } else { MATCHES });
+        let (mut style, mut bytes, most) =
+            (Style::new(), 0, if search.is_empty() { WINDOW_LINES } else { MAX_MATCHES });
         while let Some((number, line)) = reader.next(app).await? {
             if !search.is_empty() {
                 style = Style::new();
-                if !has(&line, &search) {
+                if !contains_text(&line, &search) {
                     continue;
                 }
             }
@@ -105,14 +108,14 @@ impl Window {
                 window.next = Some(number);
                 break;
             }
-            bytes += line.len().min(LONGEST_LINE);
-            window.lines.push((number, paint(&line, &mut style)));
+            bytes += line.len().min(MAX_LINE_BYTES);
+            window.lines.push((number, styled_spans(&line, &mut style)));
         }
         Ok(window)
     }
 }
 
-/// The end of a log, as the run's page has it: the lines from `first` to before `next`.
+/// The end of a log as the run's page shows it: the lines `first..next`.
 pub struct Tail {
     pub kind: StepKind,
     pub first: u64,
@@ -120,7 +123,7 @@ pub struct Tail {
 }
 
 impl Tail {
-    /// Appends what is new, and starts over when the page has fallen behind or holds too much.
+    /// Appends new lines to the page. Replaces all lines if the page has fallen behind or holds too many.
     pub async fn advance(&mut self, app: &App, run: &Permitted<Run>, update: &mut Update) -> Result<(), Error> {
         let start = open(run, self.kind)?.tail(app, TAIL_LINES).await?;
         let starts_over = start > self.next || start.saturating_sub(self.first) > WINDOW_LINES as u64;
@@ -139,7 +142,7 @@ struct LogPage<'a> {
     kind: StepKind,
     search: &'a str,
     first: u64,
-    /// Where the last window begins.
+    /// The number of the first line of the last window.
     last: u64,
     window: Window,
 }
@@ -150,10 +153,10 @@ impl LogPage<'_> {
     }
 }
 
-async fn show(app: State<App>, Seen(run): Seen<Run>, params: Params, Query(query): Query<Pairs>) -> Result {
+async fn show(app: State<App>, Visible(run): Visible<Run>, params: Params, Query(query): Query<Pairs>) -> Result {
     let (kind, search, number) =
         (params.parse("step")?, query.text("search"), |name| query.text(name).parse::<u64>().ok());
-    let first = number("line").map(|line| line.saturating_sub(CONTEXT)).or(number("from")).unwrap_or(1).max(1);
+    let first = number("line").map(|line| line.saturating_sub(CONTEXT_LINES)).or(number("from")).unwrap_or(1).max(1);
     let (window, last) =
         (Window::read(&app, &run, kind, first, search).await?, open(&run, kind)?.tail(&app, 900).await?);
     page(LogPage { run, kind, search, first, last, window })
@@ -166,11 +169,11 @@ mod tests {
     #[test]
     fn a_colour_outlasts_its_line_and_an_open_sequence_does_not() {
         let mut style = Style::new();
-        let mut painted = |line: &str| format!("{:?}", paint(line.as_bytes(), &mut style));
+        let mut painted = |line: &str| format!("{:?}", styled_spans(line.as_bytes(), &mut style));
         assert_eq!(painted("a\x1b[1;31m"), r#"[("", "a")]"#);
         assert_eq!(painted("b\x1b[0mc\r"), r#"[("ansi-1 bold", "b"), ("", "c")]"#);
         assert_eq!(painted("d\x1b]8;;hidden"), r#"[("", "d")]"#);
         assert_eq!(painted("é"), r#"[("", "é")]"#);
-        assert!(has(b"\x1b[1mPlan:\x1b[0m 1", "plan: 1"));
+        assert!(contains_text(b"\x1b[1mPlan:\x1b[0m 1", "plan: 1"));
     }
 }

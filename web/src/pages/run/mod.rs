@@ -12,25 +12,28 @@ use axum::extract::{Query, State};
 use axum::http::HeaderMap;
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::access::Permitted;
-use furrow_core::runs::{self, Decision, Origin, Request, Run, comments};
-use furrow_core::workspaces::{self, Changes};
-use furrow_core::{App, Topic, workflows};
+use furrow_model::run::origin::Origin;
+use furrow_platform::wakeups::Topic;
+use furrow_runs::runs::{self, Decision, Request, Run, RunDecisions, comments};
+use furrow_server::App;
+use furrow_tenancy::access::Permitted;
+use furrow_tenancy::workflows;
+use furrow_tenancy::workspaces::{self, Changes};
 
 use self::view::RunView;
-use crate::extract::{Listing, Pairs, Params, Seen};
+use crate::extract::{Listing, Pairs, Params, Visible};
 use crate::forms::{Refusal, require_name};
 use crate::live::{self, Update, View};
 use crate::paths;
-use crate::render::{Result, form_page, go};
+use crate::render::{Result, form_page, redirect};
 
 pub fn routes() -> Router<App> {
     Router::new()
         .route("/", get(show))
-        .route("/live", get(follow))
+        .route("/live", get(stream_updates))
         .route("/allow-fetch", post(fetches::allow))
         .route("/comments", post(comment))
-        .route("/again", post(again))
+        .route("/again", post(repeat_run))
         .route("/actions/{decision}", post(decide))
         .merge(log::routes())
 }
@@ -49,25 +52,30 @@ async fn render(app: &App, run: Permitted<Run>, listing: Listing, refusal: Refus
     form_page(refusal.status(), RunPage { run, listing, update, refusal })
 }
 
-async fn show(app: State<App>, Seen(run): Seen<Run>, Query(listing): Query<Listing>) -> Result {
+async fn show(app: State<App>, Visible(run): Visible<Run>, Query(listing): Query<Listing>) -> Result {
     render(&app, run, listing, Refusal::default()).await
 }
 
-async fn follow(
+async fn stream_updates(
     State(app): State<App>,
-    Seen(run): Seen<Run>,
+    Visible(run): Visible<Run>,
     Query(listing): Query<Listing>,
     Query(query): Query<Pairs>,
     headers: HeaderMap,
 ) -> Result {
     let cursor = headers.get("last-event-id").and_then(|id| id.to_str().ok()).unwrap_or(query.text("at"));
-    Ok(live::follow(app, run.actor().clone(), vec![Topic::run(&run)], RunView::new(&run, listing, cursor)))
+    Ok(live::stream_updates(app, run.actor().clone(), vec![Topic::run(run.id)], RunView::new(&run, listing, cursor)))
 }
 
-/// `next` is the run to show.
-async fn conclude(app: &App, run: Permitted<Run>, form: Pairs, next: furrow_core::Result<String>) -> Result {
+/// Redirects to the run at the path `next`. If `next` is an error, shows this run again with the refusal.
+async fn redirect_or_render(
+    app: &App,
+    run: Permitted<Run>,
+    form: Pairs,
+    next: furrow_platform::Result<String>,
+) -> Result {
     match next {
-        Ok(path) => go(&path),
+        Ok(path) => redirect(&path),
         Err(error) => render(app, run, Listing::default(), Refusal::of(error)?.in_form("", form)).await,
     }
 }
@@ -80,7 +88,7 @@ fn asks_for_name(run: &Run, decision: Decision) -> bool {
     }
 }
 
-async fn decide(app: State<App>, Seen(run): Seen<Run>, params: Params, Form(form): Form<Pairs>) -> Result {
+async fn decide(app: State<App>, Visible(run): Visible<Run>, params: Params, Form(form): Form<Pairs>) -> Result {
     let decision = params.parse("decision")?;
     let decided = async {
         if asks_for_name(&run, decision) && run.offers(decision) {
@@ -89,20 +97,20 @@ async fn decide(app: State<App>, Seen(run): Seen<Run>, params: Params, Form(form
         runs::decide(&app, &run, decision, form.text("comment")).await.map(|()| paths::run(&run))
     };
     let next = decided.await;
-    conclude(&app, run, form, next).await
+    redirect_or_render(&app, run, form, next).await
 }
 
-async fn comment(app: State<App>, Seen(run): Seen<Run>, Form(form): Form<Pairs>) -> Result {
+async fn comment(app: State<App>, Visible(run): Visible<Run>, Form(form): Form<Pairs>) -> Result {
     if form.text("comment").is_empty() && !form.text("confirmation").is_empty() {
         let why = "Enter only adds a comment. Type the name again, and press the button beside it.";
-        return conclude(&app, run, form, Err(furrow_core::Error::invalid("confirmation", why))).await;
+        return redirect_or_render(&app, run, form, Err(furrow_platform::Error::invalid("confirmation", why))).await;
     }
     let next = comments::create(&app, &run, form.text("comment")).await.map(|_| paths::run(&run) + "#comments");
-    conclude(&app, run, form, next).await
+    redirect_or_render(&app, run, form, next).await
 }
 
-/// Starts a run with the same options, after settling where the state lives if that was the question.
-async fn again(app: State<App>, Seen(run): Seen<Run>, Form(form): Form<Pairs>) -> Result {
+/// Starts a new run with the same options. If the form says where the state lives, saves that setting first.
+async fn repeat_run(app: State<App>, Visible(run): Visible<Run>, Form(form): Form<Pairs>) -> Result {
     let state_backend = form.parse_all("state_backend")?.pop();
     let started = async {
         let workspace = workspaces::find(&app, run.actor(), run.workspace_id).await?;
@@ -110,7 +118,8 @@ async fn again(app: State<App>, Seen(run): Seen<Run>, Form(form): Form<Pairs>) -
             workspaces::update(&app, &workspace, Changes { state_backend: Some(state_backend), ..Changes::default() })
                 .await?;
         }
-        // One that was chosen for the run, and not one that the workspace has left behind since.
+        // Reuse the workflow only if it was chosen for this run. If it may have been the workspace's own, the
+        // workspace's current workflow applies instead.
         let chosen = run.spec.workflow.as_ref().filter(|it| workspace.workflow.is_none() || !it.suits_every_run());
         let all = workflows::list(&app, &workspace).await?;
         let request = Request {
@@ -119,11 +128,11 @@ async fn again(app: State<App>, Seen(run): Seen<Run>, Form(form): Form<Pairs>) -
             save_plan: run.save_plan,
             message: run.message.clone(),
             plan_only: run.plan_only,
-            auto_apply: (!run.auto_apply || run.spec.options.destroy || state_backend.is_some()).then_some(false),
+            auto_apply: (!run.auto_apply || state_backend.is_some()).then_some(false),
             ..Request::new(Origin::Ui, run.spec.options.clone())
         };
         runs::create(&app, &workspace, request).await.map(|new| paths::run(&new))
     };
     let next = started.await;
-    conclude(&app, run, form, next).await
+    redirect_or_render(&app, run, form, next).await
 }

@@ -1,19 +1,20 @@
 //! A page of the plan's changes, and how far the apply has got with them.
 
 use askama::Template;
-use furrow_core::access::Permitted;
-use furrow_core::runs::{self, Run};
-use furrow_core::{App, Paged, Result};
-use furrow_model::lifecycle::StepKind;
-use furrow_model::progress::{self, Progress, Tracker};
-use furrow_model::review::{Action, Change, Filter, Section};
+use furrow_model::plan::progress::{self, Progress, Tracker};
+use furrow_model::plan::review::{Action, Change, Filter, Section};
+use furrow_model::run::lifecycle::StepKind;
+use furrow_platform::{Paged, Result};
+use furrow_runs::runs::{self, Run};
+use furrow_server::App;
+use furrow_tenancy::access::Permitted;
 
 use crate::extract::Listing;
 use crate::paths;
 
 const PAGE_SIZE: i64 = 100;
 /// On a page with more changes, only replacements start unfolded.
-const FEW: usize = 12;
+const MAX_UNFOLDED: usize = 12;
 const SHOWN_IN_FLIGHT: usize = 20;
 
 const KINDS: [(&str, &str); 11] = [
@@ -45,7 +46,7 @@ impl Changes {
         }))
     }
 
-    /// One for each change on the page.
+    /// Returns an apply progress badge for each change on the page.
     pub fn badges<'a>(&self, run: &Run, apply: &'a Tracker) -> Vec<Badge<'a>> {
         let badge = |change: &Change| {
             let is_applied = change.section <= Section::Resources && change.deposed.is_none();
@@ -84,7 +85,9 @@ impl Plan<'_> {
         let items = &self.changes.list.items;
         let dangerous = items.iter().filter(|it| it.section == Section::Destructive).count();
         let is_plain = change.section == Section::Drift || change.action == Action::Destroy;
-        items.len() == 1 || !is_plain && (items.len() <= FEW || change.action == Action::Replace && dangerous <= FEW)
+        items.len() == 1
+            || !is_plain
+                && (items.len() <= MAX_UNFOLDED || change.action == Action::Replace && dangerous <= MAX_UNFOLDED)
     }
 
     fn verb(&self, change: &Change) -> &'static str {
@@ -97,7 +100,7 @@ impl Plan<'_> {
         }
     }
 
-    /// Empty when the page is that of one change, which then shows whole.
+    /// Returns the link to the page that shows only this change, in full. On that page the link is empty.
     fn link(&self, change: &Change) -> String {
         let address: String = url::form_urlencoded::byte_serialize(change.address.as_bytes()).collect();
         if self.listing.address.is_empty() {
@@ -116,8 +119,8 @@ pub struct Badge<'a> {
 }
 
 impl Badge<'_> {
-    /// A class and words.
-    fn look(&self, change: &progress::Change) -> (&'static str, &'static str) {
+    /// Returns the badge's CSS class and text.
+    fn class_and_text(&self, change: &progress::Change) -> (&'static str, &'static str) {
         let [doing, done] = match change.action.as_str() {
             "create" if change.replaces() => ["Replacing", "Replaced"],
             "create" => ["Creating", "Created"],
@@ -141,7 +144,7 @@ pub struct Applying<'a> {
 }
 
 impl Applying<'_> {
-    /// How many steps are done, and of how many. A replacement is two.
+    /// Returns how many operations have finished, and how many are planned. A replacement counts as two.
     fn steps(&self) -> Option<(u32, u32)> {
         self.run.step(StepKind::Apply)?.started_at?;
         let planned = self.run.step(StepKind::Plan)?.counts;

@@ -1,13 +1,13 @@
 //! The phases of a run, and how long each took.
 
-use furrow_core::runs::Run;
-use furrow_model::lifecycle::{RunStatus, StepKind, StepStatus};
+use furrow_model::run::lifecycle::{RunStatus, StepKind, StepStatus};
+use furrow_runs::runs::Run;
 
 pub struct Phase {
     pub name: &'static str,
-    /// A class of the style sheet, and a word for those who cannot see it.
+    /// The phase's state, used both as a CSS class and as text for screen readers.
     pub state: &'static str,
-    /// `None` until it begins.
+    /// The phase's duration, or `None` if it has not begun.
     pub seconds: Option<u64>,
 }
 

@@ -1,13 +1,14 @@
-//! What has been said of a run's plan: by its policies, by Furrow's findings, and by its workflow's scripts.
+//! The policy check, the findings and the workflow reports of a run's plan.
 
 use askama::Template;
-use furrow_core::access::Permitted;
-use furrow_core::findings::{self, Finding};
-use furrow_core::policies::checks::{self, Check};
-use furrow_core::runs::Run;
-use furrow_core::workflows::reports;
-use furrow_core::{App, Paged, Result};
-use furrow_model::policies::{Answer, Evaluation, Level};
+use furrow_automation::findings::{self, Finding, FindingAnswers};
+use furrow_automation::policies::checks::{self, Check};
+use furrow_model::automation::policies::{Answer, Evaluation, Level};
+use furrow_platform::{Paged, Result};
+use furrow_runs::runs::Run;
+use furrow_runs::workflow_reports;
+use furrow_server::App;
+use furrow_tenancy::access::Permitted;
 
 use crate::{markdown, paths};
 
@@ -17,7 +18,7 @@ pub struct Verdicts<'a> {
     run: &'a Permitted<Run>,
     check: Option<Check>,
     findings: Paged<Permitted<Finding>>,
-    /// Titles, and markup that is safe.
+    /// The title and the sanitized HTML of each report.
     reports: Vec<(String, String)>,
 }
 
@@ -25,13 +26,16 @@ impl<'a> Verdicts<'a> {
     pub async fn load(app: &App, run: &'a Permitted<Run>) -> Result<Self> {
         let mut check = checks::of_run(app, run).await?.filter(|check| !check.evaluations.is_empty());
         check.iter_mut().for_each(|check| check.evaluations.sort_by_key(|it| it.answer == Answer::Passed));
-        let reports =
-            reports::list(app, run).await?.into_iter().map(|it| (it.title, markdown::render(&it.markdown))).collect();
+        let reports = workflow_reports::list(app, run)
+            .await?
+            .into_iter()
+            .map(|it| (it.title, markdown::render(&it.markdown)))
+            .collect();
         Ok(Self { run, check, findings: findings::of_run(app, run, None).await?, reports })
     }
 }
 
-/// A class of the style sheet, and the words.
+/// Returns the CSS class and the text of an evaluation's badge.
 fn badge(it: &Evaluation) -> (&'static str, &'static str) {
     match it.answer {
         Answer::Passed => ("good", "Passed"),

@@ -1,21 +1,23 @@
-//! The parts of a run's page, for its first drawing and for every later one.
+//! Renders the parts of a run's page, both at first and for live updates.
 
 use std::time::Duration;
 
 use askama::Template;
-use furrow_core::access::{Action, Actor, Permitted};
-use furrow_core::locks::LockKind;
-use furrow_core::runs::comments::{self, Comment};
-use furrow_core::runs::progress::{self, Follower};
-use furrow_core::runs::{self, Decision, Run};
-use furrow_core::state::outputs::{self, Output};
-use furrow_core::workspaces::{self, Workspace};
-use furrow_core::{App, Page, Result, state};
 use furrow_model::ProblemCode;
-use furrow_model::events::Diagnostic;
 use furrow_model::ids::RunId;
-use furrow_model::lifecycle::{RunStatus, StepKind, StepStatus};
+use furrow_model::plan::events::Diagnostic;
 use furrow_model::protocol::Code;
+use furrow_model::run::lifecycle::{RunStatus, StepKind, StepStatus};
+use furrow_platform::{Page, Result};
+use furrow_runs::progress::{self, EventReader};
+use furrow_runs::runs::comments::{self, Comment};
+use furrow_runs::runs::{self, Decision, Run, RunDecisions};
+use furrow_runs::state;
+use furrow_runs::state::outputs::{self, Output};
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Actor, Permitted};
+use furrow_tenancy::workspaces::state_lock::LockKind;
+use furrow_tenancy::workspaces::{self, Workspace};
 
 use super::fetches::Fetches;
 use super::log::Tail;
@@ -31,20 +33,20 @@ const SHOWN_RESOURCES: usize = 500;
 pub struct RunView {
     id: RunId,
     listing: Listing,
-    /// Whether the page shows the plan, which never changes.
+    /// Whether the page already shows the plan. A plan never changes, so it is sent once.
     has_plan: bool,
     changes: Option<Changes>,
-    /// The status as of which the page has the verdicts. They change only with it.
-    judged_at: Option<RunStatus>,
-    /// The plan's and the apply's.
-    followers: Vec<Follower>,
+    /// The run's status when the verdicts were last rendered. They change only when the status does.
+    verdicts_status: Option<RunStatus>,
+    /// The readers of the plan's and the apply's events, in that order.
+    event_readers: Vec<EventReader>,
     tails: [Tail; 2],
-    /// Whether the step has ended, and all of its records are read.
+    /// For the plan and the apply, whether the step has ended and its events and log are fully read.
     is_read: [bool; 2],
 }
 
 impl RunView {
-    /// `cursor` says what the page has already.
+    /// Creates the view. `cursor` is that of an earlier update, and says what the page already shows.
     pub fn new(run: &Run, listing: Listing, cursor: &str) -> Self {
         let mut numbers = cursor.split('.').map(|number| number.parse().unwrap_or(0));
         let mut next = || numbers.next().unwrap_or(0);
@@ -55,22 +57,22 @@ impl RunView {
             listing,
             has_plan,
             changes: None,
-            judged_at: None,
-            followers: Vec::new(),
+            verdicts_status: None,
+            event_readers: Vec::new(),
             tails,
             is_read: [false; 2],
         }
     }
 
-    /// The parts that come from the blob store.
-    async fn add_records(&mut self, app: &App, run: &Permitted<Run>, update: &mut Update) -> Result<()> {
+    /// Adds the parts that come from the blob store: the logs, the apply's progress and the plan.
+    async fn add_stored_parts(&mut self, app: &App, run: &Permitted<Run>, update: &mut Update) -> Result<()> {
         for (index, tail) in self.tails.iter_mut().enumerate() {
             if self.is_read[index] {
                 continue;
             }
-            match self.followers.get_mut(index) {
-                Some(follower) => follower.catch_up(app).await?,
-                None => self.followers.push(Follower::start(app, run, tail.kind).await?),
+            match self.event_readers.get_mut(index) {
+                Some(reader) => reader.catch_up(app).await?,
+                None => self.event_readers.push(EventReader::start(app, run, tail.kind).await?),
             }
             tail.advance(app, run, update).await?;
             self.is_read[index] = run.step(tail.kind).is_some_and(|step| step.status.is_final());
@@ -78,7 +80,7 @@ impl RunView {
         if self.changes.is_none() && run.step(StepKind::Plan).is_some_and(|plan| plan.status == StepStatus::Finished) {
             self.changes = Changes::load(app, run, &self.listing).await?;
         }
-        let apply = &self.followers[1].told;
+        let apply = &self.event_readers[1].tracker;
         update.add("progress", Swap::Morph, Applying { run, apply })?;
         let Some(changes) = &self.changes else { return Ok(()) };
         let badges = changes.badges(run, apply);
@@ -90,22 +92,22 @@ impl RunView {
 }
 
 impl View for RunView {
-    const PACE: Duration = Duration::from_millis(250);
+    const MIN_INTERVAL: Duration = Duration::from_millis(250);
 
     async fn update(&mut self, app: &App, actor: &Actor) -> Result<Update> {
-        // Read first, so that the records of a run that has ended are whole.
+        // Read the run before its logs and events, so that they are complete if the run has ended.
         let run = &runs::find(app, actor, self.id).await?;
         let workspace = &workspaces::find(app, actor, run.workspace_id).await?;
         let mut update = Update::default();
         // The rest of the page must show even when the blob store is what failed.
-        let trouble = self.add_records(app, run, &mut update).await.err().map(|error| error.to_string());
+        let trouble = self.add_stored_parts(app, run, &mut update).await.err().map(|error| error.to_string());
 
-        let diagnostics = self.followers.iter().flat_map(|follower| &follower.told.diagnostics).collect();
+        let diagnostics = self.event_readers.iter().flat_map(|reader| &reader.tracker.diagnostics).collect();
         let asks_about_state = asks_about_state(app, run, workspace).await?;
         update.is_last = run.status.is_final();
         update.is_ticking = run.steps.iter().any(|step| step.status == StepStatus::Running) || trouble.is_some();
         update.add("summary", Swap::Morph, Summary { run, workspace, diagnostics, trouble, asks_about_state })?;
-        if self.judged_at.replace(run.status) != Some(run.status) {
+        if self.verdicts_status.replace(run.status) != Some(run.status) {
             update.add("verdicts", Swap::Morph, Verdicts::load(app, run).await?)?;
         }
         update.add("fetches", Swap::Morph, Fetches::load(app, run).await?)?;
@@ -154,9 +156,9 @@ impl Summary<'_> {
 #[template(path = "run/result.html")]
 struct Outcome<'a> {
     workspace: &'a Permitted<Workspace>,
-    /// Those of the workspace, while this run is the last to have applied.
+    /// The workspace's outputs, if this run is the last one that applied.
     outputs: Vec<Output>,
-    /// Of an apply that was cut short, while no later run has had the workspace.
+    /// The resources that a failed or canceled apply touched, if this is still the workspace's current run.
     resources: Vec<progress::Resource>,
 }
 
@@ -194,11 +196,14 @@ impl Decisions<'_> {
         Decision::ALL.iter().any(|&decision| self.run.offers(decision) && super::asks_for_name(self.run, decision))
     }
 
-    /// A run's own variables are not kept, and a command line's code may be long outdated.
+    /// Whether to offer to repeat the run. A run with its own variables cannot be repeated, because they are not kept.
+    /// Nor can a run from a CLI, whose code may be long outdated.
     fn offers_again(&self) -> bool {
         let run = self.run;
-        let can_repeat =
-            run.status.is_final() && run.status != RunStatus::Applied && !run.spec.is_from_cli && !run.origin.yields();
+        let can_repeat = run.status.is_final()
+            && run.status != RunStatus::Applied
+            && !run.spec.is_from_cli
+            && !run.origin.is_low_priority();
         can_repeat && run.variable_keys.is_empty() && run.allows(Action::Plan) && !self.asks_about_state
     }
 

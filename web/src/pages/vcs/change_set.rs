@@ -4,29 +4,32 @@ use askama::Template;
 use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::access::{Action, Actor, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::runs::Run;
-use furrow_core::vcs::change_sets::{self, ChangeSet, Group, Verdict};
-use furrow_core::vcs::pulls::{self, PullRequest};
-use furrow_core::vcs::repositories::{self, Repository};
-use furrow_core::vcs::unplanned::{self, Reason, Unplanned};
-use furrow_core::workspaces::Workspace;
-use furrow_core::{App, Error, Topic};
 use furrow_model::ids::{ChangeSetId, PullRequestId};
+use furrow_platform::Error;
+use furrow_platform::wakeups::Topic;
+use furrow_runs::runs::Run;
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Actor, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::sources::repositories::{self, Repository};
+use furrow_tenancy::workspaces::Workspace;
+use furrow_vcs::bulk_decisions::{self, BulkDecision};
+use furrow_vcs::change_sets::unplanned::{self, Reason, Unplanned};
+use furrow_vcs::change_sets::{self, ChangeSet, Group};
+use furrow_vcs::pulls::{self, PullRequest};
 
-use crate::extract::{InPath, Pairs, Params, Seen};
+use crate::extract::{InPath, Pairs, Params, Visible};
 use crate::forms::Refusal;
 use crate::live::{self, Swap, Update, View};
-use crate::render::{Result, form_page, go};
+use crate::render::{Result, form_page, redirect};
 use crate::{paths, show};
 
 pub fn routes() -> Router<App> {
     Router::new()
         .route("/app/{organization}/change-sets/{change_set}", get(show_set).post(decide))
-        .route("/app/{organization}/change-sets/{change_set}/live", get(follow_set))
+        .route("/app/{organization}/change-sets/{change_set}/live", get(stream_set_updates))
         .route("/app/{organization}/pull-requests/{pull_request}", get(show_pull))
-        .route("/app/{organization}/pull-requests/{pull_request}/live", get(follow_pull))
+        .route("/app/{organization}/pull-requests/{pull_request}/live", get(stream_pull_updates))
         .route("/app/{organization}/pull-requests/{pull_request}/approve", post(approve))
 }
 
@@ -56,16 +59,17 @@ impl Groups {
     }
 }
 
-/// Each with its words, and the number of runs that it would take.
-fn offers(runs: &[Permitted<Run>]) -> Vec<(Verdict, &'static str, usize)> {
+/// Returns the decisions on offer for these runs, each with its label and the number of runs it applies to.
+fn offers(runs: &[Permitted<Run>]) -> Vec<(BulkDecision, &'static str, usize)> {
     let all = [
-        (Verdict::ApproveForMerge, "Approve for the merge"),
-        (Verdict::Approve, "Approve"),
-        (Verdict::Apply, "Confirm and apply"),
-        (Verdict::Discard, "Discard"),
+        (BulkDecision::ApproveForMerge, "Approve for the merge"),
+        (BulkDecision::Approve, "Approve"),
+        (BulkDecision::Apply, "Confirm and apply"),
+        (BulkDecision::Discard, "Discard"),
     ];
-    let count =
-        |(verdict, words): (Verdict, _)| (verdict, words, runs.iter().filter(|run| verdict.is_offered(run)).count());
+    let count = |(verdict, words): (BulkDecision, _)| {
+        (verdict, words, runs.iter().filter(|run| verdict.is_offered(run)).count())
+    };
     all.into_iter().map(count).filter(|offer| offer.2 > 0).collect()
 }
 
@@ -74,7 +78,7 @@ fn offers(runs: &[Permitted<Run>]) -> Vec<(Verdict, &'static str, usize)> {
 struct PullFacts {
     pull: Permitted<PullRequest>,
     waiting: Vec<Permitted<Workspace>>,
-    /// The head that the page was opened with, which is the only one that it offers anything for.
+    /// The head commit when the page was opened. The page offers actions only for this commit.
     read: String,
 }
 
@@ -84,12 +88,12 @@ impl PullFacts {
     }
 }
 
-enum Subject {
+enum ChangeSetView {
     Push(ChangeSetId),
     Pull(PullRequestId, String),
 }
 
-impl View for Subject {
+impl View for ChangeSetView {
     async fn update(&mut self, app: &App, actor: &Actor) -> Result<Update, Error> {
         let (id, read) = match self {
             Self::Push(id) => {
@@ -123,27 +127,36 @@ async fn render_set(
     refusal: Refusal,
 ) -> Result {
     let repository = repositories::find(app, set.actor(), set.repository_id).await?;
-    let update = Subject::Push(set.id).update(app, set.actor()).await?;
+    let update = ChangeSetView::Push(set.id).update(app, set.actor()).await?;
     form_page(refusal.status(), SetPage { organization, repository, set, update, refusal })
 }
 
-async fn show_set(app: State<App>, Seen(organization): Seen<Organization>, Seen(set): Seen<ChangeSet>) -> Result {
+async fn show_set(
+    app: State<App>,
+    Visible(organization): Visible<Organization>,
+    Visible(set): Visible<ChangeSet>,
+) -> Result {
     render_set(&app, organization, set, Refusal::default()).await
 }
 
-async fn follow_set(State(app): State<App>, Seen(set): Seen<ChangeSet>) -> Result {
-    Ok(live::follow(app, set.actor().clone(), vec![Topic::repository(set.repository_id)], Subject::Push(set.id)))
+async fn stream_set_updates(State(app): State<App>, Visible(set): Visible<ChangeSet>) -> Result {
+    Ok(live::stream_updates(
+        app,
+        set.actor().clone(),
+        vec![Topic::repository(set.repository_id)],
+        ChangeSetView::Push(set.id),
+    ))
 }
 
-/// The form names the runs that were on the page, so that none is decided on unseen.
+/// Applies a decision to the runs that the form names, so that it never covers a run that the user has not seen.
 async fn decide(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
-    Seen(set): Seen<ChangeSet>,
+    Visible(organization): Visible<Organization>,
+    Visible(set): Visible<ChangeSet>,
     Form(form): Form<Pairs>,
 ) -> Result {
     let verdict = form.parse_all("verdict")?.pop().ok_or(Error::NotFound("decision"))?;
-    let decided = change_sets::decide(&app, &set, &form.parse_all("run")?, verdict, "").await.and_then(|results| {
+    let decided = bulk_decisions::decide(&app, &set, &form.parse_all("run")?, verdict, "").await.and_then(|results| {
         let mut refused =
             results.iter().filter_map(|(run, result)| Some(format!("{}: {}", run.workspace, result.as_ref().err()?)));
         let Some(first) = refused.next() else { return Ok(()) };
@@ -154,8 +167,8 @@ async fn decide(
         )))
     });
     match (decided, set.pull_request_id) {
-        (Ok(()), Some(pull)) => go(&paths::pull_request(&organization.name, pull)),
-        (Ok(()), None) => go(&paths::change_set(&organization.name, set.id)),
+        (Ok(()), Some(pull)) => redirect(&paths::pull_request(&organization.name, pull)),
+        (Ok(()), None) => redirect(&paths::change_set(&organization.name, set.id)),
         (Err(error), _) => render_set(&app, organization, set, Refusal::of(error)?).await,
     }
 }
@@ -177,31 +190,39 @@ async fn render_pull(
     refusal: Refusal,
 ) -> Result {
     let repository = repositories::find(app, pull.actor(), pull.repository_id).await?;
-    let update = Subject::Pull(pull.id, pull.head.clone()).update(app, pull.actor()).await?;
+    let update = ChangeSetView::Pull(pull.id, pull.head.clone()).update(app, pull.actor()).await?;
     form_page(refusal.status(), PullPage { organization, repository, pull, update, refusal })
 }
 
-async fn show_pull(app: State<App>, Seen(organization): Seen<Organization>, Seen(pull): Seen<PullRequest>) -> Result {
+async fn show_pull(
+    app: State<App>,
+    Visible(organization): Visible<Organization>,
+    Visible(pull): Visible<PullRequest>,
+) -> Result {
     render_pull(&app, organization, pull, Refusal::default()).await
 }
 
-async fn follow_pull(State(app): State<App>, Seen(it): Seen<PullRequest>, Query(query): Query<Pairs>) -> Result {
-    Ok(live::follow(
+async fn stream_pull_updates(
+    State(app): State<App>,
+    Visible(it): Visible<PullRequest>,
+    Query(query): Query<Pairs>,
+) -> Result {
+    Ok(live::stream_updates(
         app,
         it.actor().clone(),
         vec![Topic::repository(it.repository_id)],
-        Subject::Pull(it.id, query.text("commit").into()),
+        ChangeSetView::Pull(it.id, query.text("commit").into()),
     ))
 }
 
 async fn approve(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
-    Seen(pull): Seen<PullRequest>,
+    Visible(organization): Visible<Organization>,
+    Visible(pull): Visible<PullRequest>,
     Form(form): Form<Pairs>,
 ) -> Result {
     match pulls::approve(&app, &pull, form.text("commit")).await {
-        Ok(()) => go(&paths::pull_request(&organization.name, pull.id)),
+        Ok(()) => redirect(&paths::pull_request(&organization.name, pull.id)),
         Err(error) => render_pull(&app, organization, pull, Refusal::of(error)?).await,
     }
 }

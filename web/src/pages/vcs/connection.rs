@@ -4,18 +4,19 @@ use askama::Template;
 use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::access::{Action, Actor, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::vcs::connections::{self, Changes, Connection, Host, KeyChoice};
-use furrow_core::vcs::links::{self, Link};
-use furrow_core::vcs::ssh_keys::{self, SshKey};
-use furrow_core::{App, Error};
-use furrow_model::hosts::{Family, Provider};
+use furrow_git::hosts::Provider;
+use furrow_platform::Error;
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Actor, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::sources::connections::{self, Changes, Connection, HostAddress, KeyChoice};
+use furrow_tenancy::sources::ssh_keys::{self, SshKey};
+use furrow_vcs::links::{self, Link};
 
-use crate::extract::{InPath, Pairs, Params, Seen};
-use crate::forms::{News, once_confirmed};
+use crate::extract::{InPath, Pairs, Params, Visible};
+use crate::forms::{FormOutcome, once_confirmed};
 use crate::paths;
-use crate::render::{Result, form_page, go, page};
+use crate::render::{Result, form_page, page, redirect};
 
 const SECRETS: &[&str] = &["token", "app_key"];
 
@@ -39,11 +40,11 @@ impl InPath for Connection {
 struct ConnectionPage {
     organization: Permitted<Organization>,
     provider: Provider,
-    /// `None` for a new one.
+    /// This is `None` while a connection is being created.
     connection: Option<Permitted<Connection>>,
     link: Option<Link>,
     ssh_keys: Vec<Permitted<SshKey>>,
-    news: News,
+    news: FormOutcome,
 }
 
 impl ConnectionPage {
@@ -66,55 +67,19 @@ impl ConnectionPage {
     }
 
     fn allowed_hint(&self) -> &'static str {
-        match self.provider {
-            Provider::Git => "One path on each line, such as team/infra.git, or a pattern. The first is tested.",
-            _ => {
-                "One name or pattern on each line, such as acme/*. Workspaces can be set up on these. Empty allows all."
-            }
-        }
+        self.provider.host().form.allowed_help.unwrap_or(
+            "One name or pattern on each line, such as acme/*. Workspaces can be set up on these. Empty allows all.",
+        )
     }
 
     fn has_webhooks(&self) -> bool {
         self.connection.as_ref().is_none_or(|it| it.webhooks)
     }
 
-    fn address_hint(&self) -> &'static str {
-        match self.provider {
-            Provider::AzureServices => "With the organization: https://dev.azure.com/ORGANIZATION.",
-            Provider::AzureServer => "With the collection: https://HOST/tfs/COLLECTION.",
-            Provider::Git => {
-                "What all of its clone addresses begin with, such as https://git.example.com or ssh://git@git.example.com/srv."
-            }
-            provider if provider.usual_url().is_some() => "Leave it empty for the public service.",
-            _ => "Where you open it in a browser, such as https://git.example.com.",
-        }
-    }
-
     fn token_hint(&self) -> &'static str {
-        match self.provider.family() {
-            _ if self.connection.is_some() => "Leave it empty to keep the one that is stored.",
-            Family::Github => {
-                "It reads contents, and writes commit statuses, pull requests and webhooks. Or use an App, below."
-            }
-            Family::Gitlab => "With the scope api, and the Maintainer role for webhooks.",
-            Family::BitbucketCloud | Family::BitbucketServer => {
-                "It reads repositories, writes pull requests, and administers webhooks."
-            }
-            Family::Azure => {
-                "A personal access token with Code (read, write and status). For webhooks, its owner may edit subscriptions."
-            }
-            Family::Gitea => "With the scopes read:user, write:repository and write:issue.",
-            Family::Git => "Or a password, for an https:// address.",
-        }
-    }
-
-    /// `None` where the host needs no name.
-    fn username_hint(&self) -> Option<&'static str> {
-        match self.provider.family() {
-            Family::BitbucketCloud => Some("For a person's API token, their email address. Else leave it empty."),
-            Family::BitbucketServer => Some("For a person's token. Else leave it empty."),
-            Family::Git => Some("For an https:// address."),
-            _ => None,
+        match self.connection {
+            Some(_) => "Leave it empty to keep the one that is stored.",
+            None => self.provider.host().form.token_help,
         }
     }
 }
@@ -124,7 +89,7 @@ async fn render(
     organization: Permitted<Organization>,
     provider: Provider,
     connection: Option<Permitted<Connection>>,
-    news: News,
+    news: FormOutcome,
 ) -> Result {
     let link = if let Some(connection) = &connection { links::find(app, connection).await? } else { None };
     let ssh_keys = ssh_keys::list(app, &organization).await?;
@@ -135,13 +100,13 @@ async fn render_stored(
     app: &App,
     organization: Permitted<Organization>,
     connection: Permitted<Connection>,
-    news: News,
+    news: FormOutcome,
 ) -> Result {
     render(app, organization, connection.site.provider, Some(connection), news).await
 }
 
 fn provider(form: &Pairs) -> Result<Provider> {
-    Ok(form.parse_all("provider")?.pop().unwrap_or(Provider::Github))
+    Ok(form.parse_all("provider")?.pop().unwrap_or_default())
 }
 
 fn changes(form: &Pairs) -> Changes {
@@ -159,74 +124,86 @@ fn changes(form: &Pairs) -> Changes {
     }
 }
 
-async fn show_new(app: State<App>, Seen(organization): Seen<Organization>, Query(query): Query<Pairs>) -> Result {
+async fn show_new(app: State<App>, Visible(organization): Visible<Organization>, Query(query): Query<Pairs>) -> Result {
     organization.require(Action::ManageVcs)?;
-    render(&app, organization, provider(&query)?, None, News::default()).await
+    render(&app, organization, provider(&query)?, None, FormOutcome::default()).await
 }
 
-async fn create(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
+async fn create(app: State<App>, Visible(organization): Visible<Organization>, Form(form): Form<Pairs>) -> Result {
     let provider = provider(&form)?;
-    let host = Host { provider, http_url: form.text("http_url").into(), api_url: form.text("api_url").into() };
+    let host = HostAddress { provider, http_url: form.text("http_url").into(), api_url: form.text("api_url").into() };
     match connections::create(&app, &organization, host, changes(&form)).await {
-        Ok(connection) => go(&paths::organization_page(&organization.name, &format!("connections/{}", connection.id))),
+        Ok(connection) => {
+            redirect(&paths::organization_page(&organization.name, &format!("connections/{}", connection.id)))
+        }
         refused => {
-            render(&app, organization, provider, None, News::done(refused, "")?.in_form("", form.without(SECRETS)))
-                .await
+            render(
+                &app,
+                organization,
+                provider,
+                None,
+                FormOutcome::done(refused, "")?.in_form("", form.without(SECRETS)),
+            )
+            .await
         }
     }
 }
 
-async fn show(app: State<App>, Seen(organization): Seen<Organization>, Seen(connection): Seen<Connection>) -> Result {
-    render_stored(&app, organization, connection, News::default()).await
+async fn show(
+    app: State<App>,
+    Visible(organization): Visible<Organization>,
+    Visible(connection): Visible<Connection>,
+) -> Result {
+    render_stored(&app, organization, connection, FormOutcome::default()).await
 }
 
 async fn update(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
-    Seen(connection): Seen<Connection>,
+    Visible(organization): Visible<Organization>,
+    Visible(connection): Visible<Connection>,
     Form(form): Form<Pairs>,
 ) -> Result {
     let saved = connections::update(&app, &connection, changes(&form)).await;
     let connection = saved.as_ref().cloned().unwrap_or(connection);
-    let news = News::done(saved, "The connection works, and is saved.")?.in_form("", form.without(SECRETS));
+    let news = FormOutcome::done(saved, "The connection works, and is saved.")?.in_form("", form.without(SECRETS));
     render_stored(&app, organization, connection, news).await
 }
 
 async fn delete(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
-    Seen(connection): Seen<Connection>,
+    Visible(organization): Visible<Organization>,
+    Visible(connection): Visible<Connection>,
     Form(form): Form<Pairs>,
 ) -> Result {
     match once_confirmed(&form, &connection.name, connections::delete(&app, &connection)).await {
-        Ok(()) => go(&paths::organization_page(&organization.name, super::PAGE)),
+        Ok(()) => redirect(&paths::organization_page(&organization.name, super::PAGE)),
         refused => {
-            render_stored(&app, organization, connection, News::done(refused, "")?.in_form("delete", form)).await
+            render_stored(&app, organization, connection, FormOutcome::done(refused, "")?.in_form("delete", form)).await
         }
     }
 }
 
 async fn link(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
-    Seen(connection): Seen<Connection>,
+    Visible(organization): Visible<Organization>,
+    Visible(connection): Visible<Connection>,
     Form(form): Form<Pairs>,
 ) -> Result {
     let news = match form.is_on("remove") {
-        true => News::done(links::remove(&app, &connection).await, "Your account is no longer linked.")?,
-        false => News::secret(links::begin(&app, &connection, form.text("login")).await)?,
+        true => FormOutcome::done(links::remove(&app, &connection).await, "Your account is no longer linked.")?,
+        false => FormOutcome::secret(links::begin(&app, &connection, form.text("login")).await)?,
     };
     render_stored(&app, organization, connection, news.in_form("link", form)).await
 }
 
-/// A part of the workspace form.
+/// The fragment of the workspace form that suggests a connection's repositories.
 #[derive(Template)]
 #[template(path = "vcs/names.html")]
 struct Names {
     names: Option<Result<Vec<String>, Error>>,
 }
 
-async fn names(app: State<App>, Seen(organization): Seen<Organization>, Query(query): Query<Pairs>) -> Result {
+async fn names(app: State<App>, Visible(organization): Visible<Organization>, Query(query): Query<Pairs>) -> Result {
     let Ok(id) = query.text("connection").parse() else { return page(Names { names: None }) };
     let connection = connections::find(&app, organization.actor(), id).await?;
     page(Names { names: Some(connections::repositories(&app, &connection).await) })

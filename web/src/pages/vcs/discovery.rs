@@ -4,18 +4,21 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::access::{Action, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::vcs::discovery::rules::{self, Rule};
-use furrow_core::vcs::discovery::{self, Accepted, Chosen, Defaults, Found, Search};
-use furrow_core::{App, Error, workspaces};
 use furrow_model::Engine;
+use furrow_model::workspace::SettingsPatch;
+use furrow_platform::Error;
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::workspaces;
+use furrow_vcs::discovery::rules::{self, Rule};
+use furrow_vcs::discovery::{self, Accepted, Chosen, Defaults, Found, Search};
 
-use crate::extract::{Pairs, Params, Seen};
+use crate::extract::{Pairs, Params, Visible};
 use crate::forms::Refusal;
 use crate::pages::workspace_form::{Choices, Fields};
 use crate::paths;
-use crate::render::{Result, form_page, go};
+use crate::render::{Result, form_page, redirect};
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -41,7 +44,7 @@ struct Discovery {
     organization: Permitted<Organization>,
     choices: Choices,
     rules: Vec<Permitted<Rule>>,
-    /// For the fields that it shares with a workspace's form.
+    /// The values of the controls that this page shares with a workspace's form.
     form: Fields,
     chosen: Pairs,
     progress: Progress,
@@ -70,7 +73,7 @@ async fn render(
     form_page(refusal.status(), Discovery { organization, choices, rules, form, chosen, progress, refusal })
 }
 
-async fn show(app: State<App>, Seen(organization): Seen<Organization>) -> Result {
+async fn show(app: State<App>, Visible(organization): Visible<Organization>) -> Result {
     render(&app, organization, Pairs::default(), Progress::default(), Refusal::default()).await
 }
 
@@ -99,9 +102,10 @@ async fn advance(
         pool: form.text("pool").parse().ok(),
         state_backend: form.text("state_backend").parse().ok(),
         tags: workspaces::parse_tags(form.text("tags")),
-        auto_apply: form.is_on("auto_apply"),
-        queue_all_runs: form.is_on("queue_all_runs"),
-        apply_after_merge: form.is_on("apply_after_merge"),
+        settings: SettingsPatch::default()
+            .with("auto-apply", form.is_on("auto_apply"))
+            .with("queue-all-runs", form.is_on("queue_all_runs"))
+            .with("apply-after-merge", form.is_on("apply_after_merge")),
         ..Defaults::default()
     };
     let chosen = Chosen::Ids(form.all("proposal").map(str::to_owned).collect());
@@ -112,13 +116,13 @@ async fn advance(
     Ok(())
 }
 
-async fn submit(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
+async fn submit(app: State<App>, Visible(organization): Visible<Organization>, Form(form): Form<Pairs>) -> Result {
     let mut progress = Progress::default();
     let refusal = advance(&app, &organization, &form, &mut progress).await.err().map(Refusal::of).transpose()?;
     render(&app, organization, form, progress, refusal.unwrap_or_default()).await
 }
 
-async fn delete_rule(app: State<App>, Seen(organization): Seen<Organization>, params: Params) -> Result {
+async fn delete_rule(app: State<App>, Visible(organization): Visible<Organization>, params: Params) -> Result {
     rules::delete(&app, organization.actor(), params.parse("discovery_rule")?).await?;
-    go(&paths::organization_page(&organization.name, "discover"))
+    redirect(&paths::organization_page(&organization.name, "discover"))
 }

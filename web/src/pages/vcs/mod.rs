@@ -9,18 +9,18 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_core::App;
-use furrow_core::access::{Action, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::vcs::connections::{self, Connection};
-use furrow_core::vcs::host_keys::{self, HostKey};
-use furrow_core::vcs::repositories::{self, Repository};
-use furrow_core::vcs::ssh_keys::{self, SshKey};
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::sources::connections::{self, Connection};
+use furrow_tenancy::sources::host_keys::{self, HostKey};
+use furrow_tenancy::sources::repositories::{self, Repository};
+use furrow_tenancy::sources::ssh_keys::{self, SshKey};
 
-use crate::extract::{Pairs, Params, Seen};
+use crate::extract::{Pairs, Params, Visible};
 use crate::forms::{Refusal, once_confirmed};
 use crate::paths;
-use crate::render::{Result, form_page, go};
+use crate::render::{Result, form_page, redirect};
 
 const PAGE: &str = "version-control";
 
@@ -60,39 +60,39 @@ async fn render(app: &App, organization: Permitted<Organization>, refusal: Refus
     form_page(overview.refusal.status(), overview)
 }
 
-async fn conclude(app: &App, organization: Permitted<Organization>, refusal: Option<Refusal>) -> Result {
+async fn redirect_or_render(app: &App, organization: Permitted<Organization>, refusal: Option<Refusal>) -> Result {
     match refusal {
-        None => go(&paths::organization_page(&organization.name, PAGE)),
+        None => redirect(&paths::organization_page(&organization.name, PAGE)),
         Some(refusal) => render(app, organization, refusal).await,
     }
 }
 
-async fn show(app: State<App>, Seen(organization): Seen<Organization>) -> Result {
+async fn show(app: State<App>, Visible(organization): Visible<Organization>) -> Result {
     render(&app, organization, Refusal::default()).await
 }
 
-async fn create_key(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
+async fn create_key(app: State<App>, Visible(organization): Visible<Organization>, Form(form): Form<Pairs>) -> Result {
     let created = ssh_keys::create(&app, &organization, form.text("name"), form.text("value")).await;
-    conclude(&app, organization, Refusal::if_any(created, "key", form.without(&["value"]))?).await
+    redirect_or_render(&app, organization, Refusal::if_any(created, "key", form.without(&["value"]))?).await
 }
 
 async fn delete_key(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
+    Visible(organization): Visible<Organization>,
     params: Params,
     Form(form): Form<Pairs>,
 ) -> Result {
     let key = ssh_keys::find(&app, organization.actor(), params.parse("ssh_key")?).await?;
     let deleted = once_confirmed(&form, &key.name, ssh_keys::delete(&app, &key)).await;
-    conclude(&app, organization, Refusal::if_any(deleted, key.id, form)?).await
+    redirect_or_render(&app, organization, Refusal::if_any(deleted, key.id, form)?).await
 }
 
-async fn pin(app: State<App>, Seen(organization): Seen<Organization>, Form(form): Form<Pairs>) -> Result {
+async fn pin(app: State<App>, Visible(organization): Visible<Organization>, Form(form): Form<Pairs>) -> Result {
     let pinned = host_keys::pin(&app, &organization, form.text("known_hosts")).await;
-    conclude(&app, organization, Refusal::if_any(pinned, "hosts", form)?).await
+    redirect_or_render(&app, organization, Refusal::if_any(pinned, "hosts", form)?).await
 }
 
-async fn unpin(app: State<App>, Seen(organization): Seen<Organization>, params: Params) -> Result {
+async fn unpin(app: State<App>, Visible(organization): Visible<Organization>, params: Params) -> Result {
     let deleted = host_keys::delete(&app, organization.actor(), params.parse("host_key")?).await;
-    conclude(&app, organization, Refusal::if_any(deleted, "", Pairs::default())?).await
+    redirect_or_render(&app, organization, Refusal::if_any(deleted, "", Pairs::default())?).await
 }

@@ -4,19 +4,22 @@ use askama::Template;
 use axum::Router;
 use axum::extract::{Query, State};
 use axum::routing::{get, post};
-use furrow_core::access::{Action, Actor, Permitted};
-use furrow_core::organizations::Organization;
-use furrow_core::vcs::change_sets::{self, ChangeSet};
-use furrow_core::vcs::deliveries::{self, Delivery, Source, Subject};
-use furrow_core::vcs::observations;
-use furrow_core::vcs::pulls::{self, PullRequest};
-use furrow_core::vcs::repositories::{self, Repository};
-use furrow_core::workspaces::Workspace;
-use furrow_core::{App, Error, Page, Paged, Topic};
+use furrow_model::vcs::Subject;
+use furrow_platform::wakeups::Topic;
+use furrow_platform::{Error, Page, Paged};
+use furrow_server::App;
+use furrow_tenancy::access::{Action, Actor, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::sources::repositories::{self, Repository};
+use furrow_tenancy::workspaces::Workspace;
+use furrow_vcs::change_sets::{self, ChangeSet};
+use furrow_vcs::deliveries::{self, Delivery, Source};
+use furrow_vcs::observations;
+use furrow_vcs::pulls::{self, PullRequest};
 
-use crate::extract::{InPath, Listing, Params, Seen};
+use crate::extract::{InPath, Listing, Params, Visible};
 use crate::live::{self, Update, View};
-use crate::render::{Result, attachment, go, page};
+use crate::render::{Result, attachment, page, redirect};
 use crate::{paths, show};
 
 const SHOWN_OUTCOMES: usize = 100;
@@ -24,7 +27,7 @@ const SHOWN_OUTCOMES: usize = 100;
 pub fn routes() -> Router<App> {
     Router::new()
         .route("/app/{organization}/repositories/{repository}", get(show))
-        .route("/app/{organization}/repositories/{repository}/live", get(follow))
+        .route("/app/{organization}/repositories/{repository}/live", get(stream_updates))
         .route("/app/{organization}/repositories/{repository}/refresh", post(refresh))
         .route("/app/{organization}/deliveries/{delivery}/replay", post(replay))
         .route("/app/{organization}/deliveries/{delivery}/payload", get(payload))
@@ -74,7 +77,7 @@ impl View for RepositoryView {
     }
 }
 
-/// Each with the reason.
+/// The workspaces that a path affects, each with the reason.
 type Affected = Vec<(Permitted<Workspace>, String)>;
 
 #[derive(Template)]
@@ -83,15 +86,15 @@ struct RepositoryPage {
     organization: Permitted<Organization>,
     repository: Permitted<Repository>,
     listing: Listing,
-    /// For the path that was asked about.
+    /// The workspaces affected by the path that the user searched for, if there was a search.
     affected: Option<Result<Affected, Error>>,
     update: Update,
 }
 
 async fn show(
     app: State<App>,
-    Seen(organization): Seen<Organization>,
-    Seen(repository): Seen<Repository>,
+    Visible(organization): Visible<Organization>,
+    Visible(repository): Visible<Repository>,
     Query(listing): Query<Listing>,
 ) -> Result {
     let update = RepositoryView(repository.id, listing.page()).update(&app, repository.actor()).await?;
@@ -100,21 +103,30 @@ async fn show(
     page(RepositoryPage { organization, repository, listing, affected, update })
 }
 
-async fn follow(State(app): State<App>, Seen(it): Seen<Repository>, Query(listing): Query<Listing>) -> Result {
-    Ok(live::follow(app, it.actor().clone(), vec![Topic::repository(it.id)], RepositoryView(it.id, listing.page())))
+async fn stream_updates(
+    State(app): State<App>,
+    Visible(it): Visible<Repository>,
+    Query(listing): Query<Listing>,
+) -> Result {
+    Ok(live::stream_updates(
+        app,
+        it.actor().clone(),
+        vec![Topic::repository(it.id)],
+        RepositoryView(it.id, listing.page()),
+    ))
 }
 
-async fn refresh(app: State<App>, Seen(repository): Seen<Repository>) -> Result {
+async fn refresh(app: State<App>, Visible(repository): Visible<Repository>) -> Result {
     repositories::refresh(&app, &repository).await?;
-    go(&paths::repository(&repository.organization, repository.id))
+    redirect(&paths::repository(&repository.organization, repository.id))
 }
 
-async fn replay(app: State<App>, Seen(organization): Seen<Organization>, params: Params) -> Result {
+async fn replay(app: State<App>, Visible(organization): Visible<Organization>, params: Params) -> Result {
     let repository = deliveries::replay(&app, organization.actor(), params.parse("delivery")?).await?;
-    go(&paths::repository(&repository.organization, repository.id))
+    redirect(&paths::repository(&repository.organization, repository.id))
 }
 
-async fn payload(app: State<App>, Seen(organization): Seen<Organization>, params: Params) -> Result {
+async fn payload(app: State<App>, Visible(organization): Visible<Organization>, params: Params) -> Result {
     let id = params.parse("delivery")?;
     let body = deliveries::payload(&app, organization.actor(), id).await?;
     attachment(&format!("{id}.json"), Box::pin(futures::stream::iter([Ok(body.into())])))

@@ -2,15 +2,16 @@
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use furrow_core::runs::Run;
-use furrow_core::vcs::connections::fetches;
-use furrow_core::{App, Page};
+use furrow_platform::Page;
+use furrow_runs::runs::Run;
+use furrow_server::App;
+use furrow_vcs::endpoint::fetches;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use crate::error::Result;
-use crate::extract::{Plain, Seen};
+use crate::extract::{JsonBody, Visible};
 use crate::jsonapi::{Many, Resource};
 use crate::v2::Routes;
 
@@ -28,7 +29,7 @@ struct RefusedFetch {
 
 /// List the repositories that a run's connection did not let it fetch
 #[utoipa::path(get, path = "/runs/{run_id}/refused-fetches", responses((status = 200, body = Many<RefusedFetch>)))]
-async fn list_refused_fetches(app: State<App>, Seen(run): Seen<Run>) -> Result<Many<RefusedFetch>> {
+async fn list_refused_fetches(app: State<App>, Visible(run): Visible<Run>) -> Result<Many<RefusedFetch>> {
     Ok(Many::of(Page::ALL.cut(fetches::refused(&app, &run).await?), |it| {
         let id = format!("{}/{}", run.id, it.repository);
         Resource::new("refused-fetches", id, RefusedFetch { repository: it.repository, allowed: it.is_allowed })
@@ -45,7 +46,11 @@ struct FetchToAllow {
 
 /// Add a repository that a run was refused to its connection's `fetchable-repositories`
 #[utoipa::path(post, path = "/runs/{run_id}/actions/allow-fetch", request_body = FetchToAllow, responses((status = 204)))]
-async fn allow_fetch(app: State<App>, Seen(run): Seen<Run>, Plain(wanted): Plain<FetchToAllow>) -> Result<StatusCode> {
+async fn allow_fetch(
+    app: State<App>,
+    Visible(run): Visible<Run>,
+    JsonBody(wanted): JsonBody<FetchToAllow>,
+) -> Result<StatusCode> {
     fetches::allow(&app, &run, &wanted.repository).await?;
     Ok(StatusCode::NO_CONTENT)
 }

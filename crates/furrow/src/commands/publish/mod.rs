@@ -9,7 +9,7 @@ use anyhow::Result;
 use furrow_client::Resource;
 use serde_json::{Value, json};
 
-use super::{Session, print, word};
+use super::{Session, path_segment, print};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -25,7 +25,7 @@ pub enum Command {
     },
     /// Publish a provider's release as GoReleaser writes it: the zips, a SHA256SUMS file, and that file's signature
     Provider {
-        #[arg(value_parser = word)]
+        #[arg(value_parser = path_segment)]
         organization: String,
         #[arg(default_value = "dist")]
         folder: PathBuf,
@@ -36,11 +36,11 @@ pub enum Command {
 }
 
 fn module_address(text: &str) -> Result<[String; 3], &'static str> {
-    let parts = text.split('/').map(word).collect::<Result<Vec<_>, _>>()?;
+    let parts = text.split('/').map(path_segment).collect::<Result<Vec<_>, _>>()?;
     parts.try_into().map_err(|_| "expected ORGANIZATION/NAME/PROVIDER")
 }
 
-/// Looks first, so that a refusal to create it is one that matters.
+/// Finds the module or provider, or creates it. Looking first means that a refusal to create it is a real error.
 async fn find_or_create(session: &Session, list: &str, rest: &str, attributes: Value) -> Result<Resource> {
     match session.api.get(&format!("{list}/private/{rest}")).await {
         Ok(found) => Ok(found),

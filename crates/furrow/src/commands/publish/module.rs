@@ -18,7 +18,7 @@ fn pack(folder: &Path) -> Result<File> {
         let name = entry.file_name().to_string_lossy();
         entry.depth() == 0 || !(name.starts_with('.') || is_private(&name))
     };
-    // The engines cannot unpack links.
+    // Store the targets of symbolic links, because the engines cannot unpack links.
     for entry in WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_wanted) {
         let entry = entry?;
         if entry.file_type().is_file() {
@@ -39,7 +39,7 @@ pub(super) async fn publish(
 ) -> Result<(Resource, Resource)> {
     let ([organization, name, provider], rest) = (address, address.join("/"));
     let mut archive = pack(folder).with_context(|| folder.display().to_string())?;
-    // The server would say the same, but only once the module and the version exist.
+    // Check the archive here. The server checks it too, but only after the module and the version have been created.
     let package = furrow_model::modules::Package::read(&archive, None)
         .map_err(anyhow::Error::msg)
         .with_context(|| folder.display().to_string())?;

@@ -5,10 +5,10 @@ use anyhow::{Context, Result, bail, ensure};
 use furrow_client::Resource;
 use serde_json::{Value, json};
 
-use super::{Session, find_or_create, word};
+use super::{Session, find_or_create, path_segment};
 
-/// What the files of a release begin with: `terraform-provider-NAME_VERSION_`.
-fn release_in(folder: &Path) -> Result<String> {
+/// Finds the prefix that the release's file names share: `terraform-provider-NAME_VERSION_`.
+fn release_prefix(folder: &Path) -> Result<String> {
     let names = fs::read_dir(folder)?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
     let stems = names.filter_map(|name| Some(name.strip_suffix("SHA256SUMS")?.to_owned()));
     match &Vec::from_iter(stems.filter(|stem| stem.starts_with("terraform-provider-")))[..] {
@@ -18,7 +18,7 @@ fn release_in(folder: &Path) -> Result<String> {
     }
 }
 
-async fn signer(session: &Session, organization: &str, sums: &[u8], signature: &[u8]) -> Result<String> {
+async fn find_signing_key(session: &Session, organization: &str, sums: &[u8], signature: &[u8]) -> Result<String> {
     let keys: Vec<Resource> = session
         .api
         .list("/api/registry/private/v2/gpg-keys", &[("filter[namespace]", organization)], usize::MAX)
@@ -40,7 +40,7 @@ pub(super) async fn publish(
     folder: &Path,
     key_id: Option<String>,
 ) -> Result<(Resource, Resource)> {
-    let stem = release_in(folder).with_context(|| folder.display().to_string())?;
+    let stem = release_prefix(folder).with_context(|| folder.display().to_string())?;
     let named = stem["terraform-provider-".len()..].trim_end_matches('_').split_once('_');
     let (name, version) = named.with_context(|| format!("{stem}SHA256SUMS has no version in its name."))?;
     let path = |end: &str| folder.join(format!("{stem}{end}"));
@@ -63,11 +63,12 @@ pub(super) async fn publish(
     ensure!(!zips.is_empty(), "{stem}SHA256SUMS lists no file named {stem}OS_ARCH.zip.");
     let manifest: Value =
         read("manifest.json").ok().and_then(|text| serde_json::from_slice(&text).ok()).unwrap_or_default();
-    let key_id = if let Some(id) = key_id { id } else { signer(session, organization, &sums, &signature).await? };
+    let key_id =
+        if let Some(id) = key_id { id } else { find_signing_key(session, organization, &sums, &signature).await? };
 
     let (list, rest) = (
         format!("/organizations/{organization}/registry-providers"),
-        format!("{organization}/{}", word(name).map_err(anyhow::Error::msg)?),
+        format!("{organization}/{}", path_segment(name).map_err(anyhow::Error::msg)?),
     );
     let provider = find_or_create(session, &list, &rest, json!({"name": name})).await?;
     let attributes =

@@ -1,24 +1,25 @@
-//! The `v1alpha2` Workspace for an old one. Unlike the old one, it neither applies nor destroys unless someone asks.
+//! Converts a `v1alpha1` Workspace to `v1alpha2`. Unlike the original, the result neither applies nor destroys unless
+//! someone asks.
 
 use serde_json::{Value, json};
 
-use super::{Conversion, old};
-use crate::operator::resources::pruned;
+use super::{Conversion, v1alpha1};
+use crate::operator::resources::without_nulls;
 
 /// The label of the module in the root that the old operator generated.
 const LABEL: &str = "operator";
-/// It holds the whole old manifest.
+/// This annotation is removed, because it holds the whole old manifest.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// The old operator wrote empty strings for what was not set.
-fn given(text: &Option<String>) -> Option<&str> {
+/// Treats a blank string as unset, because the old operator wrote empty strings for unset fields.
+fn non_blank(text: &Option<String>) -> Option<&str> {
     text.as_deref().map(str::trim).filter(|text| !text.is_empty())
 }
 
-/// Returns it with its notes.
-pub fn workspace(old: old::Workspace, conversion: &Conversion) -> Result<(Value, Vec<String>), String> {
-    let (old::Workspace { mut metadata, spec }, mut notes) = (old, Vec::new());
-    let name = match (spec.omit_namespace_prefix, given(&metadata.namespace)) {
+/// Returns the converted manifest, and notes for the user.
+pub fn workspace(old: v1alpha1::Workspace, conversion: &Conversion) -> Result<(Value, Vec<String>), String> {
+    let (v1alpha1::Workspace { mut metadata, spec }, mut notes) = (old, Vec::new());
+    let name = match (spec.omit_namespace_prefix, non_blank(&metadata.namespace)) {
         (Some(true), _) => metadata.name.clone(),
         (_, namespace) => format!("{}-{}", namespace.unwrap_or(&conversion.namespace), metadata.name),
     };
@@ -47,24 +48,27 @@ pub fn workspace(old: old::Workspace, conversion: &Conversion) -> Result<(Value,
     }
 
     let vcs = spec.vcs.as_ref().map(|vcs| {
-        if let Some(id) = given(&vcs.token_id).filter(|_| conversion.oauth_token_id.is_none()) {
-            notes.push(format!("{id} must be a connection's token on this server. If it is not, give --oauth-token-id."));
+        if let Some(id) = non_blank(&vcs.token_id).filter(|_| conversion.oauth_token_id.is_none()) {
+            notes.push(format!(
+                "{id} must be a connection's token on this server. If it is not, give --oauth-token-id."
+            ));
         }
         json!({
-            "oAuthTokenID": given(&conversion.oauth_token_id).or(given(&vcs.token_id)), "repository": vcs.repo_identifier,
-            "branch": given(&vcs.branch), "ingressSubmodules": vcs.ingress_submodules == Some(true),
+            "oAuthTokenID": non_blank(&conversion.oauth_token_id).or(non_blank(&vcs.token_id)),
+            "repository": vcs.repo_identifier,
+            "branch": non_blank(&vcs.branch), "ingressSubmodules": vcs.ingress_submodules == Some(true),
         })
     });
-    let pool = match (given(&spec.agent_pool_name), given(&spec.agent_pool_id)) {
+    let pool = match (non_blank(&spec.agent_pool_name), non_blank(&spec.agent_pool_id)) {
         (Some(name), _) => Some(json!({"name": name})),
         (None, id) => id.map(|id| json!({"id": id})),
     };
-    let key = given(&spec.ssh_key_id).map(|it| json!({if it.starts_with("sshkey-") { "id" } else { "name" }: it}));
+    let key = non_blank(&spec.ssh_key_id).map(|it| json!({if it.starts_with("sshkey-") { "id" } else { "name" }: it}));
     for id in pool.iter().chain(&key).filter_map(|it| it["id"].as_str()) {
         notes.push(format!("{id} must be an id on this server. If it is not, give a name in its place."));
     }
     let triggers = spec.run_triggers.as_ref().map(|all| all.iter().map(|it| json!({"name": it.sourceable_name})));
-    let version = given(&spec.terraform_version).filter(|version| *version != "latest");
+    let version = non_blank(&spec.terraform_version).filter(|version| *version != "latest");
     if version.is_none() {
         notes.push(
             "It pins no version, so a new workspace gets OpenTofu. To keep Terraform, add engine: terraform.".into(),
@@ -82,29 +86,29 @@ pub fn workspace(old: old::Workspace, conversion: &Conversion) -> Result<(Value,
     });
     metadata.annotations.iter_mut().for_each(|all| drop(all.remove(LAST_APPLIED)));
     let metadata = json!({
-        "name": metadata.name, "namespace": given(&metadata.namespace), "labels": metadata.labels,
+        "name": metadata.name, "namespace": non_blank(&metadata.namespace), "labels": metadata.labels,
         "annotations": metadata.annotations.filter(|all| !all.is_empty()),
     });
     let new =
         json!({"apiVersion": "app.terraform.io/v1alpha2", "kind": "Workspace", "metadata": metadata, "spec": spec});
-    Ok((pruned(&new), notes))
+    Ok((without_nulls(&new), notes))
 }
 
-fn module(spec: &old::Spec, notes: &mut Vec<String>) -> Option<Value> {
+fn module(spec: &v1alpha1::Spec, notes: &mut Vec<String>) -> Option<Value> {
     let module = spec.module.as_ref()?;
-    let outputs = spec.outputs.iter().flatten().map(|old::Output { key, module_output_name: name }| {
+    let outputs = spec.outputs.iter().flatten().map(|v1alpha1::Output { key, module_output_name: name }| {
         if key != name {
             notes.push(format!("The output {key} keeps its key in the Secret, but in the state it becomes {name}."));
         }
-        // All of them were in the Secret, where pods look for them.
+        // Mark every output as sensitive. The old operator put them all in the Secret, and pods read them there.
         json!({"name": name, "key": (key != name).then_some(key), "sensitive": true})
     });
     let outputs = Some(Vec::from_iter(outputs)).filter(|all| !all.is_empty());
-    Some(json!({"source": module.source, "version": given(&module.version), "name": LABEL, "outputs": outputs}))
+    Some(json!({"source": module.source, "version": non_blank(&module.version), "name": LABEL, "outputs": outputs}))
 }
 
-/// Terraform's, then the environment's.
-fn variables(spec: &old::Spec, conversion: &Conversion, notes: &mut Vec<String>) -> [Vec<Value>; 2] {
+/// Returns the Terraform variables and the environment variables, in that order.
+fn variables(spec: &v1alpha1::Spec, conversion: &Conversion, notes: &mut Vec<String>) -> [Vec<Value>; 2] {
     let (mut lists, mut from_files) = ([Vec::new(), Vec::new()], Vec::new());
     for it in spec.variables.iter().flatten() {
         let (is_env, is_sensitive) = (it.environment_variable == Some(true), it.sensitive == Some(true));
@@ -128,14 +132,14 @@ fn variables(spec: &old::Spec, conversion: &Conversion, notes: &mut Vec<String>)
         notes.push(format!(
             "The Secret {} in its namespace needs the keys that were files in {}: {}.",
             conversion.variables_secret,
-            given(&spec.secrets_mount_path).unwrap_or("the operator's pod"),
+            non_blank(&spec.secrets_mount_path).unwrap_or("the operator's pod"),
             from_files.join(", ")
         ));
     }
     lists
 }
 
-fn notifications(spec: &old::Spec, notes: &mut Vec<String>) -> Option<Value> {
+fn notifications(spec: &v1alpha1::Spec, notes: &mut Vec<String>) -> Option<Value> {
     let all = spec.notifications.as_ref()?.iter().map(|it| {
         if it.users.as_ref().is_some_and(|users| !users.is_empty()) {
             notes.push(format!(
@@ -144,8 +148,8 @@ fn notifications(spec: &old::Spec, notes: &mut Vec<String>) -> Option<Value> {
             ));
         }
         json!({
-            "name": it.name, "type": it.kind, "enabled": it.enabled == Some(true), "url": given(&it.url),
-            "token": given(&it.token), "triggers": it.triggers, "emailAddresses": it.recipients,
+            "name": it.name, "type": it.kind, "enabled": it.enabled == Some(true), "url": non_blank(&it.url),
+            "token": non_blank(&it.token), "triggers": it.triggers, "emailAddresses": it.recipients,
         })
     });
     Some(all.collect())

@@ -3,7 +3,7 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::operator::resources::{Workspace, pruned};
+use crate::operator::resources::{Workspace, without_nulls};
 
 const OLD: &str = r#"# Ours
 apiVersion: app.terraform.io/v1alpha1
@@ -52,7 +52,7 @@ fn read(yaml: &str) -> Value {
 }
 
 #[test]
-fn every_field_finds_its_place_and_the_label_stays() {
+fn every_field_is_converted_and_the_module_label_is_kept() {
     let Converted { yaml, notes } = run(OLD).unwrap();
     let wanted = json!({
         "apiVersion": "app.terraform.io/v1alpha2", "kind": "Workspace", "metadata": {"name": "shop"},
@@ -77,7 +77,7 @@ fn every_field_finds_its_place_and_the_label_stays() {
     });
     assert_eq!(read(&yaml), wanted);
     assert_eq!(
-        pruned(&serde_json::from_value::<Workspace>(wanted.clone()).unwrap()),
+        without_nulls(&serde_json::from_value::<Workspace>(wanted.clone()).unwrap()),
         wanted,
         "the resource knows them all"
     );
@@ -98,7 +98,7 @@ fn every_field_finds_its_place_and_the_label_stays() {
 }
 
 #[test]
-fn a_file_converts_the_same_however_it_was_saved() {
+fn encoding_and_layout_do_not_change_the_result() {
     let (one, file) = (run(OLD).unwrap().yaml, format!("---\n{OLD}--- # Next\n\n---\n{OTHER}...\n---\n{OLD}---"));
     let windows = format!("\u{feff}{}", file.replace('\n', "\r\n"));
     let wide = |unit: fn(u16) -> [u8; 2]| Vec::from_iter(windows.encode_utf16().flat_map(unit));
@@ -113,7 +113,7 @@ fn a_file_converts_the_same_however_it_was_saved() {
 }
 
 #[test]
-fn what_cannot_be_converted_is_refused_by_name_and_line() {
+fn conversion_errors_name_the_field_and_the_line() {
     let without_code = OLD.replace("  module:", "  #").replace("  vcs:", "  #");
     for (file, words) in [
         (format!("{OTHER}---\n{}", OLD.replace("sshKeyID", "sshKey")), ["sshKey", "line 18"]),
@@ -131,7 +131,9 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
 
     #[test]
-    fn a_value_arrives_as_it_was(value in "(---|\\.\\.\\.|yes|null|0o?7|1e3|[ \n\r\t#:'\"\\\\{}|>&*é~-]|[a-z]{1,30}){1,8}") {
+    fn variable_values_survive_conversion(
+        value in "(---|\\.\\.\\.|yes|null|0o?7|1e3|[ \n\r\t#:'\"\\\\{}|>&*é~-]|[a-z]{1,30}){1,8}"
+    ) {
         let spec = json!({"organization": "acme", "module": {"source": "a/b/c"}, "variables": [{"key": "a", "value": value}]});
         let old = json!({"apiVersion": "app.terraform.io/v1alpha1", "kind": "Workspace", "metadata": {"name": "a"}, "spec": spec});
         let new = read(&run(format!("{old:#}")).unwrap().yaml);

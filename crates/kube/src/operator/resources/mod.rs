@@ -1,4 +1,4 @@
-//! The custom resources. Their comments are what `kubectl explain` shows.
+//! The custom resources. The doc comments on their types are the descriptions that `kubectl explain` shows.
 
 mod module;
 mod workspace;
@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub use workspace::*;
 
-/// The definitions, as YAML.
+/// Returns the custom resource definitions as YAML.
 pub fn definitions() -> String {
-    serde_saphyr::to_string_multiple(&[Module::crd(), Workspace::crd()].map(|it| pruned(&it)))
+    serde_saphyr::to_string_multiple(&[Module::crd(), Workspace::crd()].map(|it| without_nulls(&it)))
         .expect("plain data serializes")
 }
 
-/// As JSON, without the fields that are `null`.
-pub fn pruned(it: &impl Serialize) -> Value {
+/// Serializes a value to JSON, without the fields that are `null`.
+pub fn without_nulls(it: &impl Serialize) -> Value {
     fn prune(value: &mut Value) {
         match value {
             Value::Object(fields) => {
@@ -71,7 +71,7 @@ pub struct Condition {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RunRecord {
-    // HashiCorp's operator may have left either out.
+    // The id and the status have defaults, because HashiCorp's operator may have left either out.
     #[serde(default)]
     pub id: String,
     #[serde(default)]

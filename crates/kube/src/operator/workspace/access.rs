@@ -1,9 +1,9 @@
-//! Teams' access to the workspace.
+//! Syncs teams' access to the workspace.
 
 use serde_json::{Value, json};
 
-use super::{Pass, matches, refuse_twins};
-use crate::operator::report::{About, Result};
+use super::{Pass, has_attributes, reject_duplicates};
+use crate::operator::report::{ReportContext, Result};
 use crate::operator::resources::TeamAccess;
 
 const FIELD: &str = "spec.teamAccess";
@@ -22,21 +22,22 @@ fn attributes(grant: &TeamAccess) -> Value {
 }
 
 pub async fn sync(pass: Pass<'_>, workspace: &str) -> Result<()> {
-    let Some(grants) = pass.listed(&pass.spec.team_access) else { return Ok(()) };
+    let Some(grants) = pass.desired(&pass.spec.team_access) else { return Ok(()) };
     let (organization, mut teams) = (pass.organization, Vec::new());
     for grant in grants {
         teams.push(organization.id("teams", &grant.team).await.about(FIELD)?);
     }
-    refuse_twins("teamAccess", teams.iter().map(String::as_str))?;
+    reject_duplicates("teamAccess", teams.iter().map(String::as_str))?;
     let mut stored =
         organization.list("/team-workspaces", &[("filter[workspace][id]", workspace)]).await.about(FIELD)?;
     for (grant, team) in grants.iter().zip(&teams) {
-        let now = stored.iter().position(|it| it.related("team") == Some(team)).map(|place| stored.swap_remove(place));
+        let current =
+            stored.iter().position(|it| it.related("team") == Some(team)).map(|place| stored.swap_remove(place));
         let relationships = json!({"team": {"data": {"id": team}}, "workspace": {"data": {"id": workspace}}});
         let data = json!({"attributes": attributes(grant), "relationships": relationships});
-        let saved = match now {
-            Some(now) if matches(&now, &data["attributes"]) => continue,
-            Some(now) => organization.api.update(&format!("/team-workspaces/{}", now.id), data).await,
+        let saved = match current {
+            Some(current) if has_attributes(&current, &data["attributes"]) => continue,
+            Some(current) => organization.api.update(&format!("/team-workspaces/{}", current.id), data).await,
             None => organization.api.create("/team-workspaces", data).await,
         };
         saved.about(format!("{FIELD}, {}", grant.team.name.as_ref().unwrap_or(team)))?;

@@ -1,11 +1,12 @@
-//! What ties the workspace to variable sets and to other workspaces.
+//! Syncs the workspace's variable sets, run triggers and state sharing.
 
 use serde_json::json;
 
 use super::Pass;
 use crate::operator::report::Result;
 
-/// A set's own list of workspaces may be kept elsewhere, so only a set that was `attached` here is detached.
+/// Attaches the variable sets in the spec. A set's list of workspaces may be managed elsewhere, so only the sets that
+/// this resource `attached` are ever detached.
 pub async fn sync_variable_sets(pass: Pass<'_>, workspace: &str, attached: &mut Option<Vec<String>>) -> Result<()> {
     let (organization, path) = (pass.organization, |set: &str| format!("/varsets/{set}/relationships/workspaces"));
     let wanted = organization.ids("varsets", pass.spec.variable_sets.as_deref().unwrap_or_default()).await?;
@@ -31,7 +32,7 @@ pub async fn sync_variable_sets(pass: Pass<'_>, workspace: &str, attached: &mut 
 }
 
 pub async fn sync_run_triggers(pass: Pass<'_>, workspace: &str) -> Result<()> {
-    let Some(sources) = pass.listed(&pass.spec.run_triggers) else { return Ok(()) };
+    let Some(sources) = pass.desired(&pass.spec.run_triggers) else { return Ok(()) };
     let (organization, path) = (pass.organization, format!("/workspaces/{workspace}/run-triggers"));
     let mut missing = organization.ids("workspaces", sources).await?;
     for trigger in organization.list(&path, &[("filter[run-trigger][type]", "inbound")]).await? {
@@ -54,9 +55,9 @@ pub async fn sync_state_sharing(pass: Pass<'_>, workspace: &str) -> Result<()> {
     let readers = sharing.and_then(|it| it.workspaces.as_deref()).unwrap_or_default();
     let wanted = pass.organization.ids("workspaces", readers).await?;
     let path = format!("/workspaces/{workspace}/relationships/remote-state-consumers");
-    let mut now = Vec::from_iter(pass.organization.list(&path, &[]).await?.into_iter().map(|it| it.id));
-    now.sort();
-    if now != wanted {
+    let mut current = Vec::from_iter(pass.organization.list(&path, &[]).await?.into_iter().map(|it| it.id));
+    current.sort();
+    if current != wanted {
         let ids = Vec::from_iter(wanted.iter().map(String::as_str));
         pass.organization.api.replace_links(&path, &ids).await?;
     }

@@ -1,4 +1,4 @@
-//! A `Workspace`: keeps a workspace as its spec says, and follows its runs.
+//! Reconciles a `Workspace`: keeps the server's workspace in line with the spec, and tracks its runs.
 
 mod access;
 mod deletion;
@@ -16,32 +16,33 @@ use aws_lc_rs::digest::SHA256;
 use furrow_client::Resource;
 use serde_json::{Value, json};
 
-use super::controller::Kind;
+use super::controller::Reconciler;
 use super::lookup::{Organization, text};
 use super::object::Object;
 use super::outputs;
-use super::report::{About, Report, Result, Standing};
+use super::report::{Phase, Report, ReportContext, Result};
 use super::resources::{Condition, RunRecord, Workspace, WorkspaceSpec, WorkspaceStatus};
 use super::runs::{Run, Runs};
 
-/// What each workspace was last brought in line with, and when. Following a run need not repeat that at each look.
+/// Remembers what each workspace was last synced to, and when. The frequent passes that track a run can then skip the
+/// sync.
 #[derive(Default)]
-pub struct Syncs(Mutex<HashMap<String, (Value, Instant)>>);
+pub struct SyncCache(Mutex<HashMap<String, (Value, Instant)>>);
 
-impl Syncs {
+impl SyncCache {
     fn is_fresh(&self, uid: &str, stamp: &Value, interval: Duration) -> bool {
         let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         all.get(uid).is_some_and(|(last, at)| last == stamp && at.elapsed() < interval)
     }
 
-    fn note(&self, uid: &str, stamp: Value, interval: Duration) {
+    fn remember(&self, uid: &str, stamp: Value, interval: Duration) {
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         all.retain(|_, (_, at)| at.elapsed() < interval);
         all.insert(uid.to_owned(), (stamp, Instant::now()));
     }
 }
 
-/// What the parts of one pass share.
+/// The context that the steps of one reconcile pass share.
 #[derive(Clone, Copy)]
 struct Pass<'a> {
     object: &'a Object,
@@ -54,14 +55,15 @@ impl<'a> Pass<'a> {
         self.spec.adopt == Some(true)
     }
 
-    /// What the server is to have. `None` leaves it alone.
-    fn listed<T>(&self, list: &'a Option<Vec<T>>) -> Option<&'a [T]> {
+    /// Returns the entries that the server should have. `None` means that the server's list is left alone, which is the
+    /// case when an adopting spec omits it.
+    fn desired<T>(&self, list: &'a Option<Vec<T>>) -> Option<&'a [T]> {
         list.as_deref().or((!self.adopts()).then_some(&[]))
     }
 
     fn runs(&self, workspace: &'a Resource) -> Runs<'a> {
-        let is_wary = self.spec.run_on_change == Some(true);
-        Runs { object: self.object, organization: self.organization, workspace, is_wary }
+        let confirms_first_run = self.spec.run_on_change == Some(true);
+        Runs { object: self.object, organization: self.organization, workspace, confirms_first_run }
     }
 }
 
@@ -69,19 +71,19 @@ fn digest(value: &Value) -> String {
     hex::encode(&aws_lc_rs::digest::digest(&SHA256, value.to_string().as_bytes()).as_ref()[..8])
 }
 
-/// Two entries for one thing would overwrite each other on every pass.
-fn refuse_twins<'a>(field: &str, mut names: impl Iterator<Item = &'a str>) -> Result<()> {
+/// Rejects a name that is listed twice, because the two entries would overwrite each other on every pass.
+fn reject_duplicates<'a>(field: &str, mut names: impl Iterator<Item = &'a str>) -> Result<()> {
     let mut seen = BTreeSet::new();
-    let twin = names.find(|name| !seen.insert(name.trim()));
-    twin.map_or(Ok(()), |name| Err(Report::invalid(format!("spec.{field}: {name} is listed twice."))))
+    let duplicate = names.find(|name| !seen.insert(name.trim()));
+    duplicate.map_or(Ok(()), |name| Err(Report::invalid(format!("spec.{field}: {name} is listed twice."))))
 }
 
 /// Whether `resource` has each of the `wanted` attributes.
-fn matches(resource: &Resource, wanted: &Value) -> bool {
+fn has_attributes(resource: &Resource, wanted: &Value) -> bool {
     wanted.as_object().into_iter().flatten().all(|(name, value)| resource.attributes[name] == *value)
 }
 
-impl Kind for Workspace {
+impl Reconciler for Workspace {
     type Spec = WorkspaceSpec;
     type Status = WorkspaceStatus;
     const FINALIZER: &str = "workspace.app.terraform.io/finalizer";
@@ -93,24 +95,24 @@ impl Kind for Workspace {
     async fn reconcile(object: &Object, spec: &WorkspaceSpec, status: &mut WorkspaceStatus) -> Result<Report> {
         if spec.run_tasks.as_ref().is_some_and(|tasks| !tasks.is_empty()) {
             let why = "spec.runTasks: Furrow has no run tasks. Leave them out, and call such tools from a workflow.";
-            return Err(Report::new(Standing::Stopped, "Unsupported", why));
+            return Err(Report::new(Phase::Stopped, "Unsupported", why));
         }
-        let asked = requests::take(object).await?;
+        let requested = requests::accept(object).await?;
         let api = object.connect(&spec.token).await?;
         let pass = Pass { object, spec, organization: &Organization { api: &api, name: &spec.organization } };
         let mut workspace = settings::find_or_create(pass, status).await?;
-        let mut own = pass.runs(&workspace).own(&mut status.ledger).await?;
+        let mut own_run = pass.runs(&workspace).last_started(&mut status.ledger).await?;
 
-        let (syncs, interval) = (&object.context.syncs, object.context.config.sync_interval);
+        let (sync_cache, interval) = (&object.context.sync_cache, object.context.config.sync_interval);
         let stamp =
-            json!([workspace.id, object.generation(), status.ledger.owns_state, asked.as_ref().map(|it| &it.id)]);
-        if !syncs.is_fresh(object.uid(), &stamp, interval) {
+            json!([workspace.id, object.generation(), status.ledger.owns_state, requested.as_ref().map(|it| &it.id)]);
+        if !sync_cache.is_fresh(object.uid(), &stamp, interval) {
             workspace = sync(pass, workspace, status).await?;
-            syncs.note(object.uid(), stamp, interval);
+            sync_cache.remember(object.uid(), stamp, interval);
         }
         status.observed_generation = Some(object.generation());
-        requests::serve(pass, &workspace, asked, &mut own, status).await?;
-        follow(pass, &workspace, own, status).await
+        requests::start_due_runs(pass, &workspace, requested, &mut own_run, status).await?;
+        track_runs(pass, &workspace, own_run, status).await
     }
 
     async fn finalize(object: &Object, spec: &WorkspaceSpec, status: &mut WorkspaceStatus) -> Result<()> {
@@ -130,27 +132,29 @@ async fn sync(pass: Pass<'_>, workspace: Resource, status: &mut WorkspaceStatus)
 }
 
 /// Publishes the outputs, and reports on the run that matters most.
-async fn follow(
+async fn track_runs(
     pass: Pass<'_>,
     workspace: &Resource,
-    own: Option<Run>,
+    own_run: Option<Run>,
     status: &mut WorkspaceStatus,
 ) -> Result<Report> {
     let runs = pass.runs(workspace);
-    let other =
-        runs.find(workspace.related("current-run").filter(|id| own.as_ref().is_none_or(|it| it.id() != *id))).await?;
+    let other = runs
+        .find(workspace.related("current-run").filter(|id| own_run.as_ref().is_none_or(|it| it.id() != *id)))
+        .await?;
     let plan = runs.find(status.plan.as_ref().map(|it| it.id.as_str())).await?;
-    let is_later = |run: &Run| own.as_ref().is_some_and(|own| own.created_at() < run.created_at());
-    // A push may take the place of the first run, and be confirmed instead.
-    if other.as_ref().is_some_and(|run| is_later(run) && run.vouches_for_state()) {
+    let is_later = |run: &Run| own_run.as_ref().is_some_and(|own_run| own_run.created_at() < run.created_at());
+    // A run from a push may have replaced this resource's first run and been confirmed instead.
+    if other.as_ref().is_some_and(|run| is_later(run) && run.proves_state_ownership()) {
         status.ledger.owns_state = Some(true);
     }
-    let current = own.iter().chain(&other).max_by_key(|run| run.created_at());
+    let current = own_run.iter().chain(&other).max_by_key(|run| run.created_at());
     let mut output_run_id = status.run_status.take().and_then(|it| it.output_run_id);
     status.run_status = current.map(|run| RunRecord { output_run_id: output_run_id.clone(), ..run.record() });
     status.plan = plan.as_ref().map(Run::record);
 
-    // A run may have ended since the workspace was read. The state of half an apply may lack outputs.
+    // Read the workspace again, since a run may have ended meanwhile. Outputs are published only when no run is in
+    // progress or half applied, because such a state may lack some.
     let workspace: Resource = pass.organization.api.get(&format!("/workspaces/{}", workspace.id)).await?;
     status.terraform_version = Some(text(&workspace, "terraform-version").to_owned()).filter(|it| it != "latest");
     let is_settled = current.is_none_or(|run| run.has_succeeded() || run.is_final() && !run.has_begun_to_apply());
@@ -162,12 +166,10 @@ async fn follow(
         status.run_status = status.run_status.take().map(|record| RunRecord { output_run_id, ..record });
     }
 
-    // What a person calls off is no fault of the workspace, unless the spec is still to be applied.
+    // A canceled or discarded run is no failure, unless `runOnChange` is set and the spec is thus still unapplied.
     let shown = current.into_iter().chain(&plan).max_by_key(|run| (!run.is_final(), run.created_at()));
-    Ok(match shown.filter(|run| runs.is_wary || !run.was_called_off()) {
+    Ok(match shown.filter(|run| runs.confirms_first_run || !run.was_canceled_or_discarded()) {
         Some(run) => runs.report(run, &status.ledger),
-        None => {
-            Report::new(Standing::Ready, "Synced", format!("The workspace {} is as the spec says.", pass.spec.name))
-        }
+        None => Report::new(Phase::Ready, "Synced", format!("The workspace {} is as the spec says.", pass.spec.name)),
     })
 }

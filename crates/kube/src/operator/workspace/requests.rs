@@ -1,10 +1,10 @@
-//! What starts a `Workspace`'s runs: its annotations, and `runOnChange`.
+//! Starts a `Workspace`'s runs, on request by annotation or through `runOnChange`.
 
 use furrow_client::Resource;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::variables::PLAIN;
+use super::variables::PLAIN_VALUE_PREFIX;
 use super::{Pass, digest};
 use crate::operator::object::Object;
 use crate::operator::report::{Report, Result};
@@ -14,8 +14,8 @@ use crate::operator::runs::Run;
 const NEW: &str = "workspace.app.terraform.io/run-new";
 const TYPE: &str = "workspace.app.terraform.io/run-type";
 const VERSION: &str = "workspace.app.terraform.io/run-terraform-version";
-/// `UID ID TYPE VERSION`, of the last request that was taken.
-const TAKEN: &str = "workspace.app.terraform.io/run-request";
+/// The annotation that records the last accepted request, as `UID ID TYPE VERSION`.
+const ACCEPTED: &str = "workspace.app.terraform.io/run-request";
 
 pub struct Request {
     pub id: String,
@@ -23,34 +23,36 @@ pub struct Request {
     version: String,
 }
 
-/// Turns `run-new` into a request with an id, in one write, so that no crash can lose it or leave it to be taken twice.
-pub async fn take(object: &Object) -> Result<Option<Request>> {
-    let mut taken = object.annotation(TAKEN).unwrap_or_default().to_owned();
+/// Turns the `run-new` annotation into a request with an id, and returns the latest request. This takes one write, so
+/// that a crash can neither lose the request nor accept it twice.
+pub async fn accept(object: &Object) -> Result<Option<Request>> {
+    let mut accepted = object.annotation(ACCEPTED).unwrap_or_default().to_owned();
     if object.annotation(NEW) == Some("true") {
         let kind = object.annotation(TYPE).unwrap_or("plan");
         if !["plan", "apply", "refresh"].contains(&kind) {
             return Err(Report::invalid(format!("The annotation {TYPE} is plan, apply or refresh.")));
         }
-        let (id, version) = (object.now.resource_version().unwrap_or_default(), object.annotation(VERSION));
-        taken = format!("{} {id} {kind} {}", object.uid(), version.unwrap_or_default()).trim_end().to_owned();
+        let (id, version) = (object.fetched.resource_version().unwrap_or_default(), object.annotation(VERSION));
+        accepted = format!("{} {id} {kind} {}", object.uid(), version.unwrap_or_default()).trim_end().to_owned();
         let path = |name: &str| format!("/metadata/annotations/{}", name.replace('/', "~1"));
         let operations = vec![
-            json!({"op": "test", "path": path(NEW), "value": object.now.annotations()[NEW]}),
+            json!({"op": "test", "path": path(NEW), "value": object.fetched.annotations()[NEW]}),
             json!({"op": "add", "path": path(NEW), "value": "false"}),
-            json!({"op": "add", "path": path(TAKEN), "value": taken}),
+            json!({"op": "add", "path": path(ACCEPTED), "value": accepted}),
         ];
         object.edit(operations).await?;
     }
-    let mut words = taken.splitn(4, ' ').map(str::to_owned);
+    let mut words = accepted.splitn(4, ' ').map(str::to_owned);
     let [uid, id, kind, version] = std::array::from_fn(|_| words.next().unwrap_or_default());
-    // A copy of the resource has its annotations too.
+    // Ignore a request with another uid, because a copy of a resource also copies its annotations.
     Ok((uid == object.uid()).then_some(Request { id, kind, version }))
 }
 
-/// Stands for what a run would apply. Secret values are left out: it shows in the run's message, and they may rotate.
+/// Returns a digest of what a run would apply. Secret values are left out, because the digest appears in the run's
+/// message and secrets may rotate.
 fn change_id(spec: &WorkspaceSpec, status: &WorkspaceStatus) -> String {
     let variables = status.variables.iter().flatten();
-    let variables = variables.map(|it| json!([it.category, it.name, it.value_id.strip_prefix(PLAIN)]));
+    let variables = variables.map(|it| json!([it.category, it.name, it.value_id.strip_prefix(PLAIN_VALUE_PREFIX)]));
     let in_hcl = spec.terraform_variables.iter().flatten().filter(|it| it.hcl == Some(true)).map(|it| &it.name);
     let module = spec.module.as_ref().map(|it| {
         let outputs = it.outputs.iter().flatten().map(|output| json!([output.name, output.sensitive]));
@@ -62,32 +64,32 @@ fn change_id(spec: &WorkspaceSpec, status: &WorkspaceStatus) -> String {
     digest(&json!([module, repository, settings, Value::from_iter(variables), in_hcl]))
 }
 
-/// Starts what is due. `own` becomes the new run, unless that is plan-only.
-pub async fn serve(
+/// Starts the runs that are due. `own_run` is set to the new run, unless that run is plan-only.
+pub async fn start_due_runs(
     pass: Pass<'_>,
     workspace: &Resource,
-    asked: Option<Request>,
-    own: &mut Option<Run>,
+    requested: Option<Request>,
+    own_run: &mut Option<Run>,
     status: &mut WorkspaceStatus,
 ) -> Result<()> {
     let (runs, change) = (pass.runs(workspace), change_id(pass.spec, status));
-    let mut asked = asked.filter(|it| status.request_id.as_ref() != Some(&it.id));
+    let mut requested = requested.filter(|it| status.request_id.as_ref() != Some(&it.id));
     if pass.spec.run_on_change == Some(true) && status.change_id.as_ref() != Some(&change) {
-        runs.clear_way(own.as_ref()).await?;
-        // Going back to an earlier spec is a new request.
+        runs.discard_or_wait_for(own_run.as_ref()).await?;
+        // Include the previous run's id, so that returning to an earlier spec counts as a new request.
         let after = status.ledger.run_id.as_ref().map(|run| format!(" after {run}")).unwrap_or_default();
-        *own = Some(runs.start(&mut status.ledger, &format!("change {change}{after}"), json!({}), None).await?);
+        *own_run = Some(runs.start(&mut status.ledger, &format!("change {change}{after}"), json!({}), None).await?);
         status.change_id = Some(change);
-        if let Some(answered) = asked.take_if(|it| it.kind == "apply") {
+        if let Some(answered) = requested.take_if(|it| it.kind == "apply") {
             status.request_id = Some(answered.id);
         }
     }
-    let Some(Request { id, kind, version }) = asked else { return Ok(()) };
+    let Some(Request { id, kind, version }) = requested else { return Ok(()) };
     let request = format!("request {id}");
-    // The run of a change is not given up for a refresh, which would not apply it.
+    // An apply replaces a waiting run. A refresh waits instead, because it would not apply that run's change.
     if kind == "apply" {
-        runs.clear_way(own.as_ref()).await?;
-    } else if kind == "refresh" && own.as_ref().is_some_and(|run| !run.is_final()) {
+        runs.discard_or_wait_for(own_run.as_ref()).await?;
+    } else if kind == "refresh" && own_run.as_ref().is_some_and(|run| !run.is_final()) {
         return Ok(());
     }
     let attributes = match kind.as_str() {
@@ -95,13 +97,13 @@ pub async fn serve(
         kind => json!({"refresh-only": kind == "refresh"}),
     };
     let started = runs.start(&mut status.ledger, &request, attributes, None).await;
-    // A refusal is an answer too, or the run would start days later, when its cause has gone.
+    // A refusal also completes the request. Otherwise the run could start days later, once the cause is gone.
     if started.as_ref().err().is_none_or(|report| report.reason == "Refused") {
         status.request_id = Some(id);
     }
     match started? {
         run if kind == "plan" => status.plan = Some(run.record()),
-        run => *own = Some(run),
+        run => *own_run = Some(run),
     }
     Ok(())
 }

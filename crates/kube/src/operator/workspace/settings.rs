@@ -1,24 +1,24 @@
-//! Creating the workspace, and keeping its own attributes.
+//! Creates the workspace and syncs its attributes.
 
 use furrow_client::Resource;
 use serde_json::{Value, json};
 
 use super::{Pass, digest};
 use crate::operator::lookup::text;
-use crate::operator::report::{About, Report, Result, Standing};
+use crate::operator::report::{Phase, Report, ReportContext, Result};
 use crate::operator::resources::{ApplyMethod, WorkspaceModule, WorkspaceSpec, WorkspaceStatus};
 use crate::operator::runs::has_foreign_state;
 
-/// A tag that a new workspace has until its id is safe in the status.
-fn mark(pass: Pass<'_>) -> String {
+/// Returns the tag that identifies a new workspace as this resource's until its id is saved in the status.
+fn ownership_tag(pass: Pass<'_>) -> String {
     format!("kubernetes:{}", pass.object.uid())
 }
 
-fn is_marked(pass: Pass<'_>, workspace: &Resource) -> bool {
-    workspace.attributes["tag-names"].as_array().is_some_and(|tags| tags.contains(&mark(pass).into()))
+fn has_ownership_tag(pass: Pass<'_>, workspace: &Resource) -> bool {
+    workspace.attributes["tag-names"].as_array().is_some_and(|tags| tags.contains(&ownership_tag(pass).into()))
 }
 
-/// The workspace that is this resource's already.
+/// Finds the workspace that already belongs to this resource, by its saved id or by its ownership tag.
 pub async fn find(pass: Pass<'_>, status: &WorkspaceStatus) -> Result<Option<Resource>> {
     if let Some(id) = &status.workspace_id
         && let Some(found) = pass.organization.workspace_by_id(id).await?
@@ -26,9 +26,9 @@ pub async fn find(pass: Pass<'_>, status: &WorkspaceStatus) -> Result<Option<Res
         return Ok(Some(found));
     }
     match pass.organization.workspace_by_name(&pass.spec.name).await {
-        // No workspace can have been made under such a name.
-        Err(report) if report.standing == Standing::Stopped => Ok(None),
-        found => Ok(found?.filter(|it| is_marked(pass, it))),
+        // The name is invalid, so no workspace can have been created with it.
+        Err(report) if report.phase == Phase::Stopped => Ok(None),
+        found => Ok(found?.filter(|it| has_ownership_tag(pass, it))),
     }
 }
 
@@ -36,16 +36,16 @@ pub async fn find_or_create(pass: Pass<'_>, status: &mut WorkspaceStatus) -> Res
     let workspace = match find(pass, status).await? {
         Some(own) => own,
         None => match pass.organization.workspace_by_name(&pass.spec.name).await.about("spec.name")? {
-            Some(namesake) if pass.adopts() => namesake,
+            Some(existing) if pass.adopts() => existing,
             Some(_) => {
                 let why = format!("The workspace {} exists already. Set spec.adopt to take it over.", pass.spec.name);
-                return Err(Report::new(Standing::Failed, "NameTaken", why));
+                return Err(Report::new(Phase::Failed, "NameTaken", why));
             }
             None => create(pass).await?,
         },
     };
     if status.workspace_id.as_ref() != Some(&workspace.id) {
-        // Requests stay answered: a workspace that was deleted by force may have left its resources running.
+        // Keep the completed requests, so that no run repeats. A force-deleted workspace may have left live resources.
         let WorkspaceStatus { conditions, change_id, request_id, .. } = std::mem::take(status);
         let workspace_id = Some(workspace.id.clone());
         *status = WorkspaceStatus { workspace_id, conditions, change_id, request_id, ..WorkspaceStatus::default() };
@@ -56,8 +56,8 @@ pub async fn find_or_create(pass: Pass<'_>, status: &mut WorkspaceStatus) -> Res
 
 async fn create(pass: Pass<'_>) -> Result<Resource> {
     let mut data = document(pass).await?;
-    data["attributes"]["tag-names"] = json!([mark(pass)]);
-    // The version in a manifest for HashiCorp's operator is one of Terraform.
+    data["attributes"]["tag-names"] = json!([ownership_tag(pass)]);
+    // Manifests written for HashiCorp's operator name a Terraform version, so a version implies that engine.
     if pass.spec.engine.is_none() && pass.spec.terraform_version.is_some() {
         data["attributes"]["engine"] = "terraform".into();
     }
@@ -67,17 +67,17 @@ async fn create(pass: Pass<'_>) -> Result<Resource> {
 pub async fn sync(pass: Pass<'_>, mut workspace: Resource, status: &mut WorkspaceStatus) -> Result<Resource> {
     let (api, path) = (pass.organization.api, format!("/workspaces/{}", workspace.id));
     let mut data = document(pass).await?;
-    // Otherwise a push could apply what the first run is held back from.
+    // Turn auto-apply off. Otherwise a push could apply the changes for which the first run needs confirmation.
     if pass.spec.run_on_change == Some(true) && has_foreign_state(&workspace, &status.ledger) {
         for name in ["auto-apply", "auto-apply-run-trigger"] {
             data["attributes"][name] = false.into();
         }
     }
-    // The server tidies what it is given, so comparing values would find differences for ever.
+    // Compare a digest of the request and the update time. The server normalizes values, so they might never match.
     let id = |workspace: &Resource| Some(digest(&json!([data, text(workspace, "updated-at")])));
     if status.settings_id != id(&workspace) {
         let mut data = data.clone();
-        if is_marked(pass, &workspace) {
+        if has_ownership_tag(pass, &workspace) {
             data["attributes"]["tag-names"] = json!(pass.spec.tags.as_deref().unwrap_or_default());
         }
         workspace = api.update(&path, data).await.about("Changing the workspace's settings")?;
@@ -158,7 +158,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_a_spec_leaves_out_is_reset_unless_it_adopts() {
+    fn omitted_settings_are_reset_unless_the_spec_adopts() {
         let of = |adopt: bool| {
             let token = json!({"secretKeyRef": {"name": "a", "key": "b"}});
             let spec = json!({"name": "app", "organization": "acme", "token": token, "agentPool": {"name": "far"}, "adopt": adopt});

@@ -1,17 +1,17 @@
-//! The workspace's variables.
+//! Syncs the workspace's variables.
 //!
 //! Invariant: neither a secret value nor a digest of one reaches the status.
 
 use serde_json::json;
 
-use super::{Pass, digest, matches, refuse_twins};
+use super::{Pass, digest, has_attributes, reject_duplicates};
 use crate::operator::lookup::text;
 use crate::operator::object::{Entry, Object};
-use crate::operator::report::{About, Report, Result};
+use crate::operator::report::{Report, ReportContext, Result};
 use crate::operator::resources::{ValueFrom, Variable, VariableRecord};
 
-/// Begins the `valueID` of a plain value.
-pub const PLAIN: &str = "sha256:";
+/// The prefix of the `valueID` of a value that is not secret.
+pub const PLAIN_VALUE_PREFIX: &str = "sha256:";
 
 struct Wanted<'a> {
     field: &'static str,
@@ -29,19 +29,19 @@ async fn value(object: &Object, variable: &Variable) -> Result<Option<Entry>> {
     };
     Ok(entry.map(|entry| match variable.sensitive {
         Some(true) => entry,
-        _ => Entry { version: format!("{PLAIN}{}", digest(&json!(entry.text))), ..entry },
+        _ => Entry { version: format!("{PLAIN_VALUE_PREFIX}{}", digest(&json!(entry.text))), ..entry },
     }))
 }
 
 pub async fn sync(pass: Pass<'_>, workspace: &str, records: &mut Vec<VariableRecord>) -> Result<()> {
-    // All are read before any is written, so that a missing Secret leaves the workspace as it was.
+    // Read all values before writing any, so that a missing Secret leaves the workspace unchanged.
     let (mut wanted, mut managed) = (Vec::new(), Vec::new());
     for (field, category, list) in [
         ("terraformVariables", "terraform", &pass.spec.terraform_variables),
         ("environmentVariables", "env", &pass.spec.environment_variables),
     ] {
-        let Some(list) = pass.listed(list) else { continue };
-        refuse_twins(field, list.iter().map(|it| it.name.as_str()))?;
+        let Some(list) = pass.desired(list) else { continue };
+        reject_duplicates(field, list.iter().map(|it| it.name.as_str()))?;
         managed.push(category);
         for variable in list {
             let entry = value(pass.object, variable).await.about(format!("spec.{field}, {}", variable.name))?;
@@ -55,11 +55,11 @@ pub async fn sync(pass: Pass<'_>, workspace: &str, records: &mut Vec<VariableRec
     for Wanted { field, category, variable, entry } in wanted {
         let name = variable.name.trim();
         let place = stored.iter().position(|it| text(it, "key") == name && text(it, "category") == category);
-        let now = place.map(|place| stored.swap_remove(place));
+        let current = place.map(|place| stored.swap_remove(place));
         let mut attributes = json!({
             "key": name, "category": category, "sensitive": variable.sensitive == Some(true),
             "description": variable.description.as_deref().unwrap_or_default().trim(),
-            // HCP Terraform takes it for an environment variable too, where it has no effect.
+            // HCP Terraform accepts `hcl` on an environment variable, where it has no effect, so it is ignored here.
             "hcl": variable.hcl == Some(true) && category == "terraform",
         });
         let record = |it: &furrow_client::Resource| VariableRecord {
@@ -69,12 +69,12 @@ pub async fn sync(pass: Pass<'_>, workspace: &str, records: &mut Vec<VariableRec
             version_id: text(it, "version-id").to_owned(),
             value_id: entry.version.clone(),
         };
-        if now.as_ref().is_some_and(|it| matches(it, &attributes) && records.contains(&record(it))) {
+        if current.as_ref().is_some_and(|it| has_attributes(it, &attributes) && records.contains(&record(it))) {
             continue;
         }
         attributes["value"] = entry.text.as_str().into();
-        let saved = match now {
-            Some(now) => api.update(&format!("{path}/{}", now.id), json!({"attributes": attributes})).await,
+        let saved = match current {
+            Some(current) => api.update(&format!("{path}/{}", current.id), json!({"attributes": attributes})).await,
             None => api.create(&path, json!({"attributes": attributes})).await,
         };
         let saved = record(&saved.about(format!("spec.{field}, {name}"))?);

@@ -1,0 +1,15 @@
+//! The subcommands of `furrow`. They form a library so that tests can build the real server in their own process.
+
+pub mod backup;
+pub mod commands;
+pub mod doctor;
+pub mod executor;
+mod input;
+mod installation;
+pub mod key_rotation;
+pub mod launcher;
+mod master_key;
+pub mod operator;
+pub mod serve;
+mod signals;
+pub mod telemetry;

@@ -1,0 +1,68 @@
+//! The objects that need a job. The test itself plays the executor.
+
+use super::objects::Objects;
+use crate::support::*;
+
+/// Plans to update one resource.
+async fn plan_update(job: &Played) {
+    job.put("intents", planned_update("a.b").to_string()).await;
+    job.plan_changes().await;
+}
+
+impl Objects<'_> {
+    async fn claim(&mut self) -> Played {
+        Played::claim(Client::clone(self.server), &self.get("pool_secret").await).await
+    }
+
+    /// Starts a run as `admin`, and ends its plan unless the route is one that cancels it.
+    pub(super) async fn run(&mut self) -> String {
+        let (workspace, pool) = (self.workspace().await, self.get("pool_id").await);
+        workspace.update(json!({"agent-pool-id": pool, "required-approvals": 1})).await;
+        let has_policy = self.route.contains("{policy_check_id}") || self.route.ends_with("/override");
+        if has_policy {
+            let relationships =
+                json!({"policies": links(&[&self.get("policy_id").await]), "workspaces": links(&[&workspace.id])});
+            let set = self.fill("/policy-sets/{policy_set_id}").await;
+            self.server.call("PATCH", &set, json!({"data": {"relationships": relationships}})).await.json();
+        }
+        let (run, job) = (workspace.run(json!({})).await, self.claim().await);
+        if self.route.ends_with("force-cancel") {
+            run.act("cancel").await.json();
+        } else if !self.route.ends_with("cancel") {
+            for artifact in
+                ["plan-json", "redacted-plan"].into_iter().filter(|_| has_policy || self.route.contains("json-output"))
+            {
+                job.put(&format!("artifacts/{artifact}"), "{}").await;
+            }
+            if self.route.ends_with("/changes") {
+                job.put("artifacts/review", "").await;
+            }
+            plan_update(&job).await;
+        }
+        if has_policy {
+            self.server.run_tasks().await;
+            return run.is("policy_override").await.id;
+        }
+        run.id
+    }
+
+    /// Creates a finding from an apply, which then is the workspace's baseline.
+    pub(super) async fn finding(&mut self) -> String {
+        let (workspace, pool) = (self.workspace().await, self.get("pool_id").await);
+        workspace.update(json!({"agent-pool-id": pool})).await;
+        workspace.run(json!({"auto-apply": true})).await;
+        plan_update(&self.claim().await).await;
+        let apply = self.claim().await;
+        let report = json!({"is_complete": true, "id_changes": [{"address": "a.b", "from": "1", "to": "2"}]});
+        apply.put("aftermath", report.to_string()).await;
+        apply.end_apply().await;
+        self.read("/workspaces/{workspace_id}/findings", "/0/id").await
+    }
+
+    pub(super) async fn assessment(&mut self) -> String {
+        self.get("finding_id").await;
+        self.workspace().await.act("assess").await.json();
+        plan_update(&self.claim().await).await;
+        self.read("/workspaces/{workspace_id}/current-assessment-result", "/id").await
+    }
+}

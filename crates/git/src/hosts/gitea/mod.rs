@@ -1,0 +1,43 @@
+//! Gitea and Forgejo. They have no fake, because the tests run a real Gitea.
+
+mod api;
+mod webhook;
+
+use url::Url;
+
+use super::site::{AddressRules, without_slash};
+use super::{ConnectionForm, Edition, Host, Site};
+
+pub(super) static HOST: Host = Host {
+    editions: &[Edition::self_hosted("gitea", "Gitea"), Edition::self_hosted("forgejo", "Forgejo")],
+    terrakube_name: "PUBLIC",
+    form: ConnectionForm::token("With the scopes read:user, write:repository and write:issue."),
+    addresses: &Addresses,
+    api: Some(|context| Ok(Box::new(api::Gitea(context.http)))),
+    webhook: Some(&webhook::WEBHOOK),
+    #[cfg(feature = "testing")]
+    fakes: &[],
+};
+
+struct Addresses;
+
+impl AddressRules for Addresses {
+    fn default_api_url(&self, http_url: &Url) -> String {
+        format!("{}/api/v1", without_slash(http_url))
+    }
+
+    fn ssh_users(&self, _: &Site) -> Vec<String> {
+        ["git", "gitea", "forgejo"].map(str::to_owned).into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::hosts::site::tests::assert_spellings;
+
+    #[test]
+    fn every_spelling_of_a_repository_resolves() {
+        let spellings = ["forgejo@git.example:o/r.git"];
+        assert_spellings("forgejo", "http://git.example:3000", "o/r", "http://git.example:3000/o/r.git", &spellings);
+    }
+}

@@ -1,0 +1,8 @@
+//! The rules of a run: its statuses, its options, and when it may apply.
+
+pub mod apply_gate;
+pub mod identity;
+pub mod lifecycle;
+pub(crate) mod options;
+pub mod origin;
+pub(crate) mod problem;

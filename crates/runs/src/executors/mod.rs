@@ -1,0 +1,8 @@
+//! The server's side of the executor protocol: claiming jobs, keeping their leases, and reporting on them.
+
+pub mod claim;
+pub mod launches;
+pub mod leases;
+mod order;
+pub mod presence;
+pub mod reports;

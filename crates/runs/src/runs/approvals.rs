@@ -1,0 +1,203 @@
+//! The approvals that a workspace requires for its runs, and the gates that a workflow adds.
+//!
+//! Invariant: an approval comes from a person other than the run's author. Until the apply starts, it counts only while
+//! that person could give it again under the workspace's current settings.
+
+use furrow_model::ids::{RunId, TeamId};
+use furrow_model::run::apply_gate::{self, ApplyDecision, ApplyInputs, RunMode};
+use furrow_model::run::lifecycle::Event;
+use furrow_model::workflow::Workflow;
+use furrow_platform::audit::AuditEntry;
+use furrow_platform::{Error, Result, Tx};
+use furrow_tenancy::access::{Action, Actor, Permitted};
+use furrow_tenancy::workspaces::{RowLock, Workspace};
+
+use super::{Run, facts};
+use crate::Runs;
+
+#[derive(Clone, Debug)]
+pub struct Approvals {
+    pub required: usize,
+    /// The id and name of the approving team. With `None`, anyone who may apply can approve.
+    pub team: Option<(TeamId, String)>,
+    /// The usernames of those whose approval counts.
+    pub given: Vec<String>,
+    pub gates: Vec<Gate>,
+}
+
+/// An approval step of the run's workflow. One decision passes only the first open gate.
+#[derive(Clone, Debug, serde::Deserialize)]
+pub struct Gate {
+    position: i32,
+    pub name: String,
+    team_id: uuid::Uuid,
+    pub team: String,
+    pub passed_by: Option<String>,
+}
+
+impl Approvals {
+    pub fn missing(&self) -> usize {
+        self.required.saturating_sub(self.given.len())
+    }
+
+    pub(crate) fn open_gate(&self) -> Option<&Gate> {
+        self.gates.iter().find(|gate| gate.passed_by.is_none())
+    }
+}
+
+pub fn describe(count: usize, team: Option<&str>) -> String {
+    let source = team.map_or("someone who may apply".to_owned(), |team| format!("the team {team}"));
+    format!("{count} approval{} from {source}, other than the run's author", if count == 1 { "" } else { "s" })
+}
+
+pub fn require_approver(run: &Permitted<Run>) -> Result<()> {
+    let actor = run.actor();
+    match &run.approvals.team {
+        None => run.require(Action::Apply)?,
+        Some((team, _)) if actor.is_in(*team) => {}
+        Some((_, name)) => {
+            return Err(Error::Forbidden(format!("Only members of the team {name} can approve runs here.")));
+        }
+    }
+    require_other_person(run)
+}
+
+pub(super) fn require_gate_approver(run: &Permitted<Run>, gate: &Gate) -> Result<()> {
+    if !run.actor().is_in(gate.team_id.into()) {
+        return Err(Error::Forbidden(format!(
+            "The step {:?} is for members of the team {} to approve.",
+            gate.name, gate.team
+        )));
+    }
+    require_other_person(run)
+}
+
+fn require_other_person(run: &Permitted<Run>) -> Result<()> {
+    let actor = run.actor();
+    actor.require_person()?;
+    if run.author == Some(actor.id) {
+        let how = if run.creator == run.author { "" } else { ", in that you made the token that did" };
+        return Err(Error::Forbidden(format!("You started this run{how}, so someone else must approve it.")));
+    }
+    Ok(())
+}
+
+/// Whether the approving team has too few members with access to the workspace to give the required approvals.
+pub async fn has_too_few_approvers(app: &Runs, workspace: &Permitted<Workspace>) -> Result<bool> {
+    let Some((team, _)) = workspace.approval_team else { return Ok(false) };
+    let members = sqlx::query_scalar!(
+        "SELECT u.id FROM team_members JOIN memberships m ON m.id = membership_id JOIN users u ON u.id = m.user_id
+         WHERE team_members.team_id = $1 AND NOT u.suspended",
+        team.uuid()
+    );
+    let mut missing = workspace.settings.required_approvals;
+    for user in members.fetch_all(&app.db).await? {
+        if missing > 0 {
+            let member = Actor::of_user(&mut *app.db.acquire().await?, user).await?;
+            missing -= i32::from(member.rights(workspace.place()).has(Action::See));
+        }
+    }
+    Ok(missing > 0)
+}
+
+/// Stores the actor's approval. Returns `false` if they had already approved.
+pub(super) async fn add(tx: &mut Tx, run: &Permitted<Run>) -> Result<bool> {
+    let added = sqlx::query!(
+        "INSERT INTO approvals (run_id, user_id, username) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+        run.id.uuid(),
+        run.actor().id.uuid(),
+        run.actor().username
+    );
+    Ok(added.execute(tx).await?.rows_affected() > 0)
+}
+
+pub(super) async fn set_gates(tx: &mut Tx, run: RunId, workflow: &Workflow) -> Result<()> {
+    for (position, step) in (0..).zip(&workflow.steps) {
+        let Some((team, name)) = &step.team else { continue };
+        sqlx::query!(
+            "INSERT INTO gates (run_id, position, name, team_id, team) VALUES ($1, $2, $3, $4, coalesce((SELECT name FROM teams WHERE id = $4), $5))",
+            run.uuid(),
+            position,
+            step.name,
+            team.uuid(),
+            name,
+        )
+        .execute(&mut *tx)
+        .await?;
+    }
+    Ok(())
+}
+
+/// Passes the gate in the actor's name. Returns `false` if it was already passed.
+pub(super) async fn pass(tx: &mut Tx, run: &Permitted<Run>, gate: &Gate) -> Result<bool> {
+    let passed = sqlx::query!(
+        "UPDATE gates SET passed_by = $3, user_id = $4 WHERE run_id = $1 AND position = $2 AND passed_by IS NULL",
+        run.id.uuid(),
+        gate.position,
+        run.actor().username,
+        run.actor().id.uuid(),
+    );
+    Ok(passed.execute(tx).await?.rows_affected() > 0)
+}
+
+/// Reopens each gate whose approver has lost the right to pass it, and removes the confirmation if the person who
+/// confirmed has lost the right to apply.
+pub(super) async fn drop_lapsed(tx: &mut Tx, run: RunId) -> Result<()> {
+    sqlx::query!(
+        "WITH reopened AS (
+             UPDATE gates g SET passed_by = NULL FROM runs r
+             WHERE r.id = $1 AND g.run_id = r.id AND NOT r.timestamps ? 'applying' AND g.passed_by IS NOT NULL
+               AND NOT may_approve(g.user_id, r.workspace_id, g.team_id)
+         )
+         UPDATE runs SET confirmed_by = NULL
+         WHERE id = $1 AND NOT timestamps ? 'applying' AND confirmed_by IS NOT NULL AND NOT has_access(confirmed_by, workspace_id, true)",
+        run.uuid()
+    )
+    .execute(tx)
+    .await?;
+    Ok(())
+}
+
+/// Checks the apply gate one last time, just before an executor claims the run's apply.
+///
+/// Returns whether the apply may start. If not, the run has failed, or waits for a decision again.
+pub(crate) async fn check_before_apply(app: &Runs, tx: &mut Tx, row: RowLock, run: RunId) -> Result<bool> {
+    drop_lapsed(tx, run).await?;
+    // Once it is applying, the run shows all of its stored approvals, so those that do not count are deleted here.
+    sqlx::query!(
+        "DELETE FROM approvals a WHERE run_id = $1
+           AND NOT EXISTS (SELECT FROM counted_approvals c WHERE c.run_id = a.run_id AND c.user_id = a.user_id)",
+        run.uuid()
+    )
+    .execute(&mut *tx)
+    .await?;
+    let inputs = facts::apply_inputs(tx, run).await?;
+    match apply_gate::decide(&inputs) {
+        ApplyDecision::Apply => return Ok(true),
+        ApplyDecision::Refuse(why) => super::advance(app, tx, row, run, Event::Failed, Some(why.problem())).await?,
+        ApplyDecision::Wait(_) => wait_again(app, tx, row, run, &inputs).await?,
+    }
+    Ok(false)
+}
+
+/// Takes the apply out of the queue, so that the run waits for a decision again.
+async fn wait_again(app: &Runs, tx: &mut Tx, row: RowLock, run: RunId, inputs: &ApplyInputs) -> Result<()> {
+    sqlx::query!(
+        "WITH step AS (UPDATE steps SET status = 'pending' WHERE run_id = $1 AND kind = 'apply')
+         UPDATE runs SET timestamps = timestamps - '{confirmed,apply_queued}'::text[] WHERE id = $1",
+        run.uuid()
+    )
+    .execute(&mut *tx)
+    .await?;
+    let is_held_back = !inputs.confirmed && super::auto_apply::store_hold(tx, run, inputs).await?;
+    if !is_held_back {
+        AuditEntry::by_run(run, row.id(), "run.approval-lapse").on(run, "").record(tx).await?;
+    }
+    super::advance(app, tx, row, run, Event::Lapse, None).await?;
+    // A saved plan holds the workspace's lock only while its apply is queued or running.
+    if inputs.mode == RunMode::SavedPlan {
+        sqlx::query!("DELETE FROM locks WHERE run_id = $1", run.uuid()).execute(&mut *tx).await?;
+        super::start_next(app, tx, row).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! Reads what the lifecycle and the apply gate need to know about a run.
+
+use furrow_model::ids::{ChangeSetId, OrganizationId, RunId};
+use furrow_model::run::apply_gate::{ApplyInputs, MAX_DESTROY_DELAY, PolicyResult, RunMode};
+use furrow_model::run::lifecycle::{Facts, RunStatus};
+use furrow_model::run::origin::Origin;
+use furrow_platform::{Error, Result, Tx};
+use uuid::Uuid;
+
+pub(super) struct RunFacts {
+    pub id: RunId,
+    pub facts: Facts,
+    pub origin: Origin,
+    pub organization: OrganizationId,
+    pub change_set: Option<ChangeSetId>,
+    /// Whether the run is its workspace's current run.
+    pub is_current: bool,
+    pub has_notifications: bool,
+}
+
+pub(super) async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<RunFacts>> {
+    // The subquery hides the number of ids from Postgres, which would otherwise plan the query again each time.
+    let rows = sqlx::query!(
+        r#"SELECT r.id, r.status, r.origin, r.change_set_id, r.plan_only, r.save_plan, r.auto_apply, s.attempts,
+                  w.organization_id, w.current_run_id, ws.has_notifications AS "has_notifications!",
+                  ws.is_paused AS "paused_by_finding!", i.awaits_resume,
+                  r.cancel_requested_at IS NOT NULL AS "cancel_requested!",
+                  CASE WHEN r.confirmed_by IS NULL THEN false ELSE has_access(r.confirmed_by, w.id, true) END AS "confirmed!",
+                  CASE WHEN w.required_approvals = 0 THEN 0
+                       ELSE w.required_approvals - (SELECT count(*) FROM counted_approvals WHERE run_id = r.id)
+                  END AS "missing_approvals!",
+                  (SELECT count(*) FROM gates g
+                   WHERE run_id = r.id AND (passed_by IS NULL OR NOT may_approve(g.user_id, w.id, g.team_id))) AS "open_gates!",
+                  r.status = 'planning' AND r.origin <> 'drift-check'
+                    AND EXISTS (SELECT FROM enforced_sets WHERE workspace_id = w.id) AS "has_policies!",
+                  coalesce(w.outdated_run_position >= r.position, false) AS "settings_changed!",
+                  coalesce(r.due_at + make_interval(secs => $2) < now(), false) AS "is_late_destroy!",
+                  asks_for_confirmation(r.spec) AS "workflow_wants_confirmation!",
+                  w.state_version_id IS DISTINCT FROM r.state_version_id AS "state_changed!",
+                  coalesce(r.created_at < i.restored_at, false) AS "created_before_restore!",
+                  r.save_plan AND r.origin = 'vcs' AND NOT w.triggers @> '{"apply-before-merge": true}' AS "must_wait_for_merge!"
+           FROM runs r JOIN workspaces w ON w.id = r.workspace_id JOIN workspace_status ws ON ws.workspace_id = w.id
+           JOIN steps s ON s.run_id = r.id AND s.kind = 'plan' CROSS JOIN installation i
+           WHERE r.id = ANY((SELECT $1::uuid[])::uuid[])"#,
+        ids,
+        MAX_DESTROY_DELAY.as_secs_f64(),
+    );
+    let all = rows.fetch_all(tx).await?.into_iter().map(|row| {
+        let apply = ApplyInputs {
+            mode: RunMode::new(row.plan_only, row.save_plan),
+            auto_apply: row.auto_apply,
+            confirmed: row.confirmed,
+            cancel_requested: row.cancel_requested,
+            missing_approvals: row.missing_approvals.max(0) as u32,
+            open_workflow_gates: row.open_gates as u32,
+            policies: match row.status {
+                RunStatus::PolicyOverride => PolicyResult::NeedsOverride,
+                status if status == RunStatus::PolicyChecking || row.has_policies => PolicyResult::NotChecked,
+                _ => PolicyResult::Passed,
+            },
+            restore_unreviewed: row.awaits_resume,
+            settings_changed: row.settings_changed,
+            paused_by_finding: row.paused_by_finding,
+            is_late_destroy: row.is_late_destroy,
+            workflow_wants_confirmation: row.workflow_wants_confirmation,
+            state_changed: row.state_changed,
+            created_before_restore: row.created_before_restore,
+            must_wait_for_merge: row.must_wait_for_merge,
+        };
+        RunFacts {
+            id: row.id,
+            facts: Facts { status: row.status, apply, plan_attempts: row.attempts },
+            origin: row.origin,
+            organization: row.organization_id,
+            change_set: row.change_set_id,
+            is_current: row.current_run_id == Some(row.id),
+            has_notifications: row.has_notifications,
+        }
+    });
+    Ok(all.collect())
+}
+
+pub(super) async fn load_one(tx: &mut Tx, id: RunId) -> Result<RunFacts> {
+    load(tx, &[id.uuid()]).await?.pop().ok_or(Error::NotFound("run"))
+}
+
+pub(crate) async fn apply_inputs(tx: &mut Tx, run: RunId) -> Result<ApplyInputs> {
+    Ok(load_one(tx, run).await?.facts.apply)
+}

@@ -1,0 +1,96 @@
+//! A state's outputs. They are stored separately, so that reading one does not require reading the state.
+
+use std::collections::BTreeMap;
+
+use furrow_model::diff::Value;
+use furrow_model::ids::{OutputId, StateVersionId, WorkspaceId};
+use furrow_model::state;
+use furrow_platform::{Error, Result, Tx};
+use furrow_tenancy::access::{Action, Actor, Permitted};
+use furrow_tenancy::workspaces::Workspace;
+use serde_json::value::RawValue;
+
+use super::StateVersion;
+use super::browse::Secrets;
+use crate::Runs;
+
+pub struct Output {
+    pub id: OutputId,
+    pub name: String,
+    pub sensitive: bool,
+    pub kind: &'static str,
+    pub detailed_type: Box<RawValue>,
+    /// This is `None` for a sensitive output, unless it comes from [`reveal`].
+    pub value: Option<Box<RawValue>>,
+}
+
+pub(super) async fn store(
+    app: &Runs,
+    tx: &mut Tx,
+    version: StateVersionId,
+    outputs: &BTreeMap<String, state::Output>,
+) -> Result<()> {
+    let ids: Vec<_> = outputs.keys().map(|_| OutputId::generate().uuid()).collect();
+    let sealed: Vec<_> = ids.iter().zip(outputs.values()).map(|(&id, output)| app.keys.seal_json(id, output)).collect();
+    sqlx::query!(
+        "INSERT INTO outputs (state_version_id, id, name, sealed_output)
+         SELECT $1, * FROM unnest($2::uuid[], $3::text[], $4::bytea[])",
+        version.uuid(),
+        &ids,
+        &outputs.keys().cloned().collect::<Vec<_>>(),
+        &sealed,
+    )
+    .execute(tx)
+    .await?;
+    Ok(())
+}
+
+/// Decrypts an output. One that contains a secret of the workspace is sensitive, even if the code does not mark it so.
+fn open(app: &Runs, secrets: &Secrets, id: OutputId, name: String, sealed: &[u8], reveal: bool) -> Result<Output> {
+    let stored: state::Output = app.keys.unseal_json(id.uuid(), sealed)?;
+    let has_secret = || {
+        let plain = Value::of_json(stored.value.get());
+        let mut hidden = plain.clone();
+        hidden.hide_where(&|text| secrets.are_in(text));
+        hidden != plain || matches!(plain, Value::Secret(_))
+    };
+    let (sensitive, kind) = (stored.sensitive || !secrets.is_empty() && has_secret(), stored.kind());
+    let value = (reveal || !sensitive).then_some(stored.value);
+    Ok(Output { id, name, sensitive, kind, detailed_type: stored.detailed_type, value })
+}
+
+async fn load(app: &Runs, workspace: WorkspaceId, version: Option<StateVersionId>) -> Result<Vec<Output>> {
+    let rows = sqlx::query!(
+        "SELECT id, name, sealed_output FROM outputs WHERE state_version_id = $1 ORDER BY name",
+        version.map(StateVersionId::uuid)
+    );
+    let rows = rows.fetch_all(&app.db).await?;
+    if rows.is_empty() {
+        return Ok(Vec::new());
+    }
+    let secrets = Secrets::of(app, workspace).await?;
+    rows.into_iter().map(|row| open(app, &secrets, row.id, row.name, &row.sealed_output, false)).collect()
+}
+
+pub async fn current(app: &Runs, workspace: &Permitted<Workspace>) -> Result<Vec<Output>> {
+    workspace.require(Action::ReadOutputs)?;
+    load(app, workspace.id, workspace.state_version).await
+}
+
+pub async fn of_version(app: &Runs, version: &Permitted<StateVersion>) -> Result<Vec<Output>> {
+    version.require(Action::ReadOutputs)?;
+    load(app, version.workspace_id, Some(version.id)).await
+}
+
+/// Returns an output with its value. Apart from reading the state, this is the only way to get a sensitive value.
+pub async fn reveal(app: &Runs, actor: &Actor, id: OutputId) -> Result<Output> {
+    let row = sqlx::query!("SELECT state_version_id, name, sealed_output FROM outputs WHERE id = $1", id.uuid());
+    let row = row.fetch_optional(&app.db).await?.ok_or(Error::NotFound("output"))?;
+    let version = super::find(app, actor, row.state_version_id).await.map_err(Error::as_missing("output"))?;
+    let output = open(app, &Secrets::of(app, version.workspace_id).await?, id, row.name, &row.sealed_output, true)?;
+    if output.sensitive {
+        version.require(Action::ReadState)?;
+        version.audit("output.read").on(id, &output.name).record_alone(app).await?;
+    }
+    Ok(output)
+}

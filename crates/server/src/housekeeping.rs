@@ -1,0 +1,67 @@
+//! The loops that every server runs until it shuts down, and the clean-up of old data.
+
+use std::time::Duration;
+
+use furrow_automation::{Automation, findings, schedules};
+use furrow_model::tasks::TaskKind;
+use furrow_platform::{Result, audit, key_rotation};
+use furrow_runs::executors::{leases, presence};
+use furrow_runs::{configurations, identity, retention, runs};
+use furrow_tenancy::sources::{repositories, repository_tasks};
+use furrow_tenancy::{accounts, variables, workspaces};
+use furrow_vcs::{change_sets, deliveries};
+
+use crate::App;
+
+const CLEANING_INTERVAL: Duration = Duration::from_secs(600);
+
+pub fn start(app: &App) {
+    spawn(app, leases::watch_leases(app.runs.clone()));
+    spawn(app, key_rotation::reload_keys(app.platform.clone()));
+    spawn(app, schedules::run_clock(Automation::clone(app)));
+    for &kind in TaskKind::ALL {
+        spawn(app, crate::tasks::work(app.clone(), kind));
+    }
+    spawn(app, queue_polls(app.clone()));
+    spawn(app, clean_up_periodically(app.clone()));
+}
+
+fn spawn(app: &App, work: impl Future<Output = ()> + Send + 'static) {
+    tokio::spawn(app.closing.clone().run_until_cancelled_owned(work));
+}
+
+async fn queue_polls(app: App) {
+    while repository_tasks::queue_at_startup(&app).await.is_err() {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+    }
+}
+
+async fn clean_up_periodically(app: App) {
+    loop {
+        if let Err(error) = discard_old(&app).await {
+            tracing::warn!("Old data was not cleaned up. {error}");
+        }
+        tokio::time::sleep(CLEANING_INTERVAL).await;
+    }
+}
+
+/// Deletes expired and unused data, discards stale saved plans, and rotates the identity keys when that is due.
+pub async fn discard_old(app: &App) -> Result<()> {
+    accounts::discard_expired(app).await?;
+    presence::discard_disconnected(app).await?;
+    workspaces::purge_deleted(app).await?;
+    retention::enforce(app).await?;
+    if let Some(age) = app.audit_retention() {
+        audit::discard_older_than(app, age).await?;
+    }
+    findings::discard_old(app).await?;
+    variables::secrets::forget_oldest(app).await?;
+    deliveries::discard_old(app).await?;
+    change_sets::discard_empty(app).await?;
+    repositories::discard_unused(app).await?;
+    identity::keys::rotate_when_due(app).await?;
+    runs::discard_stale_plans(app, None).await?;
+    configurations::discard_unused(app).await?;
+    furrow_registry::mirror::discard_unused(app.provider_mirror()).await?;
+    app.blobs.discard_unused().await
+}

@@ -1,0 +1,14 @@
+//! Joins the domain crates into one server: their settings, the hooks between them, and the background loops.
+//! Operations that span several domains are here too.
+
+pub mod activity;
+mod app;
+pub mod backup;
+pub mod diagnostics;
+pub mod housekeeping;
+pub mod metrics;
+mod run_hooks;
+pub mod tasks;
+pub mod workspace_deletion;
+
+pub use app::{App, Settings};

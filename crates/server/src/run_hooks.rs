@@ -1,0 +1,36 @@
+//! Implements [`RunHooks`] by calling the crates `automation` and `vcs`.
+
+use furrow_model::ids::RunId;
+use furrow_model::run::origin::Origin;
+use furrow_platform::{Result, Tx};
+use furrow_runs::{RunHooks, Runs, StatusChange};
+use furrow_tenancy::workspaces::RowLock;
+
+pub struct Hooks;
+
+#[async_trait::async_trait]
+impl RunHooks for Hooks {
+    async fn commit_checked_out(&self, runs: &Runs, tx: &mut Tx, row: RowLock, run: RunId) -> Result<()> {
+        furrow_vcs::run_hooks::commit_checked_out(runs, tx, row, run).await
+    }
+
+    async fn review_plan(
+        &self,
+        runs: &Runs,
+        tx: &mut Tx,
+        row: RowLock,
+        run: RunId,
+        origin: Origin,
+    ) -> Result<Option<String>> {
+        furrow_automation::run_hooks::review_plan(runs, tx, row, run, origin).await
+    }
+
+    async fn policies_overridden(&self, tx: &mut Tx, run: RunId, username: &str, reason: &str) -> Result<()> {
+        furrow_automation::policies::checks::record_override(tx, run, username, reason).await
+    }
+
+    async fn status_changed(&self, runs: &Runs, tx: &mut Tx, change: &StatusChange) -> Result<()> {
+        furrow_automation::run_hooks::status_changed(runs, tx, change).await?;
+        furrow_vcs::run_hooks::status_changed(tx, change).await
+    }
+}

@@ -1,0 +1,17 @@
+//! Starting an audit entry for what an actor does.
+
+use furrow_platform::audit::AuditEntry;
+
+use super::{Actor, Permitted};
+
+impl Actor {
+    pub fn audit(&self, action: &str) -> AuditEntry {
+        AuditEntry::by_user((self.id, &self.username), self.pass.via, self.pass.token, self.pass.address, action)
+    }
+}
+
+impl<T> Permitted<T> {
+    pub fn audit(&self, action: &str) -> AuditEntry {
+        self.actor().audit(action).within(self.place())
+    }
+}

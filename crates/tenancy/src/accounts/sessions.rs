@@ -1,0 +1,62 @@
+//! Browser sessions.
+
+use furrow_model::ids::{TokenId, UserId};
+use furrow_platform::audit::AuditEntry;
+use furrow_platform::visit::ClientInfo;
+use furrow_platform::{Error, Result, Tx};
+use serde_json::json;
+
+use super::tokens::{self, Kind, Token};
+use crate::Tenancy;
+use crate::access::Actor;
+
+/// Starts a session, and returns the secret for its cookie. `method` says how the user authenticated.
+pub async fn start(
+    app: &Tenancy,
+    tx: &mut Tx,
+    user: (UserId, &str),
+    visit: &ClientInfo,
+    method: &str,
+) -> Result<String> {
+    let address = visit.address.map(|address| format!("{address} ")).unwrap_or_default();
+    let description: String = address.chars().chain(visit.agent.chars().take(200)).collect();
+    let expires_at = chrono::Utc::now() + app.sign_in.session_lifetime;
+    let (session, secret) = tokens::insert(tx, user.0, Kind::Session, &description, Some(expires_at), None).await?;
+    AuditEntry::at_sign_in(Some(user), visit, "session.create")
+        .on(session.id, "")
+        .with(json!({"method": method}))
+        .record(tx)
+        .await?;
+    Ok(secret)
+}
+
+pub async fn resume(app: &Tenancy, secret: &str, visit: &ClientInfo) -> Result<Actor> {
+    tokens::authenticate(app, Kind::Session, secret, visit).await
+}
+
+/// Uses up a sign-in link, and returns the secret of a new session.
+pub async fn redeem_link(app: &Tenancy, secret: &str, visit: &ClientInfo) -> Result<String> {
+    let mut tx = app.db.begin().await?;
+    let link = tokens::redeem(&mut tx, Kind::Link, secret).await?;
+    let session = start(app, &mut tx, (link.user, &link.username), visit, "link").await?;
+    tx.commit().await?;
+    Ok(session)
+}
+
+/// Returns the id of the session that the actor's request came through, if any.
+pub fn current(actor: &Actor) -> Option<TokenId> {
+    actor.pass.token.filter(|_| actor.pass.via == furrow_platform::visit::Via::Session)
+}
+
+/// Lists the actor's sessions, newest first. Each is described by the IP address and the browser that started it.
+pub async fn list(app: &Tenancy, actor: &Actor) -> Result<Vec<Token>> {
+    actor.require_person()?;
+    tokens::list(&mut *app.db.acquire().await?, actor.id, Kind::Session).await
+}
+
+pub async fn revoke(app: &Tenancy, actor: &Actor, id: TokenId) -> Result<()> {
+    list(app, actor).await?.iter().find(|session| session.id == id).ok_or(Error::NotFound("session"))?;
+    let mut tx = app.db.begin().await?;
+    tokens::delete(&mut tx, id).await?;
+    actor.audit("session.revoke").on(id, "").commit(tx).await
+}

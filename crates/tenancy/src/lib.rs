@@ -1,0 +1,25 @@
+//! Who exists, what they may do, and what they have configured.
+
+// The types in sqlx.toml are named with their crate.
+extern crate self as furrow_tenancy;
+
+pub mod access;
+pub mod accounts;
+pub mod api_tokens;
+pub mod audit_log;
+mod context;
+pub mod former_secrets;
+pub mod organizations;
+pub mod pools;
+pub mod sources;
+pub mod sso;
+#[cfg(feature = "testing")]
+pub mod testing;
+#[cfg(test)]
+mod tests;
+pub mod user_admin;
+pub mod variables;
+pub mod workflows;
+pub mod workspaces;
+
+pub use context::{SignInSettings, SsoSettings, Tenancy};

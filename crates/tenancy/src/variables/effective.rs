@@ -1,0 +1,115 @@
+//! Variable precedence: which value a run gets when a key is set in several places. The order is HCP Terraform's.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use furrow_model::ids::{RunId, VariableId, VariableSetId, WorkspaceId};
+use furrow_model::variables::{Category, Variable};
+use furrow_platform::{Result, Tx};
+use uuid::Uuid;
+
+use super::{Stored, VisibleVariable, version_of};
+use crate::Tenancy;
+use crate::access::{Action, Permitted};
+use crate::workspaces::Workspace;
+
+#[derive(Clone)]
+pub struct FromSet {
+    pub id: VariableSetId,
+    pub name: String,
+    pub priority: bool,
+}
+
+/// One of the values that reach a workspace.
+pub struct Effective {
+    pub variable: VisibleVariable,
+    /// This is `None` for the workspace's own variable.
+    pub set: Option<FromSet>,
+    pub is_overridden: bool,
+}
+
+/// A value that reaches a workspace, and the set that it comes from.
+type Reaching = (Stored, Option<FromSet>);
+
+/// Loads the values that reach each workspace, sorted by key and then by precedence. Between sets of equal rank, the
+/// one whose name sorts first wins.
+async fn load_all(app: &Tenancy, tx: &mut Tx, workspaces: &[Uuid]) -> Result<HashMap<WorkspaceId, Vec<Reaching>>> {
+    let rows = sqlx::query!(
+        r#"SELECT workspace_id AS "workspace!: WorkspaceId", id AS "id!: VariableId", key AS "key!", category AS "category!: Category",
+                  sealed_value AS "sealed_value!", hcl AS "hcl!", sensitive AS "sensitive!", description AS "description!",
+                  set_id AS "set_id: VariableSetId", set_name AS "set_name!", priority AS "priority!"
+           FROM workspace_variables WHERE workspace_id = ANY($1) ORDER BY category DESC, key, rank, set_name COLLATE "C""#,
+        workspaces
+    );
+    let mut all = HashMap::<_, Vec<_>>::new();
+    for row in rows.fetch_all(tx).await? {
+        let value = app.keys.unseal_json(row.id.uuid(), &row.sealed_value)?;
+        let variable = Variable { key: row.key, value, category: row.category, hcl: row.hcl, sensitive: row.sensitive };
+        let set = row.set_id.map(|id| FromSet { id, name: row.set_name, priority: row.priority });
+        let stored =
+            Stored { id: row.id, variable, description: row.description, version: version_of(&row.sealed_value) };
+        all.entry(row.workspace).or_default().push((stored, set));
+    }
+    Ok(all)
+}
+
+pub(super) async fn load(app: &Tenancy, tx: &mut Tx, workspace: WorkspaceId) -> Result<Vec<Reaching>> {
+    Ok(load_all(app, tx, &[workspace.uuid()]).await?.remove(&workspace).unwrap_or_default())
+}
+
+/// Lists the values that reach the workspace by key. Each winning value comes before those that it overrides.
+pub async fn list(app: &Tenancy, workspace: &Permitted<Workspace>) -> Result<Vec<Effective>> {
+    workspace.require(Action::ReadVariables)?;
+    let (all, mut seen) = (load(app, &mut *app.db.acquire().await?, workspace.id).await?, HashSet::new());
+    let to_effective = |(stored, set): (Stored, _)| {
+        let is_overridden = !seen.insert((stored.variable.category, stored.variable.key.clone()));
+        Effective { variable: stored.into(), set, is_overridden }
+    };
+    Ok(all.into_iter().map(to_effective).collect())
+}
+
+/// Returns the variables for a new run, including sensitive values. `own` are those given for this run alone.
+pub async fn snapshot(app: &Tenancy, tx: &mut Tx, workspace: WorkspaceId, own: Vec<Variable>) -> Result<Vec<Variable>> {
+    Ok(resolve_precedence(&load(app, tx, workspace).await?, own))
+}
+
+/// Returns the winning value of each key. The run's `own` variables override everything except priority sets.
+fn resolve_precedence(reaching: &[Reaching], mut own: Vec<Variable>) -> Vec<Variable> {
+    let values = |priority: bool| {
+        let listed = reaching.iter().filter(move |(_, set)| set.as_ref().is_some_and(|set| set.priority) == priority);
+        listed.map(|(stored, _)| stored.variable.clone())
+    };
+    for variable in &mut own {
+        // A value that overrides a sensitive one is sensitive too.
+        variable.sensitive = values(false).any(|other| other.sensitive && other.input_name() == Some(&variable.key));
+    }
+    let (all, mut seen) = (values(true).chain(own.into_iter().rev()).chain(values(false)), HashSet::new());
+    all.filter(|variable| seen.insert((variable.category, variable.key.clone()))).collect()
+}
+
+/// The variables that a run was created with.
+pub struct RunVariables {
+    pub run: RunId,
+    pub workspace: WorkspaceId,
+    pub all: Vec<Variable>,
+    /// The keys of the variables that were given for this run alone.
+    pub own_keys: Vec<String>,
+}
+
+/// Returns for each run the keys of the variables that a new run would get with another value, or not at all.
+pub async fn changed_since_creation(
+    app: &Tenancy,
+    tx: &mut Tx,
+    runs: &[RunVariables],
+) -> Result<HashMap<RunId, Vec<String>>> {
+    let reaching = load_all(app, tx, &Vec::from_iter(runs.iter().map(|it| it.workspace.uuid()))).await?;
+    let mut changed = HashMap::new();
+    for run in runs {
+        let own = run.all.iter().filter(|it| it.category == Category::Terraform && run.own_keys.contains(&it.key));
+        let now = resolve_precedence(reaching.get(&run.workspace).map_or(&[], Vec::as_slice), own.cloned().collect());
+        let [before, now] = [&run.all, &now]
+            .map(|list| HashSet::<_>::from_iter(list.iter().map(|it| (&it.key, it.category, &it.value, it.hcl))));
+        let keys: BTreeSet<_> = before.symmetric_difference(&now).map(|it| it.0.clone()).collect();
+        changed.insert(run.run, Vec::from_iter(keys));
+    }
+    Ok(changed)
+}

@@ -1,0 +1,294 @@
+//! The variables of workspaces and of sets. Every value is encrypted, and a sensitive one is sent only to jobs.
+
+pub mod effective;
+pub mod secrets;
+pub mod sets;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use furrow_model::ids::VariableId;
+use furrow_model::variables::{Category, Variable};
+use furrow_platform::audit::{self, AuditEntry};
+use furrow_platform::wakeups::wake_all;
+use furrow_platform::{Error, Result, Tx, names};
+use serde_json::{Value, json};
+
+use crate::Tenancy;
+use crate::access::{Action, Permitted};
+use crate::former_secrets::{self, AffectedValues};
+use crate::workspaces::Workspace;
+
+/// A workspace or a variable set, as the owner of variables.
+pub trait Owner: Send + Sync {
+    const IS_SET: bool;
+    fn uuid(&self) -> uuid::Uuid;
+    fn name(&self) -> &str;
+}
+
+impl Owner for Workspace {
+    const IS_SET: bool = false;
+
+    fn uuid(&self) -> uuid::Uuid {
+        self.id.uuid()
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl Owner for sets::VariableSet {
+    const IS_SET: bool = true;
+
+    fn uuid(&self) -> uuid::Uuid {
+        self.id.uuid()
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+/// Requires the right to read the variables. A set needs no check, because only those who may read it can see it.
+fn require_readable<T: Owner>(owner: &Permitted<T>) -> Result<()> {
+    if T::IS_SET { Ok(()) } else { owner.require(Action::ReadVariables) }
+}
+
+fn audit_entry<T: Owner>(
+    owner: &Permitted<T>,
+    verb: &str,
+    id: VariableId,
+    key: &str,
+    mut details: Value,
+) -> AuditEntry {
+    if T::IS_SET {
+        details["set"] = owner.name().into();
+    }
+    owner.audit(&format!("variable.{verb}")).on(id, key).with(details)
+}
+
+fn describe(variable: &Variable, description: &str) -> Value {
+    let Variable { key, category, hcl, sensitive, .. } = variable;
+    json!({"key": key, "category": category, "hcl": hcl, "sensitive": sensitive, "description": description})
+}
+
+fn require_writable<T: Owner>(owner: &Permitted<T>) -> Result<()> {
+    owner.require(if T::IS_SET { Action::ManageVariableSets } else { Action::WriteVariables })
+}
+
+/// A variable as people may see it.
+pub struct VisibleVariable {
+    pub id: VariableId,
+    pub key: String,
+    /// This is `None` for a sensitive variable.
+    pub value: Option<String>,
+    pub category: Category,
+    pub hcl: bool,
+    pub description: String,
+    /// This changes whenever the variable is saved, and reveals nothing about the value.
+    pub version: String,
+}
+
+/// `None` leaves a field as it is.
+#[derive(Default)]
+pub struct Changes {
+    pub key: Option<String>,
+    pub value: Option<String>,
+    pub category: Option<Category>,
+    pub hcl: Option<bool>,
+    pub sensitive: Option<bool>,
+    pub description: Option<String>,
+}
+
+struct Stored {
+    id: VariableId,
+    variable: Variable,
+    description: String,
+    version: String,
+}
+
+/// Hashes the encrypted value. Each encryption uses a new nonce, so the hash changes with every save.
+fn version_of(sealed: &[u8]) -> String {
+    hex::encode(&digest(&SHA256, sealed).as_ref()[..16])
+}
+
+impl From<Stored> for VisibleVariable {
+    fn from(Stored { id, variable, description, version }: Stored) -> Self {
+        let Variable { key, value, category, hcl, sensitive } = variable;
+        Self { id, key, value: (!sensitive).then_some(value), category, hcl, description, version }
+    }
+}
+
+async fn load(app: &Tenancy, tx: &mut Tx, owner: uuid::Uuid, only: Option<VariableId>) -> Result<Vec<Stored>> {
+    let rows = sqlx::query!(
+        "SELECT id, key, category, sealed_value, hcl, sensitive, description FROM variables
+         WHERE owner_id = $1 AND coalesce(id = $2, true) ORDER BY category DESC, key",
+        owner,
+        only.map(VariableId::uuid),
+    );
+    let open = rows.fetch_all(tx).await?.into_iter().map(|row| {
+        let value = app.keys.unseal_json(row.id.uuid(), &row.sealed_value)?;
+        let variable = Variable { key: row.key, value, category: row.category, hcl: row.hcl, sensitive: row.sensitive };
+        Ok(Stored { id: row.id, variable, description: row.description, version: version_of(&row.sealed_value) })
+    });
+    open.collect()
+}
+
+pub async fn list<T: Owner>(app: &Tenancy, owner: &Permitted<T>) -> Result<Vec<VisibleVariable>> {
+    require_readable(owner)?;
+    Ok(load(app, &mut *app.db.acquire().await?, owner.uuid(), None)
+        .await?
+        .into_iter()
+        .map(VisibleVariable::from)
+        .collect())
+}
+
+pub async fn ids<T: Owner>(app: &Tenancy, owner: &Permitted<T>) -> Result<Vec<VariableId>> {
+    require_readable(owner)?;
+    let ids = sqlx::query_scalar!("SELECT id FROM variables WHERE owner_id = $1 ORDER BY id", owner.uuid());
+    Ok(ids.fetch_all(&app.db).await?)
+}
+
+pub async fn find<T: Owner>(app: &Tenancy, owner: &Permitted<T>, id: VariableId) -> Result<VisibleVariable> {
+    require_readable(owner)?;
+    let stored = load(app, &mut *app.db.acquire().await?, owner.uuid(), Some(id)).await?.pop();
+    stored.map(VisibleVariable::from).ok_or(Error::NotFound("variable"))
+}
+
+/// Changes the variable `id`, or creates one.
+pub async fn save<T: Owner>(
+    app: &Tenancy,
+    owner: &Permitted<T>,
+    id: Option<VariableId>,
+    changes: Changes,
+) -> Result<VisibleVariable> {
+    require_writable(owner)?;
+    let mut tx = app.db.begin().await?;
+    let saved = store(app, &mut tx, owner, id, changes).await?;
+    tx.commit().await?;
+    Ok(saved)
+}
+
+/// Saves all of the variables or none. A variable that replaces a sensitive one stays sensitive.
+pub async fn save_all<T: Owner>(app: &Tenancy, owner: &Permitted<T>, variables: Vec<Variable>) -> Result<()> {
+    require_writable(owner)?;
+    let mut tx = app.db.begin().await?;
+    let stored = load(app, &mut tx, owner.uuid(), None).await?;
+    for Variable { key, value, category, hcl, sensitive } in variables {
+        let id = stored.iter().find(|it| it.variable.key == key && it.variable.category == category).map(|it| it.id);
+        let changes = Changes {
+            key: Some(key.clone()),
+            value: Some(value),
+            category: Some(category),
+            hcl: Some(hcl),
+            sensitive: sensitive.then_some(true),
+            description: None,
+        };
+        store(app, &mut tx, owner, id, changes).await.map_err(|error| match error {
+            Error::Invalid { message, .. } => Error::invalid("variables", format!("Nothing was set. {key}: {message}")),
+            error => error,
+        })?;
+    }
+    Ok(tx.commit().await?)
+}
+
+async fn store<T: Owner>(
+    app: &Tenancy,
+    tx: &mut Tx,
+    owner: &Permitted<T>,
+    id: Option<VariableId>,
+    changes: Changes,
+) -> Result<VisibleVariable> {
+    // Lock the row, so that two concurrent changes do not undo each other.
+    sqlx::query!("SELECT id FROM variables WHERE id = $1 FOR UPDATE", id.map(VariableId::uuid))
+        .fetch_all(&mut *tx)
+        .await?;
+    let is_new = id.is_none();
+    let Stored { id, variable: current, description, .. } = match id {
+        Some(_) => load(app, tx, owner.uuid(), id).await?.pop().ok_or(Error::NotFound("variable"))?,
+        None => blank(),
+    };
+    if current.sensitive && changes.sensitive == Some(false) && changes.value.is_none() {
+        return Err(Error::invalid("sensitive", "A sensitive value cannot be revealed. Give a new value as well."));
+    }
+    let (before, has_new_value) = (describe(&current, &description), changes.value.is_some());
+    if current.sensitive && changes.value.as_ref().is_some_and(|value| *value != current.value) {
+        former_secrets::remember_values(tx, AffectedValues::Variable(id)).await?;
+    }
+    let variable = Variable {
+        key: changes.key.map_or(current.key, |key| key.trim().to_owned()),
+        value: changes.value.unwrap_or(current.value),
+        category: changes.category.unwrap_or(current.category),
+        hcl: changes.hcl.unwrap_or(current.hcl),
+        sensitive: changes.sensitive.unwrap_or(current.sensitive),
+    };
+    let checked = tokio::task::spawn_blocking(move || variable.check().map(|()| variable)).await?;
+    let variable = checked.map_err(|(field, why)| Error::invalid(field, why))?;
+    let description = names::prose("description", &changes.description.unwrap_or(description))?.to_owned();
+    let sealed = app.keys.seal_json(id.uuid(), &variable.value);
+    sqlx::query!(
+        "INSERT INTO variables (id, workspace_id, set_id, key, category, sealed_value, hcl, sensitive, description)
+         VALUES ($1, CASE WHEN NOT $9 THEN $2::uuid END, CASE WHEN $9 THEN $2 END, $3, $4, $5, $6, $7, $8)
+         ON CONFLICT (id) DO UPDATE
+         SET key = $3, category = $4, sealed_value = $5, hcl = $6, sensitive = $7, description = $8",
+        id.uuid(),
+        owner.uuid(),
+        variable.key,
+        variable.category.as_str(),
+        sealed,
+        variable.hcl,
+        variable.sensitive,
+        description,
+        T::IS_SET,
+    )
+    .execute(&mut *tx)
+    .await
+    .map_err(Error::if_taken("key", format!("The key {} has already been taken here.", variable.key)))?;
+    let (mut verb, mut details) = ("create", describe(&variable, &description));
+    if !is_new {
+        (verb, details) = ("update", audit::difference(&before, &details));
+        details["value-set"] = has_new_value.into();
+    }
+    audit_entry(owner, verb, id, &variable.key, details).record(tx).await?;
+    refresh_waiting_runs(tx, owner.uuid()).await?;
+    Ok(Stored { id, variable, description, version: version_of(&sealed) }.into())
+}
+
+/// Wakes the live pages of the waiting runs that the variables of `owner` reach. Those pages show whether a run's
+/// variables have changed since it was created.
+async fn refresh_waiting_runs(tx: &mut Tx, owner: uuid::Uuid) -> Result<()> {
+    let runs = sqlx::query_scalar!(
+        r#"SELECT id AS "id!: uuid::Uuid" FROM open_runs
+           WHERE has_changes
+           AND workspace_id IN (SELECT workspace_id FROM workspace_variables WHERE owner_id = $1)"#,
+        owner
+    );
+    let runs = runs.fetch_all(&mut *tx).await?;
+    if runs.is_empty() { Ok(()) } else { wake_all(tx, &runs).await }
+}
+
+fn blank() -> Stored {
+    let variable = Variable {
+        key: String::new(),
+        value: String::new(),
+        category: Category::Terraform,
+        hcl: false,
+        sensitive: false,
+    };
+    Stored { id: VariableId::generate(), variable, description: String::new(), version: String::new() }
+}
+
+pub async fn delete<T: Owner>(app: &Tenancy, owner: &Permitted<T>, id: VariableId) -> Result<()> {
+    require_writable(owner)?;
+    let deleted = sqlx::query_scalar!(
+        "DELETE FROM variables WHERE id = $1 AND owner_id = $2 RETURNING key",
+        id.uuid(),
+        owner.uuid()
+    );
+    let mut tx = app.db.begin().await?;
+    // Lock the row, or a concurrent request could save a new value that is then deleted without being remembered.
+    sqlx::query!("SELECT id FROM variables WHERE id = $1 FOR UPDATE", id.uuid()).fetch_all(&mut *tx).await?;
+    former_secrets::remember_values(&mut tx, AffectedValues::Variable(id)).await?;
+    refresh_waiting_runs(&mut tx, owner.uuid()).await?;
+    let key = deleted.fetch_optional(&mut *tx).await?.ok_or(Error::NotFound("variable"))?;
+    audit_entry(owner, "delete", id, &key, json!({})).commit(tx).await
+}

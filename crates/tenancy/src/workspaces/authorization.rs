@@ -1,0 +1,111 @@
+//! Who may make which change to a workspace. This is decided before anything is validated, fetched or written.
+
+use furrow_model::access::Rights;
+use furrow_model::code::versions::Constraint;
+use furrow_model::ids::ProjectId;
+use furrow_platform::scope::Scope;
+use furrow_platform::{Error, Result};
+
+use super::{Changes, Execution, SourceChanges, Workspace};
+use crate::access::{Action, Permitted};
+
+/// Returns the changes to make. Without admin access, the only one allowed is a move to another project.
+pub(super) fn permitted_changes(workspace: &Permitted<Workspace>, changes: Changes) -> Result<Changes> {
+    if workspace.allows(Action::ManageWorkspace) {
+        return Ok(changes);
+    }
+    // Forms and clients send back the values that they have read, so only a value that differs needs the right.
+    let project = changes.project;
+    if !workspace.allows(Action::MoveWorkspace) || changes_more_than_project(changes, workspace) {
+        workspace.require(Action::ManageWorkspace)?;
+    }
+    Ok(Changes { project, ..Changes::default() })
+}
+
+/// Checks the right to move a workspace. A move needs rights in both projects, because a project decides who has
+/// access, which variable sets apply and which cloud roles a run may take.
+pub(super) fn require_move(workspace: &Permitted<Workspace>, from: ProjectId, to: ProjectId) -> Result<()> {
+    let (actor, organization) = (workspace.actor(), workspace.organization_id);
+    actor.require(Scope::project(organization, to), Action::SeeProject).map_err(|_| Error::NotFound("project"))?;
+    for project in [from, to] {
+        actor.require(Scope::project(organization, project), Action::MoveWorkspace)?;
+    }
+    let there = actor.rights(Scope::workspace(organization, to, workspace.id));
+    let gains_a_right = Rights::ON_WORKSPACE.actions().any(|action| there.has(action) && !workspace.allows(action));
+    if gains_a_right && !workspace.allows(Action::ManageWorkspace) {
+        let why =
+            "In that project you could do more with the workspace than now, so this move takes admin access to it.";
+        return Err(Error::Forbidden(why.into()));
+    }
+    Ok(())
+}
+
+fn differs<T: PartialEq>(wanted: Option<T>, now: T) -> bool {
+    wanted.is_some_and(|wanted| wanted != now)
+}
+
+fn text_differs(wanted: Option<String>, now: &str) -> bool {
+    wanted.is_some_and(|wanted| wanted.trim().lines().ne(now.lines()))
+}
+
+/// Whether anything but the project would change. The pattern names every field, so that a new field of `Changes` does
+/// not compile until it is checked here.
+fn changes_more_than_project(changes: Changes, now: &Workspace) -> bool {
+    let Changes {
+        project: _,
+        settings,
+        name,
+        description,
+        engine,
+        engine_version,
+        execution,
+        tags,
+        terraform_workspace,
+        source,
+        module,
+        ssh_key,
+        working_directory,
+        state_backend,
+        approval_team,
+        workflow,
+        auto_destroy_at,
+        idle_time,
+    } = changes;
+    let version = engine_version.map(|typed| typed.parse::<Constraint>().map_or(typed, |it| it.to_string()));
+    let execution = execution.map(|it| match it {
+        Execution::Server => (false, None),
+        Execution::Local => (true, None),
+        Execution::Pool(pool) => (false, Some(pool)),
+    });
+    let module = module.map(|call| call.map(|call| now.module.iter().fold(call, |call, stored| call.after(stored))));
+    [
+        now.settings.is_changed_by(&settings),
+        text_differs(name, &now.name),
+        text_differs(description, &now.description),
+        differs(engine, now.engine),
+        text_differs(version, &now.engine_version),
+        differs(execution, (now.is_local, now.pool)),
+        tags.is_some_and(|edit| edit.apply(now.tags.clone()).ok().as_ref() != Some(&now.tags)),
+        text_differs(terraform_workspace, &now.terraform_workspace),
+        source.is_some_and(|source| changes_the_source(source, now)),
+        differs(module, now.module.clone()),
+        differs(ssh_key, now.ssh_key),
+        text_differs(working_directory, now.working_directory.as_str()),
+        differs(state_backend, now.state_backend),
+        differs(approval_team, now.approval_team.as_ref().map(|team| team.0)),
+        differs(workflow, now.workflow.as_ref().map(|workflow| workflow.0)),
+        auto_destroy_at.is_some_and(|at| !now.auto_destroy.is_at(at)),
+        differs(idle_time, now.auto_destroy.idle_time.clone()),
+    ]
+    .contains(&true)
+}
+
+fn changes_the_source(wanted: Option<SourceChanges>, now: &Workspace) -> bool {
+    let (wanted, source) = match (wanted, &now.source) {
+        (Some(wanted), Some(source)) => (wanted, source),
+        (wanted, source) => return wanted.is_some() != source.is_some(),
+    };
+    let is_another_repository = wanted.other_repository(Some(now)).is_some();
+    let SourceChanges { connection: _, repository: _, reference, submodules } = wanted;
+    is_another_repository || text_differs(reference, &source.reference) || differs(submodules, source.submodules)
+}

@@ -1,0 +1,263 @@
+//! Workspaces: one folder of one repository, with its variables, state and queue of runs.
+
+mod authorization;
+pub mod deletion;
+pub mod handled_commits;
+pub mod module;
+pub mod observed_paths;
+mod row_lock;
+mod schedule;
+mod search;
+mod settings;
+mod source;
+pub mod state_lock;
+mod tags;
+
+pub use deletion::{RESTORABLE_DAYS, find_deleted, list_deleted, purge_deleted};
+use furrow_model::access::Rights;
+use furrow_model::code::versions::Constraint;
+use furrow_model::ids::{
+    ConfigurationId, OrganizationId, PoolId, ProjectId, RunId, SshKeyId, StateVersionId, TeamId, WorkflowId,
+    WorkspaceId,
+};
+use furrow_model::modules::Call;
+use furrow_model::run::lifecycle::RunStatus;
+use furrow_model::workspace::Settings;
+use furrow_model::{Engine, Source, StateBackend, WorkingDirectory};
+use furrow_platform::scope::Scope;
+use furrow_platform::{Error, Result, Time, Tx};
+pub use row_lock::{ApplyRecord, RowLock, WorkspaceForUpdate, for_update, lock_row};
+pub use schedule::AutoDestroy;
+pub use search::{Filter, browse, filter_visible, find_all, find_named, list, require_own};
+pub use settings::{Changes, Execution, create, update};
+pub use source::{SourceChanges, TrackedRepository, lock_if_tracking};
+use sqlx::types::Json;
+pub use tags::{TagEdit, Tags, parse_tags};
+use uuid::Uuid;
+
+use self::state_lock::Lock;
+use crate::Tenancy;
+use crate::access::{Action, Actor, Permitted, Protected};
+
+/// Stands in for the name of a workspace that the reader may not see. No workspace can have this name.
+pub const HIDDEN_NAME: &str = "(a workspace that you cannot see)";
+
+#[derive(Clone, Debug)]
+pub struct Workspace {
+    pub id: WorkspaceId,
+    pub organization_id: OrganizationId,
+    pub organization: String,
+    pub name: String,
+    pub description: String,
+    pub project_id: ProjectId,
+    pub project: String,
+    pub tags: Tags,
+    pub engine: Engine,
+    /// A version or a constraint. Empty leaves the choice to the repository.
+    pub engine_version: String,
+    /// The exact version that a run is expected to use, if any is known.
+    pub resolved_version: Option<String>,
+    /// Whether runs happen on people's own machines, so that Furrow only keeps the state.
+    pub is_local: bool,
+    /// The value of `terraform.workspace`. Empty leaves it to the code.
+    pub terraform_workspace: String,
+    pub settings: Settings,
+    /// The upload that runs use if there is no repository.
+    pub configuration: Option<ConfigurationId>,
+    /// `None` means the servers' local executors.
+    pub pool: Option<PoolId>,
+    /// `source` and `repository` are either both set or both `None`.
+    pub source: Option<Source>,
+    pub repository: Option<TrackedRepository>,
+    /// If it is set, runs use this module, and the repository only supplies its connection's credentials.
+    pub module: Option<Call>,
+    /// The key with which runs fetch modules and submodules over SSH.
+    pub ssh_key: Option<SshKeyId>,
+    pub working_directory: WorkingDirectory,
+    pub state_backend: Option<StateBackend>,
+    /// The team's id and name. `None` lets anyone approve who may apply.
+    pub approval_team: Option<(TeamId, String)>,
+    /// The workflow's id and name. `None` means plan, confirm, apply.
+    pub workflow: Option<(WorkflowId, String)>,
+    /// When the next drift check is due. `None` if drift checks are off.
+    pub next_drift_check: Option<Time>,
+    pub auto_destroy: AutoDestroy,
+    /// The run whose code drift is measured against.
+    pub baseline: Option<RunId>,
+    pub open_findings: i64,
+    /// Whether a finding keeps runs from applying automatically.
+    pub is_paused: bool,
+    /// Whether auto-apply is off because the installation was restored and no administrator has resumed it.
+    pub awaits_resume: bool,
+    /// Whether a drift check since the last apply has found drift.
+    pub is_drifted: bool,
+    /// The latest run that was allowed to apply.
+    pub current_run: Option<(RunId, RunStatus)>,
+    pub state_version: Option<StateVersionId>,
+    /// The number of resources in the state. `None` if the engine encrypted the state.
+    pub resources: Option<i64>,
+    pub lock: Option<Lock>,
+    pub created_at: Time,
+    pub updated_at: Time,
+    pub deleted_at: Option<Time>,
+}
+
+impl Workspace {
+    pub fn has_code(&self) -> bool {
+        self.module.is_some() || self.source.is_some() || self.configuration.is_some()
+    }
+
+    /// Whether the workspace ignores pushes and pull requests until someone starts a run in it.
+    pub fn awaits_first_run(&self) -> bool {
+        let has_never_run = self.repository.as_ref().is_some_and(|repository| !repository.has_run);
+        has_never_run && self.module.is_none() && !self.is_local && !self.settings.triggers.queue_all_runs
+    }
+}
+
+impl Protected for Workspace {
+    const NOUN: &str = "workspace";
+
+    fn scope(&self) -> Scope {
+        Scope::workspace(self.organization_id, self.project_id, self.id)
+    }
+
+    fn is_visible(&self, _: &Actor, rights: Rights) -> bool {
+        rights.has(Action::See)
+    }
+}
+
+/// Returns the first of these that `setting` allows: the version that it pins, the version of the latest run, or a
+/// version that an executor has installed.
+fn expected_version(setting: &str, latest: Option<String>, installed: Vec<String>) -> Option<String> {
+    let constraint: Constraint = setting.parse().ok()?;
+    let mut known = constraint.exact().map(ToString::to_string).into_iter().chain(latest).chain(installed);
+    known.find(|version| version.parse().is_ok_and(|version| constraint.allows_installed(&version)))
+}
+
+/// Returns the workspaces in the order of `ids`, including deleted ones.
+async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
+    let rows = sqlx::query!(
+        r#"SELECT w.id, w.organization_id, o.name AS organization, w.name, w.description, w.engine, w.identifier,
+                  w.repository_id, r.address AS "address?", r.name AS "repository?", r.connection_id, r.hook_url,
+                  r.problems ? 'polling' AS is_unreadable, w.last_run_position,
+                  c.provider AS "provider?", w.triggers AS "settings: Json<Settings>", w.ssh_key_id, w.module,
+                  (SELECT lacks_folder FROM handled_commits WHERE workspace_id = w.id),
+                  (SELECT observed_at >= doubted_at FROM observations WHERE workspace_id = w.id) AS is_observed,
+                  w.reference, w.submodules, w.working_directory, w.state_backend, w.auto_apply, w.allow_destroy_plan,
+                  w.current_run_id, w.run_status AS "run_status: RunStatus", w.state_version_id, s.resources,
+                  w.engine_version, w.terragrunt, w.pool_id, w.created_at, w.updated_at, w.deleted_at,
+                  w.project_id, p.name AS project, w.tags, w.resolved_version, w.is_local, w.terraform_workspace,
+                  w.global_remote_state, w.configuration_id, w.required_approvals, w.approval_team_id,
+                  (SELECT name FROM teams WHERE id = w.approval_team_id) AS approval_team,
+                  w.workflow_id, (SELECT name FROM workflows WHERE id = w.workflow_id) AS workflow, w.convergence_check, w.assess_at,
+                  w.drift_repair, w.auto_destroy_at, w.idle_time, w.idle_hours, w.baseline_run_id,
+                  s.open_findings AS "open_findings!", s.is_paused AS "is_paused!",
+                  (SELECT awaits_resume FROM installation) AS "awaits_resume!",
+                  s.is_drifted, s.installed_versions AS "installed: Json<Vec<String>>"
+           FROM workspaces w JOIN organizations o ON o.id = w.organization_id JOIN projects p ON p.id = w.project_id
+           JOIN workspace_status s ON s.workspace_id = w.id
+           LEFT JOIN repositories r ON r.id = w.repository_id LEFT JOIN connections c ON c.id = r.connection_id
+           WHERE w.id = ANY((SELECT $1::uuid[])::uuid[]) ORDER BY array_position($1, w.id)"#,
+        ids,
+    );
+    let rows = rows.fetch_all(&mut *tx).await?;
+    let mut locks = state_lock::load(tx, ids).await?;
+    let workspaces = rows.into_iter().map(|row| Workspace {
+        id: row.id,
+        organization_id: row.organization_id,
+        organization: row.organization,
+        name: row.name,
+        description: row.description,
+        engine: row.engine,
+        resolved_version: expected_version(
+            &row.engine_version,
+            row.resolved_version,
+            row.installed.unwrap_or_default().0,
+        ),
+        engine_version: row.engine_version,
+        project_id: row.project_id,
+        project: row.project,
+        tags: row.tags.0,
+        is_local: row.is_local,
+        terraform_workspace: row.terraform_workspace,
+        // These settings have columns of their own. The JSON column `triggers` holds all of the others.
+        settings: Settings {
+            global_remote_state: row.global_remote_state,
+            terragrunt: row.terragrunt,
+            auto_apply: row.auto_apply,
+            allow_destroy_plan: row.allow_destroy_plan,
+            required_approvals: row.required_approvals,
+            convergence_check: row.convergence_check,
+            assessments_enabled: row.assess_at.is_some(),
+            drift_repair: row.drift_repair,
+            ..row.settings.0
+        },
+        configuration: row.configuration_id,
+        pool: row.pool_id,
+        repository: row.repository_id.zip(row.repository).map(|(id, name)| TrackedRepository {
+            id,
+            name,
+            identifier: row.identifier.unwrap_or_default(),
+            provider: row.provider,
+            is_unreadable: row.is_unreadable == Some(true),
+            hook_url: row.hook_url,
+            is_observed: row.is_observed == Some(true),
+            lacks_folder: row.lacks_folder == Some(true),
+            has_run: row.last_run_position.is_some(),
+        }),
+        module: row.module.map(|call| call.0),
+        ssh_key: row.ssh_key_id,
+        source: row.address.map(|repository| Source {
+            repository,
+            connection: row.connection_id,
+            commit: None,
+            reference: row.reference,
+            submodules: row.submodules,
+        }),
+        working_directory: row.working_directory,
+        state_backend: row.state_backend,
+        approval_team: row.approval_team_id.zip(row.approval_team),
+        workflow: row.workflow_id.zip(row.workflow),
+        next_drift_check: row.assess_at,
+        auto_destroy: AutoDestroy { at: row.auto_destroy_at, idle_time: row.idle_time, idle_hours: row.idle_hours },
+        baseline: row.baseline_run_id,
+        open_findings: row.open_findings,
+        is_paused: row.is_paused,
+        awaits_resume: row.awaits_resume,
+        is_drifted: row.is_drifted == Some(true),
+        current_run: row.current_run_id.zip(row.run_status),
+        state_version: row.state_version_id,
+        resources: if row.state_version_id.is_some() { row.resources } else { Some(0) },
+        lock: locks.remove(&row.id),
+        created_at: row.created_at,
+        updated_at: row.updated_at,
+        deleted_at: row.deleted_at,
+    });
+    Ok(workspaces.collect())
+}
+
+/// Reads a workspace without checking anyone's rights, for the server's own use.
+pub async fn get(tx: &mut Tx, id: WorkspaceId) -> Result<Workspace> {
+    let workspace = load(tx, &[id.uuid()]).await?.pop();
+    workspace.filter(|workspace| workspace.deleted_at.is_none()).ok_or(Error::NotFound("workspace"))
+}
+
+pub async fn find(app: &Tenancy, actor: &Actor, id: WorkspaceId) -> Result<Permitted<Workspace>> {
+    let stored = load(&mut *app.db.acquire().await?, &[id.uuid()]).await?.pop();
+    actor.see(stored.filter(|workspace| workspace.deleted_at.is_none()))
+}
+
+pub async fn find_by_name(
+    app: &Tenancy,
+    actor: &Actor,
+    organization: &str,
+    name: &str,
+) -> Result<Permitted<Workspace>> {
+    let id = sqlx::query_scalar!(
+        "SELECT w.id FROM workspaces w JOIN organizations o ON o.id = w.organization_id
+         WHERE lower(o.name) = lower($1) AND lower(w.name) = lower($2) AND w.deleted_at IS NULL",
+        organization,
+        name
+    );
+    find(app, actor, id.fetch_optional(&app.db).await?.ok_or(Error::NotFound("workspace"))?).await
+}

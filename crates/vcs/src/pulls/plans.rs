@@ -1,0 +1,270 @@
+//! Starts the plans of a pull request's head.
+//!
+//! Invariant: a fork's code runs in a workspace only after someone who may start runs there has approved that commit.
+
+use furrow_git::{Mirror, pull_ref};
+use furrow_model::ids::WorkspaceId;
+use furrow_model::run::lifecycle::RunStatus;
+use furrow_model::tasks::RepositoryTask;
+use furrow_model::vcs::Subject;
+use furrow_platform::{Error, Result};
+use furrow_runs::Runs;
+use furrow_runs::runs::{self, PullRequestRun, Trigger};
+use furrow_tenancy::sources::repositories::ConnectedRepository;
+use furrow_tenancy::sources::repository_tasks;
+use furrow_tenancy::workspaces;
+
+use super::PullRequest;
+use crate::change_sets;
+use crate::change_sets::unplanned::{self, Reason};
+use crate::deliveries::Outcome;
+use crate::tracking::{self, Differences, TrackingWorkspace};
+use crate::{links, short};
+
+pub(crate) const BEHIND: &str = " The branch lacks changes that its target has for this workspace.";
+
+enum TriggerDecision {
+    /// The workspace would not plan this pull request, whatever it changed.
+    NotApplicable(String),
+    /// The change does not affect the workspace.
+    Unaffected(String),
+    /// The change affects the workspace, but the workspace gets no plan.
+    Unplanned(Reason),
+    Plan {
+        cause: String,
+        can_apply: bool,
+    },
+}
+
+/// Decides for each workspace. If `named` is not empty, only those workspaces are returned, and they are planned even
+/// if the change does not affect them, unless it comes from a fork.
+fn decide_all(
+    mirror: &Mirror,
+    pull: &PullRequest,
+    all_tracking: Vec<TrackingWorkspace>,
+    named: &[String],
+) -> Result<Vec<(TriggerDecision, TrackingWorkspace)>> {
+    let (default, mut differences) = (mirror.default_branch()?, Differences::new(mirror));
+    let tip = mirror.resolve(&format!("refs/heads/{}", pull.base_branch), None).ok().map(|revision| revision.commit);
+    let fork_point = tip.as_ref().map(|tip| mirror.merge_base(tip, &pull.head)).transpose()?.flatten();
+    let mut planned = Vec::new();
+    let mut decide = |tracking: &TrackingWorkspace| {
+        let branch =
+            if tracking.reference.is_empty() { &default } else { tracking.reference.trim_start_matches("refs/heads/") };
+        if branch != pull.base_branch {
+            return Ok(TriggerDecision::NotApplicable(format!(
+                "It follows {branch}, and the pull request is for {}.",
+                pull.base_branch
+            )));
+        }
+        let plans_none = tracking.is_local || !tracking.triggers.speculative_enabled;
+        if plans_none || tracking.awaits_first_run() {
+            let reason = if plans_none { Reason::PlansOff } else { Reason::NeverRun };
+            let found = match &fork_point {
+                Some(fork_point) => differences.unplanned(tracking, fork_point, &pull.head, reason)?,
+                None => Some(reason),
+            };
+            planned.extend(found.map(|_| tracking.id));
+            return Ok(match found {
+                Some(reason) => TriggerDecision::Unplanned(reason),
+                None if plans_none => TriggerDecision::NotApplicable("It plans no pull requests.".into()),
+                None => TriggerDecision::Unaffected(
+                    "It has had no run yet, and its code does not read what has changed.".into(),
+                ),
+            });
+        }
+        let Some((tip, fork_point)) = tip.as_ref().zip(fork_point.as_ref()) else {
+            return Ok(TriggerDecision::Plan {
+                cause: format!("It shares no history with {branch}."),
+                can_apply: false,
+            });
+        };
+        let mut cause = match differences.affects(tracking, fork_point, &pull.head)? {
+            Ok(cause) => cause,
+            Err(_) if named.contains(&tracking.name.to_lowercase()) && !pull.is_fork() => {
+                "A comment named the workspace.".into()
+            }
+            Err(why) => return Ok(TriggerDecision::Unaffected(why)),
+        };
+        if differences.removes_folder(tracking, fork_point, &pull.head)? {
+            return Ok(TriggerDecision::Unplanned(Reason::FolderGone));
+        } else if differences.lacks_folder(tracking, &pull.head)? {
+            return Ok(TriggerDecision::Unaffected("Its folder has no code in this commit.".into()));
+        }
+        // A downstream plan cannot be applied, because it is made before its upstream workspaces have applied.
+        let is_downstream = tracking.upstream.iter().any(|id| planned.contains(id));
+        planned.push(tracking.id);
+        // A plan that is behind its target cannot be applied, because it would undo what has been merged since.
+        let is_behind = tip != fork_point && differences.affects(tracking, fork_point, tip)?.is_ok();
+        if is_behind {
+            cause += BEHIND;
+        }
+        Result::<_>::Ok(TriggerDecision::Plan {
+            cause,
+            can_apply: tracking.triggers.apply_before_merge && !is_behind && !is_downstream,
+        })
+    };
+    // Workspaces that were not named are evaluated too, since they may be upstream of a named one.
+    let mut decisions = all_tracking.into_iter().map(|it| Ok((decide(&it)?, it))).collect::<Result<Vec<_>>>()?;
+    decisions.retain(|(_, it)| named.is_empty() || named.contains(&it.name.to_lowercase()));
+    Ok(decisions)
+}
+
+/// Starts the plans that the head needs. `again` is set when a comment asked for plans, and holds the workspaces that
+/// it named, if any. Finished plans are then repeated.
+pub async fn start(
+    app: &Runs,
+    remote: &ConnectedRepository,
+    mirror: Mirror,
+    pull: &PullRequest,
+    again: Option<&[String]>,
+) -> Result<Vec<Outcome>> {
+    let (repository, named) = (&remote.repository, again.unwrap_or_default().to_vec());
+    let (all_tracking, copy, is_whole) = (tracking::load(app, repository.id).await?, pull.clone(), named.is_empty());
+    let decisions = tokio::task::spawn_blocking(move || decide_all(&mirror, &copy, all_tracking, &named)).await??;
+    // Nothing is reported to the host if no workspace plans pull requests.
+    let follows = |decision: &TriggerDecision| {
+        !matches!(decision, TriggerDecision::NotApplicable(_) | TriggerDecision::Unplanned(Reason::PlansOff))
+    };
+    let following: Vec<_> = decisions.iter().filter(|it| follows(&it.0)).map(|it| it.1.id).collect();
+    let decided_ids: Vec<_> = decisions.iter().map(|it| it.1.id.uuid()).collect();
+    if is_whole {
+        let why = format!("The pull request has moved on to {}, for {}.", short(&pull.head), pull.base_branch);
+        runs::supersede_pull_request(app, pull.id, Some((&pull.head, &following)), &why).await?;
+    }
+    let approved = sqlx::query_scalar!(
+        "SELECT workspace_id FROM fork_approvals WHERE pull_request_id = $1 AND head = $2",
+        pull.id.uuid(),
+        pull.head
+    );
+    let approved = approved.fetch_all(&app.db).await?;
+    let author = match &remote.connection {
+        Some(connection) => links::user_of(app, connection.id, &pull.author_account_id).await?.map(|author| author.id),
+        None => None,
+    };
+
+    let (mut outcomes, mut waiting) = (Vec::new(), if is_whole { Vec::new() } else { pull.waiting.clone() });
+    let (mut left_out, mut is_settled) = (Vec::new(), is_whole || pull.is_settled);
+    let title = format!("#{} {}", pull.number, pull.title.chars().take(200).collect::<String>());
+    for (decision, tracking) in decisions {
+        waiting.retain(|&id| id != tracking.id);
+        outcomes.push(match decision {
+            TriggerDecision::NotApplicable(why) | TriggerDecision::Unaffected(why) => {
+                Outcome::skipped(tracking.id, why)
+            }
+            TriggerDecision::Unplanned(reason) => {
+                left_out.push((tracking.id, reason));
+                Outcome::skipped(tracking.id, reason.explanation())
+            }
+            TriggerDecision::Plan { .. } if pull.is_fork() && !approved.contains(&tracking.id) => {
+                waiting.push(tracking.id);
+                Outcome::skipped(
+                    tracking.id,
+                    format!("It comes from a fork, and waits for a member to approve {}.", short(&pull.head)),
+                )
+            }
+            TriggerDecision::Plan { cause, can_apply } => {
+                let of_pull = PullRequestRun { id: pull.id, author, can_apply };
+                match start_one(app, pull, &tracking, (&title, cause), of_pull, again.is_some()).await {
+                    Ok(Some(outcome)) => outcome,
+                    Ok(None) => {
+                        is_settled = false;
+                        Outcome::skipped(tracking.id, "Its settings have just changed, so it is judged again.")
+                    }
+                    Err(why @ Error::Invalid { .. }) => {
+                        left_out.push((tracking.id, Reason::Refused));
+                        Outcome::skipped(tracking.id, format!("No run could be started. {why}"))
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+        });
+    }
+    let mut tx = app.db.begin().await?;
+    let waiting: Vec<_> = waiting.into_iter().map(WorkspaceId::uuid).collect();
+    sqlx::query!(
+        "WITH outdated AS (
+             DELETE FROM unplanned_workspaces u USING change_sets s
+             WHERE s.id = u.change_set_id AND s.pull_request_id = $1 AND s.commit_id = $4 AND ($5 OR u.workspace_id = ANY($6))
+         )
+         UPDATE pull_requests SET is_settled = $3, waiting = $2 WHERE id = $1",
+        pull.id.uuid(),
+        &waiting,
+        is_settled,
+        pull.head,
+        is_whole,
+        &decided_ids,
+    )
+    .execute(&mut *tx)
+    .await?;
+    if !left_out.is_empty() {
+        let set = change_sets::open(&mut tx, repository.id, &pull.head, Some(pull.id), &title).await?;
+        for (workspace, reason) in left_out {
+            unplanned::add(&mut tx, set, workspace, reason).await?;
+        }
+    }
+    if !is_settled {
+        repository_tasks::queue(
+            &mut tx,
+            repository.id,
+            RepositoryTask::Refresh { subject: Subject::Pull(pull.number) },
+        )
+        .await?;
+    }
+    if !following.is_empty() || pull.comment_id.is_some() {
+        repository_tasks::queue_report(&mut tx, repository.id, &pull.head, Some(pull.id)).await?;
+    }
+    tx.commit().await?;
+    Ok(outcomes)
+}
+
+/// Returns `None` if the workspace's settings have changed since the trigger decision was made.
+async fn start_one(
+    app: &Runs,
+    pull: &PullRequest,
+    tracking: &TrackingWorkspace,
+    (title, cause): (&str, String),
+    of_pull: PullRequestRun,
+    again: bool,
+) -> Result<Option<Outcome>> {
+    let mut tx = app.db.begin().await?;
+    let Some(workspace) =
+        workspaces::lock_if_tracking(&mut tx, tracking.id, pull.repository_id, &tracking.reference).await?
+    else {
+        return Ok(None);
+    };
+    let newest = sqlx::query!(
+        r#"SELECT id, status, cancel_requested_at,
+                  confirmed_by IS NOT NULL OR EXISTS (SELECT FROM approvals WHERE run_id = runs.id) AS "is_backed!"
+           FROM runs WHERE pull_request_id = $1 AND workspace_id = $2 AND commit_id = $3 ORDER BY position DESC LIMIT 1"#,
+        pull.id.uuid(),
+        workspace.id.uuid(),
+        pull.head,
+    );
+    if let Some(run) = newest.fetch_optional(&mut *tx).await? {
+        match run.status {
+            RunStatus::Canceled | RunStatus::Discarded => {}
+            RunStatus::Planning if run.cancel_requested_at.is_some() => {}
+            RunStatus::PlannedAndSaved | RunStatus::PolicyOverride if again && !run.is_backed => {
+                runs::supersede(app, &mut tx, workspace.row(), run.id, "A comment asked for a new plan.").await?
+            }
+            status if again && status.is_final() => {}
+            _ => {
+                let why = format!("{} has its run already, {}.", short(&pull.head), run.id);
+                return Ok(Some(Outcome::skipped(workspace.id, why)));
+            }
+        }
+    }
+    let trigger = Trigger {
+        change_set: change_sets::open(&mut tx, pull.repository_id, &pull.head, Some(pull.id), title).await?,
+        reference: pull_ref(pull.number),
+        commit: pull.head.clone(),
+        message: title.to_owned(),
+        cause: cause.clone(),
+        pull: Some(of_pull),
+        held_back: None,
+    };
+    let run = runs::create_triggered_run(app, &mut tx, workspace, trigger).await?;
+    tx.commit().await?;
+    Ok(Some(Outcome::started(tracking.id, run, cause)))
+}

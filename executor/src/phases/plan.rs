@@ -1,0 +1,235 @@
+//! The plan job, which runs `init` and `plan` and saves what the apply will need.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use furrow_model::Engine;
+use furrow_model::plan::summary::{self, PlanSummary};
+use furrow_model::plan::{Counts, resources_after, review};
+use furrow_model::protocol::{Artifact, Job, Outcome};
+use furrow_model::workflow::{Kind, Point};
+use futures::future::OptionFuture;
+
+use super::observation::Observer;
+use super::{convergence, module_call, plan_secrets, redact, terragrunt_dependencies};
+use crate::base::bundle::{self, Snapshot};
+use crate::base::error::{JobError, Result};
+use crate::base::{dirs, workflow};
+use crate::context::{CommandResult, Context, target_flags};
+use crate::log::CommandOutput;
+use crate::log::mask::Mask;
+use crate::prepare::providers::needs;
+use crate::prepare::task::Task;
+use crate::prepare::{backend, checkout, generated_root, module};
+
+/// The exit code with which `-detailed-exitcode` says that there is something to apply.
+const HAS_CHANGES: i32 = 2;
+
+pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
+    let Task { job, log, cancel, .. } = task;
+    if job.log_offset > 0 {
+        log.warn("\nThe executor of the attempt above was lost or shut down, so the plan starts again.\n");
+    }
+    let mut context = cancel.unless_interrupted(Context::build(task)).await?;
+    let mut observer = None;
+    let outcome = plan(task, &mut context, &mut observer).await;
+    if let Err(JobError::Failed(problem)) = &outcome {
+        context.run_failure_scripts(problem).await;
+        OptionFuture::from(observer.map(|observer| observer.report(false))).await;
+    }
+    outcome
+}
+
+/// If the workflow has scripts, a failed plan leaves its observer in `waiting`, because the failure scripts may still
+/// read files.
+async fn plan<'a>(task: Task<'a>, context: &mut Context<'_>, waiting: &mut Option<Observer<'a>>) -> Result<Outcome> {
+    let Task { job, dirs, .. } = task;
+    if !job.spec.plans() {
+        context.run_scripts(Point::BeforeInit).await?;
+        return Ok(Outcome::Planned {
+            changes: false,
+            counts: Counts::default(),
+            summary: None,
+            fingerprint: None,
+            resources_after: None,
+        });
+    }
+    context.enter(Kind::Plan);
+    let pristine = (!job.plan_only).then(|| Snapshot::take(&dirs.host(""))).transpose()?;
+    let observer = Observer::begin(task);
+    let planned = init_and_plan(task, context).await;
+    let (mut observer, has_succeeded) =
+        (observer.filter(|_| !matches!(planned, Err(JobError::Interrupted))), planned.is_ok());
+    observer.iter_mut().for_each(|observer| observer.end_plan(has_succeeded));
+    if workflow::has_scripts(job) {
+        *waiting = observer.take();
+    }
+    let observed = OptionFuture::from(observer.map(|observer| observer.report(has_succeeded)));
+    tokio::join!(observed, async { save(task, context, planned?, pristine, waiting).await }).1
+}
+
+/// Shows the plan, runs the scripts that follow it, and uploads what reviewers and the apply need.
+async fn save(
+    task: Task<'_>,
+    context: &mut Context<'_>,
+    planned: CommandResult,
+    pristine: Option<Snapshot>,
+    observer: &mut Option<Observer<'_>>,
+) -> Result<Outcome> {
+    let Task { job, client, private_dir, dirs, log, cancel, .. } = task;
+    if job.spec.terragrunt {
+        terragrunt_dependencies::check(context, planned.output.used_mocks).await?;
+    }
+    let changes = planned.code == HAS_CHANGES || job.spec.options.allow_empty_apply;
+    context.protect_plan()?;
+
+    let (text, json) = (private_dir.file("plan.txt"), private_dir.file("plan.json"));
+    let show_text = context.show("show", &["show"], context.plan_file(), &text);
+    let shown = tokio::join!(show_text, context.show("show -json", &["show", "-json"], context.plan_file(), &json));
+    shown.0.and(shown.1)?;
+    let (reviewed, mask) = (private_dir.file("review.jsonl"), log.mask.clone());
+    let (source, target, counts_resources) = (json.clone(), reviewed.clone(), !backend::is_managed(job));
+    // A large plan takes seconds to read, so use a blocking thread. Leases must be renewed meanwhile.
+    let outcome = tokio::task::spawn_blocking(move || summarize(&source, &target, &mask, changes, counts_resources))
+        .await
+        .map_err(io::Error::from)?;
+    let outcome =
+        outcome.map_err(|error| io::Error::other(format!("The engine's JSON plan cannot be read: {error}")))?;
+    CommandOutput::open(&text)?.read_to_end(log);
+    log.upload_now();
+
+    if job.save_plan || job.spec.options.generate_config {
+        let (schemas, redacted) = (private_dir.file("schemas.json"), private_dir.file("redacted.json"));
+        let args = context.args(&["providers", "schema", "-json"], context.engine.shows_with_variables());
+        context.run("providers schema", args, Some(&schemas), &[0]).await?;
+        redact::write(&json, &schemas, &log.mask, &redacted)?;
+        cancel
+            .unless_interrupted(async { Ok(client.store_artifact(Artifact::RedactedPlan, &redacted).await?) })
+            .await?;
+    }
+
+    let save_views = async {
+        let save_changes =
+            async { client.report_planned_changes(&convergence::read_planned_changes(task, &json).await?).await };
+        let save_json = client.store_artifact(Artifact::PlanJson, &json);
+        tokio::try_join!(save_json, client.store_artifact(Artifact::Review, &reviewed), save_changes).map(drop)
+    };
+    let save_bundle = async {
+        let Some(pristine) = pristine.filter(|_| changes) else { return Ok(()) };
+        let file = private_dir.file("bundle");
+        plan_secrets::save(dirs, &plan_secrets::find(&json).await?)?;
+        bundle::pack(&dirs.host(""), &pristine, &file)?;
+        client.store_artifact(Artifact::Bundle, &file).await
+    };
+    if workflow::has_scripts(job) {
+        // Upload the plan before the scripts run, so that people can read it even if a script rejects it.
+        cancel.unless_interrupted(async { Ok(save_views.await?) }).await?;
+        log.mask.add(plan_secrets::find(&json).await?)?;
+        context.share_plan(&json)?;
+        context.run_scripts(Point::AfterPlan).await?;
+        if changes {
+            context.run_scripts(Point::WithChanges).await?;
+        }
+        // Report before the bundle is packed, because packing lists every folder and would count as reads.
+        OptionFuture::from(observer.take().map(|observer| observer.report(true))).await;
+        context.release_plan()?;
+        context.exports.save(dirs)?;
+        cancel.unless_interrupted(async { Ok(save_bundle.await?) }).await?;
+    } else {
+        context.release_plan()?;
+        cancel.unless_interrupted(async { Ok(tokio::try_join!(save_views, save_bundle)?) }).await?;
+    }
+    job.approval_notice.iter().filter(|_| changes).for_each(|notice| log.warn(&format!("\n{notice}")));
+    Ok(outcome)
+}
+
+async fn init_and_plan(task: Task<'_>, context: &mut Context<'_>) -> Result<CommandResult> {
+    let Task { job, dirs, log, .. } = task;
+    if workflow::has_scripts_at(job, &[Point::BeforeInit]) {
+        context.run_scripts(Point::BeforeInit).await?;
+        checkout::check_working_directory(job, dirs)?;
+    }
+    init(task, context).await?;
+    context.run_scripts(Point::AfterInit).await?;
+    context.run_scripts(Point::BeforePlan).await?;
+    log.info("");
+
+    let mut plan = context.args(&["plan", "-input=false", "-json", "-detailed-exitcode"], true);
+    plan.extend(flags(job).chain(context.parallelism()?).chain([format!("-out={}", context.plan_file())]));
+    if job.spec.options.generate_config {
+        plan.push(format!("-generate-config-out={}", dirs.inside(dirs::PLAN).join("generated.tf").display()));
+    }
+    context.run("plan", plan, None, &[0, HAS_CHANGES]).await
+}
+
+/// Writes the review to `reviewed`, and returns the outcome with the plan's summary, counts and fingerprint.
+fn summarize(json: &Path, reviewed: &Path, mask: &Mask, changes: bool, counts_resources: bool) -> io::Result<Outcome> {
+    mask.add(review::write(File::open(json)?, &|text| mask.text(text), io::BufWriter::new(File::create(reviewed)?))?)?;
+    let (mut plan_summary, mut canonical) = (PlanSummary::of_review(File::open(reviewed)?)?, Vec::new());
+    plan_summary.items.iter_mut().for_each(|item| item.what = mask.text(&item.what).into_owned());
+    summary::write_canonical_plan(File::open(json)?, &mut canonical)?;
+    Ok(Outcome::Planned {
+        changes,
+        counts: Counts::of_plan(&canonical[..])?,
+        summary: Some(plan_summary),
+        resources_after: if counts_resources { Some(resources_after(File::open(json)?)?) } else { None },
+        fingerprint: Some(hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &canonical))),
+    })
+}
+
+/// Prepares the backend and the providers, then runs `init`.
+async fn init(task: Task<'_>, context: &mut Context<'_>) -> Result<()> {
+    let Task { job, dirs, log, cancel, .. } = task;
+    if job.spec.terragrunt {
+        context.run("locate", context.args(&["init"], false), None, &[0]).await?;
+    }
+    let (engine, root) = (job.spec.engine, context.root_module()?);
+    let backend = backend::prepare(job, dirs, &root, log)?;
+    context.hide_lock_file_from_git(&root)?;
+    generated_root::write_lock_file(job, dirs)?;
+
+    if module::read(engine, dirs, &root).iter().any(|(_, facts)| facts.calls_modules) {
+        let get = context.args(&["get", "-no-color"], engine == Engine::Tofu && context.engine.inits_with_variables());
+        module_call::match_module(context, task, &root, get.clone()).await?;
+        // Ignore a failure of `get`, because `init` will fail in the same way and report it.
+        if let Err(JobError::Interrupted) = context.run("get", get, None, &[0]).await {
+            return Err(JobError::Interrupted);
+        }
+    }
+    let locked = if context.asks_for_upgrade() { Default::default() } else { needs::locked(engine, dirs, &root) };
+    let declared = needs::declared(engine, dirs, &root).unwrap_or_else(|| {
+        log.info("Some code could not be read ahead, so providers that no lock file names are left to the engine.");
+        Default::default()
+    });
+    let wanted = needs::merge(locked, declared);
+    cancel.unless_interrupted(context.providers.add_from_store(task, &root, wanted)).await?;
+    if !context.asks_for_upgrade() {
+        context.use_launchers(&root).await?;
+    }
+
+    // Turn colour off. With colour, messages are drawn in boxes, whose line breaks could split a secret.
+    let init = context.args(&["init", "-input=false", "-no-color"], context.engine.inits_with_variables());
+    context.run("init", init, None, &[0]).await?;
+    cancel.unless_interrupted(generated_root::report_lock_file(task)).await?;
+    let modules = module::from_registries(dirs, &root);
+    if !modules.is_empty() {
+        cancel.unless_interrupted(async { Ok(task.client.report_modules(&modules).await?) }).await?;
+    }
+    backend.verify(dirs, &root)
+}
+
+fn flags(job: &Job) -> impl Iterator<Item = String> {
+    let options = &job.spec.options;
+    let switches = [
+        (options.destroy, "-destroy"),
+        (options.refresh_only, "-refresh-only"),
+        (!options.refresh, "-refresh=false"),
+        // Do not lock the state, so that these plans block nobody even in the code's own backend.
+        (job.plan_only || job.save_plan, "-lock=false"),
+    ];
+    let switches = switches.into_iter().filter(|(on, _)| *on).map(|(_, flag)| flag.to_owned());
+    switches
+        .chain(target_flags(job))
+        .chain(options.replace.iter().map(|address| format!("-replace={}", address.trim())))
+}

@@ -1,0 +1,169 @@
+//! Builds a job's inputs: its environment, and the variable and configuration files that lie outside the checkout.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use furrow_git::EndpointRewrite;
+use furrow_model::code::hcl;
+use furrow_model::modules::GENERIC_HOST;
+use furrow_model::protocol::{self, GIT, Job, PREFIX};
+use furrow_model::variables::{Category, RESERVED};
+use serde_json::json;
+
+use super::backend;
+use super::task::{Services, Task};
+use crate::base::dirs::{self, JobDirs};
+
+const CLI_CONFIG: &str = "cli.tfrc";
+const SERVER_CA: &str = "ca";
+
+/// Returns the host names by which a run's code can refer to this installation.
+pub(crate) fn own_hosts(job: &Job) -> [&str; 3] {
+    [backend::OWN_HOST, GENERIC_HOST, &job.public_host]
+}
+
+/// Writes the CLI configuration. It routes `cloud` blocks, `terraform_remote_state` and registry addresses that name
+/// this installation to the address at which the executor reaches the server.
+pub(crate) fn write_cli_config(
+    Task { services, job, dirs, .. }: Task<'_>,
+    provider_installation: &str,
+) -> io::Result<()> {
+    let (discovery, token) = (protocol::services(&services.connection.url("")), json!(job.state_token));
+    let lines = discovery.as_object().into_iter().flatten().map(|(name, url)| format!("    \"{name}\" = {url}\n"));
+    let (lines, mut config) = (String::from_iter(lines), format!("disable_checkpoint = true\n{provider_installation}"));
+    for host in own_hosts(job).map(|host| json!(host)) {
+        config += &format!("host {host} {{\n  services = {{\n{lines}  }}\n}}\n");
+    }
+    // The engine looks up a network mirror's token by the host in the mirror's URL.
+    let mirror = Some(services.config.address.authority()).filter(|_| provider_installation.contains("network_mirror"));
+    for host in BTreeSet::from_iter(own_hosts(job).into_iter().chain(mirror)) {
+        config += &format!("credentials {} {{\n  token = {token}\n}}\n", json!(host));
+    }
+    if let Some(file) = &services.config.ca_file {
+        let folder = dirs.host(dirs::INPUTS).join(SERVER_CA);
+        fs::create_dir_all(&folder)?;
+        fs::copy(file, folder.join("server.pem"))?;
+    }
+    fs::write(dirs.host(dirs::INPUTS).join(CLI_CONFIG), config)
+}
+
+/// Returns the rules that route the job's git through the server, or `None` if the server has no credentials for it.
+pub(crate) fn endpoint_rewrite(services: &Services, job: &Job, ca_file: Option<PathBuf>) -> Option<EndpointRewrite> {
+    let endpoint = services.connection.url(&format!("{PREFIX}{GIT}")).parse().ok()?;
+    let (token, prefixes) = (job.state_token.clone(), job.git_prefixes.clone());
+    (!prefixes.is_empty()).then_some(EndpointRewrite { endpoint, token, prefixes, ca_file })
+}
+
+/// Writes the job's git configuration to `HOME`. There it is not packed with a saved plan, and it adds to any git
+/// settings in the workspace's variables instead of replacing them.
+pub(crate) fn write_git_config(
+    Task { services, job, dirs, .. }: Task<'_>,
+    env: &BTreeMap<String, String>,
+) -> io::Result<()> {
+    let ca_file =
+        services.config.ca_file.as_ref().map(|_| dirs.inside(dirs::INPUTS).join(SERVER_CA).join("server.pem"));
+    let Some(mut rewrite) = endpoint_rewrite(services, job, ca_file) else { return Ok(()) };
+    // Leave out the prefixes for which the workspace sets its own rewrite rule or SSH command.
+    let has_own_ssh = env.contains_key("GIT_SSH_COMMAND") || env.contains_key("GIT_SSH");
+    rewrite.prefixes.retain(|prefix| {
+        let has_own_rule = env
+            .iter()
+            .any(|(key, value)| key.starts_with("GIT_CONFIG_VALUE_") && !value.is_empty() && prefix.starts_with(value));
+        !has_own_rule && (prefix.starts_with("http") || !has_own_ssh)
+    });
+    rewrite.write(&dirs.host(dirs::HOME).join(".gitconfig")).map_err(io::Error::other)
+}
+
+/// Writes the workspace's variables, and returns the flags that name the files.
+///
+/// They are passed with `-var-file`, because nothing else overrides the repository's own tfvars files.
+pub(crate) fn write_variables(job: &Job, dirs: &JobDirs) -> io::Result<Vec<String>> {
+    let inputs = job.variables.iter().filter(|variable| variable.category == Category::Terraform);
+    let (hcl, plain): (Vec<_>, Vec<_>) = inputs.partition(|variable| variable.hcl);
+    let plain: BTreeMap<_, _> = plain.into_iter().map(|variable| (&variable.key, &variable.value)).collect();
+    // Put each variable on its own line, because the engine quotes the whole line of a value that it refuses.
+    let plain = if plain.is_empty() { String::new() } else { serde_json::to_string_pretty(&plain)? };
+    // HCL values were validated when they were saved. Pass them on as typed, so that numbers keep every digit.
+    let hcl: String = hcl.iter().map(|variable| hcl::assignment(&variable.key, &variable.value)).collect();
+
+    let mut flags = Vec::new();
+    for (name, text) in [("workspace.tfvars.json", plain), ("workspace.tfvars", hcl)] {
+        if !text.is_empty() {
+            let file = Path::new(dirs::INPUTS).join(name);
+            fs::write(dirs.host(&file), text)?;
+            flags.push(format!("-var-file={}", dirs.inside(file).display()));
+        }
+    }
+    Ok(flags)
+}
+
+/// Whether the variable could send the state elsewhere. The HTTP credentials are left to the user, because a
+/// `terraform_remote_state` of type http inherits them. Furrow's own token is part of the address instead.
+fn redirects_state(key: &str) -> bool {
+    let is_credential = matches!(key, "TF_HTTP_USERNAME" | "TF_HTTP_PASSWORD");
+    !is_credential && (key.starts_with("TF_HTTP_") || key.starts_with("TF_CLOUD_") || key == "TF_WORKSPACE")
+}
+
+/// Whether Furrow controls the variable, so that a workflow may not set it.
+pub(crate) fn is_reserved(job: &Job, key: &str) -> bool {
+    let is_terragrunts = job.spec.terragrunt && (key == "TG_TF_PATH" || key.starts_with("FURROW_"));
+    RESERVED.contains(&key) || is_terragrunts || backend::is_managed(job) && redirects_state(key)
+}
+
+/// Builds the job's environment. The workspace's variables override those that the executor passes on, and the
+/// variables that Furrow depends on override both.
+pub(crate) fn environment(services: &Services, job: &Job, dirs: &JobDirs, program: &Path) -> BTreeMap<String, String> {
+    let text = |path: &Path| path.to_string_lossy().into_owned();
+    let mut env = BTreeMap::new();
+    let mut set = |key: &str, value: String| env.insert(key.to_owned(), value);
+
+    // Put the run's engine on PATH, so that scripts call the same one.
+    let engine_folder = program.parent().map(text).unwrap_or_default();
+    let path = std::env::var("PATH").unwrap_or_default();
+    let is_listed = path.split(':').any(|folder| folder == engine_folder);
+    set("PATH", if is_listed { path } else { format!("{engine_folder}:{path}") });
+    // Under Landlock the system's git configuration exists but cannot be read, which git treats as an error.
+    set("GIT_CONFIG_NOSYSTEM", "1".into());
+    // With TFC_RUN_ID set, the engines refuse `import` blocks under `cloud` unless this is at least 1.10.
+    set("TFC_AGENT_VERSION", "1.10.0".into());
+    set("TFC_RUN_ID", job.run.to_string());
+    set("TFC_WORKSPACE_ID", job.workspace.to_string());
+    set("TFC_WORKSPACE_NAME", job.workspace_name.clone());
+    set("TFC_WORKSPACE_SLUG", format!("{}/{}", job.organization, job.workspace_name));
+    for name in &services.config.options.pass_env {
+        if let Ok(value) = std::env::var(name) {
+            set(name, value);
+        }
+    }
+    for variable in job.variables.iter().filter(|variable| variable.category == Category::Env) {
+        set(&variable.key, variable.value.clone());
+    }
+    set("HOME", text(&dirs.inside(dirs::HOME)));
+    set("TMPDIR", text(&dirs.inside(dirs::TMP)));
+    set("TF_CLI_CONFIG_FILE", text(&dirs.inside(dirs::INPUTS).join(CLI_CONFIG)));
+    set("TF_IN_AUTOMATION", "1".into());
+    set("CHECKPOINT_DISABLE", "1".into());
+    set("GIT_TERMINAL_PROMPT", "0".into());
+
+    if services.config.ca_file.is_some() {
+        let others = env.get("SSL_CERT_DIR").map_or("/etc/ssl/certs:/etc/pki/tls/certs", String::as_str);
+        env.insert("SSL_CERT_DIR".into(), format!("{others}:{}", text(&dirs.inside(dirs::INPUTS).join(SERVER_CA))));
+    }
+    if !backend::is_managed(job) && !job.spec.terraform_workspace.is_empty() {
+        env.insert("TF_WORKSPACE".into(), job.spec.terraform_workspace.clone());
+    }
+    if backend::is_managed(job) {
+        env.retain(|key, _| !redirects_state(key));
+        // Use the environment, because values from -backend-config would end up in the saved plan. There is no lock
+        // address, because the run holds the lock. The retries let an apply outlast an hour without a server.
+        let settings = [
+            ("ADDRESS", services.connection.url(&format!("{PREFIX}/engine/{}/state", job.state_token))),
+            ("RETRY_MAX", "720".into()),
+            ("RETRY_WAIT_MIN", "1".into()),
+            ("RETRY_WAIT_MAX", "5".into()),
+        ];
+        env.extend(settings.map(|(name, value)| (format!("TF_HTTP_{name}"), value)));
+    }
+    env
+}
