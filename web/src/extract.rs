@@ -90,6 +90,7 @@ pub struct Listing {
     pub project: String,
     pub tags: String,
     pub status: String,
+    pub sort: String,
     pub kind: String,
     pub address: String,
     pub version: String,
@@ -100,9 +101,9 @@ pub struct Listing {
 impl Listing {
     /// Returns the filters as a query string, for links to other pages of the list.
     pub fn query(&self) -> String {
-        let Self { page: _, search, project, tags, status, kind, address, version, from, to } = self;
-        let names = ["search", "project", "tags", "status", "kind", "address", "version", "from", "to"];
-        let pairs = names.into_iter().zip([search, project, tags, status, kind, address, version, from, to]);
+        let Self { page: _, search, project, tags, status, sort, kind, address, version, from, to } = self;
+        let names = ["search", "project", "tags", "status", "sort", "kind", "address", "version", "from", "to"];
+        let pairs = names.into_iter().zip([search, project, tags, status, sort, kind, address, version, from, to]);
         url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs.filter(|it| !it.1.is_empty())).finish()
     }
 
@@ -148,6 +149,13 @@ impl Pairs {
     pub fn without(mut self, secrets: &[&str]) -> Self {
         self.0.retain(|(name, _)| !secrets.contains(&name.as_str()));
         self
+    }
+
+    /// Returns the pairs as a query string without the page number, for links to other pages of a list.
+    pub fn without_page(&self) -> String {
+        url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(self.0.iter().filter(|(name, _)| name != "page"))
+            .finish()
     }
 
     pub fn is_on(&self, name: &str) -> bool {

@@ -23,7 +23,7 @@ const FIELDS: &[(&str, &str, &str)] = &[
     ("ssh-key-id", "ssh_key", "SSH key"),
     ("allowed-repositories", "allowed", "Allowed repositories"),
     ("sourceable", "source", "Workspace"),
-    ("name-pattern", "name_pattern", "Names"),
+    ("name-pattern", "name_pattern", "Name pattern"),
     ("known-hosts", "known_hosts", "Host keys"),
     ("vcs-repo/identifier", "repository", "Repository"),
     ("vcs-repo/branch", "reference", "Branch, tag or commit"),
@@ -97,7 +97,7 @@ impl Refusal {
     }
 
     pub fn message(&self) -> Option<String> {
-        self.error.as_ref().map(Error::to_string)
+        self.error.as_ref().map(|error| crate::show::plain(&error.to_string()))
     }
 
     /// Whether the message is about the variable `key`, in a form that has several variables.

@@ -3,6 +3,7 @@
 mod assets;
 mod extract;
 mod forms;
+mod frame;
 mod live;
 mod markdown;
 mod pages;
@@ -13,8 +14,9 @@ mod show;
 mod submissions;
 
 use axum::Router;
-use axum::extract::DefaultBodyLimit;
-use axum::http::{HeaderValue, header};
+use axum::extract::{DefaultBodyLimit, OriginalUri};
+use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use furrow_platform::Error;
 use furrow_server::App;
@@ -36,12 +38,23 @@ pub fn routes() -> Router<App> {
     pages::routes().route("/assets/{*path}", get(assets::serve))
 }
 
+/// Answers a request whose route does not take its method. A browser stays on a form's address if the form answers with a
+/// page, so opening that address again leads to the page that has the form.
+async fn open_page_of_form(method: Method, OriginalUri(uri): OriginalUri) -> Response {
+    match paths::page_of_form(uri.path()).filter(|_| method == Method::GET) {
+        Some(page) => Redirect::to(paths::on_this_site(&page)).into_response(),
+        None => StatusCode::METHOD_NOT_ALLOWED.into_response(),
+    }
+}
+
 pub fn router(app: &App) -> Router<App> {
     let origin = app.settings.public_url.origin().ascii_serialization();
     let set = |name, value| SetResponseHeaderLayer::if_not_present(name, HeaderValue::from_static(value));
     let pages = submissions::Pages { app: app.clone(), router: routes().with_state(app.clone()) };
     routes()
         .fallback(async || PageError::from(Error::NotFound("page")))
+        .method_not_allowed_fallback(open_page_of_form)
+        .layer(axum::middleware::from_fn(frame::layer))
         .layer(DefaultBodyLimit::max(BODY_LIMIT))
         .layer(axum::middleware::from_fn_with_state(pages, submissions::layer))
         .layer(CsrfLayer::new().add_trusted_origin(origin).expect("the public URL is an HTTP address"))

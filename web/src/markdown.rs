@@ -4,14 +4,48 @@
 
 use pulldown_cmark::{Alignment, Event, HeadingLevel, Options, Parser, Tag, TagEnd, html};
 
+/// Converts the HTML that terraform-docs writes. Comments, anchors and `<pre>` tags are dropped, and `<br>`
+/// breaks the line. Returns `None` for any other HTML, which is then shown as text.
+fn known_html(html: &str) -> Option<Event<'static>> {
+    let html = html.trim().to_lowercase();
+    let is_comment =
+        html.strip_prefix("<!--").and_then(|rest| rest.split_once("-->")).is_some_and(|(_, rest)| rest.is_empty());
+    let is_anchor = (html.starts_with("<a name=") || html.starts_with("<a id="))
+        && html.trim_end_matches("</a>").matches('<').count() == 1;
+    Some(match html.as_str() {
+        "<br>" | "<br/>" | "<br />" => Event::HardBreak,
+        "</a>" | "<pre>" | "</pre>" => Event::Text("".into()),
+        _ if is_comment || is_anchor => Event::Text("".into()),
+        _ => return None,
+    })
+}
+
+fn paragraph(text: String) -> String {
+    let mut page = String::new();
+    html::push_html(
+        &mut page,
+        [Event::Start(Tag::Paragraph), Event::Text(text.into()), Event::End(TagEnd::Paragraph)].into_iter(),
+    );
+    page
+}
+
 pub fn render(markdown: &str) -> String {
+    let mut block = String::new();
     let mut open_links = Vec::new();
     let events =
         Parser::new_ext(markdown, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH).filter_map(|event| {
             Some(match event {
-                Event::Html(text) | Event::InlineHtml(text) => Event::Text(text),
-                Event::Start(Tag::HtmlBlock) => Event::Start(Tag::Paragraph),
-                Event::End(TagEnd::HtmlBlock) => Event::End(TagEnd::Paragraph),
+                Event::InlineHtml(text) => known_html(&text).unwrap_or(Event::Text(text)),
+                // A block comes line by line, and is judged as a whole because a comment can span lines.
+                Event::Start(Tag::HtmlBlock) => return None,
+                Event::Html(line) => {
+                    block += &line;
+                    return None;
+                }
+                Event::End(TagEnd::HtmlBlock) => {
+                    let text = std::mem::take(&mut block);
+                    known_html(&text).is_none().then(|| Event::Html(paragraph(text).into()))?
+                }
                 Event::Start(
                     Tag::Link { link_type, dest_url, title, id } | Tag::Image { link_type, dest_url, title, id },
                 ) => {
@@ -41,6 +75,16 @@ pub fn render(markdown: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::render;
+
+    #[test]
+    fn a_readme_from_terraform_docs_shows_none_of_its_html() {
+        let readme = "<!-- BEGIN_TF_DOCS\nmore -->\n## Inputs\n\n| Name | Type |\n|---|---|\n\
+                      | <a name=\"input_a_b\"></a> [a\\_b](#input\\_a\\_b) | <pre>object({<br/>  a = string<br>})</pre> |\n<!-- END_TF_DOCS -->\n";
+        let page = render(readme);
+        assert!(page.starts_with("<h3>Inputs</h3>") && !page.contains("&lt;") && !page.contains("DOCS"), "{page}");
+        assert!(page.contains("<td> a_b</td><td>object({<br />"), "{page}");
+        assert_eq!(render("<!-- a --><script>x</script>"), "<p>&lt;!-- a --&gt;&lt;script&gt;x&lt;/script&gt;</p>\n");
+    }
 
     #[test]
     fn formatting_is_kept_and_markup_images_and_odd_links_are_not() {

@@ -64,6 +64,56 @@ pub fn change_set(organization: &str, id: impl Display) -> String {
     format!("/app/{organization}/change-sets/{id}")
 }
 
+pub fn settings(of: &Workspace, section: impl Display) -> String {
+    format!("{}/settings?section={section}", workspace(of))
+}
+
+/// Returns the page that has the form which posts to `path`, or `None` if `path` is a page itself.
+pub fn page_of_form(path: &str) -> Option<String> {
+    let segments = Vec::from_iter(path.split('/').skip(1));
+    let below = |count: usize, page: &str| {
+        Some(format!("/{}/{page}", segments[..count].join("/")).trim_end_matches('/').to_owned())
+    };
+    match segments[..] {
+        ["logout"] => Some("/".into()),
+        ["account", _, ..] | ["tokens", _, "delete"] => Some("/account".into()),
+        ["admin", "users" | "mirror", _, ..] => below(2, ""),
+        ["app", _, _, "runs", run, "actions", _] | ["app", _, _, "runs", run, "again" | "allow-fetch" | "comments"]
+            if run.starts_with("run-") =>
+        {
+            below(5, "")
+        }
+        ["app", _, "workspaces", _, ref rest @ ..] => match rest {
+            ["lock" | "delete"] => below(4, "settings?section=deletion"),
+            ["unlock"] => below(4, ""),
+            ["approvals"] => below(4, "access"),
+            ["auto-destroy"] => below(4, "schedules"),
+            ["drift-checks"] => below(4, "health"),
+            ["pasted-variables"] => below(4, "variables"),
+            ["state-readers"] | ["state", _, "roll-back"] | ["recovery", _, "promote" | "discard"] => below(4, "state"),
+            [_, _, "delete" | "test"] => below(5, ""),
+            _ => None,
+        },
+        ["app", _, ref rest @ ..] => match rest {
+            ["delete"] | ["restore", _] => below(2, "settings"),
+            ["pools" | "pool-tokens", ..] => below(2, "executors"),
+            ["ssh-keys" | "host-keys", ..] | ["deliveries", _, "replay"] => below(2, "version-control"),
+            ["signing-keys", ..] => below(2, "registry"),
+            ["findings", _] => below(2, "health"),
+            ["discovery-rules", ..] => below(2, "discover"),
+            ["members", _, "delete"] | ["projects", _] | ["projects", _, "delete"] => below(3, ""),
+            ["modules", _, "versions" | "delete", ..] => below(4, "settings"),
+            ["variable-sets", _, "settings" | "pasted-variables"] | ["variable-sets", _, "variables", _, "delete"] => {
+                below(4, "")
+            }
+            ["providers", _, _, "withdraw"]
+            | [_, _, "delete" | "members" | "tokens" | "link" | "approve" | "refresh"] => below(4, ""),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
 /// Returns `path` if it stays on this site, and `/` otherwise. Browsers read `//host` and `/\host` as another site.
 pub fn on_this_site(path: &str) -> &str {
     let is_plain = path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');

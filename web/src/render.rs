@@ -66,7 +66,8 @@ impl IntoResponse for PageError {
                 if status.is_server_error() {
                     tracing::error!("{message}");
                 }
-                (status, Html(ErrorPage { status, message }.render().unwrap_or_default())).into_response()
+                (status, Html(ErrorPage { status, message: crate::show::plain(&message) }.render().unwrap_or_default()))
+                    .into_response()
             }
             Self::SignIn(back) => {
                 let query = url::form_urlencoded::Serializer::new(String::new()).append_pair("next", &back).finish();

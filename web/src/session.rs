@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::extract::FromRequestParts;
+use axum::extract::{FromRequestParts, OriginalUri};
 use axum::http::Method;
 use axum::http::request::Parts;
 use axum::response::IntoResponse;
@@ -45,11 +45,14 @@ impl FromRequestParts<App> for Visitor {
         match accounts::sessions::resume(app, cookies.get(SESSION_COOKIE).map_or("", Cookie::value), &visit).await {
             Err(Error::Unauthenticated) if parts.headers.contains_key("hx-request") => Err(PageError::Reload),
             Err(Error::Unauthenticated) => {
-                let here = parts.uri.path_and_query().filter(|_| parts.method == Method::GET);
+                // In a nested route, the request's own URI lacks the prefix.
+                let uri = parts.extensions.get::<OriginalUri>().map_or(&parts.uri, |original| &original.0);
+                let here = uri.path_and_query().filter(|_| parts.method == Method::GET);
                 Err(PageError::SignIn(here.map_or("/", |here| here.as_str()).to_owned()))
             }
             actor => {
                 let visitor = Self(actor?);
+                crate::frame::note_actor(&visitor.0);
                 parts.extensions.insert(visitor.clone());
                 Ok(visitor)
             }

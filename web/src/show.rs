@@ -1,25 +1,74 @@
 //! Formats values for display on pages.
 
+use askama::filters::Safe;
 use furrow_model::diff::{Line, Row, Sign};
 use furrow_model::plan::Counts;
 use furrow_model::run::lifecycle::{RunStatus, StepKind, StepStatus};
 use furrow_model::run::origin::Origin;
 use furrow_platform::Time;
-use furrow_runs::runs::{Decision, Run};
+use furrow_runs::runs::{Decision, Run, RunDecisions};
 use furrow_runs::state::outputs::Output;
-use furrow_tenancy::workspaces::Workspace;
+use furrow_tenancy::access::Permitted;
 
 pub fn time(time: &Time) -> String {
     time.format("%Y-%m-%d %H:%M UTC").to_string()
 }
 
-pub fn ago(moment: &Time) -> String {
-    match (chrono::Utc::now() - *moment).num_minutes() {
-        ..1 => "just now".into(),
-        minutes @ ..60 => format!("{minutes} min ago"),
-        minutes @ ..2880 => format!("{} h ago", minutes / 60),
-        _ => moment.format("%Y-%m-%d").to_string(),
-    }
+/// Says how long ago a moment was, or how far ahead it is.
+fn relative(moment: Time, now: Time) -> String {
+    let minutes = (now - moment).num_minutes();
+    let nearest = |unit: i64| (minutes.abs() + unit / 2) / unit;
+    let amount = match minutes.abs() {
+        0 => return if moment > now + chrono::Duration::seconds(5) { "in under a minute" } else { "just now" }.into(),
+        minutes @ ..60 => format!("{minutes} min"),
+        ..2880 => format!("{} h", nearest(60)),
+        ..87_840 => format!("{} days", nearest(1440)),
+        ..1_051_200 => format!("{} months", nearest(43_800)),
+        _ => format!("{} years", nearest(525_600)),
+    };
+    if minutes > 0 { format!("{amount} ago") } else { format!("in {amount}") }
+}
+
+/// The page's script replaces the title with the viewer's local time.
+fn time_element(moment: &Time, text: &str) -> Safe<String> {
+    Safe(format!(r#"<time datetime="{}" title="{}">{text}</time>"#, moment.format("%Y-%m-%dT%H:%M:%SZ"), time(moment)))
+}
+
+/// Shows a time relative to now, such as "3 h ago" or "in 2 days".
+pub fn when(moment: &Time) -> Safe<String> {
+    time_element(moment, &relative(*moment, chrono::Utc::now()))
+}
+
+/// Shows a time both as it is and relative to now, for a moment at which something will happen by itself.
+pub fn exactly(moment: &Time) -> Safe<String> {
+    time_element(moment, &format!("{} ({})", time(moment), relative(*moment, chrono::Utc::now())))
+}
+
+/// Removes the numbers of operating-system errors from a message. The words before each already name the cause.
+pub fn plain(message: &str) -> String {
+    let mut parts = message.split(" (os error ");
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |text, part| text + part.trim_start_matches(|c: char| c.is_ascii_digit()).trim_start_matches(')'))
+}
+
+/// Formats a count with its noun, such as "1 workspace" or "3 workspaces".
+pub fn count(number: impl ToString, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
+/// Says who must act on the run, or what else it waits for.
+pub fn next_step(run: &Permitted<Run>) -> Option<String> {
+    let words = match run.status {
+        _ if run.offers(Decision::Override) => "Waiting for you to override a failed policy, or to discard the run.",
+        RunStatus::PolicyOverride => "Waiting for someone who may override policies.",
+        _ if run.offers(Decision::Approve) => "Waiting for your approval.",
+        _ if run.accepts(Decision::Approve) => return run.waiting_for.clone(),
+        _ if run.offers(Decision::Confirm) => "Waiting for you to confirm.",
+        _ if run.accepts(Decision::Confirm) => "Waiting for someone with write access to confirm.",
+        _ => return run.waiting_for.clone(),
+    };
+    Some(words.into())
 }
 
 pub fn duration(seconds: &u64) -> String {
@@ -33,8 +82,8 @@ pub fn duration(seconds: &u64) -> String {
     }
 }
 
-pub fn time_or_never(moment: &Option<Time>) -> String {
-    moment.as_ref().map_or("Never".into(), time)
+pub fn when_or_never(moment: &Option<Time>) -> Safe<String> {
+    moment.as_ref().map_or(Safe("Never".into()), when)
 }
 
 pub fn is_same_text(one: impl ToString, other: impl ToString) -> bool {
@@ -68,16 +117,6 @@ pub fn status(status: &RunStatus) -> &'static str {
 
 pub fn run_status(run: &Run) -> &'static str {
     if run.accepts(Decision::Approve) { "Needs approval" } else { status(&run.status) }
-}
-
-/// Labels a run's status in a list of workspaces. The list does not load approvals, so a planned run that may need some
-/// is labelled "Needs review".
-pub fn workspace_status(workspace: &Workspace, of_run: &RunStatus) -> &'static str {
-    if *of_run == RunStatus::Planned && (workspace.settings.required_approvals > 0 || workspace.workflow.is_some()) {
-        "Needs review"
-    } else {
-        status(of_run)
-    }
 }
 
 pub fn origin(run: &Run) -> &'static str {
@@ -149,6 +188,12 @@ pub fn planned(run: &Run) -> String {
     }
 }
 
+/// Returns the counts of the run's plan, if it has finished and changes any resource.
+pub fn resource_changes(run: &Run) -> Option<Counts> {
+    let plan = run.step(StepKind::Plan).filter(|plan| plan.status == StepStatus::Finished && run.has_changes)?;
+    Some(plan.counts).filter(|counts| *counts != Counts::default())
+}
+
 /// Formats an output's value: a string without quotes, and anything else as JSON.
 pub fn value(output: &Output) -> String {
     let json = output.value.as_ref().map_or("", |value| value.get());
@@ -163,16 +208,34 @@ pub fn resources(count: &Option<i64>) -> String {
     count.map_or("encrypted".into(), |count| count.to_string())
 }
 
-/// Formats tags the way that users type them.
-pub fn tags(tags: &furrow_tenancy::workspaces::Tags) -> String {
-    let tags = tags.iter().map(|(key, value)| if value.is_empty() { key.clone() } else { format!("{key}={value}") });
-    tags.collect::<Vec<_>>().join(", ")
-}
-
 pub fn size(bytes: &i64) -> String {
     format!("{:.1} MB", *bytes as f64 / f64::from(1 << 20))
 }
 
 pub fn commit(id: &str) -> &str {
     id.get(..10).unwrap_or(id)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_relative_in_both_directions() {
+        let now = chrono::Utc::now();
+        let shown = [0, 5, 200, 4000, 100_000, 1_600_000, -10_079]
+            .map(|minutes| relative(now - chrono::Duration::minutes(minutes), now));
+        assert_eq!(
+            shown,
+            ["just now", "5 min ago", "3 h ago", "3 days ago", "2 months ago", "3 years ago", "in 7 days"]
+        );
+    }
+
+    #[test]
+    fn the_number_of_an_operating_system_error_is_left_out() {
+        assert_eq!(
+            plain("No answer: Connection refused (os error 111). Try again."),
+            "No answer: Connection refused. Try again."
+        );
+    }
 }

@@ -193,7 +193,7 @@ fn friendly_message(stderr: String) -> String {
     }
 }
 
-/// Makes `folder` a repository whose branch `main` holds its files.
+/// Commits the files of `folder` to its branch `main`. The folder becomes a repository if it is not one yet.
 pub fn commit_folder(folder: &Path, message: &str) -> Result<(), crate::Error> {
     let repository = git2::Repository::init_opts(folder, git2::RepositoryInitOptions::new().initial_head("main"))?;
     let mut index = repository.index()?;
@@ -201,7 +201,8 @@ pub fn commit_folder(folder: &Path, message: &str) -> Result<(), crate::Error> {
     index.write()?;
     let tree = repository.find_tree(index.write_tree()?)?;
     let author = git2::Signature::now("Furrow", "furrow@localhost")?;
-    repository.commit(Some("HEAD"), &author, &author, message, &tree, &[])?;
+    let parent = repository.head().and_then(|head| head.peel_to_commit()).ok();
+    repository.commit(Some("HEAD"), &author, &author, message, &tree, &Vec::from_iter(&parent))?;
     Ok(())
 }
 

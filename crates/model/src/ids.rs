@@ -87,6 +87,7 @@ ids! {
     AssessmentId = "asmtres",
     AuditId = "ae",
     BlobId = "blob",
+    BulkActionId = "bulk",
     CandidateId = "rc",
     ChangeSetId = "cs",
     CommentId = "wsc",

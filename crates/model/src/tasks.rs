@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::ids::{DeliveryId, NotificationId, PullRequestId, RepositoryId, RunId};
+use crate::ids::{BulkActionId, DeliveryId, NotificationId, PullRequestId, RepositoryId, RunId};
 use crate::vcs::Subject;
 
 /// A task reads what is true when it runs. Running one twice is therefore harmless, and equal ones can be merged.
@@ -15,6 +15,8 @@ pub enum Task {
     Notify(NotificationId),
     /// Starts or stops the runs of the workspaces that depend on this ended run's workspace.
     StartDependents(RunId),
+    /// Carries out a bulk action in those of its workspaces that are still pending.
+    BulkAction(BulkActionId),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,6 +55,7 @@ crate::text_enum! {
         CheckPolicies = "check-policies",
         Notify = "notify",
         StartDependents = "start-dependents",
+        BulkAction = "bulk-action",
     }
 }
 
@@ -71,6 +74,7 @@ impl TaskKind {
             Self::Notify => (32, 8),
             // These wait for nothing but the database, and lock many workspaces each.
             Self::StartDependents => (1, i64::MAX),
+            Self::BulkAction => (4, 2),
         };
         Concurrency { per_server, per_organization }
     }
@@ -83,6 +87,7 @@ impl Task {
             Self::CheckPolicies(_) => TaskKind::CheckPolicies,
             Self::Notify(_) => TaskKind::Notify,
             Self::StartDependents(_) => TaskKind::StartDependents,
+            Self::BulkAction(_) => TaskKind::BulkAction,
         }
     }
 
@@ -92,6 +97,7 @@ impl Task {
             Self::Repository(id, _) => id.uuid(),
             Self::CheckPolicies(id) | Self::StartDependents(id) => id.uuid(),
             Self::Notify(id) => id.uuid(),
+            Self::BulkAction(id) => id.uuid(),
         }
     }
 
@@ -105,6 +111,7 @@ impl Task {
             TaskKind::Repository => Self::Repository(object_id.into(), serde_json::from_value(detail)?),
             TaskKind::CheckPolicies => Self::CheckPolicies(object_id.into()),
             TaskKind::Notify => Self::Notify(object_id.into()),
+            TaskKind::BulkAction => Self::BulkAction(object_id.into()),
             TaskKind::StartDependents => Self::StartDependents(object_id.into()),
         })
     }

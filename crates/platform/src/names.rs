@@ -43,3 +43,9 @@ pub fn email(typed: &str) -> Result<&str> {
     }
     Err(Error::invalid("email", "Give one email address, such as name@example.com."))
 }
+
+/// Returns a `LIKE` pattern for each word, which matches any text that contains the word in lower case.
+pub fn like_patterns(words: &str) -> Vec<String> {
+    let escaped = words.to_lowercase().replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_");
+    escaped.split_whitespace().map(|word| format!("%{word}%")).collect()
+}

@@ -90,3 +90,18 @@ pub async fn recent(
     let Paged { items, total, .. } = page.cut(ids.fetch_all(&app.db).await?);
     Ok(Paged { items: load(app, actor, items).await?, page, total })
 }
+
+/// Loads the current run and the newest saved plan of each workspace, where it has them.
+pub async fn current_runs(
+    app: &App,
+    actor: &Actor,
+    workspaces: &[Permitted<Workspace>],
+) -> Result<Vec<Permitted<Run>>> {
+    let saved = sqlx::query_scalar!(
+        "SELECT DISTINCT ON (workspace_id) id FROM runs WHERE workspace_id = ANY($1) AND status = 'planned_and_saved'
+         AND finished_at IS NULL ORDER BY workspace_id, position DESC",
+        &Vec::from_iter(workspaces.iter().map(|workspace| workspace.id.uuid()))
+    );
+    let current = Vec::from_iter(workspaces.iter().filter_map(|workspace| Some(workspace.current_run?.0)));
+    load(app, actor, current.into_iter().chain(saved.fetch_all(&app.db).await?)).await
+}

@@ -55,6 +55,7 @@ pub async fn discard_old(app: &App) -> Result<()> {
         audit::discard_older_than(app, age).await?;
     }
     findings::discard_old(app).await?;
+    crate::bulk_actions::discard_old(app).await?;
     variables::secrets::forget_oldest(app).await?;
     deliveries::discard_old(app).await?;
     change_sets::discard_empty(app).await?;

@@ -4,10 +4,12 @@
 pub mod activity;
 mod app;
 pub mod backup;
+pub mod bulk_actions;
 pub mod diagnostics;
 pub mod housekeeping;
 pub mod metrics;
 mod run_hooks;
+pub mod search;
 pub mod tasks;
 pub mod workspace_deletion;
 

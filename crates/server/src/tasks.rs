@@ -13,6 +13,7 @@ async fn perform(app: &App, leased: &LeasedTask) -> Result<Next> {
         Task::CheckPolicies(run) => policies::evaluation::check_policies(app, *run, leased.attempts).await,
         Task::Notify(notification) => notifications::delivery::send_next(app, *notification).await,
         Task::StartDependents(run) => dependencies::start_dependents(app, *run).await,
+        Task::BulkAction(id) => crate::bulk_actions::carry_out(app, *id).await,
     }
 }
 

@@ -87,6 +87,16 @@ pub async fn get(tx: &mut Tx, organization: OrganizationId, id: WorkflowId) -> R
 pub const NOT_FOR_EVERY_RUN: &str = "A workspace's own workflow needs a plan and an apply, and no destroy step. \
     Others can be chosen for one run or for a schedule.";
 
+/// Parses a workflow, and looks up the teams that it names.
+pub async fn compile(tx: &mut Tx, organization: OrganizationId, name: &str, source: &str) -> Result<Workflow> {
+    let teams =
+        sqlx::query!("SELECT id, name FROM teams WHERE organization_id = $1 FOR KEY SHARE", organization.uuid());
+    let teams = teams.fetch_all(tx).await?;
+    let team =
+        |name: &str| teams.iter().find(|it| it.name.eq_ignore_ascii_case(name)).map(|it| (it.id, it.name.clone()));
+    Workflow::parse(name, source, &team).map_err(|why| Error::invalid("source", why.to_string()))
+}
+
 async fn store(
     tx: &mut Tx,
     organization: OrganizationId,
@@ -97,12 +107,7 @@ async fn store(
         |new: Option<String>, old: fn(&Template) -> &String| new.or(current.map(old).cloned()).unwrap_or_default();
     let (name, source) = (typed(changes.name, |it| &it.name), typed(changes.source, |it| &it.source));
     let (name, description) = (names::title(&name)?, typed(changes.description, |it| &it.description));
-    let teams =
-        sqlx::query!("SELECT id, name FROM teams WHERE organization_id = $1 FOR KEY SHARE", organization.uuid());
-    let teams = teams.fetch_all(&mut *tx).await?;
-    let team =
-        |name: &str| teams.iter().find(|it| it.name.eq_ignore_ascii_case(name)).map(|it| (it.id, it.name.clone()));
-    let compiled = Workflow::parse(name, &source, &team).map_err(|why| Error::invalid("source", why.to_string()))?;
+    let compiled = compile(tx, organization, name, &source).await?;
     if current.is_some_and(|current| current.workspaces > 0) && !compiled.suits_every_run() {
         return Err(Error::invalid(
             "source",

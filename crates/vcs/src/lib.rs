@@ -16,6 +16,7 @@ mod module_tags;
 pub mod observations;
 pub mod pulls;
 mod pushes;
+pub mod reviews;
 pub mod run_hooks;
 mod statuses;
 pub mod survey;

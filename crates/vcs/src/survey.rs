@@ -104,6 +104,25 @@ pub async fn sensitive_variables(app: &Runs, workspace: &Permitted<Workspace>) -
     found.into_iter().filter(|(_, it)| it.sensitive).map(|(key, _)| key).collect()
 }
 
+/// Returns the README of the workspace's working directory. The server's mirror is read as it is, since pushes and polls
+/// keep it current, and is fetched only if there is none yet.
+pub async fn readme(app: &Runs, workspace: &Permitted<Workspace>) -> Result<Option<String>> {
+    const MAX_BYTES: usize = 256 << 10;
+    let followed = workspace.source.as_ref().zip(workspace.repository.as_ref()).filter(|_| workspace.module.is_none());
+    let Some((source, repository)) = followed else { return Ok(None) };
+    let route = ConnectedRepository::load(app, repository.id).await?.route()?;
+    let folder = workspace.working_directory.to_string();
+    let read = move |mirror: &Mirror, revision: Revision| {
+        let files = mirror.read_files(&revision, &folder, |name| name.eq_ignore_ascii_case("readme.md"))?;
+        Ok(files.into_iter().flatten().next().map(|(_, text)| text[..text.floor_char_boundary(MAX_BYTES)].to_owned()))
+    };
+    let Some(mirror) = app.mirrors.open_unlocked(&route.owner(), &route.address) else {
+        return fetch_and_read(app, &route, &source.reference, read).await;
+    };
+    let reference = source.reference.clone();
+    Ok(tokio::task::spawn_blocking(move || read(&mirror, mirror.resolve(&reference, None)?)).await??)
+}
+
 type Declarations = BTreeMap<String, Declaration>;
 
 /// Returns the variables that the code declares. `has_default` is set for each one that has a value from any source.

@@ -17,13 +17,14 @@ use crate::workspace;
 
 const PROGRAM: &str = "furrow";
 /// The documents to include. They keep their paths, so that the links between them work.
-const DOCUMENTS: [&str; 9] = [
+const DOCUMENTS: [&str; 10] = [
     "README.md",
     "CHANGELOG.md",
     "LICENSE",
     "SECURITY.md",
     "docs",
     "crates/kube/chart",
+    "crates/model/src/automation/examples",
     "crates/model/src/workflow/examples",
     "crates/furrow/tests/product/in_process/matrix/matrix.txt",
     "crates/furrow/tests/product/axe/LICENSE",

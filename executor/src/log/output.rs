@@ -204,6 +204,6 @@ impl CommandOutput {
         let cause = format!("Error: {}\n\n{}", first.summary, first.body());
         let cause = log.mask.text(&cause);
         let more = if self.errors.len() > 1 { "\n\nThe log has more errors." } else { "" };
-        format!("{}{more}", cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)].trim_end())
+        format!("{}{more}", furrow_model::plan::events::without_middle(&cause, MAX_CAUSE_BYTES).trim_end())
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Invariant: once the engine has started, the outcome is `Incomplete` whenever the state may be missing changes.
 
+use crate::prepare::inputs;
 use std::fs;
 use std::path::PathBuf;
 
@@ -116,6 +117,7 @@ async fn apply(task: Task<'_>, context: &mut Context<'_>, observer: Option<&Obse
     // Remove any errored.tfstate that came with the code, or it would be taken for this apply's unsaved state.
     _ = fs::remove_file(dirs.confined(&root)?.join(ERRORED_STATE));
 
+    inputs::drop_unused_set_variables(job, dirs, &root)?;
     let mut args = context.args(&["apply", "-input=false", "-json"], context.engine.applies_with_variables());
     args.extend(context.parallelism()?);
     args.push(context.plan_file());

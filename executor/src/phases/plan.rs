@@ -21,7 +21,7 @@ use crate::log::CommandOutput;
 use crate::log::mask::Mask;
 use crate::prepare::providers::needs;
 use crate::prepare::task::Task;
-use crate::prepare::{backend, checkout, generated_root, module};
+use crate::prepare::{backend, checkout, generated_root, inputs, module};
 
 /// The exit code with which `-detailed-exitcode` says that there is something to apply.
 const HAS_CHANGES: i32 = 2;
@@ -154,7 +154,7 @@ async fn init_and_plan(task: Task<'_>, context: &mut Context<'_>) -> Result<Comm
     context.run_scripts(Point::AfterInit).await?;
     context.run_scripts(Point::BeforePlan).await?;
     log.info("");
-
+    inputs::drop_unused_set_variables(job, dirs, &context.root_module()?)?;
     let mut plan = context.args(&["plan", "-input=false", "-json", "-detailed-exitcode"], true);
     plan.extend(flags(job).chain(context.parallelism()?).chain([format!("-out={}", context.plan_file())]));
     if job.spec.options.generate_config {

@@ -11,8 +11,8 @@ use furrow_model::protocol::{self, GIT, Job, PREFIX};
 use furrow_model::variables::{Category, RESERVED};
 use serde_json::json;
 
-use super::backend;
 use super::task::{Services, Task};
+use super::{backend, module};
 use crate::base::dirs::{self, JobDirs};
 
 const CLI_CONFIG: &str = "cli.tfrc";
@@ -79,17 +79,40 @@ pub(crate) fn write_git_config(
 ///
 /// They are passed with `-var-file`, because nothing else overrides the repository's own tfvars files.
 pub(crate) fn write_variables(job: &Job, dirs: &JobDirs) -> io::Result<Vec<String>> {
+    write_variables_except(job, dirs, &BTreeSet::new())
+}
+
+/// Writes the variable files again, without those variables of sets that the root module does not declare. A set serves
+/// many workspaces, and the engine would warn about each variable that one of them does not use.
+pub(crate) fn drop_unused_set_variables(job: &Job, dirs: &JobDirs, root: &Path) -> io::Result<()> {
+    if job.set_variable_keys.is_empty() {
+        return Ok(());
+    }
+    let files = module::read(job.spec.engine, dirs, root);
+    if files.is_empty() || files.iter().any(|(_, facts)| facts.is_partial) {
+        return Ok(());
+    }
+    let is_declared = |key: &&String| files.iter().any(|(_, facts)| facts.variables.contains_key(*key));
+    write_variables_except(job, dirs, &job.set_variable_keys.iter().filter(|key| !is_declared(key)).collect()).map(drop)
+}
+
+/// The files and the flags are the same whatever is left out.
+fn write_variables_except(job: &Job, dirs: &JobDirs, left_out: &BTreeSet<&String>) -> io::Result<Vec<String>> {
     let inputs = job.variables.iter().filter(|variable| variable.category == Category::Terraform);
-    let (hcl, plain): (Vec<_>, Vec<_>) = inputs.partition(|variable| variable.hcl);
+    let (mut hcl, mut plain): (Vec<_>, Vec<_>) = inputs.partition(|variable| variable.hcl);
+    let (has_hcl, has_plain) = (!hcl.is_empty(), !plain.is_empty());
+    for list in [&mut hcl, &mut plain] {
+        list.retain(|variable| !left_out.contains(&variable.key));
+    }
     let plain: BTreeMap<_, _> = plain.into_iter().map(|variable| (&variable.key, &variable.value)).collect();
     // Put each variable on its own line, because the engine quotes the whole line of a value that it refuses.
-    let plain = if plain.is_empty() { String::new() } else { serde_json::to_string_pretty(&plain)? };
+    let plain = serde_json::to_string_pretty(&plain)?;
     // HCL values were validated when they were saved. Pass them on as typed, so that numbers keep every digit.
     let hcl: String = hcl.iter().map(|variable| hcl::assignment(&variable.key, &variable.value)).collect();
 
     let mut flags = Vec::new();
-    for (name, text) in [("workspace.tfvars.json", plain), ("workspace.tfvars", hcl)] {
-        if !text.is_empty() {
+    for (name, text, is_needed) in [("workspace.tfvars.json", plain, has_plain), ("workspace.tfvars", hcl, has_hcl)] {
+        if is_needed {
             let file = Path::new(dirs::INPUTS).join(name);
             fs::write(dirs.host(&file), text)?;
             flags.push(format!("-var-file={}", dirs.inside(file).display()));

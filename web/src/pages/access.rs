@@ -10,6 +10,7 @@ use furrow_platform::Error;
 use furrow_server::App;
 use furrow_tenancy::access::{Action, Actor, Permitted};
 use furrow_tenancy::organizations::projects::{self, Project};
+use furrow_tenancy::organizations::teams::effective_access::{self, TeamAccess};
 use furrow_tenancy::organizations::teams::grants::{self, Grant};
 use furrow_tenancy::organizations::teams::{self, Team};
 use furrow_tenancy::organizations::{self, Organization};
@@ -89,6 +90,14 @@ impl Grants {
         })
     }
 
+    /// The teams that could be given access.
+    fn teams_without_access(&self) -> Vec<&Permitted<Team>> {
+        self.teams
+            .iter()
+            .filter(|team| !team.is_owners && self.grants.iter().all(|grant| grant.team_id != team.id))
+            .collect()
+    }
+
     fn shown(&self) -> Access {
         self.chosen.as_ref().map_or(Access::preset(Level::Read), |grant| *grant.access)
     }
@@ -123,8 +132,9 @@ async fn change<T>(app: &App, place: &Permitted<T>, form: &Pairs) -> Result<Form
     let changed = match grants::list(app, place).await?.iter().find(|grant| grant.team_id == team) {
         Some(grant) if form.is_on("remove") => grants::delete(app, grant).await,
         None if form.is_on("remove") => Ok(()),
-        Some(grant) => grants::update(app, grant, level, &permissions).await.map(drop),
-        None => grants::create(app, place, team, level, &permissions).await.map(drop),
+        Some(grant) if form.is_on("change") => grants::update(app, grant, level, &permissions).await.map(drop),
+        // This is refused if the team has access already, which only its own form changes.
+        _ => grants::create(app, place, team, level, &permissions).await.map(drop),
     };
     FormOutcome::done(changed, "The access is saved.")
 }
@@ -133,7 +143,8 @@ async fn change<T>(app: &App, place: &Permitted<T>, form: &Pairs) -> Result<Form
 #[template(path = "workspace_access.html")]
 struct WorkspaceAccess {
     workspace: Permitted<Workspace>,
-    lacks_approvers: bool,
+    approver_shortages: Vec<String>,
+    effective: Vec<TeamAccess>,
     access: Grants,
     news: FormOutcome,
 }
@@ -143,10 +154,17 @@ fn approves(workspace: &Workspace, team: &Team) -> bool {
 }
 
 async fn render_workspace(app: &App, workspace: Permitted<Workspace>, query: &Pairs, news: FormOutcome) -> Result {
-    let lacks_approvers = furrow_runs::runs::approvals::has_too_few_approvers(app, &workspace).await?;
+    let approver_shortages = furrow_runs::runs::approver_shortages::of_workspace(app, &workspace).await?;
+    let effective = effective_access::list(app, &workspace).await?;
     form_page(
         news.refusal.status(),
-        WorkspaceAccess { lacks_approvers, access: Grants::of(app, &workspace, query).await?, workspace, news },
+        WorkspaceAccess {
+            approver_shortages,
+            effective,
+            access: Grants::of(app, &workspace, query).await?,
+            workspace,
+            news,
+        },
     )
 }
 

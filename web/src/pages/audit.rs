@@ -7,8 +7,9 @@ use axum::routing::get;
 use furrow_platform::{Error, Page, Paged};
 use furrow_server::App;
 use furrow_tenancy::access::Permitted;
-use furrow_tenancy::audit_log::{self, Entry, Filter, Format};
+use furrow_tenancy::audit_log::{self, Choices, Entry, Filter, Format};
 use furrow_tenancy::organizations::Organization;
+use serde_json::Value;
 
 use crate::extract::{Pairs, Visible};
 use crate::forms::Refusal;
@@ -30,15 +31,16 @@ pub fn routes() -> Router<App> {
 }
 
 fn filter(query: &Pairs) -> Filter {
-    let [actor, action, workspace, target, since, until] =
-        ["actor", "action", "workspace", "target", "since", "until"].map(|name| query.text(name).to_owned());
-    Filter { actor, action, workspace, target, since, until }
+    let [search, actor, action, workspace, target, since, until] =
+        ["search", "actor", "action", "workspace", "target", "since", "until"].map(|name| query.text(name).to_owned());
+    Filter { search, actor, action, workspace, target, since, until }
 }
 
 #[derive(Template)]
 #[template(path = "audit_entries.html")]
 struct Entries {
     entries: Paged<Entry>,
+    choices: Choices,
     query: Pairs,
     is_of_site: bool,
     refusal: Refusal,
@@ -46,20 +48,43 @@ struct Entries {
 
 impl Entries {
     async fn of<T>(app: &App, place: &Permitted<T>, query: Pairs, is_of_site: bool) -> Result<Self> {
+        let choices = audit_log::choices(app, place).await?;
         let page = Page::new(query.text("page").parse().ok(), Some(50));
         let (entries, refusal) = match audit_log::list(app, place, &filter(&query), page).await {
             Ok(entries) => (entries, Refusal::default()),
             Err(error) => (page.cut(Vec::new()), Refusal::of(error)?),
         };
-        Ok(Self { entries, query, is_of_site, refusal })
+        Ok(Self { entries, choices, query, is_of_site, refusal })
     }
+}
 
-    /// Returns the filters as a query string, for paging and export links.
-    fn filter_query(&self) -> String {
-        url::form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(self.query.0.iter().filter(|(name, _)| name != "page"))
-            .finish()
-    }
+/// One of an entry's details. `before` is set if the entry records a change of it.
+struct Detail {
+    name: String,
+    before: Option<String>,
+    value: String,
+}
+
+fn in_words(value: &Value) -> String {
+    let text = match value {
+        Value::Null => String::new(),
+        Value::Bool(is_on) => if *is_on { "on" } else { "off" }.into(),
+        Value::Number(number) => number.to_string(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => Vec::from_iter(items.iter().map(in_words)).join(", "),
+        Value::Object(fields) => {
+            Vec::from_iter(fields.iter().map(|(name, value)| format!("{name}: {}", in_words(value)))).join(", ")
+        }
+    };
+    if text.is_empty() { "none".into() } else { text }
+}
+
+fn details(entry: &Entry) -> Vec<Detail> {
+    let detail = |(name, value): (&String, &Value)| match value.get("from").zip(value.get("to")) {
+        Some((before, after)) => Detail { name: name.clone(), before: Some(in_words(before)), value: in_words(after) },
+        None => Detail { name: name.clone(), before: None, value: in_words(value) },
+    };
+    entry.details.as_object().into_iter().flatten().map(detail).collect()
 }
 
 #[derive(Template)]

@@ -57,7 +57,9 @@ struct Resources {
 
 async fn list(app: State<App>, Visible(workspace): Visible<Workspace>, Query(listing): Query<Listing>) -> Result {
     let (version, wanted) = (version(&app, &workspace, &listing.version).await?, Wanted::Part(listing.search.clone()));
-    let resources = conflict_as_message(browse::resources(&app, &version, wanted, listing.page_of(50)).await)?;
+    // The workspace's overview asks for a preview.
+    let size = if listing.kind == "preview" { 8 } else { 50 };
+    let resources = conflict_as_message(browse::resources(&app, &version, wanted, listing.page_of(size)).await)?;
     page(Resources { outputs: outputs::of_version(&app, &version).await?, workspace, version, resources, listing })
 }
 

@@ -49,6 +49,16 @@ struct Executors {
     refusal: Refusal,
 }
 
+/// Whether the executor has exited or fallen silent, and has no job that someone may be looking for.
+fn has_stopped(executor: &Executor) -> bool {
+    matches!(executor.status, Status::Exited | Status::Unknown) && executor.jobs.is_empty()
+}
+
+/// Returns the executors that have stopped, or the others.
+fn only(executors: &[Executor], stopped: bool) -> Vec<&Executor> {
+    executors.iter().filter(|executor| has_stopped(executor) == stopped).collect()
+}
+
 async fn render(app: &App, organization: Permitted<Organization>, secret: Option<String>, refusal: Refusal) -> Result {
     let mut sections = Vec::new();
     for pool in pools::list(app, &organization).await? {

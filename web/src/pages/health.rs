@@ -117,7 +117,7 @@ async fn update(app: State<App>, Visible(workspace): Visible<Workspace>, Form(fo
         .with("drift-repair", form.is_on("repair"))
         .with("convergence-check", form.is_on("convergence"));
     match workspaces::update(&app, &workspace, settings.into()).await {
-        Ok(_) => redirect(&paths::tab(&workspace, "health")),
+        Ok(_) => crate::frame::redirect_with_toast(&paths::tab(&workspace, "health"), "The checks are saved."),
         Err(error) => render(&app, workspace, Listing::default(), Refusal::of(error)?.in_form("", form)).await,
     }
 }

@@ -14,6 +14,7 @@ use furrow_tenancy::accounts;
 use furrow_tenancy::organizations::{self, Organization};
 use furrow_tenancy::workspaces::{self, Filter, Workspace};
 
+use crate::frame::Sidebar;
 use crate::live::{self, Update, View};
 use crate::paths;
 use crate::render::{Result, page};
@@ -53,6 +54,16 @@ struct Home {
     is_administrator: bool,
     needs_password: bool,
     awaits_resume: bool,
+}
+
+impl Home {
+    /// A user who has one organization gets its sidebar here too.
+    fn sidebar(&self) -> Sidebar {
+        match &self.organizations[..] {
+            [(organization, _)] => Sidebar::within(&organization.name, organization),
+            _ => Sidebar::outside(),
+        }
+    }
 }
 
 async fn show(app: State<App>, Visitor(actor): Visitor) -> Result {

@@ -4,7 +4,7 @@ use askama::Template;
 use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_model::ids::UserId;
+use furrow_model::ids::{MembershipId, UserId};
 use furrow_server::App;
 use furrow_tenancy::access::{Action, Permitted};
 use furrow_tenancy::organizations::Organization;
@@ -29,6 +29,8 @@ struct Members {
     organization: Permitted<Organization>,
     members: Vec<Permitted<Membership>>,
     teams: Vec<Permitted<Team>>,
+    /// The invitations whose links no longer work, though they have not expired.
+    unusable: Vec<MembershipId>,
     left_tokens: LeftTokens,
     form: Pairs,
     news: FormOutcome,
@@ -45,7 +47,18 @@ async fn render(
     let form = if news.is_bad() { form } else { Pairs::default() };
     let page = paths::organization_page(&organization.name, "members");
     let left_tokens = LeftTokens::find(app, &organization, &page, removed).await?;
-    form_page(news.refusal.status(), Members { organization, members, teams, left_tokens, form, news })
+    form_page(
+        news.refusal.status(),
+        Members {
+            unusable: invitations::unusable(app, &members).await?,
+            organization,
+            members,
+            teams,
+            left_tokens,
+            form,
+            news,
+        },
+    )
 }
 
 async fn show(app: State<App>, Visible(organization): Visible<Organization>, Query(query): Query<Pairs>) -> Result {

@@ -1,6 +1,8 @@
 mod access;
 mod account;
 mod audit;
+mod bulk_actions;
+mod components;
 mod contents;
 mod executors;
 mod first_runs;
@@ -16,13 +18,16 @@ mod new_run;
 mod new_workspace;
 mod notifications;
 mod organizations;
+mod past_runs;
 mod policies;
 mod policy_sets;
 mod projects;
 mod registry;
 mod restore;
 mod run;
+mod run_lists;
 mod schedules;
+mod search;
 mod settings;
 mod sign_in;
 mod state;
@@ -64,6 +69,10 @@ pub fn routes() -> Router<App> {
         .merge(organizations::routes())
         .merge(new_workspace::routes())
         .merge(workspaces::routes())
+        .merge(bulk_actions::routes())
+        .merge(run_lists::routes())
+        .merge(search::routes())
+        .merge(components::routes())
         .merge(first_runs::routes())
         .merge(executors::routes())
         .merge(login::routes())

@@ -40,14 +40,14 @@ fn trigger_label(trigger: &Trigger) -> &'static str {
         Trigger::Planning => "A run begins to plan",
         Trigger::NeedsAttention => "A run needs a decision",
         Trigger::Applying => "A run begins to apply",
-        Trigger::Completed => "A run ends well, or is discarded",
+        Trigger::Completed => "A run succeeds, or is discarded",
         Trigger::Errored => "A run fails, or is canceled",
         Trigger::Drifted => "Drift is found",
         Trigger::AssessmentFailed => "A drift check fails",
         Trigger::CheckFailure => "A check block in the code fails",
         Trigger::DestroyReminder => "An auto-destroy is a day away",
         Trigger::DestroyResults => "An auto-destroy has ended",
-        Trigger::Finding => "A resource does not settle",
+        Trigger::Finding => "A resource keeps changing",
         Trigger::Verification => "A test",
     }
 }

@@ -1,29 +1,22 @@
 //! The list of policies and their sets, and the page on which a policy is written.
 
 use askama::Template;
-use axum::extract::State;
+use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use axum::{Form, Router};
 use furrow_automation::policies::sets::{self, PolicySet};
-use furrow_automation::policies::{self, Changes, Policy};
-use furrow_model::automation::policies::Level;
+use furrow_automation::policies::{self, Changes, Policy, trials};
+use furrow_model::automation::policies::{Answer, EXAMPLES, Evaluation, Level};
+use furrow_runs::runs::Run;
 use furrow_server::App;
 use furrow_tenancy::access::{Action, Permitted};
 use furrow_tenancy::organizations::Organization;
 
+use super::past_runs;
 use crate::extract::{Pairs, Params, Visible};
 use crate::forms::{Refusal, once_confirmed};
 use crate::paths;
 use crate::render::{Result, form_page, page, redirect};
-
-const EXAMPLE: &str = r#"package terraform
-
-deny contains message if {
-	some resource in input.plan.resource_changes
-	"delete" in resource.change.actions
-	message := sprintf("%s would be destroyed", [resource.address])
-}
-"#;
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -63,6 +56,8 @@ struct PolicyPage {
     organization: Permitted<Organization>,
     policy: Option<Permitted<Policy>>,
     stored: Pairs,
+    past_runs: Vec<Permitted<Run>>,
+    trial: Option<(Permitted<Run>, Evaluation)>,
     refusal: Refusal,
 }
 
@@ -78,23 +73,57 @@ async fn find_if_named(
     Ok(Some(policies::find(app, organization.actor(), params.parse("policy")?).await?))
 }
 
-fn render(organization: Permitted<Organization>, policy: Option<Permitted<Policy>>, refusal: Refusal) -> Result {
-    let stored = match policy.as_deref().cloned() {
-        Some(Policy { name, description, query, level, source, .. }) => Pairs::of([
+/// What the editor shows in place of the stored policy.
+#[derive(Default)]
+struct Draft {
+    fields: Option<Pairs>,
+    trial: Option<(Permitted<Run>, Evaluation)>,
+    refusal: Refusal,
+}
+
+async fn render(
+    app: &App,
+    organization: Permitted<Organization>,
+    policy: Option<Permitted<Policy>>,
+    draft: Draft,
+) -> Result {
+    let Draft { fields, trial, refusal } = draft;
+    let stored = policy.as_deref().cloned().map(|Policy { name, description, query, level, source, .. }| {
+        Pairs::of([
             ("name", name),
             ("description", description),
             ("query", query),
             ("level", level.to_string()),
             ("source", source),
-        ]),
-        None => Pairs::of([("source", EXAMPLE.to_owned())]),
-    };
-    form_page(refusal.status(), PolicyPage { organization, policy, stored, refusal })
+        ])
+    });
+    let stored = fields.or(stored).unwrap_or_else(|| Pairs::of([("source", EXAMPLES[0].1.to_owned())]));
+    let past_runs =
+        past_runs::list(app, &organization, |run| run.allows(Action::ManagePolicies) && trials::has_plan(run)).await?;
+    form_page(refusal.status(), PolicyPage { organization, policy, stored, past_runs, trial, refusal })
 }
 
-async fn show(app: State<App>, Visible(organization): Visible<Organization>, params: Params) -> Result {
+async fn show(
+    app: State<App>,
+    Visible(organization): Visible<Organization>,
+    params: Params,
+    Query(query): Query<Pairs>,
+) -> Result {
     let policy = find_if_named(&app, &organization, &params).await?;
-    render(organization, policy, Refusal::default())
+    let example = EXAMPLES.into_iter().find(|it| it.0 == query.text("example") && policy.is_none());
+    let fields = example.map(|(name, source)| Pairs::of([("name", name.to_owned()), ("source", source.to_owned())]));
+    render(&app, organization, policy, Draft { fields, ..Draft::default() }).await
+}
+
+async fn try_on_past_run(app: &App, organization: &Permitted<Organization>, form: Pairs) -> Result<Draft> {
+    let tried = async {
+        let run = past_runs::chosen(app, organization, &form).await?;
+        trials::try_on(app, &run, form.text("source"), form.text("query")).await.map(|result| (run, result))
+    };
+    Ok(match tried.await {
+        Ok(trial) => Draft { fields: Some(form), trial: Some(trial), ..Draft::default() },
+        Err(error) => Draft { refusal: Refusal::of(error)?.in_form("", form), ..Draft::default() },
+    })
 }
 
 async fn save(
@@ -106,13 +135,28 @@ async fn save(
     let [name, description, query, source] = ["name", "description", "query", "source"].map(|name| form.typed(name));
     let changes = Changes { name, description, query, source, level: form.parse_all("level")?.pop() };
     let policy = find_if_named(&app, &organization, &params).await?;
+    if form.is_on("try") {
+        let draft = try_on_past_run(&app, &organization, form).await?;
+        return render(&app, organization, policy, draft).await;
+    }
     let saved = match &policy {
         Some(policy) => policies::update(&app, policy, changes).await,
         None => policies::create(&app, &organization, changes).await,
     };
     match saved {
-        Ok(saved) => redirect(&paths::organization_page(&saved.organization, "policies")),
-        Err(error) => render(organization, policy, Refusal::of(error)?.in_form("", form)),
+        Ok(saved) => crate::frame::redirect_with_toast(
+            &paths::organization_page(&saved.organization, "policies"),
+            "The policy is saved.",
+        ),
+        Err(error) => {
+            render(
+                &app,
+                organization,
+                policy,
+                Draft { refusal: Refusal::of(error)?.in_form("", form), ..Draft::default() },
+            )
+            .await
+        }
     }
 }
 
@@ -125,6 +169,14 @@ async fn delete(
     let policy = policies::find(&app, organization.actor(), params.parse("policy")?).await?;
     match once_confirmed(&form, &policy.name, policies::delete(&app, &policy)).await {
         Ok(()) => redirect(&paths::organization_page(&policy.organization, "policies")),
-        Err(error) => render(organization, Some(policy), Refusal::of(error)?.in_form("delete", form)),
+        Err(error) => {
+            render(
+                &app,
+                organization,
+                Some(policy),
+                Draft { refusal: Refusal::of(error)?.in_form("delete", form), ..Draft::default() },
+            )
+            .await
+        }
     }
 }

@@ -132,7 +132,10 @@ async fn save(
         (Err(error), _) => Err(error),
     };
     match saved {
-        Ok(saved) => redirect(&paths::organization_page(&saved.organization, "policies")),
+        Ok(saved) => crate::frame::redirect_with_toast(
+            &paths::organization_page(&saved.organization, "policies"),
+            "The policy set is saved.",
+        ),
         Err(error) => render(&app, organization, set, Some(form.clone()), Refusal::of(error)?.in_form("", form)).await,
     }
 }

@@ -10,7 +10,7 @@ use furrow_tenancy::organizations::projects::{self, Project};
 use crate::extract::{Pairs, Visible};
 use crate::forms::{Refusal, require_name};
 use crate::paths;
-use crate::render::{Result, form_page, redirect};
+use crate::render::{Result, form_page};
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -33,7 +33,10 @@ async fn render(app: &App, organization: Permitted<Organization>, refusal: Refus
 
 async fn redirect_or_render(app: &App, organization: Permitted<Organization>, refusal: Option<Refusal>) -> Result {
     match refusal {
-        None => redirect(&paths::organization_page(&organization.name, "projects")),
+        None => crate::frame::redirect_with_toast(
+            &paths::organization_page(&organization.name, "projects"),
+            "The projects are saved.",
+        ),
         Some(refusal) => render(app, organization, refusal).await,
     }
 }

@@ -8,6 +8,7 @@ use furrow_server::App;
 use furrow_tenancy::access::{Action, Actor, Permitted};
 use furrow_tenancy::organizations::projects::{self, Project};
 use furrow_tenancy::organizations::{self, Organization};
+use furrow_tenancy::variables::effective::{self, Overridden};
 use furrow_tenancy::variables::sets::{self, Changes, VariableSet};
 use furrow_tenancy::variables::{self, VisibleVariable};
 use furrow_tenancy::workspaces;
@@ -86,6 +87,7 @@ struct VariableSetPage {
     organization: Permitted<Organization>,
     set: Permitted<VariableSet>,
     variables: Vec<VisibleVariable>,
+    overridden: Vec<Overridden>,
     projects: Vec<Permitted<Project>>,
     form: VariableForm,
     settings: Pairs,
@@ -107,7 +109,16 @@ async fn render(
     };
     form_page(
         refusal.status().max(form.refusal.status()),
-        VariableSetPage { organization, set, variables, projects, form, settings, refusal },
+        VariableSetPage {
+            overridden: effective::overridden_in(app, &set).await?,
+            organization,
+            set,
+            variables,
+            projects,
+            form,
+            settings,
+            refusal,
+        },
     )
 }
 
@@ -140,7 +151,10 @@ async fn delete_variable(
 
 async fn redirect_or_render(app: &App, set: Permitted<VariableSet>, refused: Option<VariableForm>) -> Result {
     match refused {
-        None => redirect(&paths::variable_set(&set.organization, set.id)),
+        None => crate::frame::redirect_with_toast(
+            &paths::variable_set(&set.organization, set.id),
+            "The variables are saved.",
+        ),
         Some(form) => render(app, set, form, None, Refusal::default()).await,
     }
 }
@@ -161,7 +175,10 @@ async fn update(State(app): State<App>, Visible(set): Visible<VariableSet>, Form
         sets::update(&app, &set, changes).await
     };
     match updated.await {
-        Ok(set) => redirect(&paths::variable_set(&set.organization, set.id)),
+        Ok(set) => crate::frame::redirect_with_toast(
+            &paths::variable_set(&set.organization, set.id),
+            "The settings are saved.",
+        ),
         Err(error) => render(&app, set, VariableForm::default(), Some(form), Refusal::of(error)?).await,
     }
 }

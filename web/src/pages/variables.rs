@@ -13,7 +13,7 @@ use furrow_tenancy::workspaces::Workspace;
 use super::variable_form::{Fields, VariableForm};
 use crate::extract::{Pairs, Params, Visible};
 use crate::paths;
-use crate::render::{Result, form_page, redirect};
+use crate::render::{Result, form_page};
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -44,8 +44,17 @@ async fn save(
     State(app): State<App>,
     Visible(workspace): Visible<Workspace>,
     params: Params,
-    Form(fields): Form<Fields>,
+    Form(mut fields): Form<Fields>,
 ) -> Result {
+    // A new value is sensitive if the code says so. A stored one keeps what the form says, because it could not be undone.
+    if params.text("variable").is_empty() && !fields.sensitive {
+        let key = fields.key.trim();
+        let input = if fields.category == Some(Category::Env) { key.strip_prefix("TF_VAR_") } else { Some(key) };
+        if let Some(input) = input {
+            fields.sensitive =
+                furrow_vcs::survey::sensitive_variables(&app, &workspace).await.iter().any(|it| it == input);
+        }
+    }
     redirect_or_render(&app, workspace.clone(), VariableForm::save(&app, &workspace, &params, fields).await?).await
 }
 
@@ -65,7 +74,7 @@ async fn delete(
 
 async fn redirect_or_render(app: &App, workspace: Permitted<Workspace>, refused: Option<VariableForm>) -> Result {
     match refused {
-        None => redirect(&paths::tab(&workspace, "variables")),
+        None => crate::frame::redirect_with_toast(&paths::tab(&workspace, "variables"), "The variables are saved."),
         Some(form) => render(app, workspace, form).await,
     }
 }

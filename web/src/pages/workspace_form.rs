@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use furrow_model::modules::{Call, ExposedOutput};
 use furrow_model::workspace::{Settings, SettingsPatch};
-use furrow_model::{Engine, StateBackend};
+use furrow_model::{Engine, StateBackend, WorkingDirectory};
 use furrow_server::App;
 use furrow_tenancy::access::Permitted;
 use furrow_tenancy::organizations::Organization;
@@ -58,6 +58,8 @@ pub struct Fields {
     pub module_secrets: String,
     /// Set by the button that lists the repository's branches and folders. No workspace is created then.
     pub survey: bool,
+    /// Whether the folder is one that an earlier survey listed. Another branch may lack it, and then it is replaced.
+    pub chose_folder_from_list: bool,
     /// The values of all other controls by name. The plain settings are read from here.
     #[serde(flatten)]
     pub controls: BTreeMap<String, String>,
@@ -107,19 +109,26 @@ impl Fields {
         self.text(control) == "true"
     }
 
-    /// Sets every plain setting of this form, because a browser sends nothing for a checkbox that is off.
+    /// Sets the plain settings whose controls the form had. A browser sends nothing for a checkbox that is off, so each
+    /// checkbox comes with a hidden field `has_NAME`.
     fn settings_patch(&self) -> SettingsPatch {
-        plain_controls(&Settings::default()).fold(SettingsPatch::default(), |patch, (control, default)| {
-            let text = self.text(&control.name);
-            let value: Value = match default {
-                Value::Bool(_) => (self.is_on(&control.name) != control.is_inverted).into(),
-                Value::Array(_) => text.lines().collect(),
-                Value::Number(_) => text.trim().parse::<i64>().map_or_else(|_| text.into(), Value::from),
-                Value::Null if text.is_empty() => Value::Null,
-                _ => text.into(),
-            };
-            patch.with(&control.setting, value)
-        })
+        let was_shown = |(control, _): &(Control, Value)| {
+            self.controls.contains_key(&control.name) || self.is_on(&format!("has_{}", control.name))
+        };
+        plain_controls(&Settings::default()).filter(was_shown).fold(
+            SettingsPatch::default(),
+            |patch, (control, default)| {
+                let text = self.text(&control.name);
+                let value: Value = match default {
+                    Value::Bool(_) => (self.is_on(&control.name) != control.is_inverted).into(),
+                    Value::Array(_) => text.lines().collect(),
+                    Value::Number(_) => text.trim().parse::<i64>().map_or_else(|_| text.into(), Value::from),
+                    Value::Null if text.is_empty() => Value::Null,
+                    _ => text.into(),
+                };
+                patch.with(&control.setting, value)
+            },
+        )
     }
 
     pub fn of(workspace: &Workspace) -> Self {
@@ -149,23 +158,27 @@ impl Fields {
             engine_version: workspace.engine_version.clone(),
             pool: if workspace.is_local { LOCAL.into() } else { workspace.pool.map(String::from).unwrap_or_default() },
             project: workspace.project_id.into(),
-            tags: crate::show::tags(&workspace.tags),
+            tags: workspaces::format_tags(&workspace.tags),
             terraform_workspace: workspace.terraform_workspace.clone(),
             state_backend: workspace.state_backend.map_or("", StateBackend::as_str).to_owned(),
             submodules: source.is_none_or(|source| source.submodules),
             ssh_key: workspace.ssh_key.map(String::from).unwrap_or_default(),
             workflow: workspace.workflow.as_ref().map(|(id, _)| id.to_string()).unwrap_or_default(),
             survey: false,
+            chose_folder_from_list: false,
             controls: controls_for(&workspace.settings),
         }
     }
 
-    /// Takes the branch from `survey`, and also a folder and a name unless the user has typed usable ones.
+    /// Takes the branch from `survey`, and also a folder and a name unless the user has typed them.
     pub fn fill_from(&mut self, survey: &Survey) {
         self.reference = survey.reference.clone();
-        self.working_directory = self.working_directory.trim().trim_matches('/').to_owned();
-        if !survey.folders.contains(&self.working_directory) {
+        if self.working_directory.trim().is_empty()
+            || self.chose_folder_from_list && !survey.folders.contains(&self.working_directory)
+        {
             self.working_directory = survey.folders.first().cloned().unwrap_or_default();
+        } else if let Ok(folder) = WorkingDirectory::parse(&self.working_directory) {
+            self.working_directory = folder.to_string();
         }
         if self.name.is_empty() {
             self.name = survey.name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
@@ -259,13 +272,14 @@ impl Choices {
 mod tests {
     use super::*;
 
-    /// Saving the form would clear a setting that has no control.
     #[test]
     fn every_plain_setting_has_a_control() {
         let template = include_str!("../../templates/workspace_fields.html");
         for (Control { name, .. }, _) in plain_controls(&Settings::default()) {
-            let mentions = template.matches(&format!("\"{name}\"")).count();
-            assert!(mentions >= 2, "workspace_fields.html needs a control that is named {name} and shows its value");
+            assert!(
+                template.contains(&format!("\"{name}\"")),
+                "workspace_fields.html needs a control that is named {name}"
+            );
         }
     }
 

@@ -38,6 +38,8 @@ struct AuditEntry(Map<String, Value>);
 #[into_params(parameter_in = Query)]
 #[serde(default)]
 struct AuditFilter {
+    /// Words that must all occur in the action, the actor, the workspace, the target or the details.
+    q: String,
     /// A name, or the id of a user, a token or a run.
     #[serde(rename = "filter[actor]")]
     actor: String,
@@ -58,8 +60,8 @@ struct AuditFilter {
 }
 
 impl From<AuditFilter> for Filter {
-    fn from(AuditFilter { actor, action, workspace, target, since, until }: AuditFilter) -> Self {
-        Self { actor, action, workspace, target, since, until }
+    fn from(AuditFilter { q, actor, action, workspace, target, since, until }: AuditFilter) -> Self {
+        Self { search: q, actor, action, workspace, target, since, until }
     }
 }
 

@@ -5,6 +5,7 @@ mod account_links;
 mod admin;
 mod assessments;
 mod audit;
+mod bulk_actions;
 mod change_sets;
 mod comments;
 mod configurations;
@@ -12,6 +13,7 @@ mod connections;
 mod contents;
 mod deliveries;
 mod discovery;
+mod effective_access;
 mod findings;
 mod first_runs;
 mod identity;
@@ -51,6 +53,7 @@ mod tags;
 mod team_access;
 mod teams;
 mod tokens;
+mod trials;
 mod variable_sets;
 mod variables;
 mod workflows;
@@ -115,6 +118,9 @@ pub fn routes() -> Router<App> {
         observed_paths::routes(),
         discovery::routes(),
         first_runs::routes(),
+        bulk_actions::routes(),
+        effective_access::routes(),
+        trials::routes(),
         change_sets::routes(),
         run_tasks::routes(),
         run_triggers::routes(),

@@ -37,6 +37,10 @@ struct Search {
     /// Statuses, separated by commas.
     #[serde(rename = "filter[current-run][status]")]
     statuses: Option<String>,
+    /// Any of `attention`, `waiting`, `saved`, `errored`, `held`, `drifted`, `findings`, `running`, `locked`,
+    /// `succeeded`, `stopped` and `no-run`, separated by commas.
+    #[serde(rename = "filter[status]")]
+    conditions: Option<String>,
 }
 
 /// List an organization's workspaces, by name
@@ -53,6 +57,7 @@ async fn list_workspaces(
     let statuses = words(&search.statuses).map(str::parse).collect::<Result<_, furrow_model::UnknownWord>>();
     let mut filter = Filter {
         statuses: statuses.map_err(|why| furrow_platform::Error::invalid("", format!("The status {why}.")))?,
+        conditions: workspaces::Condition::parse_list(&search.conditions.unwrap_or_default())?,
         search: search.name.unwrap_or_default(),
         pattern: search.pattern.filter(|pattern| !pattern.is_empty()),
         project: words(&search.project).next().map(|id| extract::id("project", id)).transpose()?,

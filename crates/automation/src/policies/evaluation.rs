@@ -34,7 +34,7 @@ const FETCH_ATTEMPTS: u32 = 3;
 const FETCH_TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// Builds `input.run`, with HCP Terraform's field names.
-fn details(run: &Run, workspace: &Workspace) -> Value {
+pub(super) fn details(run: &Run, workspace: &Workspace) -> Value {
     let options = &run.spec.options;
     let repository = workspace.repository.as_ref().zip(workspace.source.as_ref());
     json!({
@@ -56,7 +56,7 @@ fn details(run: &Run, workspace: &Workspace) -> Value {
 }
 
 /// Returns the rule's violations, or the reason why it could not be evaluated.
-async fn evaluate_rule(
+pub(super) async fn evaluate_rule(
     app: &Automation,
     run: RunId,
     details: &str,
@@ -149,7 +149,7 @@ async fn evaluate(app: &Automation, run: &Run) -> Result<Vec<Evaluation>> {
 }
 
 /// Masks sensitive values in the messages, which can quote the plan and are shown to people who may not read it.
-async fn hide_secrets(app: &Automation, run: &Run, all: &mut [Evaluation]) -> Result<()> {
+pub(super) async fn hide_secrets(app: &Automation, run: &Run, all: &mut [Evaluation]) -> Result<()> {
     if all.iter().all(|it| it.messages.is_empty()) {
         return Ok(());
     }

@@ -5,6 +5,7 @@ pub mod checks;
 pub mod evaluation;
 pub mod files;
 pub mod sets;
+pub mod trials;
 
 use furrow_model::access::Rights;
 use furrow_model::automation::policies::{self, Level, Modules, Rule};
@@ -17,6 +18,18 @@ use furrow_tools::opa::Failure;
 use serde_json::{Value, json};
 
 use crate::Automation;
+
+/// The input of a run whose plan changes nothing.
+const EMPTY_PLAN: &str = r#"{
+    "run": {
+        "message": "", "is_destroy": false, "speculative": false, "target_addrs": [], "replace_addrs": [],
+        "organization": {"name": "example"}, "project": {"name": "example"}, "workspace": {"name": "example", "tags": [], "tag_bindings": {}}
+    },
+    "plan": {
+        "variables": {}, "resource_changes": [], "resource_drift": [], "output_changes": {},
+        "planned_values": {"root_module": {"resources": []}}, "configuration": {"root_module": {}}
+    }
+}"#;
 
 #[derive(Clone, Debug)]
 pub struct Policy {
@@ -49,10 +62,7 @@ impl Protected for Policy {
 
 impl Policy {
     pub fn rule(&self) -> Rule {
-        let query = Some(self.query.clone())
-            .filter(|query| !query.is_empty())
-            .or_else(|| policies::default_query(&self.source));
-        Rule { name: self.name.clone(), query: query.unwrap_or_default(), level: self.level }
+        Rule { name: self.name.clone(), query: query_or_default(&self.query, &self.source), level: self.level }
     }
 
     /// Returns this policy's source alone. Policies are evaluated separately, so that two with the same package name do
@@ -108,6 +118,36 @@ async fn compile(app: &Automation, modules: &Modules, field: &'static str) -> Re
     }
 }
 
+fn query_or_default(query: &str, source: &str) -> String {
+    if query.is_empty() { policies::default_query(source).unwrap_or_default() } else { query.to_owned() }
+}
+
+/// Refuses a policy that does not compile, or whose query gives no list of violations for a plan without changes. Such
+/// a policy would fail every run that it meets.
+async fn check_source(app: &Automation, source: &str, query: &str) -> Result<()> {
+    if source.len() > policies::MAX_BYTES {
+        return Err(Error::invalid("source", "The policy is larger than the limit of 1 MB."));
+    }
+    policies::check_input(source).map_err(|why| Error::invalid("source", why))?;
+    let modules = Modules::from([(String::new(), source.to_owned())]);
+    compile(app, &modules, "source").await?;
+    if query.is_empty() && !source.contains("deny") {
+        return Err(Error::invalid(
+            "query",
+            "The policy has no rule deny. Give the query of the rule that lists violations.",
+        ));
+    }
+    let (field, query) = (if query.is_empty() { "source" } else { "query" }, query_or_default(query, source));
+    policies::check_query(&query).map_err(|why| Error::invalid("query", why))?;
+    match app.opa.evaluate(&modules, &query, || async { Ok(EMPTY_PLAN.as_bytes()) }).await {
+        Ok(value) => policies::violations(&query, value)
+            .map(drop)
+            .map_err(|why| Error::invalid(field, format!("The policy gives no verdict. {why}"))),
+        // An error such as a division by zero may come only from this input, so it proves nothing about real plans.
+        Err(_) => Ok(()),
+    }
+}
+
 async fn store<T>(
     app: &Automation,
     place: &Permitted<T>,
@@ -126,21 +166,10 @@ async fn store<T>(
         ..blank
     };
     // The source is optional, because HCP Terraform's clients create a policy first and upload its source afterwards.
-    if let Some(source) = &changes.source {
-        if source.len() > policies::MAX_BYTES {
-            return Err(Error::invalid("source", "The policy is larger than the limit of 1 MB."));
-        }
-        policies::check_input(source).map_err(|why| Error::invalid("source", why))?;
-        compile(app, &it.modules(), "source").await?;
-        if it.query.is_empty() && !source.contains("deny") {
-            return Err(Error::invalid(
-                "query",
-                "The policy has no rule deny. Give the query of the rule that lists violations.",
-            ));
-        }
-    }
-    if !it.query.is_empty() || !it.source.is_empty() {
-        policies::check_query(&it.rule().query).map_err(|why| Error::invalid("query", why))?;
+    if changes.source.is_some() || !it.source.is_empty() && before.is_none_or(|before| before.query != it.query) {
+        check_source(app, &it.source, &it.query).await?;
+    } else if !it.query.is_empty() {
+        policies::check_query(&it.query).map_err(|why| Error::invalid("query", why))?;
     }
     let mut tx = app.db.begin().await?;
     sqlx::query!(

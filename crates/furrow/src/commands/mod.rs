@@ -1,5 +1,6 @@
 //! The commands that act on a server as a user.
 
+mod bulk;
 mod inventory;
 mod outputs;
 mod print;
@@ -46,7 +47,7 @@ pub struct ServerFlags {
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List, show and create workspaces, and find those that a path affects
+    /// List, show and create workspaces, act on many at once, and find those that a path affects
     Workspace {
         #[command(subcommand)]
         command: workspaces::Command,

@@ -1,4 +1,5 @@
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -46,6 +47,16 @@ pub enum Command {
     },
     /// Let the runs on this run's connection fetch a repository that it was refused
     AllowFetch { run: RunId, repository: String },
+    /// Evaluate a Rego file on a run's plan, without saving it as a policy
+    TryPolicy {
+        run: RunId,
+        file: PathBuf,
+        /// The rule that lists violations [default: deny of the file's package]
+        #[arg(long, default_value = "", hide_default_value = true)]
+        query: String,
+    },
+    /// Plan a run's code again with the workflow in a YAML file, without saving it, and follow the log
+    TryWorkflow { run: RunId, file: PathBuf },
     /// Drop a run that is waiting
     Discard(Decision),
     /// Interrupt a run
@@ -125,6 +136,16 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
             session.api.act(&format!("/runs/{run}/actions/allow-fetch"), &json!({"repository": repository})).await?;
             (run, &[])
         }
+        Command::TryPolicy { run, file, query } => {
+            let data = json!({"attributes": {"source": read_source(&file)?, "query": query}});
+            let result = session.api.create(&format!("/runs/{run}/policy-trials"), data).await?;
+            session.details(&result, &["status", "messages"])?;
+            return Ok(if result.attributes["status"] == "passed" { ExitCode::SUCCESS } else { FAILED.into() });
+        }
+        Command::TryWorkflow { run, file } => {
+            let data = json!({"attributes": {"source": read_source(&file)?}});
+            (session.api.create(&format!("/runs/{run}/workflow-trials"), data).await?.id.parse()?, &["plan"])
+        }
         Command::Discard(decision) => (decide(decision, "discard").await?, &[]),
         Command::Cancel(decision) => (decide(decision, "cancel").await?, &[]),
     };
@@ -141,6 +162,10 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
     }
     let status = status(&current)?;
     Ok(if steps.is_empty() { ExitCode::SUCCESS } else { exit_code(run, status, &current) })
+}
+
+fn read_source(file: &Path) -> Result<String> {
+    std::fs::read_to_string(file).with_context(|| format!("Cannot read {}", file.display()))
 }
 
 /// Returns the exit code for a run whose log was followed, and prints what the user can do next.

@@ -39,7 +39,14 @@ pub enum Command {
         /// Keys that they must all have, separated by commas
         #[arg(long, default_value = "", hide_default_value = true)]
         tags: String,
+        /// Any of attention, waiting, saved, errored, held, drifted, findings, running, locked, succeeded, stopped and no-run, separated by commas
+        #[arg(long, default_value = "", hide_default_value = true)]
+        status: String,
     },
+    /// Plan, lock, unlock, tag, move or change many workspaces at once
+    Bulk(super::bulk::Flags),
+    /// List the teams that can see a workspace, with what each can do there
+    Access { workspace: WorkspaceName },
     /// List the workspaces that a change to a file or a folder would start a run in
     Affected {
         #[arg(value_parser = path_segment)]
@@ -93,10 +100,16 @@ pub enum Command {
 
 pub(super) async fn run(session: &Session, command: Command) -> Result<()> {
     match command {
-        Command::List { organization, search, tags } => {
+        Command::Bulk(flags) => super::bulk::run(session, flags).await,
+        Command::Access { workspace } => {
+            let teams =
+                session.api.list(&session.route(&workspace, "effective-access").await?, &[], usize::MAX).await?;
+            session.table(&teams, &["team", "sources", "members", "permissions"])
+        }
+        Command::List { organization, search, tags, status } => {
             let (path, query) = (
                 format!("/organizations/{organization}/workspaces"),
-                [("search[name]", &*search), ("search[tags]", &tags)],
+                [("search[name]", &*search), ("search[tags]", &tags), ("filter[status]", &status)],
             );
             let columns = ["name", "engine", "resource-count", "locked", "awaits-first-run", "tag-names"];
             session.table(&session.api.list(&path, &query, usize::MAX).await?, &columns)

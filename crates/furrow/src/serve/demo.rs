@@ -1,49 +1,133 @@
-//! `--demo`: a workspace on a small repository that ships in the binary.
+//! `--demo`: a few workspaces on a small monorepo that ships in the binary, and some history for them.
 
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use furrow_model::Engine;
+use furrow_model::run::origin::Origin;
+use furrow_model::{Engine, RunOptions};
 use furrow_platform::Error;
+use furrow_runs::runs::{self, Request};
 use furrow_server::App;
-use furrow_tenancy::access::Actor;
+use furrow_tenancy::access::{Actor, Permitted};
 use furrow_tenancy::organizations;
-use furrow_tenancy::workspaces::{self, Changes, SourceChanges};
+use furrow_tenancy::sources::repositories;
+use furrow_tenancy::workspaces::{self, Changes, SourceChanges, TagEdit, Workspace};
 
 const ORGANIZATION: &str = "demo";
-const WORKSPACE: &str = "fleet";
+const SHARED_MODULE: &str = "modules/service/main.tf";
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+struct DemoWorkspace {
+    name: &'static str,
+    folder: &'static str,
+    tags: &'static str,
+    description: &'static str,
+    /// Whether the demo applies it. The first run of the others is left to the user.
+    has_history: bool,
+}
+
+const WORKSPACES: [DemoWorkspace; 4] = [
+    DemoWorkspace {
+        name: "fleet",
+        folder: "terraform",
+        tags: "env=dev",
+        description: "Makes a pretend server for each host listed in ../data. It needs no cloud account.",
+        has_history: false,
+    },
+    DemoWorkspace {
+        name: "network",
+        folder: "network",
+        tags: "env=prod",
+        description: "A network with a subnet in each zone.",
+        has_history: true,
+    },
+    DemoWorkspace {
+        name: "shop-staging",
+        folder: "environments/staging",
+        tags: "app=shop, env=staging",
+        description: "The shop with one server.",
+        has_history: true,
+    },
+    DemoWorkspace {
+        name: "shop-production",
+        folder: "environments/production",
+        tags: "app=shop, env=prod",
+        description: "The shop with three servers.",
+        has_history: true,
+    },
+];
 
 #[derive(rust_embed::Embed)]
 #[folder = "demo"]
 struct Files;
 
-/// Creates the demo's repository, organization and workspace where they are missing. Existing ones are left alone, so
+/// Creates the demo's repository, organization and workspaces where they are missing. Existing ones are left alone, so
 /// that the user's changes survive a restart.
 pub async fn add(app: &App, admin: &Actor, data_dir: &Path, engine: Engine) -> Result<()> {
     let repository = data_dir.join("demo");
-    if !repository.exists() {
+    let is_new = !repository.exists();
+    if is_new {
         write_repository(&repository).context("Cannot write the demo's repository")?;
     }
     let organization = match organizations::find(app, admin, ORGANIZATION).await {
         Err(Error::NotFound(_)) => organizations::create(app, admin, ORGANIZATION, "").await?,
         found => found?,
     };
-    if let Err(Error::NotFound(_)) = workspaces::find_by_name(app, admin, ORGANIZATION, WORKSPACE).await {
+    let mut to_apply = Vec::new();
+    for demo in WORKSPACES.iter().filter(|demo| repository.join(demo.folder).exists()) {
+        if !matches!(workspaces::find_by_name(app, admin, ORGANIZATION, demo.name).await, Err(Error::NotFound(_))) {
+            continue;
+        }
         let source = SourceChanges { repository: Some(repository.to_string_lossy().into()), ..Default::default() };
         let changes = Changes {
-            name: Some(WORKSPACE.into()),
-            description: Some(
-                "Makes a pretend server for each host listed in ../data. It needs no cloud account.".into(),
-            ),
+            name: Some(demo.name.into()),
+            description: Some(demo.description.into()),
             engine: Some(engine),
             source: Some(Some(source)),
-            working_directory: Some("terraform".into()),
+            working_directory: Some(demo.folder.into()),
+            tags: Some(TagEdit::Replace(workspaces::parse_tags(demo.tags))),
             ..Default::default()
         };
-        workspaces::create(app, &organization, changes).await?;
+        let workspace = workspaces::create(app, &organization, changes).await?;
+        to_apply.extend((is_new && demo.has_history).then_some(workspace));
+    }
+    if !to_apply.is_empty() {
+        let app = app.clone();
+        tokio::spawn(app.closing.clone().run_until_cancelled_owned(async move {
+            if let Err(error) = Box::pin(make_history(&app, &to_apply, &repository)).await {
+                tracing::warn!("The demo's workspaces got no history: {error:#}");
+            }
+        }));
     }
     Ok(())
+}
+
+/// Applies the workspaces, and then commits a change to the module that two of them share. Their plans are left waiting
+/// for the user, as one change set.
+async fn make_history(app: &App, to_apply: &[Permitted<Workspace>], repository: &Path) -> Result<()> {
+    for workspace in to_apply {
+        let request = Request {
+            message: "Create the first resources".into(),
+            auto_apply: Some(true),
+            ..Request::new(Origin::Api, RunOptions::default())
+        };
+        let mut run = runs::create(app, workspace, request).await?;
+        while !run.status.is_final() {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            run = runs::find(app, workspace.actor(), run.id).await?;
+        }
+    }
+    let module = repository.join(SHARED_MODULE);
+    fs::write(
+        &module,
+        fs::read_to_string(&module)?.replace("postgres-16", "postgres-17").replace("shop:1.4.2", "shop:1.5.0"),
+    )?;
+    furrow_git::commit_folder(repository, "Upgrade the shop to 1.5.0 and Postgres 17")?;
+    let workspace = &to_apply[0];
+    let tracked = workspace.repository.as_ref().context("it has no repository")?;
+    Ok(repositories::refresh(app, &repositories::find(app, workspace.actor(), tracked.id).await?).await?)
 }
 
 fn write_repository(target: &Path) -> Result<()> {
@@ -54,6 +138,6 @@ fn write_repository(target: &Path) -> Result<()> {
         fs::create_dir_all(path.parent().unwrap_or(&draft))?;
         fs::write(path, Files::get(&name).context("a listed file is missing")?.data)?;
     }
-    furrow_git::commit_folder(&draft, "Describe the fleet")?;
+    furrow_git::commit_folder(&draft, "Describe the network, the shop and the fleet")?;
     Ok(fs::rename(draft, target)?)
 }

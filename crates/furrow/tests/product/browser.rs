@@ -103,6 +103,7 @@ async fn existing_state_is_moved_in_from_the_run_that_asks_for_it() {
     assert_eq!(workspace.outputs().await["text"], "older");
 
     browser.click("Settings").await;
+    browser.click("Lock and delete").await;
     browser.fill("Type app to confirm", "app").await;
     browser.click("Delete workspace").await;
     browser.click("Settings").await;
@@ -164,6 +165,7 @@ async fn a_pool_is_set_up_and_a_lost_apply_is_recovered_from_the_pages() {
     browser.click(ORG).await;
     browser.click("app").await;
     browser.click("Settings").await;
+    browser.click("Execution").await;
     browser.choose("The pool <b>edge</b>").await;
     browser.click("Save").await;
     browser.click("Start run").await;
@@ -212,6 +214,7 @@ async fn an_owner_invites_a_reviewer_who_approves_a_run() {
 
     browser.click("Workspaces").await;
     browser.click("app").await;
+    browser.click("Settings").await;
     browser.click("Access").await;
     browser.choose("Custom access").await;
     browser.choose("read-outputs").await;
@@ -244,10 +247,10 @@ async fn an_owner_invites_a_reviewer_who_approves_a_run() {
 
     browser.click(ORG).await;
     browser.click("Audit log").await;
-    browser.fill("Who", "reviewer").await;
+    browser.choose("reviewer").await;
     browser.click("Filter").await;
     browser.sees("run.approve").await;
-    assert_lacks(&browser.text().await, "run.create");
+    assert_eq!(browser.evaluate("document.querySelector('table').innerText.includes('run.create')").await, false);
 }
 
 #[tokio::test]
@@ -257,25 +260,27 @@ async fn in_a_browser_a_stale_form_shows_the_difference_and_a_double_click_acts_
     browser.go(&format!("{}/app/acme/workspaces/app/settings", server.url)).await;
     workspace.update(json!({"auto-apply": false, "tag-names": ["theirs"], "description": HOSTILE})).await;
     browser.fill("Description", "Mine").await;
-    browser.fill("Engine version", "not a version").await;
+    browser.fill("Name", "not a name").await;
     browser.click("Save").await;
-    browser.sees("Apply without confirmation\tOn\tOff").await;
+    browser.sees("Tags\tEmpty\ttheirs").await;
     browser.sees("You changed this too").await;
     assert_eq!(crate::looks::inspect(&browser, "outdated-form").await, [""; 0]);
 
     // The form that comes back from a refusal is still compared with what is stored.
     browser.click("Save only my changes").await;
-    browser.sees("Engine version:").await;
-    workspace.update(json!({"allow-destroy-plan": false})).await;
-    browser.fill("Engine version", "").await;
+    browser.sees("Name:").await;
+    workspace.update(json!({"allow-destroy-plan": false, "tag-names": ["later"]})).await;
+    browser.fill("Name", "app").await;
     browser.click("Save").await;
-    browser.finds(r"/Allow destroy runs\s+On\s+Off/.test(document.body.innerText)").await;
+    browser.finds(r"/Tags\s+theirs\s+later/.test(document.body.innerText)").await;
     browser.click("Save only my changes").await;
+    browser.sees("The settings are saved.").await;
     let saved = workspace.attributes().await;
     assert_eq!(
         json!([saved["description"], saved["auto-apply"], saved["allow-destroy-plan"], saved["tag-names"]]),
-        json!(["Mine", false, false, ["theirs"]])
+        json!(["Mine", false, false, ["later"]])
     );
+    browser.click("Overview").await;
 
     // A form that arrives in an event keeps its text and its ticket while other parts of the page change.
     let (ann, _) = server.member_of("ann", &workspace, json!({"access": "write"})).await;

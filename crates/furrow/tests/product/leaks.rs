@@ -1,8 +1,9 @@
-//! Plants secrets and a workspace that few may see, then reads every route and page as every role.
+//! Plants secrets and a workspace that few may see, then reads every route and page as every role. No answer may show
+//! either to the wrong role, and no page may offer a link or a button that would be refused.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::in_process::matrix::{LEGEND, create_roles, renew_tokens, routes};
+use crate::in_process::matrix::{LEGEND, controls, create_roles, renew_tokens, routes};
 use crate::support::*;
 
 /// Every planted secret begins with this.
@@ -35,6 +36,7 @@ const POLICY: &str = "package it\ndeny contains json.marshal([input.plan.variabl
 const ID_PREFIXES: &[(&str, &str)] = &[
     ("apply", "apply"),
     ("assessment_result", "asmtres"),
+    ("bulk_action", "bulk"),
     ("candidate", "rc"),
     ("change_set", "cs"),
     ("comment", "wsc"),
@@ -146,6 +148,7 @@ async fn plant(server: &Server, host: &StandIn) {
     link_to(server, &format!("/policy-sets/{policies}"), json!({"policies": links(&[&policy]), "workspaces": both}))
         .await;
     server.pool("idle").await;
+    server.create(&in_organization("bulk-actions"), json!({"operation": "add-tags", "tags": "a", "filter": {}})).await;
 
     let trigger = json!({"data": {"relationships": {"sourceable": link(&hidden.id)}}});
     server.call("POST", &first.path("/run-triggers"), trigger).await.json();
@@ -241,7 +244,7 @@ async fn read(role: &Client, address: &str) -> (bool, String) {
 }
 
 #[tokio::test]
-async fn no_route_shows_a_secret_or_the_name_of_a_hidden_workspace_to_a_role_that_may_not_have_it() {
+async fn no_role_is_shown_a_secret_or_a_hidden_workspace_or_is_offered_a_control_that_it_may_not_use() {
     let server = Server::start().await;
     let host = StandIn::start(Dialect::Github, server.path("host")).await;
     let (mut roles, _) = create_roles(&server).await;
@@ -268,9 +271,22 @@ async fn no_route_shows_a_secret_or_the_name_of_a_hidden_workspace_to_a_role_tha
     assert!(missing.is_empty(), "The scene has none of these: {missing:?}");
 
     let (mut faults, mut whole) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
+    let (form_routes, mut followed) = (controls::FormRoutes::read(), BTreeSet::new());
     for (route, address) in &found {
         let answers = futures::future::join_all(roles.iter().map(|role| read(role, address))).await;
-        for (role, (_, text)) in names.iter().zip(answers) {
+        for (column, (role, (is_shown, text))) in names.iter().zip(answers).enumerate() {
+            if is_shown && text.starts_with("<!doctype") {
+                for target in form_routes.refused(column, address, &text) {
+                    faults.entry((route, format!("offers POST {target}"))).or_default().push(role);
+                }
+                let links = controls::links(address, &text).into_iter();
+                for link in links.filter(|link| followed.insert((column, controls::without_values(link)))) {
+                    let status = roles[column].anonymous("GET", &link).send().await.unwrap().status().as_u16();
+                    if status >= 400 {
+                        faults.entry((route, format!("links to {link}: {status}"))).or_default().push(role);
+                    }
+                }
+            }
             for (word, is_allowed) in
                 [(SECRET, may_get_secrets(role, route)), (HIDDEN_WORKSPACE, may_get_hidden_name(role, route))]
             {

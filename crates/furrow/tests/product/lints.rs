@@ -4,12 +4,39 @@ use std::process::Command;
 
 use crate::support::*;
 
+const STYLES: [&str; 6] = [
+    "web/assets/furrow.css",
+    "web/assets/frame.css",
+    "web/assets/components.css",
+    "web/assets/icons.css",
+    "web/assets/review.css",
+    "web/assets/editor.css",
+];
+const SCRIPTS: [&str; 3] = ["web/assets/furrow.js", "web/assets/editor.js", "web/vendored.d.ts"];
+
+#[tokio::test]
+async fn the_pages_scripts_pass_the_type_checker() {
+    let bin = furrow_tools::testing::typescript(&toolbox()).await.unwrap();
+    let mut checker = Command::new(bin.join("node"));
+    checker.arg(bin.join("../lib/node_modules/typescript/bin/tsc")).args([
+        "--noEmit",
+        "--strict",
+        "--checkJs",
+        "--target",
+        "es2023",
+        "--module",
+        "preserve",
+    ]);
+    checker.args(SCRIPTS).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
+    Ran::of(checker, "").await.exits(0, "");
+}
+
 #[tokio::test]
 async fn scripts_styles_the_demo_and_the_test_provider_pass_their_linters() {
     let bin = engines().await.bin;
     let checks: [&[&str]; 3] = [
         &["shellcheck", ".ci/run", "executor/src/prepare/terragrunt/engine.sh"],
-        &["biome", "lint", "--error-on-warnings", "web/assets/furrow.css"],
+        &[&["biome", "lint", "--error-on-warnings"][..], &STYLES, &SCRIPTS].concat(),
         &["tofu", "fmt", "-check", "-diff", "-recursive", "crates/furrow/demo"],
     ];
     for (program, words) in [("gofmt", ["-d", "."]), ("go", ["vet", "."])] {

@@ -30,6 +30,7 @@ pub async fn inspect(browser: &Browser, name: &str) -> Vec<String> {
         faults.extend(browser.accessibility_violations(if width > 700 { &[] } else { &VISUAL_RULES }).await);
         browser.screenshot(&format!("{name}-{width}-{theme}")).await;
     }
+    browser.set_width_and_theme(1200, "light").await;
     faults.into_iter().map(|fault| format!("{name}: {fault}")).collect()
 }
 
@@ -108,7 +109,7 @@ async fn every_page_keeps_text_as_text_fits_a_phone_and_passes_axe() {
     browser.click("#1 fork").await;
     faults.extend(inspect(&browser, "pull-request").await);
     browser.click(&format!("Approve {} and plan", &head[..10])).await;
-    browser.sees("1 create terraform_data").await;
+    browser.sees("terraform_data in 1 workspace").await;
     faults.extend(inspect(&browser, "change-set").await);
     browser.go(&format!("{}/app/{ORG}/discover", server.url)).await;
     assert_lacks(&browser.text().await, "list=");
@@ -130,24 +131,31 @@ async fn every_page_keeps_text_as_text_fits_a_phone_and_passes_axe() {
     let invitation = server.send("POST", &format!("/organizations/{ORG}/organization-memberships"), invitation).await;
     let mut pages = vec![
         ("run".to_owned(), clean.page()),
+        ("bulk-preview".into(), format!("{}/app/{ORG}/bulk-actions?all=true&operation=lock", server.url)),
         ("log".into(), format!("{}/logs/apply?line=8#L8", run.page())),
         ("invitation".into(), invitation.attribute("invitation-url")),
         ("reset".into(), server.send("POST", "/admin/users", json!({"username": "new"})).await.attribute("reset-url")),
     ];
-    let of_site = "app account login admin/users admin/audit admin/keys absent \
+    let of_site = "app account components search?q=o login admin/users admin/audit admin/keys absent \
         oauth/authorize?redirect_uri=http://localhost:10000/login";
     let of_organization = format!(
-        "workspaces new-workspace projects projects/{project}/access variable-sets variable-sets/{set} version-control executors teams \
+        "workspaces runs pull-requests change-sets new-workspace projects projects/{project}/access variable-sets variable-sets/{set} version-control executors teams \
          teams/{team} members audit tokens settings"
     );
     let of_workspaces = format!(
-        "odd odd/variables odd/variables/{variable} odd/cloud-access odd/resources odd/resource?address={address} odd/graph \
-         odd/compare odd/access odd/settings odd/new-run fresh/missing-variables fresh/state fresh/recovery/{}",
+        "odd odd/runs odd/variables odd/variables/{variable} odd/cloud-access odd/resources odd/resource?address={address} odd/graph \
+         odd/compare odd/access odd/settings odd/settings?section=source odd/settings?section=deletion odd/new-run fresh/missing-variables fresh/state fresh/recovery/{}",
         candidate.as_str().unwrap()
     );
     pages.push(("home".into(), server.url.clone()));
     for (folder, paths) in [("", of_site), ("app/acme/", &of_organization), ("app/acme/workspaces/", &of_workspaces)] {
-        let name = |path: &str| path.chars().take(24).collect::<String>().replace(|c: char| !c.is_alphanumeric(), "-");
+        let name = |path: &str| {
+            path.replace("settings?section=", "")
+                .chars()
+                .take(24)
+                .collect::<String>()
+                .replace(|c: char| !c.is_alphanumeric(), "-")
+        };
         pages.extend(paths.split(' ').map(|path| (name(path), format!("{}/{folder}{path}", server.url))));
     }
     for (name, url) in pages {

@@ -9,6 +9,7 @@ mod cli_state;
 mod cloud;
 mod commands;
 mod conformance;
+mod control_room;
 mod failures;
 mod faults;
 mod fidelity;

@@ -156,12 +156,13 @@ async fn lists_are_live_and_filtered_and_end_with_the_right_to_see_them() {
     let (app, other) = (server.project("app", ECHO, json!({})).await, server.project("other", ECHO, json!({})).await);
     other.act("lock").await.json();
     let names = |wanted: &str| {
-        format!("[...document.querySelectorAll('#list strong')].map(it => it.innerText).join() == '{wanted}'")
+        format!("[...document.querySelectorAll('#list a > strong')].map(it => it.innerText).join() == '{wanted}'")
     };
     browser.finds(&names("app,other")).await;
-    browser.choose("Locked or held").await;
+    browser.click("Locked 1").await;
     browser.finds(&names("other")).await;
-    browser.choose("Needs a decision").await;
+    browser.click("All 2").await;
+    browser.click("Needs attention 0").await;
     browser.sees("No workspace matches").await;
     let run = app.plan().await;
     browser.finds(&names("app")).await;

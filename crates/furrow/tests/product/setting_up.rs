@@ -74,7 +74,7 @@ async fn folders_are_offered_and_required_variables_are_asked_for() {
     browser.click("Overview").await;
     browser.sees("Every variable that the code requires has a value.").await;
 
-    browser.click("Other kinds of run").await;
+    browser.click("Run with options").await;
     browser.fill("Variables for this run only", "region = \"u$${s}\"").await;
     browser.choose("Apply without asking").await;
     browser.click("Start this run").await;

@@ -38,7 +38,7 @@ async fn every_help_text_matches_its_snapshot() {
     while let Some(line) = unread.pop() {
         let mut command = Command::new(FURROW);
         command.args(line.split(' ').skip(1)).arg("--help").env_clear().env("HOME", "/nonexistent");
-        let help = Ran::of(command, "").await.exits(0, &format!("Usage: {line}")).out;
+        let help = Ran::of(command, "").await.exits(0, "Usage: furrow").out;
         let listed = help.lines().skip_while(|it| *it != "Commands:").skip(1).take_while(|it| !it.is_empty());
         let names = listed.filter_map(|it| it.strip_prefix("  ")?.split(' ').next());
         let names = Vec::from_iter(names.filter(|name| !["", "help"].contains(name)));

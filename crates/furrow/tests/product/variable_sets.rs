@@ -88,11 +88,11 @@ async fn the_pages_show_where_each_value_comes_from() {
     browser.fill("Value", "enforced").await;
     browser.click("Save variable").await;
     browser.choose("Priority").await;
-    browser.choose("Reach the project Payments").await;
-    browser.fill("Reach these workspaces", "nope").await;
+    browser.choose("Apply to the project Payments").await;
+    browser.fill("Apply to these workspaces", "nope").await;
     browser.click("Save settings").await;
     browser.sees("There is no workspace nope").await;
-    browser.fill("Reach these workspaces", "").await;
+    browser.fill("Apply to these workspaces", "").await;
     browser.click("Save settings").await;
 
     browser.click(ORG).await;
@@ -103,7 +103,7 @@ async fn the_pages_show_where_each_value_comes_from() {
     browser.click("Save").await;
     browser.click("Variables").await;
     browser.sees("The priority set Guard rails").await;
-    assert_has(&browser.text().await, "This workspace. Edit Overridden");
+    assert_has(&browser.text().await, "This workspace Edit Overridden");
     browser.click("State").await;
     browser.fill("Workspaces whose runs may read this state", "APP").await;
     browser.click("Save readers").await;
@@ -112,7 +112,7 @@ async fn the_pages_show_where_each_value_comes_from() {
     browser.click(ORG).await;
     browser.fill("Tags", "env=prod").await;
     browser.click("Search").await;
-    browser.sees("Payments · env=prod, web").await;
+    browser.sees("app env=prod web\nPayments").await;
     browser.fill("Tags", "env=dev").await;
     browser.click("Search").await;
     browser.sees("No workspace matches").await;

@@ -16,6 +16,12 @@ use crate::variables::SHORTEST_SECRET;
 
 pub const MANIFEST: &str = "policies.hcl";
 pub const MAX_BYTES: usize = 1 << 20;
+/// Policies to start from, each with its name.
+pub const EXAMPLES: [(&str, &str); 3] = [
+    ("no-destroys", include_str!("examples/no-destroys.rego")),
+    ("required-tags", include_str!("examples/required-tags.rego")),
+    ("small-changes", include_str!("examples/small-changes.rego")),
+];
 const MAX_MESSAGES: usize = 100;
 
 crate::text_enum! {

@@ -121,6 +121,17 @@ impl Diagnostic {
     }
 }
 
+/// Shortens an engine's message to about `max_bytes` by leaving out its middle. Most of the room goes to its end,
+/// because the output of a failed command ends with the cause.
+pub fn without_middle(text: &str, max_bytes: usize) -> std::borrow::Cow<'_, str> {
+    if text.len() <= max_bytes {
+        return text.into();
+    }
+    let start = &text[..text.floor_char_boundary(max_bytes / 4)];
+    let end = &text[text.ceil_char_boundary(text.len() - max_bytes * 3 / 4)..];
+    format!("{start}\n[… the log has the rest …]\n{end}").into()
+}
+
 impl Event {
     /// The event as a terminal would show it. Returns `None` for an event that the rendered plan shows better.
     pub fn to_terminal_text(&self) -> Option<String> {
@@ -154,6 +165,16 @@ impl Event {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_message_keeps_its_start_and_its_end() {
+        let text = format!("Error running command: {} permission denied", "é".repeat(9000));
+        let short = without_middle(&text, 401);
+        assert!(
+            short.starts_with("Error running command") && short.ends_with("permission denied") && short.len() < 450
+        );
+        assert_eq!(without_middle("short", 5), "short");
+    }
 
     #[test]
     fn a_diagnostic_shows_its_place_and_code() {

@@ -109,6 +109,9 @@ pub struct Job {
     pub save_plan: bool,
     pub spec: Spec,
     pub variables: Vec<Variable>,
+    /// The keys of the Terraform variables that come from variable sets. The code need not declare these.
+    #[serde(default)]
+    pub set_variable_keys: Vec<String>,
     /// Further texts to mask: secrets that the state may hold, and that are not among the variables.
     #[serde(default)]
     pub other_secrets: Vec<String>,

@@ -1,5 +1,6 @@
 //! Which workspaces use which version of a module.
 
+use furrow_model::code::versions::Constraint;
 use furrow_model::ids::{ModuleVersionId, WorkspaceId};
 use furrow_model::modules::{GENERIC_HOST, Installed};
 use furrow_platform::Result;
@@ -60,4 +61,48 @@ pub async fn list(app: &Runs, module: &Permitted<Module>) -> Result<(Vec<Use>, u
     }));
     let hidden = total - uses.len();
     Ok((uses, hidden))
+}
+
+/// A version of a module workspace's module that is newer than the one that the workspace uses.
+pub struct Upgrade {
+    pub module: Permitted<Module>,
+    pub used: String,
+    pub latest: String,
+    /// Whether the workspace's version constraint allows `latest`, so that its next run would use it.
+    pub is_allowed: bool,
+}
+
+/// Looks for a newer version, if the workspace runs a module from its own organization's registry.
+pub async fn upgrade_for(app: &Runs, workspace: &Permitted<Workspace>) -> Result<Option<Upgrade>> {
+    let Some(call) = &workspace.module else { return Ok(None) };
+    let called = Installed { source: call.source.clone(), ..Installed::default() };
+    let Some([host, namespace, name, system]) = called.address() else { return Ok(None) };
+    let is_ours = host == GENERIC_HOST || host.eq_ignore_ascii_case(app.public_host());
+    if !is_ours || !namespace.eq_ignore_ascii_case(&workspace.organization) {
+        return Ok(None);
+    }
+    let module = super::load(app, super::ModuleQuery::Named(workspace.organization_id, name, system)).await?.pop();
+    let (Ok(module), Ok(constraint)) = (workspace.actor().see(module), call.version.parse::<Constraint>()) else {
+        return Ok(None);
+    };
+    let applied = sqlx::query_scalar!(
+        "SELECT v.version FROM module_versions v JOIN workspaces w ON v.id = ANY(w.module_version_ids)
+         WHERE w.id = $1 AND v.module_id = $2 LIMIT 1",
+        workspace.id.uuid(),
+        module.id.uuid()
+    );
+    let applied = applied.fetch_optional(&app.db).await?.and_then(|text| furrow_model::modules::version(&text));
+    let allowed = || {
+        module.published().filter_map(|it| furrow_model::modules::version(&it.version)).find(|it| constraint.allows(it))
+    };
+    let latest = module.latest().and_then(|it| furrow_model::modules::version(&it.version));
+    let Some((used, latest)) = applied.or_else(allowed).zip(latest).filter(|(used, latest)| latest > used) else {
+        return Ok(None);
+    };
+    Ok(Some(Upgrade {
+        used: used.to_string(),
+        latest: latest.to_string(),
+        is_allowed: constraint.allows(&latest),
+        module,
+    }))
 }

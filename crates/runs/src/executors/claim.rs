@@ -1,5 +1,6 @@
 //! Hands queued jobs to the executors that claim them.
 
+use furrow_model::variables::{Category, Variable};
 use std::time::Duration;
 
 use furrow_git::hosts::Provider;
@@ -150,6 +151,7 @@ async fn describe(app: &Runs, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<J
                 w.required_approvals, (SELECT name FROM teams WHERE id = w.approval_team_id) AS approval_team,
                 ARRAY(SELECT team FROM gates WHERE run_id = r.id ORDER BY position) AS "gates!",
                  r.held_back, w.lock_file,
+                  ARRAY(SELECT key FROM variables WHERE workspace_id = w.id AND category = 'terraform') || r.variable_keys AS "own_keys!",
                 (SELECT provider FROM connections c JOIN repositories p ON p.connection_id = c.id WHERE p.id = r.repository_id)
                     AS "provider: Provider",
                 coalesce(w.own_backend_applied_at > (SELECT created_at FROM state_versions WHERE id = r.state_version_id),
@@ -190,7 +192,10 @@ async fn describe(app: &Runs, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<J
             format!("{why}The apply will wait for {}:\n{page}", awaited.join(", and for "))
         });
     }
-    let variables: Vec<_> = app.keys.unseal_json(row.run_id.uuid(), &row.sealed_variables.ok_or(Error::JobEnded)?)?;
+    let variables: Vec<Variable> =
+        app.keys.unseal_json(row.run_id.uuid(), &row.sealed_variables.ok_or(Error::JobEnded)?)?;
+    let from_sets = variables.iter().filter(|it| it.category == Category::Terraform && !row.own_keys.contains(&it.key));
+    let set_variable_keys = from_sets.map(|it| it.key.clone()).collect();
     let keeps_providers = row.spec.module().is_some() && !row.spec.options.upgrade_providers;
     Ok(Job {
         approval_notice,
@@ -209,6 +214,7 @@ async fn describe(app: &Runs, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<J
         save_plan: row.save_plan,
         other_secrets: secrets::for_job(app, tx, row.workspace_id, &variables).await?,
         variables,
+        set_variable_keys,
         lock_file: if keeps_providers { row.lock_file } else { String::new() },
         folders_with_state_in_furrow: match row.spec.terragrunt {
             true => folders_with_state_in_furrow(tx, row.workspace_id).await?,

@@ -30,6 +30,9 @@ pub async fn bind(app: &Runs, job: JobAccess, binding: Binding) -> Result<()> {
     );
     let run = run.fetch_one(&mut *tx).await?;
     row.set_resolved_version(&mut tx, run.spec.engine, &run.spec.engine_version, &run.version).await?;
+    if run.spec.options == furrow_model::RunOptions::default() {
+        crate::runs::store::join_change_set_of_failed_run(&mut tx, job.run_id).await?;
+    }
     app.hooks.commit_checked_out(app, &mut tx, row, job.run_id).await?;
     wake(&mut tx, job.run_id.uuid()).await?;
     Ok(tx.commit().await?)

@@ -9,8 +9,8 @@ use furrow_model::run::lifecycle::Event;
 use furrow_model::workflow::Workflow;
 use furrow_platform::audit::AuditEntry;
 use furrow_platform::{Error, Result, Tx};
-use furrow_tenancy::access::{Action, Actor, Permitted};
-use furrow_tenancy::workspaces::{RowLock, Workspace};
+use furrow_tenancy::access::{Action, Permitted};
+use furrow_tenancy::workspaces::RowLock;
 
 use super::{Run, facts};
 use crate::Runs;
@@ -30,7 +30,7 @@ pub struct Approvals {
 pub struct Gate {
     position: i32,
     pub name: String,
-    team_id: uuid::Uuid,
+    pub(super) team_id: uuid::Uuid,
     pub team: String,
     pub passed_by: Option<String>,
 }
@@ -80,24 +80,6 @@ fn require_other_person(run: &Permitted<Run>) -> Result<()> {
         return Err(Error::Forbidden(format!("You started this run{how}, so someone else must approve it.")));
     }
     Ok(())
-}
-
-/// Whether the approving team has too few members with access to the workspace to give the required approvals.
-pub async fn has_too_few_approvers(app: &Runs, workspace: &Permitted<Workspace>) -> Result<bool> {
-    let Some((team, _)) = workspace.approval_team else { return Ok(false) };
-    let members = sqlx::query_scalar!(
-        "SELECT u.id FROM team_members JOIN memberships m ON m.id = membership_id JOIN users u ON u.id = m.user_id
-         WHERE team_members.team_id = $1 AND NOT u.suspended",
-        team.uuid()
-    );
-    let mut missing = workspace.settings.required_approvals;
-    for user in members.fetch_all(&app.db).await? {
-        if missing > 0 {
-            let member = Actor::of_user(&mut *app.db.acquire().await?, user).await?;
-            missing -= i32::from(member.rights(workspace.place()).has(Action::See));
-        }
-    }
-    Ok(missing > 0)
 }
 
 /// Stores the actor's approval. Returns `false` if they had already approved.

@@ -54,7 +54,7 @@ pub async fn find(app: &Runs, actor: &Actor, id: CommentId) -> Result<Comment> {
 pub async fn list(app: &Runs, run: &Permitted<Run>) -> Result<Vec<Comment>> {
     let comments = sqlx::query_as!(
         Comment,
-        r#"SELECT c.id, u.username AS "author?", c.body, c.created_at
+        r#"SELECT c.id, coalesce(u.username, c.deleted_author) AS author, c.body, c.created_at
            FROM comments c LEFT JOIN users u ON u.id = c.user_id WHERE c.run_id = $1 ORDER BY c.created_at"#,
         run.id.uuid()
     );

@@ -83,6 +83,8 @@ impl Request {
 /// Who or what creates a run, and how the run is related to others.
 pub(super) struct Provenance {
     pub audit_entry: AuditEntry,
+    /// A workflow that is not saved, and that the run uses in place of any other.
+    pub draft_workflow: Option<Workflow>,
     pub creator: Option<UserId>,
     pub author: Option<UserId>,
     pub creator_may_apply: bool,
@@ -97,6 +99,7 @@ impl Provenance {
     pub fn new(audit_entry: AuditEntry) -> Self {
         Self {
             audit_entry,
+            draft_workflow: None,
             creator: None,
             author: None,
             creator_may_apply: true,
@@ -107,7 +110,7 @@ impl Provenance {
         }
     }
 
-    fn by_user(workspace: &Permitted<Workspace>) -> Self {
+    pub fn by_user(workspace: &Permitted<Workspace>) -> Self {
         Self {
             creator: Some(workspace.actor().id),
             author: workspace.actor().person,
@@ -243,7 +246,8 @@ pub(super) async fn store(
     mut request: Request,
     own_variables: Vec<Variable>,
 ) -> Result<RunId> {
-    let Provenance { audit_entry, creator, author, creator_may_apply, cause, pull, change_set, wave } = provenance;
+    let Provenance { audit_entry, draft_workflow, creator, author, creator_may_apply, cause, pull, change_set, wave } =
+        provenance;
     let (row, locked) = (locked.row(), locked.into_inner());
     let configuration =
         request.configuration.or(locked.configuration.filter(|_| locked.source.is_none() && locked.module.is_none()));
@@ -262,7 +266,10 @@ pub(super) async fn store(
             return Err(Error::invalid("", why));
         }
     };
-    let workflow = choose_workflow(tx, &locked, &mut request).await?;
+    let workflow = match draft_workflow {
+        Some(draft) => Some(draft),
+        None => choose_workflow(tx, &locked, &mut request).await?,
+    };
     refuse_if_impossible(&locked, &request)?;
     let needs_no_lock = request.plan_only || request.save_plan;
     let decision = auto_apply::at_creation(tx, &locked, &request, creator_may_apply).await?;

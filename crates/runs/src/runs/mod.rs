@@ -3,6 +3,7 @@
 
 mod actions;
 pub mod approvals;
+pub mod approver_shortages;
 pub mod auto_apply;
 pub mod comments;
 mod creation;
@@ -15,6 +16,7 @@ mod system_runs;
 mod transition;
 mod upstream;
 mod waiting;
+pub mod workflow_trials;
 mod workspace_updates;
 
 use std::collections::BTreeMap;
@@ -184,7 +186,8 @@ pub async fn load(app: &Runs, ids: &[Uuid]) -> Result<Vec<Run>> {
     // The subquery hides the number of ids from Postgres, which would otherwise plan the query again each time.
     let rows = sqlx::query!(
         r#"SELECT r.id, r.workspace_id, w.name AS workspace, o.name AS organization, r.status, r.timestamps, r.message,
-                  r.origin, author.username AS "created_by?", approver.username AS "confirmed_by?", r.plan_only,
+                  r.origin, coalesce(author.username, r.deleted_creator) AS created_by,
+                  coalesce(approver.username, r.deleted_confirmer) AS confirmed_by, r.plan_only,
                   r.save_plan, r.auto_apply, r.spec, r.variable_keys, r.binding, r.has_changes, r.cli_saw_apply, r.problem, r.cancel_requested_at, r.created_at,
                   w.organization_id, w.project_id, r.created_by AS creator, r.author_id, w.required_approvals, w.approval_team_id,
                   r.cause, r.pull_request_id, c.pull_request_number AS pull_number,

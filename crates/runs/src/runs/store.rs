@@ -40,6 +40,26 @@ pub async fn set_change_set(tx: &mut Tx, run: RunId, change_set: ChangeSetId) ->
     Ok(())
 }
 
+/// Adds a person's run to the change set of its commit, if the workspace's run there failed or was stopped. The change
+/// set and the commit's status then follow the new run. Call it once the run has checked out its commit.
+pub(crate) async fn join_change_set_of_failed_run(tx: &mut Tx, run: RunId) -> Result<()> {
+    sqlx::query!(
+        "UPDATE runs r SET change_set_id = (
+             SELECT change_set_id FROM (
+                 SELECT change_set_id, status FROM runs
+                 WHERE repository_id = r.repository_id AND coalesce(commit_id, binding -> 'commit' ->> 'id') = r.binding -> 'commit' ->> 'id'
+                 AND workspace_id = r.workspace_id AND change_set_id IS NOT NULL AND pull_request_id IS NULL
+                 ORDER BY position DESC LIMIT 1
+             ) latest WHERE status IN ('errored', 'canceled', 'discarded'))
+         WHERE id = $1 AND change_set_id IS NULL AND origin IN ('tfe-ui', 'tfe-api') AND NOT plan_only AND NOT save_plan
+         AND variable_keys = '{}' AND binding -> 'commit' ->> 'id' IS NOT NULL",
+        run.uuid()
+    )
+    .execute(tx)
+    .await?;
+    Ok(())
+}
+
 /// Gives the run the same author as `other`, so that this person cannot approve it.
 pub async fn copy_author(tx: &mut Tx, run: RunId, other: RunId) -> Result<()> {
     sqlx::query!(

@@ -51,7 +51,7 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<StateVersion>> {
     let versions = sqlx::query_as!(
         StateVersion,
         r#"SELECT s.id, s.workspace_id, s.blob_id, s.sha256, s.size, s.serial, s.lineage, s.engine_version, s.resources,
-                  s.run_id, u.username AS "created_by?", s.note, s.created_at
+                  s.run_id, coalesce(u.username, s.deleted_creator) AS created_by, s.note, s.created_at
            FROM state_versions s LEFT JOIN users u ON u.id = s.created_by WHERE s.id = ANY((SELECT $1::uuid[])::uuid[]) ORDER BY s.position DESC"#,
         ids
     );

@@ -82,6 +82,16 @@ pub async fn of_version(app: &Runs, version: &Permitted<StateVersion>) -> Result
     load(app, version.workspace_id, Some(version.id)).await
 }
 
+/// Returns the outputs of the last state that the run wrote. It has none if it wrote no state.
+pub async fn of_run(app: &Runs, run: &Permitted<crate::runs::Run>) -> Result<Vec<Output>> {
+    run.require(Action::ReadOutputs)?;
+    let version = sqlx::query_scalar!(
+        "SELECT id FROM state_versions WHERE run_id = $1 ORDER BY position DESC LIMIT 1",
+        run.id.uuid()
+    );
+    load(app, run.workspace_id, version.fetch_optional(&app.db).await?).await
+}
+
 /// Returns an output with its value. Apart from reading the state, this is the only way to get a sensitive value.
 pub async fn reveal(app: &Runs, actor: &Actor, id: OutputId) -> Result<Output> {
     let row = sqlx::query!("SELECT state_version_id, name, sealed_output FROM outputs WHERE id = $1", id.uuid());

@@ -37,8 +37,10 @@ pub async fn edit_consumers(app: &Runs, workspace: &Permitted<Workspace>, edit: 
     wanted.retain(|id| !is_hidden(id));
     wanted.extend(before.iter().copied().filter(is_hidden));
     let ids = workspaces::require_own(&mut tx, workspace.organization_id, &wanted).await?;
+    // A deleted workspace keeps its link, so that it can still read the state if it is restored.
     sqlx::query!(
-        "WITH gone AS (DELETE FROM state_consumers WHERE workspace_id = $1 AND consumer_id <> ALL($2))
+        "WITH gone AS (DELETE FROM state_consumers WHERE workspace_id = $1 AND consumer_id <> ALL($2)
+                       AND EXISTS (SELECT FROM workspaces WHERE id = consumer_id AND deleted_at IS NULL))
          INSERT INTO state_consumers SELECT $1, unnest($2::uuid[]) ON CONFLICT DO NOTHING",
         workspace.id.uuid(),
         &ids,

@@ -39,6 +39,8 @@ pub struct Entry {
 /// Search terms as the user typed them. An entry must match every field that is not empty.
 #[derive(Clone, Default, Serialize)]
 pub struct Filter {
+    /// Words that must all occur in the action, the actor, the workspace, the target or the details.
+    pub search: String,
     /// A name, or the id of a user, a token or a run.
     pub actor: String,
     /// A whole action, or the noun before its dot.
@@ -84,7 +86,7 @@ impl Search {
     /// Returns a page of the entries before the position `before`, newest first. The total is computed only with
     /// `count`.
     pub async fn page(&self, app: &Tenancy, before: i64, page: Page, count: bool) -> Result<Paged<Entry>> {
-        let Filter { actor, action, workspace, target, .. } = &self.filter;
+        let Filter { search, actor, action, workspace, target, .. } = &self.filter;
         let found = sqlx::query!(
             r#"WITH matching AS NOT MATERIALIZED (
                    SELECT position FROM audit_entries
@@ -93,7 +95,8 @@ impl Search {
                      AND ($5 = '' OR lower($5) IN (action, split_part(action, '.', 1)))
                      AND ($6 = '' OR lower(workspace) = lower($6) OR workspace_id = $7)
                      AND ($8 = '' OR lower(target) = lower($8) OR target_id = $8)
-                     AND ($9::timestamptz IS NULL OR created_at >= $9) AND ($10::timestamptz IS NULL OR created_at < $10)
+                     AND ($14::text[] = '{}' OR lower(concat_ws(' ', action, actor, workspace, target, target_id, details)) LIKE ALL($14))
+                   AND ($9::timestamptz IS NULL OR created_at >= $9) AND ($10::timestamptz IS NULL OR created_at < $10)
                )
                SELECT (SELECT count(*) FROM matching WHERE $13) AS "total!",
                       ARRAY(SELECT position FROM matching ORDER BY position DESC LIMIT $11 OFFSET $12) AS "positions!""#,
@@ -110,6 +113,7 @@ impl Search {
             page.size,
             page.offset(),
             count,
+            &furrow_platform::names::like_patterns(search),
         );
         let found = found.fetch_one(&app.db).await?;
         let items = sqlx::query_as!(
@@ -121,6 +125,31 @@ impl Search {
         );
         Ok(Paged { items: items.fetch_all(&app.db).await?, page, total: found.total })
     }
+}
+
+/// The values that the latest entries have, for a filter to offer.
+pub struct Choices {
+    pub actors: Vec<String>,
+    pub actions: Vec<String>,
+    pub workspaces: Vec<String>,
+}
+
+pub async fn choices<T>(app: &Tenancy, place: &Permitted<T>) -> Result<Choices> {
+    const ENTRIES_READ: i64 = 10_000;
+    let organization = Search::new(place, &Filter::default())?.organization;
+    let choices = sqlx::query_as!(
+        Choices,
+        r#"WITH latest AS (
+               SELECT actor, via, action, workspace FROM audit_entries WHERE $1::uuid IS NULL OR organization_id = $1
+               ORDER BY position DESC LIMIT $2
+           )
+           SELECT ARRAY(SELECT DISTINCT actor FROM latest WHERE actor <> '' AND via <> 'job' ORDER BY 1) AS "actors!",
+                  ARRAY(SELECT action FROM latest UNION SELECT split_part(action, '.', 1) FROM latest ORDER BY 1) AS "actions!",
+                  ARRAY(SELECT DISTINCT workspace FROM latest WHERE workspace IS NOT NULL ORDER BY 1) AS "workspaces!""#,
+        organization.map(OrganizationId::uuid),
+        ENTRIES_READ,
+    );
+    Ok(choices.fetch_one(&app.db).await?)
 }
 
 /// Lists the matching entries, newest first. `place` is an organization, or the site to list all entries.

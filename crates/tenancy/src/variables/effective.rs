@@ -24,7 +24,10 @@ pub struct Effective {
     pub variable: VisibleVariable,
     /// This is `None` for the workspace's own variable.
     pub set: Option<FromSet>,
+    /// Whether a variable of the same kind and key takes precedence.
     pub is_overridden: bool,
+    /// Whether this is a `TF_VAR_` environment variable whose input also has a Terraform variable, which wins.
+    pub loses_to_terraform_variable: bool,
 }
 
 /// A value that reaches a workspace, and the set that it comes from.
@@ -62,9 +65,44 @@ pub async fn list(app: &Tenancy, workspace: &Permitted<Workspace>) -> Result<Vec
     let (all, mut seen) = (load(app, &mut *app.db.acquire().await?, workspace.id).await?, HashSet::new());
     let to_effective = |(stored, set): (Stored, _)| {
         let is_overridden = !seen.insert((stored.variable.category, stored.variable.key.clone()));
-        Effective { variable: stored.into(), set, is_overridden }
+        // Terraform variables are sorted before environment variables, so all of them have been seen by then.
+        let input = stored.variable.input_name().filter(|_| stored.variable.category == Category::Env);
+        let loses_to_terraform_variable =
+            input.is_some_and(|name| seen.contains(&(Category::Terraform, name.to_owned())));
+        Effective { variable: stored.into(), set, is_overridden, loses_to_terraform_variable }
     };
     Ok(all.into_iter().map(to_effective).collect())
+}
+
+/// The workspaces in which another value takes precedence over one of a set's variables.
+pub struct Overridden {
+    pub variable: VariableId,
+    pub count: i64,
+    /// The names of the first few.
+    pub workspaces: Vec<String>,
+}
+
+/// Finds the set's variables that lose to another value, in the workspaces whose variables the actor may read.
+pub async fn overridden_in(app: &Tenancy, set: &Permitted<super::sets::VariableSet>) -> Result<Vec<Overridden>> {
+    let reach = set.actor().reach(Action::ReadVariables);
+    let found = sqlx::query_as!(
+        Overridden,
+        r#"WITH inputs AS NOT MATERIALIZED (
+               SELECT *, CASE WHEN category = 'terraform' THEN 'TF_VAR_' || key ELSE key END AS input FROM workspace_variables
+           ), ranked AS (
+               SELECT v.id, v.set_id, w.name, row_number() OVER (
+                   PARTITION BY w.id, v.input ORDER BY v.category DESC, v.rank, v.set_name COLLATE "C") AS place
+               FROM inputs v JOIN workspaces w ON w.id = v.workspace_id
+               WHERE w.organization_id = $2 AND w.deleted_at IS NULL AND ($3::uuid[] IS NULL OR ARRAY[w.organization_id, w.project_id, w.id] && $3)
+               AND v.input IN (SELECT CASE WHEN category = 'terraform' THEN 'TF_VAR_' || key ELSE key END FROM variables WHERE owner_id = $1)
+           )
+           SELECT id AS "variable!: VariableId", count(*) AS "count!", (array_agg(name ORDER BY lower(name)))[:5] AS "workspaces!"
+           FROM ranked WHERE set_id = $1 AND place > 1 GROUP BY id"#,
+        set.id.uuid(),
+        set.place().organization.map(|id| id.uuid()),
+        reach.as_deref(),
+    );
+    Ok(found.fetch_all(&app.db).await?)
 }
 
 /// Returns the variables for a new run, including sensitive values. `own` are those given for this run alone.

@@ -161,8 +161,10 @@ async fn save(tx: &mut Tx, id: VariableSetId, changes: Changes) -> Result<(Varia
 
     if let Some(edit) = changes.workspaces {
         let ids = workspaces::require_own(tx, current.organization_id, &edit.apply(&current.workspaces)).await?;
+        // A deleted workspace keeps its link, so that it still has the set if it is restored.
         sqlx::query!(
-            "WITH gone AS (DELETE FROM variable_set_workspaces WHERE set_id = $1 AND workspace_id <> ALL($2))
+            "WITH gone AS (DELETE FROM variable_set_workspaces WHERE set_id = $1 AND workspace_id <> ALL($2)
+                           AND EXISTS (SELECT FROM workspaces WHERE id = workspace_id AND deleted_at IS NULL))
              INSERT INTO variable_set_workspaces SELECT $1, unnest($2::uuid[]) ON CONFLICT DO NOTHING",
             id.uuid(),
             &ids,

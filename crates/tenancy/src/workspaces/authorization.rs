@@ -24,7 +24,7 @@ pub(super) fn permitted_changes(workspace: &Permitted<Workspace>, changes: Chang
 
 /// Checks the right to move a workspace. A move needs rights in both projects, because a project decides who has
 /// access, which variable sets apply and which cloud roles a run may take.
-pub(super) fn require_move(workspace: &Permitted<Workspace>, from: ProjectId, to: ProjectId) -> Result<()> {
+pub fn require_move(workspace: &Permitted<Workspace>, from: ProjectId, to: ProjectId) -> Result<()> {
     let (actor, organization) = (workspace.actor(), workspace.organization_id);
     actor.require(Scope::project(organization, to), Action::SeeProject).map_err(|_| Error::NotFound("project"))?;
     for project in [from, to] {

@@ -1,6 +1,7 @@
 //! Workspaces: one folder of one repository, with its variables, state and queue of runs.
 
 mod authorization;
+mod conditions;
 pub mod deletion;
 pub mod handled_commits;
 pub mod module;
@@ -13,6 +14,8 @@ mod source;
 pub mod state_lock;
 mod tags;
 
+pub use authorization::require_move;
+pub use conditions::{Condition, ConditionCounts};
 pub use deletion::{RESTORABLE_DAYS, find_deleted, list_deleted, purge_deleted};
 use furrow_model::access::Rights;
 use furrow_model::code::versions::Constraint;
@@ -28,11 +31,13 @@ use furrow_platform::scope::Scope;
 use furrow_platform::{Error, Result, Time, Tx};
 pub use row_lock::{ApplyRecord, RowLock, WorkspaceForUpdate, for_update, lock_row};
 pub use schedule::AutoDestroy;
-pub use search::{Filter, browse, filter_visible, find_all, find_named, list, require_own};
+pub use search::{
+    Filter, Sort, browse, filter_visible, find_all, find_named, list, list_with_counts, matching_ids, require_own,
+};
 pub use settings::{Changes, Execution, create, update};
 pub use source::{SourceChanges, TrackedRepository, lock_if_tracking};
 use sqlx::types::Json;
-pub use tags::{TagEdit, Tags, parse_tags};
+pub use tags::{TagEdit, Tags, format_tags, parse_tags};
 use uuid::Uuid;
 
 use self::state_lock::Lock;

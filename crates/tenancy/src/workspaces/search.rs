@@ -1,17 +1,34 @@
 //! Finding an organization's workspaces.
 
+use std::collections::HashMap;
+
 use furrow_model::ids::{OrganizationId, ProjectId, WorkspaceId};
 use furrow_model::run::lifecycle::RunStatus;
 use furrow_platform::{Error, Page, Paged, Result, Tx};
 use sqlx::types::Json;
 use uuid::Uuid;
 
-use super::{Tags, Workspace, load};
+use super::{Condition, ConditionCounts, Tags, Workspace, load};
 use crate::Tenancy;
 use crate::access::{Action, Actor, Permitted};
 use crate::organizations::Organization;
 
-/// A workspace must meet every condition that is given.
+furrow_model::text_enum! {
+    /// The order of a list. Workspaces that are equal in it are sorted by name.
+    #[derive(Default)]
+    pub enum Sort {
+        #[default]
+        Name = "name",
+        /// The most recent run first.
+        LatestRun = "latest-run",
+        /// Failed runs first, then those that wait for a decision, then those under way.
+        Status = "status",
+        /// The most resources first.
+        Resources = "resources",
+    }
+}
+
+/// A workspace must match every field that is given.
 #[derive(Default)]
 pub struct Filter {
     /// A part of the name.
@@ -24,8 +41,9 @@ pub struct Filter {
     pub without_tags: Vec<String>,
     /// The statuses that the current run may have. An empty list matches every workspace.
     pub statuses: Vec<RunStatus>,
-    /// Matches only the workspaces that a person, an engine or a hold has locked.
-    pub is_locked: bool,
+    /// A workspace must have at least one of these, unless the list is empty.
+    pub conditions: Vec<Condition>,
+    pub sort: Sort,
 }
 
 impl Filter {
@@ -45,7 +63,7 @@ pub async fn list(
     filter: &Filter,
     page: Page,
 ) -> Result<Paged<Permitted<Workspace>>> {
-    search(app, organization, filter, page, true).await
+    search(app, organization, filter, page, Counting::Matches).await?.load(app, organization.actor(), page).await
 }
 
 /// Like [`list`], but the total counts only up to the first workspace of the next page, so that few rows are read.
@@ -55,7 +73,51 @@ pub async fn browse(
     filter: &Filter,
     page: Page,
 ) -> Result<Paged<Permitted<Workspace>>> {
-    search(app, organization, filter, page, false).await
+    search(app, organization, filter, page, Counting::Nothing).await?.load(app, organization.actor(), page).await
+}
+
+/// Like [`list`], and also counts the conditions of the workspaces that match the filter's other fields.
+pub async fn list_with_counts(
+    app: &Tenancy,
+    organization: &Permitted<Organization>,
+    filter: &Filter,
+    page: Page,
+) -> Result<(Paged<Permitted<Workspace>>, ConditionCounts)> {
+    let mut found = search(app, organization, filter, page, Counting::Conditions).await?;
+    let counts = std::mem::take(&mut found.counts);
+    Ok((found.load(app, organization.actor(), page).await?, counts))
+}
+
+/// Returns the ids of the first `limit` matching workspaces.
+pub async fn matching_ids(
+    app: &Tenancy,
+    organization: &Permitted<Organization>,
+    filter: &Filter,
+    limit: i64,
+) -> Result<Vec<WorkspaceId>> {
+    let found = search(app, organization, filter, Page { number: 1, size: limit }, Counting::Nothing).await?;
+    Ok(found.ids.into_iter().map(WorkspaceId::from).collect())
+}
+
+/// What a search counts beyond its page. Each includes the one before it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Counting {
+    Nothing,
+    Matches,
+    Conditions,
+}
+
+struct Found {
+    ids: Vec<Uuid>,
+    total: i64,
+    counts: ConditionCounts,
+}
+
+impl Found {
+    async fn load(self, app: &Tenancy, actor: &Actor, page: Page) -> Result<Paged<Permitted<Workspace>>> {
+        let items = actor.filter_visible(load(&mut *app.db.acquire().await?, &self.ids).await?);
+        Ok(Paged { items, page, total: self.total })
+    }
 }
 
 async fn search(
@@ -63,8 +125,8 @@ async fn search(
     organization: &Permitted<Organization>,
     filter: &Filter,
     page: Page,
-    counts_all: bool,
-) -> Result<Paged<Permitted<Workspace>>> {
+    counting: Counting,
+) -> Result<Found> {
     let like =
         |pattern: &String| pattern.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_").replace('*', "%");
     let actor = organization.actor();
@@ -73,17 +135,31 @@ async fn search(
     // A generic plan would be slow, because the best index depends on which filters are given.
     sqlx::query!("SET LOCAL plan_cache_mode = force_custom_plan").execute(&mut *db).await?;
     let found = sqlx::query!(
-        r#"WITH matching AS NOT MATERIALIZED (
-               SELECT id, name FROM workspaces
+        r#"WITH candidates AS NOT MATERIALIZED (
+               SELECT id, name, run_status, last_run_position FROM workspaces
                WHERE organization_id = $1 AND deleted_at IS NULL AND ($2 = '' OR strpos(lower(name COLLATE "C"), lower($2)) > 0)
-                 AND ($5::text IS NULL OR name ILIKE $5) AND ($6::uuid IS NULL OR project_id = $6)
-                 AND ($7::text[] = '{}' OR tags ?& $7) AND ($8::jsonb = '{}' OR tags @> $8) AND ($9::text[] = '{}' OR NOT tags ?| $9)
-                 AND ($11::text[] = '{}' OR run_status = ANY($11))
-                 AND (NOT $12 OR id = ANY(ARRAY(SELECT workspace_id FROM workspace_locks WHERE kind <> 'run')))
-                 AND ($10::uuid[] IS NULL OR id = ANY($10) OR project_id = ANY($10))
+               AND ($5::text IS NULL OR name ILIKE $5) AND ($6::uuid IS NULL OR project_id = $6)
+               AND ($7::text[] = '{}' OR tags ?& $7) AND ($8::jsonb = '{}' OR tags @> $8) AND ($9::text[] = '{}' OR NOT tags ?| $9)
+               AND ($11::text[] = '{}' OR run_status = ANY($11))
+               AND ($10::uuid[] IS NULL OR id = ANY($10) OR project_id = ANY($10))
+           ), matching AS NOT MATERIALIZED (
+               SELECT * FROM candidates WHERE $12::text[] = '{}'
+               OR id IN (SELECT workspace_id FROM workspace_conditions WHERE condition = ANY($12))
+           ), conditions AS (
+               SELECT workspace_id, condition FROM workspace_conditions WHERE $15 AND workspace_id IN (SELECT id FROM candidates)
+           ), counts AS (
+               SELECT condition, count(*) FROM conditions GROUP BY condition
+               UNION ALL SELECT 'attention', count(DISTINCT workspace_id) FROM conditions WHERE condition = ANY($16)
            )
            SELECT (SELECT count(*) FROM matching WHERE $13) AS "total!",
-                  ARRAY(SELECT id FROM matching ORDER BY lower(name) LIMIT $3 OFFSET $4) AS "ids!""#,
+                  (SELECT jsonb_object_agg(condition, count) FROM counts) AS "counts!: Json<HashMap<Condition, i64>>",
+                  ARRAY(SELECT id FROM matching m ORDER BY
+                        CASE WHEN $14 = 'latest-run' THEN last_run_position END DESC NULLS LAST,
+                        CASE WHEN $14 = 'status' THEN array_position(
+                            '{errored,policy_override,planned,applying,apply_queued,confirmed,policy_checking,planning,plan_queued,pending}',
+                            run_status) END,
+                        CASE WHEN $14 = 'resources' THEN (SELECT resources FROM workspace_status WHERE workspace_id = m.id) END DESC NULLS LAST,
+                        lower(name) LIMIT $3 OFFSET $4) AS "ids!""#,
         organization.id.uuid(),
         filter.search.trim(),
         page.size + 1,
@@ -95,14 +171,17 @@ async fn search(
         &filter.without_tags,
         granted.as_deref(),
         &filter.statuses.iter().map(ToString::to_string).collect::<Vec<_>>(),
-        filter.is_locked,
-        counts_all,
+        &Condition::names_in_view(&filter.conditions),
+        counting >= Counting::Matches,
+        filter.sort.as_str(),
+        counting == Counting::Conditions,
+        &Condition::names_in_view(Condition::NEED_ATTENTION),
     );
     let mut found = found.fetch_one(&mut *db).await?;
     db.commit().await?;
-    let total = if counts_all { found.total } else { page.offset() + found.ids.len() as i64 };
+    let total = if counting >= Counting::Matches { found.total } else { page.offset() + found.ids.len() as i64 };
     found.ids.truncate(page.size as usize);
-    Ok(Paged { items: actor.filter_visible(load(&mut *app.db.acquire().await?, &found.ids).await?), page, total })
+    Ok(Found { ids: found.ids, total, counts: ConditionCounts(found.counts.0) })
 }
 
 /// Returns the workspaces of `ids` that the actor may see, in that order.

@@ -14,7 +14,8 @@ pub enum TagEdit {
 }
 
 impl TagEdit {
-    pub(super) fn apply(self, mut tags: Tags) -> Result<Tags> {
+    /// Returns the edited tags, or says why a workspace cannot have them.
+    pub fn apply(self, mut tags: Tags) -> Result<Tags> {
         match self {
             Self::Add(more) => {
                 for (key, value) in more {
@@ -49,4 +50,10 @@ pub fn parse_tags(text: &str) -> Tags {
     let pairs =
         text.split(',').filter(|tag| !tag.trim().is_empty()).map(|tag| tag.split_once('=').unwrap_or((tag, "")));
     pairs.map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned())).collect()
+}
+
+/// Formats tags as [`parse_tags`] reads them.
+pub fn format_tags(tags: &Tags) -> String {
+    let tags = tags.iter().map(|(key, value)| if value.is_empty() { key.clone() } else { format!("{key}={value}") });
+    Vec::from_iter(tags).join(", ")
 }

@@ -121,6 +121,11 @@ pub async fn deployment(toolbox: &Toolbox) -> Result<PathBuf, Error> {
     Ok(toolbox.install(&locked!("test-deployment")).await?.join("bin"))
 }
 
+/// Returns the folder that holds `node`. TypeScript is beside it, in `../lib/node_modules`.
+pub async fn typescript(toolbox: &Toolbox) -> Result<PathBuf, Error> {
+    Ok(toolbox.install(&locked!("test-typescript")).await?.join("bin"))
+}
+
 /// Returns the program `weed`, which has an S3 server.
 pub async fn s3(toolbox: &Toolbox) -> Result<PathBuf, Error> {
     Ok(toolbox.install(&locked!("test-s3")).await?.join("bin/weed"))

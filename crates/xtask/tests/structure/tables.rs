@@ -35,6 +35,7 @@ const OWNERS: &[(&str, &str)] = &[
         "account_links change_sets deliveries discovery_rules fork_approvals merge_approvals pull_requests \
          refused_fetches unplanned_workspaces",
     ),
+    ("server", "bulk_action_items bulk_actions"),
 ];
 
 fn owners() -> BTreeMap<&'static str, &'static str> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use askama::Template;
 use furrow_model::ProblemCode;
 use furrow_model::ids::RunId;
-use furrow_model::plan::events::Diagnostic;
+use furrow_model::plan::events::{Diagnostic, without_middle};
 use furrow_model::protocol::Code;
 use furrow_model::run::lifecycle::{RunStatus, StepKind, StepStatus};
 use furrow_platform::{Page, Result};
@@ -106,7 +106,12 @@ impl View for RunView {
         let asks_about_state = asks_about_state(app, run, workspace).await?;
         update.is_last = run.status.is_final();
         update.is_ticking = run.steps.iter().any(|step| step.status == StepStatus::Running) || trouble.is_some();
-        update.add("summary", Swap::Morph, Summary { run, workspace, diagnostics, trouble, asks_about_state })?;
+        let approver_shortages = runs::approver_shortages::of_run(app, run).await?;
+        update.add(
+            "summary",
+            Swap::Morph,
+            Summary { run, workspace, diagnostics, trouble, asks_about_state, approver_shortages },
+        )?;
         if self.verdicts_status.replace(run.status) != Some(run.status) {
             update.add("verdicts", Swap::Morph, Verdicts::load(app, run).await?)?;
         }
@@ -137,6 +142,7 @@ struct Summary<'a> {
     workspace: &'a Permitted<Workspace>,
     diagnostics: Vec<&'a Diagnostic>,
     trouble: Option<String>,
+    approver_shortages: Vec<String>,
     asks_about_state: bool,
 }
 
@@ -156,7 +162,7 @@ impl Summary<'_> {
 #[template(path = "run/result.html")]
 struct Outcome<'a> {
     workspace: &'a Permitted<Workspace>,
-    /// The workspace's outputs, if this run is the last one that applied.
+    /// The outputs of the state that this run wrote.
     outputs: Vec<Output>,
     /// The resources that a failed or canceled apply touched, if this is still the workspace's current run.
     resources: Vec<progress::Resource>,
@@ -165,14 +171,13 @@ struct Outcome<'a> {
 impl<'a> Outcome<'a> {
     async fn load(app: &App, run: &Permitted<Run>, workspace: &'a Permitted<Workspace>) -> Result<Self> {
         let mut outcome = Self { workspace, outputs: Vec::new(), resources: Vec::new() };
-        if run.allows(Action::ReadOutputs) && workspace.current_run.is_some_and(|(current, _)| current == run.id) {
-            match run.step(StepKind::Apply).map(|apply| apply.status) {
-                Some(StepStatus::Finished) => outcome.outputs = outputs::current(app, workspace).await?,
-                Some(StepStatus::Errored | StepStatus::Canceled) => {
-                    outcome.resources = progress::of_apply(app, run).await.unwrap_or_default();
-                }
-                _ => {}
+        let is_current = workspace.current_run.is_some_and(|(current, _)| current == run.id);
+        match run.step(StepKind::Apply).map(|apply| apply.status).filter(|_| run.allows(Action::ReadOutputs)) {
+            Some(StepStatus::Finished) => outcome.outputs = outputs::of_run(app, run).await?,
+            Some(StepStatus::Errored | StepStatus::Canceled) if is_current => {
+                outcome.resources = progress::of_apply(app, run).await.unwrap_or_default();
             }
+            _ => {}
         }
         Ok(outcome)
     }

@@ -1,10 +1,13 @@
 //! The runs of one push or pull request, in groups that can be decided on together.
 
+use std::collections::BTreeMap;
+
 use askama::Template;
 use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use axum::{Form, Router};
 use furrow_model::ids::{ChangeSetId, PullRequestId};
+use furrow_model::run::lifecycle::{RunStatus, StepKind};
 use furrow_platform::Error;
 use furrow_platform::wakeups::Topic;
 use furrow_runs::runs::Run;
@@ -17,6 +20,7 @@ use furrow_vcs::bulk_decisions::{self, BulkDecision};
 use furrow_vcs::change_sets::unplanned::{self, Reason, Unplanned};
 use furrow_vcs::change_sets::{self, ChangeSet, Group};
 use furrow_vcs::pulls::{self, PullRequest};
+use furrow_vcs::reviews::Totals;
 
 use crate::extract::{InPath, Pairs, Params, Visible};
 use crate::forms::Refusal;
@@ -56,6 +60,48 @@ impl Groups {
     async fn of(app: &App, set: Option<&Permitted<ChangeSet>>) -> Result<Self, Error> {
         let Some(set) = set else { return Ok(Self { groups: Vec::new(), unplanned: Vec::new() }) };
         Ok(Self { groups: change_sets::groups(app, set).await?, unplanned: unplanned::list(app, set).await? })
+    }
+
+    fn runs(&self) -> impl Iterator<Item = &Permitted<Run>> {
+        self.groups.iter().flat_map(|group| &group.runs)
+    }
+
+    fn totals(&self) -> Totals {
+        let mut totals = Totals { unplanned: self.unplanned.len() as u32, ..Totals::default() };
+        for run in self.runs() {
+            totals.add(run.status, 1, run.step(StepKind::Plan).map(|plan| plan.counts).unwrap_or_default());
+        }
+        totals
+    }
+
+    /// The ways in which the plans lose resources, each with the runs whose plans do so.
+    fn risks(&self) -> BTreeMap<String, Vec<&Permitted<Run>>> {
+        let mut risks = BTreeMap::<_, Vec<_>>::new();
+        for run in self.runs().filter(|run| run.has_changes) {
+            for item in run.plan_summary.iter().flat_map(|summary| &summary.items) {
+                // Only the actions that lose resources have a count.
+                if let Some(count) = item.count {
+                    risks.entry(format!("{} {count} {}", item.action, item.what)).or_default().push(run);
+                }
+            }
+        }
+        risks
+    }
+
+    /// Says who must act, each time with the runs that wait for them.
+    fn next_steps(&self) -> BTreeMap<String, Vec<&Permitted<Run>>> {
+        let mut steps = BTreeMap::<_, Vec<_>>::new();
+        for run in self.runs() {
+            let step = match run.status {
+                RunStatus::Errored | RunStatus::PolicySoftFailed => {
+                    Some("Failed. Someone must fix the cause and run again.".into())
+                }
+                RunStatus::Planned | RunStatus::PlannedAndSaved | RunStatus::PolicyOverride => show::next_step(run),
+                _ => None,
+            };
+            step.into_iter().for_each(|step| steps.entry(step).or_default().push(run));
+        }
+        steps
     }
 }
 

@@ -4,6 +4,7 @@ mod change_set;
 mod connection;
 mod discovery;
 mod repository;
+mod reviews;
 
 use askama::Template;
 use axum::extract::State;
@@ -35,6 +36,7 @@ pub fn routes() -> Router<App> {
         .merge(repository::routes())
         .merge(change_set::routes())
         .merge(discovery::routes())
+        .merge(reviews::routes())
 }
 
 #[derive(Template)]

@@ -18,7 +18,7 @@ async fn from_a_workflow_and_a_policy_to_an_override_a_finding_and_a_schedule() 
     open("workflows").await;
     browser.click("security-scan").await;
     browser.fill("Name", HOSTILE).await;
-    browser.fill("YAML", "steps:\n- type: plan\n- type: aply").await;
+    browser.paste_code("steps:\n- type: plan\n- type: aply").await;
     browser.click("Create workflow").await;
     browser.sees("Line 3").await;
     faults.extend(inspect(&browser, "workflows").await);
@@ -32,7 +32,7 @@ async fn from_a_workflow_and_a_policy_to_an_override_a_finding_and_a_schedule() 
     open("new-policy").await;
     browser.fill("Name", "budget").await;
     browser.choose("Soft-mandatory: it blocks until it is overridden").await;
-    browser.fill("Rego", "package terraform\ndeny contains input.plan.resource_changes[_].address").await;
+    browser.paste_code("package terraform\ndeny contains input.plan.resource_changes[_].address").await;
     faults.extend(inspect(&browser, "policy").await);
     browser.click("Save policy").await;
     browser.click("New set").await;
@@ -44,7 +44,7 @@ async fn from_a_workflow_and_a_policy_to_an_override_a_finding_and_a_schedule() 
     browser.click("Save set").await;
     faults.extend(inspect(&browser, "policies").await);
 
-    open("workspaces/app/settings").await;
+    open("workspaces/app/settings?section=applying").await;
     browser.evaluate("document.querySelector('#workflow').selectedIndex = 1").await;
     browser.click("Save").await;
     open("workspaces/app/health").await;
@@ -59,6 +59,16 @@ async fn from_a_workflow_and_a_policy_to_an_override_a_finding_and_a_schedule() 
     browser.click("Confirm and apply").await;
     browser.sees("never-converges").await;
 
+    open("new-policy?example=small-changes").await;
+    browser.paste_code("package terraform\n\ndeny contains if {").await;
+    browser.click("Try it").await;
+    browser.finds("document.querySelector('.pce-line[data-fault]').textContent.startsWith('deny contains if')").await;
+    browser.paste_code("package terraform\ndeny contains input.run.workspace.name").await;
+    browser.click("Try it").await;
+    browser.finds("/It fails[^]*app$/.test(document.querySelector('#trial').innerText)").await;
+    browser.finds("document.querySelector('.token.keyword').textContent == 'package'").await;
+    faults.extend(inspect(&browser, "policy-tried").await);
+
     open("workspaces/app/health").await;
     browser.click("Check now").await;
     browser.sees("Planned and finished").await;
@@ -70,7 +80,7 @@ async fn from_a_workflow_and_a_policy_to_an_override_a_finding_and_a_schedule() 
     open("health").await;
     faults.extend(inspect(&browser, "findings").await);
     browser.click("Mute").await;
-    browser.sees("None are open").await;
+    browser.sees("No findings are open").await;
 
     open("workspaces/app/schedules").await;
     browser.fill("When", "30 6 29 2 *").await;
@@ -80,7 +90,7 @@ async fn from_a_workflow_and_a_policy_to_an_override_a_finding_and_a_schedule() 
     browser.fill("After this much inactivity", "14d").await;
     browser.click("Save auto-destroy").await;
     browser.sees("unless it is used before then").await;
-    browser.sees("-02-29 05:30 UTC").await;
+    browser.finds("document.querySelector('time[datetime$=\"-02-29T05:30:00Z\"]') !== null").await;
     faults.extend(inspect(&browser, "schedules").await);
 
     open("workspaces/app/notifications").await;

@@ -139,7 +139,7 @@ async fn nobody_acts_on_a_state_a_lock_or_a_setting_that_they_did_not_see() {
     let stale = [
         roll_back(&second).await,
         Form::open(&olga, &candidate, &format!("{candidate}/promote")).await,
-        Form::open(&olga, &at("settings"), &at("delete")).await,
+        Form::open(&olga, &at("settings?section=deletion"), &at("delete")).await,
     ];
     let third = workspace.upload(&state("a", 3, "three"), false).await.id();
     let reads = server.audit("").await.len();
@@ -259,6 +259,7 @@ async fn every_form_on_every_page_has_a_ticket_that_matches_its_page() {
     while let Some(page) = open.pop() {
         // One page is enough for each path with the same names in its query.
         let shape = Vec::from_iter(page.split('&').map(|part| part.split('=').next().unwrap())).join("&");
+        let shape = if page.contains("?section=") { page.clone() } else { shape };
         if !visited.insert(shape) {
             continue;
         }

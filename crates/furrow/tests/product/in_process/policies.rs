@@ -20,6 +20,11 @@ async fn each_level_warns_waits_or_blocks_and_a_policy_that_cannot_answer_blocks
     refuse("package terraform\ndeny contains http.send({})", "neither the network nor the server").await;
     refuse(&deny_input("x").replace("input.plan.", "input."), "write input.plan.resource_changes").await;
     refuse("package main\nviolation contains 1", "has no rule deny").await;
+    refuse("package main\ndeny_all contains 1", "gives no verdict. data.main.deny is undefined").await;
+    refuse("package main\ndeny := true", "is not a list of violations").await;
+    for (name, source) in furrow_model::automation::policies::EXAMPLES {
+        server.try_policy(name, "advisory", source).await.json();
+    }
     let old_syntax = "package terraform\r\ndeny[message] {\r\n input.plan.variables.text.value == \"odd\"\r\n message := \"it is odd\"\r\n}";
     let advisory = server.try_policy("taste", "Advisory", old_syntax).await.id();
     let soft = server.try_policy("budget", "soft-mandatory", &deny_input("costly")).await.id();
@@ -70,12 +75,13 @@ async fn each_level_warns_waits_or_blocks_and_a_policy_that_cannot_answer_blocks
 
     // An error blocks the run even in an advisory policy, because nobody knows what the answer would have been.
     let policy = format!("/policies/{advisory}");
+    server.send("PATCH", &policy, json!({"query": "data.terraform.denny"})).await.refused(422, "gives no verdict");
     for (change, words) in [
         (
             json!({"source": "package terraform\ndeny contains 1 / count(input.run.target_addrs)"}),
             "Line 2: div: divide by zero",
         ),
-        (json!({"query": "data.terraform.denny"}), "is undefined"),
+        (json!({"source": "package terraform\ndeny := [] if count(input.plan.resource_changes) == 0"}), "is undefined"),
     ] {
         server.send("PATCH", &policy, change).await.json();
         let run = plan_with(&server, &app, "harmless", json!({})).await;
@@ -88,4 +94,29 @@ async fn each_level_warns_waits_or_blocks_and_a_policy_that_cannot_answer_blocks
         .json();
     let run = server.apply(&plan_with(&server, &app, "unsafe", json!({})).await).await;
     assert_eq!(server.list(&format!("/runs/{}/policy-checks", run.id)).await.len(), 0);
+}
+
+#[tokio::test]
+async fn a_policy_is_tried_on_a_past_plan_without_being_saved_or_showing_a_secret() {
+    let server = TestApp::start().await;
+    let app = server.project("app", ECHO, json!({})).await;
+    app.variable(json!({"key": "text", "value": "hush-secret", "sensitive": true})).await;
+    let run = app.run(json!({})).await;
+    let try_on = async |source: &str| {
+        server.send("POST", &format!("/runs/{}/policy-trials", run.id), json!({"source": source})).await
+    };
+    let quoting = "package it\ndeny contains input.plan.variables.text.value";
+    try_on(quoting).await.refused(409, "no finished plan");
+    server.plan(&run).await;
+
+    assert_eq!(try_on(quoting).await.data()["attributes"], json!({"status": "failed", "messages": ["***"]}));
+    assert_eq!(try_on(&deny_input("other")).await.attribute("status"), "passed");
+    try_on("package it\n\ndeny contains if {").await.refused(422, "Line 3");
+    std::fs::write(server.path("p.rego"), quoting).unwrap();
+    server
+        .furrow(&["run", "try-policy", &run.id, server.path("p.rego").to_str().unwrap()], "")
+        .await
+        .exits(3, "failed");
+    assert_eq!(server.list("/organizations/acme/policies").await.len(), 0);
+    assert_eq!((run.status().await.as_str(), server.audit("filter[action]=policy.try").await.len()), ("planned", 3));
 }

@@ -56,4 +56,8 @@ async fn a_copy_of_the_binary_runs_the_demo_for_an_ordinary_user_with_an_empty_h
     workspace.apply().await;
     assert_eq!(workspace.outputs().await["servers"][0], "db1.dev.lab.example");
     assert!(home.join(".local/share/furrow/master.key").exists());
+
+    // The demo's own history ends with a change to the shared module, which waits in both of its workspaces.
+    let waiting = "/organizations/demo/workspaces?filter[status]=waiting&search[tags]=app";
+    until("the demo's change set", async || (workspace.client.list(waiting).await.len() == 2).then_some(())).await;
 }

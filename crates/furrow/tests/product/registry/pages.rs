@@ -41,7 +41,7 @@ async fn a_module_is_published_read_and_provisioned() {
     browser.fill("zones", "[\"a\", \"b\"]").await;
     browser.fill("key", "hush-key").await;
     browser.click("Create workspace").await;
-    browser.sees("Runs the module").await;
+    browser.sees("The module").await;
     browser.click("Start run").await;
     browser.click("Confirm and apply").await;
     let workspace = server.find("net").await;
@@ -49,7 +49,7 @@ async fn a_module_is_published_read_and_provisioned() {
     assert_eq!(workspace.outputs().await, json!({"text": "made here", "zones": 2}));
 
     let before = workspace.attributes().await["module"].take();
-    open("workspaces/net/settings").await;
+    open("workspaces/net/settings?section=source").await;
     browser.click("Save").await;
     assert_eq!(workspace.attributes().await["module"], before);
     open("registry").await;

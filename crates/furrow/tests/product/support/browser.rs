@@ -135,8 +135,43 @@ impl Browser {
     }
 
     /// Repeats `action` until it succeeds, because a live page may replace the element after it has been found.
+    ///
+    /// It takes the first match that can be used, and looks in the page's content before the frame around it.
     async fn act(&self, xpath: &str, action: impl AsyncFn(Element) -> Result<(), CmdError>) {
-        until(xpath, async || action(self.driver.find(Locator::XPath(xpath)).await.ok()?).await.ok()).await
+        let attempt = async || {
+            for path in [format!("//main{xpath}"), xpath.to_owned()] {
+                for element in self.driver.find_all(Locator::XPath(&path)).await.ok()? {
+                    if action(element).await.is_ok() {
+                        return Some(());
+                    }
+                }
+            }
+            None
+        };
+        until(xpath, attempt).await
+    }
+
+    /// Clicks a button that loads no other page.
+    pub async fn press(&self, words: &str) {
+        let xpath =
+            format!("//*[self::button or self::input][normalize-space() = '{words}' or @aria-label = '{words}']");
+        self.act(&xpath, async |element| element.click().await).await;
+    }
+
+    /// Types into whatever has the focus.
+    pub async fn type_keys(&self, keys: &str) {
+        self.driver.active_element().await.unwrap().send_keys(keys).await.unwrap();
+    }
+
+    /// Replaces the text of the page's code editor, as pasting does. Typed text would be indented line by line.
+    pub async fn paste_code(&self, text: &str) {
+        let editor = "document.querySelector('.pce-textarea')";
+        self.finds(&format!("{editor} !== null")).await;
+        self.evaluate(&format!(
+            "[{editor}.focus(), {editor}.select(), document.execCommand('insertText', false, {})]",
+            json!(text)
+        ))
+        .await;
     }
 
     /// Clicks the label, option or summary that begins with these words.

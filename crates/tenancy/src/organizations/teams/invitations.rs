@@ -94,6 +94,18 @@ pub(super) async fn inviter_has_rights(tx: &mut Tx, invitation: &Membership) -> 
     }
 }
 
+/// Returns those of `members` that are invitations whose link no longer works, because the inviter has lost the rights
+/// to make it.
+pub async fn unusable(app: &Tenancy, members: &[Permitted<Membership>]) -> Result<Vec<MembershipId>> {
+    let (mut db, mut unusable) = (app.db.acquire().await?, Vec::new());
+    for invitation in members.iter().filter(|member| member.user_id.is_none()) {
+        if !inviter_has_rights(&mut db, invitation).await? {
+            unusable.push(invitation.id);
+        }
+    }
+    Ok(unusable)
+}
+
 /// Finds an invitation by the secret in its link. Knowing the secret is the only permission needed.
 pub async fn find(app: &Tenancy, secret: &str) -> Result<Membership> {
     lock_valid(&mut *app.db.acquire().await?, secret).await

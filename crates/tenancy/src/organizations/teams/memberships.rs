@@ -21,7 +21,10 @@ pub struct Membership {
     pub user_id: Option<UserId>,
     pub username: Option<String>,
     pub is_suspended: bool,
+    /// The address that was invited or, without an invitation, that of the account.
     pub email: String,
+    /// The address that the account has now. It differs from `email` if the member has changed it.
+    pub current_email: String,
     /// Whether `email` comes from an inviter or was verified by the identity provider, and not just typed by the
     /// member.
     pub email_is_vouched: bool,
@@ -58,6 +61,7 @@ pub(super) async fn load(
         Membership,
         r#"SELECT m.id, m.organization_id, o.name AS organization, m.user_id, u.username AS "username?", m.expires_at,
                   coalesce(nullif(m.invited_email, ''), u.email, '') AS "email!", m.invited_by AS "invited_by: UserId",
+                  coalesce(nullif(u.email, ''), m.invited_email, '') AS "current_email!",
                   m.invited_email <> '' OR u.email_is_vouched AS "email_is_vouched!", u.suspended IS TRUE AS "is_suspended!",
                   ARRAY(SELECT team_id FROM team_members WHERE membership_id = m.id) AS "teams!: Vec<TeamId>"
            FROM memberships m JOIN organizations o ON o.id = m.organization_id LEFT JOIN users u ON u.id = m.user_id

@@ -2,6 +2,7 @@
 //!
 //! After an intended change, run these tests with `FURROW_WRITE_MATRIX=1` and read the file's diff.
 
+pub mod controls;
 mod jobs;
 mod objects;
 mod registry;
@@ -144,7 +145,9 @@ async fn attempt(objects: &mut Objects<'_>, role: &Client) -> u16 {
         if status < 400 && !is_sent_away {
             let changes_nothing = UNRECORDED.contains(&route.as_str()) || method == "UNLOCK" || route == "POST /logout";
             assert!(is_recorded || changes_nothing, "{route} left no audit entry");
-            if route.contains("/pull-requests/") {
+            if route.ends_with("/bulk-actions") {
+                server.run_tasks().await;
+            } else if route.contains("/pull-requests/") {
                 // The approval starts a run.
                 server.run_tasks().await;
                 objects.workspace().await.run_of(&objects.fork).await;

@@ -235,6 +235,13 @@ impl Objects<'_> {
             "policy_check_id" => self.read("/runs/{run_id}/policy-checks", "/0/id").await,
             "finding_id" => self.finding().await,
             "assessment_result_id" => self.assessment().await,
+            "bulk_action_id" => {
+                let attributes = json!({"operation": "unlock", "workspace-ids": [self.get("workspace_id").await]});
+                self.post("/organizations/{organization}/bulk-actions", attributes).await.id()
+            }
+            "run_id" if route.ends_with("-trials") => {
+                server.plan(&self.workspace().await.run(json!({"plan-only": true})).await).await.id
+            }
             "run_id" => self.run().await,
             "plan_id" => self.read("/runs/{run_id}", "/relationships/plan/data/id").await,
             "apply_id" => self.read("/runs/{run_id}", "/relationships/apply/data/id").await,

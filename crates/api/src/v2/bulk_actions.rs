@@ -1,0 +1,187 @@
+//! One operation on many workspaces.
+
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use furrow_model::ids::BulkActionId;
+use furrow_platform::{Error, Time};
+use furrow_server::App;
+use furrow_server::bulk_actions::{self, BulkAction, Item, Operation, Selection, Status};
+use furrow_tenancy::access::Permitted;
+use furrow_tenancy::organizations::{Organization, projects};
+use furrow_tenancy::workspaces::{Condition, Filter, parse_tags};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::error::Result;
+use crate::extract::{self, Caller, Params, Visible};
+use crate::jsonapi::{Input, One, RequestAttributes, Resource, created};
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(create_bulk_action)).routes(routes!(read_bulk_action))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+struct BulkActionInput {
+    /// `plan`, `lock`, `unlock`, `add-tags`, `remove-tags`, `move` or `update`.
+    operation: String,
+    /// Give either this or `filter`.
+    workspace_ids: Option<Vec<String>>,
+    filter: Option<BulkFilter>,
+    /// Say what would happen in each workspace, and change nothing.
+    #[serde(default)]
+    dry_run: bool,
+    /// For `plan`, the runs' message. For `lock`, the reason.
+    #[serde(default)]
+    message: String,
+    /// For `plan`.
+    #[serde(default)]
+    plan_only: bool,
+    /// For `add-tags` and `remove-tags`, such as `app, env=prod`.
+    #[serde(default)]
+    tags: String,
+    /// For `move`, a project's name or id.
+    #[serde(default)]
+    project: String,
+    /// For `update`: `terraform-version`, or any of a workspace's attributes that is a switch, a number or a list.
+    #[serde(default)]
+    #[schema(value_type = Object)]
+    settings: Map<String, Value>,
+}
+
+impl RequestAttributes for BulkActionInput {}
+
+/// Selects the workspaces that match every field that is given. An empty object selects all.
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+struct BulkFilter {
+    /// A part of the name.
+    search: String,
+    /// Such as `app, env=prod`.
+    tags: String,
+    /// A project's name.
+    project: String,
+    /// As `filter[status]` of the list of workspaces.
+    status: String,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct BulkActionAttributes {
+    description: String,
+    /// `running`, `finished`, or `preview` for a dry run.
+    status: &'static str,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    created_at: Option<Time>,
+    counts: BulkCounts,
+    results: Vec<BulkResult>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct BulkCounts {
+    pending: usize,
+    done: usize,
+    skipped: usize,
+    refused: usize,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+struct BulkResult {
+    workspace_id: String,
+    workspace: String,
+    /// `pending`, `done`, `skipped` or `refused`.
+    status: &'static str,
+    detail: String,
+    run_id: Option<String>,
+}
+
+fn attributes(
+    operation: &Operation,
+    status: &'static str,
+    created_at: Option<Time>,
+    items: &[Item],
+) -> BulkActionAttributes {
+    let counts = bulk_actions::count_statuses(items);
+    let [pending, done, skipped, refused] =
+        [Status::Pending, Status::Done, Status::Skipped, Status::Refused].map(|it| counts[&it]);
+    let results = items.iter().map(|it| BulkResult {
+        workspace_id: it.workspace_id.into(),
+        workspace: it.workspace.clone(),
+        status: it.status.as_str(),
+        detail: it.detail.clone(),
+        run_id: it.run.map(String::from),
+    });
+    let counts = BulkCounts { pending, done, skipped, refused };
+    BulkActionAttributes { description: operation.describe(), status, created_at, counts, results: results.collect() }
+}
+
+fn resource(action: &BulkAction) -> Resource<BulkActionAttributes> {
+    let status = if action.is_finished { "finished" } else { "running" };
+    Resource::new(
+        "bulk-actions",
+        action.id,
+        attributes(&action.operation, status, Some(action.created_at), &action.items),
+    )
+}
+
+impl BulkActionInput {
+    async fn operation(&self, app: &App, organization: &Permitted<Organization>) -> Result<Operation> {
+        Ok(match self.operation.trim().to_lowercase().as_str() {
+            "plan" => Operation::Plan { message: self.message.clone(), plan_only: self.plan_only },
+            "lock" => Operation::Lock { reason: self.message.clone() },
+            "unlock" => Operation::Unlock,
+            "add-tags" => Operation::AddTags { tags: parse_tags(&self.tags) },
+            "remove-tags" => Operation::RemoveTags { keys: parse_tags(&self.tags).into_keys().collect() },
+            "move" => bulk_actions::move_to(app, organization, &self.project).await?,
+            "update" => Operation::Update { settings: self.settings.clone() },
+            _ => {
+                let why = "The operation is one of: plan, lock, unlock, add-tags, remove-tags, move, update.";
+                return Err(Error::invalid("operation", why).into());
+            }
+        })
+    }
+
+    async fn selection(&self, app: &App, organization: &Permitted<Organization>) -> Result<Selection> {
+        match (&self.workspace_ids, &self.filter) {
+            (Some(ids), None) => {
+                Ok(Selection::Ids(ids.iter().map(|id| extract::id("workspace", id)).collect::<Result<_>>()?))
+            }
+            (None, Some(filter)) => Ok(Selection::Matching(Box::new(Filter {
+                search: filter.search.clone(),
+                project: projects::find_named(app, organization, &filter.project).await?,
+                conditions: Condition::parse_list(&filter.status)?,
+                ..Filter::by_tags(&filter.tags)
+            }))),
+            _ => Err(Error::invalid("workspace-ids", "Give either workspace-ids or a filter.").into()),
+        }
+    }
+}
+
+/// Plan, lock, unlock, tag, move or change many workspaces. Rights are checked in each, and the work goes on in the background
+#[utoipa::path(post, path = "/organizations/{organization}/bulk-actions", request_body = Input<BulkActionInput>,
+    responses((status = 201, body = One<BulkActionAttributes>), (status = 200, body = One<BulkActionAttributes>)))]
+async fn create_bulk_action(
+    app: State<App>,
+    Visible(organization): Visible<Organization>,
+    input: Input<BulkActionInput>,
+) -> Result<Response> {
+    let input = input.data.attributes;
+    let operation = input.operation(&app, &organization).await?;
+    let selected = bulk_actions::select(&app, &organization, input.selection(&app, &organization).await?).await?;
+    if input.dry_run {
+        let preview = attributes(&operation, "preview", None, &bulk_actions::preview(&operation, &selected)?);
+        return Ok(One::from(Resource::new("bulk-actions", "preview", preview)).into_response());
+    }
+    Ok(created(resource(&*bulk_actions::start(&app, &organization, operation, &selected).await?)))
+}
+
+/// Show how far a bulk action is, with the result in each workspace
+#[utoipa::path(get, path = "/bulk-actions/{bulk_action_id}", responses((status = 200, body = One<BulkActionAttributes>)))]
+async fn read_bulk_action(app: State<App>, Caller(actor): Caller, params: Params) -> Result<One<BulkActionAttributes>> {
+    let id: BulkActionId = params.id("bulk action")?;
+    Ok(resource(&*bulk_actions::find(&app, &actor, id).await?).into())
+}

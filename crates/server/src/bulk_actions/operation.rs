@@ -1,0 +1,271 @@
+//! What a bulk action does to one workspace.
+
+use furrow_model::RunOptions;
+use furrow_model::code::versions::Constraint;
+use furrow_model::ids::{BulkActionId, ProjectId, RunId};
+use furrow_model::run::origin::Origin;
+use furrow_model::workspace::{Settings, SettingsPatch};
+use furrow_platform::visit::Via;
+use furrow_platform::{Error, Result, Tx, names};
+use furrow_runs::locks;
+use furrow_runs::runs::{self, Request};
+use furrow_tenancy::access::{Action, Permitted};
+use furrow_tenancy::organizations::{Organization, projects};
+use furrow_tenancy::workspaces::{self, Changes, TagEdit, Tags, Workspace, format_tags};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::App;
+
+/// The one changeable setting that is not a field of [`Settings`].
+pub const ENGINE_VERSION: &str = "terraform-version";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "operation", rename_all = "kebab-case", rename_all_fields = "kebab-case")]
+pub enum Operation {
+    /// Starts a run, which never applies without a confirmation.
+    Plan {
+        message: String,
+        plan_only: bool,
+    },
+    Lock {
+        reason: String,
+    },
+    Unlock,
+    AddTags {
+        tags: Tags,
+    },
+    RemoveTags {
+        keys: Vec<String>,
+    },
+    Move {
+        project_id: ProjectId,
+        project: String,
+    },
+    /// Sets some of the [`changeable_settings`].
+    Update {
+        settings: Map<String, Value>,
+    },
+}
+
+/// What an operation would do to a workspace, in a sentence.
+pub(super) enum Effect {
+    Change(String),
+    Nothing(&'static str),
+}
+
+/// The settings that a bulk action can change, by their names in the API, each with its default.
+pub fn changeable_settings() -> Map<String, Value> {
+    let mut settings = Settings::default().to_attributes();
+    settings.insert(ENGINE_VERSION.into(), "".into());
+    settings
+}
+
+/// Converts what a user typed to the type of the setting `name`. Text that does not fit stays text, and is refused later.
+pub fn parse_setting(name: &str, typed: &str) -> Value {
+    let typed = typed.trim();
+    match (changeable_settings().get(name), typed.to_lowercase().as_str()) {
+        (Some(Value::Bool(_)), "true" | "on") => true.into(),
+        (Some(Value::Bool(_)), "false" | "off") => false.into(),
+        (Some(Value::Number(_)), _) => typed.parse::<i64>().map_or_else(|_| typed.into(), Value::from),
+        (Some(Value::Array(_)), _) => typed.split_whitespace().collect(),
+        _ => typed.into(),
+    }
+}
+
+/// Returns the operation that moves workspaces to the project with this name or id.
+pub async fn move_to(app: &App, organization: &Permitted<Organization>, project: &str) -> Result<Operation> {
+    let is_meant = |name: &str, id: ProjectId| {
+        name.to_lowercase() == project.trim().to_lowercase() || project.parse().ok() == Some(id)
+    };
+    let found = projects::list(app, organization).await?.into_iter().find(|it| is_meant(&it.name, it.id));
+    let found = found.ok_or_else(|| Error::invalid("project", "There is no such project, or you may not see it."))?;
+    Ok(Operation::Move { project_id: found.id, project: found.name.clone() })
+}
+
+fn invalid_setting(why: impl Into<String>) -> Error {
+    Error::invalid("settings", why)
+}
+
+/// Returns the values that the changeable settings have after `wanted` is applied to these.
+fn updated(settings: &Settings, engine_version: &str, wanted: &Map<String, Value>) -> Result<Map<String, Value>> {
+    let patched = settings.patched(&SettingsPatch::from(wanted.clone())).and_then(Settings::validate);
+    let mut values = patched.map_err(|(_, why)| invalid_setting(why))?.to_attributes();
+    let version = wanted.get(ENGINE_VERSION).map_or(Some(engine_version), Value::as_str);
+    let version = version.ok_or_else(|| invalid_setting(format!("Give {ENGINE_VERSION} as text.")))?;
+    let version: Constraint = version.parse().map_err(|why| invalid_setting(format!("{why}.")))?;
+    values.insert(ENGINE_VERSION.into(), version.to_string().into());
+    Ok(values)
+}
+
+impl Operation {
+    /// Describes the operation for a heading.
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Plan { plan_only: true, .. } => "Start plan-only runs".into(),
+            Self::Plan { .. } => "Start runs".into(),
+            Self::Lock { .. } => "Lock".into(),
+            Self::Unlock => "Unlock".into(),
+            Self::AddTags { tags } => format!("Add the tags {}", format_tags(tags)),
+            Self::RemoveTags { keys } => format!("Remove the tags {}", keys.join(", ")),
+            Self::Move { project, .. } => format!("Move to the project {project}"),
+            Self::Update { settings } => {
+                let values = Vec::from_iter(settings.iter().map(|(name, value)| format!("{name} to {value}")));
+                format!("Set {}", values.join(", "))
+            }
+        }
+    }
+
+    /// Refuses an operation that no workspace could accept.
+    pub(super) fn validate(&self) -> Result<()> {
+        match self {
+            Self::Plan { message, .. } => names::prose("message", message).map(drop),
+            Self::Lock { reason } => names::prose("reason", reason).map(drop),
+            Self::AddTags { tags } if !tags.is_empty() => TagEdit::Add(tags.clone()).apply(Tags::new()).map(drop),
+            Self::RemoveTags { keys } if !keys.is_empty() => Ok(()),
+            Self::AddTags { .. } | Self::RemoveTags { .. } => Err(Error::invalid("tags", "Give at least one tag.")),
+            Self::Unlock | Self::Move { .. } => Ok(()),
+            Self::Update { settings } => {
+                let known = changeable_settings();
+                if settings.is_empty()
+                    || settings.iter().any(|(name, value)| !known.contains_key(name) || value.is_null())
+                {
+                    let names = Vec::from_iter(known.keys().map(String::as_str)).join(", ");
+                    return Err(invalid_setting(format!("Give a value for one or more of: {names}.")));
+                }
+                updated(&Settings::default(), "", settings).map(drop)
+            }
+        }
+    }
+
+    /// The right that the operation takes in each workspace.
+    pub(super) fn action(&self) -> Action {
+        match self {
+            Self::Plan { .. } => Action::Plan,
+            Self::Lock { .. } | Self::Unlock => Action::Lock,
+            Self::Move { .. } => Action::MoveWorkspace,
+            Self::AddTags { .. } | Self::RemoveTags { .. } | Self::Update { .. } => Action::ManageWorkspace,
+        }
+    }
+
+    fn tag_edit(&self) -> Option<TagEdit> {
+        match self {
+            Self::AddTags { tags } => Some(TagEdit::Add(tags.clone())),
+            Self::RemoveTags { keys } => Some(TagEdit::Remove(keys.clone())),
+            _ => None,
+        }
+    }
+
+    /// Says what the operation would do to the workspace as it is now. The error is the refusal that it would meet.
+    pub(super) fn effect_on(&self, workspace: &Permitted<Workspace>) -> Result<Effect> {
+        use Effect::{Change, Nothing};
+        workspace.require(self.action())?;
+        Ok(match self {
+            Self::Plan { .. } if workspace.is_local => Nothing("Its execution mode is local."),
+            Self::Plan { .. } if !workspace.has_code() => Nothing("It has no repository, module or uploaded code."),
+            Self::Plan { plan_only: true, .. } => Change("A plan-only run.".into()),
+            Self::Plan { .. } => Change("A run that waits for confirmation.".into()),
+            Self::Lock { .. } => match &workspace.lock {
+                None => Change("From unlocked to locked.".into()),
+                Some(lock) if lock.run_id.is_none() => Nothing("It is locked already."),
+                Some(lock) => return Err(lock.conflict()),
+            },
+            Self::Unlock => match &workspace.lock {
+                None => Nothing("It is not locked."),
+                // A hold says that the state may be incomplete, so it is released only on the workspace's own page.
+                Some(lock)
+                    if lock.run_id.is_none()
+                        && lock.is_releasable_by(workspace.actor().id)
+                        && lock.user_id.is_some() =>
+                {
+                    Change("From locked to unlocked.".into())
+                }
+                Some(lock) => return Err(lock.conflict()),
+            },
+            Self::AddTags { .. } | Self::RemoveTags { .. } => {
+                let after =
+                    self.tag_edit().map_or_else(|| Ok(Tags::new()), |edit| edit.apply(workspace.tags.clone()))?;
+                let list = |tags: &Tags| if tags.is_empty() { "none".to_owned() } else { format_tags(tags) };
+                match after == workspace.tags {
+                    true => Nothing("Its tags are like that already."),
+                    false => Change(format!("Tags: {} → {}", list(&workspace.tags), list(&after))),
+                }
+            }
+            Self::Move { project_id, .. } if *project_id == workspace.project_id => Nothing("It is there already."),
+            Self::Move { project_id, project } => {
+                workspaces::require_move(workspace, workspace.project_id, *project_id)?;
+                Change(format!("Project: {} → {project}", workspace.project))
+            }
+            Self::Update { settings } => {
+                let before = updated(&workspace.settings, &workspace.engine_version, &Map::new())?;
+                let after = updated(&workspace.settings, &workspace.engine_version, settings)?;
+                let changed = after.iter().filter(|(name, value)| before[*name] != **value);
+                let changed =
+                    Vec::from_iter(changed.map(|(name, value)| format!("{name}: {} → {value}", before[name])));
+                if changed.is_empty() { Nothing("It is set like that already.") } else { Change(changed.join(", ")) }
+            }
+        })
+    }
+
+    /// Carries the operation out. Returns the run that it created, if any.
+    ///
+    /// A run is created in the returned transaction, so that the caller can record it there and a task that is repeated
+    /// after a crash starts no second run. Repeating any other operation changes nothing.
+    pub(super) async fn perform(
+        &self,
+        app: &App,
+        workspace: &Permitted<Workspace>,
+        action: BulkActionId,
+    ) -> Result<(sqlx::PgTransaction<'static>, Option<RunId>)> {
+        let update = async |changes| workspaces::update(app, workspace, changes).await.map(drop);
+        match self {
+            Self::Plan { message, plan_only } => {
+                let mut tx = app.db.begin().await?;
+                let run = create_run(app, &mut tx, workspace, action, message, *plan_only).await?;
+                return Ok((tx, Some(run)));
+            }
+            Self::Lock { reason } => locks::lock(app, workspace, reason).await?,
+            Self::Unlock => {
+                let user = Some(workspace.actor().id);
+                locks::release(app, workspace, false, |lock| {
+                    lock.user_id == user && lock.is_releasable_by(workspace.actor().id)
+                })
+                .await?;
+            }
+            Self::AddTags { .. } | Self::RemoveTags { .. } => {
+                update(Changes { tags: self.tag_edit(), ..Changes::default() }).await?
+            }
+            Self::Move { project_id, .. } => {
+                update(Changes { project: Some(*project_id), ..Changes::default() }).await?
+            }
+            Self::Update { settings } => {
+                let engine_version = settings.get(ENGINE_VERSION).and_then(Value::as_str).map(str::to_owned);
+                update(Changes { engine_version, ..SettingsPatch::from(settings.clone()).into() }).await?
+            }
+        }
+        Ok((app.db.begin().await?, None))
+    }
+}
+
+async fn create_run(
+    app: &App,
+    tx: &mut Tx,
+    workspace: &Permitted<Workspace>,
+    action: BulkActionId,
+    message: &str,
+    plan_only: bool,
+) -> Result<RunId> {
+    let origin = if workspace.actor().pass.via == Via::Session { Origin::Ui } else { Origin::Api };
+    let request = Request {
+        message: message.into(),
+        plan_only,
+        auto_apply: Some(false),
+        ..Request::new(origin, RunOptions::default())
+    };
+    if plan_only {
+        return runs::insert(app, tx, workspace, request).await;
+    }
+    // As one wave, the runs keep the order of their workspaces' dependencies.
+    let locked = workspaces::for_update(tx, workspace.id).await?;
+    request.store_in_wave(app, tx, workspace, locked, action.uuid()).await
+}
