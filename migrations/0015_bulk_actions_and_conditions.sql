@@ -26,7 +26,7 @@ CREATE INDEX bulk_action_items_pending ON bulk_action_items (bulk_action_id, pos
 CREATE VIEW workspace_conditions AS
     SELECT id AS workspace_id,
            CASE WHEN run_status IS NULL THEN 'no-run'
-                WHEN run_status IN ('planned', 'policy_override') THEN 'waiting'
+                WHEN run_status IN ('planned', 'planned_and_saved', 'policy_override') THEN 'waiting'
                 WHEN run_status = 'errored' THEN 'errored'
                 WHEN run_status IN ('applied', 'planned_and_finished') THEN 'succeeded'
                 WHEN run_status IN ('canceled', 'discarded') THEN 'stopped'

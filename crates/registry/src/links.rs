@@ -43,7 +43,7 @@ impl Upload {
     /// Returns a signed upload URL. The upload acts as the actor who asked for the URL, with the rights that they have
     /// at the time of the upload.
     pub fn link<T>(self, app: &Runs, place: &Permitted<T>) -> String {
-        let secret = app.signer.sign(Purpose::RegistryUpload, (self, place.actor().pass), UPLOAD_LIFETIME);
+        let secret = app.signer.sign(Purpose::RegistryUpload, (self, place.actor().credential), UPLOAD_LIFETIME);
         app.url(&format!("/api/v2/registry-uploads/{secret}"))
     }
 }

@@ -107,7 +107,8 @@ pub async fn create(
     .execute(&mut *tx)
     .await?;
     workspace.audit("configuration.create").on(id, "").commit(tx).await?;
-    let secret = app.signer.sign(Purpose::ConfigurationUpload, (id, workspace.actor().pass), Duration::from_secs(3600));
+    let secret =
+        app.signer.sign(Purpose::ConfigurationUpload, (id, workspace.actor().credential), Duration::from_secs(3600));
     Ok((find(app, workspace.actor(), id).await?, secret))
 }
 

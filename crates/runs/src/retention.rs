@@ -10,7 +10,7 @@ use crate::context::Retention;
 
 pub(crate) const LOG_NOTICE: &str = "This log was older than the server's --log-retention, and has been deleted.\n";
 
-pub(crate) async fn require_plan(app: &Runs, run: RunId) -> Result<()> {
+pub async fn require_plan(app: &Runs, run: RunId) -> Result<()> {
     let gone = sqlx::query!("SELECT id FROM runs WHERE id = $1 AND is_plan_deleted", run.uuid())
         .fetch_optional(&app.db)
         .await?;

@@ -11,7 +11,7 @@ use crate::App;
 
 /// The most results of each kind.
 pub const SHOWN: i64 = 8;
-/// A run's message and commit are looked for only among this many of the latest runs. Its id is always found.
+/// A run's message and commit are looked for only among this many of the latest runs that the actor may see. Its id is always found.
 const SEARCHED_RUNS: i64 = 5000;
 const MAX_CHARS: usize = 200;
 
@@ -57,6 +57,19 @@ pub struct Found {
 
 /// Finds what has `typed` as its id, or contains all of its words. Results in the organization `nearest` come first.
 pub async fn find(app: &App, actor: &Actor, typed: &str, nearest: &str) -> Result<Found> {
+    find_among(app, actor, typed, nearest, SEARCHED_RUNS).await
+}
+
+pub async fn find_workspaces(
+    app: &App,
+    actor: &Actor,
+    typed: &str,
+    nearest: &str,
+) -> Result<Vec<Permitted<Workspace>>> {
+    Ok(find_among(app, actor, typed, nearest, 0).await?.workspaces)
+}
+
+async fn find_among(app: &App, actor: &Actor, typed: &str, nearest: &str, latest_runs: i64) -> Result<Found> {
     let words = Words::parse(typed)?;
     if words.is_empty() {
         return Ok(Found::default());
@@ -69,7 +82,9 @@ pub async fn find(app: &App, actor: &Actor, typed: &str, nearest: &str) -> Resul
            )
            SELECT ARRAY(SELECT id FROM visible WHERE id = $6 OR lower(organization || ' ' || name) LIKE ALL($1) AND lower(name) LIKE ANY($1)
                         ORDER BY organization <> $4, length(name), lower(name) LIMIT $5) AS "workspaces!: Vec<WorkspaceId>",
-                  ARRAY(SELECT r.id FROM (SELECT id, workspace_id, message, binding FROM runs ORDER BY id DESC LIMIT $7) r
+                  ARRAY(SELECT r.id FROM (SELECT id, workspace_id, message, binding FROM runs
+                                          WHERE origin <> 'drift-check' AND workspace_id IN (SELECT id FROM visible)
+                                          ORDER BY id DESC LIMIT $7) r
                         JOIN visible w ON w.id = r.workspace_id
                         WHERE lower(concat_ws(' ', r.message, r.binding -> 'commit' ->> 'id', r.binding -> 'commit' ->> 'summary')) LIKE ALL($1)
                         ORDER BY w.organization <> $4, r.id DESC LIMIT $5) AS "runs!: Vec<RunId>",
@@ -83,7 +98,7 @@ pub async fn find(app: &App, actor: &Actor, typed: &str, nearest: &str) -> Resul
         nearest,
         SHOWN,
         typed.trim().parse().ok().map(WorkspaceId::uuid),
-        SEARCHED_RUNS,
+        latest_runs,
     );
     let found = found.fetch_one(&app.db).await?;
     let run_ids = Vec::from_iter(typed.trim().parse().into_iter().chain(found.runs).map(RunId::uuid));

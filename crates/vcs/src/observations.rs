@@ -24,14 +24,12 @@ pub async fn report(app: &Runs, job: JobAccess, Observation { paths: seen, is_co
     let row = sqlx::query!(
         r#"SELECT o.paths, o.lacks_apply_scripts, r.spec, r.created_at, r.pull_request_id IS NULL AND r.variable_keys = '{}'
                   AND r.spec ->> 'engine_version' = w.engine_version
-                  AND r.spec -> 'workflow' ->> 'name' IS DISTINCT FROM $2
                   AND r.created_at >= greatest(o.doubted_at, o.observed_at)
                   AND (NOT r.plan_only AND NOT r.save_plan AND r.origin <> 'drift-repair' OR coalesce(r.binding -> 'commit' ->> 'id' = h.commit_id, true)) AS "is_current!"
            FROM runs r JOIN workspaces w ON w.id = r.workspace_id AND w.repository_id = r.repository_id
            JOIN observations o ON o.workspace_id = w.id LEFT JOIN handled_commits h ON h.workspace_id = w.id
            WHERE r.id = $1 FOR UPDATE OF o"#,
         job.run_id.uuid(),
-        furrow_runs::runs::workflow_trials::DRAFT_NAME,
     );
     let Some(row) = row.fetch_optional(&mut *tx).await? else { return Ok(()) };
     let mut points = row.spec.workflow.iter().flat_map(|workflow| workflow.scripts()).map(|(_, script)| script.point);
@@ -42,6 +40,7 @@ pub async fn report(app: &Runs, job: JobAccess, Observation { paths: seen, is_co
     let replaces = is_complete
         && job.kind == StepKind::Plan
         && row.is_current
+        && !row.spec.is_trial
         && row.spec.options == RunOptions::default()
         && !has_unseen_scripts;
     let mut paths = row.paths.0;

@@ -89,19 +89,24 @@ pub async fn survey(
 /// Returns the variables that the code requires and that have no value from any source. Returns `None` if only a run
 /// can find that out.
 pub async fn missing_variables(app: &Runs, workspace: &Permitted<Workspace>) -> Result<Option<Declarations>> {
-    Ok(declarations(app, workspace).await?.map(|all| all.into_iter().filter(|(_, it)| !it.has_default).collect()))
+    Ok(declarations(app, workspace, true).await?.map(|all| all.into_iter().filter(|(_, it)| !it.has_default).collect()))
 }
 
-/// Returns the names of the variables that the code marks as sensitive, or none if they cannot be read within ten
-/// seconds.
+/// Returns the names of the variables that the code marks as sensitive, as of the last fetch if the repository
+/// does not answer within ten seconds.
 pub async fn sensitive_variables(app: &Runs, workspace: &Permitted<Workspace>) -> Vec<String> {
     // This actor cannot store variables, so there is no need to fetch.
     if !workspace.allows(Action::WriteVariables) {
         return Vec::new();
     }
-    let found = tokio::time::timeout(Duration::from_secs(10), declarations(app, workspace)).await;
-    let Ok(Ok(Some(found))) = found else { return Vec::new() };
-    found.into_iter().filter(|(_, it)| it.sensitive).map(|(key, _)| key).collect()
+    for fetches in [true, false] {
+        if let Ok(Ok(found)) =
+            tokio::time::timeout(Duration::from_secs(10), declarations(app, workspace, fetches)).await
+        {
+            return found.into_iter().flatten().filter(|(_, it)| it.sensitive).map(|(key, _)| key).collect();
+        }
+    }
+    Vec::new()
 }
 
 /// Returns the README of the workspace's working directory. The server's mirror is read as it is, since pushes and polls
@@ -116,17 +121,28 @@ pub async fn readme(app: &Runs, workspace: &Permitted<Workspace>) -> Result<Opti
         let files = mirror.read_files(&revision, &folder, |name| name.eq_ignore_ascii_case("readme.md"))?;
         Ok(files.into_iter().flatten().next().map(|(_, text)| text[..text.floor_char_boundary(MAX_BYTES)].to_owned()))
     };
-    let Some(mirror) = app.mirrors.open_unlocked(&route.owner(), &route.address) else {
-        return fetch_and_read(app, &route, &source.reference, read).await;
-    };
-    let reference = source.reference.clone();
-    Ok(tokio::task::spawn_blocking(move || read(&mirror, mirror.resolve(&reference, None)?)).await??)
+    read_last_fetched(app, &route, &source.reference, read).await
+}
+
+/// Like [`fetch_and_read`], but fetches only if the server has never fetched the repository.
+async fn read_last_fetched<T: Send + 'static>(
+    app: &Runs,
+    route: &FetchRoute,
+    reference: &str,
+    read: impl FnOnce(&Mirror, Revision) -> Result<T, furrow_git::Error> + Send + 'static,
+) -> Result<T> {
+    let (mirror, name) = (app.mirrors.open_unlocked(&route.owner(), &route.address), reference.to_owned());
+    let resolve = move || mirror.and_then(|mirror| Some((mirror.resolve(&name, None).ok()?, mirror)));
+    match tokio::task::spawn_blocking(resolve).await? {
+        Some((revision, mirror)) => Ok(tokio::task::spawn_blocking(move || read(&mirror, revision)).await??),
+        None => fetch_and_read(app, route, reference, read).await,
+    }
 }
 
 type Declarations = BTreeMap<String, Declaration>;
 
 /// Returns the variables that the code declares. `has_default` is set for each one that has a value from any source.
-async fn declarations(app: &Runs, workspace: &Permitted<Workspace>) -> Result<Option<Declarations>> {
+async fn declarations(app: &Runs, workspace: &Permitted<Workspace>, fetches: bool) -> Result<Option<Declarations>> {
     let values: Vec<_> = effective::list(app, workspace).await?.into_iter().map(|value| value.variable).collect();
     let has_flags = values
         .iter()
@@ -163,5 +179,9 @@ async fn declarations(app: &Runs, workspace: &Permitted<Workspace>) -> Result<Op
         declared.iter_mut().for_each(|(key, it)| it.has_default = given.contains(key));
         Ok(Some(declared))
     };
-    fetch_and_read(app, &ConnectedRepository::load(app, repository.id).await?.route()?, &source.reference, read).await
+    let route = ConnectedRepository::load(app, repository.id).await?.route()?;
+    match fetches {
+        true => fetch_and_read(app, &route, &source.reference, read).await,
+        false => read_last_fetched(app, &route, &source.reference, read).await,
+    }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use furrow_git::EndpointRewrite;
-use furrow_model::code::hcl;
+use furrow_model::code::{configuration, hcl};
 use furrow_model::modules::GENERIC_HOST;
 use furrow_model::protocol::{self, GIT, Job, PREFIX};
 use furrow_model::variables::{Category, RESERVED};
@@ -89,14 +89,15 @@ pub(crate) fn drop_unused_set_variables(job: &Job, dirs: &JobDirs, root: &Path) 
         return Ok(());
     }
     let files = module::read(job.spec.engine, dirs, root);
-    if files.is_empty() || files.iter().any(|(_, facts)| facts.is_partial) {
+    let has_read_all = files.len() == configuration::module_files(job.spec.engine, &module::names(dirs, root)).len();
+    if files.is_empty() || !has_read_all || files.iter().any(|(_, facts)| facts.is_partial) {
         return Ok(());
     }
     let is_declared = |key: &&String| files.iter().any(|(_, facts)| facts.variables.contains_key(*key));
     write_variables_except(job, dirs, &job.set_variable_keys.iter().filter(|key| !is_declared(key)).collect()).map(drop)
 }
 
-/// The files and the flags are the same whatever is left out.
+/// A file is written even if all of its variables are left out, because the flags that name it are in use already.
 fn write_variables_except(job: &Job, dirs: &JobDirs, left_out: &BTreeSet<&String>) -> io::Result<Vec<String>> {
     let inputs = job.variables.iter().filter(|variable| variable.category == Category::Terraform);
     let (mut hcl, mut plain): (Vec<_>, Vec<_>) = inputs.partition(|variable| variable.hcl);

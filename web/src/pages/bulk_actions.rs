@@ -30,7 +30,7 @@ const OPERATIONS: [(&str, &str, Action); 7] = [
     ("move", "Move to a project", Action::MoveWorkspace),
     ("update", "Change a setting", Action::ManageWorkspace),
 ];
-/// The fields that say what to do. All others in the query say where.
+/// The query's fields that describe the operation. Its other fields select the workspaces.
 const OPERATION_FIELDS: [&str; 7] = ["operation", "message", "plan_only", "new_tags", "to_project", "setting", "value"];
 const PAGE_SIZE: i64 = 100;
 
@@ -64,9 +64,7 @@ async fn operation(
         "lock" => Some(Operation::Lock { reason: message }),
         "unlock" => Some(Operation::Unlock),
         "add-tags" => sent("new_tags").map(|tags| Operation::AddTags { tags: parse_tags(tags) }),
-        "remove-tags" => {
-            sent("new_tags").map(|tags| Operation::RemoveTags { keys: parse_tags(tags).into_keys().collect() })
-        }
+        "remove-tags" => sent("new_tags").map(|tags| Operation::RemoveTags { tags: parse_tags(tags) }),
         "move" if let Some(project) = sent("to_project") => {
             Some(bulk_actions::move_to(app, organization, project).await?)
         }

@@ -78,7 +78,7 @@ async fn workspace_pages(app: &App, actor: &Actor, typed: &str, words: &Words, n
         if rest.is_empty() || !places.iter().any(|place| matches(place, &rest)) {
             continue;
         }
-        for workspace in search::find(app, actor, name, nearest).await?.workspaces {
+        for workspace in search::find_workspaces(app, actor, name, nearest).await? {
             for place in places.iter().filter(|place| workspace.allows(place.action) && matches(place, &rest)) {
                 let detail = format!("{} / {}", workspace.organization, workspace.name);
                 hits.push(Hit {

@@ -46,7 +46,8 @@ async fn save(
     params: Params,
     Form(mut fields): Form<Fields>,
 ) -> Result {
-    // A new value is sensitive if the code says so. A stored one keeps what the form says, because it could not be undone.
+    // A new value is sensitive if the code says so. An edited one becomes sensitive only if the form asks for
+    // that, because a sensitive variable can never be read again.
     if params.text("variable").is_empty() && !fields.sensitive {
         let key = fields.key.trim();
         let input = if fields.category == Some(Category::Env) { key.strip_prefix("TF_VAR_") } else { Some(key) };

@@ -59,13 +59,24 @@ impl RequestAttributes for BulkActionInput {}
 #[serde(default, deny_unknown_fields)]
 struct BulkFilter {
     /// A part of the name.
-    search: String,
+    search: Option<String>,
     /// Such as `app, env=prod`.
-    tags: String,
+    tags: Option<String>,
     /// A project's name.
-    project: String,
+    project: Option<String>,
     /// As `filter[status]` of the list of workspaces.
-    status: String,
+    status: Option<String>,
+}
+
+/// Returns a filter's text, or an empty one if it is absent. A blank text is refused, because it would select every
+/// workspace, and usually comes from a script's variable that was not set.
+fn filter_text<'a>(name: &str, given: &'a Option<String>) -> Result<&'a str, Error> {
+    match given.as_deref() {
+        Some(text) if text.replace(',', " ").trim().is_empty() => {
+            Err(Error::invalid("filter", format!("The filter {name} is blank. Give a value, or leave it out.")))
+        }
+        text => Ok(text.unwrap_or_default()),
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -130,12 +141,24 @@ fn resource(action: &BulkAction) -> Resource<BulkActionAttributes> {
 
 impl BulkActionInput {
     async fn operation(&self, app: &App, organization: &Permitted<Organization>) -> Result<Operation> {
-        Ok(match self.operation.trim().to_lowercase().as_str() {
+        let name = self.operation.trim().to_lowercase();
+        let attributes: [(_, _, &[&str]); 5] = [
+            ("message", !self.message.is_empty(), &["plan", "lock"]),
+            ("plan-only", self.plan_only, &["plan"]),
+            ("tags", !self.tags.is_empty(), &["add-tags", "remove-tags"]),
+            ("project", !self.project.is_empty(), &["move"]),
+            ("settings", !self.settings.is_empty(), &["update"]),
+        ];
+        if let Some((field, ..)) = attributes.iter().find(|(_, is_given, of)| *is_given && !of.contains(&&*name)) {
+            let why = format!("The operation {name} takes no {field}. To choose workspaces, use filter.");
+            return Err(Error::invalid(field, why).into());
+        }
+        Ok(match name.as_str() {
             "plan" => Operation::Plan { message: self.message.clone(), plan_only: self.plan_only },
             "lock" => Operation::Lock { reason: self.message.clone() },
             "unlock" => Operation::Unlock,
             "add-tags" => Operation::AddTags { tags: parse_tags(&self.tags) },
-            "remove-tags" => Operation::RemoveTags { keys: parse_tags(&self.tags).into_keys().collect() },
+            "remove-tags" => Operation::RemoveTags { tags: parse_tags(&self.tags) },
             "move" => bulk_actions::move_to(app, organization, &self.project).await?,
             "update" => Operation::Update { settings: self.settings.clone() },
             _ => {
@@ -151,10 +174,10 @@ impl BulkActionInput {
                 Ok(Selection::Ids(ids.iter().map(|id| extract::id("workspace", id)).collect::<Result<_>>()?))
             }
             (None, Some(filter)) => Ok(Selection::Matching(Box::new(Filter {
-                search: filter.search.clone(),
-                project: projects::find_named(app, organization, &filter.project).await?,
-                conditions: Condition::parse_list(&filter.status)?,
-                ..Filter::by_tags(&filter.tags)
+                search: filter_text("search", &filter.search)?.to_owned(),
+                project: projects::find_named(app, organization, filter_text("project", &filter.project)?).await?,
+                conditions: Condition::parse_list(filter_text("status", &filter.status)?)?,
+                ..Filter::by_tags(filter_text("tags", &filter.tags)?)
             }))),
             _ => Err(Error::invalid("workspace-ids", "Give either workspace-ids or a filter.").into()),
         }

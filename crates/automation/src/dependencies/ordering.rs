@@ -85,7 +85,7 @@ async fn create_dependent_runs(app: &Runs, tx: &mut Tx, source: WorkspaceId, ups
 async fn process_ended_run(app: &Runs, run: RunId) -> Result<()> {
     let mut tx = app.db.begin().await?;
     let ended = sqlx::query!(
-        "SELECT r.workspace_id, w.name, r.status, r.wave, r.change_set_id
+        "SELECT r.workspace_id, w.name, r.status, r.wave, r.change_set_id, r.pull_request_id
          FROM ended_runs e JOIN runs r ON r.id = e.run_id JOIN workspaces w ON w.id = r.workspace_id WHERE r.id = $1 FOR UPDATE OF e",
         run.uuid()
     );
@@ -95,7 +95,7 @@ async fn process_ended_run(app: &Runs, run: RunId) -> Result<()> {
     if has_applied || ended.status == RunStatus::PlannedAndFinished {
         // Dependent runs join only a push's change set. A pull request's runs plan its own commit, which the dependent
         // runs would not.
-        let change_set = ended.change_set_id.filter(|set| set.uuid() == ended.wave);
+        let change_set = ended.change_set_id.filter(|_| ended.pull_request_id.is_none());
         let upstream = Upstream { run, name: ended.name, wave: ended.wave, change_set, has_applied };
         create_dependent_runs(app, &mut tx, ended.workspace_id, &upstream).await?;
     }

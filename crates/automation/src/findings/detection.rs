@@ -52,12 +52,12 @@ impl PlannedRun {
         Ok(Some(Self {
             id,
             workspace: row.workspace_id,
+            is_proposal: row.is_proposal || row.spec.is_trial,
             spec: row.spec.0,
             planned_changes: app.keys.unseal_json(id.uuid(), &planned_changes)?,
             inputs: app.keys.unseal_json(id.uuid(), &inputs)?,
             planned_against: row.state_version_id,
             current_state: row.current,
-            is_proposal: row.is_proposal,
             now: row.now,
         }))
     }

@@ -19,6 +19,10 @@ use serde_json::{Value, json};
 
 use crate::Automation;
 
+/// Limits how many OPA processes the saving and trying of policies start at once. Policy checks have the limits of the
+/// task queue.
+static EVALUATIONS_IN_REQUESTS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(2);
+
 /// The input of a run whose plan changes nothing.
 const EMPTY_PLAN: &str = r#"{
     "run": {
@@ -125,6 +129,7 @@ fn query_or_default(query: &str, source: &str) -> String {
 /// Refuses a policy that does not compile, or whose query gives no list of violations for a plan without changes. Such
 /// a policy would fail every run that it meets.
 async fn check_source(app: &Automation, source: &str, query: &str) -> Result<()> {
+    let _turn = EVALUATIONS_IN_REQUESTS.acquire().await;
     if source.len() > policies::MAX_BYTES {
         return Err(Error::invalid("source", "The policy is larger than the limit of 1 MB."));
     }

@@ -21,7 +21,9 @@ pub async fn try_on(app: &Automation, run: &Permitted<Run>, source: &str, query:
     if !has_plan(run) {
         return Err(Error::Conflict("The run has no finished plan. Choose another run.".into()));
     }
+    furrow_runs::retention::require_plan(app, run.id).await?;
     super::check_source(app, source, query.trim()).await?;
+    let _turn = super::EVALUATIONS_IN_REQUESTS.acquire().await;
     let sha256 = hex::encode(crypto::sha256(source));
     run.audit("policy.try").on(run.id, "").with(serde_json::json!({"sha256": sha256})).record_alone(app).await?;
     let workspace = workspaces::get(&mut *app.db.acquire().await?, run.workspace_id).await?;

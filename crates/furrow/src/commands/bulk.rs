@@ -66,8 +66,8 @@ enum Operation {
     Unlock,
     /// Add tags, such as app,env=prod
     AddTags { tags: String },
-    /// Remove the tags with these keys
-    RemoveTags { keys: String },
+    /// Remove tags, such as app,env=prod. A key alone removes the tag whatever its value
+    RemoveTags { tags: String },
     /// Move each to a project
     Move { project: String },
     /// Change a setting, named as in the API, such as auto-apply false
@@ -83,7 +83,7 @@ impl Operation {
             Self::Lock { reason } => json!({"operation": "lock", "message": reason}),
             Self::Unlock => json!({"operation": "unlock"}),
             Self::AddTags { tags } => json!({"operation": "add-tags", "tags": tags}),
-            Self::RemoveTags { keys } => json!({"operation": "remove-tags", "tags": keys}),
+            Self::RemoveTags { tags } => json!({"operation": "remove-tags", "tags": tags}),
             Self::Move { project } => json!({"operation": "move", "project": project}),
             Self::Set { name, value } => {
                 let value = furrow_server::bulk_actions::parse_setting(&name, &value);
@@ -98,7 +98,6 @@ pub(super) async fn run(session: &Session, Flags { organization, selection, yes,
     attributes["dry-run"] = (!yes).into();
     let Selection { workspaces, search, tags, project, status, all: _ } = selection;
     if workspaces.is_empty() {
-        let [search, tags, project, status] = [search, tags, project, status].map(Option::unwrap_or_default);
         attributes["filter"] = json!({"search": search, "tags": tags, "project": project, "status": status});
     } else {
         let mut ids = Vec::new();

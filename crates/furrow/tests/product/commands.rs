@@ -67,10 +67,6 @@ async fn a_workspace_is_made_run_and_read_from_the_shell() {
 
     let script = furrow("completions bash").await.exits(0, "--plan-only").out;
     assert_lacks(&script, "job-shim");
-    let mut bash = std::process::Command::new("bash");
-    bash.args([
-        "-c",
-        &format!("{script}\nCOMP_WORDS=(furrow wor); COMP_CWORD=1; _furrow furrow wor furrow; echo $COMPREPLY"),
-    ]);
-    Ran::of(bash, "").await.exits(0, "workspace");
+    let script = format!("{script}\nCOMP_WORDS=(furrow wor); COMP_CWORD=1; _furrow furrow wor furrow; echo $COMPREPLY");
+    Ran::of(std::process::Command::new("bash"), &script).await.exits(0, "workspace");
 }

@@ -165,6 +165,9 @@ pub struct Spec {
     /// Whether to plan again after the apply.
     #[serde(default)]
     pub convergence_check: bool,
+    /// Whether the run tries a workflow that is not saved, on the code of a past run.
+    #[serde(default)]
+    pub is_trial: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

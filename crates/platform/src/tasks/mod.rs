@@ -6,11 +6,13 @@
 #[cfg(test)]
 mod tests;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use furrow_model::ids::OrganizationId;
 use furrow_model::tasks::{Task, TaskKind};
+use futures::FutureExt;
 use tokio::sync::Semaphore;
 use uuid::Uuid;
 
@@ -19,6 +21,9 @@ use crate::{Error, Platform, Result, Tx};
 
 /// How often an idle worker looks for leases that have run out, which nothing announces.
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// How often a task may fail before the other tasks of its object go ahead of it.
+const ATTEMPTS_IN_ORDER: i32 = 3;
+const MAX_BACKOFF: Duration = Duration::from_secs(3600);
 
 /// What becomes of a task that has run.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -112,34 +117,49 @@ pub async fn claim(app: &Platform, kind: TaskKind) -> Result<Option<LeasedTask>>
         row => row?,
     };
     let Some(row) = row else { return Ok(None) };
-    let task = Task::from_stored(kind, row.object_id, row.detail);
-    let task = task.map_err(|error| Error::internal("A stored task cannot be read", error))?;
-    Ok(Some(LeasedTask { task, attempts: row.attempts, id: row.id, lease }))
+    match Task::from_stored(kind, row.object_id, row.detail) {
+        Ok(task) => Ok(Some(LeasedTask { task, attempts: row.attempts, id: row.id, lease })),
+        Err(error) => {
+            settle(app, kind, row.id, lease, Next::RepeatAfter(MAX_BACKOFF)).await?;
+            Err(Error::internal("A stored task cannot be read", error))
+        }
+    }
+}
+
+/// Deletes or reschedules a task, unless another server has taken its lease over.
+async fn settle(app: &Platform, kind: TaskKind, id: i64, lease: Uuid, next: Next) -> Result<()> {
+    let statement = match next {
+        Next::Done => sqlx::query!("DELETE FROM tasks WHERE id = $1 AND lease = $2", id, lease),
+        Next::RepeatAfter(delay) => sqlx::query!(
+            "UPDATE tasks SET lease = NULL, leased_until = NULL, due_at = now() + make_interval(secs => $3)
+                 WHERE id = $1 AND lease = $2",
+            id,
+            lease,
+            delay.as_secs_f64(),
+        ),
+    };
+    let mut tx = app.db.begin().await?;
+    statement.execute(&mut *tx).await?;
+    wake(&mut tx, topic(kind)).await?;
+    Ok(tx.commit().await?)
 }
 
 impl LeasedTask {
     /// Does `work` while renewing the lease, and then deletes or reschedules the task.
     ///
-    /// After an error the task keeps its lease, and so is tried again when that has run out.
+    /// After an error the task keeps its lease, and so is tried again when that has run out, still ahead of its
+    /// object's other tasks. One that keeps failing is rescheduled instead, so that it does not block them for good.
     pub async fn run(&self, app: &Platform, work: impl Future<Output = Result<Next>>) -> Result<()> {
-        let next = tokio::select! {
-            next = work => next?,
+        let result = tokio::select! {
+            result = AssertUnwindSafe(work).catch_unwind() => result,
             () = self.renew_until_lost(app) => return Ok(()),
         };
-        let statement = match next {
-            Next::Done => sqlx::query!("DELETE FROM tasks WHERE id = $1 AND lease = $2", self.id, self.lease),
-            Next::RepeatAfter(delay) => sqlx::query!(
-                "UPDATE tasks SET lease = NULL, leased_until = NULL, due_at = now() + make_interval(secs => $3)
-                 WHERE id = $1 AND lease = $2",
-                self.id,
-                self.lease,
-                delay.as_secs_f64(),
-            ),
-        };
-        let mut tx = app.db.begin().await?;
-        statement.execute(&mut *tx).await?;
-        wake(&mut tx, topic(self.task.kind())).await?;
-        Ok(tx.commit().await?)
+        let settle = |next| settle(app, self.task.kind(), self.id, self.lease, next);
+        match result.unwrap_or_else(|_| Err(Error::Unavailable("The task has panicked.".into()))) {
+            Ok(next) => settle(next).await,
+            Err(error) if self.attempts < ATTEMPTS_IN_ORDER => Err(error),
+            Err(error) => settle(Next::RepeatAfter(backoff(self.attempts, MAX_BACKOFF))).await.and(Err(error)),
+        }
     }
 
     /// Returns when another server has taken the task over.

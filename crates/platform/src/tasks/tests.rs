@@ -174,3 +174,19 @@ async fn work_that_is_pending_during_an_upgrade_is_carried_over() {
         assert_eq!(queue.drain(task.kind()).await, [task]);
     }
 }
+
+#[tokio::test]
+async fn a_task_that_keeps_failing_lets_the_other_tasks_of_its_object_run() {
+    let (queue, repository) = (Queue::open().await, RepositoryId::generate());
+    let [broken, other] = [RepositoryTask::PublishModules, RepositoryTask::ApplyDiscoveryRules]
+        .map(|task| Task::Repository(repository, task));
+    queue.add(broken.clone()).await;
+    queue.add(other.clone()).await;
+    for _ in 0..ATTEMPTS_IN_ORDER {
+        queue.storage.advance_clock(queue.app.settings.lease).await;
+        let leased = queue.claim(broken.kind()).await.unwrap();
+        assert_eq!(leased.task, broken);
+        leased.run(&queue.app, async { panic!("a fault in the task") }).await.unwrap_err();
+    }
+    assert_eq!(queue.drain(broken.kind()).await, [other]);
+}

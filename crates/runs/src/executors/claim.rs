@@ -6,7 +6,7 @@ use std::time::Duration;
 use furrow_git::hosts::Provider;
 use furrow_model::ids::{ConnectionId, JobId, WorkspaceId};
 use furrow_model::protocol::{Claim, Job};
-use furrow_model::run::apply_gate::{self, HoldReason, WaitReason};
+use furrow_model::run::apply_gate::{self, ConfirmationReason, WaitReason};
 use furrow_model::run::lifecycle::{Event, StepKind};
 use furrow_model::{Problem, ProblemCode, StateBackend};
 use furrow_platform::database::BEGIN_WITH_GENERIC_PLANS;
@@ -173,10 +173,10 @@ async fn describe(app: &Runs, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<J
             WaitReason::Approvals => {
                 vec![runs::approvals::describe(row.required_approvals as usize, row.approval_team.as_deref())]
             }
-            WaitReason::Confirmation(Some(HoldReason::PausedByFinding)) => {
+            WaitReason::Confirmation(Some(ConfirmationReason::PausedByFinding)) => {
                 vec!["a confirmation, since the workspace has a finding that nobody has acknowledged".into()]
             }
-            WaitReason::Confirmation(Some(HoldReason::Workflow)) => {
+            WaitReason::Confirmation(Some(ConfirmationReason::Workflow)) => {
                 vec!["a confirmation, which its workflow asks for".into()]
             }
             // An ordinary confirmation is not mentioned, because a CLI prompts for that itself.

@@ -3,7 +3,9 @@
 //! A run that is held back stores the reason in `held_back`. It needs a confirmation even after the reason is gone.
 
 use furrow_model::ids::RunId;
-use furrow_model::run::apply_gate::{self, ApplyInputs, AutoApply, HoldReason, MAX_DESTROY_DELAY, NewRun, RunMode};
+use furrow_model::run::apply_gate::{
+    self, ApplyInputs, AutoApply, ConfirmationReason, MAX_DESTROY_DELAY, NewRun, RunMode,
+};
 use furrow_model::run::lifecycle::Event;
 use furrow_model::run::origin::Origin;
 use furrow_model::{Problem, ProblemCode};
@@ -59,8 +61,8 @@ async fn is_late(tx: &mut Tx, due_at: Option<Time>) -> Result<bool> {
 }
 
 /// Turns the run's auto-apply off if the apply gate has a reason against it. Returns whether it did.
-pub(super) async fn store_hold(tx: &mut Tx, run: RunId, inputs: &ApplyInputs) -> Result<bool> {
-    let Some(reason) = inputs.hold_reason().filter(|_| inputs.auto_apply) else { return Ok(false) };
+pub(super) async fn hold_back_if_needed(tx: &mut Tx, run: RunId, inputs: &ApplyInputs) -> Result<bool> {
+    let Some(reason) = inputs.confirmation_reason().filter(|_| inputs.auto_apply) else { return Ok(false) };
     store::hold_back(tx, run, reason.message()).await.map(|()| true)
 }
 
@@ -69,7 +71,7 @@ pub async fn hold_back_after_merge(tx: &mut Tx, run: RunId) -> Result<bool> {
     // An approval from before the merge counts as the confirmation that a workflow asks for.
     let inputs =
         ApplyInputs { auto_apply: true, workflow_wants_confirmation: false, ..facts::apply_inputs(tx, run).await? };
-    store_hold(tx, run, &inputs).await
+    hold_back_if_needed(tx, run, &inputs).await
 }
 
 /// Keeps the runs that waited behind a lost apply from applying when its hold is lifted. Call this before the hold is
@@ -87,7 +89,7 @@ pub(crate) async fn stop_runs_behind_hold(app: &Runs, tx: &mut Tx, row: RowLock)
             let problem = Problem::new(ProblemCode::StalePlan, "The plan is out of date", detail);
             advance(app, tx, row, run.id, Event::Discard, Some(problem)).await?;
         } else {
-            store::hold_back(tx, run.id, HoldReason::BehindLostApply.message()).await?;
+            store::hold_back(tx, run.id, ConfirmationReason::BehindLostApply.message()).await?;
         }
     }
     Ok(())

@@ -266,6 +266,7 @@ pub(super) async fn store(
             return Err(Error::invalid("", why));
         }
     };
+    let is_trial = draft_workflow.is_some();
     let workflow = match draft_workflow {
         Some(draft) => Some(draft),
         None => choose_workflow(tx, &locked, &mut request).await?,
@@ -288,6 +289,7 @@ pub(super) async fn store(
         options: request.options,
         workflow,
         convergence_check: locked.settings.convergence_check,
+        is_trial,
     };
     let id = RunId::generate();
     let keys: Vec<_> = own_variables.iter().map(|variable| variable.key.clone()).collect();

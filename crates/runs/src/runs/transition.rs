@@ -71,7 +71,7 @@ async fn change_status(
     let (before, plan_only) = (run.facts, run.facts.apply.mode == RunMode::PlanOnly);
     let (status, effect) = lifecycle::next(before, event).map_err(|_| refusal(before, event))?;
     if matches!(event, Event::Planned { changes: true } | Event::Checked { .. } | Event::Override | Event::Approve) {
-        auto_apply::store_hold(tx, id, &before.apply).await?;
+        auto_apply::hold_back_if_needed(tx, id, &before.apply).await?;
     }
     let code = problem.as_ref().map(|problem| problem.code);
 

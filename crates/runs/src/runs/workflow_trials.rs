@@ -1,6 +1,7 @@
 //! Tries a workflow that is not saved yet, in a plan-only run of the code of a past run.
 
 use furrow_model::RunOptions;
+use furrow_model::modules::Call;
 use furrow_model::protocol::Code;
 use furrow_model::run::origin::Origin;
 use furrow_model::workflow::Kind;
@@ -13,7 +14,7 @@ use super::{Run, find};
 use crate::Runs;
 
 /// The name of the workflow in a run that tries one.
-pub const DRAFT_NAME: &str = "(draft)";
+const DRAFT_NAME: &str = "(draft)";
 
 /// Whether the run's code can be planned again. That of a pull request cannot, because it may come from a fork and
 /// would then run with variables that nobody approved it for.
@@ -41,6 +42,8 @@ pub async fn start(app: &Runs, past: &Permitted<Run>, source: &str, origin: Orig
             "The workflow has no plan step, so trying it would run all of its scripts for real.",
         ));
     }
+    let version = |call: &Call| past.module_version.clone().unwrap_or_else(|| call.version.clone());
+    locked.module = past.spec.module().map(|call| Call { version: version(call), ..call.clone() });
     match (&past.spec.code, &mut locked.source) {
         (Code::Repository(before), Some(now)) if before.repository == now.repository => {
             now.commit = past.binding.as_ref().and_then(|binding| Some(binding.commit.as_ref()?.id.clone()));

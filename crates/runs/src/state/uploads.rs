@@ -32,7 +32,7 @@ pub struct Declared {
 struct UploadTicket {
     id: StateVersionId,
     workspace: WorkspaceId,
-    pass: ActorCredential,
+    credential: ActorCredential,
     declared: Declared,
 }
 
@@ -69,7 +69,7 @@ pub fn prepare_upload(
     workspace.require(Action::WriteState)?;
     require_state_in_furrow(workspace)?;
     let id = StateVersionId::generate();
-    let ticket = UploadTicket { id, workspace: workspace.id, pass: workspace.actor().pass, declared };
+    let ticket = UploadTicket { id, workspace: workspace.id, credential: workspace.actor().credential, declared };
     Ok((id, app.signer.sign(Purpose::StateUpload, ticket, Duration::from_secs(3600))))
 }
 
@@ -80,7 +80,7 @@ pub fn check_upload(app: &Runs, secret: &str) -> Result<()> {
 pub async fn complete_upload(app: &Runs, secret: &str, body: Body) -> Result<()> {
     let ticket: UploadTicket =
         app.signer.verify(Purpose::StateUpload, secret).map_err(|_| Error::NotFound("upload"))?;
-    let workspace = workspaces::find(app, &Actor::load(app, ticket.pass).await?, ticket.workspace).await?;
+    let workspace = workspaces::find(app, &Actor::load(app, ticket.credential).await?, ticket.workspace).await?;
     store(app, &workspace, Some(ticket.id), ticket.declared, body).await.map(drop)
 }
 

@@ -143,7 +143,7 @@ pub async fn start(
         "INSERT INTO bulk_actions (id, organization_id, credential, operation) VALUES ($1, $2, $3, $4)",
         id.uuid(),
         organization.id.uuid(),
-        json!(organization.actor().pass),
+        json!(organization.actor().credential),
         json!(operation),
     )
     .execute(&mut *tx)

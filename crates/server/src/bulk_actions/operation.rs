@@ -11,6 +11,7 @@ use furrow_runs::locks;
 use furrow_runs::runs::{self, Request};
 use furrow_tenancy::access::{Action, Permitted};
 use furrow_tenancy::organizations::{Organization, projects};
+use furrow_tenancy::workspaces::state_lock::LockKind;
 use furrow_tenancy::workspaces::{self, Changes, TagEdit, Tags, Workspace, format_tags};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -35,8 +36,9 @@ pub enum Operation {
     AddTags {
         tags: Tags,
     },
+    /// A tag with a value is removed only where it has that value.
     RemoveTags {
-        keys: Vec<String>,
+        tags: Tags,
     },
     Move {
         project_id: ProjectId,
@@ -107,7 +109,7 @@ impl Operation {
             Self::Lock { .. } => "Lock".into(),
             Self::Unlock => "Unlock".into(),
             Self::AddTags { tags } => format!("Add the tags {}", format_tags(tags)),
-            Self::RemoveTags { keys } => format!("Remove the tags {}", keys.join(", ")),
+            Self::RemoveTags { tags } => format!("Remove the tags {}", format_tags(tags)),
             Self::Move { project, .. } => format!("Move to the project {project}"),
             Self::Update { settings } => {
                 let values = Vec::from_iter(settings.iter().map(|(name, value)| format!("{name} to {value}")));
@@ -122,7 +124,7 @@ impl Operation {
             Self::Plan { message, .. } => names::prose("message", message).map(drop),
             Self::Lock { reason } => names::prose("reason", reason).map(drop),
             Self::AddTags { tags } if !tags.is_empty() => TagEdit::Add(tags.clone()).apply(Tags::new()).map(drop),
-            Self::RemoveTags { keys } if !keys.is_empty() => Ok(()),
+            Self::RemoveTags { tags } if !tags.is_empty() => Ok(()),
             Self::AddTags { .. } | Self::RemoveTags { .. } => Err(Error::invalid("tags", "Give at least one tag.")),
             Self::Unlock | Self::Move { .. } => Ok(()),
             Self::Update { settings } => {
@@ -148,10 +150,16 @@ impl Operation {
         }
     }
 
-    fn tag_edit(&self) -> Option<TagEdit> {
+    fn tag_edit(&self, workspace: &Workspace) -> Option<TagEdit> {
         match self {
             Self::AddTags { tags } => Some(TagEdit::Add(tags.clone())),
-            Self::RemoveTags { keys } => Some(TagEdit::Remove(keys.clone())),
+            Self::RemoveTags { tags } => {
+                let has = |key: &str, value: &str| {
+                    workspace.tags.iter().any(|it| it.0.to_lowercase() == key.to_lowercase() && it.1 == value)
+                };
+                let matching = tags.iter().filter(|(key, value)| value.is_empty() || has(key, value));
+                Some(TagEdit::Remove(matching.map(|(key, _)| key.clone()).collect()))
+            }
             _ => None,
         }
     }
@@ -167,7 +175,8 @@ impl Operation {
             Self::Plan { .. } => Change("A run that waits for confirmation.".into()),
             Self::Lock { .. } => match &workspace.lock {
                 None => Change("From unlocked to locked.".into()),
-                Some(lock) if lock.run_id.is_none() => Nothing("It is locked already."),
+                // Any other lock ends by itself, and would leave the workspace unlocked.
+                Some(lock) if lock.kind == LockKind::User => Nothing("It is locked already."),
                 Some(lock) => return Err(lock.conflict()),
             },
             Self::Unlock => match &workspace.lock {
@@ -183,8 +192,9 @@ impl Operation {
                 Some(lock) => return Err(lock.conflict()),
             },
             Self::AddTags { .. } | Self::RemoveTags { .. } => {
-                let after =
-                    self.tag_edit().map_or_else(|| Ok(Tags::new()), |edit| edit.apply(workspace.tags.clone()))?;
+                let after = self
+                    .tag_edit(workspace)
+                    .map_or_else(|| Ok(Tags::new()), |edit| edit.apply(workspace.tags.clone()))?;
                 let list = |tags: &Tags| if tags.is_empty() { "none".to_owned() } else { format_tags(tags) };
                 match after == workspace.tags {
                     true => Nothing("Its tags are like that already."),
@@ -210,7 +220,8 @@ impl Operation {
     /// Carries the operation out. Returns the run that it created, if any.
     ///
     /// A run is created in the returned transaction, so that the caller can record it there and a task that is repeated
-    /// after a crash starts no second run. Repeating any other operation changes nothing.
+    /// after a crash starts no second run. Any other operation commits by itself, and is checked and done again
+    /// if the server crashes before it is recorded.
     pub(super) async fn perform(
         &self,
         app: &App,
@@ -233,7 +244,7 @@ impl Operation {
                 .await?;
             }
             Self::AddTags { .. } | Self::RemoveTags { .. } => {
-                update(Changes { tags: self.tag_edit(), ..Changes::default() }).await?
+                update(Changes { tags: self.tag_edit(workspace), ..Changes::default() }).await?
             }
             Self::Move { project_id, .. } => {
                 update(Changes { project: Some(*project_id), ..Changes::default() }).await?
@@ -255,7 +266,7 @@ async fn create_run(
     message: &str,
     plan_only: bool,
 ) -> Result<RunId> {
-    let origin = if workspace.actor().pass.via == Via::Session { Origin::Ui } else { Origin::Api };
+    let origin = if workspace.actor().credential.via == Via::Session { Origin::Ui } else { Origin::Api };
     let request = Request {
         message: message.into(),
         plan_only,

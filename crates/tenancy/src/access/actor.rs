@@ -40,14 +40,14 @@ pub struct Actor {
     pub site_admin: bool,
     /// The person behind the request: the user, or the creator of a team's or an organization's token.
     pub person: Option<UserId>,
-    pub pass: ActorCredential,
+    pub credential: ActorCredential,
     pub grants: Arc<Grants>,
 }
 
 impl Actor {
     /// Loads the actor and their rights. This happens for each request, so revoking a right takes effect at once.
-    pub async fn load(app: &Tenancy, pass: ActorCredential) -> Result<Self> {
-        Self::load_in(&mut *app.db.acquire().await?, pass).await
+    pub async fn load(app: &Tenancy, credential: ActorCredential) -> Result<Self> {
+        Self::load_in(&mut *app.db.acquire().await?, credential).await
     }
 
     /// Loads a user other than the caller, to check what that user may do.
@@ -55,7 +55,7 @@ impl Actor {
         Self::load_in(db, ActorCredential { user, via: Via::Server, token: None, address: None }).await
     }
 
-    async fn load_in(db: &mut Tx, pass: ActorCredential) -> Result<Self> {
+    async fn load_in(db: &mut Tx, credential: ActorCredential) -> Result<Self> {
         let user = sqlx::query!(
             r#"SELECT u.kind, u.username, u.site_admin, u.organization_id, t.created_by AS "created_by?",
                       ARRAY(SELECT organization_id FROM memberships WHERE user_id = u.id) AS "organizations!",
@@ -63,8 +63,8 @@ impl Actor {
                             UNION SELECT u.team_id WHERE u.team_id IS NOT NULL) AS "teams!"
                FROM users u LEFT JOIN tokens t ON t.id = $2 AND coalesce(t.expires_at > now(), true)
                WHERE u.id = $1 AND NOT u.suspended AND ($2 IS NULL OR t.id IS NOT NULL)"#,
-            pass.user.uuid(),
-            pass.token.map(TokenId::uuid),
+            credential.user.uuid(),
+            credential.token.map(TokenId::uuid),
         );
         let user = user.fetch_optional(&mut *db).await?.ok_or(Error::Unauthenticated)?;
         let mut grants = Grants::default();
@@ -81,12 +81,12 @@ impl Actor {
             grants.add(Scope::organization(organization), own);
         }
         Ok(Self {
-            id: pass.user,
+            id: credential.user,
             kind: user.kind,
             username: user.username,
             site_admin: user.site_admin,
-            person: if user.kind == Kind::Person { Some(pass.user) } else { user.created_by },
-            pass,
+            person: if user.kind == Kind::Person { Some(credential.user) } else { user.created_by },
+            credential,
             grants: grants.into(),
         })
     }
@@ -109,7 +109,7 @@ impl Actor {
 
     /// Reloads the actor with their current rights. This is for requests that stay open.
     pub async fn reloaded(&self, app: &Tenancy) -> Result<Self> {
-        Self::load(app, self.pass).await
+        Self::load(app, self.credential).await
     }
 
     pub fn is_in(&self, team: TeamId) -> bool {

@@ -6,7 +6,13 @@ use super::{Actor, Permitted};
 
 impl Actor {
     pub fn audit(&self, action: &str) -> AuditEntry {
-        AuditEntry::by_user((self.id, &self.username), self.pass.via, self.pass.token, self.pass.address, action)
+        AuditEntry::by_user(
+            (self.id, &self.username),
+            self.credential.via,
+            self.credential.token,
+            self.credential.address,
+            action,
+        )
     }
 }
 

@@ -45,7 +45,7 @@ pub async fn redeem_link(app: &Tenancy, secret: &str, visit: &ClientInfo) -> Res
 
 /// Returns the id of the session that the actor's request came through, if any.
 pub fn current(actor: &Actor) -> Option<TokenId> {
-    actor.pass.token.filter(|_| actor.pass.via == furrow_platform::visit::Via::Session)
+    actor.credential.token.filter(|_| actor.credential.via == furrow_platform::visit::Via::Session)
 }
 
 /// Lists the actor's sessions, newest first. Each is described by the IP address and the browser that started it.

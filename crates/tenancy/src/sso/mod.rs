@@ -60,7 +60,7 @@ pub async fn begin(app: &Tenancy, next: &str, link: Option<&Actor>) -> Result<(S
         ));
     }
     let (url, secrets) = Provider::discover(settings, app.url(CALLBACK)).await?.authorization_url();
-    let flow = Flow { secrets, next: next.to_owned(), link: link.map(|actor| actor.pass) };
+    let flow = Flow { secrets, next: next.to_owned(), link: link.map(|actor| actor.credential) };
     Ok((url, app.signer.sign(Purpose::SignOn, flow, FLOW_LIFETIME)))
 }
 
@@ -83,7 +83,7 @@ pub async fn complete(
     let claims = Provider::discover(settings, app.url(CALLBACK)).await?.claims(code, flow.secrets).await;
     let claims = claims.inspect_err(|error| tracing::warn!("A single sign-on failed. {error}"))?;
     let link = match flow.link {
-        Some(pass) => Some(Actor::load(app, pass).await?),
+        Some(credential) => Some(Actor::load(app, credential).await?),
         None => None,
     };
     let mut tx = app.db.begin().await?;

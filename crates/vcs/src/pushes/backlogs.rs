@@ -45,7 +45,8 @@ pub async fn commit_checked_out(app: &Runs, tx: &mut Tx, lock: RowLock, run: Run
                   coalesce(NOT r.plan_only AND NOT r.save_plan AND r.repository_id = w.repository_id
                       AND r.spec -> 'code' -> 'repository' ->> 'reference' = w.reference
                       AND coalesce(w.triggers ->> 'tags-regex', '') = '', false) AS "is_of_branch!",
-                  r.wave <> r.id AS "is_one_of_many!",
+                  r.change_set_id, r.wave <> r.id AND NOT EXISTS (SELECT FROM runs WHERE workspace_id = w.id AND position < r.position)
+                      AS "is_one_of_many_first_runs!",
                   EXISTS (SELECT FROM unplanned_workspaces WHERE workspace_id = w.id AND reason = 'never-run') AS "was_missed!"
            FROM runs r JOIN workspaces w ON w.id = r.workspace_id JOIN steps s ON s.run_id = r.id AND s.kind = 'plan'
            WHERE r.id = $1 AND r.commit_id IS NULL AND r.status = 'planning'"#,
@@ -54,6 +55,10 @@ pub async fn commit_checked_out(app: &Runs, tx: &mut Tx, lock: RowLock, run: Run
     let Some(row) = row.fetch_optional(&mut *tx).await? else { return Ok(()) };
     let workspace = row.workspace_id;
     queue_refresh(tx, row.repository_id.filter(|_| row.defers_push)).await?;
+    // The run has just taken the place of a failed run in a change set, so the commit's status changes.
+    if let Some(set) = row.change_set_id {
+        change_sets::report(tx, set, false).await?;
+    }
     if row.was_missed {
         unplanned::plan_missed_pulls(tx, workspace).await?;
     }
@@ -62,7 +67,7 @@ pub async fn commit_checked_out(app: &Runs, tx: &mut Tx, lock: RowLock, run: Run
     };
     // A first run joins the commit's change set if it was started together with others, so that they are reviewed
     // together. It also joins if the commit's status is waiting for it.
-    if row.is_one_of_many || row.was_missed && unplanned::awaits_first_run(tx, workspace, &commit).await? {
+    if row.is_one_of_many_first_runs || row.was_missed && unplanned::awaits_first_run(tx, workspace, &commit).await? {
         join_change_set(tx, workspace, row.position).await?;
     }
     let behind = sqlx::query!(

@@ -113,6 +113,10 @@ async fn comment(app: State<App>, Visible(run): Visible<Run>, Form(form): Form<P
 async fn repeat_run(app: State<App>, Visible(run): Visible<Run>, Form(form): Form<Pairs>) -> Result {
     let state_backend = form.parse_all("state_backend")?.pop();
     let started = async {
+        if run.spec.is_trial {
+            let why = "This run tried a workflow that was not saved. Try it again from the workflow's page.";
+            return Err(furrow_platform::Error::Conflict(why.into()));
+        }
         let workspace = workspaces::find(&app, run.actor(), run.workspace_id).await?;
         if state_backend.is_some() {
             workspaces::update(&app, &workspace, Changes { state_backend: Some(state_backend), ..Changes::default() })

@@ -202,12 +202,13 @@ impl Decisions<'_> {
     }
 
     /// Whether to offer to repeat the run. A run with its own variables cannot be repeated, because they are not kept.
-    /// Nor can a run from a CLI, whose code may be long outdated.
+    /// Nor can a run from a CLI, whose code may be long outdated, or the trial of a workflow that was not saved.
     fn offers_again(&self) -> bool {
         let run = self.run;
         let can_repeat = run.status.is_final()
             && run.status != RunStatus::Applied
             && !run.spec.is_from_cli
+            && !run.spec.is_trial
             && !run.origin.is_low_priority();
         can_repeat && run.variable_keys.is_empty() && run.allows(Action::Plan) && !self.asks_about_state
     }

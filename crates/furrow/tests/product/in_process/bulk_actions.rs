@@ -52,7 +52,7 @@ async fn each_workspace_is_handled_with_the_rights_there_and_a_refusal_stops_no_
     server.plan(&run).await.is("planned").await;
 
     carry_out(&server, &ann, only_a(json!({"operation": "add-tags", "tags": "env=prod, x"}))).await;
-    carry_out(&server, &ann, only_a(json!({"operation": "remove-tags", "tags": "app"}))).await;
+    carry_out(&server, &ann, only_a(json!({"operation": "remove-tags", "tags": "app, env=staging"}))).await;
     let settings = json!({"auto-apply": false, "terraform-version": "~> 1.9"});
     let updated = carry_out(&server, &ann, only_a(json!({"operation": "update", "settings": settings}))).await;
     assert_has(text_of(&updated["attributes"]["results"][0]["detail"]), "auto-apply: true → false");
@@ -76,6 +76,8 @@ async fn each_workspace_is_handled_with_the_rights_there_and_a_refusal_stops_no_
         (json!({"operation": "lock", "filter": {"tag": "app"}}), "expected one of"),
         (json!({"operation": "lock", "filter": {"status": "broken"}}), "is not one of"),
         (json!({"operation": "lock", "filter": {"search": "absent"}}), "No workspace matches"),
+        (json!({"operation": "lock", "filter": {"tags": " ,"}}), "The filter tags is blank"),
+        (json!({"operation": "lock", "tags": "app", "filter": {}}), "takes no tags"),
         (json!({"operation": "destroy", "filter": {}}), "is one of"),
         (json!({"operation": "update", "settings": {"auto-aply": true}, "filter": {}}), "Give a value"),
         (json!({"operation": "update", "settings": {"auto-apply": "yes"}, "filter": {}}), "wrong type"),
@@ -92,6 +94,7 @@ async fn each_workspace_is_handled_with_the_rights_there_and_a_refusal_stops_no_
     let command = ["workspace", "bulk", ORG, "--workspaces", "b,c", "set", "auto-apply", "false"];
     server.furrow(&command, "").await.exits(0, "auto-apply: true → false");
     assert_eq!(all[1].attributes().await["auto-apply"], true);
+    server.furrow(&["workspace", "bulk", ORG, "--tags", "", "lock", "--yes"], "").await.exits(1, "is blank");
 }
 
 #[tokio::test]

@@ -44,6 +44,12 @@ async fn a_run_that_repeats_a_failed_one_takes_its_place_in_the_change_set() {
     let page = session.page("/app/acme/change-sets").await.text;
     assert_has(&page, "1 succeeded");
     assert_lacks(&page, "1 failed");
+
+    let bulk = json!({"operation": "plan", "filter": {}});
+    server.create("/organizations/acme/bulk-actions", bulk).await;
+    server.run_tasks().await;
+    server.plan(&workspace.latest_run().await).await;
+    assert_has(&session.page("/app/acme/change-sets").await.text, "1 succeeded");
 }
 
 #[tokio::test]

@@ -16,7 +16,10 @@ async fn a_workflow_is_tried_in_a_plan_only_run_of_a_past_commit() {
     try_out("steps:\n- type: plan\n- type: aply").await.refused(422, "Line 3");
     try_out("steps:\n- type: script\n  run: echo").await.refused(422, "no plan step");
     let id = try_out("steps:\n- type: plan\n  after: echo tried\n- type: apply").await.id();
-    let job = server.job_of(&Run { client: Client::clone(&server), id }).await.job;
+    let trial = Run { client: Client::clone(&server), id };
+    let job = server.job_of(&trial).await.job;
+    let again = server.admin_session().await.submit(&format!("{}/again", trial.page()), &[]).await;
+    assert_eq!(again.status, 409, "it would not run the draft");
     assert_eq!(json!([job["plan_only"], job["spec"]["code"]["repository"]["commit"]]), json!([true, commit]));
     assert_has(&job["spec"]["workflow"].to_string(), "echo tried");
     assert_eq!(server.list("/organizations/acme/workflows").await.len(), 0);

@@ -86,18 +86,20 @@ pub enum WaitReason {
     Approvals,
     WorkflowGates,
     /// For a run with auto-apply, this has the reason why it needs a confirmation all the same.
-    Confirmation(Option<HoldReason>),
+    Confirmation(Option<ConfirmationReason>),
 }
 
 /// Why a run with auto-apply needs a confirmation. The run keeps needing it after the reason has gone away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum HoldReason {
+pub enum ConfirmationReason {
     RestoreUnreviewed,
     SettingsChanged,
     PausedByFinding,
     LateDestroy,
     Workflow,
+    /// Found when the run is created, and not by [`decide`].
     OldUpload,
+    /// Found when the hold of a lost apply is released, and not by [`decide`].
     BehindLostApply,
 }
 
@@ -122,7 +124,7 @@ pub fn decide(run: &ApplyInputs) -> ApplyDecision {
         return refusal;
     }
 
-    let hold = run.hold_reason().filter(|_| run.auto_apply);
+    let hold = run.confirmation_reason().filter(|_| run.auto_apply);
     let applies_by_itself = run.auto_apply && run.mode == RunMode::Normal && hold.is_none();
     let waits = [
         (run.policies == PolicyResult::NotChecked, WaitReason::Policies),
@@ -136,20 +138,20 @@ pub fn decide(run: &ApplyInputs) -> ApplyDecision {
         return ApplyDecision::Wait(waits);
     }
 
-    // These come last, so that people can still read such a plan and discard it.
+    // An outdated plan is refused only when nothing else keeps it waiting. Until then, people can read it and discard it.
     first_of(&[(run.created_before_restore, Refusal::CreatedBeforeRestore), (run.state_changed, Refusal::StateChanged)])
         .unwrap_or(ApplyDecision::Apply)
 }
 
 impl ApplyInputs {
     /// Why the run must not apply without a person now, whether or not it has auto-apply.
-    pub fn hold_reason(&self) -> Option<HoldReason> {
+    pub fn confirmation_reason(&self) -> Option<ConfirmationReason> {
         let reasons = [
-            (self.restore_unreviewed, HoldReason::RestoreUnreviewed),
-            (self.settings_changed, HoldReason::SettingsChanged),
-            (self.paused_by_finding, HoldReason::PausedByFinding),
-            (self.is_late_destroy, HoldReason::LateDestroy),
-            (self.workflow_wants_confirmation, HoldReason::Workflow),
+            (self.restore_unreviewed, ConfirmationReason::RestoreUnreviewed),
+            (self.settings_changed, ConfirmationReason::SettingsChanged),
+            (self.paused_by_finding, ConfirmationReason::PausedByFinding),
+            (self.is_late_destroy, ConfirmationReason::LateDestroy),
+            (self.workflow_wants_confirmation, ConfirmationReason::Workflow),
         ];
         reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
     }
@@ -191,7 +193,7 @@ pub struct NewRun {
 pub enum AutoApply {
     On,
     Off,
-    HeldBack(HoldReason),
+    HeldBack(ConfirmationReason),
 }
 
 pub fn auto_apply_at_creation(run: &NewRun) -> AutoApply {
@@ -208,18 +210,18 @@ pub fn auto_apply_at_creation(run: &NewRun) -> AutoApply {
     if !explicit.unwrap_or(run.workspace_auto_apply) {
         AutoApply::Off
     } else if run.restore_unreviewed {
-        AutoApply::HeldBack(HoldReason::RestoreUnreviewed)
+        AutoApply::HeldBack(ConfirmationReason::RestoreUnreviewed)
     } else if run.is_late_destroy {
-        AutoApply::HeldBack(HoldReason::LateDestroy)
+        AutoApply::HeldBack(ConfirmationReason::LateDestroy)
     } else if run.is_old_upload && explicit.is_none() {
         // A request that names both the upload and auto-apply is not held back, since it asks for just that.
-        AutoApply::HeldBack(HoldReason::OldUpload)
+        AutoApply::HeldBack(ConfirmationReason::OldUpload)
     } else {
         AutoApply::On
     }
 }
 
-impl HoldReason {
+impl ConfirmationReason {
     pub fn message(self) -> &'static str {
         match self {
             Self::RestoreUnreviewed => {

@@ -23,11 +23,11 @@ fn a_run_applies_once_it_is_confirmed_or_has_auto_apply() {
 #[test]
 fn a_hold_stops_an_automatic_apply_and_not_a_confirmed_one() {
     for (inputs, reason) in [
-        (ApplyInputs { paused_by_finding: true, ..automatic() }, HoldReason::PausedByFinding),
-        (ApplyInputs { restore_unreviewed: true, ..automatic() }, HoldReason::RestoreUnreviewed),
-        (ApplyInputs { settings_changed: true, ..automatic() }, HoldReason::SettingsChanged),
-        (ApplyInputs { is_late_destroy: true, ..automatic() }, HoldReason::LateDestroy),
-        (ApplyInputs { workflow_wants_confirmation: true, ..automatic() }, HoldReason::Workflow),
+        (ApplyInputs { paused_by_finding: true, ..automatic() }, ConfirmationReason::PausedByFinding),
+        (ApplyInputs { restore_unreviewed: true, ..automatic() }, ConfirmationReason::RestoreUnreviewed),
+        (ApplyInputs { settings_changed: true, ..automatic() }, ConfirmationReason::SettingsChanged),
+        (ApplyInputs { is_late_destroy: true, ..automatic() }, ConfirmationReason::LateDestroy),
+        (ApplyInputs { workflow_wants_confirmation: true, ..automatic() }, ConfirmationReason::Workflow),
     ] {
         assert_eq!(decide(&inputs), Wait(vec![WaitReason::Confirmation(Some(reason))]));
         assert_eq!(decide(&ApplyInputs { auto_apply: false, ..inputs }), Wait(vec![WaitReason::Confirmation(None)]));
@@ -57,7 +57,7 @@ fn neither_a_confirmation_nor_auto_apply_gets_past_policies_approvals_or_a_refus
 #[test]
 fn every_reason_to_wait_is_listed() {
     let inputs = ApplyInputs { missing_approvals: 2, open_workflow_gates: 1, paused_by_finding: true, ..automatic() };
-    let confirmation = WaitReason::Confirmation(Some(HoldReason::PausedByFinding));
+    let confirmation = WaitReason::Confirmation(Some(ConfirmationReason::PausedByFinding));
     assert_eq!(decide(&inputs), Wait(vec![WaitReason::WorkflowGates, WaitReason::Approvals, confirmation]));
 }
 
@@ -100,10 +100,13 @@ fn auto_apply_at_creation_follows_the_origin_the_request_and_the_workspace() {
         (NewRun { origin: Origin::Upstream, workspace_auto_apply_run_trigger: true, ..off }, On),
         (NewRun { origin: Origin::DriftRepair, is_old_upload: true, ..off }, On),
         (NewRun { origin: Origin::AutoDestroy, is_destroy: true, ..off }, On),
-        (NewRun { origin: Origin::AutoDestroy, is_late_destroy: true, ..off }, HeldBack(HoldReason::LateDestroy)),
-        (NewRun { is_old_upload: true, ..on }, HeldBack(HoldReason::OldUpload)),
+        (
+            NewRun { origin: Origin::AutoDestroy, is_late_destroy: true, ..off },
+            HeldBack(ConfirmationReason::LateDestroy),
+        ),
+        (NewRun { is_old_upload: true, ..on }, HeldBack(ConfirmationReason::OldUpload)),
         (NewRun { is_old_upload: true, ..requested }, On),
-        (NewRun { restore_unreviewed: true, ..requested }, HeldBack(HoldReason::RestoreUnreviewed)),
+        (NewRun { restore_unreviewed: true, ..requested }, HeldBack(ConfirmationReason::RestoreUnreviewed)),
         (NewRun { restore_unreviewed: true, ..off }, Off),
     ] {
         assert_eq!(auto_apply_at_creation(&run), expected, "{run:?}");
