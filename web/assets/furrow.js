@@ -53,6 +53,26 @@ on("change", ".select-page", (all) => {
   }
 });
 
+on("change", "[name=workspace][type=checkbox]", (box) => {
+  if (!(box instanceof HTMLInputElement) || box.checked) return;
+  for (const all of box.form?.querySelectorAll("input") ?? []) {
+    if (all.matches(".select-page, [name=all]")) all.checked = false;
+  }
+});
+
+// The confirmation sends what the preview shows, so it is closed once the fields say something else.
+on("input", "#bulk-fields", (fields) => {
+  const confirmation = document.getElementById("bulk-confirm");
+  confirmation?.querySelector("button")?.toggleAttribute("disabled", true);
+  confirmation?.querySelector("[role=status]")?.replaceChildren("Update the preview first.");
+  fields.querySelector("button")?.classList.add("primary");
+});
+
+on("click", "a[href*='example=']", (_, event) => {
+  const isEdited = [...document.querySelectorAll("textarea")].some((it) => it.name && it.value !== it.defaultValue);
+  if (isEdited && !window.confirm("Replace what you have typed with this example?")) event.preventDefault();
+});
+
 /** @param {Event} event */
 function openSearch(event) {
   const palette = document.getElementById("palette");
@@ -77,7 +97,10 @@ document.addEventListener("keydown", (event) => {
 });
 
 on("keydown", "#palette", (palette, event) => {
-  if (!(event instanceof KeyboardEvent) || !["ArrowDown", "ArrowUp"].includes(event.key)) return;
+  if (!(event instanceof KeyboardEvent)) return;
+  // A search field that has text would use the first Escape to clear itself.
+  if (event.key === "Escape" && palette instanceof HTMLDialogElement) palette.close();
+  if (!["ArrowDown", "ArrowUp"].includes(event.key)) return;
   event.preventDefault();
   const stops = [...palette.querySelectorAll("[name=q], a")].filter((stop) => stop instanceof HTMLElement);
   const current = stops.findIndex((stop) => stop.matches(":focus"));

@@ -51,6 +51,15 @@ pub fn plain(message: &str) -> String {
     parts.fold(first, |text, part| text + part.trim_start_matches(|c: char| c.is_ascii_digit()).trim_start_matches(')'))
 }
 
+/// Says in one line why a run failed: the summary, and the engine's first error if the summary lacks it.
+pub fn problem(problem: &furrow_model::Problem) -> String {
+    let error = problem.detail.lines().find_map(|line| line.trim_start_matches(['│', ' ']).strip_prefix("Error: "));
+    match error.map(str::trim).filter(|error| !problem.summary.contains(error)) {
+        Some(error) => plain(&format!("{} {error}", problem.summary)),
+        None => plain(&problem.summary),
+    }
+}
+
 /// Formats a count with its noun, such as "1 workspace" or "3 workspaces".
 pub fn count(number: impl ToString, noun: &str) -> String {
     let number = number.to_string();

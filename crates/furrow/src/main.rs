@@ -77,7 +77,9 @@ fn main() -> ExitCode {
     ended.unwrap_or_else(|error| {
         // A broken pipe needs no message: a reader such as `head` has stopped reading.
         if !error.to_string().starts_with("Broken pipe") {
-            eprintln!("Error: {error:#}");
+            let message = format!("{error:#}");
+            let without_code = message.rsplit_once(" (os error ").filter(|it| !it.1.contains(' ')).map(|it| it.0);
+            eprintln!("Error: {}", without_code.unwrap_or(&message));
         }
         ExitCode::FAILURE
     })

@@ -121,6 +121,8 @@ struct Preview {
     organization: Permitted<Organization>,
     projects: Vec<Permitted<Project>>,
     query: Pairs,
+    /// The filters of the list in which the workspaces were selected.
+    list_query: String,
     selected: usize,
     /// The operation's description and its expected results, once the form says enough.
     outcome: Option<(String, Items)>,
@@ -169,7 +171,9 @@ async fn preview(
     };
     let refusal = previewed.await.err().map(Refusal::of).transpose()?.unwrap_or_default();
     let projects = projects::list(&app, &organization).await?;
-    form_page(refusal.status(), Preview { organization, projects, query, selected, outcome, changing, refusal })
+    let list_query = listing.query();
+    let preview = Preview { organization, projects, query, list_query, selected, outcome, changing, refusal };
+    form_page(preview.refusal.status(), preview)
 }
 
 async fn start(app: State<App>, Visible(organization): Visible<Organization>, Form(form): Form<Pairs>) -> Result {

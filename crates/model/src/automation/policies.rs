@@ -83,6 +83,45 @@ pub fn check_input(module: &str) -> Result<(), String> {
     }
 }
 
+/// Refuses a policy that reads a part of the input that does not exist, such as a misspelt one. Its rules would never
+/// match, and so pass every plan.
+pub fn check_input_names(module: &str) -> Result<(), String> {
+    const PLAN_PARTS: [&str; 18] = [
+        "resource_changes",
+        "resource_drift",
+        "planned_values",
+        "output_changes",
+        "prior_state",
+        "configuration",
+        "variables",
+        "relevant_attributes",
+        "checks",
+        "deferred_changes",
+        "action_invocations",
+        "deferred_action_invocations",
+        "format_version",
+        "terraform_version",
+        "timestamp",
+        "applyable",
+        "complete",
+        "errored",
+    ];
+    // Strings and comments are matched too, so that a name inside one is passed over.
+    let tokens = Regex::new(r#""(?:[^"\\\n]|\\.)*"|`[^`]*`|#.*|\.\w+|\binput\.(\w+)(?:\.(\w+))?"#).expect("it is valid");
+    for found in tokens.captures_iter(module) {
+        let known = match (found.get(1).map(|it| it.as_str()), found.get(2)) {
+            (Some("plan"), Some(part)) if !PLAN_PARTS.contains(&part.as_str()) => {
+                format!("A plan has {} and more", PLAN_PARTS[..7].join(", "))
+            }
+            (None | Some("plan" | "run"), _) => continue,
+            (Some(_), _) => "The input has only input.plan and input.run".to_owned(),
+        };
+        let line = module[..found.get(0).map_or(0, |it| it.start())].matches('\n').count() + 1;
+        return Err(format!("Line {line}: there is no {}. {known}.", &found[0]));
+    }
+    Ok(())
+}
+
 fn read_rule(block: &Block) -> Result<Rule, String> {
     let name = block.labels.first().ok_or("A policy block has no name.")?.as_str().to_owned();
     // Unknown attributes are refused, because a misspelt `enforcement_level` would make the policy advisory.
@@ -210,6 +249,16 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_name_that_the_input_lacks_is_refused_outside_strings_and_comments() {
+        let refused = |module| check_input_names(module).unwrap_err();
+        assert!(refused("package a\nx := input.plan.resource_change[_]").starts_with("Line 2: there is no input.plan.res"));
+        assert!(refused("x := input.tfplan").contains("only input.plan and input.run"));
+        let fine = "# input.a\nx := \"input.b\"\ny := after.input.c\nz := input.run.workspace\nw := input.plan[k]";
+        assert_eq!(check_input_names(fine), Ok(()));
+        assert!(EXAMPLES.iter().all(|(_, module)| check_input_names(module).is_ok()));
+    }
 
     #[test]
     fn only_an_empty_list_passes() {

@@ -67,8 +67,8 @@ pub fn changeable_settings() -> Map<String, Value> {
 pub fn parse_setting(name: &str, typed: &str) -> Value {
     let typed = typed.trim();
     match (changeable_settings().get(name), typed.to_lowercase().as_str()) {
-        (Some(Value::Bool(_)), "true" | "on") => true.into(),
-        (Some(Value::Bool(_)), "false" | "off") => false.into(),
+        (Some(Value::Bool(_)), "true" | "on" | "yes") => true.into(),
+        (Some(Value::Bool(_)), "false" | "off" | "no") => false.into(),
         (Some(Value::Number(_)), _) => typed.parse::<i64>().map_or_else(|_| typed.into(), Value::from),
         (Some(Value::Array(_)), _) => typed.split_whitespace().collect(),
         _ => typed.into(),
@@ -129,10 +129,11 @@ impl Operation {
             Self::Unlock | Self::Move { .. } => Ok(()),
             Self::Update { settings } => {
                 let known = changeable_settings();
-                if settings.is_empty()
-                    || settings.iter().any(|(name, value)| !known.contains_key(name) || value.is_null())
-                {
-                    let names = Vec::from_iter(known.keys().map(String::as_str)).join(", ");
+                let names = Vec::from_iter(known.keys().map(String::as_str)).join(", ");
+                if let Some(name) = settings.keys().find(|name| !known.contains_key(*name)) {
+                    return Err(invalid_setting(format!("There is no setting {name:?}. Give one or more of: {names}.")));
+                }
+                if settings.is_empty() || settings.values().any(Value::is_null) {
                     return Err(invalid_setting(format!("Give a value for one or more of: {names}.")));
                 }
                 updated(&Settings::default(), "", settings).map(drop)
@@ -171,8 +172,8 @@ impl Operation {
         Ok(match self {
             Self::Plan { .. } if workspace.is_local => Nothing("Its execution mode is local."),
             Self::Plan { .. } if !workspace.has_code() => Nothing("It has no repository, module or uploaded code."),
-            Self::Plan { plan_only: true, .. } => Change("A plan-only run.".into()),
-            Self::Plan { .. } => Change("A run that waits for confirmation.".into()),
+            Self::Plan { plan_only: true, .. } => Change("It gets a plan-only run.".into()),
+            Self::Plan { .. } => Change("It gets a run that waits for confirmation.".into()),
             Self::Lock { .. } => match &workspace.lock {
                 None => Change("From unlocked to locked.".into()),
                 // Any other lock ends by itself, and would leave the workspace unlocked.

@@ -1,16 +1,17 @@
 //! The runs of one push or pull request, in groups that can be decided on together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use askama::Template;
 use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use furrow_model::ids::{ChangeSetId, PullRequestId};
+use furrow_model::ids::{ChangeSetId, PullRequestId, RunId};
+use furrow_model::plan::review::{Change, Filter, Section};
 use furrow_model::run::lifecycle::{RunStatus, StepKind};
-use furrow_platform::Error;
+use furrow_platform::{Error, Page};
 use furrow_platform::wakeups::Topic;
-use furrow_runs::runs::Run;
+use furrow_runs::runs::{self, Run};
 use furrow_server::App;
 use furrow_tenancy::access::{Action, Actor, Permitted};
 use furrow_tenancy::organizations::Organization;
@@ -27,6 +28,9 @@ use crate::forms::Refusal;
 use crate::live::{self, Swap, Update, View};
 use crate::render::{Result, form_page, redirect};
 use crate::{paths, show};
+
+const SAMPLED_GROUPS: usize = 10;
+const SAMPLED_CHANGES: i64 = 5;
 
 pub fn routes() -> Router<App> {
     Router::new()
@@ -49,17 +53,43 @@ impl InPath for PullRequest {
     }
 }
 
-#[derive(Template)]
-#[template(path = "vcs/groups.html")]
-struct Groups {
-    groups: Vec<Group<Permitted<Run>>>,
-    unplanned: Vec<Unplanned>,
+/// The first changes of one run's plan, which the page shows for the run's whole group.
+struct Sample {
+    changes: Vec<Change>,
+    has_more: bool,
 }
 
-impl Groups {
-    async fn of(app: &App, set: Option<&Permitted<ChangeSet>>) -> Result<Self, Error> {
-        let Some(set) = set else { return Ok(Self { groups: Vec::new(), unplanned: Vec::new() }) };
-        Ok(Self { groups: change_sets::groups(app, set).await?, unplanned: unplanned::list(app, set).await? })
+/// A plan never changes, so a live page reads each sample once.
+type Samples = HashMap<RunId, Sample>;
+
+#[derive(Template)]
+#[template(path = "vcs/groups.html")]
+struct Groups<'a> {
+    groups: Vec<Group<Permitted<Run>>>,
+    unplanned: Vec<Unplanned>,
+    samples: &'a Samples,
+}
+
+impl<'a> Groups<'a> {
+    /// Loads the groups, and adds to `samples` the ones that it lacks.
+    async fn of(app: &App, set: Option<&Permitted<ChangeSet>>, samples: &'a mut Samples) -> Result<Self, Error> {
+        let Some(set) = set else { return Ok(Self { groups: Vec::new(), unplanned: Vec::new(), samples }) };
+        let groups = change_sets::groups(app, set).await?;
+        let planned = groups.iter().filter(|group| group.plan_summary.is_some()).map(|group| &group.runs[0]);
+        for run in planned.take(SAMPLED_GROUPS) {
+            if !samples.contains_key(&run.id)
+                && let Ok(Some(found)) = runs::review(app, run, &Filter::default(), Page::new(None, Some(SAMPLED_CHANGES))).await
+            {
+                let has_more = found.total > found.changes.len();
+                let changes = found.changes.into_iter().filter(|it| it.section <= Section::Resources).collect();
+                samples.insert(run.id, Sample { changes, has_more });
+            }
+        }
+        Ok(Self { groups, unplanned: unplanned::list(app, set).await?, samples })
+    }
+
+    fn has_plan(&self) -> bool {
+        self.runs().any(|run| run.plan_summary.is_some())
     }
 
     fn runs(&self) -> impl Iterator<Item = &Permitted<Run>> {
@@ -135,21 +165,22 @@ impl PullFacts {
 }
 
 enum ChangeSetView {
-    Push(ChangeSetId),
-    Pull(PullRequestId, String),
+    Push(ChangeSetId, Samples),
+    Pull(PullRequestId, String, Samples),
 }
 
 impl View for ChangeSetView {
     async fn update(&mut self, app: &App, actor: &Actor) -> Result<Update, Error> {
-        let (id, read) = match self {
-            Self::Push(id) => {
-                return Update::of("groups", Groups::of(app, Some(&change_sets::find(app, actor, *id).await?)).await?);
+        let (id, read, samples) = match self {
+            Self::Push(id, samples) => {
+                let set = change_sets::find(app, actor, *id).await?;
+                return Update::of("groups", Groups::of(app, Some(&set), samples).await?);
             }
-            Self::Pull(id, read) => (*id, read.clone()),
+            Self::Pull(id, read, samples) => (*id, read.clone(), samples),
         };
         let pull = pulls::find(app, actor, id).await?;
         let set = pulls::change_set(app, &pull).await?.filter(|set| set.commit_id == read);
-        let mut update = Update::of("groups", Groups::of(app, set.as_ref()).await?)?;
+        let mut update = Update::of("groups", Groups::of(app, set.as_ref(), samples).await?)?;
         update
             .add("pull", Swap::Morph, PullFacts { waiting: pulls::waiting(app, &pull).await?, pull, read })
             .map(|()| update)
@@ -173,7 +204,7 @@ async fn render_set(
     refusal: Refusal,
 ) -> Result {
     let repository = repositories::find(app, set.actor(), set.repository_id).await?;
-    let update = ChangeSetView::Push(set.id).update(app, set.actor()).await?;
+    let update = ChangeSetView::Push(set.id, Samples::new()).update(app, set.actor()).await?;
     form_page(refusal.status(), SetPage { organization, repository, set, update, refusal })
 }
 
@@ -190,7 +221,7 @@ async fn stream_set_updates(State(app): State<App>, Visible(set): Visible<Change
         app,
         set.actor().clone(),
         vec![Topic::repository(set.repository_id)],
-        ChangeSetView::Push(set.id),
+        ChangeSetView::Push(set.id, Samples::new()),
     ))
 }
 
@@ -236,7 +267,7 @@ async fn render_pull(
     refusal: Refusal,
 ) -> Result {
     let repository = repositories::find(app, pull.actor(), pull.repository_id).await?;
-    let update = ChangeSetView::Pull(pull.id, pull.head.clone()).update(app, pull.actor()).await?;
+    let update = ChangeSetView::Pull(pull.id, pull.head.clone(), Samples::new()).update(app, pull.actor()).await?;
     form_page(refusal.status(), PullPage { organization, repository, pull, update, refusal })
 }
 
@@ -257,7 +288,7 @@ async fn stream_pull_updates(
         app,
         it.actor().clone(),
         vec![Topic::repository(it.repository_id)],
-        ChangeSetView::Pull(it.id, query.text("commit").into()),
+        ChangeSetView::Pull(it.id, query.text("commit").into(), Samples::new()),
     ))
 }
 

@@ -88,7 +88,7 @@ async fn after_a_restore_nothing_applies_by_itself_until_an_administrator_resume
     let (server, workspace) = (&scene.server, &scene.workspace);
     let browser = server.signed_in(&server.sign_in("admin", PASSWORD).await);
     assert_has(&browser.page("/app/acme/workspaces/app").await.text, "no run applies by itself");
-    assert_has(&browser.page("/admin/restore").await.text, "acme/app</a>, at 2099");
+    assert_has(&browser.page("/admin/restore").await.text, "acme/app</a>, at <time datetime=\"2099");
 
     let database = furrow_tools::postgres::Postgres::url_in(&data.join("postgres")).unwrap();
     psql(&database, &["UPDATE workspaces SET auto_destroy_at = now()"]).await.exits(0, "");
