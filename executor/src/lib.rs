@@ -14,5 +14,6 @@ mod worker;
 
 pub use base::options::{Config, JobNetwork, Options, host_name};
 pub use base::programs::on_path;
+pub use prepare::terragrunt::wrapper as terragrunt_wrapper;
 pub use sandbox::shim;
 pub use worker::{Executor, Shutdown, StartError, diagnostics};

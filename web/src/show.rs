@@ -8,7 +8,8 @@ use furrow_model::run::origin::Origin;
 use furrow_platform::Time;
 use furrow_runs::runs::{Decision, Run, RunDecisions};
 use furrow_runs::state::outputs::Output;
-use furrow_tenancy::access::Permitted;
+use furrow_tenancy::access::{Action, Permitted};
+use furrow_tenancy::workspaces::Workspace;
 
 pub fn time(time: &Time) -> String {
     time.format("%Y-%m-%d %H:%M UTC").to_string()
@@ -95,6 +96,19 @@ pub fn when_or_never(moment: &Option<Time>) -> Safe<String> {
     moment.as_ref().map_or(Safe("Never".into()), when)
 }
 
+/// Whether the visitor may start a run that edits the workspace's state.
+pub fn may_edit_state(workspace: &Permitted<Workspace>) -> bool {
+    workspace.allows(Action::Plan)
+        && workspace.allows(Action::WriteState)
+        && workspace.has_code()
+        && !workspace.is_local
+}
+
+/// Whether the visitor may reveal the workspace's sensitive outputs.
+pub fn may_reveal(workspace: &Permitted<Workspace>) -> bool {
+    workspace.allows(if workspace.uses_own_backend() { Action::ManageWorkspace } else { Action::ReadState })
+}
+
 pub fn is_same_text(one: impl ToString, other: impl ToString) -> bool {
     one.to_string() == other.to_string()
 }
@@ -173,6 +187,8 @@ pub fn excerpt(rows: &[Row], is_whole: bool) -> Vec<Row> {
 pub fn title(run: &Run) -> &str {
     let options = &run.spec.options;
     match run.message.as_str() {
+        "" if let Some(operation) = &options.state_operation => operation.title(),
+        "" if options.tests.is_some() => "Tests",
         "" if options.destroy => "Destroy",
         "" if options.refresh_only => "Refresh state",
         "" if run.plan_only => "Plan only",
@@ -187,7 +203,9 @@ pub fn planned(run: &Run) -> String {
     match run.step(StepKind::Plan).filter(|plan| plan.status == StepStatus::Finished) {
         None => String::new(),
         Some(_) if !run.spec.plans() => "Scripts only".into(),
+        Some(_) if run.spec.options.tests.is_some() => "Tests passed".into(),
         Some(_) if !run.has_changes => "No changes".into(),
+        Some(_) if run.spec.options.state_operation.is_some() => "Only the state changes".into(),
         Some(plan) if plan.counts == Counts::default() => "Only outputs or state change".into(),
         Some(plan) => {
             let Counts { add, change, destroy, import } = plan.counts;
@@ -215,6 +233,12 @@ pub fn value(output: &Output) -> String {
 
 pub fn resources(count: &Option<i64>) -> String {
     count.map_or("encrypted".into(), |count| count.to_string())
+}
+
+/// The number of the workspace's resources, wherever its state is kept.
+pub fn resources_of(workspace: &Workspace) -> String {
+    let is_unread = workspace.uses_own_backend() && workspace.backend_copy.is_none();
+    if is_unread { "not read yet".into() } else { resources(&workspace.shown_resources()) }
 }
 
 pub fn size(bytes: &i64) -> String {

@@ -15,12 +15,15 @@ use furrow_model::modules::Installed;
 use furrow_model::plan::changes::{ApplyReport, PlannedChanges};
 use furrow_model::protocol::pods::{LaunchRequest, Launches, PodProblem};
 use furrow_model::protocol::{
-    Artifact, Binding, Claim, Heartbeat, IdentityRequest, IdentityToken, Job, Outcome, Presence, Report, Stream,
+    Artifact, Binding, Claim, DependencyOutputs, Heartbeat, IdentityRequest, IdentityToken, Job, Outcome, Presence,
+    Report, Stream,
 };
+use furrow_model::run::test_results::TestResult;
 use furrow_registry::modules::uses;
 use furrow_runs::executors::{claim, launches, leases, presence, reports};
 use furrow_runs::jobs::{self, JobAccess};
-use furrow_runs::state::recovery;
+use furrow_runs::runs::test_runs;
+use furrow_runs::state::{copies, dependency_outputs, moves, recovery};
 use furrow_runs::{identity, logs, workflow_reports};
 use furrow_server::App;
 use furrow_tenancy::pools::tokens;
@@ -50,6 +53,10 @@ pub fn router() -> Router<App> {
         .route("/job/upload", get(download_configuration))
         .route("/job/bundle", get(download_bundle))
         .route("/job/recovery-candidates", post(offer_recovery_candidate))
+        .route("/job/backend-copy", put(store_backend_copy))
+        .route("/job/state", put(store_moved_state).get(download_state))
+        .route("/job/test-results", put(store_test_results))
+        .route("/job/dependency-outputs", post(read_dependency_outputs))
         .route("/job/outcome", put(finish))
 }
 
@@ -218,6 +225,34 @@ async fn offer_recovery_candidate(
     body: Body,
 ) -> Result<()> {
     Ok(recovery::offer(&app, job, extract::stream(body)).await?)
+}
+
+async fn store_backend_copy(State(app): State<App>, AuthenticatedJob(job): AuthenticatedJob, body: Body) -> Result<()> {
+    Ok(copies::store(&app, job, extract::stream(body)).await?)
+}
+
+async fn store_moved_state(State(app): State<App>, AuthenticatedJob(job): AuthenticatedJob, body: Body) -> Result<()> {
+    Ok(moves::store_here(&app, job, extract::stream(body)).await?)
+}
+
+async fn download_state(State(app): State<App>, AuthenticatedJob(job): AuthenticatedJob) -> Result<Response> {
+    Ok(extract::send(moves::download_to_move_back(&app, job).await?, "application/json"))
+}
+
+async fn store_test_results(
+    State(app): State<App>,
+    AuthenticatedJob(job): AuthenticatedJob,
+    JsonBody(results): JsonBody<Vec<TestResult>>,
+) -> Result<()> {
+    Ok(test_runs::store_results(&app, job, results).await?)
+}
+
+async fn read_dependency_outputs(
+    State(app): State<App>,
+    AuthenticatedJob(job): AuthenticatedJob,
+    JsonBody(folder): JsonBody<String>,
+) -> Result<Json<DependencyOutputs>> {
+    Ok(Json(dependency_outputs::of_unit(&app, job, &folder).await?))
 }
 
 async fn finish(

@@ -109,6 +109,9 @@ pub struct Many<A> {
 #[derive(Serialize, ToSchema)]
 struct Meta {
     pagination: Pagination,
+    /// Why an action has had no effect.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    notice: Option<&'static str>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -132,11 +135,20 @@ impl<A> Many<A> {
             total_pages: list.pages(),
             total_count: list.total,
         };
-        Self { data: list.items.into_iter().map(resource).collect(), included: Vec::new(), meta: Meta { pagination } }
+        Self {
+            data: list.items.into_iter().map(resource).collect(),
+            included: Vec::new(),
+            meta: Meta { pagination, notice: None },
+        }
     }
 
     pub fn including(self, included: Vec<Box<RawValue>>) -> Self {
         Self { included, ..self }
+    }
+
+    pub fn with_notice(mut self, notice: Option<&'static str>) -> Self {
+        self.meta.notice = notice;
+        self
     }
 }
 

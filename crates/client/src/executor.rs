@@ -10,9 +10,10 @@ use furrow_model::modules::Installed;
 use furrow_model::plan::changes::{ApplyReport, PlannedChanges};
 use furrow_model::protocol::pods::{LaunchRequest, Launches, PodProblem};
 use furrow_model::protocol::{
-    Artifact, Binding, Claim, Heartbeat, IdentityRequest, IdentityToken, Job, MIRROR, Order, Outcome, PREFIX, Presence,
-    Report, Stream,
+    Artifact, Binding, Claim, DependencyOutputs, Heartbeat, IdentityRequest, IdentityToken, Job, MIRROR, Order,
+    Outcome, PREFIX, Presence, Report, Stream,
 };
+use furrow_model::run::test_results::TestResult;
 use reqwest::{Method, RequestBuilder, Response};
 use tokio::fs::File;
 use tokio::io::AsyncWriteExt;
@@ -141,6 +142,28 @@ impl JobClient {
 
     pub async fn store_recovery_candidate(&self, file: &Path) -> Result<(), Error> {
         self.upload(Method::POST, "recovery-candidates", file).await
+    }
+
+    pub async fn store_backend_copy(&self, file: &Path) -> Result<(), Error> {
+        self.upload(Method::PUT, "backend-copy", file).await
+    }
+
+    pub async fn store_moved_state(&self, file: &Path) -> Result<(), Error> {
+        self.upload(Method::PUT, "state", file).await
+    }
+
+    pub async fn download_state(&self, target: &Path) -> Result<(), Error> {
+        self.download("state", target).await
+    }
+
+    pub async fn report_test_results(&self, results: &[TestResult]) -> Result<(), Error> {
+        with_retries(|| send(self.request(Method::PUT, "test-results").json(results))).await.map(drop)
+    }
+
+    /// `folder` is that of a Terragrunt unit, from the repository's root.
+    pub async fn dependency_outputs(&self, folder: &str) -> Result<DependencyOutputs, Error> {
+        let request = || self.request(Method::POST, "dependency-outputs").json(folder);
+        with_retries(|| async { Ok(send(request()).await?.json().await?) }).await
     }
 
     async fn upload(&self, method: Method, path: &str, file: &Path) -> Result<(), Error> {

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use furrow::{backup, commands, doctor, executor, key_rotation, launcher, operator, serve, telemetry};
-use furrow_executor::shim;
+use furrow_executor::{shim, terragrunt_wrapper};
 use furrow_git::{lfs, tunnel};
 
 #[derive(Parser)]
@@ -51,6 +51,9 @@ enum Command {
 fn main() -> ExitCode {
     let done = |()| ExitCode::SUCCESS;
     let mut words = Vec::from_iter(std::env::args_os());
+    if words.first().is_some_and(|program| std::path::Path::new(program).ends_with(terragrunt_wrapper::NAME)) {
+        return terragrunt_wrapper::main();
+    }
     // The shim starts for each of a job's commands, so it skips clap, whose setup would take most of its time.
     if words.get(1).is_some_and(|word| word == shim::SUBCOMMAND) {
         return shim::main();

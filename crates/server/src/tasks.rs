@@ -18,7 +18,7 @@ async fn perform(app: &App, leased: &LeasedTask) -> Result<Next> {
 }
 
 async fn run(app: App, leased: LeasedTask) -> Result<()> {
-    leased.run(&app, perform(&app, &leased)).await
+    leased.run(&app, Box::pin(perform(&app, &leased))).await
 }
 
 /// Runs the tasks of one kind for as long as the server runs.

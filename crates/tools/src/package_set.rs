@@ -74,8 +74,8 @@ impl PackageSet {
         let mut section = None;
         for (number, line) in (1..).zip(lock_text.lines()) {
             match line.split_whitespace().collect::<Vec<_>>()[..] {
-                // Only the solver reads the specs.
-                [] | ["specs", ..] => {}
+                // These lines are only for writing the lock.
+                [] | ["specs" | "without", ..] => {}
                 [first, ..] if first.starts_with('#') => {}
                 ["channel", name] if is_word(name) => channel = Some(name),
                 ["channel", ..] => return Err(invalid(number, "must give the channel's name, not an address")),

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use furrow_git::{Mirror, Revision};
 use furrow_model::code::configuration::{self, Declaration, is_auto_tfvars, is_configuration};
+use furrow_model::code::observed::join;
+use furrow_model::code::terragrunt::Files;
 use furrow_model::ids::ConnectionId;
-use furrow_model::variables::Category;
 use furrow_model::variables::files::{read_tfvars, read_tfvars_json};
+use furrow_model::variables::{Category, RUN_FACTS};
 use furrow_platform::{Error, Result};
 use furrow_runs::Runs;
 use furrow_tenancy::access::{Action, Permitted};
@@ -157,9 +159,10 @@ async fn declarations(app: &Runs, workspace: &Permitted<Workspace>, fetches: boo
         Category::Terraform => Some(it.key.clone()),
         Category::Env => it.key.strip_prefix("TF_VAR_").map(str::to_owned),
     };
-    let mut given: HashSet<_> = values.iter().filter_map(key).collect();
+    let mut given: HashSet<_> = values.iter().filter_map(key).chain(RUN_FACTS.map(String::from)).collect();
     let (engine, folder) = (workspace.engine, workspace.working_directory.to_string());
-    let read = move |mirror: &Mirror, revision| {
+    let var_files = workspace.settings.environment.var_files.clone();
+    let read = move |mirror: &Mirror, revision: Revision| {
         let Some(files) =
             mirror.read_files(&revision, &folder, |name| is_configuration(name) || is_auto_tfvars(name))?
         else {
@@ -172,9 +175,12 @@ async fn declarations(app: &Runs, workspace: &Permitted<Workspace>, fetches: boo
                 declared.entry(key).or_insert(declaration);
             }
         }
-        for (name, text) in files.iter().filter(|(name, _)| is_auto_tfvars(name)) {
+        let repository = mirror.files_at(&revision.commit)?;
+        let named =
+            var_files.into_iter().filter_map(|name| Some((name.clone(), repository.read(&join(&folder, &name)?)?)));
+        for (name, text) in files.into_iter().filter(|(name, _)| is_auto_tfvars(name)).chain(named) {
             let read = if name.ends_with(".json") { read_tfvars_json } else { read_tfvars };
-            given.extend(read(text).into_iter().flatten().map(|variable| variable.key));
+            given.extend(read(&text).into_iter().flatten().map(|variable| variable.key));
         }
         declared.iter_mut().for_each(|(key, it)| it.has_default = given.contains(key));
         Ok(Some(declared))

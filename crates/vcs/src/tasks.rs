@@ -26,7 +26,7 @@ pub async fn run(app: &Runs, repository: RepositoryId, task: &RepositoryTask, at
         remote => remote?,
     };
     let too_slow = |_| Err(Error::Unavailable("The host took more than half an hour.".into()));
-    let result = tokio::time::timeout(TIME_LIMIT, perform(app, &remote, task)).await.unwrap_or_else(too_slow);
+    let result = tokio::time::timeout(TIME_LIMIT, Box::pin(perform(app, &remote, task))).await.unwrap_or_else(too_slow);
     if let Some(connection) = &remote.connection {
         connection.save_pause(app).await?;
     }

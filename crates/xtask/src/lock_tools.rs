@@ -17,6 +17,7 @@ const OLDEST_SYSTEMS: [(&str, &str); 3] =
 
 #[derive(Deserialize)]
 struct Package {
+    name: String,
     subdir: String,
     #[serde(rename = "fn")]
     file: String,
@@ -39,12 +40,14 @@ fn relock(path: &Path) -> Result<()> {
     let header: Vec<_> = old.lines().take_while(|line| !line.starts_with('[')).collect();
     let field = |key| header.iter().find_map(|line| line.strip_prefix(key)).with_context(|| format!("no {key}line"));
     let (channel, specs) = (field("channel ")?.trim(), field("specs ")?);
+    let left_out = Vec::from_iter(field("without ").unwrap_or_default().split_whitespace());
 
     let mut sections = Vec::new();
     for platform in PLATFORMS {
         let heading = format!("[{platform}]");
         match solve(channel, specs, platform)? {
             Ok(mut packages) => {
+                packages.retain(|it| !left_out.contains(&it.name.as_str()));
                 println!("{name}: {} packages for {platform}", packages.len());
                 packages.sort_by(|a, b| a.file.cmp(&b.file));
                 let lines =

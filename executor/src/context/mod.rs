@@ -1,5 +1,6 @@
 //! A prepared job, and the means to run the engine's commands and the workflow's scripts in its sandbox.
 
+mod commands;
 pub(crate) mod scripts;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use furrow_model::protocol::{Binding, Job, Order};
 use furrow_model::workflow::Point;
 use furrow_model::{Problem, ProblemCode, variables};
 
+pub(crate) use self::commands::Step;
 use self::scripts::Exports;
 use crate::base::error::{JobError, Result};
 use crate::base::options::Config;
@@ -20,6 +22,7 @@ use crate::log::CommandOutput;
 use crate::prepare::engines::{InstalledEngine, VersionRequirement};
 use crate::prepare::providers::{self, JobProviders};
 use crate::prepare::task::Task;
+use crate::prepare::terragrunt::Terragrunt;
 use crate::prepare::{checkout, identity, inputs, terragrunt};
 use crate::sandbox::Process;
 use crate::sandbox::shim::{Launch, NOT_STARTED};
@@ -45,8 +48,7 @@ pub(crate) struct Context<'a> {
     pub task: Task<'a>,
     pub engine: InstalledEngine,
     pub providers: JobProviders,
-    /// The Terragrunt program, if the workspace runs the engine through it.
-    terragrunt: Option<PathBuf>,
+    terragrunt: Option<Terragrunt>,
     variable_flags: Vec<String>,
     pub env: BTreeMap<String, String>,
     visible: Vec<PathBuf>,
@@ -72,11 +74,13 @@ impl<'a> Context<'a> {
     /// first, because the CLIs skip that many in the log of an apply.
     pub async fn build(task: Task<'a>) -> Result<Self> {
         let Task { services, job, dirs, log, .. } = task;
-        let Config { name, options, .. } = &services.config;
+        let Config { name, .. } = &services.config;
         log.info(&format!("Executor {name}, {}", services.sandbox.describe()));
         let commit = checkout::fetch(task).await?;
-        // A script that runs before `init` may generate the code, so the check then waits until that script has run.
-        if job.spec.plans() && !workflow::has_scripts_at(job, &[Point::BeforeInit]) {
+        // A script that runs before `init` may generate the code, as a stack does. The check then waits for that.
+        let is_generated =
+            workflow::has_scripts_at(job, &[Point::BeforeInit]) || terragrunt::generating_stack(job, dirs).is_some();
+        if job.spec.plans() && !is_generated {
             checkout::check_working_directory(job, dirs)?;
         }
         let requirement = VersionRequirement::of(job, dirs)?;
@@ -87,14 +91,15 @@ impl<'a> Context<'a> {
             task.client.bind(&Binding { commit: commit.clone(), engine_version: engine.version.to_string() }).await?;
         }
 
+        let commit = commit.map(|commit| commit.id).unwrap_or_default();
         let mut context = Self {
             task,
             providers: JobProviders::from_mirror(task)?,
             terragrunt: None,
             variable_flags: inputs::write_variables(job, dirs)?,
-            env: inputs::environment(services, job, dirs, &engine.program),
+            env: inputs::environment(services, job, dirs, &engine.program, &commit),
             visible: vec![engine.files.clone()],
-            commit: commit.map(|commit| commit.id).unwrap_or_default(),
+            commit,
             plan_folder: dirs::PLAN,
             is_plan_small: false,
             step: None,
@@ -106,10 +111,9 @@ impl<'a> Context<'a> {
         inputs::write_git_config(task, &context.env)?;
         identity::sign_in(task, &mut context.env).await?;
         if job.spec.terragrunt {
-            let (program, files) = terragrunt::find(&options.toolbox()).await?;
-            terragrunt::configure(job, dirs, &context.engine.program, &mut context.env)?;
-            context.terragrunt = Some(program);
-            context.visible.push(files);
+            let terragrunt = Terragrunt::set_up(task, &context.engine.program, &mut context.env).await?;
+            context.visible.push(terragrunt.files.clone());
+            context.terragrunt = Some(terragrunt);
         }
         Ok(context)
     }
@@ -133,12 +137,6 @@ impl<'a> Context<'a> {
 
     pub fn asks_for_upgrade(&self) -> bool {
         self.variables().iter().any(|(key, value)| key.starts_with("TF_CLI_ARGS") && value.contains("-upgrade"))
-    }
-
-    /// Returns `words`, followed by the `-var-file` flags if `with_variables` is set.
-    pub fn args(&self, words: &[&str], with_variables: bool) -> Vec<String> {
-        let flags = self.variable_flags.iter().filter(|_| with_variables).cloned();
-        words.iter().map(ToString::to_string).chain(flags).collect()
     }
 
     /// Returns the flag that `TFE_PARALLELISM` asks for, if any.
@@ -169,43 +167,6 @@ impl<'a> Context<'a> {
         std::fs::rename(from, to)
     }
 
-    pub async fn show(&self, name: &str, words: &[&str], plan: String, target: &Path) -> Result<()> {
-        let args = [self.args(words, self.engine.shows_with_variables()), vec![plan]].concat();
-        self.run(name, args, Some(target), &[0]).await.map(drop)
-    }
-
-    /// Starts the engine. Its output goes to `STEP.out` in the private directory, unless `stdout` names another file
-    /// for its standard output.
-    pub async fn start(
-        &self,
-        step: &str,
-        args: Vec<String>,
-        stdout: Option<&Path>,
-    ) -> Result<(Process, CommandOutput)> {
-        let job = self.task.job;
-        let grace = Duration::from_secs(job.grace_seconds);
-        let terragrunt = self.terragrunt.as_ref().filter(|_| terragrunt::STEPS.contains(&step));
-        let folder = if terragrunt.is_some() { checkout::working_directory(job) } else { self.root_module()? };
-        let mut env = self.variables();
-        env.extend(terragrunt.map(|_| ("FURROW_STEP".into(), step.into())));
-        if step == "init" || step.starts_with("show") && self.is_plan_small {
-            // Collect garbage less often. By default, Go spends a quarter of these commands' time on it.
-            env.entry("GOGC".into()).or_insert("400".into());
-        }
-        let launch = Launch {
-            program: terragrunt.unwrap_or(&self.engine.program).clone(),
-            args: if terragrunt.is_some() { terragrunt::arguments(step, args) } else { args },
-            engine: terragrunt.and_then(|_| self.engine.program.canonicalize().ok()),
-            env,
-            cwd: self.task.dirs.inside(folder),
-            grace,
-            orphan_grace: if step == "apply" { grace } else { SHORT_GRACE },
-            landlock: None,
-            network: None,
-        };
-        self.launch(step, launch, stdout).await
-    }
-
     /// Starts a script in `folder`, which is relative to the job root.
     pub async fn start_script(
         &self,
@@ -224,7 +185,9 @@ impl<'a> Context<'a> {
 
     async fn launch(&self, name: &str, mut launch: Launch, stdout: Option<&Path>) -> Result<(Process, CommandOutput)> {
         let Task { services, private_dir, dirs, cancel, .. } = self.task;
-        let messages = &private_dir.file(&format!("{name}.out"));
+        let mut numbered = (2..).map(|number| format!("{name}-{number}.out")).map(|name| private_dir.file(&name));
+        let first = Some(private_dir.file(&format!("{name}.out"))).filter(|file| !file.exists());
+        let messages = &first.or_else(|| numbered.find(|file| !file.exists())).unwrap_or_default();
         if cancel.interrupt.is_cancelled() {
             return Err(JobError::Interrupted);
         }
@@ -282,27 +245,10 @@ impl<'a> Context<'a> {
         ended.output.cause(self.task.log)
     }
 
-    /// Runs a command that changes no infrastructure. Fails if it reports an error or exits with a code that is not in
-    /// `ok_codes`.
-    pub async fn run(
-        &self,
-        name: &str,
-        args: Vec<String>,
-        stdout: Option<&Path>,
-        ok_codes: &[i32],
-    ) -> Result<CommandResult> {
-        let ended = self.wait_for_process(self.start(name, args, stdout).await?).await?;
-        match (ended.interrupted, ok_codes.contains(&ended.code) && !ended.output.has_errors()) {
-            (true, _) => Err(JobError::Interrupted),
-            (false, true) => Ok(ended),
-            (false, false) => Err(JobError::Failed(self.failure(name, &ended))),
-        }
-    }
-
     /// Explains why the command `name` failed, with the engine's own message if it printed one.
     pub fn failure(&self, name: &str, ended: &CommandResult) -> Problem {
         let engine = if self.terragrunt.is_some() { "terragrunt" } else { self.engine.engine.as_str() };
-        let (cause, name) = (self.cause(ended), if name == "locate" { "init" } else { name });
+        let (cause, name) = (self.cause(ended), if name == terragrunt::wrapper::LOCATE { "init" } else { name });
         match ended.code {
             code if code == i32::from(NOT_STARTED) => {
                 Problem::new(ProblemCode::EngineUnavailable, format!("{engine} could not be started"), cause)

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use furrow_model::plan::Counts;
 use furrow_model::plan::changes::IdChange;
 use furrow_model::plan::events::{Diagnostic, Event, Hook};
+use furrow_model::run::test_results::{MAX_TEST_RESULTS, TestResult, TestStatus};
 
 use super::JobLog;
 
@@ -60,6 +61,7 @@ pub(crate) struct CommandOutput {
     /// The ids of the resources that are being updated, by address.
     ids: HashMap<String, String>,
     pub id_changes: Vec<IdChange>,
+    pub test_results: Vec<TestResult>,
     /// The plain text from the first error on, or the last lines if there was no error.
     tail: String,
 }
@@ -79,6 +81,7 @@ impl CommandOutput {
             script: None,
             ids: HashMap::new(),
             id_changes: Vec::new(),
+            test_results: Vec::new(),
             tail: String::new(),
         })
     }
@@ -145,11 +148,24 @@ impl CommandOutput {
         }
         event.count_into(&mut self.counts);
         self.track_id_change(&event, log);
+        event.test_run.iter().for_each(|result| self.track_test(result, log));
         if let Some(text) = event.to_terminal_text() {
             log.info(&text);
         }
         if self.errors.len() < 100 {
             self.errors.extend(event.diagnostic.filter(Diagnostic::is_error));
+        }
+    }
+
+    /// Terraform reports a test when it starts and again when it ends, so a later result replaces an earlier one.
+    fn track_test(&mut self, result: &TestResult, log: &JobLog) {
+        let [file, name] = [&result.file, &result.name].map(|text| log.mask.text(text).chars().take(300).collect());
+        let (result, has_room) =
+            (TestResult { file, name, status: result.status }, self.test_results.len() < MAX_TEST_RESULTS);
+        match self.test_results.iter_mut().rfind(|it| (&it.file, &it.name) == (&result.file, &result.name)) {
+            Some(earlier) if result.status != TestStatus::Pending => *earlier = result,
+            None if has_room => self.test_results.push(result),
+            _ => {}
         }
     }
 

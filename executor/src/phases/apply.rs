@@ -2,7 +2,6 @@
 //!
 //! Invariant: once the engine has started, the outcome is `Incomplete` whenever the state may be missing changes.
 
-use crate::prepare::inputs;
 use std::fs;
 use std::path::PathBuf;
 
@@ -12,17 +11,18 @@ use furrow_model::workflow::{Kind, Point};
 use furrow_model::{Problem, ProblemCode};
 
 use super::observation::Observer;
-use super::{convergence, plan_secrets};
+use super::{backend_state, convergence, plan_secrets, state_operation};
 use crate::base::dirs::JobDirs;
 use crate::base::error::{JobError, Result};
 use crate::base::private_dir::{APPLY_REPORT, ERRORED_STATE, OUTCOME, PrivateDir};
 use crate::base::{bundle, workflow};
 use crate::context::scripts::Exports;
-use crate::context::{CommandResult, Context};
+use crate::context::{CommandResult, Context, Step};
 use crate::log::Lengths;
-use crate::prepare::checkout;
+use crate::prepare::commands::Command;
 use crate::prepare::providers::needs;
 use crate::prepare::task::Task;
+use crate::prepare::{checkout, inputs, terragrunt};
 use crate::sandbox::shim::NOT_STARTED;
 
 /// Saved just before the engine starts, so that crash recovery knows that the apply may have changed something.
@@ -54,6 +54,10 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
     context.hide_lock_file_from_git(&checkout::working_directory(task.job))?;
     let observer = Observer::begin(task);
     bundle::unpack(&saved, &dirs.host(""))?;
+    if let Some(operation) = &task.job.spec.options.state_operation {
+        install_providers(task, &mut context).await?;
+        return state_operation::apply(&mut context, operation).await;
+    }
     let mut outcome = apply(task, &mut context, observer.as_ref()).await.unwrap_or_else(Outcome::from);
     // Save a provisional outcome. The steps below may take long, and if the executor dies during them, crash recovery
     // must still report how the apply ended.
@@ -66,6 +70,9 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
         _ => task.log.mask.outcome(outcome.clone()),
     };
     _ = private_dir.save(OUTCOME, &provisional);
+    if task.private_dir.file(STARTED).exists() {
+        backend_state::report_copy(&context).await;
+    }
     if let Outcome::Applied { counts } = outcome {
         context.enter(Kind::Plan);
         if let (Some(apply_report), Some(recheck)) =
@@ -91,12 +98,20 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
     Ok(outcome)
 }
 
-async fn apply(task: Task<'_>, context: &mut Context<'_>, observer: Option<&Observer<'_>>) -> Result<Outcome> {
-    let Task { job, private_dir, dirs, log, cancel, .. } = task;
+/// Installs the providers that the plan has used. Returns the root module's folder.
+async fn install_providers(task: Task<'_>, context: &mut Context<'_>) -> Result<PathBuf> {
+    let Task { job, dirs, cancel, .. } = task;
     let root = context.root_module()?;
     let linked = needs::linked(job.spec.engine, dirs, &root);
     cancel.unless_interrupted(context.providers.add_from_store(task, &root, linked)).await?;
     context.use_launchers(&root).await?;
+    Ok(root)
+}
+
+async fn apply(task: Task<'_>, context: &mut Context<'_>, observer: Option<&Observer<'_>>) -> Result<Outcome> {
+    let Task { job, private_dir, dirs, log, .. } = task;
+    let root = install_providers(task, context).await?;
+    terragrunt::dependencies::restore_reads(task)?;
     let (has_scripts, saved_secrets) = (workflow::has_scripts(job), plan_secrets::load(dirs));
     if has_scripts {
         context.exports = Exports::restore(dirs, &log.mask)?;
@@ -104,7 +119,7 @@ async fn apply(task: Task<'_>, context: &mut Context<'_>, observer: Option<&Obse
     }
     let json = private_dir.file("plan.json");
     if has_scripts || saved_secrets.is_none() {
-        context.show("show -json", &["show", "-json"], context.plan_file(), &json).await?;
+        context.show(&["-json"], context.plan_file(), &json).await?;
     }
     log.mask.add(match saved_secrets {
         Some(secrets) => secrets,
@@ -118,13 +133,13 @@ async fn apply(task: Task<'_>, context: &mut Context<'_>, observer: Option<&Obse
     _ = fs::remove_file(dirs.confined(&root)?.join(ERRORED_STATE));
 
     inputs::drop_unused_set_variables(job, dirs, &root)?;
-    let mut args = context.args(&["apply", "-input=false", "-json"], context.engine.applies_with_variables());
+    let mut args = vec!["-input=false".to_owned(), "-json".to_owned()];
     args.extend(context.parallelism()?);
     args.push(context.plan_file());
     let started = ApplyStart { log_lengths: log.lengths(), root_module: root };
     private_dir.save(STARTED, &started)?;
-    let engine = context.start("apply", args, None).await?;
-    let ended = context.wait_for_process(engine).await;
+    let engine = context.start(&Step::new(Command::Apply, args)).await?;
+    let ended = context.finish(engine).await.map(|(ended, _)| ended);
     log.upload_now();
     let unsaved = rescue_state(&started, dirs, private_dir);
     if let Some(observer) = observer {

@@ -11,7 +11,8 @@ use furrow_model::variables::Category;
 
 use crate::base::dirs;
 use crate::base::error::{JobError, Result};
-use crate::context::{self, Context};
+use crate::context::{self, Context, Step};
+use crate::prepare::commands::Command;
 use crate::prepare::task::Task;
 
 /// Reads the planned changes from `json`, which is the output of `show -json`.
@@ -35,10 +36,10 @@ pub(crate) async fn read_planned_changes(
 async fn plan_again(context: &Context<'_>) -> Result<PlannedChanges> {
     let Task { job, private_dir, dirs, .. } = context.task;
     let (file, json) = (dirs.inside(dirs::TMP).join("recheck.tfplan"), private_dir.file("recheck.json"));
-    let mut args = context.args(&["plan", "-input=false", "-no-color", "-lock=false"], true);
+    let mut args = ["-input=false", "-no-color", "-lock=false"].map(String::from).to_vec();
     args.extend(context::target_flags(job).chain(context.parallelism()?).chain([format!("-out={}", file.display())]));
-    context.run("plan", args, Some(&private_dir.file("recheck.txt")), &[0]).await?;
-    context.show("show -json again", &["show", "-json"], file.to_string_lossy().into_owned(), &json).await?;
+    context.run(Step::new(Command::Plan, args).writing_to(&private_dir.file("recheck.txt"))).await?;
+    context.show(&["-json"], file.to_string_lossy().into_owned(), &json).await?;
     Ok(read_planned_changes(context.task, &json).await?)
 }
 

@@ -8,16 +8,17 @@ use furrow_model::modules::{Call, Interface};
 use furrow_model::protocol::Order;
 
 use crate::base::error::{JobError, Result};
-use crate::context::Context;
+use crate::context::{Context, Step};
+use crate::prepare::commands::Command;
 use crate::prepare::task::Task;
 use crate::prepare::{generated_root, module};
 
 /// Fetches the module and returns its folder. The folder is read from the command's output, because Terraform writes no
 /// manifest while the call's arguments do not match the module's variables.
-async fn fetch(context: &Context<'_>, task: Task<'_>, call: &Call, get: Vec<String>) -> Result<Option<String>> {
+async fn fetch(context: &Context<'_>, task: Task<'_>, call: &Call) -> Result<Option<String>> {
     let file = task.private_dir.file("fetched.txt");
     // The output is not logged, because it may complain about the mismatch that the caller is about to correct.
-    let (mut process, _) = context.start("fetch", get, Some(&file)).await?;
+    let mut process = context.start(&Step::new(Command::Get, ["-no-color"]).writing_to(&file)).await?.into_process();
     if task.cancel.interrupt.run_until_cancelled(process.wait()).await.transpose()?.is_none() {
         process.order(Order::Kill).await;
         return Err(JobError::Interrupted);
@@ -28,10 +29,10 @@ async fn fetch(context: &Context<'_>, task: Task<'_>, call: &Call, get: Vec<Stri
 
 /// Rewrites the generated root to match what the module declares, because a variable set may hold many variables that
 /// the module does not have.
-pub(crate) async fn match_module(context: &Context<'_>, task: Task<'_>, root: &Path, get: Vec<String>) -> Result<()> {
+pub(crate) async fn match_module(context: &Context<'_>, task: Task<'_>, root: &Path) -> Result<()> {
     let Task { job, dirs, log, .. } = task;
     let Some(call) = job.spec.module() else { return Ok(()) };
-    let Some(folder) = fetch(context, task, call, get).await?.map(|dir| root.join(dir)) else { return Ok(()) };
+    let Some(folder) = fetch(context, task, call).await?.map(|dir| root.join(dir)) else { return Ok(()) };
     let code = module::names(dirs, &folder).into_iter().filter(|name| is_configuration(name));
     let files = code.filter_map(|name| Some((name.clone(), module::read_text(dirs, &folder.join(name))?))).collect();
     let mut declared = Interface::read(job.spec.engine, &files);

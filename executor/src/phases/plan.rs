@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use furrow_model::Engine;
 use furrow_model::plan::summary::{self, PlanSummary};
 use furrow_model::plan::{Counts, resources_after, review};
 use furrow_model::protocol::{Artifact, Job, Outcome};
@@ -12,19 +11,28 @@ use furrow_model::workflow::{Kind, Point};
 use futures::future::OptionFuture;
 
 use super::observation::Observer;
-use super::{convergence, module_call, plan_secrets, redact, terragrunt_dependencies};
+use super::{backend_state, convergence, mock_outputs, module_call, plan_secrets, redact, state_operation, test};
 use crate::base::bundle::{self, Snapshot};
 use crate::base::error::{JobError, Result};
 use crate::base::{dirs, workflow};
-use crate::context::{CommandResult, Context, target_flags};
+use crate::context::{CommandResult, Context, Step, target_flags};
 use crate::log::CommandOutput;
 use crate::log::mask::Mask;
+use crate::prepare::commands::Command;
 use crate::prepare::providers::needs;
 use crate::prepare::task::Task;
-use crate::prepare::{backend, checkout, generated_root, inputs, module};
+use crate::prepare::terragrunt::wrapper::LOCATE;
+use crate::prepare::{backend, checkout, generated_root, hidden_files, inputs, module, terragrunt};
 
 /// The exit code with which `-detailed-exitcode` says that there is something to apply.
 const HAS_CHANGES: i32 = 2;
+const NO_PLAN: Outcome = Outcome::Planned {
+    changes: false,
+    counts: Counts { add: 0, change: 0, destroy: 0, import: 0 },
+    summary: None,
+    fingerprint: None,
+    resources_after: None,
+};
 
 pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
     let Task { job, log, cancel, .. } = task;
@@ -47,16 +55,13 @@ async fn plan<'a>(task: Task<'a>, context: &mut Context<'_>, waiting: &mut Optio
     let Task { job, dirs, .. } = task;
     if !job.spec.plans() {
         context.run_scripts(Point::BeforeInit).await?;
-        return Ok(Outcome::Planned {
-            changes: false,
-            counts: Counts::default(),
-            summary: None,
-            fingerprint: None,
-            resources_after: None,
-        });
+        return Ok(NO_PLAN);
     }
     context.enter(Kind::Plan);
     let pristine = (!job.plan_only).then(|| Snapshot::take(&dirs.host(""))).transpose()?;
+    if job.spec.options.tests.is_some() || job.spec.options.state_operation.is_some() {
+        return without_plan(task, context, pristine).await;
+    }
     let observer = Observer::begin(task);
     let planned = init_and_plan(task, context).await;
     let (mut observer, has_succeeded) =
@@ -66,7 +71,38 @@ async fn plan<'a>(task: Task<'a>, context: &mut Context<'_>, waiting: &mut Optio
         *waiting = observer.take();
     }
     let observed = OptionFuture::from(observer.map(|observer| observer.report(has_succeeded)));
-    tokio::join!(observed, async { save(task, context, planned?, pristine, waiting).await }).1
+    let outcome = tokio::join!(observed, async { save(task, context, planned?, pristine, waiting).await }).1?;
+    if job.spec.runs_tests {
+        test::run(context).await?;
+    }
+    Ok(outcome)
+}
+
+/// Runs tests or works out a state operation, where the plan would be made.
+async fn without_plan(task: Task<'_>, context: &mut Context<'_>, pristine: Option<Snapshot>) -> Result<Outcome> {
+    let Task { job, client, private_dir, dirs, log, cancel, .. } = task;
+    let backend = prepare(task, context).await?;
+    if job.spec.terragrunt {
+        // Learn which inputs and var files Terragrunt would give a plan.
+        context.run(Step::new(Command::Plan, ["-input=false"]).named(LOCATE)).await?;
+    }
+    let Some(operation) = &job.spec.options.state_operation else { return test::run(context).await.map(|()| NO_PLAN) };
+    let (json, reviewed) = (private_dir.file("plan.json"), private_dir.file("review.jsonl"));
+    let changes = state_operation::plan(context, operation, &backend, &json).await?;
+    let outcome = summarize(&json, &reviewed, &log.mask, changes, false)?;
+    let upload = async {
+        tokio::try_join!(
+            client.store_artifact(Artifact::PlanJson, &json),
+            client.store_artifact(Artifact::Review, &reviewed)
+        )?;
+        let Some(pristine) = pristine.filter(|_| changes) else { return Ok(()) };
+        context.exports.save(dirs)?;
+        bundle::pack(&dirs.host(""), &pristine, &private_dir.file("bundle"))?;
+        Ok(client.store_artifact(Artifact::Bundle, &private_dir.file("bundle")).await?)
+    };
+    cancel.unless_interrupted(upload).await?;
+    job.approval_notice.iter().filter(|_| changes).for_each(|notice| log.warn(&format!("\n{notice}")));
+    Ok(outcome)
 }
 
 /// Shows the plan, runs the scripts that follow it, and uploads what reviewers and the apply need.
@@ -79,14 +115,17 @@ async fn save(
 ) -> Result<Outcome> {
     let Task { job, client, private_dir, dirs, log, cancel, .. } = task;
     if job.spec.terragrunt {
-        terragrunt_dependencies::check(context, planned.output.used_mocks).await?;
+        mock_outputs::check(context, terragrunt::dependencies::save_reads(dirs)?, planned.output.used_mocks).await?;
     }
     let changes = planned.code == HAS_CHANGES || job.spec.options.allow_empty_apply;
     context.protect_plan()?;
 
     let (text, json) = (private_dir.file("plan.txt"), private_dir.file("plan.json"));
-    let show_text = context.show("show", &["show"], context.plan_file(), &text);
-    let shown = tokio::join!(show_text, context.show("show -json", &["show", "-json"], context.plan_file(), &json));
+    let show_text = context.show(&[], context.plan_file(), &text);
+    // Only a run that can apply reports the state, because any other may be of code that names another backend.
+    let copy_state =
+        OptionFuture::from((!job.plan_only && !job.save_plan).then(|| backend_state::report_copy(context)));
+    let shown = tokio::join!(show_text, context.show(&["-json"], context.plan_file(), &json), copy_state);
     shown.0.and(shown.1)?;
     let (reviewed, mask) = (private_dir.file("review.jsonl"), log.mask.clone());
     let (source, target, counts_resources) = (json.clone(), reviewed.clone(), !backend::is_managed(job));
@@ -101,8 +140,7 @@ async fn save(
 
     if job.save_plan || job.spec.options.generate_config {
         let (schemas, redacted) = (private_dir.file("schemas.json"), private_dir.file("redacted.json"));
-        let args = context.args(&["providers", "schema", "-json"], context.engine.shows_with_variables());
-        context.run("providers schema", args, Some(&schemas), &[0]).await?;
+        context.run(Step::new(Command::ProvidersSchema, ["-json"]).writing_to(&schemas)).await?;
         redact::write(&json, &schemas, &log.mask, &redacted)?;
         cancel
             .unless_interrupted(async { Ok(client.store_artifact(Artifact::RedactedPlan, &redacted).await?) })
@@ -144,23 +182,35 @@ async fn save(
     Ok(outcome)
 }
 
-async fn init_and_plan(task: Task<'_>, context: &mut Context<'_>) -> Result<CommandResult> {
+/// Does all that comes before a plan: generating the code, `init`, and the workflow's scripts.
+async fn prepare(task: Task<'_>, context: &mut Context<'_>) -> Result<backend::Backend> {
     let Task { job, dirs, log, .. } = task;
-    if workflow::has_scripts_at(job, &[Point::BeforeInit]) {
-        context.run_scripts(Point::BeforeInit).await?;
+    context.run_scripts(Point::BeforeInit).await?;
+    let stack = terragrunt::generating_stack(job, dirs);
+    if let Some(stack) = &stack {
+        context.run_terragrunt(&["stack", "generate"], stack.clone(), None).await?;
+    }
+    if stack.is_some() || workflow::has_scripts_at(job, &[Point::BeforeInit]) {
         checkout::check_working_directory(job, dirs)?;
     }
-    init(task, context).await?;
+    let backend = init(task, context).await?;
     context.run_scripts(Point::AfterInit).await?;
     context.run_scripts(Point::BeforePlan).await?;
     log.info("");
     inputs::drop_unused_set_variables(job, dirs, &context.root_module()?)?;
-    let mut plan = context.args(&["plan", "-input=false", "-json", "-detailed-exitcode"], true);
+    Ok(backend)
+}
+
+async fn init_and_plan(task: Task<'_>, context: &mut Context<'_>) -> Result<CommandResult> {
+    let Task { job, dirs, .. } = task;
+    prepare(task, context).await?;
+    hidden_files::check_code(dirs, &context.root_module()?)?;
+    let mut plan = ["-input=false", "-json", "-detailed-exitcode"].map(String::from).to_vec();
     plan.extend(flags(job).chain(context.parallelism()?).chain([format!("-out={}", context.plan_file())]));
     if job.spec.options.generate_config {
         plan.push(format!("-generate-config-out={}", dirs.inside(dirs::PLAN).join("generated.tf").display()));
     }
-    context.run("plan", plan, None, &[0, HAS_CHANGES]).await
+    context.run(Step::new(Command::Plan, plan).accepting(&[0, HAS_CHANGES])).await
 }
 
 /// Writes the review to `reviewed`, and returns the outcome with the plan's summary, counts and fingerprint.
@@ -179,10 +229,10 @@ fn summarize(json: &Path, reviewed: &Path, mask: &Mask, changes: bool, counts_re
 }
 
 /// Prepares the backend and the providers, then runs `init`.
-async fn init(task: Task<'_>, context: &mut Context<'_>) -> Result<()> {
+async fn init(task: Task<'_>, context: &mut Context<'_>) -> Result<backend::Backend> {
     let Task { job, dirs, log, cancel, .. } = task;
     if job.spec.terragrunt {
-        context.run("locate", context.args(&["init"], false), None, &[0]).await?;
+        context.run(Step::new(Command::Init, ["-input=false"]).named(LOCATE)).await?;
     }
     let (engine, root) = (job.spec.engine, context.root_module()?);
     let backend = backend::prepare(job, dirs, &root, log)?;
@@ -190,10 +240,9 @@ async fn init(task: Task<'_>, context: &mut Context<'_>) -> Result<()> {
     generated_root::write_lock_file(job, dirs)?;
 
     if module::read(engine, dirs, &root).iter().any(|(_, facts)| facts.calls_modules) {
-        let get = context.args(&["get", "-no-color"], engine == Engine::Tofu && context.engine.inits_with_variables());
-        module_call::match_module(context, task, &root, get.clone()).await?;
+        module_call::match_module(context, task, &root).await?;
         // Ignore a failure of `get`, because `init` will fail in the same way and report it.
-        if let Err(JobError::Interrupted) = context.run("get", get, None, &[0]).await {
+        if let Err(JobError::Interrupted) = context.run(Step::new(Command::Get, ["-no-color"])).await {
             return Err(JobError::Interrupted);
         }
     }
@@ -209,14 +258,13 @@ async fn init(task: Task<'_>, context: &mut Context<'_>) -> Result<()> {
     }
 
     // Turn colour off. With colour, messages are drawn in boxes, whose line breaks could split a secret.
-    let init = context.args(&["init", "-input=false", "-no-color"], context.engine.inits_with_variables());
-    context.run("init", init, None, &[0]).await?;
+    context.run(Step::new(Command::Init, ["-input=false", "-no-color"])).await?;
     cancel.unless_interrupted(generated_root::report_lock_file(task)).await?;
     let modules = module::from_registries(dirs, &root);
     if !modules.is_empty() {
         cancel.unless_interrupted(async { Ok(task.client.report_modules(&modules).await?) }).await?;
     }
-    backend.verify(dirs, &root)
+    backend.verify(dirs, &root).map(|()| backend)
 }
 
 fn flags(job: &Job) -> impl Iterator<Item = String> {

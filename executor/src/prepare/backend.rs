@@ -18,6 +18,8 @@ use crate::log::JobLog;
 
 const OVERRIDE_NAME: &str = "~furrow_override.tf";
 const LOCAL_STATE: &str = "terraform.tfstate";
+/// The file in which `init` stores the backend, from the root module.
+pub(crate) const STORED_BACKEND: &str = ".terraform/terraform.tfstate";
 const LOCAL_WORKSPACES: &str = "terraform.tfstate.d";
 /// The job's CLI configuration maps this host name to the server. No user variable can set another token for it.
 pub(crate) const OWN_HOST: &str = "furrow.invalid";
@@ -45,8 +47,13 @@ pub(crate) fn prepare(job: &Job, dirs: &JobDirs, root: &Path, log: &JobLog) -> R
     let declared = files.iter().rev().find_map(|(name, facts)| Some((name.as_str(), facts.backend.as_deref()?, facts)));
     if !is_managed(job) {
         let Some((file, kind, _)) = declared.filter(|(_, kind, _)| *kind != "local") else {
-            let detail = "The workspace is set to keep the code's own backend, but the state would be left on the \
-                          executor and lost. Declare a remote backend, or let Furrow keep the state.";
+            let detail = match job.spec.state_command() {
+                Some(command) if command.moves_state() => "So there is no backend to move the state from or to.",
+                _ => {
+                    "The workspace is set to keep the code's own backend, but the state would be left on the \
+                      executor and lost. Declare a remote backend, or let Furrow keep the state."
+                }
+            };
             return Err(fail(ProblemCode::BackendOverride, "The code declares no remote backend", detail));
         };
         log.info(&format!("State: kept by the {kind} backend of {file}"));
@@ -89,10 +96,21 @@ pub(crate) fn prepare(job: &Job, dirs: &JobDirs, root: &Path, log: &JobLog) -> R
             ),
         ),
     };
-    let names = folder.read_dir()?.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned());
-    let mut file = fs::File::create_new(folder.join(name_after(names.filter(|name| is_configuration(name)))))?;
-    writeln!(file, "terraform {{\n  {block}\n}}")?;
+    write_override(&folder, &block)?;
     Ok(backend)
+}
+
+/// Makes the root module in `folder` use the backend in `block`, whatever else it declares. Returns the file's name.
+pub(crate) fn write_override(folder: &Path, block: &str) -> std::io::Result<String> {
+    let names = folder.read_dir()?.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned());
+    let name = name_after(names.filter(|name| is_configuration(name)));
+    writeln!(fs::File::create_new(folder.join(&name))?, "terraform {{\n  {block}\n}}")?;
+    Ok(name)
+}
+
+/// Returns the name of the file that [`prepare`] has added to the root module, if it has added one.
+pub(crate) fn override_file(job: &Job, dirs: &JobDirs, root: &Path) -> Option<String> {
+    module::names(dirs, root).into_iter().filter(|name| is_managed(job) && name.ends_with(OVERRIDE_NAME)).max()
 }
 
 /// Removes a `.terraform` that came with the code, because it names the backend and workspace of someone's laptop.
@@ -120,7 +138,7 @@ fn require_backend_choice(job: &Job, sign_of_another_state: Option<String>) -> R
     let Some(sign) = sign_of_another_state.filter(|_| !job.has_state) else { return Ok(()) };
     let detail = format!(
         "{sign}, and Furrow has no state for this workspace. Planning against an empty state would create \
-         everything a second time. Upload the existing state, start empty (set state-backend to furrow), \
+         everything a second time. Move or upload the existing state, start empty (set state-backend to furrow), \
          or keep the declared backend (set it to own)."
     );
     Err(fail(ProblemCode::StateElsewhere, "The state may live elsewhere", detail))
@@ -177,7 +195,7 @@ fn name_after(names: impl Iterator<Item = String>) -> String {
 impl Backend {
     /// Checks the backend that `init` has stored. An address stored there would override the one in the environment.
     pub fn verify(&self, dirs: &JobDirs, root: &Path) -> Result<()> {
-        let stored = module::read_text(dirs, &root.join(".terraform").join(LOCAL_STATE));
+        let stored = module::read_text(dirs, &root.join(STORED_BACKEND));
         let stored: Value = stored.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
         let (kind, config) = (stored["backend"]["type"].as_str().unwrap_or("local"), &stored["backend"]["config"]);
         let is_right = match self {
@@ -189,7 +207,7 @@ impl Backend {
         };
         let detail = format!(
             "After init, the engine would keep the state in another place (backend {kind}), so nothing was planned. \
-             Remove -backend and -backend-config from TF_CLI_ARGS and TF_CLI_ARGS_init in the workspace's variables."
+             Remove -backend from TF_CLI_ARGS and TF_CLI_ARGS_init in the workspace's variables."
         );
         let summary = "The state backend is not the one that the workspace is set to";
         if is_right { Ok(()) } else { Err(fail(ProblemCode::BackendOverride, summary, detail)) }

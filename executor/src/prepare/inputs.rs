@@ -7,16 +7,19 @@ use std::{fs, io};
 use furrow_git::EndpointRewrite;
 use furrow_model::code::{configuration, hcl};
 use furrow_model::modules::GENERIC_HOST;
-use furrow_model::protocol::{self, GIT, Job, PREFIX};
-use furrow_model::variables::{Category, RESERVED};
+use furrow_model::protocol::{self, Code, GIT, Job, PREFIX};
+use furrow_model::variables::{Category, RESERVED, RUN_FACTS};
+use furrow_model::workspace::is_backend_file;
 use serde_json::json;
 
 use super::task::{Services, Task};
-use super::{backend, module};
+use super::{backend, checkout, module};
 use crate::base::dirs::{self, JobDirs};
 
 const CLI_CONFIG: &str = "cli.tfrc";
 const SERVER_CA: &str = "ca";
+/// What `git lfs install` writes on a laptop. Without it, a module's large files would arrive as their pointers.
+const LFS_FILTER: &str = "[filter \"lfs\"]\n\tprocess = git-lfs filter-process\n\trequired = true\n";
 
 /// Returns the host names by which a run's code can refer to this installation.
 pub(crate) fn own_hosts(job: &Job) -> [&str; 3] {
@@ -61,6 +64,7 @@ pub(crate) fn write_git_config(
     Task { services, job, dirs, .. }: Task<'_>,
     env: &BTreeMap<String, String>,
 ) -> io::Result<()> {
+    fs::write(dirs.host(dirs::HOME).join(".gitconfig"), LFS_FILTER)?;
     let ca_file =
         services.config.ca_file.as_ref().map(|_| dirs.inside(dirs::INPUTS).join(SERVER_CA).join("server.pem"));
     let Some(mut rewrite) = endpoint_rewrite(services, job, ca_file) else { return Ok(()) };
@@ -75,11 +79,53 @@ pub(crate) fn write_git_config(
     rewrite.write(&dirs.host(dirs::HOME).join(".gitconfig")).map_err(io::Error::other)
 }
 
-/// Writes the workspace's variables, and returns the flags that name the files.
+/// Returns a path from the working directory as the engine must be given it. Terragrunt runs the engine elsewhere.
+fn for_engine(job: &Job, dirs: &JobDirs, path: &str) -> String {
+    match job.spec.terragrunt {
+        true => dirs.inside(checkout::working_directory(job)).join(path).to_string_lossy().into_owned(),
+        false => path.to_owned(),
+    }
+}
+
+/// Writes the workspace's variables, and returns the flags that name its var files and then those files.
 ///
-/// They are passed with `-var-file`, because nothing else overrides the repository's own tfvars files.
+/// Variables are passed with `-var-file`, because nothing else overrides the repository's own tfvars files.
 pub(crate) fn write_variables(job: &Job, dirs: &JobDirs) -> io::Result<Vec<String>> {
-    write_variables_except(job, dirs, &BTreeSet::new())
+    let var_files =
+        job.spec.environment.var_files.iter().map(|path| format!("-var-file={}", for_engine(job, dirs, path)));
+    Ok(var_files.chain(write_variables_except(job, dirs, &BTreeSet::new())?).collect())
+}
+
+pub(crate) fn backend_flags(job: &Job, dirs: &JobDirs) -> Vec<String> {
+    let value = |item: &String| if is_backend_file(item) { for_engine(job, dirs, item) } else { item.clone() };
+    job.spec.environment.backend_config.iter().map(|item| format!("-backend-config={}", value(item))).collect()
+}
+
+/// Returns the values of [`RUN_FACTS`]. Call it before any process of the job has run, because it reads `.git`.
+fn run_facts(job: &Job, dirs: &JobDirs, commit: &str) -> [String; RUN_FACTS.len()] {
+    let (branch, tag) = match &job.spec.code {
+        Code::Repository(source) => {
+            let head = module::read_text(dirs, &checkout::root(job).join(".git/HEAD")).unwrap_or_default();
+            let branch = head.trim().strip_prefix("ref: refs/heads/").map(str::to_owned);
+            // A checkout without a branch is of a tag, a pull request or a commit.
+            let is_tag = |name: &&str| branch.is_none() && !name.starts_with("refs/") && !commit.starts_with(name);
+            let name = source.reference.as_str();
+            let tag = name.strip_prefix("refs/tags/").or(Some(name).filter(is_tag)).map(str::to_owned);
+            (branch.unwrap_or_default(), tag.unwrap_or_default())
+        }
+        Code::Upload(_) | Code::Module(_) => Default::default(),
+    };
+    [
+        job.run.to_string(),
+        job.workspace.to_string(),
+        job.workspace_name.clone(),
+        format!("{}/{}", job.organization, job.workspace_name),
+        job.project_id.clone(),
+        job.project_name.clone(),
+        branch,
+        commit.to_owned(),
+        tag,
+    ]
 }
 
 /// Writes the variable files again, without those variables of sets that the root module does not declare. A set serves
@@ -137,7 +183,13 @@ pub(crate) fn is_reserved(job: &Job, key: &str) -> bool {
 
 /// Builds the job's environment. The workspace's variables override those that the executor passes on, and the
 /// variables that Furrow depends on override both.
-pub(crate) fn environment(services: &Services, job: &Job, dirs: &JobDirs, program: &Path) -> BTreeMap<String, String> {
+pub(crate) fn environment(
+    services: &Services,
+    job: &Job,
+    dirs: &JobDirs,
+    program: &Path,
+    commit: &str,
+) -> BTreeMap<String, String> {
     let text = |path: &Path| path.to_string_lossy().into_owned();
     let mut env = BTreeMap::new();
     let mut set = |key: &str, value: String| env.insert(key.to_owned(), value);
@@ -151,10 +203,12 @@ pub(crate) fn environment(services: &Services, job: &Job, dirs: &JobDirs, progra
     set("GIT_CONFIG_NOSYSTEM", "1".into());
     // With TFC_RUN_ID set, the engines refuse `import` blocks under `cloud` unless this is at least 1.10.
     set("TFC_AGENT_VERSION", "1.10.0".into());
-    set("TFC_RUN_ID", job.run.to_string());
-    set("TFC_WORKSPACE_ID", job.workspace.to_string());
-    set("TFC_WORKSPACE_NAME", job.workspace_name.clone());
-    set("TFC_WORKSPACE_SLUG", format!("{}/{}", job.organization, job.workspace_name));
+    for (name, value) in RUN_FACTS.into_iter().zip(run_facts(job, dirs, commit)).filter(|(_, value)| !value.is_empty())
+    {
+        // The engine ignores a `TF_VAR_` variable that the code does not declare.
+        set(&format!("TF_VAR_{name}"), value.clone());
+        set(name, value);
+    }
     for name in &services.config.options.pass_env {
         if let Ok(value) = std::env::var(name) {
             set(name, value);

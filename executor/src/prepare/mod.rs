@@ -5,8 +5,10 @@
 pub(crate) mod backend;
 pub(crate) mod checkout;
 pub(crate) mod checkout_cache;
+pub(crate) mod commands;
 pub(crate) mod engines;
 pub(crate) mod generated_root;
+pub(crate) mod hidden_files;
 pub(crate) mod identity;
 pub(crate) mod inputs;
 pub(crate) mod module;

@@ -159,6 +159,11 @@ impl Sandbox {
         }
     }
 
+    /// The path of this program, which every job can run.
+    pub fn own_program(&self) -> &Path {
+        &self.shim
+    }
+
     pub fn is_ready(&self) -> bool {
         self.method.get().is_some()
     }

@@ -101,7 +101,7 @@ fn links(places: &[Place], base: &str, allows: impl Fn(furrow_tenancy::access::A
 
 pub fn workspace_tabs(workspace: &Permitted<Workspace>) -> Vec<Link> {
     let mut tabs = links(WORKSPACE_TABS, &paths::workspace(workspace), |action| workspace.allows(action));
-    if workspace.allows(crate::Action::ReadState) && workspace.state_version.is_some() {
+    if workspace.allows(crate::Action::ReadState) && workspace.shown_state().is_some() {
         tabs.iter_mut().filter(|tab| tab.title == "State").for_each(|tab| tab.url = paths::tab(workspace, "resources"));
     }
     tabs

@@ -107,7 +107,7 @@ pub const WORKSPACE_TABS: &[Place] = &[
     page("Runs", "runs", See).subpages(&["new-run"]),
     page("Variables", "variables", ReadVariables).subpages(&["missing-variables"]).keywords("environment tfvars"),
     page("State", "state", ReadOutputs)
-        .subpages(&["resources", "resource", "graph", "compare", "recovery", "inventory"])
+        .subpages(&["state-operations", "resources", "resource", "graph", "compare", "recovery", "inventory"])
         .keywords("versions roll back upload remote sharing"),
     page("Health", "health", See).keywords("drift findings"),
     page("Settings", "settings", See).subpages(&["triggers", "schedules", "notifications", "cloud-access", "access"]),

@@ -21,7 +21,7 @@ use crate::render::{Result, form_page, page, redirect};
 use crate::{paths, show};
 
 /// Each operation's name in a form, its label, and the right that it takes.
-const OPERATIONS: [(&str, &str, Action); 7] = [
+const OPERATIONS: [(&str, &str, Action); 9] = [
     ("plan", "Start runs", Action::Plan),
     ("lock", "Lock", Action::Lock),
     ("unlock", "Unlock", Action::Lock),
@@ -29,6 +29,8 @@ const OPERATIONS: [(&str, &str, Action); 7] = [
     ("remove-tags", "Remove tags", Action::ManageWorkspace),
     ("move", "Move to a project", Action::MoveWorkspace),
     ("update", "Change a setting", Action::ManageWorkspace),
+    ("move-state-here", "Move state here", Action::ManageWorkspace),
+    ("move-state-back", "Move state back", Action::ManageWorkspace),
 ];
 /// The query's fields that describe the operation. Its other fields select the workspaces.
 const OPERATION_FIELDS: [&str; 7] = ["operation", "message", "plan_only", "new_tags", "to_project", "setting", "value"];
@@ -62,6 +64,8 @@ async fn operation(
     Ok(match form.text("operation") {
         "plan" => Some(Operation::Plan { message, plan_only: form.is_on("plan_only") }),
         "lock" => Some(Operation::Lock { reason: message }),
+        "move-state-here" => Some(Operation::MoveStateHere),
+        "move-state-back" => Some(Operation::MoveStateBack),
         "unlock" => Some(Operation::Unlock),
         "add-tags" => sent("new_tags").map(|tags| Operation::AddTags { tags: parse_tags(tags) }),
         "remove-tags" => sent("new_tags").map(|tags| Operation::RemoveTags { tags: parse_tags(tags) }),

@@ -29,7 +29,7 @@ pub fn routes() -> Router<App> {
 /// Finds the workspace's state version with this id, or its current version if `id` is empty.
 pub async fn version(app: &App, workspace: &Permitted<Workspace>, id: &str) -> Result<Permitted<StateVersion>, Error> {
     let found = match id {
-        "" => state::current(app, workspace).await?,
+        "" => state::shown(app, workspace).await?,
         id => {
             Some(state::find(app, workspace.actor(), id.parse().map_err(|_| Error::NotFound("state version"))?).await?)
         }

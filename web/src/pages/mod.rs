@@ -31,6 +31,7 @@ mod search;
 mod settings;
 mod sign_in;
 mod state;
+mod state_operations;
 mod teams;
 mod tokens;
 mod triggers;
@@ -55,6 +56,7 @@ pub fn routes() -> Router<App> {
         variables::routes(),
         missing_variables::routes(),
         state::routes(),
+        state_operations::routes(),
         contents::routes(),
         graph::routes(),
         new_run::routes(),

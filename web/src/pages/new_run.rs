@@ -31,6 +31,7 @@ enum Kind {
     SavedPlan,
     RefreshOnly,
     Destroy,
+    Test,
 }
 
 #[derive(Default, Deserialize)]
@@ -91,6 +92,8 @@ impl Fields {
             allow_empty_apply: self.allow_empty_apply,
             generate_config: self.generate_config,
             upgrade_providers: self.upgrade_providers,
+            state_operation: None,
+            tests: (self.kind == Kind::Test).then(Vec::new),
         };
         let variables = read_tfvars(&self.variables).map_err(|why| Error::invalid("variables", format!("{why}.")))?;
         let in_hcl =

@@ -85,7 +85,7 @@ impl WorkspaceView {
 }
 
 fn state_id(workspace: &Workspace) -> String {
-    workspace.state_version.map(String::from).unwrap_or_default()
+    workspace.shown_state().map(String::from).unwrap_or_default()
 }
 
 impl View for WorkspaceView {

@@ -26,7 +26,7 @@ pub fn routes() -> Routes {
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 struct BulkActionInput {
-    /// `plan`, `lock`, `unlock`, `add-tags`, `remove-tags`, `move` or `update`.
+    /// `plan`, `lock`, `unlock`, `add-tags`, `remove-tags`, `move`, `update`, `move-state-here` or `move-state-back`.
     operation: String,
     /// Give either this or `filter`.
     workspace_ids: Option<Vec<String>>,
@@ -156,13 +156,16 @@ impl BulkActionInput {
         Ok(match name.as_str() {
             "plan" => Operation::Plan { message: self.message.clone(), plan_only: self.plan_only },
             "lock" => Operation::Lock { reason: self.message.clone() },
+            "move-state-here" => Operation::MoveStateHere,
+            "move-state-back" => Operation::MoveStateBack,
             "unlock" => Operation::Unlock,
             "add-tags" => Operation::AddTags { tags: parse_tags(&self.tags) },
             "remove-tags" => Operation::RemoveTags { tags: parse_tags(&self.tags) },
             "move" => bulk_actions::move_to(app, organization, &self.project).await?,
             "update" => Operation::Update { settings: self.settings.clone() },
             _ => {
-                let why = "The operation is one of: plan, lock, unlock, add-tags, remove-tags, move, update.";
+                let why = "The operation is one of: plan, lock, unlock, add-tags, remove-tags, move, update, \
+                           move-state-here, move-state-back.";
                 return Err(Error::invalid("operation", why).into());
             }
         })

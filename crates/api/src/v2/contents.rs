@@ -74,7 +74,7 @@ async fn list_resources(
     Query(paging): Query<Paging>,
     Query(search): Query<ResourceSearch>,
 ) -> Result<Many<StateResource>> {
-    let found = match state::current(&app, &workspace).await? {
+    let found = match state::shown(&app, &workspace).await? {
         Some(version) => {
             browse::resources(&app, &version, Wanted::Part(search.q.unwrap_or_default()), paging.page()).await?
         }

@@ -35,11 +35,11 @@ struct SearchInput {
     /// Globs of folders. None takes all.
     patterns: Vec<String>,
     exclusions: Vec<String>,
-    /// With `{path}`, which is the default, `{folder}`, `{parent}` and `{repository}`.
+    /// With `{path}`, which is the default, `{folder}`, `{parent}`, `{environment}` and `{repository}`.
     name_pattern: String,
     /// For accepting: the proposals to create, by their `id`. All if this and `names` are absent.
     ids: Option<Vec<String>>,
-    /// The same by name. A name that several proposals have is refused.
+    /// The same by name.
     names: Option<Vec<String>>,
     /// For a rule: whether the folders that are there now get workspaces too.
     include_existing: bool,
@@ -78,24 +78,28 @@ struct WorkspaceProposals {
     proposals: Vec<WorkspaceProposal>,
     /// The other folders with code.
     other_folders: Vec<OtherFolder>,
-    /// What an `atlantis.yaml` says that was not carried over.
+    /// What an `atlantis.yaml` or Terragrunt's files say that was not carried over.
     not_carried_over: Vec<String>,
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 struct WorkspaceProposal {
-    /// Unique among the proposals, which a name need not be.
+    /// It stays the same whatever the name pattern is.
     id: String,
     name: String,
     working_directory: String,
     reason: String,
-    /// Whether a workspace has that folder already.
+    /// Whether it has a workspace already.
     exists: bool,
     terragrunt: bool,
     engine: Option<&'static str>,
     terraform_version: String,
     terraform_workspace: String,
+    /// Empty unless the folder has var files or backend files for environments.
+    environment: String,
+    var_files: Vec<String>,
+    backend_config: Vec<String>,
     trigger_patterns: Vec<String>,
     speculative_enabled: bool,
     depends_on: Vec<String>,
@@ -126,6 +130,9 @@ async fn propose_workspaces(
         engine: it.engine.map(|engine| engine.as_str()),
         terraform_version: it.engine_version,
         terraform_workspace: it.terraform_workspace,
+        environment: it.environment,
+        var_files: it.var_files,
+        backend_config: it.backend_config,
         trigger_patterns: it.trigger_patterns,
         speculative_enabled: !it.skips_pull_requests,
         depends_on: it.depends_on,
@@ -164,11 +171,13 @@ async fn accept_proposals(
         (Some(_), Some(_)) => return Err(Error::invalid("names", "Give either ids or names, not both.").into()),
     };
     let accepted = discovery::accept(&app, &organization, &search, &Defaults::from_changes(changes)?, chosen).await?;
-    Ok(Many::of(Page::ALL.cut(accepted), |it| {
+    let notice = accepted.as_ref().err().copied();
+    let created = Many::of(Page::ALL.cut(accepted.unwrap_or_default()), |it| {
         let attributes =
             AcceptedProposal { name: it.proposal.name, working_directory: it.proposal.folder, problem: it.problem };
         Resource::new("accepted-proposals", it.proposal.id, attributes).related("workspace", "workspaces", it.workspace)
-    }))
+    });
+    Ok(created.with_notice(notice))
 }
 
 #[derive(Serialize, ToSchema)]

@@ -62,7 +62,9 @@ async fn list_outputs(
 ) -> Result<Many<Output>> {
     let mut page = paging.page_or_all().cut(outputs::of_version(&app, &version).await?);
     // Include sensitive values. HashiCorp's operator does not fetch them separately, and would store the text "null".
-    for output in page.items.iter_mut().filter(|output| output.sensitive && version.allows(Action::ReadState)) {
+    for output in
+        page.items.iter_mut().filter(|output| output.sensitive && version.allows(version.action_for_secrets()))
+    {
         *output = outputs::reveal(&app, version.actor(), output.id).await?;
     }
     Ok(Many::of(page, resource))

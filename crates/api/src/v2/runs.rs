@@ -6,7 +6,9 @@ use axum::response::Response;
 use chrono::{DateTime, Utc};
 use furrow_model::run::lifecycle::{RunStatus, StepKind};
 use furrow_model::run::origin::Origin;
+use furrow_model::run::state_operation::StateOperation;
 use furrow_model::{RunOperation, RunOptions};
+use furrow_platform::Error;
 use furrow_runs::configurations;
 use furrow_runs::runs::{self, Decision, Request, Run, RunDecisions};
 use furrow_server::App;
@@ -28,6 +30,7 @@ pub fn routes() -> Routes {
         .routes(routes!(list_runs))
         .routes(routes!(list_recent_runs))
         .routes(routes!(read_run))
+        .routes(routes!(list_test_results))
         .routes(routes!(apply_run))
         .routes(routes!(approve_run))
         .routes(routes!(discard_run))
@@ -64,6 +67,9 @@ pub struct RunAttributes {
     exclude_addrs: Vec<String>,
     replace_addrs: Vec<String>,
     upgrade_providers: bool,
+    state_operation: Option<StateOperationAttribute>,
+    /// Whether it runs the code's tests, in place of a plan or after a pull request's plan.
+    runs_tests: bool,
     /// While the plan waits: whether variables have changed since the run was created. It would apply the old values.
     variables_changed: bool,
     engine: &'static str,
@@ -94,6 +100,25 @@ struct ApprovalStep {
     name: String,
     team: String,
     approved_by: Option<String>,
+}
+
+/// What a run does to the state, in place of planning the code.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct StateOperationAttribute {
+    /// `import`, `mv`, `rm`, `taint`, `untaint`, `move-here` or `move-back`.
+    command: String,
+    /// The addresses, and for `import` the object's id, as the engine's command takes them.
+    #[serde(default)]
+    args: Vec<String>,
+}
+
+impl StateOperationAttribute {
+    fn parse(self) -> Result<StateOperation, Error> {
+        let command = self.command.trim().to_lowercase().parse();
+        let command = command.map_err(|why| Error::invalid("state-operation", format!("The command {why}.")))?;
+        Ok(StateOperation::new(command, self.args))
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -155,6 +180,11 @@ pub fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
         exclude_addrs: options.exclude.clone(),
         replace_addrs: options.replace.clone(),
         upgrade_providers: options.upgrade_providers,
+        state_operation: options
+            .state_operation
+            .as_ref()
+            .map(|it| StateOperationAttribute { command: it.command.to_string(), args: it.args.clone() }),
+        runs_tests: run.spec.runs_tests,
         variables_changed: !run.changed_variables.is_empty(),
         engine: run.spec.engine.as_str(),
         terraform_version: binding.map(|binding| binding.engine_version.clone()),
@@ -225,6 +255,11 @@ struct RunInput {
     terraform_version: Option<String>,
     /// Start nothing if you have made a run with this message in the workspace, and answer with that run.
     once: Option<bool>,
+    state_operation: Option<StateOperationAttribute>,
+    /// Run the code's tests in place of a plan.
+    is_test: Option<bool>,
+    /// With `is-test`, only these files, as paths from the working directory.
+    test_files: Option<Vec<String>>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -251,6 +286,10 @@ async fn create_run(
     let workspace = workspaces::find(&app, &actor, input.needed("workspace")?).await?;
     let configuration = input.related_id("configuration-version", "configuration version")?;
     let input = input.data.attributes;
+    let (is_test, test_files) = (input.is_test.unwrap_or(false), input.test_files.unwrap_or_default());
+    if !is_test && !test_files.is_empty() {
+        return Err(Error::invalid("test-files", "Only a test run takes test-files. Set is-test.").into());
+    }
     let request = Request {
         origin: if cli.0.is_some() { Origin::Cli } else { Origin::Api },
         configuration,
@@ -273,6 +312,8 @@ async fn create_run(
             replace: input.replace_addrs.unwrap_or_default(),
             allow_empty_apply: input.allow_empty_apply.unwrap_or(false),
             generate_config: input.allow_config_generation.unwrap_or(false),
+            state_operation: input.state_operation.map(StateOperationAttribute::parse).transpose()?,
+            tests: is_test.then_some(test_files),
         },
     };
     Ok(created(resource(&runs::create(&app, &workspace, request).await?)))
@@ -289,7 +330,8 @@ struct Filter {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct OperationFilter {
-    /// Any of `plan_and_apply`, `plan_only`, `save_plan`, `refresh_only`, `destroy` and `empty_apply`, separated by commas.
+    /// Any of `plan_and_apply`, `plan_only`, `save_plan`, `refresh_only`, `destroy`, `empty_apply`, `test` and
+    /// `state_operation`, separated by commas.
     #[serde(rename = "filter[operation]")]
     operation: Option<String>,
 }
@@ -359,6 +401,29 @@ async fn read_run(
         });
     }
     Ok(document)
+}
+
+#[derive(Serialize, ToSchema)]
+struct TestResult {
+    file: String,
+    /// The name of the `run` block.
+    name: String,
+    /// `pass`, `fail`, `error`, `skip`, or `pending` for a test that never ended.
+    status: &'static str,
+}
+
+/// List the result of each test that a run has run
+#[utoipa::path(get, path = "/runs/{run_id}/test-results", params(Paging), responses((status = 200, body = Many<TestResult>)))]
+async fn list_test_results(
+    app: State<App>,
+    Visible(run): Visible<Run>,
+    Query(paging): Query<Paging>,
+) -> Result<Many<TestResult>> {
+    let results = Vec::from_iter(runs::test_runs::results(&app, &run).await?.into_iter().enumerate());
+    Ok(Many::of(paging.page().cut(results), |(index, it)| {
+        let attributes = TestResult { file: it.file, name: it.name, status: it.status.as_str() };
+        Resource::new("test-results", format!("{}:{index}", run.id), attributes)
+    }))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -433,11 +498,7 @@ async fn list_recent_runs(
 ) -> Result<Many<RunAttributes>> {
     let is_served = |name: &str| name.starts_with("page[") || name == "filter[operation]";
     if let Some((name, _)) = all.iter().find(|(name, value)| !is_served(name) && !value.is_empty()) {
-        return Err(furrow_platform::Error::invalid(
-            "",
-            format!("This list cannot honour {name}. List a workspace's runs."),
-        )
-        .into());
+        return Err(Error::invalid("", format!("This list cannot honour {name}. List a workspace's runs.")).into());
     }
     let runs = furrow_server::activity::recent(
         &app,

@@ -178,7 +178,7 @@ pub fn resource_for(cli: Cli, workspace: Permitted<Workspace>) -> Resource<Works
         locked: lock.is_some(),
         locked_reason: lock.map(|lock| lock.reason.clone()),
         held: lock.is_some_and(|lock| lock.kind == LockKind::Hold),
-        resource_count: workspace.resources,
+        resource_count: workspace.shown_resources(),
         created_at: workspace.created_at,
         updated_at: workspace.updated_at,
         deleted_at: workspace.deleted_at,

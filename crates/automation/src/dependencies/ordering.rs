@@ -85,14 +85,15 @@ async fn create_dependent_runs(app: &Runs, tx: &mut Tx, source: WorkspaceId, ups
 async fn process_ended_run(app: &Runs, run: RunId) -> Result<()> {
     let mut tx = app.db.begin().await?;
     let ended = sqlx::query!(
-        "SELECT r.workspace_id, w.name, r.status, r.wave, r.change_set_id, r.pull_request_id
+        "SELECT r.workspace_id, w.name, r.status, r.wave, r.change_set_id, r.pull_request_id, r.spec
          FROM ended_runs e JOIN runs r ON r.id = e.run_id JOIN workspaces w ON w.id = r.workspace_id WHERE r.id = $1 FOR UPDATE OF e",
         run.uuid()
     );
     let Some(ended) = ended.fetch_optional(&mut *tx).await? else { return Ok(()) };
     let downstream = lock_downstream(&mut tx, ended.workspace_id).await?;
     let has_applied = ended.status == RunStatus::Applied;
-    if has_applied || ended.status == RunStatus::PlannedAndFinished {
+    // A state operation changes no output, so no other workspace has anything new to plan.
+    if (has_applied || ended.status == RunStatus::PlannedAndFinished) && ended.spec.state_command().is_none() {
         // Dependent runs join only a push's change set. A pull request's runs plan its own commit, which the dependent
         // runs would not.
         let change_set = ended.change_set_id.filter(|_| ended.pull_request_id.is_none());

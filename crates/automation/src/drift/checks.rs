@@ -33,13 +33,15 @@ pub(super) async fn use_last_applied_code(tx: &mut Tx, workspace: &mut Workspace
         (workspace.repository.as_ref().map(|it| it.id), |backend| backend == Some(StateBackend::Own));
     let run = run.fetch_optional(tx).await?.filter(|run| {
         let has_same_state = is_own(run.spec.state_backend) == is_own(workspace.state_backend)
-            && run.spec.terraform_workspace == workspace.terraform_workspace;
+            && run.spec.terraform_workspace == workspace.terraform_workspace
+            && run.spec.environment.backend_config == workspace.settings.environment.backend_config;
         has_same_state && (!matches!(run.spec.code, Code::Repository(_)) || run.repository_id == repository)
     });
     let none = "There is nothing to compare with until a run of the workspace's code has applied in full, or has found nothing to do.";
     let run = run.ok_or_else(|| Error::Conflict(none.into()))?;
     (workspace.working_directory, workspace.settings.terragrunt) =
         (run.spec.0.working_directory, run.spec.0.terragrunt);
+    workspace.settings.environment = run.spec.0.environment;
     match run.spec.0.code {
         Code::Upload(id) => request.configuration = Some(id),
         Code::Repository(mut source) => {

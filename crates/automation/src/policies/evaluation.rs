@@ -42,7 +42,7 @@ pub(super) fn details(run: &Run, workspace: &Workspace) -> Value {
         "message": run.message, "source": run.origin, "commit_sha": run.binding.as_ref().and_then(|it| Some(&it.commit.as_ref()?.id)),
         "is_destroy": options.destroy, "refresh": options.refresh, "refresh_only": options.refresh_only,
         "replace_addrs": options.replace, "target_addrs": options.targets, "exclude_addrs": options.exclude,
-        "speculative": run.plan_only, "auto_apply": run.auto_apply,
+        "state_operation": options.state_operation, "speculative": run.plan_only, "auto_apply": run.auto_apply,
         "pull_request": run.pull_request.map(|(_, number)| number), "workflow": run.spec.workflow.as_ref().map(|it| &it.name),
         "module": run.spec.module().map(|it| json!({"source": it.source, "version": run.module_version.as_ref().unwrap_or(&it.version)})),
         "organization": {"name": run.organization}, "project": {"id": workspace.project_id, "name": workspace.project},

@@ -136,7 +136,10 @@ async fn check_source(app: &Automation, source: &str, query: &str) -> Result<()>
     policies::check_input(source).map_err(|why| Error::invalid("source", why))?;
     policies::check_input_names(source).map_err(|why| Error::invalid("source", why))?;
     if source.contains("main = rule") {
-        return Err(Error::invalid("source", "This looks like Sentinel. Furrow runs policies that are written in Rego."));
+        return Err(Error::invalid(
+            "source",
+            "This looks like Sentinel. Furrow runs policies that are written in Rego.",
+        ));
     }
     let modules = Modules::from([(String::new(), source.to_owned())]);
     compile(app, &modules, "source").await?;

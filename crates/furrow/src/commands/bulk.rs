@@ -72,6 +72,10 @@ enum Operation {
     Move { project: String },
     /// Change a setting, named as in the API, such as auto-apply false
     Set { name: String, value: String },
+    /// Move each one's state from the code's backend into Furrow, with a run that applies without a further confirmation
+    MoveStateHere,
+    /// Move each one's state back to the code's backend in the same way
+    MoveStateBack,
 }
 
 impl Operation {
@@ -81,6 +85,8 @@ impl Operation {
                 json!({"operation": "plan", "message": message, "plan-only": plan_only})
             }
             Self::Lock { reason } => json!({"operation": "lock", "message": reason}),
+            Self::MoveStateHere => json!({"operation": "move-state-here"}),
+            Self::MoveStateBack => json!({"operation": "move-state-back"}),
             Self::Unlock => json!({"operation": "unlock"}),
             Self::AddTags { tags } => json!({"operation": "add-tags", "tags": tags}),
             Self::RemoveTags { tags } => json!({"operation": "remove-tags", "tags": tags}),

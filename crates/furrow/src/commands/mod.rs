@@ -68,7 +68,7 @@ pub enum Command {
         #[command(flatten)]
         server: ServerFlags,
     },
-    /// List and download a workspace's states
+    /// List, download, edit and move a workspace's state
     State {
         #[command(subcommand)]
         command: state::Command,
@@ -193,7 +193,7 @@ pub async fn run(command: Command) -> Result<ExitCode> {
         Command::Run { command, server } => return runs::run(&server.connect()?, command).await,
         Command::Workspace { command, server } => workspaces::run(&server.connect()?, command).await?,
         Command::Var { command, server } => variables::run(&server.connect()?, command).await?,
-        Command::State { command, server } => state::run(&server.connect()?, command).await?,
+        Command::State { command, server } => return state::run(&server.connect()?, command).await,
         Command::Outputs { workspace, name, server } => outputs::run(&server.connect()?, &workspace, name).await?,
         Command::Inventory { flags, server } => inventory::run(&server, flags).await?,
         Command::Publish { command, server } => publish::run(&server.connect()?, command).await?,

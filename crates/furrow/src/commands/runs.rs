@@ -19,6 +19,13 @@ const DETAILS: &[&str] = &["id", "status", "message", "commit-sha", "waiting-for
 pub enum Command {
     /// Start a run, and follow its log until it ends or needs confirmation
     Start(Start),
+    /// Run the code's tests, follow the log, and list their results
+    Test {
+        workspace: WorkspaceName,
+        /// Only this test file, as a path from the working directory
+        #[arg(long, value_name = "FILE")]
+        filter: Vec<String>,
+    },
     /// List a workspace's runs, newest first
     List {
         workspace: WorkspaceName,
@@ -118,6 +125,9 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
         Command::Start(start) => {
             (create(session, &start).await?, if start.no_follow { &[] } else { &["plan", "apply"] })
         }
+        Command::Test { workspace, filter } => {
+            (post(session, &workspace, json!({"is-test": true, "test-files": filter}), true).await?, &["plan"])
+        }
         Command::Show { run } => (run, &[]),
         Command::Logs { run } => (run, &["plan", "apply"]),
         Command::Confirm { decision, no_follow } => {
@@ -149,11 +159,20 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
         Command::Discard(decision) => (decide(decision, "discard").await?, &[]),
         Command::Cancel(decision) => (decide(decision, "cancel").await?, &[]),
     };
+    follow(session, run, steps).await
+}
+
+/// Prints the logs of `steps`, and then how the run stands.
+pub(super) async fn follow(session: &Session, run: RunId, steps: &[&str]) -> Result<ExitCode> {
     for step in steps {
         tail_log(session, run, step).await?;
     }
     let current: Resource = session.api.get(&format!("/runs/{run}")).await?;
     if !session.json {
+        if current.attributes["runs-tests"] == true {
+            let results = session.api.list(&format!("/runs/{run}/test-results"), &[], usize::MAX).await?;
+            session.table(&results, &["status", "file", "name"])?;
+        }
         print_policies_and_findings(session, run).await?;
     }
     session.details(&current, DETAILS)?;
@@ -243,12 +262,21 @@ async fn create(session: &Session, start: &Start) -> Result<RunId> {
         "upgrade-providers": start.upgrade_providers,
         "replace-addrs": start.replace,
     });
-    let workspace = json!({"data": {"id": session.workspace(&start.workspace).await?.id}});
+    post(session, &start.workspace, attributes, !start.no_follow).await
+}
+
+pub(super) async fn post(
+    session: &Session,
+    workspace: &WorkspaceName,
+    attributes: Value,
+    is_followed: bool,
+) -> Result<RunId> {
+    let workspace = json!({"data": {"id": session.workspace(workspace).await?.id}});
     let run = session
         .api
         .create("/runs", json!({"attributes": attributes, "relationships": {"workspace": workspace}}))
         .await?;
-    if !start.no_follow {
+    if is_followed {
         eprintln!("Started {}. Ctrl-C stops following it, but not the run.", run.id);
     }
     Ok(run.id.parse()?)

@@ -1,10 +1,13 @@
 use std::io::Write;
+use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use furrow_client::Resource;
 use furrow_model::ids::StateVersionId;
+use furrow_model::run::state_operation::StateCommand;
+use serde_json::json;
 
-use super::{Session, WorkspaceName};
+use super::{Session, WorkspaceName, runs};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -21,16 +24,71 @@ pub enum Command {
         #[arg(long, value_name = "ID")]
         version: Option<StateVersionId>,
     },
+    /// Start a run that imports an existing object into the state
+    Import {
+        #[command(flatten)]
+        target: Target,
+        address: String,
+        #[arg(allow_hyphen_values = true)]
+        id: String,
+    },
+    /// Start a run that gives a resource or a module another address in the state
+    Mv {
+        #[command(flatten)]
+        target: Target,
+        source: String,
+        destination: String,
+    },
+    /// Start a run that removes resources from the state, without destroying them
+    Rm {
+        #[command(flatten)]
+        target: Target,
+        #[arg(required = true)]
+        addresses: Vec<String>,
+    },
+    /// Start a run that marks a resource to be replaced by the next apply
+    Taint {
+        #[command(flatten)]
+        target: Target,
+        address: String,
+    },
+    /// Start a run that removes that mark
+    Untaint {
+        #[command(flatten)]
+        target: Target,
+        address: String,
+    },
+    /// Start a run that moves the state from the code's backend into Furrow
+    MoveHere(Target),
+    /// Start a run that moves the state back to the code's backend
+    MoveBack(Target),
 }
 
-pub(super) async fn run(session: &Session, command: Command) -> Result<()> {
-    match command {
+#[derive(clap::Args)]
+pub struct Target {
+    /// ORGANIZATION/WORKSPACE
+    workspace: WorkspaceName,
+    #[arg(long, short)]
+    message: Option<String>,
+    /// Apply without confirmation
+    #[arg(long)]
+    auto_apply: bool,
+}
+
+pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode> {
+    let (target, command, args) = match command {
+        Command::Import { target, address, id } => (target, StateCommand::Import, vec![address, id]),
+        Command::Mv { target, source, destination } => (target, StateCommand::Move, vec![source, destination]),
+        Command::Rm { target, addresses } => (target, StateCommand::Remove, addresses),
+        Command::Taint { target, address } => (target, StateCommand::Taint, vec![address]),
+        Command::Untaint { target, address } => (target, StateCommand::Untaint, vec![address]),
+        Command::MoveHere(target) => (target, StateCommand::MoveHere, Vec::new()),
+        Command::MoveBack(target) => (target, StateCommand::MoveBack, Vec::new()),
         Command::History { workspace, limit } => {
             let path = session.route(&workspace, "state-versions").await?;
-            session.table(
-                &session.api.list(&path, &[], limit).await?,
-                &["id", "serial", "resource-count", "created-at", "note"],
-            )
+            let versions = session.api.list(&path, &[], limit).await?;
+            session.table(&versions, &["id", "serial", "resource-count", "created-at", "note"])?;
+            return Ok(ExitCode::SUCCESS);
         }
         Command::Pull { workspace, version } => {
             let workspace = session.workspace(&workspace).await?.id;
@@ -39,7 +97,12 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<()> {
             let found: Resource = session.api.get(&path).await?;
             ensure!(found.related("workspace") == Some(&workspace), "That version is of another workspace.");
             let path = format!("/state-versions/{}/download", found.id);
-            Ok(session.api.download(&path, |piece| std::io::stdout().write_all(piece)).await?)
+            session.api.download(&path, |piece| std::io::stdout().write_all(piece)).await?;
+            return Ok(ExitCode::SUCCESS);
         }
-    }
+    };
+    let attributes = json!({
+        "state-operation": {"command": command, "args": args}, "message": target.message, "auto-apply": target.auto_apply,
+    });
+    runs::follow(session, runs::post(session, &target.workspace, attributes, true).await?, &["plan", "apply"]).await
 }

@@ -201,6 +201,8 @@ async fn login_gives_each_cli_a_token_that_furrows_own_commands_use_too() {
         let mut login = laptop.start(&format!("login {}", server.host()));
         login.type_in("yes\n");
         let query = login.prints("/oauth/authorize").await;
+        // Where xdg-open is installed, its complaint comes first, and has the address in quotes.
+        let query = query.trim_end_matches('\'');
         browser.go(&format!("{address}/oauth/authorize{query}")).await;
         browser.sees("Log in a command line").await;
         // The CLI may stop listening before the browser has its answer, which a click would take for a failure.

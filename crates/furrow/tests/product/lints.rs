@@ -35,7 +35,7 @@ async fn the_pages_scripts_pass_the_type_checker() {
 async fn scripts_styles_the_demo_and_the_test_provider_pass_their_linters() {
     let bin = engines().await.bin;
     let checks: [&[&str]; 3] = [
-        &["shellcheck", ".ci/run", "executor/src/prepare/terragrunt/engine.sh"],
+        &["shellcheck", ".ci/run"],
         &[&["biome", "lint", "--error-on-warnings"][..], &STYLES, &SCRIPTS].concat(),
         &["tofu", "fmt", "-check", "-diff", "-recursive", "crates/furrow/demo"],
     ];

@@ -21,7 +21,7 @@ async fn an_excluded_resource_is_left_alone_and_terraform_refuses_to_exclude() {
     let (planner, _) = server.member_of("planner", &tofu, json!({"access": "plan"})).await;
     planner.submit("/app/acme/workspaces/tofu/new-run", &[("exclude", " terraform_data.b\r\n\r\n")]).await;
     let run = tofu.latest_run().await.reaching("planned_and_finished").await;
-    assert_has(&planner.page(&run.page()).await.text, "All but</dt><dd><code>terraform_data.b");
+    assert_has(&planner.page(&run.page()).await.text, "Excluded</dt><dd><code>terraform_data.b");
 
     terraform.try_run(json!({"exclude-addrs": ["a.b"]})).await.refused(422, "Terraform has no -exclude");
     tofu.try_run(json!({"exclude-addrs": ["a.b"], "target-addrs": ["a.c"]})).await.refused(422, "Choose one");

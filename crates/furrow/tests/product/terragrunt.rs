@@ -95,7 +95,7 @@ async fn an_engine_that_is_killed_behind_terragrunt_holds_the_workspace() {
 }
 
 #[tokio::test]
-async fn a_dependency_is_read_from_its_own_backend_and_neither_mocks_nor_outdated_outputs_are_applied() {
+async fn a_dependency_is_read_from_where_its_state_is_kept_and_mocks_are_never_applied() {
     let server = Server::start().await;
     for name in ["vpc-state", "app-state"] {
         server.create(&format!("/organizations/{ORG}/workspaces"), json!({"name": name})).await;
@@ -157,8 +157,75 @@ async fn a_dependency_is_read_from_its_own_backend_and_neither_mocks_nor_outdate
     repo.commit(&[("app/terragrunt.hcl", &app)]);
     vpc.update(json!({"state-backend": "furrow"})).await;
     vpc.upload(&state("a", 1, "two"), false).await.json();
-    assert_has(&own.run(json!({})).await.failure("backend-override").await, "Furrow keeps the state of vpc");
+    assert_has(&own.run(json!({})).await.failure("dependency-unavailable").await, "does not share it");
+    vpc.update(json!({"global-remote-state": true})).await;
+    let run = own.plan().await;
+    vpc.upload(&state("a", 2, "three"), false).await.json();
+    run.act("apply").await.json();
+    run.reaching("applied").await;
+    assert_eq!(own.outputs().await["text"], "two");
 
     let run = unit("skipped", "skipped", "furrow").await.run(json!({"auto-apply": true})).await;
     assert_has(&run.failure("engine-failed").await, "never began the apply");
+}
+
+#[tokio::test]
+async fn extra_arguments_reach_the_plan_the_apply_and_a_state_operation() {
+    let server = Server::start().await;
+    let unit = r#"
+        terraform {
+          extra_arguments "text" {
+            commands  = get_terraform_commands_that_need_vars()
+            arguments = ["-var", "text=large"]
+          }
+        }"#;
+    let repo = server.repo("infra", &[("terragrunt.hcl", unit), ("main.tf", ECHO)]);
+    for engine in ENGINES {
+        let workspace = server.workspace(engine, &repo, json!({"engine": engine, "terragrunt": true})).await;
+        workspace.apply().await;
+        assert_eq!(workspace.outputs().await["text"], "large");
+        let taint =
+            json!({"state-operation": {"command": "taint", "args": ["terraform_data.echo"]}, "auto-apply": true});
+        workspace.run(taint).await.reaching("applied").await;
+        assert_has(&workspace.state().await, "tainted");
+    }
+}
+
+/// A unit that appends `name` to the output of the unit at `after`. Both are expressions.
+fn appending_unit(name: &str, after: &str) -> String {
+    format!(
+        "terraform {{ source = \"${{get_repo_root()}}/modules//echo\" }}\ndependency \"up\" {{ config_path = {after} }}\n\
+         inputs = {{ text = \"${{dependency.up.outputs.text}}>${{{name}}}\" }}"
+    )
+}
+
+#[tokio::test]
+async fn a_chain_of_units_and_a_stack_is_discovered_and_applies_from_empty_in_order_on_one_push() {
+    let server = Server::start().await;
+    let repo = server.repo("infra", &[("README.md", "")]);
+    let rule = json!({"vcs-repo": {"identifier": repo.url}, "state-backend": "furrow", "queue-all-runs": true, "auto-apply": true, "auto-apply-run-trigger": true});
+    server.create(&format!("/organizations/{ORG}/discovery-rules"), rule).await;
+    let vpc =
+        |text: &str| format!("terraform {{ source = \"../../modules//echo\" }}\ninputs = {{ text = \"{text}\" }}");
+    let stack = "unit \"app\" {\n source = \"${get_repo_root()}/units/app\"\n path = \"app\"\n values = { name = \"app\", after = \"../../../db\" }\n}";
+    let pushed = repo.commit(&[
+        ("modules/echo/main.tf", ECHO),
+        ("live/vpc/terragrunt.hcl", &vpc("vpc")),
+        ("live/db/terragrunt.hcl", &appending_unit("\"db\"", "\"../vpc\"")),
+        ("units/app/terragrunt.hcl", &appending_unit("values.name", "values.after")),
+        ("live/apps/terragrunt.stack.hcl", stack),
+    ]);
+    let repository = server.list(&format!("/organizations/{ORG}/repositories")).await[0]["id"].take();
+    server.post(&format!("/repositories/{}/actions/refresh", text_of(&repository))).await.json();
+    let all = format!("/organizations/{ORG}/workspaces");
+    until("three workspaces", async || (server.list(&all).await.len() == 3).then_some(())).await;
+    let app = server.find("live-apps-app").await;
+    app.run_of(&pushed).await.reaching("applied").await;
+    assert_eq!(app.outputs().await["text"], "vpc>db>app");
+
+    let pushed = repo.commit(&[("live/vpc/terragrunt.hcl", &vpc("net"))]);
+    app.refresh().await;
+    app.run_of(&pushed).await.reaching("applied").await;
+    assert_eq!(app.outputs().await["text"], "net>db>app");
+    assert_eq!(server.list(&app.path("/runs")).await.len(), 2);
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use furrow_model::code::terragrunt::Files;
 use git2::{FileMode, Object, ObjectType, Oid, Repository, Tree, TreeWalkMode, TreeWalkResult};
 
 use crate::{Error, Mirror, Revision};
@@ -41,7 +42,36 @@ pub(super) fn find<'a>(repository: &'a Repository, root: &Tree<'a>, path: &str) 
     resolved.pop()
 }
 
+/// A mirror's files at one commit.
+struct CommitFiles {
+    repository: Repository,
+    tree: Oid,
+}
+
+impl CommitFiles {
+    fn find(&self, path: &str) -> Option<Object<'_>> {
+        find(&self.repository, &self.repository.find_tree(self.tree).ok()?, path)
+    }
+}
+
+impl Files for CommitFiles {
+    fn read(&self, path: &str) -> Option<String> {
+        let blob = self.find(path)?.into_blob().ok().filter(|blob| blob.size() <= MAX_BYTES)?;
+        Some(String::from_utf8_lossy(blob.content()).into_owned())
+    }
+
+    fn is_folder(&self, path: &str) -> bool {
+        self.find(path).is_some_and(|found| found.kind() == Some(ObjectType::Tree))
+    }
+}
+
 impl Mirror {
+    pub fn files_at(&self, commit: &str) -> Result<impl Files + use<>, Error> {
+        let repository = self.repository()?;
+        let tree = repository.find_commit(Oid::from_str(commit)?)?.tree_id();
+        Ok(CommitFiles { repository, tree })
+    }
+
     /// The names under `refs/heads` or `refs/tags`, as `kind` says.
     pub fn ref_names(&self, kind: &str) -> Result<Vec<String>, Error> {
         let repository = self.repository()?;

@@ -107,7 +107,8 @@ pub fn check_input_names(module: &str) -> Result<(), String> {
         "errored",
     ];
     // Strings and comments are matched too, so that a name inside one is passed over.
-    let tokens = Regex::new(r#""(?:[^"\\\n]|\\.)*"|`[^`]*`|#.*|\.\w+|\binput\.(\w+)(?:\.(\w+))?"#).expect("it is valid");
+    let tokens =
+        Regex::new(r#""(?:[^"\\\n]|\\.)*"|`[^`]*`|#.*|\.\w+|\binput\.(\w+)(?:\.(\w+))?"#).expect("it is valid");
     for found in tokens.captures_iter(module) {
         let known = match (found.get(1).map(|it| it.as_str()), found.get(2)) {
             (Some("plan"), Some(part)) if !PLAN_PARTS.contains(&part.as_str()) => {
@@ -253,7 +254,9 @@ mod tests {
     #[test]
     fn a_name_that_the_input_lacks_is_refused_outside_strings_and_comments() {
         let refused = |module| check_input_names(module).unwrap_err();
-        assert!(refused("package a\nx := input.plan.resource_change[_]").starts_with("Line 2: there is no input.plan.res"));
+        assert!(
+            refused("package a\nx := input.plan.resource_change[_]").starts_with("Line 2: there is no input.plan.res")
+        );
         assert!(refused("x := input.tfplan").contains("only input.plan and input.run"));
         let fine = "# input.a\nx := \"input.b\"\ny := after.input.c\nz := input.run.workspace\nw := input.plan[k]";
         assert_eq!(check_input_names(fine), Ok(()));

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::configuration::{self, is_configuration};
 use super::observed::{ancestors, join};
 use super::providers::LOCK_FILE;
+use super::terragrunt::GENERATED_FOLDER;
 use crate::Engine;
 
 /// The contents of the files in a folder for which [`is_relevant_file`] holds, by name. Only code files need their text.
@@ -99,7 +100,7 @@ pub fn classify(folders: &BTreeMap<String, Folder>) -> BTreeMap<String, Role> {
 /// A workspace that could be created. A field that is empty or `None` gets the default.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Proposal {
-    /// The id is unique among a repository's proposals, which the name may not be. See [`assign_ids`].
+    /// The id stays the same whatever the name pattern is. See [`assign_ids`].
     pub id: String,
     pub name: String,
     pub folder: String,
@@ -108,32 +109,58 @@ pub struct Proposal {
     pub engine: Option<Engine>,
     pub engine_version: String,
     pub terraform_workspace: String,
+    /// The environment's name, if the folder has several. It is empty otherwise.
+    pub environment: String,
+    pub var_files: Vec<String>,
+    pub backend_config: Vec<String>,
+    /// The texts of the files in `backend_config`.
+    pub backend_texts: Vec<String>,
     pub trigger_patterns: Vec<String>,
     pub skips_pull_requests: bool,
     /// The names of the other proposals that this one depends on.
     pub depends_on: Vec<String>,
 }
 
-/// Identifies each proposal by its `terraform.workspace` and its folder, as in `default:/envs/prod`. Projects of an
-/// `atlantis.yaml` can share both, and then get their name as well.
+impl Proposal {
+    /// The folder, followed by `#` and the environment if there is one.
+    pub fn place(&self) -> String {
+        if self.environment.is_empty() { self.folder.clone() } else { format!("{}#{}", self.folder, self.environment) }
+    }
+
+    /// Fills in `{path}`, `{folder}` and `{environment}` in a setting that is given for all proposals.
+    pub fn fill(&self, pattern: &str) -> String {
+        let folder = self.folder.rsplit('/').next().unwrap_or_default();
+        pattern.replace("{path}", &self.folder).replace("{folder}", folder).replace("{environment}", &self.environment)
+    }
+}
+
+/// Makes the names valid and distinct in any letter case. Call it after [`assign_ids`].
+///
+/// A name that is empty or shared gets a suffix made from the proposal's id, so that it does not depend on the order.
+pub fn make_names_distinct<'a>(proposals: impl IntoIterator<Item = &'a mut Proposal>) {
+    let mut by_name = BTreeMap::<_, Vec<_>>::new();
+    proposals.into_iter().for_each(|it| by_name.entry(it.name.to_lowercase()).or_default().push(it));
+    for (_, all) in by_name.into_iter().filter(|(name, all)| name.is_empty() || all.len() > 1) {
+        for it in all {
+            let mut checksum = flate2::Crc::new();
+            checksum.update(it.id.as_bytes());
+            let stem = if it.name.is_empty() { "workspace" } else { &it.name };
+            it.name = as_name(&format!("{stem}-{:08x}", checksum.sum()));
+        }
+    }
+}
+
+/// Identifies each proposal by its `terraform.workspace` and its folder, as in `default:/envs/prod`, and by its
+/// environment, as in `default:/app#prod`. Projects of an `atlantis.yaml` can share all of these, and then get their name as well.
 pub fn assign_ids<'a>(proposals: impl IntoIterator<Item = &'a mut Proposal>) {
     let mut by_place = BTreeMap::<_, Vec<_>>::new();
     for it in proposals {
         let workspace = if it.terraform_workspace.is_empty() { "default" } else { &it.terraform_workspace };
-        by_place.entry(format!("{workspace}:/{}", it.folder)).or_default().push(it);
+        by_place.entry(format!("{workspace}:/{}", it.place())).or_default().push(it);
     }
     for (place, all) in by_place {
         let is_shared = all.len() > 1;
         all.into_iter().for_each(|it| it.id = if is_shared { format!("{}@{place}", it.name) } else { place.clone() });
-    }
-}
-
-/// The id of the only proposal with this name. The error says that there is none or that there are several.
-pub fn id_of_name<'a>(proposals: impl IntoIterator<Item = &'a Proposal>, name: &str) -> Result<&'a str, String> {
-    match Vec::from_iter(proposals.into_iter().filter(|it| it.name == name).map(|it| it.id.as_str()))[..] {
-        [id] => Ok(id),
-        [] => Err(format!("{name} is not among the proposals.")),
-        ref ids => Err(format!("{name} is the name of several proposals: {}.", ids.join(", "))),
     }
 }
 
@@ -148,20 +175,27 @@ pub fn as_name(text: &str) -> String {
     name[name.len().saturating_sub(90)..].trim_start_matches('-').to_owned()
 }
 
-pub fn name_for(pattern: &str, repository: &str, folder: &str) -> Result<String, String> {
-    let mut steps = folder.rsplit('/').filter(|step| !step.is_empty());
+/// Names a workspace by `pattern`. An environment's name is appended unless the pattern places it.
+pub fn name_for(pattern: &str, repository: &str, folder: &str, environment: &str) -> Result<String, String> {
+    let mut steps = folder.rsplit('/').filter(|step| !step.is_empty() && *step != GENERATED_FOLDER);
+    let path = Vec::from_iter(steps.clone().rev()).join("/");
     let (last, parent) = (steps.next().unwrap_or(repository), steps.next().unwrap_or_default());
     let values = [
-        ("{path}", if folder.is_empty() { repository } else { folder }),
+        ("{path}", if folder.is_empty() { repository } else { &path }),
         ("{folder}", last),
         ("{parent}", parent),
+        ("{environment}", environment),
         ("{repository}", repository),
     ];
     let pattern =
         Some(pattern.trim()).filter(|pattern| !pattern.is_empty()).unwrap_or(DEFAULT_NAME_PATTERN).to_lowercase();
-    let name = values.iter().fold(pattern.clone(), |name, (key, value)| name.replace(key, &as_name(value)));
-    if name.contains(['{', '}']) || !values[..3].iter().any(|(key, _)| pattern.contains(key)) {
-        return Err("A pattern has {path}, {folder} or {parent}, and may have {repository} and other text.".into());
+    let suffix = if pattern.contains("{environment}") { "" } else { "-{environment}" };
+    let name = values.iter().fold(pattern.clone() + suffix, |name, (key, value)| name.replace(key, &as_name(value)));
+    if name.contains(['{', '}']) || !values[..4].iter().any(|(key, _)| pattern.contains(key)) {
+        return Err(
+            "A pattern has {path}, {folder}, {parent} or {environment}, and may have {repository} and other text."
+                .into(),
+        );
     }
     Ok(as_name(&name))
 }
@@ -209,16 +243,22 @@ mod tests {
         assign_ids(&mut all);
         let ids = all.each_ref().map(|it| it.id.as_str());
         assert_eq!(ids, ["default:/dev/vpc", "default:/prod/vpc", "blue:/", "b@default:/", "c@default:/"]);
-        assert_eq!(id_of_name(&all, "a"), Ok("blue:/"));
-        assert!(id_of_name(&all, "vpc").unwrap_err().contains("default:/dev/vpc, default:/prod/vpc"));
+        all[3].name.clear();
+        make_names_distinct(&mut all);
+        let names = BTreeSet::from_iter(all.iter().map(|it| it.name.as_str()));
+        assert!(names.len() == 5 && names.contains("a") && all[0].name.starts_with("vpc-"), "{names:?}");
+        assert!(names.iter().all(|name| as_name(name) == *name && !name.is_empty()), "{names:?}");
     }
 
     #[test]
     fn any_folder_gets_a_name() {
-        assert_eq!(name_for("", "infra", "envs/eu west/app.v2").unwrap(), "envs-eu-west-app-v2");
-        assert_eq!(name_for(" {Repository}-{folder}-{parent} ", "infra", "envs/prod").unwrap(), "infra-prod-envs");
-        assert_eq!(name_for("", "infra", "").unwrap(), "infra");
-        assert_eq!(name_for("", "infra", &"long/".repeat(40)).unwrap().len(), 89);
-        assert!(name_for("{dir}", "infra", "a").is_err() && name_for("{repository}", "infra", "a").is_err());
+        assert_eq!(name_for("", "infra", "envs/eu west/app.v2", "").unwrap(), "envs-eu-west-app-v2");
+        assert_eq!(name_for(" {Repository}-{folder}-{parent} ", "infra", "envs/prod", "").unwrap(), "infra-prod-envs");
+        assert_eq!(name_for("", "infra", "", "").unwrap(), "infra");
+        assert_eq!(name_for("", "infra", &"long/".repeat(40), "").unwrap().len(), 89);
+        assert_eq!(name_for("", "infra", "app", "prod").unwrap(), "app-prod");
+        assert_eq!(name_for("{environment}-{folder}", "infra", "live/app", "prod").unwrap(), "prod-app");
+        assert_eq!(name_for("", "infra", "prod/.terragrunt-stack/db", "").unwrap(), "prod-db");
+        assert!(name_for("{dir}", "infra", "a", "").is_err() && name_for("{repository}", "infra", "a", "").is_err());
     }
 }

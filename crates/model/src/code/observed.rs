@@ -75,10 +75,13 @@ pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
 impl Changed {
     /// The first changed path that is `folder` or lies in it.
     pub fn within(&self, folder: &str) -> Option<&str> {
-        let from =
-            |start: &str| self.paths.get(self.paths.partition_point(|path| path.as_str() < start)).map(String::as_str);
+        self.all_within(folder).next()
+    }
+
+    pub fn all_within(&self, folder: &str) -> impl Iterator<Item = &str> + use<'_> {
         let inside = if folder.is_empty() { String::new() } else { format!("{folder}/") };
-        self.find_exact(folder).or_else(|| from(&inside).filter(|path| path.starts_with(&inside)))
+        let from_there = self.paths[self.paths.partition_point(|path| *path < inside)..].iter().map(String::as_str);
+        self.find_exact(folder).into_iter().chain(from_there.take_while(move |path| path.starts_with(&inside)))
     }
 
     fn find_exact(&self, path: &str) -> Option<&str> {

@@ -94,9 +94,40 @@ pub fn add_hashes(text: &str, engine: Engine, more: &BTreeMap<ProviderAddress, S
     hcl::with_body(text, edit).ok()
 }
 
+/// Undoes [`add_hashes`].
+pub fn remove_hashes(text: &str, unwanted: &[String]) -> Option<String> {
+    let edit = |file: &Body| {
+        let mut file = file.clone();
+        for block in file.get_blocks_mut("provider") {
+            if let Some(mut hashes) = block.body.get_attribute_mut("hashes")
+                && let hcl_edit::expr::Expression::Array(hashes) = hashes.value_mut()
+            {
+                let is_unwanted =
+                    |hash: &hcl_edit::expr::Expression| unwanted.iter().any(|it| hash.as_str() == Some(it));
+                let position = hashes.iter().position(is_unwanted);
+                position.map(|position| hashes.remove(position));
+            }
+        }
+        file.to_string()
+    };
+    hcl::with_body(text, edit).ok()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn removing_an_added_hash_gives_the_file_as_it_was() {
+        let text = "# Kept\nprovider \"a.example/b/c\" {\n  version = \"1.0.0\"\n  hashes = [\n    \"h1:m\",\n    \"zh:z\",\n  ]\n}\n";
+        let address = ProviderAddress::parse("a.example/b/c", Engine::Tofu).unwrap();
+        for (text, hash) in [(text.to_owned(), "h1:a"), (text.to_owned(), "h1:x"), (text.replace('\n', "\r\n"), "h1:a")]
+        {
+            let edited = add_hashes(&text, Engine::Tofu, &[(address.clone(), hash.to_owned())].into()).unwrap();
+            assert!(edited.contains(hash));
+            assert_eq!(remove_hashes(&edited, &[hash.to_owned()]), Some(text));
+        }
+    }
 
     #[test]
     fn addresses_get_the_engines_defaults_and_never_leave_a_folder() {

@@ -68,6 +68,12 @@ impl Constraint {
         self.0.iter().find(|term| term.operator == "=").map(|term| &term.version)
     }
 
+    /// The lowest version that the constraint allows, if one of its terms names that version.
+    pub fn lowest(&self) -> Option<&Version> {
+        let bounds = self.0.iter().filter(|term| [">=", "~>", "="].contains(&term.operator)).map(|term| &term.version);
+        bounds.max().filter(|version| self.allows_installed(version))
+    }
+
     pub fn is_any(&self) -> bool {
         self.0.is_empty()
     }
@@ -103,12 +109,27 @@ impl fmt::Display for Constraint {
     }
 }
 
+/// The regular expression of a version file's `latest:PATTERN`.
+pub struct VersionPattern(regex::Regex);
+
+impl VersionPattern {
+    pub fn new(pattern: &str) -> Option<Self> {
+        regex::RegexBuilder::new(pattern).size_limit(1 << 20).build().ok().map(Self)
+    }
+
+    pub fn allows(&self, version: &Version) -> bool {
+        self.0.is_match(&version.to_string())
+    }
+}
+
 /// What a `.terraform-version` or `.opentofu-version` file asks for.
 #[derive(Debug, PartialEq, Eq)]
 pub enum VersionFile {
     Matching(Constraint),
     /// The oldest version that `required_version` allows.
     Oldest,
+    /// The newest version that matches this regular expression.
+    Pattern(String),
 }
 
 impl FromStr for VersionFile {
@@ -120,6 +141,10 @@ impl FromStr for VersionFile {
         match words.to_ascii_lowercase().as_str() {
             "min-required" => Ok(Self::Oldest),
             "latest-allowed" | "latest-stable" => Ok(Self::Matching(Constraint::default())),
+            other if let Some(pattern) = other.strip_prefix("latest:") => {
+                let pattern = Some(pattern.trim().to_owned()).filter(|pattern| VersionPattern::new(pattern).is_some());
+                pattern.map(Self::Pattern).ok_or_else(|| InvalidConstraint(words.chars().take(60).collect()))
+            }
             _ => words.parse().map(Self::Matching),
         }
     }
@@ -159,6 +184,8 @@ mod tests {
             assert_eq!(text.parse(), Ok(VersionFile::Matching("1.9.1".parse().unwrap())), "{text:?}");
         }
         assert_eq!("Min-Required\n".parse(), Ok(VersionFile::Oldest));
+        assert_eq!("Latest:^1.15\r\n".parse(), Ok(VersionFile::Pattern("^1.15".into())));
+        assert!("latest:(".parse::<VersionFile>().is_err());
         assert!("1.9.1\n1.8.0\n".parse::<VersionFile>().is_err());
     }
 

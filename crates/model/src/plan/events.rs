@@ -5,6 +5,7 @@ use std::fmt::Write;
 use serde::Deserialize;
 
 use super::Counts;
+use crate::run::test_results::{TestResult, TestStatus};
 
 #[derive(Debug, Deserialize)]
 pub struct Event {
@@ -14,6 +15,7 @@ pub struct Event {
     pub message: String,
     pub diagnostic: Option<Diagnostic>,
     pub hook: Option<Hook>,
+    pub test_run: Option<TestResult>,
     changes: Option<Totals>,
 }
 
@@ -141,6 +143,7 @@ impl Event {
                 Some(format!("\n\x1b[1;{colour}m{label}: {}\x1b[0m\n\n{}\n", diagnostic.summary, diagnostic.body()))
             }
             ("version" | "planned_change" | "resource_drift" | "outputs", _) => None,
+            ("test_run", _) if self.test_run.as_ref().is_some_and(|it| it.status == TestStatus::Pending) => None,
             ("change_summary", _) if self.message.starts_with("Plan:") => None,
             ("change_summary", _) => Some(format!("\n\x1b[1;32m{}\x1b[0m", self.message)),
             _ => Some(self.message.clone()),

@@ -9,14 +9,17 @@ use serde::{Deserialize, Serialize};
 use crate::ids::{ConfigurationId, ExecutorId, JobId, RunId, WorkspaceId};
 use crate::plan::Counts;
 use crate::run::lifecycle::StepKind;
+use crate::run::state_operation::StateCommand;
 use crate::variables::Variable;
 use crate::workflow::Workflow;
+use crate::workspace::Environment;
 use crate::{Engine, Problem, RunOptions, Source, StateBackend, WorkingDirectory};
 
 pub const PREFIX: &str = "/api/executor/v1";
 /// The protocol's revision. Raise it when a job gains something that an older executor would ignore with a wrong
-/// result. Revision 1 added excluded resources, and the former labels of module workspaces.
-pub const REVISION: u32 = 1;
+/// result. Revision 1 added excluded resources, and the former labels of module workspaces. Revision 2 added var
+/// files, backend settings, state operations, tests, and the outputs of Terragrunt's dependencies.
+pub const REVISION: u32 = 2;
 pub const MAX_LOCK_FILE_BYTES: usize = 1 << 20;
 pub const MAX_SEGMENT_BYTES: usize = 1 << 20;
 pub const MAX_LOG_BYTES: u64 = 1 << 30;
@@ -103,6 +106,10 @@ pub struct Job {
     pub organization_id: crate::ids::OrganizationId,
     pub workspace: WorkspaceId,
     pub workspace_name: String,
+    #[serde(default)]
+    pub project_id: String,
+    #[serde(default)]
+    pub project_name: String,
     /// The host, and any port, by which users' code names this installation.
     pub public_host: String,
     pub plan_only: bool,
@@ -118,10 +125,6 @@ pub struct Job {
     /// The `.terraform.lock.hcl` of a module workspace. Empty if it has none.
     #[serde(default)]
     pub lock_file: String,
-    /// For Terragrunt, the repository's folders whose state Furrow keeps. The state in their own backend is out of
-    /// date.
-    #[serde(default)]
-    pub folders_with_state_in_furrow: Vec<String>,
     /// Git fetches the addresses that begin with one of these from the server. See [`git_path`].
     #[serde(default)]
     pub git_prefixes: Vec<String>,
@@ -168,6 +171,11 @@ pub struct Spec {
     /// Whether the run tries a workflow that is not saved, on the code of a past run.
     #[serde(default)]
     pub is_trial: bool,
+    #[serde(default)]
+    pub environment: Environment,
+    /// Whether the plan's job runs the code's tests, either in place of a plan or after it.
+    #[serde(default)]
+    pub runs_tests: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -186,7 +194,20 @@ impl Spec {
 
     /// The lowest [`REVISION`] that an executor needs to run this spec correctly.
     pub fn needed_revision(&self) -> u32 {
+        let has_environment = self.environment != Environment::default();
+        if has_environment || self.terragrunt || self.runs_tests || self.options.state_operation.is_some() {
+            return 2;
+        }
         u32::from(!self.options.exclude.is_empty() || self.module().is_some_and(|call| !call.former_names.is_empty()))
+    }
+
+    pub fn state_command(&self) -> Option<StateCommand> {
+        self.options.state_operation.as_ref().map(|operation| operation.command)
+    }
+
+    /// The phase whose cloud identity a job of this kind gets. Tests create resources, so they get that of an apply.
+    pub fn identity_phase(&self, kind: StepKind) -> StepKind {
+        if self.runs_tests { StepKind::Apply } else { kind }
     }
 
     /// Whether the run has a plan. A workflow that has only scripts does not.
@@ -201,6 +222,21 @@ impl Spec {
     pub fn upload(&self) -> Option<ConfigurationId> {
         if let Code::Upload(id) = self.code { Some(id) } else { None }
     }
+}
+
+/// The answer to a Terragrunt unit that asks for the outputs of another unit.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "answer", rename_all = "kebab-case")]
+pub enum DependencyOutputs {
+    /// The outputs as `output -json` prints them.
+    Given {
+        json: String,
+    },
+    /// Furrow does not keep the unit's state, so the engine must read the unit's backend.
+    InOwnBackend,
+    Refused {
+        why: String,
+    },
 }
 
 /// A request for a token that identifies the job to a cloud.

@@ -6,3 +6,5 @@ pub mod lifecycle;
 pub(crate) mod options;
 pub mod origin;
 pub(crate) mod problem;
+pub mod state_operation;
+pub mod test_results;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::state_operation::StateOperation;
 use crate::code::engine::Engine;
 
 crate::text_enum! {
@@ -12,6 +13,8 @@ crate::text_enum! {
         RefreshOnly = "refresh_only",
         Destroy = "destroy",
         EmptyApply = "empty_apply",
+        Test = "test",
+        StateOperation = "state_operation",
         PlanAndApply = "plan_and_apply",
     }
 }
@@ -32,6 +35,10 @@ pub struct RunOptions {
     pub generate_config: bool,
     /// Whether a module workspace takes the newest providers in place of those in its lock file.
     pub upgrade_providers: bool,
+    /// What the run does to the state, in place of planning the code.
+    pub state_operation: Option<StateOperation>,
+    /// Set if the run runs tests in place of a plan. It lists the test files, and is empty for all of them.
+    pub tests: Option<Vec<String>>,
 }
 
 impl Default for RunOptions {
@@ -46,6 +53,8 @@ impl Default for RunOptions {
             allow_empty_apply: false,
             generate_config: false,
             upgrade_providers: false,
+            state_operation: None,
+            tests: None,
         }
     }
 }
@@ -59,7 +68,23 @@ impl RunOptions {
     /// Refuses options that the engine would refuse, so that no job is wasted on them.
     pub fn check(&self, engine: Engine) -> Result<(), &'static str> {
         let malformed = |address: &String| address.trim().is_empty() || address.contains(char::is_control);
-        if self.refresh_only && self.destroy {
+        let only = |state_operation, tests| *self == Self { state_operation, tests, ..Self::default() };
+        if let Some(operation) = &self.state_operation {
+            let is_alone = only(Some(operation.clone()), None);
+            if is_alone {
+                operation.check()
+            } else {
+                Err("A state operation takes none of the options of a plan or a test.")
+            }
+        } else if let Some(files) = &self.tests {
+            match () {
+                () if !only(None, Some(files.clone())) => Err("A test run takes none of the options of a plan."),
+                () if files.len() > 100 || files.iter().any(malformed) => {
+                    Err("Give at most 100 test files, each on one line.")
+                }
+                () => Ok(()),
+            }
+        } else if self.refresh_only && self.destroy {
             Err("A run cannot be both refresh-only and a destroy. Choose one.")
         } else if self.refresh_only && !self.refresh {
             Err("A refresh-only run cannot skip the refresh. Choose one.")

@@ -19,6 +19,8 @@ crate::text_enum! {
         IdentityFailed = "identity-failed",
         EngineFailed = "engine-failed",
         ScriptFailed = "script-failed",
+        TestsFailed = "tests-failed",
+        DependencyUnavailable = "dependency-unavailable",
         PolicyFailed = "policy-failed",
         PolicyErrored = "policy-errored",
         StateNotRead = "state-not-read",

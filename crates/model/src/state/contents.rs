@@ -55,7 +55,7 @@ pub struct Instance {
     pub index_key: Option<Json>,
     pub deposed: Option<String>,
     status: Option<String>,
-    attributes: Option<Box<RawValue>>,
+    pub(super) attributes: Option<Box<RawValue>>,
     #[serde(default)]
     sensitive_attributes: Json,
     /// The direct and indirect dependencies, in the form that [`Resource::block`] returns.

@@ -1,6 +1,7 @@
 //! Reads state files as streams, because a state can be larger than the server's memory.
 
 pub mod contents;
+pub mod difference;
 pub mod graph;
 pub mod inventory;
 

@@ -14,6 +14,19 @@ pub const MAX_VALUE_BYTES: usize = 1 << 20;
 /// Linux refuses to start a program with a longer `KEY=value`.
 const MAX_ENV_BYTES: usize = (128 << 10) - 2;
 
+/// The names under which HCP Terraform gives facts of a run to the code, both in the environment and as input variables.
+pub const RUN_FACTS: [&str; 9] = [
+    "TFC_RUN_ID",
+    "TFC_WORKSPACE_ID",
+    "TFC_WORKSPACE_NAME",
+    "TFC_WORKSPACE_SLUG",
+    "TFC_PROJECT_ID",
+    "TFC_PROJECT_NAME",
+    "TFC_CONFIGURATION_VERSION_GIT_BRANCH",
+    "TFC_CONFIGURATION_VERSION_GIT_COMMIT_SHA",
+    "TFC_CONFIGURATION_VERSION_GIT_TAG",
+];
+
 /// Setting one of these would move the state or the job's files out of the executor's control.
 pub const RESERVED: &[&str] = &["HOME", "TMPDIR", "TF_CLI_CONFIG_FILE", "TF_DATA_DIR", "TF_PLUGIN_CACHE_DIR"];
 

@@ -1,8 +1,10 @@
 //! A workspace's settings.
 
+mod environment;
 mod settings;
 pub mod triggers;
 
+pub use environment::{Environment, is_backend_file};
 use serde::{Deserialize, Serialize};
 pub use settings::{InvalidSetting, Settings, SettingsPatch, TAGS_REGEX};
 

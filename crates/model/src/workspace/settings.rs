@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::Environment;
 use super::triggers::Triggers;
 
 const MAX_APPROVALS: i32 = 10;
@@ -34,6 +35,12 @@ pub struct Settings {
     pub assessments_enabled: bool,
     /// Apply what a drift check finds.
     pub drift_repair: bool,
+    /// Let those who may plan start test runs, which create real resources. Otherwise that takes the right to apply.
+    pub planners_may_test: bool,
+    /// Run the code's tests after each pull request's plan, and fail that run if one of them fails.
+    pub test_pull_requests: bool,
+    #[serde(flatten)]
+    pub environment: Environment,
     #[serde(flatten)]
     pub triggers: Triggers,
 }
@@ -49,6 +56,9 @@ impl Default for Settings {
             convergence_check: false,
             assessments_enabled: false,
             drift_repair: false,
+            planners_may_test: false,
+            test_pull_requests: false,
+            environment: Environment::default(),
             triggers: Triggers::default(),
         }
     }
@@ -78,6 +88,7 @@ impl Settings {
     /// Checks the values, and returns them in the form in which they are stored and compared.
     pub fn validate(mut self) -> Result<Self, InvalidSetting> {
         self.triggers = self.triggers.validate()?;
+        self.environment = self.environment.validate()?;
         if !(0..=MAX_APPROVALS).contains(&self.required_approvals) {
             return Err(("required-approvals", format!("A workspace requires 0 to {MAX_APPROVALS} approvals.")));
         }

@@ -5,7 +5,7 @@ use globset::{GlobBuilder, GlobSetBuilder};
 use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
-use super::InvalidSetting;
+use super::{Environment, InvalidSetting};
 use crate::WorkingDirectory;
 use crate::code::configuration::is_configuration;
 use crate::code::observed::Changed;
@@ -111,10 +111,12 @@ impl Triggers {
     }
 
     /// Returns the first changed path that concerns a workspace in `directory`. `patterns` are the trigger patterns,
-    /// compiled by [`globs`].
+    /// compiled by [`globs`]. The files of `environment` count wherever they are, and those of the folder's other
+    /// environments do not.
     pub fn first_match<'a>(
         &self,
         directory: &WorkingDirectory,
+        environment: &Environment,
         patterns: &GlobSet,
         changed: &'a Changed,
     ) -> Option<&'a str> {
@@ -124,20 +126,23 @@ impl Triggers {
             !path.contains('/') && (is_configuration(path) || path.contains(".tfvars") || path.ends_with(".hcl"))
         };
         let in_folder = |folder: &str| changed.within(folder).or_else(|| changed.above(folder));
+        let own_files = environment.files(directory);
+        let is_own = |path: &&str| !Environment::is_of_another(&own_files, directory, path);
         let own = match directory.as_str() {
             _ if !self.file_triggers_enabled => all().next(),
             // The root contains every path, which would make the lists pointless, so only its own code counts.
-            "" if has_lists => all().find(is_root_code),
-            directory => in_folder(directory),
+            "" if has_lists => all().filter(is_own).find(is_root_code),
+            directory => changed.all_within(directory).find(is_own).or_else(|| changed.above(directory)),
         };
-        own.or_else(|| {
-            self.trigger_prefixes
-                .iter()
-                .flat_map(|it| WorkingDirectory::parse(it))
-                .find_map(|it| in_folder(it.as_str()))
-        })
-        .or_else(|| self.trigger_patterns.iter().find_map(|pattern| changed.above(from_root(pattern))))
-        .or_else(|| all().take_while(|_| !patterns.is_empty()).find(|path| patterns.is_match(path)))
+        own.or_else(|| own_files.iter().find_map(|file| in_folder(file)))
+            .or_else(|| {
+                self.trigger_prefixes
+                    .iter()
+                    .flat_map(|it| WorkingDirectory::parse(it))
+                    .find_map(|it| in_folder(it.as_str()))
+            })
+            .or_else(|| self.trigger_patterns.iter().find_map(|pattern| changed.above(from_root(pattern))))
+            .or_else(|| all().take_while(|_| !patterns.is_empty()).find(|path| patterns.is_match(path)))
     }
 }
 
@@ -154,7 +159,9 @@ mod tests {
         let (triggers, changed) =
             (triggers.validate().unwrap(), Changed { paths: vec![path.into()], ..Changed::default() });
         let patterns = globs(&triggers.trigger_patterns, false).unwrap();
-        triggers.first_match(&WorkingDirectory::parse(directory).unwrap(), &patterns, &changed).is_some()
+        triggers
+            .first_match(&WorkingDirectory::parse(directory).unwrap(), &Environment::default(), &patterns, &changed)
+            .is_some()
     }
 
     #[test]

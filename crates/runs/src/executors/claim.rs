@@ -4,7 +4,7 @@ use furrow_model::variables::{Category, Variable};
 use std::time::Duration;
 
 use furrow_git::hosts::Provider;
-use furrow_model::ids::{ConnectionId, JobId, WorkspaceId};
+use furrow_model::ids::{ConnectionId, JobId};
 use furrow_model::protocol::{Claim, Job};
 use furrow_model::run::apply_gate::{self, ConfirmationReason, WaitReason};
 use furrow_model::run::lifecycle::{Event, StepKind};
@@ -93,8 +93,9 @@ async fn attempt(app: &Runs, credential: &PoolCredential, claim: &Claim) -> Resu
 
 async fn start(app: &Runs, tx: &mut Tx, credential: &PoolCredential, claim: &Claim, next: Next) -> Result<Attempt> {
     let row = RowLock::taken_by_query(next.workspace_id);
-    if next.kind == StepKind::Plan && claim.revision < next.spec.needed_revision() {
-        let detail = "It would plan without the run's excluded resources or the module's former label. \
+    let is_new_kind_of_apply = next.spec.state_command().is_some() || next.spec.environment != Default::default();
+    if (next.kind == StepKind::Plan || is_new_kind_of_apply) && claim.revision < next.spec.needed_revision() {
+        let detail = "It would ignore some of the run's options or settings. \
                       Upgrade the pool's executors to the server's version, then start a new run.";
         let problem = Problem::new(ProblemCode::ExecutorFailed, "The executor is too old for this run", detail);
         runs::advance(app, tx, row, next.run_id, Event::Failed, Some(problem)).await?;
@@ -115,7 +116,8 @@ async fn start(app: &Runs, tx: &mut Tx, credential: &PoolCredential, claim: &Cla
             .record(tx)
             .await?;
     }
-    if next.kind == StepKind::Apply && next.spec.state_backend == Some(StateBackend::Own) {
+    let moves_state = next.spec.state_command().is_some_and(|command| command.moves_state());
+    if next.kind == StepKind::Apply && next.spec.state_backend == Some(StateBackend::Own) && !moves_state {
         row.record_own_backend_apply(tx).await?;
     }
     if let Some(upload) =
@@ -147,6 +149,7 @@ async fn describe(app: &Runs, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<J
     let row = sqlx::query!(
         r#"SELECT s.kind, j.run_id, r.plan_only, r.save_plan, r.spec, r.sealed_variables, r.binding, r.state_version_id,
                 j.workspace_id, w.name AS workspace, w.organization_id, o.name AS organization,
+                w.project_id, (SELECT name FROM projects WHERE id = w.project_id) AS "project!",
                 w.ssh_key_id, (SELECT connection_id FROM repositories WHERE id = r.repository_id) AS "connection: ConnectionId",
                 w.required_approvals, (SELECT name FROM teams WHERE id = w.approval_team_id) AS approval_team,
                 ARRAY(SELECT team FROM gates WHERE run_id = r.id ORDER BY position) AS "gates!",
@@ -209,6 +212,8 @@ async fn describe(app: &Runs, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<J
         organization_id: row.organization_id,
         workspace: row.workspace_id,
         workspace_name: row.workspace,
+        project_id: row.project_id.into(),
+        project_name: row.project,
         public_host: app.public_host().to_owned(),
         plan_only: row.plan_only,
         save_plan: row.save_plan,
@@ -216,10 +221,6 @@ async fn describe(app: &Runs, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<J
         variables,
         set_variable_keys,
         lock_file: if keeps_providers { row.lock_file } else { String::new() },
-        folders_with_state_in_furrow: match row.spec.terragrunt {
-            true => folders_with_state_in_furrow(tx, row.workspace_id).await?,
-            false => Vec::new(),
-        },
         spec: row.spec.0,
         git_prefixes: furrow_tenancy::sources::connections::fetching::prefixes(
             app,
@@ -237,22 +238,4 @@ async fn describe(app: &Runs, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<J
         lease_seconds: app.settings.lease.as_secs(),
         grace_seconds: app.run_settings.cancel_grace.as_secs(),
     })
-}
-
-/// Lists the folders of the workspace's repository whose state Furrow stores. A folder is left out if a workspace on
-/// the same branch applies it with the code's own backend, since that backend then has the current state.
-async fn folders_with_state_in_furrow(tx: &mut Tx, workspace: WorkspaceId) -> Result<Vec<String>> {
-    let folders = sqlx::query_scalar!(
-        r#"SELECT other.working_directory AS "folder: String"
-           FROM workspaces w JOIN workspaces other ON other.organization_id = w.organization_id
-           LEFT JOIN repositories r ON r.id = w.repository_id LEFT JOIN repositories other_r ON other_r.id = other.repository_id
-           WHERE w.id = $1 AND other.deleted_at IS NULL AND other.module IS NULL
-             AND (other_r.address = r.address OR other.terragrunt AND (other.repository_id IS NULL OR w.repository_id IS NULL))
-           GROUP BY other.working_directory
-           HAVING bool_or(other.state_backend IS DISTINCT FROM 'own' AND other.state_version_id IS NOT NULL)
-              AND NOT bool_or(other.state_backend IS NOT DISTINCT FROM 'own' AND other.reference = w.reference
-                              AND other.own_backend_applied_at IS NOT NULL)"#,
-        workspace.uuid()
-    );
-    Ok(folders.fetch_all(tx).await?)
 }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use furrow_model::protocol::{Artifact, Binding, MAX_LOCK_FILE_BYTES, Outcome};
 use furrow_model::run::lifecycle::{Event, StepKind};
+use furrow_model::run::state_operation::StateCommand;
 use furrow_model::variables::{Category, Variable};
-use furrow_model::{Problem, ProblemCode};
+use furrow_model::{Problem, ProblemCode, StateBackend};
 use furrow_platform::database::BEGIN_WITH_GENERIC_PLANS;
 use furrow_platform::storage::{Body, Download};
 use furrow_platform::wakeups::{wake, with_deferred_wakeups};
@@ -127,7 +128,13 @@ async fn record_outcome(app: &Runs, job: JobAccess, outcome: Outcome) -> Result<
             }
             (Event::Planned { changes }, None)
         }
-        Outcome::Applied { .. } => (Event::Applied, None),
+        Outcome::Applied { .. } => {
+            let spec = sqlx::query_scalar!("SELECT spec FROM runs WHERE id = $1", job.run_id.uuid());
+            if spec.fetch_one(&mut *tx).await?.state_command() == Some(StateCommand::MoveBack) {
+                runs::state_operations::switch_backend(app, &mut tx, row, job.run_id, StateBackend::Own).await?;
+            }
+            (Event::Applied, None)
+        }
         Outcome::Failed { problem, .. } => (Event::Failed, Some(problem)),
         Outcome::Incomplete { problem, .. } => (Event::Lost, Some(problem)),
         Outcome::Interrupted { .. } if timed_out => (Event::Failed, Some(time_limit(app, job.kind))),

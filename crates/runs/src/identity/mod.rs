@@ -40,20 +40,21 @@ pub fn discovery(app: &Runs) -> Value {
 pub async fn issue(app: &Runs, job: JobAccess, audience: &str) -> Result<IdentityToken> {
     job.require_running()?;
     let row = sqlx::query!(
-        "SELECT r.sealed_variables, w.name AS workspace, w.project_id, p.name AS project, w.organization_id, o.name AS organization
+        "SELECT r.sealed_variables, r.spec, w.name AS workspace, w.project_id, p.name AS project, w.organization_id, o.name AS organization
          FROM runs r JOIN workspaces w ON w.id = r.workspace_id JOIN projects p ON p.id = w.project_id
          JOIN organizations o ON o.id = w.organization_id WHERE r.id = $1",
         job.run_id.uuid()
     );
     let row = row.fetch_one(&app.db).await?;
+    let phase = row.spec.identity_phase(job.kind);
     let variables: Vec<Variable> =
         app.keys.unseal_json(job.run_id.uuid(), &row.sealed_variables.ok_or(Error::JobEnded)?)?;
-    if !identity::logins_of(&variables, job.kind).unwrap_or_default().iter().any(|login| login.audience == audience) {
+    if !identity::logins_of(&variables, phase).unwrap_or_default().iter().any(|login| login.audience == audience) {
         return Err(Error::Forbidden("The run's variables do not name that audience.".into()));
     }
     let full_workspace = identity::full_workspace(&row.organization, &row.project, &row.workspace);
     let (subject, lifetime_seconds) =
-        (identity::subject(&full_workspace, job.kind), app.run_settings.identity_lifetime.as_secs());
+        (identity::subject(&full_workspace, phase), app.run_settings.identity_lifetime.as_secs());
     let (id, now) = (uuid::Uuid::new_v4(), jsonwebtoken::get_current_timestamp());
     let claims = json!({
         "iss": app.url(""), "sub": subject, "aud": audience, "jti": id,
@@ -62,7 +63,7 @@ pub async fn issue(app: &Runs, job: JobAccess, audience: &str) -> Result<Identit
         "terraform_organization_id": row.organization_id, "terraform_organization_name": row.organization,
         "terraform_project_id": row.project_id, "terraform_project_name": row.project,
         "terraform_workspace_id": job.workspace_id, "terraform_workspace_name": row.workspace,
-        "terraform_full_workspace": full_workspace, "terraform_run_id": job.run_id, "terraform_run_phase": job.kind,
+        "terraform_full_workspace": full_workspace, "terraform_run_id": job.run_id, "terraform_run_phase": phase,
     });
     let token = keys::sign(app, &claims).await?;
     AuditEntry::by_run(job.run_id, job.workspace_id, "identity.issue").on(id, &subject).record_alone(app).await?;

@@ -171,7 +171,7 @@ async fn wait_again(app: &Runs, tx: &mut Tx, row: RowLock, run: RunId, inputs: &
     )
     .execute(&mut *tx)
     .await?;
-    let is_held_back = !inputs.confirmed && super::auto_apply::store_hold(tx, run, inputs).await?;
+    let is_held_back = !inputs.confirmed && super::auto_apply::hold_back_if_needed(tx, run, inputs).await?;
     if !is_held_back {
         AuditEntry::by_run(run, row.id(), "run.approval-lapse").on(run, "").record(tx).await?;
     }

@@ -19,7 +19,9 @@ use furrow_tenancy::workspaces::{self, Workspace, WorkspaceForUpdate};
 use furrow_tenancy::{pools, workflows};
 use sqlx::types::Json;
 
-use super::{Run, advance, approvals, auto_apply, find, start_next, superseding, upstream};
+use super::{
+    Run, advance, approvals, auto_apply, find, start_next, state_operations, superseding, test_runs, upstream,
+};
 use crate::{Runs, StatusChange, configurations};
 
 pub struct Request {
@@ -139,6 +141,7 @@ fn check_variables(variables: Vec<(String, String)>) -> Result<Vec<Variable>> {
 }
 
 fn refuse_if_impossible(workspace: &Workspace, request: &Request) -> Result<()> {
+    let command = request.options.state_operation.as_ref().map(|it| it.command);
     let why = if workspace.is_local {
         "The workspace's execution mode is local, so its runs happen on your own machine. Change its settings first."
     } else if request.options.destroy && !workspace.settings.allow_destroy_plan {
@@ -151,6 +154,10 @@ fn refuse_if_impossible(workspace: &Workspace, request: &Request) -> Result<()> 
         && !request.plan_only
     {
         "The workspace runs a module, which uploaded code would replace. Start the run on its page, or clear its module."
+    } else if request.save_plan && (command.is_some() || request.options.tests.is_some()) {
+        "A state operation or a test run cannot be saved for later. Leave save-plan out."
+    } else if let Some(why) = command.and_then(|command| state_operations::why_not_movable(workspace, command)) {
+        why
     } else if request.save_plan && request.plan_only {
         "A plan-only run cannot be saved for an apply. Choose one."
     } else if request.options.upgrade_providers && workspace.module.is_none() {
@@ -188,6 +195,19 @@ fn check_version_override(typed: &str, request: &Request) -> Result<String> {
 /// Creates a person's run in the caller's transaction, after checking that the person may do so.
 pub async fn insert(app: &Runs, tx: &mut Tx, workspace: &Permitted<Workspace>, mut request: Request) -> Result<RunId> {
     workspace.require(Action::Plan)?;
+    if let Some(operation) = &request.options.state_operation {
+        workspace.require(state_operations::action_for(operation.command))?;
+        // The workspace's auto-apply is meant for code that has been reviewed, which a typed address has not.
+        request.auto_apply.get_or_insert(false);
+    }
+    if request.options.tests.is_some() {
+        if !test_runs::may_start(workspace) {
+            let why = "Tests create real resources, so running them takes the right to apply, unless an admin of the \
+                       workspace has turned on planners-may-test.";
+            return Err(Error::Forbidden(why.into()));
+        }
+        request.plan_only = true;
+    }
     if request.auto_apply == Some(true) && !workspace.allows(Action::Apply) {
         let why = "You may not apply here. Start the run without auto-apply, and let someone who may confirm it.";
         return Err(Error::Forbidden(why.into()));
@@ -277,6 +297,7 @@ pub(super) async fn store(
     let auto_apply = decision == AutoApply::On;
     let held_back = if let AutoApply::HeldBack(reason) = decision { Some(reason.message()) } else { None };
     let has_own_root = !matches!(code, Code::Module(_));
+    let moves_state = request.options.state_operation.as_ref().is_some_and(|it| it.command.moves_state());
     let spec = Spec {
         code,
         is_from_cli: request.origin == Origin::Cli,
@@ -284,7 +305,10 @@ pub(super) async fn store(
         engine: locked.engine,
         engine_version: locked.engine_version,
         terragrunt: locked.settings.terragrunt && has_own_root,
-        state_backend: locked.state_backend,
+        // In either direction, a move has the engine work on the code's backend.
+        state_backend: if moves_state { Some(StateBackend::Own) } else { locked.state_backend },
+        environment: if has_own_root { locked.settings.environment } else { Default::default() },
+        runs_tests: request.options.tests.is_some() || pull.is_some() && locked.settings.test_pull_requests,
         terraform_workspace: locked.terraform_workspace,
         options: request.options,
         workflow,
@@ -300,6 +324,10 @@ pub(super) async fn store(
     let commit = spec.pinned_commit().cloned();
     commit.iter().for_each(|commit| details["commit"] = commit.as_str().into());
     spec.workflow.iter().for_each(|workflow| details["workflow"] = workflow.name.as_str().into());
+    spec.options.state_operation.iter().for_each(|it| details["state-operation"] = serde_json::json!(it));
+    if spec.runs_tests {
+        details["runs-tests"] = true.into();
+    }
     audit_entry.on(id, "").with(details).record(tx).await?;
     let variables = effective::snapshot(app, tx, locked.id, own_variables).await?;
     let position = sqlx::query_scalar!(

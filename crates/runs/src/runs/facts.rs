@@ -31,10 +31,11 @@ pub(super) async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<RunFacts>> {
                   END AS "missing_approvals!",
                   (SELECT count(*) FROM gates g
                    WHERE run_id = r.id AND (passed_by IS NULL OR NOT may_approve(g.user_id, w.id, g.team_id))) AS "open_gates!",
-                  r.status = 'planning' AND r.origin <> 'drift-check'
+                  r.status = 'planning' AND r.origin <> 'drift-check' AND r.spec -> 'options' ->> 'tests' IS NULL
                     AND EXISTS (SELECT FROM enforced_sets WHERE workspace_id = w.id) AS "has_policies!",
                   coalesce(w.outdated_run_position >= r.position, false) AS "settings_changed!",
                   coalesce(r.due_at + make_interval(secs => $2) < now(), false) AS "is_late_destroy!",
+                  r.spec @> '{"runs_tests": true}' AS "runs_tests!",
                   asks_for_confirmation(r.spec) AS "workflow_wants_confirmation!",
                   w.state_version_id IS DISTINCT FROM r.state_version_id AS "state_changed!",
                   coalesce(r.created_at < i.restored_at, false) AS "created_before_restore!",
@@ -67,9 +68,11 @@ pub(super) async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<RunFacts>> {
             created_before_restore: row.created_before_restore,
             must_wait_for_merge: row.must_wait_for_merge,
         };
+        // Tests are not tried again, because an attempt that was lost may have left its resources behind.
+        let plan_attempts = if row.runs_tests { i32::MAX } else { row.attempts };
         RunFacts {
             id: row.id,
-            facts: Facts { status: row.status, apply, plan_attempts: row.attempts },
+            facts: Facts { status: row.status, apply, plan_attempts },
             origin: row.origin,
             organization: row.organization_id,
             change_set: row.change_set_id,

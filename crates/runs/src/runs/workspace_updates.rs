@@ -30,11 +30,23 @@ pub(super) async fn after_status_change(tx: &mut Tx, change: &StatusChange, is_c
 /// is unknown. So those values are cleared at the start, and set again only on success.
 async fn record_apply(tx: &mut Tx, row: RowLock, id: RunId, has_succeeded: bool) -> Result<()> {
     let run = sqlx::query!(
-        r#"SELECT spec, lock_file, resources_after, module_version_ids AS "module_versions: Vec<Uuid>" FROM runs WHERE id = $1"#,
+        r#"SELECT spec, has_changes, lock_file, resources_after, module_version_ids AS "module_versions: Vec<Uuid>" FROM runs WHERE id = $1"#,
         id.uuid()
     );
     let run = run.fetch_one(&mut *tx).await?;
     let options = &run.spec.options;
+    if let Some(command) = run.spec.state_command() {
+        // As after an upload of a state, no code is known to match it, so a drift repair must not act on it.
+        let own_backend_resources = (run.spec.state_backend == Some(StateBackend::Own)).then_some(None);
+        let is_unchanged = has_succeeded && !command.moves_state() && !run.has_changes;
+        let record = ApplyRecord {
+            baseline: Some(None),
+            module_versions: None,
+            provider_lock_file: None,
+            own_backend_resources,
+        };
+        return if is_unchanged { Ok(()) } else { row.record_apply(tx, record).await };
+    }
     let has_destroyed_all = has_succeeded && options.destroy && !options.is_partial();
     let applies_code = !options.refresh_only;
     let record = ApplyRecord {

@@ -110,7 +110,8 @@ pub async fn previous(app: &Runs, version: &Permitted<StateVersion>) -> Result<O
 async fn back_from(app: &Runs, version: &StateVersion, count: i64) -> Result<Vec<StateVersion>> {
     let ids = sqlx::query_scalar!(
         "SELECT s.id FROM state_versions s JOIN state_versions start USING (workspace_id)
-         WHERE start.id = $1 AND s.position <= start.position ORDER BY s.position DESC LIMIT $2",
+         WHERE start.id = $1 AND s.position <= start.position AND (s.id = start.id OR NOT (s.is_copy OR start.is_copy))
+         ORDER BY s.position DESC LIMIT $2",
         version.id.uuid(),
         count,
     );

@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use furrow_model::StateBackend;
 use furrow_model::ids::OrganizationId;
 use furrow_model::state::inventory::{Inventory, Options, Origin, Reading, Types};
 use furrow_platform::{Error, Page, Result};
@@ -21,10 +20,10 @@ const MAX_WORKSPACES: i64 = 2000;
 
 /// Reads the hosts in a workspace's state. The inner error says why the workspace is left out of the inventory.
 async fn read(app: &Runs, workspace: &Workspace, types: Arc<Types>) -> Result<Result<(Origin, Reading), String>> {
-    let version = super::load_one(&mut *app.db.acquire().await?, workspace.state_version).await?;
+    let version = super::load_one(&mut *app.db.acquire().await?, workspace.shown_state()).await?;
     let version = match version {
-        _ if workspace.state_backend == Some(StateBackend::Own) => {
-            return Ok(Err("Its state is in the code's own backend. Give that to `furrow inventory --state`.".into()));
+        None if workspace.uses_own_backend() => {
+            return Ok(Err("Its state is in the code's own backend, and no run has read it yet.".into()));
         }
         None => return Ok(Err("It has no state yet.".into())),
         Some(version) => version,
@@ -84,7 +83,7 @@ pub async fn across(
         )));
     }
     let (open, closed): (Vec<_>, Vec<_>) = found.items.into_iter().partition(|it| it.allows(Action::ReadOutputs));
-    let open = open.iter().filter(|it| it.resources != Some(0) || it.state_backend == Some(StateBackend::Own));
+    let open = open.iter().filter(|it| it.shown_resources() != Some(0));
     let open = Vec::from_iter(open.map(|it| Workspace::clone(it)));
     let names = Vec::from_iter(open.iter().map(|it| &it.name));
     organization

@@ -4,8 +4,11 @@
 
 pub mod backend;
 pub mod browse;
+pub mod copies;
+pub mod dependency_outputs;
 pub mod history;
 pub mod inventory;
+pub mod moves;
 pub mod outputs;
 pub mod recovery;
 pub mod sharing;
@@ -44,6 +47,8 @@ pub struct StateVersion {
     /// How the version was created, unless a run wrote it.
     pub note: String,
     pub created_at: Time,
+    /// Whether it is a copy of the state in the code's own backend, and so not part of the history.
+    pub is_copy: bool,
 }
 
 /// Loads the versions, newest first.
@@ -51,7 +56,7 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<StateVersion>> {
     let versions = sqlx::query_as!(
         StateVersion,
         r#"SELECT s.id, s.workspace_id, s.blob_id, s.sha256, s.size, s.serial, s.lineage, s.engine_version, s.resources,
-                  s.run_id, coalesce(u.username, s.deleted_creator) AS created_by, s.note, s.created_at
+                  s.run_id, coalesce(u.username, s.deleted_creator) AS created_by, s.note, s.created_at, s.is_copy
            FROM state_versions s LEFT JOIN users u ON u.id = s.created_by WHERE s.id = ANY((SELECT $1::uuid[])::uuid[]) ORDER BY s.position DESC"#,
         ids
     );
@@ -77,12 +82,19 @@ pub async fn current(app: &Runs, workspace: &Permitted<Workspace>) -> Result<Opt
     Ok(version.map(|version| workspace.extend(version)))
 }
 
+/// Like [`current`], but gives the copy of the state if the code's own backend keeps it.
+pub async fn shown(app: &Runs, workspace: &Permitted<Workspace>) -> Result<Option<Permitted<StateVersion>>> {
+    workspace.require(Action::ReadState)?;
+    let version = load_one(&mut *app.db.acquire().await?, workspace.shown_state()).await?;
+    Ok(version.map(|version| workspace.extend(version)))
+}
+
 pub async fn list(app: &Runs, workspace: &Permitted<Workspace>, page: Page) -> Result<Paged<Permitted<StateVersion>>> {
     workspace.require(Action::ReadOutputs)?;
     let mut db = app.db.acquire().await?;
     let found = sqlx::query!(
-        r#"SELECT (SELECT count(*) FROM state_versions WHERE workspace_id = $1) AS "total!",
-                  ARRAY(SELECT id FROM state_versions WHERE workspace_id = $1
+        r#"SELECT (SELECT count(*) FROM state_versions WHERE workspace_id = $1 AND NOT is_copy) AS "total!",
+                  ARRAY(SELECT id FROM state_versions WHERE workspace_id = $1 AND NOT is_copy
                         ORDER BY position DESC LIMIT $2 OFFSET $3) AS "ids!""#,
         workspace.id.uuid(),
         page.size,
@@ -93,7 +105,7 @@ pub async fn list(app: &Runs, workspace: &Permitted<Workspace>, page: Page) -> R
 }
 
 pub async fn download(app: &Runs, version: &Permitted<StateVersion>) -> Result<Download> {
-    version.require(Action::ReadState)?;
+    version.require(version.action_for_secrets())?;
     version.open(app, version.audit(READ)).await
 }
 
@@ -115,6 +127,12 @@ pub async fn current_instances(app: &Runs, workspace: &Workspace) -> Result<Opti
 }
 
 impl StateVersion {
+    /// The right that downloading the state, or revealing one of its secrets, takes. A team that keeps its state in its
+    /// own backend controls access there, so the right to read Furrow's states is not enough for a copy.
+    pub fn action_for_secrets(&self) -> Action {
+        if self.is_copy { Action::ManageWorkspace } else { Action::ReadState }
+    }
+
     /// Records the read in the audit log, and opens the state. Every download goes through this, so none is unrecorded.
     async fn open(&self, app: &Runs, read: AuditEntry) -> Result<Download> {
         read.on(self.id, &format!("serial {}", self.serial)).record_alone(app).await?;

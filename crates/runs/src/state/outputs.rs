@@ -60,6 +60,16 @@ fn open(app: &Runs, secrets: &Secrets, id: OutputId, name: String, sealed: &[u8]
 }
 
 async fn load(app: &Runs, workspace: WorkspaceId, version: Option<StateVersionId>) -> Result<Vec<Output>> {
+    read(app, workspace, version, false).await
+}
+
+/// Reads a version's outputs without checking any right. `reveal` includes the sensitive values.
+pub(super) async fn read(
+    app: &Runs,
+    workspace: WorkspaceId,
+    version: Option<StateVersionId>,
+    reveal: bool,
+) -> Result<Vec<Output>> {
     let rows = sqlx::query!(
         "SELECT id, name, sealed_output FROM outputs WHERE state_version_id = $1 ORDER BY name",
         version.map(StateVersionId::uuid)
@@ -69,12 +79,12 @@ async fn load(app: &Runs, workspace: WorkspaceId, version: Option<StateVersionId
         return Ok(Vec::new());
     }
     let secrets = Secrets::of(app, workspace).await?;
-    rows.into_iter().map(|row| open(app, &secrets, row.id, row.name, &row.sealed_output, false)).collect()
+    rows.into_iter().map(|row| open(app, &secrets, row.id, row.name, &row.sealed_output, reveal)).collect()
 }
 
 pub async fn current(app: &Runs, workspace: &Permitted<Workspace>) -> Result<Vec<Output>> {
     workspace.require(Action::ReadOutputs)?;
-    load(app, workspace.id, workspace.state_version).await
+    load(app, workspace.id, workspace.shown_state()).await
 }
 
 pub async fn of_version(app: &Runs, version: &Permitted<StateVersion>) -> Result<Vec<Output>> {
@@ -99,7 +109,7 @@ pub async fn reveal(app: &Runs, actor: &Actor, id: OutputId) -> Result<Output> {
     let version = super::find(app, actor, row.state_version_id).await.map_err(Error::as_missing("output"))?;
     let output = open(app, &Secrets::of(app, version.workspace_id).await?, id, row.name, &row.sealed_output, true)?;
     if output.sensitive {
-        version.require(Action::ReadState)?;
+        version.require(version.action_for_secrets())?;
         version.audit("output.read").on(id, &output.name).record_alone(app).await?;
     }
     Ok(output)

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use furrow_model::StateBackend;
 use furrow_model::ids::{BlobId, StateVersionId, UserId, WorkspaceId};
 use furrow_platform::signing::Purpose;
 use furrow_platform::storage::Body;
@@ -38,11 +37,11 @@ struct UploadTicket {
 
 /// Fails if the workspace's runs use the code's own backend, and so would never read a state that Furrow stores.
 pub(super) fn require_state_in_furrow(workspace: &Workspace) -> Result<()> {
-    if workspace.state_backend != Some(StateBackend::Own) || workspace.is_local {
+    if !workspace.uses_own_backend() {
         return Ok(());
     }
     let why = "The workspace's state-backend is own, so its runs use the code's backend and would never read this state. \
-               Push the state to that backend. To move it into Furrow instead, clear state-backend first.";
+               Push the state to that backend. To have Furrow keep it, use Move state here.";
     Err(Error::Conflict(why.into()))
 }
 
@@ -142,7 +141,7 @@ pub async fn roll_back(
     workspace: &Permitted<Workspace>,
     version: &Permitted<StateVersion>,
 ) -> Result<Permitted<StateVersion>> {
-    if version.workspace_id != workspace.id {
+    if version.workspace_id != workspace.id || version.is_copy {
         return Err(Error::NotFound("state version in this workspace"));
     }
     let serial = version.resources.map(|_| version.serial);

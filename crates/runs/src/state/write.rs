@@ -6,7 +6,7 @@ use furrow_model::ids::{BlobId, RunId, StateVersionId, UserId};
 use furrow_model::state::{Summary, copy_with_serial};
 use furrow_platform::audit::AuditEntry;
 use furrow_platform::storage::{Blob, Body};
-use furrow_platform::{Error, Result};
+use furrow_platform::{Error, Result, Tx};
 use furrow_tenancy::variables::secrets;
 use furrow_tenancy::workspaces::WorkspaceForUpdate;
 use futures::{StreamExt, TryStreamExt};
@@ -131,10 +131,34 @@ pub(super) async fn commit(
         // It is unknown which code this state belongs to, and a drift repair with the baseline's code would undo it.
         workspace.row().clear_baseline(&mut tx).await?;
     }
+    let origin = VersionOrigin { run: write.run, user: write.user, note: &note, is_copy: false };
+    insert(app, &mut tx, workspace, id, &state, origin).await?;
+    workspace.row().set_state_version(&mut tx, id).await?;
+    let details = serde_json::json!({"lineage": state.summary.lineage, "note": note});
+    write.audit_entry.on(id, &format!("serial {}", state.summary.serial)).with(details).commit(tx).await?;
+    Ok(id)
+}
+
+pub(super) struct VersionOrigin<'a> {
+    pub run: Option<RunId>,
+    pub user: Option<UserId>,
+    pub note: &'a str,
+    pub is_copy: bool,
+}
+
+/// Stores a state version with its outputs, without making it current.
+pub(super) async fn insert(
+    app: &Runs,
+    tx: &mut Tx,
+    workspace: &WorkspaceForUpdate,
+    id: StateVersionId,
+    state: &Received,
+    origin: VersionOrigin<'_>,
+) -> Result<()> {
     sqlx::query!(
         "INSERT INTO state_versions (id, workspace_id, blob_id, size, sha256, serial, lineage, engine_version, resources,
-                                     run_id, created_by, note)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
+                                     run_id, created_by, note, is_copy)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
         id.uuid(),
         workspace.id.uuid(),
         state.blob.id.uuid(),
@@ -144,18 +168,15 @@ pub(super) async fn commit(
         state.summary.lineage,
         state.summary.terraform_version,
         state.resources(),
-        write.run.map(RunId::uuid),
-        write.user.map(UserId::uuid),
-        note,
+        origin.run.map(RunId::uuid),
+        origin.user.map(UserId::uuid),
+        origin.note,
+        origin.is_copy,
     )
     .execute(&mut *tx)
     .await
     .map_err(Error::if_taken("", "This upload address has been used. Create a new state version.".into()))?;
-    workspace.row().set_state_version(&mut tx, id).await?;
     let copied = state.summary.copied_secrets.iter().map(|value| secrets::from_state(value));
-    secrets::remember(app, &mut tx, workspace.id, copied.collect()).await?;
-    outputs::store(app, &mut tx, id, &state.summary.outputs).await?;
-    let details = serde_json::json!({"lineage": state.summary.lineage, "note": note});
-    write.audit_entry.on(id, &format!("serial {}", state.summary.serial)).with(details).commit(tx).await?;
-    Ok(id)
+    secrets::remember(app, tx, workspace.id, copied.collect()).await?;
+    outputs::store(app, tx, id, &state.summary.outputs).await
 }

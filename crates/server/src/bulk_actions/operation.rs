@@ -4,11 +4,12 @@ use furrow_model::RunOptions;
 use furrow_model::code::versions::Constraint;
 use furrow_model::ids::{BulkActionId, ProjectId, RunId};
 use furrow_model::run::origin::Origin;
+use furrow_model::run::state_operation::{StateCommand, StateOperation};
 use furrow_model::workspace::{Settings, SettingsPatch};
 use furrow_platform::visit::Via;
 use furrow_platform::{Error, Result, Tx, names};
 use furrow_runs::locks;
-use furrow_runs::runs::{self, Request};
+use furrow_runs::runs::{self, Request, state_operations};
 use furrow_tenancy::access::{Action, Permitted};
 use furrow_tenancy::organizations::{Organization, projects};
 use furrow_tenancy::workspaces::state_lock::LockKind;
@@ -48,6 +49,10 @@ pub enum Operation {
     Update {
         settings: Map<String, Value>,
     },
+    /// Starts a run that moves the state from the code's backend into Furrow. Confirming the action confirms each run.
+    MoveStateHere,
+    /// The same in the other direction.
+    MoveStateBack,
 }
 
 /// What an operation would do to a workspace, in a sentence.
@@ -108,6 +113,8 @@ impl Operation {
             Self::Plan { .. } => "Start runs".into(),
             Self::Lock { .. } => "Lock".into(),
             Self::Unlock => "Unlock".into(),
+            Self::MoveStateHere => "Move the states into Furrow".into(),
+            Self::MoveStateBack => "Move the states back to the code's backends".into(),
             Self::AddTags { tags } => format!("Add the tags {}", format_tags(tags)),
             Self::RemoveTags { tags } => format!("Remove the tags {}", format_tags(tags)),
             Self::Move { project, .. } => format!("Move to the project {project}"),
@@ -126,12 +133,14 @@ impl Operation {
             Self::AddTags { tags } if !tags.is_empty() => TagEdit::Add(tags.clone()).apply(Tags::new()).map(drop),
             Self::RemoveTags { tags } if !tags.is_empty() => Ok(()),
             Self::AddTags { .. } | Self::RemoveTags { .. } => Err(Error::invalid("tags", "Give at least one tag.")),
-            Self::Unlock | Self::Move { .. } => Ok(()),
+            Self::Unlock | Self::Move { .. } | Self::MoveStateHere | Self::MoveStateBack => Ok(()),
             Self::Update { settings } => {
                 let known = changeable_settings();
                 let names = Vec::from_iter(known.keys().map(String::as_str)).join(", ");
                 if let Some(name) = settings.keys().find(|name| !known.contains_key(*name)) {
-                    return Err(invalid_setting(format!("There is no setting {name:?}. Give one or more of: {names}.")));
+                    return Err(invalid_setting(format!(
+                        "There is no setting {name:?}. Give one or more of: {names}."
+                    )));
                 }
                 if settings.is_empty() || settings.values().any(Value::is_null) {
                     return Err(invalid_setting(format!("Give a value for one or more of: {names}.")));
@@ -147,7 +156,16 @@ impl Operation {
             Self::Plan { .. } => Action::Plan,
             Self::Lock { .. } | Self::Unlock => Action::Lock,
             Self::Move { .. } => Action::MoveWorkspace,
+            Self::MoveStateHere | Self::MoveStateBack => Action::ManageWorkspace,
             Self::AddTags { .. } | Self::RemoveTags { .. } | Self::Update { .. } => Action::ManageWorkspace,
+        }
+    }
+
+    fn state_command(&self) -> Option<StateCommand> {
+        match self {
+            Self::MoveStateHere => Some(StateCommand::MoveHere),
+            Self::MoveStateBack => Some(StateCommand::MoveBack),
+            _ => None,
         }
     }
 
@@ -169,9 +187,18 @@ impl Operation {
     pub(super) fn effect_on(&self, workspace: &Permitted<Workspace>) -> Result<Effect> {
         use Effect::{Change, Nothing};
         workspace.require(self.action())?;
+        let starts_run = matches!(self, Self::Plan { .. }) || self.state_command().is_some();
+        let not_movable =
+            self.state_command().and_then(|command| state_operations::why_not_movable(workspace, command));
         Ok(match self {
-            Self::Plan { .. } if workspace.is_local => Nothing("Its execution mode is local."),
-            Self::Plan { .. } if !workspace.has_code() => Nothing("It has no repository, module or uploaded code."),
+            _ if starts_run && workspace.is_local => Nothing("Its execution mode is local."),
+            _ if starts_run && !workspace.has_code() => Nothing("It has no repository, module or uploaded code."),
+            _ if let Some(why) = not_movable => Nothing(why),
+            Self::MoveStateHere => Change(match workspace.backend_copy.and_then(|copy| copy.1) {
+                Some(count) => format!("A run moves its state here. Resources at its last run: {count}."),
+                None => "A run moves its state here.".into(),
+            }),
+            Self::MoveStateBack => Change("A run writes its state to the code's backend.".into()),
             Self::Plan { plan_only: true, .. } => Change("It gets a plan-only run.".into()),
             Self::Plan { .. } => Change("It gets a run that waits for confirmation.".into()),
             Self::Lock { .. } => match &workspace.lock {
@@ -236,6 +263,14 @@ impl Operation {
                 let run = create_run(app, &mut tx, workspace, action, message, *plan_only).await?;
                 return Ok((tx, Some(run)));
             }
+            Self::MoveStateHere | Self::MoveStateBack => {
+                let state_operation = self.state_command().map(|command| StateOperation::new(command, [""; 0]));
+                let options = RunOptions { state_operation, ..RunOptions::default() };
+                let request = Request { auto_apply: Some(true), ..Request::new(origin(workspace), options) };
+                let mut tx = app.db.begin().await?;
+                let run = runs::insert(app, &mut tx, workspace, request).await?;
+                return Ok((tx, Some(run)));
+            }
             Self::Lock { reason } => locks::lock(app, workspace, reason).await?,
             Self::Unlock => {
                 let user = Some(workspace.actor().id);
@@ -259,6 +294,10 @@ impl Operation {
     }
 }
 
+fn origin(workspace: &Permitted<Workspace>) -> Origin {
+    if workspace.actor().credential.via == Via::Session { Origin::Ui } else { Origin::Api }
+}
+
 async fn create_run(
     app: &App,
     tx: &mut Tx,
@@ -267,12 +306,11 @@ async fn create_run(
     message: &str,
     plan_only: bool,
 ) -> Result<RunId> {
-    let origin = if workspace.actor().credential.via == Via::Session { Origin::Ui } else { Origin::Api };
     let request = Request {
         message: message.into(),
         plan_only,
         auto_apply: Some(false),
-        ..Request::new(origin, RunOptions::default())
+        ..Request::new(origin(workspace), RunOptions::default())
     };
     if plan_only {
         return runs::insert(app, tx, workspace, request).await;

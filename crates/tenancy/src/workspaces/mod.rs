@@ -3,6 +3,7 @@
 mod authorization;
 mod conditions;
 pub mod deletion;
+mod environments;
 pub mod handled_commits;
 pub mod module;
 pub mod observed_paths;
@@ -101,6 +102,8 @@ pub struct Workspace {
     pub state_version: Option<StateVersionId>,
     /// The number of resources in the state. `None` if the engine encrypted the state.
     pub resources: Option<i64>,
+    /// While the code's own backend keeps the state: the copy that a run has last read, and its number of resources.
+    pub backend_copy: Option<(StateVersionId, Option<i64>)>,
     pub lock: Option<Lock>,
     pub created_at: Time,
     pub updated_at: Time,
@@ -108,6 +111,21 @@ pub struct Workspace {
 }
 
 impl Workspace {
+    /// Whether runs use the backend that the code declares, and not Furrow's state.
+    pub fn uses_own_backend(&self) -> bool {
+        self.state_backend == Some(StateBackend::Own) && !self.is_local
+    }
+
+    /// The state whose resources and outputs describe the workspace, wherever its runs keep it.
+    pub fn shown_state(&self) -> Option<StateVersionId> {
+        if self.uses_own_backend() { self.backend_copy.map(|copy| copy.0) } else { self.state_version }
+    }
+
+    /// The number of resources in [`Self::shown_state`]. `None` if it is unknown.
+    pub fn shown_resources(&self) -> Option<i64> {
+        if self.uses_own_backend() { self.backend_copy?.1 } else { self.resources }
+    }
+
     pub fn has_code(&self) -> bool {
         self.module.is_some() || self.source.is_some() || self.configuration.is_some()
     }
@@ -158,6 +176,8 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
                   w.drift_repair, w.auto_destroy_at, w.idle_time, w.idle_hours, w.baseline_run_id,
                   s.open_findings AS "open_findings!", s.is_paused AS "is_paused!",
                   (SELECT awaits_resume FROM installation) AS "awaits_resume!",
+                  w.backend_copy_id AS "backend_copy_id: StateVersionId",
+                  (SELECT resources FROM backend_copies WHERE id = w.backend_copy_id) AS copy_resources,
                   s.is_drifted, s.installed_versions AS "installed: Json<Vec<String>>"
            FROM workspaces w JOIN organizations o ON o.id = w.organization_id JOIN projects p ON p.id = w.project_id
            JOIN workspace_status s ON s.workspace_id = w.id
@@ -233,6 +253,7 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
         current_run: row.current_run_id.zip(row.run_status),
         state_version: row.state_version_id,
         resources: if row.state_version_id.is_some() { row.resources } else { Some(0) },
+        backend_copy: row.backend_copy_id.map(|id| (id, row.copy_resources)),
         lock: locks.remove(&row.id),
         created_at: row.created_at,
         updated_at: row.updated_at,

@@ -5,9 +5,9 @@
 
 use std::ops::{Deref, DerefMut};
 
-use furrow_model::Engine;
 use furrow_model::ids::{ConfigurationId, RunId, StateVersionId, WorkspaceId};
 use furrow_model::run::lifecycle::RunStatus;
+use furrow_model::{Engine, StateBackend};
 use furrow_platform::{Result, Time, Tx};
 use uuid::Uuid;
 
@@ -110,6 +110,25 @@ impl RowLock {
         sqlx::query!("UPDATE workspaces SET state_version_id = $2 WHERE id = $1", self.id.uuid(), version.uuid())
             .execute(tx)
             .await?;
+        Ok(())
+    }
+
+    pub async fn set_backend_copy(self, tx: &mut Tx, copy: StateVersionId) -> Result<()> {
+        sqlx::query!("UPDATE workspaces SET backend_copy_id = $2 WHERE id = $1", self.id.uuid(), copy.uuid())
+            .execute(tx)
+            .await?;
+        Ok(())
+    }
+
+    /// Switches the workspace to the backend into which its state has just been moved.
+    pub async fn record_state_move(self, tx: &mut Tx, to: StateBackend) -> Result<()> {
+        sqlx::query!(
+            "UPDATE workspaces SET state_backend = $2, own_backend_applied_at = NULL, updated_at = now() WHERE id = $1",
+            self.id.uuid(),
+            to.as_str()
+        )
+        .execute(tx)
+        .await?;
         Ok(())
     }
 

@@ -10,7 +10,8 @@ use furrow_platform::{Error, Result, Time, Tx, audit, names};
 use serde_json::{Value, json};
 
 use super::{
-    SourceChanges, TagEdit, Workspace, authorization, for_update, get, module, observed_paths, schedule, source,
+    SourceChanges, TagEdit, Workspace, authorization, environments, for_update, get, module, observed_paths, schedule,
+    source,
 };
 use crate::access::{Action, Actor, Permitted};
 use crate::former_secrets::{self, AffectedValues};
@@ -258,6 +259,7 @@ async fn save(
     .await
     .map_err(name_taken(name))?;
     let after = get(tx, id).await?;
+    environments::require_separate_state(tx, &before, &after).await?;
     if cancels_auto_apply(&before, &after) {
         sqlx::query!("UPDATE workspaces SET outdated_run_position = last_run_position WHERE id = $1", id.uuid())
             .execute(&mut *tx)
@@ -279,7 +281,8 @@ async fn save(
 /// other than what the workspace asks for.
 fn cancels_auto_apply(before: &Workspace, after: &Workspace) -> bool {
     let applied = |it: &Workspace| {
-        json!([it.source, it.module, it.working_directory, it.terraform_workspace, it.state_backend, it.workflow])
+        let state = json!([it.terraform_workspace, it.state_backend, it.settings.environment]);
+        json!([it.source, it.module, it.working_directory, state, it.workflow])
     };
     before.settings.auto_apply && !after.settings.auto_apply
         || before.settings.triggers.auto_apply_run_trigger && !after.settings.triggers.auto_apply_run_trigger
@@ -298,6 +301,7 @@ fn run_inputs(it: &Workspace) -> Value {
         it.is_local,
         it.settings.triggers.observed_paths_enabled,
         it.settings.terragrunt,
+        it.settings.environment,
         it.terraform_workspace,
         it.project_id,
         it.settings.triggers.tags_regex,

@@ -1,18 +1,22 @@
 //! The settings that discovered workspaces get.
 
+use std::hash::Hash;
+
 use furrow_model::code::discovery::Proposal;
-use furrow_model::ids::{PoolId, ProjectId, TeamId, WorkflowId};
-use furrow_model::workspace::{Settings, SettingsPatch, TAGS_REGEX};
+use furrow_model::code::environments;
+use furrow_model::ids::{PoolId, ProjectId, SshKeyId, TeamId, WorkflowId};
+use furrow_model::workspace::{Settings, SettingsPatch, TAGS_REGEX, is_backend_file};
 use furrow_model::{Engine, StateBackend};
-use furrow_platform::{Error, Result};
+use furrow_platform::{Error, Result, Time};
 use furrow_tenancy::workspaces::{Changes, Execution, SourceChanges, TagEdit, Tags};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use super::Search;
 
-/// The plain setting that discovery detects for each folder, and so does not take as a default.
 const TERRAGRUNT: &str = "terragrunt";
+const VAR_FILES: &str = "var-files";
+const BACKEND_CONFIG: &str = "backend-config";
 
 /// Where a rule does not give one of these, it shows the default value. For any other setting it shows `null`.
 const NEVER_NULL: &[&str] = &[
@@ -43,14 +47,18 @@ pub struct Defaults {
     pub approval_team: Option<TeamId>,
     pub workflow: Option<WorkflowId>,
     pub idle_time: Option<String>,
-    /// The trigger patterns in it are added to the proposal's own.
+    pub auto_destroy_at: Option<Time>,
+    pub ssh_key: Option<SshKeyId>,
+    /// It can have the placeholders of [`Proposal::fill`], as can the var files and the backend settings.
+    pub terraform_workspace: String,
+    /// The trigger patterns, var files and backend settings in it are added to the proposal's own.
     #[serde(flatten, serialize_with = "write_snake_case", deserialize_with = "read_snake_case")]
     pub settings: SettingsPatch,
 }
 
 /// Every plain setting that a rule can give, with the value that the rule shows for it.
 fn shown_settings(patch: &SettingsPatch) -> impl Iterator<Item = (String, Value)> {
-    Settings::default().to_map().into_iter().filter(|(name, _)| name != TERRAGRUNT).map(|(name, default)| {
+    Settings::default().to_map().into_iter().map(|(name, default)| {
         let value = patch.get(&name).cloned().or(NEVER_NULL.contains(&name.as_str()).then_some(default));
         (name, value.unwrap_or_default())
     })
@@ -95,11 +103,7 @@ impl Defaults {
         let per_workspace = [
             ("name", is_given(name)),
             ("working-directory", is_given(working_directory)),
-            ("terraform-workspace", is_given(terraform_workspace)),
-            (TERRAGRUNT, settings.get(TERRAGRUNT).is_some()),
             ("module", module.flatten().is_some()),
-            ("ssh-key", ssh_key.flatten().is_some()),
-            ("auto-destroy-at", auto_destroy_at.flatten().is_some()),
         ];
         if let Some((field, _)) = per_workspace.into_iter().find(|(_, is_given)| *is_given) {
             let why = format!(
@@ -107,8 +111,8 @@ impl Defaults {
             );
             return Err(Error::invalid(field, why));
         }
-        let triggers = Settings::default().patched(&settings).and_then(|it| it.triggers.validate());
-        let triggers = triggers.map_err(|(field, why)| Error::invalid(field, why))?;
+        let valid = Settings::default().patched(&settings).and_then(Settings::validate);
+        let triggers = valid.map_err(|(field, why)| Error::invalid(field, why))?.triggers;
         Ok(Self {
             project,
             description,
@@ -122,6 +126,9 @@ impl Defaults {
             approval_team: approval_team.flatten(),
             workflow: workflow.flatten(),
             idle_time: idle_time.flatten(),
+            auto_destroy_at: auto_destroy_at.flatten(),
+            ssh_key: ssh_key.flatten(),
+            terraform_workspace: terraform_workspace.unwrap_or_default(),
             settings: settings
                 .with("trigger-patterns", triggers.trigger_patterns)
                 .with("trigger-prefixes", triggers.trigger_prefixes)
@@ -133,8 +140,36 @@ impl Defaults {
         self.settings.get("auto-apply") == Some(&Value::Bool(true))
     }
 
+    /// The entries of a list setting, with their placeholders filled in.
+    fn entries(&self, setting: &str, proposal: &Proposal) -> Vec<String> {
+        let given = self.settings.get(setting).and_then(Value::as_array).into_iter().flatten();
+        given.filter_map(Value::as_str).map(|entry| proposal.fill(entry.trim())).filter(|it| !it.is_empty()).collect()
+    }
+
+    fn terraform_workspace(&self, proposal: &Proposal) -> String {
+        let own = &proposal.terraform_workspace;
+        if own.is_empty() { proposal.fill(self.terraform_workspace.trim()) } else { own.clone() }
+    }
+
+    /// Returns a value that is equal for two proposals exactly if they name the same state in the code's backend.
+    pub(super) fn state_location(&self, proposal: &Proposal) -> impl Eq + Hash + use<> {
+        let given =
+            self.entries(BACKEND_CONFIG, proposal).into_iter().filter(|it| !proposal.backend_config.contains(it));
+        let (files, pairs): (Vec<_>, Vec<_>) = given.partition(|entry| is_backend_file(entry));
+        let settings = environments::backend_settings(proposal.backend_texts.iter().chain(&pairs).map(String::as_str));
+        let workspace = Some(self.terraform_workspace(proposal)).filter(|name| name != "default").unwrap_or_default();
+        (proposal.folder.clone(), workspace, settings, files)
+    }
+
     /// Everything that is needed to create the workspace for `proposal`.
     pub(crate) fn for_proposal(&self, search: &Search, proposal: &Proposal) -> Changes {
+        let joined = |own: &[String], setting| {
+            let given = self.entries(setting, proposal).into_iter().filter(|entry| !own.contains(entry));
+            Value::from_iter(own.iter().cloned().chain(given))
+        };
+        let (var_files, backend_config) =
+            (joined(&proposal.var_files, VAR_FILES), joined(&proposal.backend_config, BACKEND_CONFIG));
+        let terraform_workspace = self.terraform_workspace(proposal);
         let (it, proposal) = (self.clone(), proposal.clone());
         let source = SourceChanges {
             connection: Some(search.connection),
@@ -149,7 +184,9 @@ impl Defaults {
             .settings
             .with("trigger-patterns", Value::from_iter(patterns))
             .with("speculative-enabled", plans_pull_requests.unwrap_or(!proposal.skips_pull_requests))
-            .with(TERRAGRUNT, proposal.is_terragrunt);
+            .with(VAR_FILES, var_files)
+            .with(BACKEND_CONFIG, backend_config)
+            .with(TERRAGRUNT, self.settings.get(TERRAGRUNT).and_then(Value::as_bool).unwrap_or(proposal.is_terragrunt));
         let version = if proposal.engine_version.is_empty() { it.engine_version } else { proposal.engine_version };
         Changes {
             settings,
@@ -160,15 +197,15 @@ impl Defaults {
             execution: it.pool.map(Execution::Pool).or(it.is_local.then_some(Execution::Local)),
             project: it.project,
             tags: Some(TagEdit::Add(it.tags)),
-            terraform_workspace: Some(proposal.terraform_workspace),
+            terraform_workspace: Some(terraform_workspace),
             source: Some(Some(source)),
             module: None,
-            ssh_key: None,
+            ssh_key: Some(it.ssh_key),
             working_directory: Some(proposal.folder),
             state_backend: Some(it.state_backend),
             approval_team: Some(it.approval_team),
             workflow: Some(it.workflow),
-            auto_destroy_at: None,
+            auto_destroy_at: it.auto_destroy_at.map(Some),
             idle_time: it.idle_time.map(Some),
         }
     }
@@ -180,7 +217,7 @@ impl Defaults {
             "description": self.description, "engine": self.engine, "terraform-version": self.engine_version,
             "execution-mode": mode, "agent-pool-id": self.pool, "state-backend": self.state_backend, "tags": self.tags,
             "vcs-repo": {"ingress-submodules": self.submodules}, "approval-team-id": self.approval_team,
-            "workflow-id": self.workflow, "auto-destroy-activity-duration": self.idle_time,
+            "terraform-workspace": self.terraform_workspace, "workflow-id": self.workflow, "auto-destroy-activity-duration": self.idle_time,
         });
         for (name, value) in shown_settings(&self.settings) {
             let parent = if name == TAGS_REGEX { &mut attributes["vcs-repo"] } else { &mut attributes };
@@ -207,7 +244,7 @@ mod tests {
         for (name, value) in stored.as_object().unwrap() {
             assert_eq!(written.get(name), Some(value), "{name}");
         }
-        assert_eq!((written.get("queue_all_runs"), written.get(TERRAGRUNT)), (Some(&json!(false)), None));
+        assert_eq!((written.get("queue_all_runs"), written.get(TERRAGRUNT)), (Some(&json!(false)), Some(&Value::Null)));
         assert_eq!(defaults.to_attributes()["vcs-repo"], json!({"ingress-submodules": null, "tags-regex": "^v"}));
     }
 }

@@ -2,7 +2,6 @@
 //! `unattended` applies them.
 
 use furrow_model::access::Rights;
-use furrow_model::code::discovery::is_code;
 use furrow_model::code::versions::Constraint;
 use furrow_model::ids::{OrganizationId, ProjectId, RepositoryId, RuleId};
 use furrow_model::tasks::RepositoryTask;
@@ -17,7 +16,7 @@ use furrow_tenancy::sources::repository_tasks;
 use serde_json::json;
 use sqlx::types::Json;
 
-use super::{Defaults, Search};
+use super::{Defaults, Search, reading};
 use crate::survey;
 
 #[derive(Clone, Debug)]
@@ -74,6 +73,10 @@ pub async fn create(
 ) -> Result<Permitted<Rule>> {
     let located = search.locate(app, organization).await?;
     drop(search.filter()?);
+    if defaults.auto_destroy_at.is_some() {
+        let why = "A rule takes no auto-destroy-at, because that time would pass. Use auto-destroy-activity-duration.";
+        return Err(Error::invalid("auto-destroy-at", why));
+    }
     defaults
         .engine_version
         .parse::<Constraint>()
@@ -87,7 +90,9 @@ pub async fn create(
     let scope = Scope::project(organization.id, project);
     organization.actor().require(scope, Action::CreateWorkspace)?;
     let folders = survey::fetch_and_read(app, &located.route, &search.reference, |mirror, revision| {
-        mirror.folders_with(&revision, is_code)
+        let found = reading::from_code(mirror, &revision, "")?;
+        let places = found.proposals.into_iter().map(|(proposal, _)| proposal.place());
+        Ok(Vec::from_iter(places.chain(found.shared.into_iter().map(|(folder, _)| folder))))
     })
     .await?;
     search.identifier = located.identifier.clone();

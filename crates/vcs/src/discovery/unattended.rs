@@ -4,15 +4,18 @@ use std::collections::BTreeSet;
 
 use furrow_git::Mirror;
 use furrow_model::code::discovery::{Proposal, is_code};
+use furrow_model::code::environments;
+use furrow_model::code::terragrunt::STACK_FILE;
 use furrow_model::ids::{RuleId, UserId};
 use furrow_platform::{Error, Result};
 use furrow_runs::Runs;
-use furrow_tenancy::access::{Actor, Permitted};
-use furrow_tenancy::organizations::{self, Organization};
+use furrow_tenancy::access::Actor;
+use furrow_tenancy::organizations;
 use furrow_tenancy::sources::repositories::{ConnectedRepository, Problems};
 use sqlx::types::Json;
 
-use super::{Defaults, Search, create, existing_workspaces};
+use super::existing::with_workspaces;
+use super::{Accepted, Defaults, Search, accepting, reading};
 
 /// A rule, with the commit and the folders that it has already handled.
 #[derive(Clone)]
@@ -26,45 +29,49 @@ struct RuleProgress {
     problems: Json<Problems>,
 }
 
-struct NewFolders {
+struct Reading {
     commit: String,
     default_branch: String,
+    /// Every proposal of the repository. It is empty if the commit cannot have added one.
     proposals: Vec<Proposal>,
+    /// The places of those that are new to the rule. See [`Proposal::place`].
+    new: BTreeSet<String>,
 }
 
-/// Proposes workspaces for the new folders. Returns `None` if the rule has handled the newest commit, or if its branch
-/// is gone.
-fn find_new_folders(rule: &RuleProgress, mirror: &Mirror) -> Result<Option<NewFolders>> {
+/// Returns `None` if the rule has handled the newest commit, or if its branch is gone.
+fn read_new_commit(rule: &RuleProgress, mirror: &Mirror) -> Result<Option<Reading>> {
     let is_wanted = rule.search.filter()?;
     let revision =
         mirror.resolve(&rule.search.reference, None).ok().filter(|it| Some(&it.commit) != rule.commit_id.as_ref());
     let Some(revision) = revision else { return Ok(None) };
     let changed = rule.commit_id.as_ref().map(|before| mirror.changed(before, &revision.commit)).transpose()?.flatten();
-    let known = BTreeSet::from_iter(&rule.known_folders);
-    let is_new = |folder: &String| {
-        is_wanted(folder)
-            && !known.contains(folder)
-            && (rule.problems.contains_key(folder) || changed.as_ref().is_none_or(|it| it.within(folder).is_some()))
+    let known = BTreeSet::from_iter(rule.known_folders.iter().map(String::as_str));
+    let with_known_environment = BTreeSet::from_iter(known.iter().filter_map(|place| Some(place.rsplit_once('#')?.0)));
+    let may_add_proposal = |path: &String| {
+        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+        let is_new_folder = is_wanted(folder) && !known.contains(folder) && !with_known_environment.contains(folder);
+        is_code(name) && is_new_folder || name == STACK_FILE || environments::is_candidate(name) && !is_code(name)
     };
-    // Classifying folders reads all of the code, so it is skipped unless a folder is new.
-    let any = mirror.folders_with(&revision, is_code)?.iter().any(is_new);
-    let proposals = if any { rule.search.read(mirror, &revision)?.proposals } else { Vec::new() };
-    let proposals = proposals.into_iter().map(|(it, _)| it).filter(|it| is_new(&it.folder)).collect();
-    Ok(Some(NewFolders { commit: revision.commit, default_branch: mirror.default_branch()?, proposals }))
-}
+    // Classifying folders reads all of the code, so it is skipped where the changed files show that nothing is new.
+    let must_read =
+        !rule.problems.is_empty() || changed.as_ref().is_none_or(|it| it.paths.iter().any(may_add_proposal));
+    let found = if must_read {
+        reading::from_code(mirror, &revision, &rule.search.name_pattern)?.proposals
+    } else {
+        Vec::new()
+    };
+    let proposals = Vec::from_iter(found.into_iter().map(|(proposal, _)| proposal));
 
-/// Returns the organization with the present rights of the rule's creator, and the folders that have a workspace.
-async fn load_as_creator(
-    app: &Runs,
-    remote: &ConnectedRepository,
-    rule: &RuleProgress,
-    default_branch: &str,
-) -> Result<(Permitted<Organization>, BTreeSet<String>)> {
-    let creator = Actor::of_user(&mut *app.db.acquire().await?, rule.created_by.ok_or(Error::Unauthenticated)?).await?;
-    let organization = organizations::find(app, &creator, &remote.repository.organization).await?;
-    let located = rule.search.locate(app, &organization).await?;
-    let existing = existing_workspaces(app, &located, &rule.search.reference, default_branch).await?;
-    Ok((organization, existing.into_keys().map(|(folder, _)| folder).collect()))
+    let changes_a_stack = changed.iter().flat_map(|it| &it.paths).any(|path| path.ends_with(STACK_FILE));
+    // A folder that was known without environments gets none, because its workspace may be one of them.
+    let is_new = |it: &&Proposal| {
+        let is_touched =
+            changed.as_ref().is_none_or(|all| all.within(&it.folder).is_some()) || it.is_terragrunt && changes_a_stack;
+        let is_known = known.contains(it.folder.as_str()) || known.contains(it.place().as_str());
+        is_wanted(&it.folder) && !is_known && (is_touched || rule.problems.contains_key(&it.place()))
+    };
+    let new = proposals.iter().filter(is_new).map(Proposal::place).collect();
+    Ok(Some(Reading { commit: revision.commit, default_branch: mirror.default_branch()?, proposals, new }))
 }
 
 /// Turns a refusal into the message that is stored on the rule. A server error is passed on.
@@ -76,30 +83,40 @@ fn refusal_message(error: Error) -> Result<String> {
     }
 }
 
-/// Creates the proposed workspaces. Returns the reason for each folder whose workspace was refused.
+/// Creates the new workspaces with the present rights of the rule's creator.
+async fn create_as_creator(
+    app: &Runs,
+    remote: &ConnectedRepository,
+    rule: &RuleProgress,
+    found: &Reading,
+) -> Result<Vec<Accepted>> {
+    let creator = Actor::of_user(&mut *app.db.acquire().await?, rule.created_by.ok_or(Error::Unauthenticated)?).await?;
+    let organization = organizations::find(app, &creator, &remote.repository.organization).await?;
+    let located = rule.search.locate(app, &organization).await?;
+    let all =
+        with_workspaces(app, &located, &rule.search.reference, &found.default_branch, found.proposals.clone()).await?;
+    let new = all.iter().filter(|it| it.workspace.is_none() && found.new.contains(&it.proposal.place()));
+    let ids = new.map(|it| it.proposal.id.clone()).collect();
+    accepting::create_all(app, &organization, &rule.search, &rule.defaults, all, &ids).await
+}
+
+/// Creates the new workspaces. Returns, by place, why one was refused or what it lacks.
 async fn create_all(
     app: &Runs,
     remote: &ConnectedRepository,
     rule: &RuleProgress,
-    found: &NewFolders,
+    found: &Reading,
 ) -> Result<Problems> {
-    let mut problems = Problems::new();
-    if found.proposals.is_empty() {
-        return Ok(problems);
+    if found.new.is_empty() {
+        return Ok(Problems::new());
     }
-    let (organization, taken) = match load_as_creator(app, remote, rule, &found.default_branch).await {
-        Ok(prepared) => prepared,
+    match create_as_creator(app, remote, rule, found).await {
+        Ok(accepted) => Ok(accepted.into_iter().filter_map(|it| Some((it.proposal.place(), it.problem?))).collect()),
         Err(error) => {
             let why = refusal_message(error)?;
-            return Ok(found.proposals.iter().map(|it| (it.folder.clone(), why.clone())).collect());
-        }
-    };
-    for proposal in found.proposals.iter().filter(|it| !taken.contains(&it.folder)) {
-        if let Err(error) = create(app, &organization, &rule.search, &rule.defaults, proposal).await {
-            problems.insert(proposal.folder.clone(), refusal_message(error)?);
+            Ok(found.new.iter().map(|place| (place.clone(), why.clone())).collect())
         }
     }
-    Ok(problems)
 }
 
 pub(crate) async fn apply_rules(app: &Runs, remote: &ConnectedRepository) -> Result<()> {
@@ -110,11 +127,11 @@ pub(crate) async fn apply_rules(app: &Runs, remote: &ConnectedRepository) -> Res
     );
     for rule in rules.fetch_all(&app.db).await? {
         let (mirror, copy) = (remote.route()?.mirror(app).await?, rule.clone());
-        let Some(found) = tokio::task::spawn_blocking(move || find_new_folders(&copy, &mirror)).await?? else {
+        let Some(found) = tokio::task::spawn_blocking(move || read_new_commit(&copy, &mirror)).await?? else {
             continue;
         };
         let problems = create_all(app, remote, &rule, &found).await?;
-        let settled = found.proposals.into_iter().map(|it| it.folder).filter(|folder| !problems.contains_key(folder));
+        let settled = found.new.into_iter().filter(|place| !problems.contains_key(place));
         let known = BTreeSet::from_iter(settled.chain(rule.known_folders));
         sqlx::query!(
             "UPDATE discovery_rules SET commit_id = $2, known_folders = $3, problems = $4 WHERE id = $1",

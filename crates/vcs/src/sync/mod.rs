@@ -20,10 +20,11 @@ pub(crate) async fn sync_subject(
     subject: Subject,
     replayed: Option<Moved>,
 ) -> Result<DeliveryResult> {
+    // These futures are large. Unboxed, a debug build would copy them into every caller's frame and overflow its stack.
     match subject {
-        Subject::Refs => pushes::sync(app, remote, replayed).await,
-        Subject::Pull(number) => pulls::sync(app, remote, number, replayed.is_some()).await,
-        Subject::Pulls => polling::poll_pulls(app, remote).await.map(|()| DeliveryResult::default()),
+        Subject::Refs => Box::pin(pushes::sync(app, remote, replayed)).await,
+        Subject::Pull(number) => Box::pin(pulls::sync(app, remote, number, replayed.is_some())).await,
+        Subject::Pulls => Box::pin(polling::poll_pulls(app, remote)).await.map(|()| DeliveryResult::default()),
         Subject::Nothing => Ok(DeliveryResult::default()),
     }
 }

@@ -7,9 +7,12 @@ use std::collections::hash_map::Entry;
 
 use furrow_git::Mirror;
 use furrow_model::WorkingDirectory;
-use furrow_model::code::observed::{Changed, Paths};
+use furrow_model::code::discovery::is_code;
+use furrow_model::code::observed::{Changed, Paths, ancestors, join};
+use furrow_model::code::terragrunt::{Files, Graph, STACK_FILE};
 use furrow_model::ids::{RepositoryId, WorkspaceId};
 use furrow_model::vcs::pushes::{Backlog, History, Progress};
+use furrow_model::workspace::Environment;
 use furrow_model::workspace::triggers::{GlobSet, Triggers, globs};
 use furrow_platform::{Error, Result};
 use furrow_runs::Runs;
@@ -26,6 +29,7 @@ pub struct TrackingWorkspace {
     pub reference: String,
     pub working_directory: WorkingDirectory,
     pub triggers: Json<Triggers>,
+    environment: Json<Environment>,
     pub is_local: bool,
     pub has_run: bool,
     /// The newest commit that has been handled for the workspace, with or without a run.
@@ -54,6 +58,7 @@ pub async fn load(app: &Runs, repository: RepositoryId) -> Result<Vec<TrackingWo
     let workspaces = sqlx::query_as!(
         TrackingWorkspace,
         r#"SELECT w.id, w.name, w.reference, w.working_directory, w.triggers, w.is_local,
+                  w.triggers AS "environment: Json<Environment>",
                   w.last_run_position IS NOT NULL AS "has_run!", h.commit_id AS "handled?", h.tag AS handled_tag, h.is_from_elsewhere AS "is_from_elsewhere?",
                   array_remove(ARRAY(SELECT coalesce(commit_id, binding -> 'commit' ->> 'id') FROM runs
                       WHERE workspace_id = w.id AND finished_at IS NULL AND NOT plan_only AND pull_request_id IS NULL
@@ -81,15 +86,21 @@ pub async fn load(app: &Runs, repository: RepositoryId) -> Result<Vec<TrackingWo
 /// Whether the settings of any of these workspaces have changed since they were loaded.
 pub(crate) async fn are_outdated(app: &Runs, repository: RepositoryId, loaded: &[TrackingWorkspace]) -> Result<bool> {
     let now = sqlx::query!(
-        "SELECT id, reference, working_directory, triggers, is_local FROM workspaces
-         WHERE repository_id = $1 AND deleted_at IS NULL AND module IS NULL",
+        r#"SELECT id, reference, working_directory, triggers, triggers AS "environment: Json<Environment>", is_local
+           FROM workspaces WHERE repository_id = $1 AND deleted_at IS NULL AND module IS NULL"#,
         repository.uuid()
     );
     let now: HashMap<_, _> = now.fetch_all(&app.db).await?.into_iter().map(|it| (it.id, it)).collect();
     Ok(loaded.iter().any(|before| {
         now.get(&before.id).is_some_and(|now| {
-            (&now.reference, &now.working_directory, &now.triggers, now.is_local)
-                != (&before.reference, &before.working_directory, &before.triggers, before.is_local)
+            (&now.reference, &now.working_directory, &now.triggers, &now.environment, now.is_local)
+                != (
+                    &before.reference,
+                    &before.working_directory,
+                    &before.triggers,
+                    &before.environment,
+                    before.is_local,
+                )
         })
     }))
 }
@@ -133,7 +144,8 @@ impl Matcher {
     ) -> Option<String> {
         let (triggers, patterns) = (&workspace.triggers, &workspace.triggers.trigger_patterns);
         let patterns = self.0.entry(patterns.clone()).or_insert_with(|| globs(patterns, false).unwrap_or_default());
-        match (triggers.first_match(&workspace.working_directory, patterns, changed), observed) {
+        match (triggers.first_match(&workspace.working_directory, &workspace.environment, patterns, changed), observed)
+        {
             (Some(path), _) => Some(format!("{path} has changed.")),
             _ if !triggers.file_triggers_enabled => Some("Every commit starts a run here.".into()),
             _ if !triggers.observed_paths_enabled => None,
@@ -221,11 +233,15 @@ impl<'a> Differences<'a> {
     }
 
     pub fn lacks_folder(&self, workspace: &TrackingWorkspace, commit: &str) -> Result<bool> {
-        Ok(self.mirror.lacks_files(
-            commit,
-            workspace.working_directory.as_str(),
-            furrow_model::code::discovery::is_code,
-        )?)
+        let folder = workspace.working_directory.as_str();
+        if !self.mirror.lacks_files(commit, folder, is_code)? {
+            return Ok(false);
+        }
+        // A unit that a Terragrunt stack generates has no folder in the repository.
+        let files = self.mirror.files_at(commit)?;
+        let has_stack = |above: &&str| join(above, STACK_FILE).is_some_and(|path| files.read(&path).is_some());
+        let stack = ancestors(folder).find(has_stack).map(|above| Graph::new(&files).stack(above));
+        Ok(stack.is_none_or(|stack| !stack.is_incomplete && stack.units.iter().all(|unit| unit.folder != folder)))
     }
 }
 

@@ -32,26 +32,6 @@ pub(crate) struct InstalledEngine {
     _entry: Option<Entry>,
 }
 
-impl InstalledEngine {
-    /// Whether `show` takes variables, which OpenTofu needs for module sources and for encryption.
-    pub fn shows_with_variables(&self) -> bool {
-        self.engine == Engine::Tofu && self.is_at_least(8)
-    }
-
-    /// Whether `apply` takes variables along with a saved plan. It needs them because a plan holds no ephemeral values.
-    pub fn applies_with_variables(&self) -> bool {
-        self.is_at_least(if self.engine == Engine::Tofu { 9 } else { 10 })
-    }
-
-    pub fn inits_with_variables(&self) -> bool {
-        self.shows_with_variables() || (self.engine == Engine::Terraform && self.is_at_least(15))
-    }
-
-    fn is_at_least(&self, minor: u64) -> bool {
-        (self.version.major, self.version.minor) >= (1, minor)
-    }
-}
-
 pub(crate) struct Engines {
     toolbox: Toolbox,
     opentofu: Releases,
@@ -72,9 +52,7 @@ impl Engines {
     }
 
     pub async fn find(&self, engine: Engine, requirement: &VersionRequirement) -> Result<InstalledEngine> {
-        if !requirement.oldest
-            && let Some(installed) = self.find_local(engine, requirement).await
-        {
+        if let Some(installed) = self.find_local(engine, requirement).await {
             return Ok(installed);
         }
         self.download(engine, requirement).await.map_err(|cause| {
@@ -115,7 +93,7 @@ impl Engines {
     async fn find_local(&self, engine: Engine, requirement: &VersionRequirement) -> Option<InstalledEngine> {
         for program in all_on_path(engine.as_str()) {
             match self.version_of(&program).await {
-                Ok(version) if requirement.constraint.allows_installed(&version) => {
+                Ok(version) if requirement.accepts_installed(&version) => {
                     return Some(InstalledEngine { engine, files: program.clone(), program, version, _entry: None });
                 }
                 Ok(_) => {}
@@ -123,12 +101,8 @@ impl Engines {
             }
         }
         let bundled = Some(PackageSet::opentofu()).filter(|_| engine == Engine::Tofu)?;
-        let version = bundled
-            .version_of("opentofu")?
-            .to_string()
-            .parse()
-            .ok()
-            .filter(|it| requirement.constraint.allows_installed(it))?;
+        let version =
+            bundled.version_of("opentofu")?.to_string().parse().ok().filter(|it| requirement.accepts_installed(it))?;
         let files = self.toolbox.install(&bundled).await.inspect_err(|error| tracing::warn!("{error}")).ok()?;
         Some(InstalledEngine { engine, program: files.join("bin/tofu"), version, files, _entry: None })
     }
@@ -136,7 +110,7 @@ impl Engines {
     async fn download(&self, engine: Engine, requirement: &VersionRequirement) -> Result<InstalledEngine, String> {
         let releases = if engine == Engine::Tofu { &self.opentofu } else { &self.terraform };
         let choose = |versions: &[Version]| {
-            let fitting = versions.iter().filter(|version| requirement.constraint.allows(version));
+            let fitting = versions.iter().filter(|version| requirement.accepts_release(version));
             if requirement.oldest { fitting.min().cloned() } else { fitting.max().cloned() }
         };
         let version = match requirement.constraint.exact() {

@@ -1,8 +1,9 @@
 //! Works out which versions of the engine a run may use.
 
 use furrow_model::ProblemCode;
-use furrow_model::code::versions::{Constraint, InvalidConstraint, VersionFile};
+use furrow_model::code::versions::{Constraint, InvalidConstraint, VersionFile, VersionPattern};
 use furrow_model::protocol::Job;
+use semver::Version;
 
 use crate::base::dirs::JobDirs;
 use crate::base::error::{JobError, Result, fail};
@@ -13,6 +14,7 @@ pub(crate) struct VersionRequirement {
     pub constraint: Constraint,
     /// Whether a version file asks for the oldest version that fits, instead of the newest.
     pub oldest: bool,
+    pattern: Option<VersionPattern>,
     /// Each constraint with its origin, for the log and for error messages.
     pub reasons: Vec<String>,
 }
@@ -33,6 +35,10 @@ impl VersionRequirement {
             match nearest.map(|text| text.parse()).transpose().map_err(|why| unreadable(name, why))? {
                 Some(VersionFile::Matching(constraint)) => requirement.add(name, Ok(constraint))?,
                 Some(VersionFile::Oldest) => requirement.oldest = true,
+                Some(VersionFile::Pattern(pattern)) => {
+                    requirement.reasons.push(format!("latest:{pattern} ({name})"));
+                    requirement.pattern = VersionPattern::new(&pattern);
+                }
                 None => {}
             }
         }
@@ -46,6 +52,20 @@ impl VersionRequirement {
         }
         requirement.oldest &= !requirement.constraint.is_any();
         Ok(requirement)
+    }
+
+    fn fits_pattern(&self, version: &Version) -> bool {
+        self.pattern.as_ref().is_none_or(|pattern| pattern.allows(version))
+    }
+
+    /// Whether a version that is at hand will do. If the oldest is wanted, it must be known to be the oldest.
+    pub fn accepts_installed(&self, version: &Version) -> bool {
+        let is_old_enough = !self.oldest || self.constraint.lowest() == Some(version);
+        self.constraint.allows_installed(version) && self.fits_pattern(version) && is_old_enough
+    }
+
+    pub fn accepts_release(&self, version: &Version) -> bool {
+        self.constraint.allows(version) && self.fits_pattern(version)
     }
 
     fn add(&mut self, origin: &str, constraint: Result<Constraint, InvalidConstraint>) -> Result<()> {

@@ -101,7 +101,7 @@ async fn refresh(client: JobClient, mask: Mask, files: CredentialFiles, audience
 /// Signs in wherever the run's variables ask, and adds to `env` what the providers need.
 pub(crate) async fn sign_in(task: Task<'_>, env: &mut Env) -> Result<()> {
     let Task { services, job, client, dirs, log, identity, .. } = task;
-    let logins = identity::logins_of(&job.variables, job.kind).map_err(|why| {
+    let logins = identity::logins_of(&job.variables, job.spec.identity_phase(job.kind)).map_err(|why| {
         failed("The variables for cloud access are not complete", format!("{why} Correct that, then start a new run."))
     })?;
     let mut variables = BTreeMap::<_, Value>::new();

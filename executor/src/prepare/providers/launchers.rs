@@ -1,6 +1,6 @@
 //! Saves the engine from hashing a large provider again in each of its commands.
 //!
-//! The executor checks the provider against the lock file itself, once. The engine then gets a two-line launcher in its
+//! The executor checks the provider against the lock file itself, once. The engine then gets a short launcher in its
 //! place, whose hash is added to the job's lock file. The launcher names the provider's hash, so the engine's own check
 //! still ties an apply to the provider that planned.
 
@@ -27,7 +27,10 @@ use crate::prepare::{checkout, module};
 const LARGE: u64 = 64 << 20;
 /// Tells a launcher where the job's inputs are. A launcher that held the path itself could hash differently per run.
 const INPUTS_VARIABLE: &str = "FURROW_INPUTS";
-/// Setting this variable turns launchers off, which code that reads its own lock file needs.
+/// Names a copy of the lock file without the launchers' hashes, which the first launcher to start moves into place. By
+/// then the engine has read the lock file, and has not yet evaluated any code that could read it too.
+pub(crate) const LOCK_FILE_VARIABLE: &str = "FURROW_LOCK_FILE";
+/// Setting this variable turns launchers off.
 const OPT_OUT_VARIABLE: &str = "FURROW_NO_LAUNCHERS";
 
 type Env = BTreeMap<String, String>;
@@ -77,7 +80,13 @@ fn write_launchers(draft: &Path, package: &Path, linked: &Path, hash: &str) -> i
     for name in package.read_dir()?.flatten().map(|file| file.file_name()) {
         if name.as_encoded_bytes().starts_with(b"terraform-provider-") {
             let (launcher, program) = (draft.join(&name), linked.join(&name).to_string_lossy().replace('\'', r"'\''"));
-            fs::write(&launcher, format!("#!/bin/sh\nexec \"${INPUTS_VARIABLE}\"/'{program}' \"$@\" # {hash}\n"))?;
+            let restore = format!(
+                "[ ! -e \"${LOCK_FILE_VARIABLE}\" ] || command -p mv -f \"${LOCK_FILE_VARIABLE}\" {LOCK_FILE} 2>/dev/null"
+            );
+            fs::write(
+                &launcher,
+                format!("#!/bin/sh\n{restore}\nexec \"${INPUTS_VARIABLE}\"/'{program}' \"$@\" # {hash}\n"),
+            )?;
             fs::set_permissions(&launcher, fs::Permissions::from_mode(0o755))?;
             can_run = rustix::fs::access(&launcher, Access::EXEC_OK).is_ok();
         }
@@ -102,7 +111,13 @@ impl JobProviders {
     ///
     /// Call it after the store's providers have been added. `variables` is the engine's whole environment, and `env` is
     /// the job's part of it, which gets the variable that launchers need.
-    pub async fn use_launchers(&self, task: Task<'_>, variables: &Env, root: &Path, env: &mut Env) -> io::Result<()> {
+    pub async fn use_launchers(
+        &mut self,
+        task: Task<'_>,
+        variables: &Env,
+        root: &Path,
+        env: &mut Env,
+    ) -> io::Result<()> {
         let Task { services, job, dirs, .. } = task;
         let lock = root.join(LOCK_FILE);
         let text = module::read_text(dirs, &lock).filter(|_| allows_launchers(task, variables));
@@ -134,6 +149,7 @@ impl JobProviders {
             }
         }
         let Some(file) = dirs.confined_file(lock).filter(|_| !added.is_empty()) else { return Ok(()) };
+        self.launcher_hashes = added.values().cloned().collect();
         env.insert(INPUTS_VARIABLE.into(), dirs.inside(dirs::INPUTS).to_string_lossy().into_owned());
         if let Some(edited) = add_hashes(&text, job.spec.engine, &added).filter(|_| job.kind == StepKind::Plan) {
             fs::write(&file, edited)?;

@@ -18,7 +18,7 @@ use furrow_model::protocol::MIRROR;
 use furrow_model::run::lifecycle::StepKind;
 use furrow_tools::providers::Package;
 use furrow_tools::{Error, PLATFORM};
-pub(crate) use launchers::{MirrorHashes, hide_lock_file_from_git};
+pub(crate) use launchers::{LOCK_FILE_VARIABLE, MirrorHashes, hide_lock_file_from_git};
 use serde_json::json;
 use walkdir::WalkDir;
 
@@ -37,8 +37,25 @@ pub(crate) struct JobProviders {
     /// The paths that the job must be able to read to run them.
     pub visible: Vec<PathBuf>,
     sources: BTreeSet<String>,
+    /// The folder of providers that the code comes with, as the job sees it, and their addresses.
+    committed: Option<(PathBuf, BTreeSet<String>)>,
+    /// The hashes that were added to the lock file for launchers.
+    pub launcher_hashes: Vec<String>,
     /// Holding these keeps them from being pruned from the cache.
     packages: Vec<Package>,
+}
+
+/// Finds the providers under the root module's `terraform.d/plugins`. An engine looks there by itself only if its CLI
+/// configuration has no `provider_installation` block, and a job's has one.
+fn committed_providers(dirs: &JobDirs, root: &Path) -> Option<(PathBuf, BTreeSet<String>)> {
+    let folder = root.join("terraform.d/plugins");
+    let real = dirs.confined(&folder).ok()?;
+    let found = WalkDir::new(&real).min_depth(3).max_depth(3).into_iter().flatten();
+    let sources = found.filter(|entry| !entry.file_type().is_file()).filter_map(|entry| {
+        let source = entry.path().strip_prefix(&real).ok()?.to_str()?;
+        ProviderAddress::parse(source, furrow_model::Engine::Tofu).map(|address| address.to_string())
+    });
+    Some((dirs.inside(folder), sources.collect()))
 }
 
 impl JobProviders {
@@ -61,7 +78,9 @@ impl JobProviders {
         let Task { job, dirs, log, .. } = task;
         // Keep private providers out of the store, which organizations share. The engine has a token to fetch them.
         let is_private = |address: &ProviderAddress| inputs::own_hosts(job).contains(&address.parts()[0]);
-        needs.retain(|address, _| !self.sources.contains(&address.to_string()) && !is_private(address));
+        self.committed = committed_providers(dirs, root);
+        let is_at_hand = |source: String| self.sources.contains(&source) || self.is_committed(&source);
+        needs.retain(|address, _| !is_at_hand(address.to_string()) && !is_private(address));
         let fetched = needs.iter().map(|(address, need)| download::fetch(task, address, need));
         let mut more_hashes = BTreeMap::new();
         for ((address, need), fetched) in needs.iter().zip(futures::future::join_all(fetched).await) {
@@ -105,6 +124,10 @@ impl JobProviders {
         Ok(self.write_config(task)?)
     }
 
+    fn is_committed(&self, source: &str) -> bool {
+        self.committed.as_ref().is_some_and(|(_, sources)| sources.contains(source))
+    }
+
     fn link(&mut self, dirs: &JobDirs, name: &Path, target: PathBuf) -> io::Result<()> {
         let link = dirs.host(dirs::PROVIDERS).join(name);
         fs::create_dir_all(link.parent().unwrap_or(&link))?;
@@ -117,10 +140,14 @@ impl JobProviders {
     }
 
     fn write_config(&self, task: Task<'_>) -> io::Result<()> {
-        let (mut methods, mut taken) = (String::new(), Vec::from_iter(self.sources.iter().cloned()));
-        if !taken.is_empty() {
-            let (path, sources) = (json!(task.dirs.inside(dirs::PROVIDERS)), json!(taken));
-            methods += &format!("  filesystem_mirror {{\n    path = {path}\n    include = {sources}\n  }}\n");
+        let (mut methods, mut taken) = (String::new(), Vec::new());
+        let linked = self.sources.iter().filter(|source| !self.is_committed(source)).cloned().collect();
+        for (path, sources) in self.committed.clone().into_iter().chain([(task.dirs.inside(dirs::PROVIDERS), linked)]) {
+            if !sources.is_empty() {
+                let (path, include) = (json!(path), json!(sources));
+                methods += &format!("  filesystem_mirror {{\n    path = {path}\n    include = {include}\n  }}\n");
+                taken.extend(sources);
+            }
         }
         // Send the engine to the server's mirror for providers that were not installed ahead. The engines accept a
         // network mirror only over HTTPS.

@@ -8,10 +8,11 @@ use furrow_model::ids::RunId;
 use furrow_model::plan::events::{Diagnostic, without_middle};
 use furrow_model::protocol::Code;
 use furrow_model::run::lifecycle::{RunStatus, StepKind, StepStatus};
+use furrow_model::run::test_results::{TestResult, TestStatus};
 use furrow_platform::{Page, Result};
 use furrow_runs::progress::{self, EventReader};
 use furrow_runs::runs::comments::{self, Comment};
-use furrow_runs::runs::{self, Decision, Run, RunDecisions};
+use furrow_runs::runs::{self, Decision, Run, RunDecisions, state_operations, test_runs};
 use furrow_runs::state;
 use furrow_runs::state::outputs::{self, Output};
 use furrow_server::App;
@@ -118,7 +119,11 @@ impl View for RunView {
         update.add("fetches", Swap::Morph, Fetches::load(app, run).await?)?;
         update.add("result", Swap::Morph, Outcome::load(app, run, workspace).await?)?;
         update.add("comments", Swap::Morph, Comments { comments: comments::list(app, run).await? })?;
-        update.add("decisions", Swap::Morph, Decisions { run, asks_about_state })?;
+        update.add(
+            "decisions",
+            Swap::Morph,
+            Decisions { run, asks_about_state, may_test: test_runs::may_start(workspace) },
+        )?;
         let [plan, apply] = &self.tails;
         update.cursor =
             format!("{}.{}.{}.{}.{}", u8::from(self.has_plan), plan.first, plan.next, apply.first, apply.next);
@@ -166,11 +171,13 @@ struct Outcome<'a> {
     outputs: Vec<Output>,
     /// The resources that a failed or canceled apply touched, if this is still the workspace's current run.
     resources: Vec<progress::Resource>,
+    tests: Vec<TestResult>,
 }
 
 impl<'a> Outcome<'a> {
     async fn load(app: &App, run: &Permitted<Run>, workspace: &'a Permitted<Workspace>) -> Result<Self> {
-        let mut outcome = Self { workspace, outputs: Vec::new(), resources: Vec::new() };
+        let tests = test_runs::results(app, run).await?;
+        let mut outcome = Self { workspace, outputs: Vec::new(), resources: Vec::new(), tests };
         let is_current = workspace.current_run.is_some_and(|(current, _)| current == run.id);
         match run.step(StepKind::Apply).map(|apply| apply.status).filter(|_| run.allows(Action::ReadOutputs)) {
             Some(StepStatus::Finished) => outcome.outputs = outputs::of_run(app, run).await?,
@@ -194,6 +201,7 @@ struct Comments {
 struct Decisions<'a> {
     run: &'a Permitted<Run>,
     asks_about_state: bool,
+    may_test: bool,
 }
 
 impl Decisions<'_> {
@@ -210,7 +218,11 @@ impl Decisions<'_> {
             && !run.spec.is_from_cli
             && !run.spec.is_trial
             && !run.origin.is_low_priority();
-        can_repeat && run.variable_keys.is_empty() && run.allows(Action::Plan) && !self.asks_about_state
+        let may_start = match run.spec.state_command() {
+            Some(command) => run.allows(state_operations::action_for(command)),
+            None => run.spec.options.tests.is_none() || self.may_test,
+        };
+        can_repeat && may_start && run.variable_keys.is_empty() && run.allows(Action::Plan) && !self.asks_about_state
     }
 
     fn offers_any(&self) -> bool {

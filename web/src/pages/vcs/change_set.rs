@@ -9,8 +9,8 @@ use axum::{Form, Router};
 use furrow_model::ids::{ChangeSetId, PullRequestId, RunId};
 use furrow_model::plan::review::{Change, Filter, Section};
 use furrow_model::run::lifecycle::{RunStatus, StepKind};
-use furrow_platform::{Error, Page};
 use furrow_platform::wakeups::Topic;
+use furrow_platform::{Error, Page};
 use furrow_runs::runs::{self, Run};
 use furrow_server::App;
 use furrow_tenancy::access::{Action, Actor, Permitted};
@@ -78,7 +78,8 @@ impl<'a> Groups<'a> {
         let planned = groups.iter().filter(|group| group.plan_summary.is_some()).map(|group| &group.runs[0]);
         for run in planned.take(SAMPLED_GROUPS) {
             if !samples.contains_key(&run.id)
-                && let Ok(Some(found)) = runs::review(app, run, &Filter::default(), Page::new(None, Some(SAMPLED_CHANGES))).await
+                && let Ok(Some(found)) =
+                    runs::review(app, run, &Filter::default(), Page::new(None, Some(SAMPLED_CHANGES))).await
             {
                 let has_more = found.total > found.changes.len();
                 let changes = found.changes.into_iter().filter(|it| it.section <= Section::Resources).collect();

@@ -29,12 +29,13 @@ pub fn routes() -> Router<App> {
 #[derive(Default)]
 struct Progress {
     found: Option<Found>,
-    accepted: Option<Vec<Accepted>>,
+    /// The error says why there was nothing to create.
+    accepted: Option<Result<Vec<Accepted>, &'static str>>,
 }
 
 impl Progress {
     fn created(&self) -> usize {
-        self.accepted.iter().flatten().filter(|it| it.workspace.is_some()).count()
+        self.accepted.iter().flatten().flatten().filter(|it| it.workspace.is_some()).count()
     }
 }
 
@@ -102,7 +103,9 @@ async fn advance(
         pool: form.text("pool").parse().ok(),
         state_backend: form.text("state_backend").parse().ok(),
         tags: workspaces::parse_tags(form.text("tags")),
+        terraform_workspace: form.text("terraform_workspace").into(),
         settings: SettingsPatch::default()
+            .with("backend-config", Vec::from_iter(form.text("backend_config").lines()))
             .with("auto-apply", form.is_on("auto_apply"))
             .with("queue-all-runs", form.is_on("queue_all_runs"))
             .with("apply-after-merge", form.is_on("apply_after_merge")),

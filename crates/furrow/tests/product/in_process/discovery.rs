@@ -78,12 +78,11 @@ async fn only_the_chosen_folder_is_created_with_all_of_its_settings_and_one_acti
         (attributes["vcs-repo"], attributes["name-pattern"]) = (json!({"identifier": repo.url}), json!("{folder}"));
         server.send("POST", "/organizations/acme/workspace-proposals/actions/accept", attributes).await
     };
-    accept(json!({"names": ["vpc"]})).await.refused(422, "default:/prod/vpc, default:/test/vpc");
+    accept(json!({"names": ["vpc"]})).await.refused(422, "vpc is not among the proposals");
     accept(json!({"working-directory": "dns"})).await.refused(422, "working-directory");
-    accept(json!({"ids": ["default:/test/vpc", "default:/dns"], "state-backend": "own", "auto-apply": true}))
-        .await
-        .json();
-    let (vpc, dns) = (server.find("vpc").await, server.find("dns").await);
+    let chosen = json!({"ids": ["default:/test/vpc", "default:/dns"], "state-backend": "own", "auto-apply": true});
+    let name = accept(chosen).await.data()[1]["attributes"]["name"].take();
+    let (vpc, dns) = (server.find(text_of(&name)).await, server.find("dns").await);
     let settings = vpc.attributes().await;
     let shown = ["working-directory", "state-backend", "awaits-first-run"].map(|name| &settings[name]);
     assert_eq!(json!(shown), json!(["test/vpc", "own", true]));
@@ -97,4 +96,49 @@ async fn only_the_chosen_folder_is_created_with_all_of_its_settings_and_one_acti
         let runs = server.list(&workspace.path("/runs")).await;
         assert_eq!((runs.len(), &runs[0]["attributes"]["auto-apply"]), (1, &json!(false)));
     }
+}
+
+#[tokio::test]
+async fn each_environment_gets_a_workspace_and_no_two_may_share_a_state() {
+    let server = TestApp::start().await;
+    let files = [
+        ("app/main.tf", ECHO),
+        ("app/terraform.tfvars", ""),
+        ("app/envs/common.tfvars", ""),
+        ("app/envs/dev.tfvars", ""),
+        ("app/envs/prod.tfvars", ""),
+        ("app/envs/dev.tfbackend", "key = \"app\" # for now"),
+        ("app/envs/prod.tfbackend", "key=\"app\"\r\n"),
+        ("日本/main.tf", ECHO),
+        ("日本/extra.auto.tfvars", ""),
+    ];
+    let repo = server.repo("infra", &files);
+    let send = async |path: &str, mut attributes: Value| {
+        attributes["vcs-repo"] = json!({"identifier": repo.url});
+        server.send("POST", &format!("/organizations/{ORG}/{path}"), attributes).await
+    };
+    let proposals = send("workspace-proposals", json!({})).await.data()["attributes"]["proposals"].take();
+    assert!(
+        matches!(names(&proposals)[..], ["app-dev", "app-prod", other] if other.starts_with("workspace-")),
+        "{proposals}"
+    );
+    assert_eq!(proposals[1]["var-files"], json!(["envs/common.tfvars", "envs/prod.tfvars"]));
+
+    let (accept, chosen) = ("workspace-proposals/actions/accept", json!(["app-dev", "app-prod"]));
+    for refused in send(accept, json!({"names": chosen, "state-backend": "own"})).await.data().as_array().unwrap() {
+        assert_has(text_of(&refused["attributes"]["problem"]), "share its state");
+    }
+    let settings = json!({"names": chosen, "state-backend": "own", "backend-config": ["key={path}/{environment}"]});
+    send(accept, settings).await.json();
+    let (dev, prod) = (server.find("app-dev").await, server.find("app-prod").await);
+    assert_eq!(prod.attributes().await["backend-config"], json!(["envs/prod.tfbackend", "key=app/prod"]));
+    let same = json!({"backend-config": dev.attributes().await["backend-config"]});
+    server.send("PATCH", &prod.path(""), same).await.refused(422, "the same state");
+
+    send("discovery-rules", json!({})).await.json();
+    repo.commit(&[("app/envs/test.tfvars", "")]);
+    dev.refresh().await;
+    server.run_tasks().await;
+    assert_eq!(server.find("app-test").await.attributes().await["var-files"][1], "envs/test.tfvars");
+    assert_eq!(server.list(&format!("/organizations/{ORG}/workspaces")).await.len(), 3);
 }

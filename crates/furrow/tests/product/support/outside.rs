@@ -14,6 +14,8 @@ const SECRET: &str = "s3-secret-for-tests";
 pub struct Outside {
     /// The variables that point a server or a command at both services. The database user is not a superuser.
     pub env: Vec<(&'static str, String)>,
+    /// The address below which SeaweedFS serves the bucket's objects without a signature.
+    pub bucket_url: String,
     weed: Process,
     _postgres: Postgres,
     _home: TempDir,
@@ -67,6 +69,7 @@ impl Outside {
         ];
         Self {
             env: fixed.map(|(name, value)| (name, value.to_owned())).into(),
+            bucket_url: format!("http://{ip}:{filer}/buckets/furrow"),
             weed: process,
             _postgres: postgres,
             _home: home,

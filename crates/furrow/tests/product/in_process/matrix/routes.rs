@@ -121,6 +121,7 @@ const FORMS: &[(&str, &str)] = &[
     ("/{team}/members", "membership={membership_id}"),
     ("/access", "team={team_id}&access=read"),
     ("/approvals", "count=1"),
+    ("/state-operations", "command=taint&address=a.b"),
     ("/state-readers", "readers="),
     ("/{project}/delete", "confirmation={project_name}"),
     ("/{pool}/delete", "confirmation={pool_name}"),

@@ -1,27 +1,20 @@
-//! Stops a plan that was made from a dependency's outdated or mock outputs.
+//! Stops a plan that was made from a dependency's mock outputs.
 //!
-//! Terragrunt reads a dependency's outputs from that unit's own backend, and fills in mocks for those that it does not
-//! find. A saved plan keeps whichever values it was made from.
+//! Terragrunt fills in mocks for the outputs that a dependency does not have yet, and a saved plan keeps them.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::{fs, io};
 
 use furrow_model::ProblemCode;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::base::dirs::{self, JobDirs};
 use crate::base::error::{Result, fail};
 use crate::context::Context;
 use crate::prepare::checkout;
 use crate::prepare::task::Task;
-use crate::prepare::terragrunt::{RENDER, is_unit, relative_to_job_root};
-
-/// The wrapper writes a file whose name begins with this for each dependency that the plan reads.
-const RECORD: &str = "dependency-";
-const MAX_RECORD_BYTES: u64 = 64 << 20;
+use crate::prepare::terragrunt::dependencies::{Reads, json_in, unit_at};
 
 /// The outputs' values by name.
 type Outputs = Map<String, Value>;
@@ -68,63 +61,22 @@ fn lacks_a_key(real: &Value, mock: &Value) -> bool {
     mock.iter().any(|(key, mock)| real.get(key).is_none_or(|real| lacks_a_key(real, mock)))
 }
 
-/// Parses the first JSON object that begins a line. Hooks and `run_cmd` may print other text around it.
-fn json_in<T: for<'de> Deserialize<'de>>(text: &str) -> Option<T> {
-    let starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1));
-    let mut objects = starts.map(|at| &text[at..]).filter(|rest| rest.starts_with('{'));
-    objects.find_map(|rest| serde_json::Deserializer::from_str(rest).into_iter().next()?.ok())
-}
-
-/// Returns the real path, on the executor's disk, of the unit that contains `path`. `path` is as the job sees it.
-fn unit_at(dirs: &JobDirs, path: &Path) -> Option<PathBuf> {
-    let outside_cache: PathBuf = path.iter().take_while(|part| *part != ".terragrunt-cache").collect();
-    let mut unit = dirs.confined(relative_to_job_root(dirs, &outside_cache)).ok()?;
-    if unit.file_name().and_then(|name| name.to_str()).is_some_and(is_unit) {
-        unit.pop();
-    }
-    Some(unit)
-}
-
-/// Returns the outputs that the plan has read from each unit. It removes the wrapper's files, so that no output is
-/// packed with the saved plan.
-fn take_records(dirs: &JobDirs) -> io::Result<BTreeMap<Option<PathBuf>, Outputs>> {
-    let mut read = BTreeMap::new();
-    for entry in dirs.host(dirs::PLAN).read_dir()?.flatten() {
-        let Some(name) = entry.file_name().into_string().ok().filter(|name| name.starts_with(RECORD)) else { continue };
-        let Some(file) = dirs.open(dirs::PLAN, &name) else { continue };
-        let mut text = String::new();
-        file.take(MAX_RECORD_BYTES).read_to_string(&mut text)?;
-        fs::remove_file(entry.path())?;
-        let (folder, printed) = text.split_once('\n').unwrap_or_default();
-        let outputs: Outputs = json_in(printed).unwrap_or_default();
-        let values = outputs.into_iter().map(|(name, output)| (name, output["value"].clone()));
-        read.insert(unit_at(dirs, Path::new(folder)), values.collect());
-    }
-    Ok(read)
-}
-
-/// Fails if the plan has used outdated or mock outputs. `warned_of_mocks` says whether Terragrunt logged a warning
-/// about mocks. It logs none for mocks that it merges with real outputs.
-pub(crate) async fn check(context: &Context<'_>, warned_of_mocks: bool) -> Result<()> {
+/// Fails if the plan has used mock outputs. `warned_of_mocks` says whether Terragrunt logged a warning about mocks. It
+/// logs none for mocks that it merges with real outputs.
+pub(crate) async fn check(context: &Context<'_>, reads: Reads, warned_of_mocks: bool) -> Result<()> {
     let Task { job, dirs, private_dir, .. } = context.task;
-    let read = take_records(dirs)?;
-    let was_read =
-        |unit: &&String| dirs.confined(checkout::root(job).join(unit)).is_ok_and(|it| read.contains_key(&Some(it)));
-    if let Some(unit) = job.folders_with_state_in_furrow.iter().find(was_read) {
-        let detail = format!(
-            "Furrow keeps the state of {unit}, but Terragrunt reads its outputs from that unit's own backend, where \
-             they are missing or out of date. Nothing was applied. Push Furrow's state to that backend, and set \
-             state-backend to own in the workspace of {unit}."
-        );
-        return Err(fail(ProblemCode::BackendOverride, "The plan would use a dependency's outdated outputs", detail));
-    }
+    let values = |json: &str| {
+        let outputs: Outputs = json_in(json).unwrap_or_default();
+        Outputs::from_iter(outputs.into_iter().map(|(name, output)| (name, output["value"].clone())))
+    };
+    let read = BTreeMap::from_iter(reads.iter().map(|(unit, json)| (unit_at(dirs, unit), values(json))));
     // Mocks are meant for plans that are never applied.
     if job.plan_only || read.is_empty() && !warned_of_mocks {
         return Ok(());
     }
 
     let file = private_dir.file("rendered.json");
-    context.run(RENDER, vec![RENDER.into(), "--json".into()], Some(&file), &[0]).await?;
+    context.run_terragrunt(&["render", "--json"], checkout::working_directory(job), Some(&file)).await?;
     let rendered: Rendered = json_in(&fs::read_to_string(file)?)
         .ok_or_else(|| io::Error::other("`terragrunt render --json` has printed no configuration"))?;
     let (own_folder, mut mocked) = (dirs.inside(checkout::working_directory(job)), Vec::new());
@@ -137,8 +89,8 @@ pub(crate) async fn check(context: &Context<'_>, warned_of_mocks: bool) -> Resul
     }
     let which = if mocked.is_empty() { "Some outputs".into() } else { mocked.join(", ") };
     let detail = format!(
-        "{which} would come from mock_outputs, so nothing was applied. Apply the other unit first, with state-backend \
-         set to own. If it has no such output, remove that mock."
+        "{which} would come from mock_outputs, so nothing was applied. Apply the other unit first. If it has \
+         no such output, remove that mock."
     );
     Err(fail(ProblemCode::BackendOverride, "The plan would apply a dependency's mock outputs", detail))
 }
@@ -168,10 +120,5 @@ mod tests {
             let dependency = Dependency::deserialize(&settings).unwrap();
             assert_eq!(dependency.mocked(real.as_object().unwrap()), wanted, "{settings} with {real}");
         }
-    }
-
-    #[test]
-    fn json_is_found_among_other_lines() {
-        assert_eq!(json_in::<Value>("hook says {hello}\n{no}\n{\n  \"a\": 1\n}\nbye"), Some(json!({"a": 1})));
     }
 }

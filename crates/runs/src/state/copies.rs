@@ -1,0 +1,49 @@
+//! The copy of a state that the code's own backend keeps, from which Furrow shows resources and outputs.
+//!
+//! Invariant: a workspace has at most one copy, and no engine is ever given it as its state.
+
+use furrow_model::StateBackend;
+use furrow_model::ids::{StateVersionId, WorkspaceId};
+use furrow_platform::storage::Body;
+use furrow_platform::{Error, Result, Tx};
+use furrow_tenancy::workspaces;
+
+use super::load_one;
+use super::write::{self, Received, VersionOrigin};
+use crate::Runs;
+use crate::jobs::JobAccess;
+
+/// Replaces the workspace's copy with the state that the job has read.
+pub async fn store(app: &Runs, job: JobAccess, body: Body) -> Result<()> {
+    job.require_running()?;
+    let run = sqlx::query!("SELECT spec, plan_only, save_plan FROM runs WHERE id = $1", job.run_id.uuid());
+    let run = run.fetch_one(&app.db).await?;
+    // A plan without the workspace's lock may be of a pull request, whose code can name any backend.
+    if run.spec.state_backend != Some(StateBackend::Own)
+        || run.plan_only
+        || run.save_plan && job.require_apply().is_err()
+    {
+        return Err(Error::Forbidden("This job does not hold the state of the code's own backend.".into()));
+    }
+    let state = Received::from_body(app, body, None).await?;
+    let mut tx = app.db.begin().await?;
+    let workspace = workspaces::for_update(&mut tx, job.workspace_id).await?;
+    job.locked(&mut tx).await?.require_running()?;
+    let earlier = load_one(&mut tx, workspace.backend_copy.map(|copy| copy.0)).await?;
+    if earlier.is_none_or(|earlier| earlier.sha256 != state.blob.sha256) {
+        delete(&mut tx, workspace.id).await?;
+        let id = StateVersionId::generate();
+        let origin =
+            VersionOrigin { run: Some(job.run_id), user: None, note: "Read from the code's backend", is_copy: true };
+        write::insert(app, &mut tx, &workspace, id, &state, origin).await?;
+        workspace.row().set_backend_copy(&mut tx, id).await?;
+    }
+    Ok(tx.commit().await?)
+}
+
+pub(super) async fn delete(tx: &mut Tx, workspace: WorkspaceId) -> Result<()> {
+    sqlx::query!("DELETE FROM state_versions WHERE workspace_id = $1 AND is_copy", workspace.uuid())
+        .execute(tx)
+        .await?;
+    Ok(())
+}
