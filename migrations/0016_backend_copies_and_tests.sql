@@ -5,6 +5,9 @@ CREATE INDEX workspaces_by_backend_copy ON workspaces (backend_copy_id) WHERE ba
 
 CREATE VIEW backend_copies AS SELECT id, resources FROM state_versions WHERE is_copy;
 
+-- The serial that the code's own backend had when its state was last moved into Furrow.
+ALTER TABLE workspaces ADD moved_serial bigint;
+
 ALTER TABLE runs ADD test_results jsonb;
 
 CREATE OR REPLACE FUNCTION run_operation(plan_only boolean, save_plan boolean, spec jsonb) RETURNS text

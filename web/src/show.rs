@@ -21,10 +21,10 @@ fn relative(moment: Time, now: Time) -> String {
     let nearest = |unit: i64| (minutes.abs() + unit / 2) / unit;
     let amount = match minutes.abs() {
         0 => return if moment > now + chrono::Duration::seconds(5) { "in under a minute" } else { "just now" }.into(),
-        minutes @ ..60 => format!("{minutes} min"),
-        ..2880 => format!("{} h", nearest(60)),
-        ..87_840 => format!("{} days", nearest(1440)),
-        ..1_051_200 => format!("{} months", nearest(43_800)),
+        minutes @ 1..60 => format!("{minutes} min"),
+        60..2880 => format!("{} h", nearest(60)),
+        2880..87_840 => format!("{} days", nearest(1440)),
+        87_840..1_051_200 => format!("{} months", nearest(43_800)),
         _ => format!("{} years", nearest(525_600)),
     };
     if minutes > 0 { format!("{amount} ago") } else { format!("in {amount}") }

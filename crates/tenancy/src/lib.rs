@@ -8,6 +8,7 @@ pub mod accounts;
 pub mod api_tokens;
 pub mod audit_log;
 mod context;
+pub mod effective_access;
 pub mod former_secrets;
 pub mod organizations;
 pub mod pools;

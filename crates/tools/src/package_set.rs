@@ -197,6 +197,12 @@ mod tests {
     }
 
     #[test]
+    fn terragrunt_does_not_bring_terraform_along() {
+        let packages = format!("{:?}", PackageSet::terragrunt().platforms);
+        assert!(packages.contains("terragrunt-") && !packages.contains("terraform"), "{packages}");
+    }
+
+    #[test]
     fn built_in_sets_cover_linux_and_suggest_an_alternative_elsewhere() {
         for (set, advice) in [
             (PackageSet::postgres(), "--database-url"),

@@ -4,12 +4,13 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
+use furrow_model::code::configuration::is_configuration;
 use furrow_model::state::Summary;
 
 use crate::base::error::{JobError, Result};
 use crate::context::{Context, Step};
-use crate::prepare::backend;
 use crate::prepare::commands::Command;
+use crate::prepare::{backend, module};
 
 pub(crate) const EMPTY_STATE: &str = r#"{"version": 4, "serial": 0, "lineage": "", "resources": []}"#;
 
@@ -33,6 +34,15 @@ pub(crate) async fn pull(context: &Context<'_>, target: &Path) -> Result<Summary
     Ok(read_pulled(target)?)
 }
 
+/// Whether the engine encrypts this workspace's state itself.
+pub(crate) fn uses_encryption(context: &Context<'_>) -> Result<bool> {
+    let (dirs, root) = (context.task.dirs, context.root_module()?);
+    let mut files = module::names(dirs, &root).into_iter().filter(|name| is_configuration(name));
+    let has_block = |text: String| text.contains("key_provider");
+    Ok(context.variables().contains_key("TF_ENCRYPTION")
+        || files.any(|name| module::read_text(dirs, &root.join(name)).is_some_and(has_block)))
+}
+
 /// Sends the server a copy of the state in the code's own backend, from which it shows resources and outputs. A failure
 /// is logged, and does not fail the run.
 pub(crate) async fn report_copy(context: &Context<'_>) {
@@ -41,6 +51,11 @@ pub(crate) async fn report_copy(context: &Context<'_>) {
         return;
     }
     let report = async {
+        // `state pull` would decrypt it, and whoever encrypts a state does not want it readable anywhere else.
+        if uses_encryption(context)? {
+            task.log.info("The engine encrypts this state, so the workspace's pages do not show what is in it.");
+            return Ok(());
+        }
         pull(context, &file).await?;
         task.cancel.unless_interrupted(async { Ok(task.client.store_backend_copy(&file).await?) }).await
     };

@@ -8,7 +8,6 @@ use std::io::{self, BufWriter};
 use std::path::Path;
 
 use furrow_model::ProblemCode;
-use furrow_model::code::configuration::is_configuration;
 use furrow_model::plan::Counts;
 use furrow_model::protocol::Outcome;
 use furrow_model::run::state_operation::{StateCommand, StateOperation};
@@ -17,7 +16,7 @@ use furrow_model::workflow::Point;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::backend_state::{self, EMPTY_STATE, pull};
+use super::backend_state::{self, EMPTY_STATE, pull, uses_encryption};
 use crate::base::dirs;
 use crate::base::error::{JobError, Result, fail};
 use crate::context::scripts::Exports;
@@ -84,10 +83,12 @@ async fn edit_copy(
         let file = as_input(task, "before.tfstate", File::open(before)?)?;
         context.run(Step::new(Command::StatePush, [file]).on_local_copy(&in_workspace)).await?;
     }
+    // The engine would put its backup beside the code, from where it would be packed for the apply.
+    let backup = format!("-backup={}", dirs.inside(dirs::HOME).join("backup.tfstate").display());
     let (command, flags): (_, &[&str]) = match operation.command {
         StateCommand::Import => (Command::Import, &["-input=false", "-no-color"]),
-        StateCommand::Move => (Command::StateMove, &["-no-color"]),
-        StateCommand::Remove => (Command::StateRemove, &["-no-color"]),
+        StateCommand::Move => (Command::StateMove, &["-no-color", &backup]),
+        StateCommand::Remove => (Command::StateRemove, &["-no-color", &backup]),
         StateCommand::Taint => (Command::Taint, &["-no-color"]),
         _ => (Command::Untaint, &["-no-color"]),
     };
@@ -99,15 +100,6 @@ async fn edit_copy(
 
     fs::remove_file(dirs.confined(override_file)?)?;
     Ok(hidden_files::replace(dirs, &root.join(STORED_BACKEND), &stored_backend)?)
-}
-
-/// Whether the engine encrypts this workspace's state itself.
-fn uses_encryption(context: &Context<'_>) -> Result<bool> {
-    let (dirs, root) = (context.task.dirs, context.root_module()?);
-    let mut files = module::names(dirs, &root).into_iter().filter(|name| is_configuration(name));
-    let has_block = |text: String| text.contains("key_provider");
-    Ok(context.variables().contains_key("TF_ENCRYPTION")
-        || files.any(|name| module::read_text(dirs, &root.join(name)).is_some_and(has_block)))
 }
 
 /// Writes Furrow's state to `target`, after checking that it can replace `in_backend`.
@@ -160,15 +152,16 @@ pub(crate) async fn plan(
     };
     let plan = difference::as_plan(File::open(compared[0])?, File::open(compared[1])?).map_err(io::Error::other)?;
     let changes = plan["resource_changes"].as_array().map_or(&[][..], Vec::as_slice);
-    if operation.command == StateCommand::MoveBack && !changes.is_empty() {
-        let ours = backend_state::read_pulled(&after)?.serial;
-        if in_backend.serial >= ours {
+    if operation.command == StateCommand::MoveBack && in_backend.serial > task.job.moved_serial {
+        // The two are equal if an earlier move has written the state, and was lost before it could say so.
+        let outputs = |state: &Summary| serde_json::json!(state.outputs);
+        if !changes.is_empty() || outputs(&in_backend) != outputs(&backend_state::read_pulled(&after)?) {
             let detail = format!(
-                "It has serial {}, and Furrow's state has serial {ours}, so someone has written to it since the move. \
-                 Nothing was changed. Download Furrow's state, and merge the two by hand.",
-                in_backend.serial
+                "It had serial {} when Furrow took it over, and has serial {} now. Nothing was changed. Download \
+                 Furrow's state, and merge the two by hand.",
+                task.job.moved_serial, in_backend.serial
             );
-            return Err(refuse("The code's backend has a newer state", detail));
+            return Err(refuse("Someone has written to the code's backend since the move", detail));
         }
     }
     log.info(&format!("{}. Nothing is written until this run is applied.\n", operation.title()));

@@ -126,7 +126,8 @@ fn remove_earlier_init(job: &Job, folder: &Path) {
 
 /// Fails if the real state may be elsewhere and nobody has chosen a backend in the workspace's settings.
 fn require_backend_choice(job: &Job, sign_of_another_state: Option<String>) -> Result<()> {
-    if job.spec.state_backend.is_some() {
+    // Tests keep their own states in memory.
+    if job.spec.state_backend.is_some() || job.spec.options.tests.is_some() {
         return Ok(());
     }
     if job.state_is_outdated {

@@ -2,7 +2,7 @@
 
 use axum::extract::State;
 use furrow_server::App;
-use furrow_tenancy::organizations::teams::effective_access::{self, PERMISSIONS};
+use furrow_tenancy::effective_access::{self, PERMISSIONS};
 use furrow_tenancy::workspaces::Workspace;
 use serde::Serialize;
 use utoipa::ToSchema;

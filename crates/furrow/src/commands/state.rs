@@ -91,7 +91,11 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
             return Ok(ExitCode::SUCCESS);
         }
         Command::Pull { workspace, version } => {
-            let workspace = session.workspace(&workspace).await?.id;
+            let Resource { id: workspace, attributes, .. } = session.workspace(&workspace).await?;
+            ensure!(
+                version.is_some() || attributes["state-backend"] != "own" || attributes["execution-mode"] == "local",
+                "The code's own backend keeps this workspace's state, so pull it from there with the engine."
+            );
             let path = version
                 .map_or(format!("/workspaces/{workspace}/current-state-version"), |id| format!("/state-versions/{id}"));
             let found: Resource = session.api.get(&path).await?;

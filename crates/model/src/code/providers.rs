@@ -73,10 +73,20 @@ pub fn read_lock(text: &str, engine: Engine) -> BTreeMap<ProviderAddress, Locked
     hcl::with_body(text, |file| file.get_blocks("provider").filter_map(entry).collect()).unwrap_or_default()
 }
 
+/// Changes a lock file and keeps its kind of line ends, which the HCL library would mix.
+fn edit_lock(text: &str, edit: impl FnOnce(&mut Body) + Send) -> Option<String> {
+    let print = |file: &Body| {
+        let mut file = file.clone();
+        edit(&mut file);
+        file.to_string()
+    };
+    let edited = hcl::with_body(&text.replace("\r\n", "\n"), print).ok()?;
+    Some(if text.contains("\r\n") { edited.replace('\n', "\r\n") } else { edited })
+}
+
 /// Returns the lock file with each hash in `more` added to its provider.
 pub fn add_hashes(text: &str, engine: Engine, more: &BTreeMap<ProviderAddress, String>) -> Option<String> {
-    let edit = |file: &Body| {
-        let mut file = file.clone();
+    edit_lock(text, |file| {
         for block in file.get_blocks_mut("provider") {
             if let Some(hash) = address_of(block, engine).and_then(|address| more.get(&address))
                 && let Some(mut hashes) = block.body.get_attribute_mut("hashes")
@@ -89,15 +99,12 @@ pub fn add_hashes(text: &str, engine: Engine, more: &BTreeMap<ProviderAddress, S
                 hashes.insert(earlier, hash.as_str());
             }
         }
-        file.to_string()
-    };
-    hcl::with_body(text, edit).ok()
+    })
 }
 
 /// Undoes [`add_hashes`].
 pub fn remove_hashes(text: &str, unwanted: &[String]) -> Option<String> {
-    let edit = |file: &Body| {
-        let mut file = file.clone();
+    edit_lock(text, |file| {
         for block in file.get_blocks_mut("provider") {
             if let Some(mut hashes) = block.body.get_attribute_mut("hashes")
                 && let hcl_edit::expr::Expression::Array(hashes) = hashes.value_mut()
@@ -108,9 +115,7 @@ pub fn remove_hashes(text: &str, unwanted: &[String]) -> Option<String> {
                 position.map(|position| hashes.remove(position));
             }
         }
-        file.to_string()
-    };
-    hcl::with_body(text, edit).ok()
+    })
 }
 
 #[cfg(test)]

@@ -125,6 +125,9 @@ pub struct Job {
     /// The `.terraform.lock.hcl` of a module workspace. Empty if it has none.
     #[serde(default)]
     pub lock_file: String,
+    /// For moving the state back: the serial that the code's backend had when Furrow took its state over.
+    #[serde(default)]
+    pub moved_serial: i64,
     /// Git fetches the addresses that begin with one of these from the server. See [`git_path`].
     #[serde(default)]
     pub git_prefixes: Vec<String>,

@@ -63,6 +63,15 @@ impl StateOperation {
         }
     }
 
+    /// Hides the id of an import. For some resources, such as `random_password`, the id is the secret itself.
+    pub fn without_id(&self) -> Self {
+        let mut shown = self.clone();
+        if let (StateCommand::Import, Some(id)) = (self.command, shown.args.get_mut(1)) {
+            *id = "(sensitive)".into();
+        }
+        shown
+    }
+
     pub fn title(&self) -> &'static str {
         match self.command {
             StateCommand::Import => "Import a resource",

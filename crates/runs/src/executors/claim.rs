@@ -8,6 +8,7 @@ use furrow_model::ids::{ConnectionId, JobId};
 use furrow_model::protocol::{Claim, Job};
 use furrow_model::run::apply_gate::{self, ConfirmationReason, WaitReason};
 use furrow_model::run::lifecycle::{Event, StepKind};
+use furrow_model::run::state_operation::StateCommand;
 use furrow_model::{Problem, ProblemCode, StateBackend};
 use furrow_platform::database::BEGIN_WITH_GENERIC_PLANS;
 use furrow_platform::signing::Purpose;
@@ -199,6 +200,10 @@ async fn describe(app: &Runs, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<J
         app.keys.unseal_json(row.run_id.uuid(), &row.sealed_variables.ok_or(Error::JobEnded)?)?;
     let from_sets = variables.iter().filter(|it| it.category == Category::Terraform && !row.own_keys.contains(&it.key));
     let set_variable_keys = from_sets.map(|it| it.key.clone()).collect();
+    let moved_serial = match row.spec.state_command() {
+        Some(StateCommand::MoveBack) => crate::state::moves::moved_serial(tx, row.workspace_id).await?,
+        _ => 0,
+    };
     let keeps_providers = row.spec.module().is_some() && !row.spec.options.upgrade_providers;
     Ok(Job {
         approval_notice,
@@ -230,6 +235,7 @@ async fn describe(app: &Runs, tx: &mut Tx, id: JobId, claim: &Claim) -> Result<J
         )
         .await?,
         mirrored_registries: app.run_settings.mirrored_registries.clone(),
+        moved_serial,
         has_state: row.state_version_id.is_some(),
         state_is_outdated: row.state_is_outdated,
         binding: row.binding.map(|binding| binding.0),

@@ -292,12 +292,15 @@ pub(super) async fn store(
         None => choose_workflow(tx, &locked, &mut request).await?,
     };
     refuse_if_impossible(&locked, &request)?;
+    let moves_state = request.options.state_operation.as_ref().is_some_and(|it| it.command.moves_state());
+    if moves_state {
+        workspaces::environments::require_separate_state(tx, &locked, true).await?;
+    }
     let needs_no_lock = request.plan_only || request.save_plan;
     let decision = auto_apply::at_creation(tx, &locked, &request, creator_may_apply).await?;
     let auto_apply = decision == AutoApply::On;
     let held_back = if let AutoApply::HeldBack(reason) = decision { Some(reason.message()) } else { None };
     let has_own_root = !matches!(code, Code::Module(_));
-    let moves_state = request.options.state_operation.as_ref().is_some_and(|it| it.command.moves_state());
     let spec = Spec {
         code,
         is_from_cli: request.origin == Origin::Cli,
@@ -324,7 +327,7 @@ pub(super) async fn store(
     let commit = spec.pinned_commit().cloned();
     commit.iter().for_each(|commit| details["commit"] = commit.as_str().into());
     spec.workflow.iter().for_each(|workflow| details["workflow"] = workflow.name.as_str().into());
-    spec.options.state_operation.iter().for_each(|it| details["state-operation"] = serde_json::json!(it));
+    spec.options.state_operation.iter().for_each(|it| details["state-operation"] = serde_json::json!(it.without_id()));
     if spec.runs_tests {
         details["runs-tests"] = true.into();
     }

@@ -144,6 +144,11 @@ impl Protected for Run {
 
     fn hide_details(&mut self, actor: &Actor) {
         hidden_names::hide(self, actor);
+        if let Some(operation) = &mut self.spec.options.state_operation
+            && !actor.rights(self.scope).has(Action::ReadState)
+        {
+            *operation = operation.without_id();
+        }
     }
 }
 

@@ -20,7 +20,7 @@ pub fn action_for(command: StateCommand) -> Action {
 
 /// Says why the workspace's state is not where the command would move it from, if that is so.
 pub fn why_not_movable(workspace: &Workspace, command: StateCommand) -> Option<&'static str> {
-    let is_in_furrow = !workspace.uses_own_backend();
+    let is_in_furrow = !workspace.uses_own_backend() && !workspace.state_is_outdated;
     match command {
         _ if !command.moves_state() => None,
         _ if workspace.module.is_some() => Some("The workspace runs a module, which declares no backend."),

@@ -4,26 +4,34 @@
 
 use furrow_model::StateBackend;
 use furrow_model::ids::{StateVersionId, WorkspaceId};
+use furrow_model::run::lifecycle::StepKind;
 use furrow_platform::storage::Body;
-use furrow_platform::{Error, Result, Tx};
+use furrow_platform::{Result, Tx};
 use furrow_tenancy::workspaces;
+use futures::StreamExt;
 
 use super::load_one;
 use super::write::{self, Received, VersionOrigin};
 use crate::Runs;
 use crate::jobs::JobAccess;
 
-/// Replaces the workspace's copy with the state that the job has read.
+/// Replaces the workspace's copy with the state that the job has read, unless the job cannot vouch for it.
 pub async fn store(app: &Runs, job: JobAccess, body: Body) -> Result<()> {
     job.require_running()?;
-    let run = sqlx::query!("SELECT spec, plan_only, save_plan FROM runs WHERE id = $1", job.run_id.uuid());
+    let run = sqlx::query!(
+        r#"SELECT spec, plan_only, save_plan, variable_keys,
+                  created_by IS NOT NULL AND has_access(created_by, workspace_id, true) AS "creator_may_apply!"
+           FROM runs WHERE id = $1"#,
+        job.run_id.uuid()
+    );
     let run = run.fetch_one(&app.db).await?;
-    // A plan without the workspace's lock may be of a pull request, whose code can name any backend.
-    if run.spec.state_backend != Some(StateBackend::Own)
-        || run.plan_only
-        || run.save_plan && job.require_apply().is_err()
-    {
-        return Err(Error::Forbidden("This job does not hold the state of the code's own backend.".into()));
+    // A pull request, an upload or a run's own variables can name any backend. So a plan counts only if it is of the
+    // workspace's branch as it stands, or was started by someone who could apply it.
+    let is_reviewed_code = run.spec.upload().is_none() && run.variable_keys.is_empty();
+    let is_trusted_plan = !run.plan_only && !run.save_plan && (is_reviewed_code || run.creator_may_apply);
+    if run.spec.state_backend != Some(StateBackend::Own) || job.kind == StepKind::Plan && !is_trusted_plan {
+        body.count().await;
+        return Ok(());
     }
     let state = Received::from_body(app, body, None).await?;
     let mut tx = app.db.begin().await?;

@@ -1,10 +1,11 @@
 //! The server's part in moving a state into Furrow, or back to the backend that the code declares.
 
 use furrow_model::StateBackend;
+use furrow_model::ids::WorkspaceId;
 use furrow_model::run::state_operation::StateCommand;
 use furrow_platform::audit::AuditEntry;
 use furrow_platform::storage::{Body, Download};
-use furrow_platform::{Error, Result};
+use furrow_platform::{Error, Result, Tx};
 use furrow_tenancy::workspaces;
 
 use super::backend::Client;
@@ -40,6 +41,7 @@ pub async fn store_here(app: &Runs, job: JobAccess, body: Body) -> Result<()> {
     if let Some(why) = state_operations::why_not_movable(&workspace, StateCommand::MoveHere) {
         return Err(Error::Conflict(why.into()));
     }
+    workspace.row().set_moved_serial(&mut tx, state.summary.serial).await?;
     copies::delete(&mut tx, workspace.id).await?;
     state_operations::switch_backend(app, &mut tx, workspace.row(), job.run_id, StateBackend::Furrow).await?;
     let write = Write {
@@ -53,6 +55,18 @@ pub async fn store_here(app: &Runs, job: JobAccess, body: Body) -> Result<()> {
         conflict: None,
     };
     write::commit(app, tx, &workspace, state, write).await.map(drop)
+}
+
+/// The serial that the code's backend had when Furrow took its state over. If no run has moved the state, it came by an
+/// upload, which then is the first version of its lineage.
+pub(crate) async fn moved_serial(tx: &mut Tx, workspace: WorkspaceId) -> Result<i64> {
+    let serial = sqlx::query_scalar!(
+        "SELECT coalesce(w.moved_serial, (SELECT serial FROM state_versions WHERE workspace_id = w.id AND lineage = s.lineage
+                                          AND NOT is_copy ORDER BY position LIMIT 1))
+         FROM workspaces w LEFT JOIN state_versions s ON s.id = w.state_version_id WHERE w.id = $1",
+        workspace.uuid()
+    );
+    Ok(serial.fetch_one(tx).await?.unwrap_or(0))
 }
 
 /// Opens Furrow's state for the job that moves it back.

@@ -3,7 +3,7 @@
 mod authorization;
 mod conditions;
 pub mod deletion;
-mod environments;
+pub mod environments;
 pub mod handled_commits;
 pub mod module;
 pub mod observed_paths;
@@ -102,6 +102,8 @@ pub struct Workspace {
     pub state_version: Option<StateVersionId>,
     /// The number of resources in the state. `None` if the engine encrypted the state.
     pub resources: Option<i64>,
+    /// Whether runs have applied against the code's own backend since Furrow's state was written.
+    pub state_is_outdated: bool,
     /// While the code's own backend keeps the state: the copy that a run has last read, and its number of resources.
     pub backend_copy: Option<(StateVersionId, Option<i64>)>,
     pub lock: Option<Lock>,
@@ -176,6 +178,7 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
                   w.drift_repair, w.auto_destroy_at, w.idle_time, w.idle_hours, w.baseline_run_id,
                   s.open_findings AS "open_findings!", s.is_paused AS "is_paused!",
                   (SELECT awaits_resume FROM installation) AS "awaits_resume!",
+                  w.own_backend_applied_at > s.state_created_at AS state_is_outdated,
                   w.backend_copy_id AS "backend_copy_id: StateVersionId",
                   (SELECT resources FROM backend_copies WHERE id = w.backend_copy_id) AS copy_resources,
                   s.is_drifted, s.installed_versions AS "installed: Json<Vec<String>>"
@@ -253,6 +256,7 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
         current_run: row.current_run_id.zip(row.run_status),
         state_version: row.state_version_id,
         resources: if row.state_version_id.is_some() { row.resources } else { Some(0) },
+        state_is_outdated: row.state_is_outdated == Some(true),
         backend_copy: row.backend_copy_id.map(|id| (id, row.copy_resources)),
         lock: locks.remove(&row.id),
         created_at: row.created_at,

@@ -132,6 +132,13 @@ impl RowLock {
         Ok(())
     }
 
+    pub async fn set_moved_serial(self, tx: &mut Tx, serial: i64) -> Result<()> {
+        sqlx::query!("UPDATE workspaces SET moved_serial = $2 WHERE id = $1", self.id.uuid(), serial)
+            .execute(tx)
+            .await?;
+        Ok(())
+    }
+
     /// Forgets which code was last applied, so that drift is neither checked nor repaired until the next apply.
     pub async fn clear_baseline(self, tx: &mut Tx) -> Result<()> {
         sqlx::query!("UPDATE workspaces SET baseline_run_id = NULL WHERE id = $1", self.id.uuid()).execute(tx).await?;

@@ -259,7 +259,7 @@ async fn save(
     .await
     .map_err(name_taken(name))?;
     let after = get(tx, id).await?;
-    environments::require_separate_state(tx, &before, &after).await?;
+    environments::after_save(tx, &before, &after).await?;
     if cancels_auto_apply(&before, &after) {
         sqlx::query!("UPDATE workspaces SET outdated_run_position = last_run_position WHERE id = $1", id.uuid())
             .execute(&mut *tx)

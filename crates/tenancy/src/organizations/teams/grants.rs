@@ -36,7 +36,7 @@ impl Protected for Grant {
     }
 }
 
-pub(super) async fn load(tx: &mut Tx, id: Option<GrantId>, place: Scope) -> Result<Vec<Grant>> {
+pub(crate) async fn load(tx: &mut Tx, id: Option<GrantId>, place: Scope) -> Result<Vec<Grant>> {
     let grants = sqlx::query_as!(
         Grant,
         r#"SELECT g.id, g.team_id, t.name AS team, t.organization_id, p.id AS project_id, p.name AS project, g.workspace_id, g.access

@@ -3,7 +3,6 @@
 //! Invariant: only an owner may change a team that has more rights than they do, because whoever changes a team could
 //! join it.
 
-pub mod effective_access;
 pub mod grants;
 pub mod groups;
 pub mod invitations;

@@ -3,9 +3,9 @@
 use furrow_model::access::Rights;
 use furrow_platform::Result;
 
-use super::{Team, grants, memberships};
 use crate::Tenancy;
 use crate::access::{Action, Permitted};
+use crate::organizations::teams::{self, Team, grants, memberships};
 use crate::workspaces::Workspace;
 
 /// The rights that are worth listing, each with its name in the API and its label.
@@ -34,7 +34,7 @@ pub struct TeamAccess {
 /// Lists the teams that can see the workspace. An actor without admin access to it gets only their own teams.
 pub async fn list(app: &Tenancy, workspace: &Permitted<Workspace>) -> Result<Vec<TeamAccess>> {
     let grants = grants::load(&mut *app.db.acquire().await?, None, workspace.place()).await?;
-    let (mut teams, members) = (super::list(app, workspace).await?, memberships::list(app, workspace).await?);
+    let (mut teams, members) = (teams::list(app, workspace).await?, memberships::list(app, workspace).await?);
     teams.retain(|team| workspace.allows(Action::ManageWorkspace) || workspace.actor().is_in(team.id));
     let access_of = |team: Permitted<Team>| {
         let mut sources = Vec::new();
