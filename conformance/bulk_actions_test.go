@@ -22,6 +22,7 @@ func TestTrials(t *testing.T) {
 	code := upload(t, app, `resource "terraform_data" "it" {}`)
 	options := tfe.RunCreateOptions{Workspace: app, ConfigurationVersion: code, PlanOnly: tfe.Bool(true)}
 	run := reaching(t, must(client.Runs.Create(t.Context(), options)), tfe.RunPlannedAndFinished)
+	contains(t, raw(t, "GET", "runs/"+run.ID+"/test-results"), `"data":[]`)
 	policy := `{"data": {"attributes": {"source": "package it\ndeny contains input.plan.resource_changes[_].address"}}}`
 	contains(t, send("POST", "runs/"+run.ID+"/policy-trials", policy), `"messages":["terraform_data.it"]`)
 	workflow := `{"data": {"attributes": {"source": "steps: [{type: plan}]"}}}`

@@ -93,17 +93,18 @@ async fn nothing_in_the_repository_can_send_the_state_elsewhere() {
         );
         assert_eq!(workspace.outputs().await["text"], "one");
 
-        let flag = format!("-backend-config=address={}/state/{ORG}/{engine}", server.url);
         workspace.variable(json!({"key": "TF_CLI_ARGS_init", "value": "-backend=false", "category": "env"})).await;
         assert_has(&workspace.run(json!({})).await.failure("backend-override").await, "TF_CLI_ARGS_init");
         let variable = server.list(&workspace.path("/vars")).await[0]["id"].take();
         workspace.set_env(&[("TF_HTTP_USERNAME", "me"), ("TF_HTTP_PASSWORD", TOKEN)]).await;
-        let by_id = flag.replace(&format!("{ORG}/{engine}"), &format!("-/{}", workspace.id));
+        let elsewhere = server.empty_workspace(ORG, &format!("{engine}-elsewhere")).await;
+        let flag = format!("-backend-config=address={}/state/-/{}", server.url, elsewhere.id);
         server
-            .send("PATCH", &workspace.path(&format!("/vars/{}", variable.as_str().unwrap())), json!({"value": by_id}))
+            .send("PATCH", &workspace.path(&format!("/vars/{}", variable.as_str().unwrap())), json!({"value": flag}))
             .await
             .json();
-        workspace.run(json!({})).await.failure("backend-override").await;
+        // The plan is empty only if the flag is dropped, since the state at that address has no resources.
+        workspace.run(json!({})).await.reaching("planned_and_finished").await;
     }
     let workspace = server.workspace("own", &repo, json!({"state-backend": "own"})).await;
     assert_has(&workspace.run(json!({})).await.failure("backend-override").await, "declares no remote backend");

@@ -79,7 +79,10 @@ async fn each_workspace_is_handled_with_the_rights_there_and_a_refusal_stops_no_
         (json!({"operation": "lock", "filter": {"tags": " ,"}}), "The filter tags is blank"),
         (json!({"operation": "lock", "tags": "app", "filter": {}}), "takes no tags"),
         (json!({"operation": "destroy", "filter": {}}), "is one of"),
-        (json!({"operation": "update", "settings": {"auto-aply": true}, "filter": {}}), "Give a value"),
+        (
+            json!({"operation": "update", "settings": {"auto-aply": true}, "filter": {}}),
+            "There is no setting \"auto-aply\"",
+        ),
         (json!({"operation": "update", "settings": {"auto-apply": "yes"}, "filter": {}}), "wrong type"),
     ] {
         request(&ann, attributes).await.refused(422, words);
