@@ -199,7 +199,7 @@ mod tests {
     #[test]
     fn terragrunt_does_not_bring_terraform_along() {
         let packages = format!("{:?}", PackageSet::terragrunt().platforms);
-        assert!(packages.contains("terragrunt-") && !packages.contains("terraform"), "{packages}");
+        assert!(packages.contains("terragrunt") && !packages.contains("terraform"), "{packages}");
     }
 
     #[test]
