@@ -15,12 +15,12 @@ use furrow_model::modules::Installed;
 use furrow_model::plan::changes::{ApplyReport, PlannedChanges};
 use furrow_model::protocol::pods::{LaunchRequest, Launches, PodProblem};
 use furrow_model::protocol::{
-    Artifact, Binding, Claim, DependencyOutputs, Heartbeat, IdentityRequest, IdentityToken, Job, Outcome, Presence,
+    Artifact, Binding, Claim, DependencyOutputs, FinalReport, Heartbeat, IdentityRequest, IdentityToken, Job, Presence,
     Report, Stream,
 };
 use furrow_model::run::test_results::TestResult;
 use furrow_registry::modules::uses;
-use furrow_runs::executors::{claim, launches, leases, presence, reports};
+use furrow_runs::executors::{claim, finish, launches, leases, presence, reports};
 use furrow_runs::jobs::{self, JobAccess};
 use furrow_runs::runs::test_runs;
 use furrow_runs::state::{copies, dependency_outputs, moves, recovery};
@@ -77,6 +77,17 @@ impl FromRequestParts<App> for AuthenticatedJob {
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
         Ok(Self(jobs::authenticate(app, &extract::bearer(parts)?).await?))
+    }
+}
+
+/// For a handler that loads the job itself.
+struct JobInToken(JobId);
+
+impl FromRequestParts<App> for JobInToken {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        Ok(Self(jobs::id_in_token(app, &extract::bearer(parts)?)?))
     }
 }
 
@@ -257,8 +268,8 @@ async fn read_dependency_outputs(
 
 async fn finish(
     State(app): State<App>,
-    AuthenticatedJob(job): AuthenticatedJob,
-    JsonBody(outcome): JsonBody<Outcome>,
+    JobInToken(job): JobInToken,
+    JsonBody(report): JsonBody<FinalReport>,
 ) -> Result<()> {
-    Ok(reports::finish(&app, job, outcome).await?)
+    Ok(finish::finish(&app, job, report).await?)
 }

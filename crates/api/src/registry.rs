@@ -61,8 +61,9 @@ async fn module_download(
     AuthenticatedInstaller(installer): AuthenticatedInstaller,
     path: Params,
 ) -> Result<Response> {
-    let link = installer.module_link(&app, module(&path), path.text("module_version")).await?;
-    Ok((StatusCode::NO_CONTENT, [("x-terraform-get", link)]).into_response())
+    let (link, version) = installer.module_link(&app, module(&path), path.text("module_version")).await?;
+    // Executors cache the archive under this tag too, because deleting a module frees its version numbers.
+    Ok((StatusCode::NO_CONTENT, [("x-terraform-get", link), ("etag", format!("\"{version}\""))]).into_response())
 }
 
 async fn provider_versions(

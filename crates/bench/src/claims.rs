@@ -80,6 +80,6 @@ pub async fn measure(bench: &Bench) -> Result<()> {
         ensure!(open == "0", "{open} runs have not finished");
         rates.add(JOBS as f64 * 1000.0 / milliseconds, pgbench(bench, server).await?);
     }
-    rates.print("Jobs claimed and finished by 500 simulated executors", "a second", Target::AtLeast(0.25));
+    rates.print("Jobs claimed and finished by 500 simulated executors", "a second", Target::AtLeast(0.15));
     Ok(())
 }

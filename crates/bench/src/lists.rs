@@ -87,7 +87,11 @@ pub async fn measure(bench: &Bench) -> Result<()> {
         for _ in 0..101 {
             times.add(large.time(person, path, words).await?, small.time(person, path, words).await?);
         }
-        times.print(&format!("1,000,000 runs: {name}"), "ms", Target::AtMost(2.0));
+        times.print(
+            &format!("1,000,000 runs: {name}"),
+            "ms",
+            Target::AtMost(if path.contains("search=") { 1.5 } else { 2.0 }),
+        );
     }
     Ok(())
 }

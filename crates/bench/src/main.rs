@@ -4,7 +4,9 @@ mod bare;
 mod claims;
 mod context;
 mod figures;
+mod host;
 mod lists;
+mod modules;
 mod runs;
 mod server;
 mod state;
@@ -42,6 +44,10 @@ enum Case {
     Large,
     /// A plan with the AWS provider
     Aws,
+    /// A plan with 10 modules from git and a registry
+    Modules,
+    /// A push to a module that 50 workspaces share
+    Shared,
     /// 200 runs over 50 workspaces
     Throughput,
     /// 500 executors that claim and finish jobs
@@ -60,6 +66,8 @@ async fn measure(bench: &Bench, case: Case) -> Result<()> {
         Case::Slow => runs::slow(bench).await,
         Case::Large => runs::large(bench).await,
         Case::Aws => runs::aws(bench).await,
+        Case::Modules => modules::remote(bench).await,
+        Case::Shared => modules::shared(bench).await,
         Case::Throughput => runs::throughput(bench).await,
         Case::Claims => claims::measure(bench).await,
         Case::Lists => lists::measure(bench).await,

@@ -15,7 +15,7 @@ use crate::figures::{Samples, Target, print_amount, timed};
 use crate::server::Server;
 
 /// The default of `--local-slots`.
-const SLOTS: usize = 4;
+pub const SLOTS: usize = 4;
 
 const AWS: &str = r#"
 provider "aws" {
@@ -31,7 +31,7 @@ resource "aws_sqs_queue" "jobs" { name = "jobs" }
 "#;
 
 /// Returns a configuration with one resource, which each new `release` replaces.
-fn code(release: usize, more: &str) -> String {
+pub fn code(release: usize, more: &str) -> String {
     format!(
         "variable \"release\" {{ default = {release} }}\n\
          resource \"terraform_data\" \"app\" {{\n triggers_replace = var.release\n {more}\n}}\n\
@@ -72,7 +72,7 @@ async fn measure_rounds(
     Ok((plans, applies))
 }
 
-async fn plan(server: &Server<'_>, workspace: &str) -> Result<String> {
+pub async fn plan(server: &Server<'_>, workspace: &str) -> Result<String> {
     let run = server.start_run(workspace, json!({})).await?;
     server.wait(&run, "planned").await.map(|()| run)
 }
@@ -83,7 +83,7 @@ async fn apply(server: &Server<'_>, run: &str) -> Result<()> {
 }
 
 /// Pauses and flushes the disk, so that neither side pays for the other's clean-up or writes.
-async fn settle() {
+pub async fn settle() {
     tokio::time::sleep(Duration::from_millis(200)).await;
     rustix::fs::sync();
 }
@@ -92,14 +92,11 @@ pub async fn small(bench: &Bench) -> Result<()> {
     let server = Server::start(bench, &[]).await?;
     let (plans, applies) = measure_rounds(bench, &server, 15, [], "").await?;
     plans.print("Small repository: run created to plan ready", "ms", Target::AtMost(1.25));
-    applies.print("Small repository: confirmed to applied", "ms", Target::AtMost(2.0));
+    applies.print("Small repository: confirmed to applied", "ms", Target::AtMost(1.6));
+    server.print_stage_times().await?;
+    print_amount("Server and executor right after those runs, without Postgres", server.memory("Pss:")?, "MB", None);
     tokio::time::sleep(Duration::from_secs(15)).await;
-    print_amount(
-        "Idle server and executor after those runs, without Postgres",
-        server.memory("Pss:")?,
-        "MB",
-        Some(50.0),
-    );
+    print_amount("The same when idle, 15 seconds later", server.memory("Pss:")?, "MB", Some(50.0));
     print_amount("Of that, not mapped from the program's files", server.memory("Anonymous:")?, "MB", None);
     Ok(())
 }
@@ -115,9 +112,10 @@ pub async fn large(bench: &Bench) -> Result<()> {
     // Each file has 10 KB, which git compresses to about half.
     let text = || String::from_iter((0..277).map(|_| format!("{}\n", uuid::Uuid::new_v4())));
     let files = (0..20_000).map(|at| (format!("data/{}/{at}.txt", at / 20), text()));
-    let (plans, _) = measure_rounds(bench, &Server::start(bench, &[]).await?, 5, files, "").await?;
-    plans.print("20,000 files, 200 MB, one new commit: run created to plan ready", "ms", Target::AtMost(0.25));
-    Ok(())
+    let server = Server::start(bench, &[]).await?;
+    let (plans, _) = measure_rounds(bench, &server, 5, files, "").await?;
+    plans.print("20,000 files, 200 MB, one new commit: run created to plan ready", "ms", Target::AtMost(0.15));
+    server.print_stage_times().await
 }
 
 pub async fn aws(bench: &Bench) -> Result<()> {
@@ -152,8 +150,8 @@ pub async fn aws(bench: &Bench) -> Result<()> {
             plans.add(ours, bare);
         }
     }
-    plans.print("AWS provider with a lock file: run created to plan ready", "ms", Target::AtMost(0.6));
-    Ok(())
+    plans.print("AWS provider with a lock file: run created to plan ready", "ms", Target::AtMost(0.55));
+    server.print_stage_times().await
 }
 
 pub async fn throughput(bench: &Bench) -> Result<()> {

@@ -6,6 +6,7 @@ use std::process::Child;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use furrow_model::run::stages::StageTimes;
 use reqwest::{Method, RequestBuilder, Response};
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
@@ -53,6 +54,10 @@ pub fn text(value: &Value) -> Result<String> {
 impl<'a> Server<'a> {
     /// Starts a server and creates the organization `acme`.
     pub async fn start(bench: &'a Bench, flags: &[&str]) -> Result<Self> {
+        Self::start_with(bench, flags, Vec::new()).await
+    }
+
+    pub async fn start_with(bench: &'a Bench, flags: &[&str], env: Vec<(&str, String)>) -> Result<Self> {
         let folder = bench.folder()?;
         let log = folder.path().join("log");
         let (output, mut command) = (File::create(&log)?, std::process::Command::new(&bench.binary));
@@ -61,7 +66,7 @@ impl<'a> Server<'a> {
         for name in settings.filter(|name| name.starts_with("FURROW_") && !SHARED_SETTINGS.contains(&name.as_str())) {
             command.env_remove(name);
         }
-        command.args(["serve", "--listen=127.0.0.1:0", "--vcs-poll-interval=1h", "--data-dir"]);
+        command.args(["serve", "--listen=127.0.0.1:0", "--data-dir"]).env("FURROW_VCS_POLL_INTERVAL", "1h").envs(env);
         command.arg(folder.path().join("data")).args(flags).env("PATH", &bench.path).env("NO_PROXY", "127.0.0.1");
         command.envs([("FURROW_ADMIN_TOKEN", SECRET), ("FURROW_ADMIN_PASSWORD", SECRET)]);
         let process = command.stdout(output.try_clone()?).stderr(output).spawn()?;
@@ -125,9 +130,14 @@ impl<'a> Server<'a> {
     }
 
     /// Creates a workspace and returns its id.
-    pub async fn create_workspace(&self, name: &str, repository: &Path, mut settings: Value) -> Result<String> {
+    pub async fn create_workspace(
+        &self,
+        name: &str,
+        repository: impl AsRef<Path>,
+        mut settings: Value,
+    ) -> Result<String> {
         settings["name"] = name.into();
-        settings["vcs-repo"] = json!({"identifier": repository});
+        settings["vcs-repo"] = json!({"identifier": repository.as_ref()});
         text(&self.create("/organizations/acme/workspaces", settings).await?["id"])
     }
 
@@ -189,6 +199,21 @@ impl<'a> Server<'a> {
         let mut psql = self.bench.command(self.bench.postgres.join("psql"));
         psql.args(["--no-align", "--tuples-only", &self.database()?, "--command", statements]);
         Ok(bare::output(&mut psql).await?.trim().to_owned())
+    }
+
+    /// Prints the median time of each stage of the runs so far.
+    pub async fn print_stage_times(&self) -> Result<()> {
+        for kind in ["plan", "apply"] {
+            let medians = format!(
+                "SELECT jsonb_object_agg(key, median) FROM (
+                     SELECT key, percentile_disc(0.5) WITHIN GROUP (ORDER BY value::int) AS median
+                     FROM steps, jsonb_each(stage_times) WHERE kind = '{kind}' GROUP BY key) stages"
+            );
+            if let Ok(times) = serde_json::from_str::<StageTimes>(&self.sql(&medians).await?) {
+                println!("| … the {kind}'s stages | {times} | | | |");
+            }
+        }
+        Ok(())
     }
 
     /// Returns the server's peak resident memory so far, in MB.

@@ -92,7 +92,11 @@ pub async fn measure(bench: &Bench) -> Result<()> {
     for (is_page, name) in [(true, "pages"), (false, "command lines")] {
         let (baseline, _) = watch(&server, &workspace, 1, is_page).await?;
         let (ours, connections) = watch(&server, &workspace, VIEWERS, is_page).await?;
-        Samples { ours, baseline }.print(&format!("A line of a log reaches 1,000 {name}"), "ms", Target::None);
+        Samples { ours, baseline }.print(
+            &format!("A line of a log reaches 1,000 {name}"),
+            "ms",
+            if is_page { Target::AtMost(5.0) } else { Target::None },
+        );
         max_connections = connections.max(max_connections);
     }
     print_amount("Connections to Postgres meanwhile", max_connections, "", None);

@@ -89,6 +89,10 @@ impl Connection {
         if loopback {
             http = http.no_proxy();
         }
+        // Without TLS, loading the system's certificates would only take time and memory.
+        if loopback && address.scheme() == "http" {
+            http = http.tls_certs_only([]);
+        }
         Ok(Self { http: http.build()?, address })
     }
 

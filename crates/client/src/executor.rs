@@ -10,8 +10,8 @@ use furrow_model::modules::Installed;
 use furrow_model::plan::changes::{ApplyReport, PlannedChanges};
 use furrow_model::protocol::pods::{LaunchRequest, Launches, PodProblem};
 use furrow_model::protocol::{
-    Artifact, Binding, Claim, DependencyOutputs, Heartbeat, IdentityRequest, IdentityToken, Job, MIRROR, Order,
-    Outcome, PREFIX, Presence, Report, Stream,
+    Artifact, Binding, Claim, DependencyOutputs, FinalReport, Heartbeat, IdentityRequest, IdentityToken, Job, MIRROR,
+    Order, PREFIX, Presence, Report, Stream,
 };
 use furrow_model::run::test_results::TestResult;
 use reqwest::{Method, RequestBuilder, Response};
@@ -189,9 +189,11 @@ impl JobClient {
         .await
     }
 
+    /// Makes a request to the server's registry or its provider mirror, as the job's engine would.
+    ///
     /// Retries while the server is unreachable, as during a restart. An error from the registry behind the mirror is
     /// returned at once.
-    async fn get_from_mirror(&self, path: &str) -> Result<Response, Error> {
+    pub async fn get_from_registry(&self, path: &str) -> Result<Response, Error> {
         let request = || self.connection.request(Method::GET, path, &self.state_token).timeout(TRANSFER_TIMEOUT);
         let attempt = || async {
             match send(request()).await {
@@ -204,15 +206,15 @@ impl JobClient {
 
     /// Fetches a document of the provider mirror protocol. `document` is `index` or a version.
     pub async fn mirror_document(&self, provider: &str, document: &str) -> Result<serde_json::Value, Error> {
-        Ok(self.get_from_mirror(&format!("{MIRROR}{provider}/{document}.json")).await?.json().await?)
+        Ok(self.get_from_registry(&format!("{MIRROR}{provider}/{document}.json")).await?.json().await?)
     }
 
     /// Downloads a provider's archive. `url` must come from a document that [`Self::mirror_document`] returned.
     pub async fn download_mirrored(&self, url: &str, target: &Path) -> Result<(), Error> {
-        save(self.get_from_mirror(url).await?, target).await
+        save(self.get_from_registry(url).await?, target).await
     }
 
-    pub async fn finish(&self, outcome: &Outcome) -> Result<(), Error> {
-        with_retries(|| send(self.request(Method::PUT, "outcome").json(outcome))).await.map(drop)
+    pub async fn finish(&self, report: &FinalReport) -> Result<(), Error> {
+        with_retries(|| send(self.request(Method::PUT, "outcome").json(report))).await.map(drop)
     }
 }

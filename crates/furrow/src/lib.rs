@@ -4,6 +4,7 @@ pub mod backup;
 pub mod commands;
 pub mod doctor;
 pub mod executor;
+pub mod idle;
 mod input;
 mod installation;
 pub mod key_rotation;

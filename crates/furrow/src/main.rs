@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use furrow::{backup, commands, doctor, executor, key_rotation, launcher, operator, serve, telemetry};
+use furrow::{backup, commands, doctor, executor, idle, key_rotation, launcher, operator, serve, telemetry};
 use furrow_executor::{shim, terragrunt_wrapper};
 use furrow_git::{lfs, tunnel};
 
@@ -101,6 +101,7 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
 
 fn as_service(name: &'static str, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let _traces = telemetry::start(Some(name))?;
+    idle::release_memory_when_idle();
     run(work)
 }
 

@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::LazyLock;
 
 use furrow_outbound::{Guard, Relay};
 use tempfile::TempDir;
@@ -25,6 +26,15 @@ const CONFIG: &str = "\
 /// The environment variables that git inherits: where programs are, and which certificate authorities the machine
 /// trusts. Proxy variables are left out, because the relay applies them.
 const INHERITED: &[&str] = &["PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "GIT_SSL_CAPATH"];
+
+/// With a full path, a program is started without copying this process's page tables first.
+static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let mut programs = std::env::split_paths(&folders).map(|folder| folder.join("git"));
+    programs
+        .find(|it| it.is_absolute() && it.is_file() && rustix::fs::access(it, rustix::fs::Access::EXEC_OK).is_ok())
+        .unwrap_or("git".into())
+});
 
 /// The folder that git uses as its user's home, and the guard that all of its connections must pass.
 #[derive(Clone)]
@@ -57,7 +67,7 @@ impl GitHome {
 /// Returns a `git` command that ignores the machine's configuration and may use no transport protocol.
 pub(crate) fn offline(home: &Path, folder: &Path) -> Command {
     let inherited = std::env::vars_os().filter(|(key, _)| INHERITED.iter().any(|name| key == name));
-    let mut git = Command::new("git");
+    let mut git = Command::new(&*PROGRAM);
     git.current_dir(folder).env_clear().envs(inherited).env("HOME", home).stdin(Stdio::null()).kill_on_drop(true);
     git.envs([("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_TERMINAL_PROMPT", "0"), ("GIT_ALLOW_PROTOCOL", "")]);
     git

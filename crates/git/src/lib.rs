@@ -19,7 +19,7 @@ pub use access::{Access, EndpointRewrite};
 pub use address::{Address, InvalidAddress, Parts};
 pub use checkout::{CheckoutSnapshot, Destination, assume_unchanged};
 pub use command::commit_folder;
-pub use mirror::{Mirror, Mirrors, Packed, Refs, Revision, pull_ref};
+pub use mirror::{Listing, Mirror, Mirrors, Packed, Refs, Revision, pull_ref};
 pub use trace::Trace;
 
 #[derive(Debug, thiserror::Error)]

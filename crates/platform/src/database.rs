@@ -21,6 +21,14 @@ pub const BEGIN_WITH_GENERIC_PLANS: &str = "BEGIN; SET LOCAL plan_cache_mode = f
 
 pub static MIGRATIONS: sqlx::migrate::Migrator = sqlx::migrate!("../../migrations");
 
+/// Collects one value of each row, as an array for `unnest`.
+///
+/// Write the first array of a statement as `(SELECT $1::uuid[])`. That hides its length from Postgres, which would
+/// otherwise plan the statement again each time.
+pub fn column<'a, Row: 'a, T>(rows: impl IntoIterator<Item = &'a Row>, value: impl FnMut(&'a Row) -> T) -> Vec<T> {
+    rows.into_iter().map(value).collect()
+}
+
 /// Parses a database URL. The scheme is checked here, because the driver accepts any scheme.
 pub fn parse_database(url: &str) -> sqlx::Result<PgConnectOptions> {
     match Url::parse(url).as_ref().map(Url::scheme) {

@@ -4,6 +4,7 @@
 extern crate self as furrow_platform;
 
 pub mod audit;
+pub mod batches;
 mod context;
 pub mod crypto;
 pub mod database;

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use furrow_model::ids::{OrganizationId, RepositoryId, RunId, WorkspaceId};
+use furrow_model::ids::{OrganizationId, RepositoryId, RunId, StepId, WorkspaceId};
 use sqlx::PgPool;
 use sqlx::postgres::PgListener;
 use tokio::sync::watch;
@@ -54,8 +54,10 @@ pub async fn wake_all(tx: &mut Tx, topics: &[Uuid]) -> Result<()> {
 /// Runs `work`, and postpones its wake-ups until it has ended. A commit that notifies holds a global Postgres lock
 /// while it waits for the disk, so frequent commits of that kind could not share a flush.
 pub async fn with_deferred_wakeups<T>(db: &PgPool, work: impl Future<Output = T>) -> T {
-    let (result, topics) =
+    let (result, mut topics) =
         POSTPONED.scope(RefCell::default(), async { (work.await, POSTPONED.with(RefCell::take)) }).await;
+    topics.sort();
+    topics.dedup();
     if !topics.is_empty() {
         _ = async { wake_all(&mut *db.acquire().await?, &topics).await }.await;
     }
@@ -97,6 +99,11 @@ impl Wakeups {
 
     fn topics(&self) -> MutexGuard<'_, HashMap<Uuid, Watchers>> {
         self.topics.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Counts this server's watchers of `topic`.
+    pub fn watcher_count(&self, topic: Topic) -> usize {
+        self.topics().get(&topic.0).map_or(0, |watchers| watchers.sender.receiver_count())
     }
 
     /// Starts watching `topic`. Call this before reading the awaited data, or a change in between is missed.
@@ -149,8 +156,13 @@ impl Drop for Watch<'_> {
 pub struct Topic(Uuid);
 
 impl Topic {
-    /// Covers the run's status, logs and comments.
+    /// Covers the run's status, comments and the engine's events.
     pub fn run(id: RunId) -> Self {
+        Self(id.uuid())
+    }
+
+    /// Covers the step's status, its log and its events.
+    pub fn step(id: StepId) -> Self {
         Self(id.uuid())
     }
 

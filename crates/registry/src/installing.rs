@@ -64,12 +64,18 @@ impl Installer {
     }
 
     /// Returns the URL of the version's archive, followed by the module's folder in the archive if it has one.
-    pub async fn module_link(&self, app: &Runs, address: [&str; 3], version: &str) -> Result<String> {
+    /// Returns the address of the version's archive, and the version's id.
+    pub async fn module_link(
+        &self,
+        app: &Runs,
+        address: [&str; 3],
+        version: &str,
+    ) -> Result<(String, furrow_model::ids::ModuleVersionId)> {
         let module = self.module(app, address).await?;
         let version = module.version(version)?;
         let link = File::Blob(version.blob_id.ok_or(Error::NotFound("module version"))?, version.size)
             .link(app, "module.tar.gz");
-        Ok(if version.folder.is_empty() { link } else { format!("{link}//{}", version.folder) })
+        Ok((if version.folder.is_empty() { link } else { format!("{link}//{}", version.folder) }, version.id))
     }
 
     pub async fn provider(&self, app: &Runs, [namespace, name]: [&str; 2]) -> Result<Provider> {

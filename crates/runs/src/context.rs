@@ -7,6 +7,7 @@ use std::time::Duration;
 use furrow_model::ids::{ChangeSetId, OrganizationId, RunId};
 use furrow_model::run::lifecycle::RunStatus;
 use furrow_model::run::origin::Origin;
+use furrow_platform::batches::BatchesByType;
 use furrow_platform::{Result, Tx};
 use furrow_tenancy::Tenancy;
 use furrow_tenancy::workspaces::RowLock;
@@ -17,6 +18,13 @@ pub struct Runs {
     pub tenancy: Tenancy,
     pub run_settings: Arc<RunSettings>,
     pub hooks: Arc<dyn RunHooks>,
+    pub(crate) batches: BatchesByType,
+}
+
+impl Runs {
+    pub fn new(tenancy: Tenancy, run_settings: Arc<RunSettings>, hooks: Arc<dyn RunHooks>) -> Self {
+        Self { tenancy, run_settings, hooks, batches: BatchesByType::default() }
+    }
 }
 
 impl Deref for Runs {

@@ -49,6 +49,11 @@ pub struct JobAccess {
 impl JobAccess {
     pub async fn verify(app: &Runs, purpose: Purpose, token: &str) -> Result<Self> {
         let (id, _): (JobId, String) = app.signer.verify(purpose, token)?;
+        Self::load(app, id).await
+    }
+
+    /// For a caller that has verified one of the job's tokens.
+    pub(crate) async fn load(app: &Runs, id: JobId) -> Result<Self> {
         let job = sqlx::query_as!(
             Self,
             "SELECT j.id, j.step_id, j.run_id, j.workspace_id, s.kind, j.status
@@ -94,6 +99,11 @@ impl JobAccess {
 /// Verifies the token that an executor sends with its reports.
 pub async fn authenticate(app: &Runs, token: &str) -> Result<JobAccess> {
     JobAccess::verify(app, Purpose::Job, token).await
+}
+
+/// Returns the job that an executor's token is for, without asking the database for the job's status.
+pub fn id_in_token(app: &Runs, token: &str) -> Result<JobId> {
+    app.signer.verify::<(JobId, String)>(Purpose::Job, token).map(|(id, _)| id)
 }
 
 /// Returns the address at which the engine with this state token reaches the server, or `None` for any other token.
@@ -143,20 +153,4 @@ pub async fn interrupt(app: &Runs, tx: &mut Tx, run: RunId) -> Result<()> {
         Some(job) => wake(tx, job.uuid()).await,
         None => Ok(()),
     }
-}
-
-/// Ends the run's open job, if it has one.
-pub async fn end(app: &Runs, tx: &mut Tx, run: RunId, status: JobStatus) -> Result<()> {
-    let job = sqlx::query!(
-        "UPDATE jobs j SET status = $2, ended_at = now() FROM steps s WHERE j.run_id = $1 AND ended_at IS NULL AND s.id = step_id
-         RETURNING j.id, pool_id, is_launched, s.kind, extract(epoch FROM now() - claimed_at)::float8 AS seconds",
-        run.uuid(),
-        status.as_str(),
-    );
-    let Some(job) = job.fetch_optional(&mut *tx).await? else { return Ok(()) };
-    job.seconds.into_iter().for_each(|seconds| app.metrics.job_ended(job.kind, seconds));
-    if job.is_launched {
-        wake(tx, job.pool_id).await?;
-    }
-    wake(tx, job.id.uuid()).await
 }

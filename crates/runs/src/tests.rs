@@ -1,13 +1,15 @@
 //! Tests of a run's life against Postgres. The test plays the executor, and stands in for the crates above.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use furrow_model::access::Level;
 use furrow_model::ids::{ExecutorId, RunId};
-use furrow_model::protocol::{Claim, Outcome, REVISION};
+use furrow_model::protocol::{Claim, REVISION};
 use furrow_model::run::lifecycle::RunStatus::{self, *};
 use furrow_model::run::origin::Origin;
+use furrow_model::run::stages::Stage;
 use furrow_model::workspace::SettingsPatch;
 use furrow_model::{ProblemCode, RunOptions};
 use furrow_platform::{Result, Tx};
@@ -16,9 +18,10 @@ use furrow_tenancy::pools::tokens;
 use furrow_tenancy::testing::TestTenancy;
 use furrow_tenancy::workspaces::state_lock::LockKind;
 use furrow_tenancy::workspaces::{self, RowLock, Workspace};
+use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-use crate::executors::{claim, leases, reports};
+use crate::executors::{claim, finish, leases};
 use crate::jobs::{self, JobAccess};
 use crate::runs::{self, Decision, Request, Run, RunDecisions};
 use crate::{Retention, RunHooks, RunSettings, Runs, StatusChange};
@@ -68,7 +71,7 @@ impl Test {
             identity_lifetime: hour,
             mirrored_registries: Vec::new(),
         });
-        let app = Runs { tenancy: tenancy.app.clone(), run_settings, hooks: hooks.clone() };
+        let app = Runs::new(tenancy.app.clone(), run_settings, hooks.clone());
         Self { workspace: tenancy.workspace("net", settings).await, app, tenancy, hooks }
     }
 
@@ -96,8 +99,7 @@ impl Test {
     }
 
     async fn finish_next_job(&self, outcome: Value) {
-        let outcome: Outcome = serde_json::from_value(outcome).unwrap();
-        reports::finish(&self.app, self.claim().await, outcome).await.unwrap();
+        finish::finish(&self.app, self.claim().await.id, serde_json::from_value(outcome).unwrap()).await.unwrap();
     }
 
     async fn plan(&self) {
@@ -183,4 +185,44 @@ async fn a_lost_plan_is_queued_again_and_a_lost_apply_holds_the_workspace() {
     assert_eq!(test.run(id).await.problem.as_ref().unwrap().code, ProblemCode::ExecutorLost);
     let workspace = workspaces::find(&test.app, test.workspace.actor(), test.workspace.id).await.unwrap();
     assert_eq!(workspace.lock.as_ref().unwrap().kind, LockKind::Hold);
+}
+
+#[tokio::test]
+async fn concurrent_claims_and_reports_each_get_their_own_job_and_result() {
+    let test = Test::open(json!({})).await;
+    let mut workspaces = vec![test.workspace.clone()];
+    for name in ["a", "b", "c"] {
+        workspaces.push(test.tenancy.workspace(name, json!({})).await);
+    }
+    for workspace in workspaces.iter().cycle().take(12) {
+        let request = Request { plan_only: true, ..Request::new(Origin::Api, RunOptions::default()) };
+        runs::create(&test.app, workspace, request).await.unwrap();
+    }
+    let token = tokens::for_local_executor(&test.app).await.unwrap();
+    let pool = tokens::authenticate(&test.app, &token).await.unwrap();
+    let requests = Vec::from_iter((0..12).map(|_| ExecutorId::generate()).map(|executor| Claim {
+        executor,
+        ticket: executor.uuid(),
+        address: String::new(),
+        is_last: false,
+        revision: REVISION,
+    }));
+    // The first claim is sent twice, as after a lost answer.
+    let claims = requests[..1].iter().chain(&requests).map(|request| claim::claim(&test.app, &pool, request));
+    let mut jobs = Vec::from_iter(try_join_all(claims).await.unwrap().into_iter().flatten());
+    assert_eq!(jobs.remove(0).id, jobs[0].id);
+    assert_eq!(HashSet::<_>::from_iter(jobs.iter().map(|job| job.run)).len(), 12);
+
+    let report = |add: usize| {
+        let report =
+            json!({"result": "planned", "changes": true, "counts": {"add": add}, "stage_times": {"plan": add}});
+        serde_json::from_value(report).unwrap()
+    };
+    let reports = jobs.iter().enumerate().chain(jobs.iter().enumerate().take(2));
+    try_join_all(reports.map(|(at, job)| finish::finish(&test.app, job.id, report(at)))).await.unwrap();
+    for (at, job) in jobs.iter().enumerate() {
+        let run = test.run(job.run).await;
+        assert_eq!((run.status, run.steps[0].counts.add as usize), (PlannedAndFinished, at));
+        assert_eq!(run.steps[0].stage_times.iter().nth(1), Some((Stage::Plan, at as u64)));
+    }
 }

@@ -74,7 +74,7 @@ impl App {
             hosts: furrow_git::hosts::HostClients::new(guard).into(),
             poll_interval: settings.poll_interval,
         };
-        let runs = Runs { tenancy, run_settings: runs.into(), hooks: Arc::new(Hooks) };
+        let runs = Runs::new(tenancy, runs.into(), Arc::new(Hooks));
         Ok(Self(Arc::new(Shared {
             provider_mirror: Mirror::new(runs.clone(), settings.provider_mirror),
             automation: Automation {

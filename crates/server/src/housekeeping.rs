@@ -10,24 +10,28 @@ use furrow_runs::{configurations, identity, retention, runs};
 use furrow_tenancy::sources::{repositories, repository_tasks};
 use furrow_tenancy::{accounts, variables, workspaces};
 use furrow_vcs::{change_sets, deliveries};
+use futures::FutureExt;
 
 use crate::App;
 
 const CLEANING_INTERVAL: Duration = Duration::from_secs(600);
+const START_INTERVAL: Duration = Duration::from_millis(20);
 
 pub fn start(app: &App) {
-    spawn(app, leases::watch_leases(app.runs.clone()));
-    spawn(app, key_rotation::reload_keys(app.platform.clone()));
-    spawn(app, schedules::run_clock(Automation::clone(app)));
-    for &kind in TaskKind::ALL {
-        spawn(app, crate::tasks::work(app.clone(), kind));
+    let mut loops = vec![
+        leases::watch_leases(app.runs.clone()).boxed(),
+        key_rotation::reload_keys(app.platform.clone()).boxed(),
+        schedules::run_clock(Automation::clone(app)).boxed(),
+        queue_polls(app.clone()).boxed(),
+        clean_up_periodically(app.clone()).boxed(),
+    ];
+    loops.extend(TaskKind::ALL.iter().map(|&kind| crate::tasks::work(app.clone(), kind).boxed()));
+    // Start them one after another, or they would open all of the pool's connections. The pool uses its connections in
+    // turn, and each must prepare every statement for itself, so a few are faster than many.
+    for (position, work) in (0..).zip(loops) {
+        let delayed = tokio::time::sleep(START_INTERVAL * position).then(|()| work);
+        tokio::spawn(app.closing.clone().run_until_cancelled_owned(delayed));
     }
-    spawn(app, queue_polls(app.clone()));
-    spawn(app, clean_up_periodically(app.clone()));
-}
-
-fn spawn(app: &App, work: impl Future<Output = ()> + Send + 'static) {
-    tokio::spawn(app.closing.clone().run_until_cancelled_owned(work));
 }
 
 async fn queue_polls(app: App) {

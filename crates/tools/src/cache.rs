@@ -29,7 +29,7 @@ fn with_suffix(entry: &Path, suffix: &str) -> PathBuf {
 }
 
 /// Returns the entry `name`. If it is missing, one caller among all processes fills it, and the others wait.
-pub(crate) async fn get_or_fill(
+pub async fn get_or_fill(
     folder: &Path,
     name: &str,
     fill: impl AsyncFnOnce(&Path) -> Result<(), Error>,

@@ -56,12 +56,17 @@ impl Downloader {
     }
 
     pub async fn get(&self, url: &Url) -> Result<Response, Error> {
+        self.get_with_token(url, None).await
+    }
+
+    pub async fn get_with_token(&self, url: &Url, token: Option<&str>) -> Result<Response, Error> {
         let failed = |error: reqwest::Error| failure(url, describe(&error.without_url()));
         if self.client.get().is_none() {
             _ = self.client.set(Client::new(self.guard.clone(), client()).map_err(failed)?);
         }
         let request = self.client.wait().request(Method::GET, url.clone()).map_err(|why| failure(url, why))?;
-        let response = request.send().await.map_err(failed)?;
+        let response =
+            token.into_iter().fold(request, reqwest::RequestBuilder::bearer_auth).send().await.map_err(failed)?;
         match response.status() {
             StatusCode::NOT_FOUND => Err(Error::NotPublished(redacted(url))),
             status if status.is_success() => Ok(response),

@@ -1,4 +1,4 @@
-//! A client for provider registries. It sends no credentials, and verifies signatures.
+//! A client for provider registries. It sends them no credentials, and verifies signatures.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -163,6 +163,11 @@ impl Registries {
             keys.verify(&info.filename, &sums, &signature)?;
         }
         Ok(sums)
+    }
+
+    /// Makes one request to a module registry, under the same guard. It does not use the mirrors of providers.
+    pub async fn get_for_module(&self, url: &Url, token: Option<&str>) -> Result<reqwest::Response, Error> {
+        self.downloader.get_with_token(url, token).await
     }
 
     /// Starts downloading the zip. The caller must verify its checksum, as with [`Self::download`].

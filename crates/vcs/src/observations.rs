@@ -7,6 +7,7 @@ use furrow_model::code::observed::{self, Changed, Observation, Source, ancestors
 use furrow_model::run::lifecycle::StepKind;
 use furrow_model::workflow::Point;
 use furrow_model::{RunOptions, WorkingDirectory};
+use furrow_platform::database::BEGIN_WITH_GENERIC_PLANS;
 use furrow_platform::{Error, Result};
 use furrow_runs::Runs;
 use furrow_runs::jobs::JobAccess;
@@ -18,7 +19,7 @@ use crate::tracking::{self, Matcher};
 
 /// Adds the paths that a job has read. A complete report from an ordinary, current plan replaces the earlier paths.
 pub async fn report(app: &Runs, job: JobAccess, Observation { paths: seen, is_complete }: Observation) -> Result<()> {
-    let mut tx = app.db.begin().await?;
+    let mut tx = app.db.begin_with(BEGIN_WITH_GENERIC_PLANS).await?;
     job.lock_while_running(&mut tx).await?;
     observed_paths::ensure_exists(&mut tx, job.workspace_id).await?;
     let row = sqlx::query!(

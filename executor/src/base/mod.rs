@@ -8,6 +8,7 @@ pub(crate) mod lease;
 pub(crate) mod options;
 pub(crate) mod private_dir;
 pub(crate) mod programs;
+pub(crate) mod stopwatch;
 pub(crate) mod workflow;
 
 #[cfg(test)]

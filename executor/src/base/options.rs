@@ -60,7 +60,7 @@ pub struct Options {
     #[arg(long, env = "FURROW_RELEASE_KEY", value_name = "FILE", value_delimiter = ',')]
     pub release_key: Vec<PathBuf>,
 
-    /// How much room git mirrors, kept checkouts, downloaded engines and providers may take together
+    /// How much room git mirrors, kept checkouts, downloaded engines, providers and modules may take together
     #[arg(long, env = "FURROW_CACHE_SIZE", value_name = "SIZE", default_value = "20GB")]
     #[arg(value_parser = |text: &str| parse_size::parse_size(text.trim()))]
     pub cache_size: u64,

@@ -16,6 +16,7 @@ use super::error::with_path;
 const JOB: &str = "job.json";
 pub(crate) const OUTCOME: &str = "outcome.json";
 pub(crate) const APPLY_REPORT: &str = "aftermath.json";
+pub(crate) const OBSERVATION: &str = "observation.json";
 pub(crate) const ERRORED_STATE: &str = "errored.tfstate";
 
 pub(crate) struct PrivateDir {

@@ -12,9 +12,12 @@ use crate::prepare::commands::{Command, Env, Inputs};
 use crate::prepare::hidden_files::HiddenFiles;
 use crate::prepare::task::Task;
 use crate::prepare::terragrunt::dependencies;
-use crate::prepare::{backend, checkout, inputs};
+use crate::prepare::{backend, checkout, inputs, module};
 use crate::sandbox::Process;
 use crate::sandbox::shim::Launch;
+
+/// Each `provider` block is a process of its own.
+const FEW_PROVIDERS: usize = 3;
 
 /// One run of an engine's command.
 pub(crate) struct Step<'a> {
@@ -28,6 +31,7 @@ pub(crate) struct Step<'a> {
     env: Env,
     uses_declared_backend: bool,
     through_terragrunt: bool,
+    lacks_init: bool,
 }
 
 impl<'a> Step<'a> {
@@ -40,6 +44,7 @@ impl<'a> Step<'a> {
             ok_codes: &[0],
             env: Env::new(),
             uses_declared_backend: true,
+            lacks_init: false,
             // The other commands call the engine directly, to avoid the unit's mocks and hooks.
             through_terragrunt: matches!(command, Command::Init | Command::Plan | Command::Apply),
         }
@@ -56,6 +61,11 @@ impl<'a> Step<'a> {
 
     pub fn accepting(self, ok_codes: &'a [i32]) -> Self {
         Self { ok_codes, ..self }
+    }
+
+    /// For a plan. If `init` has not run, the result may have `needs_init` set, in place of a failure.
+    pub fn lacking_init(self, lacks_init: bool) -> Self {
+        Self { lacks_init, ..self }
     }
 
     /// For a command that works on a local copy of the state, with these variables added to its environment.
@@ -91,9 +101,16 @@ impl<'a> Context<'a> {
             cwd,
             grace,
             orphan_grace: SHORT_GRACE,
+            joins_output: true,
             landlock: None,
             network: None,
         }
+    }
+
+    fn has_few_providers(&self) -> bool {
+        let Task { job, dirs, .. } = self.task;
+        let files = self.root_module().map(|root| module::read(job.spec.engine, dirs, &root)).unwrap_or_default();
+        !job.spec.terragrunt && files.iter().map(|(_, facts)| facts.provider_blocks).sum::<usize>() <= FEW_PROVIDERS
     }
 
     /// Starts the command. Its output goes to `NAME.out` in the private directory.
@@ -103,9 +120,20 @@ impl<'a> Context<'a> {
         let (through, beside) =
             (terragrunt.filter(|_| step.through_terragrunt), terragrunt.filter(|_| !step.through_terragrunt));
         env.extend(beside.into_iter().flat_map(|terragrunt| terragrunt.added_env()).chain(step.env.clone()));
-        if step.command == Command::Init || step.command == Command::Show && self.is_plan_small {
-            // Collect garbage less often. By default, Go spends a quarter of these commands' time on it.
-            env.entry("GOGC".into()).or_insert("400".into());
+        // Collect garbage less often. By default, Go spends a quarter of these commands' time on it. Providers inherit
+        // the setting, and a plan or an apply may run many of them at once, so those get it only with a few.
+        let growth = match step.command {
+            Command::Init => Some("400"),
+            Command::Show if self.is_small => Some("800"),
+            Command::Plan | Command::Apply if self.is_small && self.has_few_providers() => Some("400"),
+            _ => None,
+        };
+        if let Some(percent) = growth {
+            env.entry("GOGC".into()).or_insert(percent.into());
+        }
+        // Providers send every trace line of their SDK to the engine, which drops it unless its own log is on.
+        if !env.keys().any(|name| name.starts_with("TF_LOG")) {
+            env.insert("TF_LOG_SDK".into(), "off".into());
         }
         let backend_flags = inputs::backend_flags(job, dirs);
         let inputs = Inputs {
@@ -147,7 +175,11 @@ impl<'a> Context<'a> {
             launch.orphan_grace = launch.grace;
         }
         let terragrunt_env = through.map(|_| launch.env.clone());
-        Ok(Running { process: self.launch(&step.name, launch, step.stdout).await?, hidden_files, terragrunt_env })
+        let mut process = self.launch(&step.name, launch, step.stdout).await?;
+        if step.lacks_init {
+            process.1.hold_back_until_begun();
+        }
+        Ok(Running { process, hidden_files, terragrunt_env })
     }
 
     /// Waits for the command to end. The outer error means that it is unknown how it ended. The inner one is a reason for
@@ -182,9 +214,17 @@ impl<'a> Context<'a> {
         match self.finish(running).await? {
             (ended, _) if ended.interrupted => Err(JobError::Interrupted),
             (_, Some(refusal)) => Err(refusal),
+            (ended, None) if ended.needs_init => Ok(ended),
             (ended, None) if ok_codes.contains(&ended.code) && !ended.output.has_errors() => Ok(ended),
             (ended, None) => Err(JobError::Failed(self.failure(name, &ended))),
         }
+    }
+
+    /// Runs the plan as [`Self::run`] does, and meanwhile sets up the sandboxes of the two `show` commands after it.
+    pub async fn run_plan(&self, step: Step<'_>) -> Result<CommandResult> {
+        let running = self.start(&step).await?;
+        (0..2).for_each(|_| self.task.sandboxes.set_up_ahead(self.task));
+        self.require_success(&step.name, running, step.ok_codes).await
     }
 
     /// Runs a command that changes no infrastructure. Fails if it reports an error or exits with an unexpected code.

@@ -23,15 +23,15 @@ use crate::prepare::engines::{InstalledEngine, VersionRequirement};
 use crate::prepare::providers::{self, JobProviders};
 use crate::prepare::task::Task;
 use crate::prepare::terragrunt::Terragrunt;
-use crate::prepare::{checkout, identity, inputs, terragrunt};
+use crate::prepare::{backend, checkout, identity, inputs, terragrunt};
 use crate::sandbox::Process;
 use crate::sandbox::shim::{Launch, NOT_STARTED};
 
 /// The time from interrupt to kill for a process with no state to save: a script, or a plan whose executor has died.
 const SHORT_GRACE: Duration = Duration::from_secs(2);
 const PLAN_FILE: &str = "tfplan";
-/// Showing a plan of fewer bytes than this takes little memory beyond what the providers' schemas need.
-const SMALL_PLAN: u64 = 256 << 10;
+/// With a state or a plan of fewer bytes than this, an engine takes little memory beyond what the providers' schemas need.
+const SMALL_BYTES: u64 = 256 << 10;
 
 const SANDBOX_HINT: &str = " If it works outside Furrow: a job writes only in its checkout, HOME and TMPDIR, and gets \
     the executor's proxies, certificates and files only through --pass-env and --pass-path.";
@@ -56,7 +56,8 @@ pub(crate) struct Context<'a> {
     pub commit: String,
     /// The folder that holds the saved plan.
     plan_folder: &'static str,
-    is_plan_small: bool,
+    /// Whether the plan is small, or the state as long as there is no plan.
+    is_small: bool,
     /// The position of the workflow's current step.
     pub step: Option<usize>,
     pub exports: Exports,
@@ -67,6 +68,8 @@ pub(crate) struct CommandResult {
     pub code: i32,
     pub output: CommandOutput,
     pub interrupted: bool,
+    /// Whether this was a plan without `init` that must be repeated with it. Its output has then not been logged.
+    pub needs_init: bool,
 }
 
 impl<'a> Context<'a> {
@@ -101,7 +104,7 @@ impl<'a> Context<'a> {
             visible: vec![engine.files.clone()],
             commit,
             plan_folder: dirs::PLAN,
-            is_plan_small: false,
+            is_small: backend::is_managed(job) && job.state_bytes < SMALL_BYTES,
             step: None,
             exports: Exports::default(),
             engine,
@@ -156,9 +159,14 @@ impl<'a> Context<'a> {
         let mut plan =
             dirs.open(dirs::PLAN, PLAN_FILE).ok_or_else(|| io::Error::other("the engine has saved no plan"))?;
         self.plan_folder = dirs::INPUTS;
-        let size = io::copy(&mut plan, &mut File::create_new(dirs.host(dirs::INPUTS).join(PLAN_FILE))?)?;
-        self.is_plan_small = size < SMALL_PLAN;
+        io::copy(&mut plan, &mut File::create_new(dirs.host(dirs::INPUTS).join(PLAN_FILE))?)?;
+        self.note_size_of_plan();
         Ok(())
+    }
+
+    pub fn note_size_of_plan(&mut self) {
+        let plan = self.task.dirs.open(self.plan_folder, PLAN_FILE).and_then(|plan| plan.metadata().ok());
+        self.is_small = plan.is_some_and(|plan| plan.len() < SMALL_BYTES);
     }
 
     /// Moves the protected plan back to the folder that the bundle packs. No process of the job may run after this.
@@ -177,28 +185,33 @@ impl<'a> Context<'a> {
         env: BTreeMap<String, String>,
     ) -> Result<(Process, CommandOutput)> {
         let (cwd, grace) = (self.task.dirs.inside(folder), SHORT_GRACE);
-        let launch =
-            Launch { program, args, engine: None, env, cwd, grace, orphan_grace: grace, landlock: None, network: None };
+        let launch = Launch {
+            program,
+            args,
+            engine: None,
+            env,
+            cwd,
+            grace,
+            orphan_grace: grace,
+            joins_output: true,
+            landlock: None,
+            network: None,
+        };
         let (process, output) = self.launch(name, launch, None).await?;
         Ok((process, output.for_script()))
     }
 
     async fn launch(&self, name: &str, mut launch: Launch, stdout: Option<&Path>) -> Result<(Process, CommandOutput)> {
-        let Task { services, private_dir, dirs, cancel, .. } = self.task;
+        let Task { private_dir, sandboxes, cancel, .. } = self.task;
         let mut numbered = (2..).map(|number| format!("{name}-{number}.out")).map(|name| private_dir.file(&name));
         let first = Some(private_dir.file(&format!("{name}.out"))).filter(|file| !file.exists());
         let messages = &first.or_else(|| numbered.find(|file| !file.exists())).unwrap_or_default();
         if cancel.interrupt.is_cancelled() {
             return Err(JobError::Interrupted);
         }
-        let stderr = File::options().create_new(true).append(true).open(messages)?;
-        // The job's processes inherit this lock, so crash recovery can test it to see whether any of them is alive.
-        stderr.lock()?;
-        let stdout = stdout.map_or_else(|| stderr.try_clone(), File::create)?;
-        let output = CommandOutput::open(messages)?;
         launch.env.insert("PWD".into(), launch.cwd.to_string_lossy().into_owned());
         let visible = [&self.visible[..], &self.providers.visible].concat();
-        Ok((services.sandbox.start(dirs, &visible, launch, stdout, stderr).await?, output))
+        Ok((sandboxes.start(self.task, visible, launch, (messages, stdout)).await?, CommandOutput::open(messages)?))
     }
 
     /// Waits for the process to end. Meanwhile it logs the output, and forwards an interrupt or a kill.
@@ -224,8 +237,11 @@ impl<'a> Context<'a> {
                 biased;
                 code = ended => {
                     self.mask_script_secrets(&output, true)?;
-                    output.read_to_end(log);
-                    return Ok(CommandResult { code: code?, output, interrupted });
+                    let needs_init = matches!(code, Ok(1)) && !interrupted && output.may_need_init();
+                    if !needs_init {
+                        output.read_to_end(log);
+                    }
+                    return Ok(CommandResult { code: code?, output, interrupted, needs_init });
                 }
                 () = cancel.interrupt.cancelled(), if !interrupted => {
                     interrupted = true;

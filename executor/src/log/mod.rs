@@ -4,6 +4,7 @@
 
 pub(crate) mod mask;
 mod output;
+mod start;
 mod upload;
 
 use std::cell::Cell;

@@ -12,6 +12,7 @@ use furrow_model::plan::events::{Diagnostic, Event, Hook};
 use furrow_model::run::test_results::{MAX_TEST_RESULTS, TestResult, TestStatus};
 
 use super::JobLog;
+use super::start::Start;
 
 /// This limit bounds memory use. A longer line is logged in parts.
 const MAX_LINE_BYTES: usize = 16 << 20;
@@ -58,6 +59,8 @@ pub(crate) struct CommandOutput {
     pub used_mocks: bool,
     /// Set for a script, whose output is logged with a delay.
     script: Option<Delay>,
+    /// Whether this is the output of a plan without `init`, and is held back because that plan has not yet begun.
+    is_held_back: bool,
     /// The ids of the resources that are being updated, by address.
     ids: HashMap<String, String>,
     pub id_changes: Vec<IdChange>,
@@ -79,6 +82,7 @@ impl CommandOutput {
             is_complete: false,
             used_mocks: false,
             script: None,
+            is_held_back: false,
             ids: HashMap::new(),
             id_changes: Vec::new(),
             test_results: Vec::new(),
@@ -89,6 +93,17 @@ impl CommandOutput {
     /// Marks this as a script's output, which is logged with a delay and never parsed as events.
     pub fn for_script(self) -> Self {
         Self { script: Some(Delay::default()), ..self }
+    }
+
+    /// Marks this as the output of a plan for which `init` has not run. It is logged only once the plan has begun, so
+    /// that an error which `init` then repairs is never shown.
+    pub fn hold_back_until_begun(&mut self) {
+        self.is_held_back = true;
+    }
+
+    /// Whether the plan, which has failed, should be repeated after `init`.
+    pub fn may_need_init(&self) -> bool {
+        self.is_held_back && Start::of_file(self.reader.get_ref()) != Start::Begun
     }
 
     pub fn is_from_script(&self) -> bool {
@@ -102,6 +117,10 @@ impl CommandOutput {
 
     /// Logs the complete lines that are ready. Returns whether more may be waiting.
     pub fn read_some(&mut self, log: &JobLog) -> bool {
+        self.is_held_back = self.may_need_init();
+        if self.is_held_back {
+            return false;
+        }
         let ready = self.script.as_mut().map_or(u64::MAX, |delay| delay.ready_bytes(self.reader.get_ref()));
         self.read_up_to(ready, log)
     }

@@ -13,6 +13,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// The pause between uploads. Each upload becomes a stored segment, so lines are batched.
 const PAUSE: Duration = Duration::from_millis(250);
+/// The first lines come in quick succession, so they get a moment to gather too.
+const FIRST_PAUSE: Duration = Duration::from_millis(150);
 
 pub(super) struct Upload {
     grown: Arc<Notify>,
@@ -29,6 +31,7 @@ impl Upload {
         let mut sender = Sender { client, stream, base, file, sent: 0 };
         let (wake, upload_now, close) = (grown.clone(), upload_requested.clone(), closing.clone());
         let task = tokio::spawn(async move {
+            close.run_until_cancelled(tokio::time::timeout(FIRST_PAUSE, upload_now.notified())).await;
             while close.run_until_cancelled(wake.notified()).await.is_some() {
                 if sender.catch_up().await.is_err_and(|error| error.is_retryable()) {
                     wake.notify_one();

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use furrow_model::plan::changes::ApplyReport;
 use furrow_model::protocol::Outcome;
+use furrow_model::run::stages::Stage;
 use furrow_model::workflow::{Kind, Point};
 use furrow_model::{Problem, ProblemCode};
 
@@ -93,7 +94,7 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
         context.run_failure_scripts(problem).await;
     }
     if let Some(observer) = observer.filter(|_| workflow::has_scripts(task.job)) {
-        observer.report_apply().await;
+        observer.save_reads_of_apply();
     }
     Ok(outcome)
 }
@@ -101,10 +102,12 @@ pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
 /// Installs the providers that the plan has used. Returns the root module's folder.
 async fn install_providers(task: Task<'_>, context: &mut Context<'_>) -> Result<PathBuf> {
     let Task { job, dirs, cancel, .. } = task;
+    task.stopwatch.enter(Stage::Init);
     let root = context.root_module()?;
     let linked = needs::linked(job.spec.engine, dirs, &root);
     cancel.unless_interrupted(context.providers.add_from_store(task, &root, linked)).await?;
     context.use_launchers(&root).await?;
+    task.stopwatch.enter(Stage::Apply);
     Ok(root)
 }
 
@@ -117,6 +120,7 @@ async fn apply(task: Task<'_>, context: &mut Context<'_>, observer: Option<&Obse
         context.exports = Exports::restore(dirs, &log.mask)?;
         context.protect_plan()?;
     }
+    context.note_size_of_plan();
     let json = private_dir.file("plan.json");
     if has_scripts || saved_secrets.is_none() {
         context.show(&["-json"], context.plan_file(), &json).await?;
@@ -140,10 +144,10 @@ async fn apply(task: Task<'_>, context: &mut Context<'_>, observer: Option<&Obse
     private_dir.save(STARTED, &started)?;
     let engine = context.start(&Step::new(Command::Apply, args)).await?;
     let ended = context.finish(engine).await.map(|(ended, _)| ended);
-    log.upload_now();
+    task.stopwatch.enter(Stage::Upload);
     let unsaved = rescue_state(&started, dirs, private_dir);
     if let Some(observer) = observer {
-        observer.report_apply().await;
+        observer.save_reads_of_apply();
     }
     Ok(match ended {
         Ok(ended) => {

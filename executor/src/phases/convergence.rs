@@ -7,6 +7,7 @@ use std::path::Path;
 use aws_lc_rs::digest::{SHA256, digest};
 use furrow_model::plan::changes::{PlannedChanges, Reader};
 use furrow_model::protocol::Isolation;
+use furrow_model::run::stages::Stage;
 use furrow_model::variables::Category;
 
 use crate::base::dirs;
@@ -49,6 +50,7 @@ pub(crate) async fn check(context: &Context<'_>) -> Option<PlannedChanges> {
     if !job.spec.convergence_check || job.spec.options.destroy || job.spec.options.refresh_only {
         return None;
     }
+    context.task.stopwatch.enter(Stage::Plan);
     log.info("\nConvergence check: planning again.");
     match plan_again(context).await {
         Ok(changes) => {

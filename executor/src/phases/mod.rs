@@ -3,6 +3,7 @@
 pub(crate) mod apply;
 mod backend_state;
 mod convergence;
+mod init;
 mod mock_outputs;
 mod module_call;
 mod observation;

@@ -13,9 +13,12 @@ use crate::prepare::commands::Command;
 use crate::prepare::task::Task;
 use crate::prepare::{generated_root, module};
 
-/// Fetches the module and returns its folder. The folder is read from the command's output, because Terraform writes no
-/// manifest while the call's arguments do not match the module's variables.
-async fn fetch(context: &Context<'_>, task: Task<'_>, call: &Call) -> Result<Option<String>> {
+/// Returns the module's folder, and has the engine fetch it if the executor has not. The folder is then read from the
+/// command's output, because Terraform writes no manifest while the call's arguments do not match the module's variables.
+async fn fetch(context: &Context<'_>, task: Task<'_>, root: &Path, call: &Call) -> Result<Option<String>> {
+    if let Some(installed) = module::manifest(task.dirs, root).into_iter().find(|entry| entry.key == call.name) {
+        return Ok(Some(installed.dir));
+    }
     let file = task.private_dir.file("fetched.txt");
     // The output is not logged, because it may complain about the mismatch that the caller is about to correct.
     let mut process = context.start(&Step::new(Command::Get, ["-no-color"]).writing_to(&file)).await?.into_process();
@@ -32,7 +35,7 @@ async fn fetch(context: &Context<'_>, task: Task<'_>, call: &Call) -> Result<Opt
 pub(crate) async fn match_module(context: &Context<'_>, task: Task<'_>, root: &Path) -> Result<()> {
     let Task { job, dirs, log, .. } = task;
     let Some(call) = job.spec.module() else { return Ok(()) };
-    let Some(folder) = fetch(context, task, call).await?.map(|dir| root.join(dir)) else { return Ok(()) };
+    let Some(folder) = fetch(context, task, root, call).await?.map(|dir| root.join(dir)) else { return Ok(()) };
     let code = module::names(dirs, &folder).into_iter().filter(|name| is_configuration(name));
     let files = code.filter_map(|name| Some((name.clone(), module::read_text(dirs, &folder.join(name))?))).collect();
     let mut declared = Interface::read(job.spec.engine, &files);

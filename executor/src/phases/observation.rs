@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use furrow_git::Trace;
 use furrow_model::code::configuration::{self, is_configuration};
@@ -10,6 +9,7 @@ use furrow_model::code::observed::{self, Kind, MAX_PATHS, Observation, Paths, So
 use furrow_model::code::references;
 use furrow_model::protocol::Code;
 
+use crate::base::private_dir::OBSERVATION;
 use crate::base::workflow;
 use crate::prepare::task::Task;
 use crate::prepare::{checkout, module, terragrunt};
@@ -178,10 +178,10 @@ impl<'a> Observer<'a> {
         self.send(paths, is_complete).await;
     }
 
-    /// Reports what the apply and its scripts have read so far.
-    pub async fn report_apply(&self) {
-        // Do not wait long for an unreachable server, because the outcome is saved to disk only after this call.
-        _ = tokio::time::timeout(Duration::from_secs(5), self.send(self.reads(Source::Apply), false)).await;
+    /// Saves what the apply and its scripts have read so far. It is sent with the job's other results.
+    pub fn save_reads_of_apply(&self) {
+        let paths = self.reads(Source::Apply).into_iter().take(MAX_PATHS).collect();
+        _ = self.task.private_dir.save(OBSERVATION, &Observation { paths, is_complete: false });
     }
 
     async fn send(&self, paths: Paths, is_complete: bool) {

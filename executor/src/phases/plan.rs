@@ -1,4 +1,4 @@
-//! The plan job, which runs `init` and `plan` and saves what the apply will need.
+//! The plan job, which runs `plan` and saves what the apply will need.
 
 use std::fs::File;
 use std::io;
@@ -11,7 +11,7 @@ use furrow_model::workflow::{Kind, Point};
 use futures::future::OptionFuture;
 
 use super::observation::Observer;
-use super::{backend_state, convergence, mock_outputs, module_call, plan_secrets, redact, state_operation, test};
+use super::{backend_state, convergence, init, mock_outputs, plan_secrets, redact, state_operation, test};
 use crate::base::bundle::{self, Snapshot};
 use crate::base::error::{JobError, Result};
 use crate::base::{dirs, workflow};
@@ -19,10 +19,10 @@ use crate::context::{CommandResult, Context, Step, target_flags};
 use crate::log::CommandOutput;
 use crate::log::mask::Mask;
 use crate::prepare::commands::Command;
-use crate::prepare::providers::needs;
 use crate::prepare::task::Task;
 use crate::prepare::terragrunt::wrapper::LOCATE;
-use crate::prepare::{backend, checkout, generated_root, hidden_files, inputs, module, terragrunt};
+use crate::prepare::{backend, hidden_files, terragrunt};
+use furrow_model::run::stages::Stage;
 
 /// The exit code with which `-detailed-exitcode` says that there is something to apply.
 const HAS_CHANGES: i32 = 2;
@@ -81,7 +81,8 @@ async fn plan<'a>(task: Task<'a>, context: &mut Context<'_>, waiting: &mut Optio
 /// Runs tests or works out a state operation, where the plan would be made.
 async fn without_plan(task: Task<'_>, context: &mut Context<'_>, pristine: Option<Snapshot>) -> Result<Outcome> {
     let Task { job, client, private_dir, dirs, log, cancel, .. } = task;
-    let backend = prepare(task, context).await?;
+    let backend = init::prepare(task, context).await?.backend;
+    task.stopwatch.enter(Stage::Plan);
     if job.spec.terragrunt {
         // Learn which inputs and var files Terragrunt would give a plan.
         context.run(Step::new(Command::Plan, ["-input=false"]).named(LOCATE)).await?;
@@ -120,6 +121,7 @@ async fn save(
     let changes = planned.code == HAS_CHANGES || job.spec.options.allow_empty_apply;
     context.protect_plan()?;
 
+    task.stopwatch.enter(Stage::Show);
     let (text, json) = (private_dir.file("plan.txt"), private_dir.file("plan.json"));
     let show_text = context.show(&[], context.plan_file(), &text);
     // Only a run that can apply reports the state, because any other may be of code that names another backend.
@@ -147,6 +149,7 @@ async fn save(
             .await?;
     }
 
+    task.stopwatch.enter(Stage::Upload);
     let save_views = async {
         let save_changes =
             async { client.report_planned_changes(&convergence::read_planned_changes(task, &json).await?).await };
@@ -182,35 +185,26 @@ async fn save(
     Ok(outcome)
 }
 
-/// Does all that comes before a plan: generating the code, `init`, and the workflow's scripts.
-async fn prepare(task: Task<'_>, context: &mut Context<'_>) -> Result<backend::Backend> {
-    let Task { job, dirs, log, .. } = task;
-    context.run_scripts(Point::BeforeInit).await?;
-    let stack = terragrunt::generating_stack(job, dirs);
-    if let Some(stack) = &stack {
-        context.run_terragrunt(&["stack", "generate"], stack.clone(), None).await?;
-    }
-    if stack.is_some() || workflow::has_scripts_at(job, &[Point::BeforeInit]) {
-        checkout::check_working_directory(job, dirs)?;
-    }
-    let backend = init(task, context).await?;
-    context.run_scripts(Point::AfterInit).await?;
-    context.run_scripts(Point::BeforePlan).await?;
-    log.info("");
-    inputs::drop_unused_set_variables(job, dirs, &context.root_module()?)?;
-    Ok(backend)
-}
-
 async fn init_and_plan(task: Task<'_>, context: &mut Context<'_>) -> Result<CommandResult> {
-    let Task { job, dirs, .. } = task;
-    prepare(task, context).await?;
-    hidden_files::check_code(dirs, &context.root_module()?)?;
+    let Task { job, dirs, stopwatch, .. } = task;
+    let prepared = init::prepare(task, context).await?;
     let mut plan = ["-input=false", "-json", "-detailed-exitcode"].map(String::from).to_vec();
     plan.extend(flags(job).chain(context.parallelism()?).chain([format!("-out={}", context.plan_file())]));
     if job.spec.options.generate_config {
         plan.push(format!("-generate-config-out={}", dirs.inside(dirs::PLAN).join("generated.tf").display()));
     }
-    context.run(Step::new(Command::Plan, plan).accepting(&[0, HAS_CHANGES])).await
+    let run = async |context: &Context<'_>, lacks_init| {
+        stopwatch.enter(Stage::Plan);
+        hidden_files::check_code(dirs, &context.root_module()?)?;
+        context.run_plan(Step::new(Command::Plan, &plan).accepting(&[0, HAS_CHANGES]).lacking_init(lacks_init)).await
+    };
+    let mut planned = run(context, prepared.lacks_init).await?;
+    if planned.needs_init {
+        init::run_engine(task, context, &prepared.backend).await?;
+        task.log.info("");
+        planned = run(context, false).await?;
+    }
+    Ok(planned)
 }
 
 /// Writes the review to `reviewed`, and returns the outcome with the plan's summary, counts and fingerprint.
@@ -226,45 +220,6 @@ fn summarize(json: &Path, reviewed: &Path, mask: &Mask, changes: bool, counts_re
         resources_after: if counts_resources { Some(resources_after(File::open(json)?)?) } else { None },
         fingerprint: Some(hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &canonical))),
     })
-}
-
-/// Prepares the backend and the providers, then runs `init`.
-async fn init(task: Task<'_>, context: &mut Context<'_>) -> Result<backend::Backend> {
-    let Task { job, dirs, log, cancel, .. } = task;
-    if job.spec.terragrunt {
-        context.run(Step::new(Command::Init, ["-input=false"]).named(LOCATE)).await?;
-    }
-    let (engine, root) = (job.spec.engine, context.root_module()?);
-    let backend = backend::prepare(job, dirs, &root, log)?;
-    context.hide_lock_file_from_git(&root)?;
-    generated_root::write_lock_file(job, dirs)?;
-
-    if module::read(engine, dirs, &root).iter().any(|(_, facts)| facts.calls_modules) {
-        module_call::match_module(context, task, &root).await?;
-        // Ignore a failure of `get`, because `init` will fail in the same way and report it.
-        if let Err(JobError::Interrupted) = context.run(Step::new(Command::Get, ["-no-color"])).await {
-            return Err(JobError::Interrupted);
-        }
-    }
-    let locked = if context.asks_for_upgrade() { Default::default() } else { needs::locked(engine, dirs, &root) };
-    let declared = needs::declared(engine, dirs, &root).unwrap_or_else(|| {
-        log.info("Some code could not be read ahead, so providers that no lock file names are left to the engine.");
-        Default::default()
-    });
-    let wanted = needs::merge(locked, declared);
-    cancel.unless_interrupted(context.providers.add_from_store(task, &root, wanted)).await?;
-    if !context.asks_for_upgrade() {
-        context.use_launchers(&root).await?;
-    }
-
-    // Turn colour off. With colour, messages are drawn in boxes, whose line breaks could split a secret.
-    context.run(Step::new(Command::Init, ["-input=false", "-no-color"])).await?;
-    cancel.unless_interrupted(generated_root::report_lock_file(task)).await?;
-    let modules = module::from_registries(dirs, &root);
-    if !modules.is_empty() {
-        cancel.unless_interrupted(async { Ok(task.client.report_modules(&modules).await?) }).await?;
-    }
-    backend.verify(dirs, &root).map(|()| backend)
 }
 
 fn flags(job: &Job) -> impl Iterator<Item = String> {

@@ -1,6 +1,7 @@
 //! Runs the engine's `test` command, and reports the result of each test.
 
 use furrow_model::ProblemCode;
+use furrow_model::run::stages::Stage;
 use furrow_model::run::test_results::TestStatus;
 
 use crate::base::error::{JobError, Result, fail};
@@ -10,6 +11,7 @@ use crate::prepare::task::Task;
 
 pub(crate) async fn run(context: &Context<'_>) -> Result<()> {
     let Task { job, client, log, .. } = context.task;
+    context.task.stopwatch.enter(Stage::Tests);
     log.info("\nRunning the tests.");
     let filters = job.spec.options.tests.iter().flatten().map(|file| format!("-filter={}", file.trim()));
     let running = context.start(&Step::new(Command::Test, filters.chain(["-json".into()]))).await?;

@@ -2,12 +2,13 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use furrow_git::{Access, Address, Destination, Error};
+use furrow_git::{Access, Address, Destination, Error, Mirror};
 use furrow_model::code::archive;
 use furrow_model::code::configuration::is_configuration;
 use furrow_model::protocol::{Code, Commit, Job};
+use furrow_model::run::lifecycle::StepKind;
 use furrow_model::{ProblemCode, Source};
 use walkdir::WalkDir;
 
@@ -60,26 +61,29 @@ pub(crate) async fn fetch(task: Task<'_>) -> Result<Option<Commit>> {
 }
 
 /// Checks out the commit that the run is bound to, or else the commit that its reference currently points to.
-async fn check_out(Task { services, job, dirs, cached_checkout, .. }: Task<'_>, source: &Source) -> Result<Commit> {
+async fn check_out(task: Task<'_>, source: &Source) -> Result<Commit> {
+    let Task { job, dirs, cached_checkout, .. } = task;
     let address = Address::parse(&source.repository).map_err(|why| {
         fail(ProblemCode::RepositoryUnreachable, "The repository's address is not valid", why.to_string())
     })?;
-    let access = Access {
-        rewrite: inputs::endpoint_rewrite(services, job, services.config.ca_file.clone()),
-        ..Access::default()
-    };
+    let access = access(task);
     let owner = format!("{}{}", job.organization_id, source.connection.map(String::from).unwrap_or_default());
     let checked_out = async {
-        let (mirror, began) = (services.mirrors.lock(&owner, &address).await?, Instant::now());
-        while let Err(error) = mirror.fetch_if_changed(&access, &source.reference, pinned(job)).await {
-            // A fetch with a connection goes through the server, which may be restarting, so retry for one lease.
-            let is_retryable = matches!(&error, Error::Fetch(message) if !message.contains("returned error: 4"));
-            if !is_retryable || source.connection.is_none() || began.elapsed().as_secs() > job.lease_seconds {
-                return Err(error);
+        let began = Instant::now();
+        let mirror = loop {
+            match current_mirror(task, source, (&owner, &address), &access).await {
+                // A fetch with a connection goes through the server, which may be restarting, so retry for one lease.
+                Err(Error::Fetch(message))
+                    if !message.contains("returned error: 4")
+                        && source.connection.is_some()
+                        && began.elapsed().as_secs() <= job.lease_seconds =>
+                {
+                    tracing::warn!(run = %job.run, "The repository is fetched again. {message}");
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+                mirror => break mirror?,
             }
-            tracing::warn!(run = %job.run, "The repository is fetched again. {error}");
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
+        };
         let revision = mirror.resolve(&source.reference, pinned(job))?;
         let (root, submodules) = (&dirs.host(root(job)), source.submodules);
         let destination = Destination { root, submodules, cache: cached_checkout.map(|it| it.path.as_path()) };
@@ -88,6 +92,37 @@ async fn check_out(Task { services, job, dirs, cached_checkout, .. }: Task<'_>, 
         Ok(Commit { id: revision.commit, summary: revision.summary, author: revision.author })
     };
     checked_out.await.map_err(|error| explain(job, source, error))
+}
+
+/// Returns the settings with which the executor's git fetches for the job.
+pub(super) fn access(Task { services, job, .. }: Task<'_>) -> Access {
+    Access { rewrite: inputs::endpoint_rewrite(services, job, services.config.ca_file.clone()), ..Access::default() }
+}
+
+/// Locks the repository's mirror, and brings it up to date.
+async fn current_mirror(
+    Task { services, job, .. }: Task<'_>,
+    source: &Source,
+    (owner, address): (&str, &Address),
+    access: &Access,
+) -> Result<Mirror, Error> {
+    let (mirrors, reference) = (&services.mirrors, source.reference.as_str());
+    if pinned(job).is_some() {
+        let queued_at = SystemTime::now() - Duration::from_millis(job.queued_milliseconds);
+        let mirror = mirrors.lock(owner, address).await?;
+        if mirror.resolve(reference, pinned(job)).is_err() {
+            return mirror.fetch(access, reference).await.map(|()| mirror);
+        }
+        // The plans of one push share a fetch. An apply must see for itself that its commit is still on the branch. Over
+        // SSH, the other job may have fetched with a key that this workspace lacks.
+        let may_share = job.kind == StepKind::Plan && address.ssh_host().is_none();
+        if may_share && mirror.fetched_at().is_some_and(|time| time >= queued_at) {
+            return Ok(mirror);
+        }
+    }
+    let listing = mirrors.list(address, access).await?;
+    let mirror = mirrors.lock(owner, address).await?;
+    mirror.fetch_if_changed(access, reference, &listing).await.map(|()| mirror)
 }
 
 fn pinned(job: &Job) -> Option<&str> {

@@ -7,10 +7,11 @@ use std::path::Path;
 use furrow_model::Engine;
 use furrow_model::code::configuration::{self, Facts};
 use furrow_model::modules::Installed;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::base::dirs::JobDirs;
 
+pub(crate) const MANIFEST: &str = ".terraform/modules/modules.json";
 const MAX_REPORTED: usize = 5000;
 
 /// Reads the file at `path`, which is relative to the job root. Returns `None` unless it is a file in the checkout.
@@ -31,19 +32,21 @@ pub(crate) fn names(dirs: &JobDirs, folder: &Path) -> Vec<String> {
 }
 
 /// An entry of the module manifest that `init` writes.
-#[derive(Default, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct ManifestEntry {
-    key: String,
-    source: String,
+pub(crate) struct ManifestEntry {
+    /// The labels of the `module` blocks that lead to the module, joined with dots.
+    pub key: String,
+    pub source: String,
     /// This is empty unless the module is from a registry.
-    version: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub version: String,
     /// The module's folder, relative to the root module.
-    dir: String,
+    pub dir: String,
 }
 
-fn manifest(dirs: &JobDirs, root: &Path) -> Vec<ManifestEntry> {
-    let manifest = read_text(dirs, &root.join(".terraform/modules/modules.json"));
+pub(crate) fn manifest(dirs: &JobDirs, root: &Path) -> Vec<ManifestEntry> {
+    let manifest = read_text(dirs, &root.join(MANIFEST));
     let manifest: serde_json::Value = manifest.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
     Vec::deserialize(&manifest["Modules"]).unwrap_or_default()
 }

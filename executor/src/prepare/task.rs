@@ -9,11 +9,14 @@ use furrow_tools::registries::Registries;
 use super::checkout_cache::CachedCheckout;
 use super::engines::Engines;
 use super::identity::Identity;
+use super::modules::ModuleServices;
 use super::providers::MirrorHashes;
+use super::sandboxes::{LastVisible, Sandboxes};
 use crate::base::dirs::JobDirs;
 use crate::base::lease::CancelSignal;
 use crate::base::options::Config;
 use crate::base::private_dir::PrivateDir;
+use crate::base::stopwatch::Stopwatch;
 use crate::log::JobLog;
 use crate::sandbox::Sandbox;
 
@@ -26,7 +29,9 @@ pub(crate) struct Services {
     pub providers: Store,
     pub mirror_hashes: MirrorHashes,
     pub registries: Registries,
+    pub module_services: ModuleServices,
     pub sandbox: Sandbox,
+    pub last_visible: LastVisible,
 }
 
 /// Everything that belongs to one running job, with the services that all jobs share.
@@ -41,4 +46,6 @@ pub(crate) struct Task<'a> {
     pub log: &'a JobLog,
     pub cancel: &'a CancelSignal,
     pub identity: &'a Identity,
+    pub sandboxes: &'a Sandboxes,
+    pub stopwatch: &'a Stopwatch,
 }

@@ -145,11 +145,15 @@ impl Sandbox {
             cwd: "/".into(),
             grace: Duration::ZERO,
             orphan_grace: Duration::ZERO,
+            joins_output: false,
             landlock: None,
-            network,
+            network: None,
         };
-        let code =
-            async { self.spawn(method, &dirs, &[], launch, output.try_clone()?, output).await?.wait().await }.await;
+        let run = async {
+            let sandbox = self.spawn(method, network, &dirs, &[], [output.try_clone()?, output])?;
+            sandbox.start(launch).await?.wait().await
+        };
+        let code = run.await;
         let printed = fs::read_to_string(printed);
         dirs.remove();
         match (code?, printed?.trim().trim_start_matches("Error: ")) {
@@ -181,46 +185,64 @@ impl Sandbox {
         format!("isolation: {}{}", self.level(), if self.network.is_none() { ", network: host" } else { "" })
     }
 
-    /// Starts a program. Its output goes to files, because an engine that writes to a pipe would die without saving its
-    /// state if the executor died.
-    pub async fn start(
-        &self,
-        dirs: &JobDirs,
-        also_visible: &[PathBuf],
-        launch: Launch,
-        stdout: File,
-        stderr: File,
-    ) -> io::Result<Process> {
-        let method = self.method.get().ok_or_else(|| io::Error::other("the executor has no sandbox"))?;
-        self.spawn(method, dirs, also_visible, Launch { network: self.network.clone(), ..launch }, stdout, stderr).await
+    /// Whether setting up a sandbox takes long enough to be worth doing ahead.
+    pub fn is_slow_to_start(&self) -> bool {
+        self.level() == Isolation::Bubblewrap
     }
 
-    async fn spawn(
+    /// Sets up a sandbox, which then waits to be given its program. The output goes to files, because an engine that
+    /// writes to a pipe would die without saving its state if the executor died.
+    pub fn open(
         &self,
-        method: &Method,
         dirs: &JobDirs,
         also_visible: &[PathBuf],
-        mut launch: Launch,
         stdout: File,
         stderr: File,
-    ) -> io::Result<Process> {
+    ) -> io::Result<EmptySandbox> {
+        let method = self.method.get().ok_or_else(|| io::Error::other("the executor has no sandbox"))?;
+        self.spawn(method, self.network.clone(), dirs, also_visible, [stdout, stderr])
+    }
+
+    fn spawn(
+        &self,
+        method: &Method,
+        network: Option<Policy>,
+        dirs: &JobDirs,
+        also_visible: &[PathBuf],
+        [stdout, stderr]: [File; 2],
+    ) -> io::Result<EmptySandbox> {
         let view = FileView::new(self.visible.iter().chain(also_visible), &self.hidden);
-        let mut command = match method {
+        let (mut command, landlock) = match method {
             Method::Bubblewrap(bwrap) => {
                 let mut command = bubblewrap::command(bwrap, &view, dirs);
                 command.arg(&self.shim);
-                command
+                (command, None)
             }
-            Method::Landlock => {
-                launch.landlock = Some(landlock::Rules::new(view, dirs));
-                Command::new(&self.shim)
-            }
-            Method::None => Command::new(&self.shim),
+            Method::Landlock => (Command::new(&self.shim), Some(landlock::Rules::new(view, dirs))),
+            Method::None => (Command::new(&self.shim), None),
         };
         command.arg(shim::SUBCOMMAND).env_clear().current_dir(Path::new("/"));
         let mut child = command.stdin(std::process::Stdio::piped()).stdout(stdout).stderr(stderr).spawn()?;
-        let mut process = Process { input: child.stdin.take().expect("it was piped"), child };
-        process.send(&serde_json::to_string(&launch)?).await;
+        let process = Process { input: child.stdin.take().expect("it was piped"), child };
+        Ok(EmptySandbox { process, landlock, network })
+    }
+}
+
+/// A sandbox that has no program yet. Dropping this value ends it.
+pub(crate) struct EmptySandbox {
+    process: Process,
+    landlock: Option<landlock::Rules>,
+    network: Option<Policy>,
+}
+
+impl EmptySandbox {
+    pub fn is_alive(&mut self) -> bool {
+        matches!(self.process.child.try_wait(), Ok(None))
+    }
+
+    pub async fn start(self, launch: Launch) -> io::Result<Process> {
+        let Self { mut process, landlock, network } = self;
+        process.send(&serde_json::to_string(&Launch { landlock, network, ..launch })?).await;
         Ok(process)
     }
 }

@@ -39,6 +39,8 @@ pub(crate) struct Launch {
     pub grace: Duration,
     /// The time between the interrupt and the kill if the executor has died.
     pub orphan_grace: Duration,
+    /// Whether the program's standard output goes where its errors go, and not to the shim's standard output.
+    pub joins_output: bool,
     pub landlock: Option<Rules>,
     /// With `None`, the outbound guard does not apply to the job.
     pub network: Option<Policy>,
@@ -71,7 +73,7 @@ pub fn main() -> ExitCode {
 fn start(events: Sender<Event>) -> io::Result<(Pid, Option<PathBuf>)> {
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
-    let Launch { program, args, engine, env, cwd, grace, orphan_grace, landlock, network } =
+    let Launch { program, args, engine, env, cwd, grace, orphan_grace, joins_output, landlock, network } =
         serde_json::from_str(&line)?;
     // The job runs as the same user, and could otherwise take over this process, which no seccomp filter restricts.
     process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?;
@@ -89,8 +91,10 @@ fn start(events: Sender<Event>) -> io::Result<(Pid, Option<PathBuf>)> {
     let spawn = thread::spawn(move || {
         landlock.as_ref().map(Rules::enforce).transpose()?;
         let spawn = || {
+            let stdout = if joins_output { io::stderr().into() } else { Stdio::inherit() };
+            let mut command = Command::new(&program);
             let spawned =
-                Command::new(&program).args(args).env_clear().envs(env).current_dir(cwd).stdin(Stdio::null()).spawn();
+                command.args(args).env_clear().envs(env).current_dir(cwd).stdin(Stdio::null()).stdout(stdout).spawn();
             spawned.map_err(|error| io::Error::other(format!("cannot start {}: {error}", program.display())))
         };
         match network {

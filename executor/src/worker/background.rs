@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use furrow_model::protocol::{PRESENCE_PERIOD, Phase};
 
 use super::Executor;
-use crate::base::cache::{ENGINES, MIRRORS, PROVIDERS, TREES};
+use crate::base::cache::{ENGINES, MIRRORS, MODULES, PROVIDERS, TREES};
 
 pub(crate) async fn announce_presence(executor: Arc<Executor>) {
     let drain = &executor.shutdown.drain;
@@ -32,7 +32,8 @@ pub(crate) async fn announce_presence(executor: Arc<Executor>) {
 }
 
 pub(crate) async fn prune(executor: Arc<Executor>) {
-    let folders = [MIRRORS, TREES, ENGINES, PROVIDERS].map(|name| executor.services.config.work_dir.join(name));
+    let folders =
+        [MIRRORS, TREES, ENGINES, PROVIDERS, MODULES].map(|name| executor.services.config.work_dir.join(name));
     loop {
         let (folders, cap, start) = (folders.clone(), executor.services.config.options.cache_size, Instant::now());
         _ = tokio::task::spawn_blocking(move || furrow_tools::cache::prune(&folders, cap)).await;

@@ -80,7 +80,7 @@ async fn recover(executor: &Executor, private_dir: PrivateDir) -> std::io::Resul
     }
     let is_removed = dirs.remove();
     tracing::info!(run = %job.run, "Reporting an earlier {}", job.kind);
-    if job::report(&job, &client, &private_dir, log, outcome).await && is_removed {
+    if job::report(&job, &client, &private_dir, log, outcome, None).await && is_removed {
         private_dir.remove();
     }
     Ok(())

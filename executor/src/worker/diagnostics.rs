@@ -98,10 +98,12 @@ impl Diagnostics {
             cwd: "/".into(),
             grace: Duration::ZERO,
             orphan_grace: Duration::ZERO,
+            joins_output: false,
             landlock: None,
             network: None,
         };
-        let mut process = sandbox.start(&dirs, &[files], launch, File::create(&out)?, File::create(&errors)?).await?;
+        let mut process =
+            sandbox.open(&dirs, &[files], File::create(&out)?, File::create(&errors)?)?.start(launch).await?;
         let code =
             tokio::time::timeout(VERSION_TIMEOUT, process.wait()).await.map_err(|_| io::Error::other("it hangs"))??;
         if code != 0 {

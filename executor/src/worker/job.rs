@@ -1,24 +1,29 @@
 //! Runs one job, from its claim to its final report.
 
 use furrow_client::JobClient;
-use furrow_model::protocol::{Isolation, Job, Outcome};
+use furrow_model::protocol::{FinalReport, Isolation, Job, Outcome};
 use furrow_model::run::lifecycle::StepKind;
+use futures::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 
 use super::Executor;
 use crate::base::dirs::JobDirs;
 use crate::base::error::{JobError, Result};
 use crate::base::lease::{self, CancelSignal};
-use crate::base::private_dir::{APPLY_REPORT, ERRORED_STATE, OUTCOME, PrivateDir};
+use crate::base::private_dir::{APPLY_REPORT, ERRORED_STATE, OBSERVATION, OUTCOME, PrivateDir};
+use crate::base::stopwatch::Stopwatch;
 use crate::log::JobLog;
 use crate::phases::{apply, plan};
 use crate::prepare::checkout_cache::CachedCheckout;
 use crate::prepare::identity::Identity;
+use crate::prepare::sandboxes::Sandboxes;
 use crate::prepare::task::Task;
+use furrow_model::run::stages::Stage;
 
 /// Runs the job and reports its outcome. It blocks on file I/O, so it needs a thread of its own. The lease renewal and
 /// the log uploads run as separate tasks.
 pub(crate) async fn run(executor: &Executor, job: Job) {
+    let stopwatch = Stopwatch::start(Stage::Checkout);
     let client = JobClient::new(executor.services.connection.clone(), &job);
     let cancel = CancelSignal { interrupt: executor.shutdown.interrupt.child_token(), kill: CancellationToken::new() };
     let _lease = lease::keep_alive(client.clone(), job.kind, cancel.clone());
@@ -28,12 +33,16 @@ pub(crate) async fn run(executor: &Executor, job: Job) {
         .and_then(|private_dir| Ok((JobLog::open(&job, &private_dir, &client, None)?, private_dir)));
     let (log, private_dir) = match opened {
         Ok(opened) => opened,
-        Err(error) => return drop(client.finish(&JobError::from(error).into()).await),
+        Err(error) => {
+            let report = FinalReport { outcome: JobError::from(error).into(), stage_times: stopwatch.times() };
+            return drop(client.finish(&report).await);
+        }
     };
     let (mut dirs, mut cached_checkout, identity) = (None, None, Identity::default());
     let work = async {
         let dirs = dirs.insert(cancel.unless_interrupted(create_dirs(executor, &job, &private_dir)).await?);
         cached_checkout = CachedCheckout::take(&executor.services, &job);
+        let sandboxes = Sandboxes::default();
         let task = Task {
             services: &executor.services,
             job: &job,
@@ -44,20 +53,27 @@ pub(crate) async fn run(executor: &Executor, job: Job) {
             log: &log,
             cancel: &cancel,
             identity: &identity,
+            sandboxes: &sandboxes,
+            stopwatch: &stopwatch,
         };
-        match job.kind {
-            StepKind::Plan => plan::run(task).await,
-            StepKind::Apply => apply::run(task).await,
-        }
+        let run = async {
+            match job.kind {
+                StepKind::Plan => plan::run(task).await,
+                StepKind::Apply => apply::run(task).await,
+            }
+        };
+        // The sandbox is set up once the job waits for something, which is usually git.
+        tokio::join!(biased; Box::pin(run), async { sandboxes.set_up_ahead(task) }).0
     };
     let outcome = work.await.unwrap_or_else(Outcome::from);
+    stopwatch.enter(Stage::Upload);
     log.pad_header();
     identity.end(&log).await;
     // Release the checkout and the workspace's path before reporting, because the apply may start right after.
     let is_reusable = dirs.as_ref().is_some_and(|dirs| !dirs.is_kept()) && !private_dir.has_processes();
     cached_checkout.into_iter().filter(|_| is_reusable).for_each(CachedCheckout::store);
     dirs.iter_mut().for_each(JobDirs::release_shared_path);
-    let is_reported = report(&job, &client, &private_dir, log, outcome).await;
+    let is_reported = report(&job, &client, &private_dir, log, outcome, Some(&stopwatch)).await;
     if dirs.take().is_none_or(JobDirs::remove) && is_reported {
         private_dir.remove();
     }
@@ -71,7 +87,7 @@ async fn create_dirs(executor: &Executor, job: &Job, private_dir: &PrivateDir) -
     })
 }
 
-/// Uploads any unsaved state, the apply report and the log. The outcome goes last, because it ends the job's token.
+/// Uploads any unsaved state, the apply's reports and the log. The outcome goes last, because it ends the job's token.
 ///
 /// Returns false if the private directory must be kept for another try.
 pub(crate) async fn report(
@@ -80,6 +96,7 @@ pub(crate) async fn report(
     private_dir: &PrivateDir,
     log: JobLog,
     outcome: Outcome,
+    stopwatch: Option<&Stopwatch>,
 ) -> bool {
     let outcome = log.mask.outcome(outcome);
     _ = private_dir.save(OUTCOME, &outcome);
@@ -92,14 +109,16 @@ pub(crate) async fn report(
         tracing::error!(run = %job.run, "{} holds unsaved state, which the server did not take. {error}", state.display());
         is_reported = false;
     }
-    let send_report = async {
-        match private_dir.load(APPLY_REPORT) {
-            Some(apply_report) => client.report_apply(&apply_report).await,
-            None => Ok(()),
-        }
-    };
-    let (reported, logged) = tokio::join!(send_report, log.close());
-    let results = [("findings", reported), ("log", logged), ("outcome", client.finish(&outcome).await)];
+    let (apply_report, observation) = (private_dir.load(APPLY_REPORT), private_dir.load(OBSERVATION));
+    let (reported, observed, logged) = tokio::join!(
+        OptionFuture::from(apply_report.as_ref().map(|report| client.report_apply(report))),
+        OptionFuture::from(observation.as_ref().map(|observation| client.report_observation(observation))),
+        log.close(),
+    );
+    let [reported, observed] = [reported, observed].map(|result| result.unwrap_or(Ok(())));
+    let last = FinalReport { outcome, stage_times: stopwatch.map(Stopwatch::times).unwrap_or_default() };
+    let results =
+        [("findings", reported), ("paths", observed), ("log", logged), ("outcome", client.finish(&last).await)];
     for (what, result) in results {
         if let Some(error) = result.err().filter(|error| !error.is_job_ended()) {
             tracing::warn!(run = %job.run, "The server did not take the {}'s {what}. {error}", job.kind);

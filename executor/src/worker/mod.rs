@@ -133,6 +133,8 @@ impl Executor {
                 providers: Store::new(config.work_dir.join(cache::PROVIDERS)),
                 mirror_hashes: MirrorHashes::default(),
                 registries: config.options.registries(),
+                last_visible: Default::default(),
+                module_services: Default::default(),
                 config,
                 sandbox,
             },

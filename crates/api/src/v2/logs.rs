@@ -66,5 +66,5 @@ async fn read_log(State(app): State<App>, params: Params, Query(window): Query<W
 async fn read_events(State(app): State<App>, params: Params, Query(window): Query<Window>) -> Result<Response> {
     let (offset, limit) = window.bounds();
     let slice = Log::from_link(&app, params.text("secret"))?.read(&app, offset, limit, LONG_POLL_TIMEOUT).await?;
-    Ok(respond("application/x-ndjson", slice.bytes))
+    Ok(respond("application/x-ndjson", slice.bytes.into()))
 }

@@ -43,6 +43,9 @@ pub struct StepAttributes {
     resource_changes: u32,
     resource_destructions: u32,
     resource_imports: u32,
+    /// How long each stage took: `queue`, `checkout`, `init`, `plan`, `show`, `apply`, `tests`, `scripts` and `upload`.
+    /// It is empty until the executor has finished, and lacks the stages that did not occur.
+    stage_milliseconds: BTreeMap<&'static str, u64>,
     /// Needs no token, and lasts two days.
     log_read_url: String,
     /// The same for the engine's `-json` events, one on each line, without what provisioners print.
@@ -68,6 +71,7 @@ pub fn resource(app: &App, run: &Permitted<Run>, step: &Step) -> Resource<StepAt
         resource_changes: step.counts.change,
         resource_destructions: step.counts.destroy,
         resource_imports: step.counts.import,
+        stage_milliseconds: step.stage_times.iter().map(|(stage, time)| (stage.as_str(), time)).collect(),
         log_read_url: app.url(&format!("/api/v2/logs/{}", link(Stream::Log))),
         events_read_url: app.url(&format!("/api/v2/events/{}", link(Stream::Events))),
     };

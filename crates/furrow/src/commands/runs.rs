@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use furrow_client::Resource;
 use furrow_model::ids::RunId;
 use furrow_model::run::lifecycle::RunStatus;
+use furrow_model::run::stages::StageTimes;
 use serde_json::{Value, json};
 
 use super::{Session, WorkspaceName, print};
@@ -34,6 +35,8 @@ pub enum Command {
     },
     /// Show a run
     Show { run: RunId },
+    /// Show how long each stage of a run's plan and apply took
+    Times { run: RunId },
     /// Print a run's logs, and follow them until it ends or needs confirmation
     Logs { run: RunId },
     /// Apply a run's plan, and follow the log
@@ -129,6 +132,7 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
             (post(session, &workspace, json!({"is-test": true, "test-files": filter}), true).await?, &["plan"])
         }
         Command::Show { run } => (run, &[]),
+        Command::Times { run } => return print_times(session, run).await.map(|()| ExitCode::SUCCESS),
         Command::Logs { run } => (run, &["plan", "apply"]),
         Command::Confirm { decision, no_follow } => {
             (decide(decision, "apply").await?, if no_follow { &[] } else { &["apply"] })
@@ -181,6 +185,20 @@ pub(super) async fn follow(session: &Session, run: RunId, steps: &[&str]) -> Res
     }
     let status = status(&current)?;
     Ok(if steps.is_empty() { ExitCode::SUCCESS } else { exit_code(run, status, &current) })
+}
+
+async fn print_times(session: &Session, run: RunId) -> Result<()> {
+    let (run, mut steps): (Resource, _) = (session.api.get(&format!("/runs/{run}")).await?, Vec::new());
+    for name in ["plan", "apply"] {
+        let link = &run.relationships[name]["data"];
+        let path = format!("/{}/{}", print::cell(&link["type"]), print::cell(&link["id"]));
+        let mut step: Resource = session.api.get(&path).await?;
+        let times: StageTimes = serde_json::from_value(step.attributes["stage-milliseconds"].clone())
+            .context("The server's version differs from this command's")?;
+        step.attributes = json!({"step": name, "stages": times.to_string(), "stage-milliseconds": times});
+        steps.extend((!times.is_empty()).then_some(step));
+    }
+    session.table(&steps, &["step", "stages"])
 }
 
 fn read_source(file: &Path) -> Result<String> {

@@ -103,3 +103,51 @@ async fn a_large_provider_is_hashed_by_the_executor_and_still_held_to_the_lock_f
     assert_has(&planned.failure("engine-failed").await, "checksums");
     assert_has(&workspace.run(json!({})).await.failure("engine-failed").await, "checksums");
 }
+
+const INIT_RAN: &str = "successfully initialized";
+
+#[tokio::test]
+async fn init_runs_only_if_the_lock_file_lacks_a_provider_of_the_code_or_the_state() {
+    let server = Server::start().await;
+    let code = r#"resource "random_id" "it" { byte_length = 2 }
+                  output "lock" { value = file(".terraform.lock.hcl") }"#;
+    for engine in ENGINES {
+        let repo = server.repo(engine, &[("main.tf", code)]);
+        let workspace = server.workspace(engine, &repo, json!({"engine": engine})).await;
+        assert_has(&workspace.apply().await.log("plan").await, INIT_RAN);
+
+        let lock = workspace.outputs().await["lock"].take();
+        repo.commit(&[("main.tf", &code.replace("= 2", "= 3")), (".terraform.lock.hcl", text_of(&lock))]);
+        let run = workspace.apply().await;
+        assert_lacks(&run.log("plan").await, INIT_RAN);
+        assert_eq!((run.counts("apply").await, &workspace.outputs().await["lock"]), ([1, 0, 1], &lock));
+
+        // Only the state names the provider now. The plan that finds this out leaves no trace.
+        repo.commit(&[("main.tf", "# nothing"), (".terraform.lock.hcl", "")]);
+        let run = workspace.apply().await;
+        assert_has(&run.log("plan").await, INIT_RAN);
+        assert_lacks(&run.log("plan").await, "Error");
+        assert!(run.events("plan").await.iter().all(|event| event["@level"] != "error"));
+        assert_eq!(run.counts("apply").await, [0, 0, 1]);
+    }
+}
+
+#[tokio::test]
+async fn the_time_of_each_stage_is_in_the_api_on_the_page_and_in_the_command() {
+    let server = Server::start().await;
+    let code = r#"resource "terraform_data" "it" {
+                    provisioner "local-exec" { command = "sleep 1" }
+                  }"#;
+    let run = server.workspace("app", &server.repo("infra", &[("main.tf", code)]), json!({})).await.apply().await;
+    let times = async |kind| run.step(kind).await["stage-milliseconds"].take();
+    let names = |times: Value| Vec::from_iter(times.as_object().unwrap().keys().cloned()).join(" ");
+    assert_eq!(names(times("plan").await), "checkout init plan queue show upload");
+    assert_eq!(names(times("apply").await), "apply checkout init queue upload");
+    assert!(times("apply").await["apply"].as_u64() >= Some(1000));
+
+    assert_has(
+        &server.member("reader", &["read-workspaces"]).await.0.page(&run.page()).await.text,
+        "<dt>Time of the apply</dt><dd>Queue <strong>",
+    );
+    server.furrow(&["run", "times", &run.id], "").await.exits(0, "ms, checkout ");
+}

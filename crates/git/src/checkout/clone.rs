@@ -126,7 +126,7 @@ mod tests {
         ] {
             git(&origin, change);
             let mirror = mirrors.lock("owner", &address).await.unwrap();
-            mirror.fetch_if_changed(&access, "", None).await.unwrap();
+            mirror.fetch_if_changed(&access, "", &mirrors.list(&address, &access).await.unwrap()).await.unwrap();
             let (revision, destination) =
                 (mirror.resolve("", None).unwrap(), Destination { root: &ours, submodules: false, cache: None });
             mirror.check_out(&revision, destination, &access).await.unwrap();

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use aws_lc_rs::digest;
 use furrow_outbound::Guard;
@@ -26,6 +26,7 @@ use crate::{Access, Address, Error};
 const FETCHED_MARKER: &str = "settled";
 /// A file whose modification time is when a fetch last found the host unavailable.
 const OUTAGE_MARKER: &str = "missed";
+const MAX_LOCK_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
 pub struct Mirrors {
@@ -39,6 +40,12 @@ pub struct Mirror {
     pub(crate) address: Address,
     pub(crate) home: GitHome,
     pub(crate) lock: Option<File>,
+}
+
+/// A repository's refs, as its host has listed them.
+pub struct Listing {
+    text: String,
+    began: SystemTime,
 }
 
 #[derive(Clone, Debug)]
@@ -72,9 +79,10 @@ impl Mirrors {
         let path = self.path_of(owner, address);
         let lock = File::create(path.with_extension("lock"))?;
         // Poll the lock. A blocking wait would hold one thread for each task that waits behind a host that hangs.
+        let began = Instant::now();
         while let Err(refusal) = lock.try_lock() {
             match refusal {
-                fs::TryLockError::WouldBlock => tokio::time::sleep(std::time::Duration::from_millis(10)).await,
+                fs::TryLockError::WouldBlock => tokio::time::sleep((began.elapsed() / 4).min(MAX_LOCK_POLL)).await,
                 fs::TryLockError::Error(error) => return Err(error.into()),
             }
         }
@@ -86,6 +94,11 @@ impl Mirrors {
             File::create(path.join(FETCHED_MARKER))?.set_modified(SystemTime::UNIX_EPOCH)?;
         }
         Ok(Mirror { path, address: address.clone(), home: self.home.clone(), lock: Some(lock) })
+    }
+
+    /// Asks the host for the repository's refs. This takes no lock, so jobs do not wait for each other's requests.
+    pub async fn list(&self, address: &Address, access: &Access) -> Result<Listing, Error> {
+        list_refs(&Git::start(&self.home, address, access).await?, &self.home, address).await
     }
 
     /// Checks that the repository can be read, without fetching it.
@@ -127,13 +140,22 @@ impl Mirror {
 
     /// Brings the branches and tags up to date, and the ref of a pull request if `reference` names one.
     pub async fn fetch(&self, access: &Access, reference: &str) -> Result<(), Error> {
-        self.update(access, reference, true).await
+        let git = Git::start(&self.home, &self.address, access).await?;
+        let (fetched, listing) =
+            tokio::join!(self.fetch_refs(&git, reference), list_refs(&git, &self.home, &self.address));
+        let listing = fetched.and(listing);
+        if listing.as_ref().is_err_and(Error::is_outage) {
+            File::create(self.path.join(OUTAGE_MARKER))?.set_modified(SystemTime::now())?;
+        }
+        self.note_fetched(&listing?)
     }
 
-    /// Like [`Self::fetch`], but first lists the remote refs and fetches only if they differ. It fetches at once if the
-    /// `wanted` commit is missing.
-    pub async fn fetch_if_changed(&self, access: &Access, reference: &str, wanted: Option<&str>) -> Result<(), Error> {
-        self.update(access, reference, wanted.is_some() && self.resolve(reference, wanted).is_err()).await
+    /// Like [`Self::fetch`], but it does not connect if the refs are those of `listing` already.
+    pub async fn fetch_if_changed(&self, access: &Access, reference: &str, listing: &Listing) -> Result<(), Error> {
+        if !self.matches_listing(&listing.text, &mirrored_prefixes(reference)) {
+            self.fetch_refs(&Git::start(&self.home, &self.address, access).await?, reference).await?;
+        }
+        self.note_fetched(listing)
     }
 
     /// Whether the refs that begin with one of `prefixes` are as `ls-remote` has listed them.
@@ -148,35 +170,17 @@ impl Mirror {
         listed == refs.map(|(id, name)| format!("{id}\t{name}")).collect()
     }
 
-    async fn update(&self, access: &Access, reference: &str, always_fetch: bool) -> Result<(), Error> {
-        let (began, git) = (SystemTime::now(), Git::start(&self.home, &self.address, access).await?);
-        // A pull request's ref is fetched by pattern too, so that a deleted ref is pruned and causes no error.
-        let mut prefixes = vec!["refs/heads/", "refs/tags/"];
-        prefixes.extend(reference.starts_with("refs/pull/").then_some(reference));
-        let patterns = Vec::from_iter(prefixes.iter().map(|prefix| format!("+{prefix}*:{prefix}*")));
+    async fn fetch_refs(&self, git: &Git, reference: &str) -> Result<(), Error> {
+        let patterns = Vec::from_iter(mirrored_prefixes(reference).iter().map(|it| format!("+{it}*:{it}*")));
         let args = Vec::from_iter(["--prune"].into_iter().chain(patterns.iter().map(String::as_str)));
-        let fetch = self.run_fetch(&git, &self.address, &args);
-        let list = async {
-            let mut command = git.command(&self.path);
-            git.run(command.args(["ls-remote", "--symref", "--", self.address.as_str()])).await?.map_err(Error::Fetch)
-        };
-        let listing = if always_fetch {
-            let (fetched, listing) = tokio::join!(fetch, list);
-            fetched.and(listing)
-        } else {
-            match list.await {
-                Ok(listing) if !self.matches_listing(&listing, &prefixes) => fetch.await.map(|()| listing),
-                listing => listing,
-            }
-        };
-        if listing.as_ref().is_err_and(Error::is_outage) {
-            File::create(self.path.join(OUTAGE_MARKER))?.set_modified(SystemTime::now())?;
-        }
-        let listing = listing?;
+        self.run_fetch(git, &self.address, &args).await
+    }
 
-        let default = listing.lines().find_map(|line| line.strip_prefix("ref: ")?.strip_suffix("\tHEAD"));
+    /// Stores the default branch of `listing`, and its time as that of the last fetch.
+    fn note_fetched(&self, listing: &Listing) -> Result<(), Error> {
+        let default = listing.text.lines().find_map(|line| line.strip_prefix("ref: ")?.strip_suffix("\tHEAD"));
         self.repository()?.reference_symbolic("HEAD", default.unwrap_or("refs/heads/no/default"), true, "")?;
-        Ok(File::create(self.path.join(FETCHED_MARKER))?.set_modified(began)?)
+        Ok(File::create(self.path.join(FETCHED_MARKER))?.set_modified(listing.began)?)
     }
 
     /// Fetches one commit or ref from any repository, such as a fork, without creating a ref for it.
@@ -222,6 +226,18 @@ impl Mirror {
             author: text(commit.author().name_bytes()),
         })
     }
+}
+
+fn mirrored_prefixes(reference: &str) -> Vec<&str> {
+    // A pull request's ref is fetched by pattern too, so that a deleted ref is pruned and causes no error.
+    ["refs/heads/", "refs/tags/"].into_iter().chain(reference.starts_with("refs/pull/").then_some(reference)).collect()
+}
+
+async fn list_refs(git: &Git, home: &GitHome, address: &Address) -> Result<Listing, Error> {
+    let (began, mut command) = (SystemTime::now(), git.command(&home.path));
+    // The first version of the protocol has the refs in its first answer, which saves a round trip.
+    command.args(["-c", "protocol.version=0", "ls-remote", "--symref", "--", address.as_str()]);
+    Ok(Listing { text: git.run(&mut command).await?.map_err(Error::Fetch)?, began })
 }
 
 fn is_commit_id(name: &str) -> bool {

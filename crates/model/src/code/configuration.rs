@@ -25,11 +25,11 @@ pub struct Facts {
     pub required_providers: BTreeMap<String, Requirement>,
     /// The local names of the providers that blocks use, with any constraints in their `provider` blocks.
     pub used_providers: BTreeMap<String, Vec<String>>,
-    pub calls_modules: bool,
+    pub module_calls: Vec<ModuleCall>,
     /// The module sources that begin with `./` or `../`.
     pub local_sources: Vec<String>,
-    /// Whether the file has a `provider` block, which a shared module should leave to its caller.
-    pub configures_providers: bool,
+    /// The number of `provider` blocks. A shared module should leave these to its caller.
+    pub provider_blocks: usize,
     pub variables: BTreeMap<String, Declaration>,
     /// Whether the file could not be parsed. If so, it may require more than is listed here.
     pub is_partial: bool,
@@ -39,6 +39,14 @@ pub struct Facts {
 pub struct Requirement {
     pub source: Option<String>,
     pub version: String,
+}
+
+/// A `module` block. An argument that is not a plain string reads as a text that is no valid source or version.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ModuleCall {
+    pub name: String,
+    pub source: String,
+    pub version: Option<String>,
 }
 
 /// A `variable` block.
@@ -152,12 +160,18 @@ pub(crate) fn labelled(value: &Value) -> impl Iterator<Item = (&String, &Value)>
 
 pub(crate) fn from_json(file: &Value) -> Facts {
     let text = |value: &Value| value.as_str().map(str::to_owned);
-    let mut facts = Facts { calls_modules: labelled(&file["module"]).next().is_some(), ..Facts::default() };
-    let sources =
-        labelled(&file["module"]).flat_map(|(_, calls)| blocks(calls)).filter_map(|call| text(&call["source"]));
+    let mut facts = Facts::default();
+    for (name, calls) in labelled(&file["module"]) {
+        facts.module_calls.extend(blocks(calls).map(|call| ModuleCall {
+            name: name.clone(),
+            source: text(&call["source"]).unwrap_or_default(),
+            version: call.get("version").map(|version| text(version).unwrap_or("?".into())),
+        }));
+    }
+    let sources = facts.module_calls.iter().map(|call| call.source.clone());
     facts.local_sources =
         sources.filter(|source| [".", ".."].contains(&source.split(['/', '\\']).next().unwrap_or_default())).collect();
-    facts.configures_providers = labelled(&file["provider"]).next().is_some();
+    facts.provider_blocks = labelled(&file["provider"]).flat_map(|(_, it)| blocks(it)).count();
     for settings in blocks(&file["terraform"]) {
         let cloud = blocks(&settings["cloud"]).next().map(|_| "cloud".to_owned());
         facts.backend = labelled(&settings["backend"]).last().map(|(kind, _)| kind.clone()).or(cloud).or(facts.backend);
@@ -265,6 +279,6 @@ mod tests {
         );
         let (zones, key) = (&facts.variables["zones"], &facts.variables["key"]);
         assert!(zones.needs_hcl && !zones.has_default && key.sensitive && key.has_default);
-        assert!(facts.calls_modules && !facts.is_partial && facts.required_versions == ["~> 1.9"]);
+        assert!(facts.module_calls.len() == 1 && !facts.is_partial && facts.required_versions == ["~> 1.9"]);
     }
 }

@@ -81,7 +81,7 @@ pub fn classify(folders: &BTreeMap<String, Folder>) -> BTreeMap<String, Role> {
                 (true, "It says where its state is.".into())
             } else if let Some(name) = enclosing_folder_named(folder, &["module", "modules", "_modules"]) {
                 (false, format!("It lies under {name}."))
-            } else if facts.iter().any(|it| it.configures_providers) {
+            } else if facts.iter().any(|it| it.provider_blocks > 0) {
                 (true, "It configures a provider.".into())
             } else if let Some(name) = files.keys().find(|name| !is_code(name)) {
                 (true, format!("It has {name}."))

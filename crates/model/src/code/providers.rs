@@ -52,7 +52,7 @@ impl fmt::Display for ProviderAddress {
     }
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Locked {
     pub version: Version,
     pub hashes: Vec<String>,

@@ -2,6 +2,7 @@
 
 mod call;
 mod interface;
+pub mod source;
 
 pub use call::{Call, ExposedOutput, ROOT_FILE};
 pub use interface::{Input, Interface, Output, Package};

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::ids::{ConfigurationId, ExecutorId, JobId, RunId, WorkspaceId};
 use crate::plan::Counts;
 use crate::run::lifecycle::StepKind;
+use crate::run::stages::StageTimes;
 use crate::run::state_operation::StateCommand;
 use crate::variables::Variable;
 use crate::workflow::Workflow;
@@ -136,6 +137,8 @@ pub struct Job {
     pub mirrored_registries: Vec<String>,
     /// Whether Furrow holds any state for the workspace.
     pub has_state: bool,
+    #[serde(default)]
+    pub state_bytes: u64,
     /// Whether a run has applied against the code's own backend since that state was written.
     pub state_is_outdated: bool,
     /// The commit and engine version that an earlier job of the run resolved.
@@ -148,6 +151,9 @@ pub struct Job {
     /// The kind of the repository's host, with the name that Terrakube's scripts expect.
     #[serde(default)]
     pub vcs_type: String,
+    /// How long the job was queued before this claim.
+    #[serde(default)]
+    pub queued_milliseconds: u64,
     pub lease_seconds: u64,
     pub grace_seconds: u64,
 }
@@ -195,13 +201,16 @@ impl Spec {
         if let Code::Repository(source) = &self.code { source.commit.as_ref() } else { None }
     }
 
-    /// The lowest [`REVISION`] that an executor needs to run this spec correctly.
-    pub fn needed_revision(&self) -> u32 {
-        let has_environment = self.environment != Environment::default();
-        if has_environment || self.terragrunt || self.runs_tests || self.options.state_operation.is_some() {
-            return 2;
+    /// The lowest [`REVISION`] that an executor needs to run a job of this kind correctly.
+    pub fn needed_revision(&self, kind: StepKind) -> u32 {
+        let has_former_names = self.module().is_some_and(|call| !call.former_names.is_empty());
+        match kind {
+            _ if self.environment != Environment::default() || self.options.state_operation.is_some() => 2,
+            // The other options have had their effect once the plan is saved.
+            StepKind::Apply => 0,
+            StepKind::Plan if self.terragrunt || self.runs_tests => 2,
+            StepKind::Plan => u32::from(!self.options.exclude.is_empty() || has_former_names),
         }
-        u32::from(!self.options.exclude.is_empty() || self.module().is_some_and(|call| !call.former_names.is_empty()))
     }
 
     pub fn state_command(&self) -> Option<StateCommand> {
@@ -330,6 +339,15 @@ pub struct Report {
     pub position: u16,
     pub title: String,
     pub markdown: String,
+}
+
+/// An executor's last report on a job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FinalReport {
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    #[serde(default)]
+    pub stage_times: StageTimes,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

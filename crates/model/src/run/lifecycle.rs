@@ -202,6 +202,27 @@ pub fn next(run: Facts, event: Event) -> Result<(RunStatus, Effect), IllegalTran
     })
 }
 
+/// Returns the status that one of a run's steps has after `event` has led to `status` and `effect`.
+pub fn next_step_status(
+    kind: StepKind,
+    step: StepStatus,
+    event: Event,
+    (status, effect): (RunStatus, Effect),
+) -> StepStatus {
+    use StepStatus::*;
+
+    match (step, event) {
+        (Queued, Event::Claimed) => Running,
+        (Running, Event::Planned { .. } | Event::Applied) if status != RunStatus::Canceled => Finished,
+        (Queued, Event::Lapse) => Pending,
+        (Pending | Running, _) if effect == Effect::Queue(kind) => Queued,
+        (Running | Queued, _) if status == RunStatus::Errored => Errored,
+        (Running | Queued, _) if status.is_final() => Canceled,
+        (Pending, _) if status.is_final() => Unreachable,
+        _ => step,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

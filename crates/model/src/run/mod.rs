@@ -6,5 +6,6 @@ pub mod lifecycle;
 pub(crate) mod options;
 pub mod origin;
 pub(crate) mod problem;
+pub mod stages;
 pub mod state_operation;
 pub mod test_results;

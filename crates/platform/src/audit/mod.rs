@@ -13,6 +13,7 @@ pub use conflicts::Baseline;
 use furrow_model::ids::{AuditId, RunId, TokenId, UserId, WorkspaceId};
 use serde_json::{Map, Value, json};
 
+use crate::database::column;
 use crate::scope::Scope;
 use crate::visit::{ClientInfo, Via};
 use crate::{Platform, Result, Tx};
@@ -87,35 +88,48 @@ impl AuditEntry {
     /// Stores the entry in the change's transaction. The names of the organization and the workspace are looked up
     /// here, so record their deletion before making it.
     pub async fn record(self, tx: &mut Tx) -> Result<()> {
-        conflicts::check(tx, &self).await?;
-        self.insert(tx).await.map(conflicts::note_own_entry)
+        Self::record_all(tx, vec![self]).await
     }
 
-    /// Returns the id of the entry.
-    async fn insert(self, tx: &mut Tx) -> Result<uuid::Uuid> {
-        let id = AuditId::generate().uuid();
+    /// Like [`Self::record`], with one statement for all of the entries.
+    pub async fn record_all(tx: &mut Tx, entries: Vec<Self>) -> Result<()> {
+        for entry in &entries {
+            conflicts::check(tx, entry).await?;
+        }
+        Self::insert(tx, &entries).await.map(|ids| ids.into_iter().for_each(conflicts::note_own_entry))
+    }
+
+    /// Returns the ids of the entries.
+    async fn insert(tx: &mut Tx, entries: &[Self]) -> Result<Vec<uuid::Uuid>> {
+        let ids = column(entries, |_| AuditId::generate().uuid());
+        if ids.is_empty() {
+            return Ok(ids);
+        }
         sqlx::query!(
             "INSERT INTO audit_entries (id, action, organization_id, organization, workspace_id, workspace,
                                         actor_id, actor, via, token_id, address, target_id, target, details)
-             SELECT $1, $2, o.id, o.name, w.id, w.name, $5, $6, $7, $8, $9, $10, $11, $12
-             FROM (SELECT) one LEFT JOIN workspace_names w ON w.id = $4
-             LEFT JOIN organization_names o ON o.id = coalesce($3, w.organization_id)",
-            id,
-            self.action,
-            self.scope.organization.map(|id| id.uuid()),
-            self.scope.workspace.map(|id| id.uuid()),
-            self.actor.0,
-            self.actor.1,
-            self.via.as_str(),
-            self.token.map(TokenId::uuid),
-            self.address.map(|address| address.to_string()),
-            self.target.0,
-            self.target.1,
-            self.details,
+             SELECT e.id, action, o.id, o.name, w.id, w.name, actor_id, actor, via, token, address, target_id, target, details
+             FROM unnest((SELECT $1::uuid[]), $2::text[], $3::uuid[], $4::uuid[], $5::text[], $6::text[], $7::text[], $8::uuid[],
+                         $9::text[], $10::text[], $11::text[], $12::jsonb[])
+                  e (id, action, organization, workspace, actor_id, actor, via, token, address, target_id, target, details)
+             LEFT JOIN workspace_names w ON w.id = e.workspace
+             LEFT JOIN organization_names o ON o.id = coalesce(e.organization, w.organization_id)",
+            &ids,
+            column(entries, |it| it.action.as_str()) as _,
+            column(entries, |it| it.scope.organization.map(|id| id.uuid())) as _,
+            column(entries, |it| it.scope.workspace.map(|id| id.uuid())) as _,
+            column(entries, |it| it.actor.0.as_str()) as _,
+            column(entries, |it| it.actor.1.as_str()) as _,
+            column(entries, |it| it.via.as_str()) as _,
+            column(entries, |it| it.token.map(TokenId::uuid)) as _,
+            column(entries, |it| it.address.map(|address| address.to_string())) as _,
+            column(entries, |it| it.target.0.as_str()) as _,
+            column(entries, |it| it.target.1.as_str()) as _,
+            column(entries, |it| &it.details) as _,
         )
         .execute(tx)
         .await?;
-        Ok(id)
+        Ok(ids)
     }
 
     /// Stores the entry and commits the change's transaction.
@@ -129,7 +143,7 @@ impl AuditEntry {
         if SKIP_READ_ENTRIES.try_with(|()| ()).is_ok() {
             return Ok(());
         }
-        self.insert(&mut *app.db.acquire().await?).await.map(drop)
+        Self::insert(&mut *app.db.acquire().await?, &[self]).await.map(drop)
     }
 }
 

@@ -11,7 +11,7 @@ use furrow_model::{Problem, ProblemCode};
 use furrow_platform::{Error, Result, installation};
 use furrow_tenancy::workspaces;
 
-use super::reports;
+use super::finish;
 use crate::jobs::{JobAccess, JobStatus};
 use crate::{Runs, runs};
 
@@ -99,7 +99,7 @@ async fn expire(app: &Runs, workspace: WorkspaceId, id: JobId) -> Result<()> {
             return Ok(tx.commit().await?);
         }
         JobStatus::Running if (job.late || job.silent) && job.timed_out && job.kind == StepKind::Plan => {
-            (Event::Failed, reports::time_limit(app, job.kind))
+            (Event::Failed, finish::time_limit(app, job.kind))
         }
         JobStatus::Running if job.late || job.silent => (Event::Lost, lost_problem(job.kind)),
         _ => return Ok(()),

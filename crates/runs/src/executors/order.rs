@@ -2,6 +2,8 @@
 //!
 //! As long as some workspace with a queued job has no running one, the choice does not read the whole queue.
 
+use std::collections::HashSet;
+
 use furrow_model::ids::{JobId, RunId, StateVersionId, WorkspaceId};
 use furrow_model::protocol::Spec;
 use furrow_model::run::lifecycle::StepKind;
@@ -55,7 +57,7 @@ pub(super) async fn lanes(tx: &mut Tx, credential: &PoolCredential) -> Result<Ve
     Ok(lanes.fetch_all(tx).await?)
 }
 
-/// The chosen job. Its row and its workspace's row are locked.
+/// A chosen job. Its row and its workspace's row are locked.
 pub(super) struct Next {
     pub id: JobId,
     pub run_id: RunId,
@@ -64,16 +66,30 @@ pub(super) struct Next {
     pub save_plan: bool,
     pub kind: StepKind,
     pub state_version_id: Option<StateVersionId>,
-
     pub is_provisional: bool,
     /// How long the job has been queued, in seconds.
     pub waited: f64,
 }
 
+/// Locks up to `wanted` jobs of the first lane that has any to lock, each of another workspace.
+pub(super) async fn take(tx: &mut Tx, lanes: &[Lane], credential: &PoolCredential, wanted: usize) -> Result<Vec<Next>> {
+    for lane in lanes {
+        // Each claim changes which organization is next, and how much room is left for drift checks.
+        let has_rivals = lanes.iter().any(|other| other.organization != lane.organization);
+        let limit = if has_rivals || lane.priority >= DRIFT_PRIORITY { 1 } else { wanted };
+        let (mut taken, mut workspaces) = (lane.take(tx, credential, limit).await?, HashSet::new());
+        taken.retain(|next| workspaces.insert(next.workspace_id));
+        if !taken.is_empty() {
+            return Ok(taken);
+        }
+    }
+    Ok(Vec::new())
+}
+
 impl Lane {
-    /// Locks the oldest job among the workspaces with the fewest running jobs. Rows that are already locked are
+    /// Locks the oldest jobs among the workspaces with the fewest running jobs. Rows that are already locked are
     /// skipped.
-    pub(super) async fn take(&self, tx: &mut Tx, credential: &PoolCredential) -> Result<Option<Next>> {
+    async fn take(&self, tx: &mut Tx, credential: &PoolCredential, limit: usize) -> Result<Vec<Next>> {
         // `idle` uses an index. The whole lane is sorted only if `idle` finds nothing.
         let next = sqlx::query_as!(
             Next,
@@ -82,25 +98,26 @@ impl Lane {
                    WHERE j.status = 'queued' AND (j.pool_id, j.organization_id, j.priority) = ($1, $2, $3) AND $4::uuid IS NULL
                      AND (SELECT 1 FROM jobs WHERE status = 'running' AND (pool_id, organization_id, workspace_id) = ($1, $2, j.workspace_id)
                           LIMIT 1) IS NULL
-                   ORDER BY j.created_at LIMIT 1 FOR NO KEY UPDATE OF w, j SKIP LOCKED
+                   ORDER BY j.created_at LIMIT $5 FOR NO KEY UPDATE OF w, j SKIP LOCKED
                ), busy AS (
                    SELECT j.id, w.state_version_id FROM jobs j JOIN workspaces w ON w.id = j.workspace_id
                    WHERE j.status = 'queued' AND (j.pool_id, j.organization_id, j.priority) = ($1, $2, $3) AND coalesce(j.id = $4, true)
+                     AND NOT EXISTS (SELECT FROM idle)
                    ORDER BY (SELECT count(*) FROM jobs WHERE status = 'running' AND (pool_id, organization_id, workspace_id) = ($1, $2, j.workspace_id)),
                             j.created_at LIMIT 1 FOR NO KEY UPDATE OF w, j SKIP LOCKED
                )
                SELECT j.id, j.run_id, j.workspace_id, r.spec, r.save_plan, s.kind, next.state_version_id AS "state_version_id: StateVersionId",
-                      
                       r.origin <> 'drift-repair' AND EXISTS (SELECT FROM configurations WHERE id = r.configuration_id AND provisional)
                           AS "is_provisional!",
                       extract(epoch FROM now() - j.created_at)::float8 AS "waited!"
-               FROM (SELECT * FROM idle UNION ALL SELECT * FROM busy LIMIT 1) next
-               JOIN jobs j ON j.id = next.id JOIN runs r ON r.id = j.run_id JOIN steps s ON s.id = j.step_id"#,
+               FROM (SELECT * FROM idle UNION ALL SELECT * FROM busy) next
+               JOIN jobs j ON j.id = next.id JOIN runs r ON r.id = j.run_id JOIN steps s ON s.id = j.step_id ORDER BY j.created_at"#,
             credential.pool,
             self.organization,
             self.priority,
             credential.only.map(JobId::uuid),
+            limit as i64,
         );
-        Ok(next.fetch_optional(tx).await?)
+        Ok(next.fetch_all(tx).await?)
     }
 }

@@ -17,7 +17,7 @@ pub struct Lines {
     log: Log,
     /// The offset in the log at which the next piece begins.
     offset: u64,
-    piece: Cursor<Vec<u8>>,
+    piece: Cursor<bytes::Bytes>,
     /// The bytes read so far of the line `number`.
     line: Vec<u8>,
     number: u64,

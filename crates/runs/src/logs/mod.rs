@@ -2,6 +2,8 @@
 
 mod lines;
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,9 +11,11 @@ use furrow_model::ids::{StepId, UserId};
 use furrow_model::protocol::{MAX_LOG_BYTES, MAX_SEGMENT_BYTES, Stream};
 use furrow_model::run::lifecycle::StepStatus;
 use furrow_model::{Problem, ProblemCode};
+use furrow_platform::batches::Batches;
+use furrow_platform::database::{BEGIN_WITH_GENERIC_PLANS, column};
 use furrow_platform::signing::Purpose;
 use furrow_platform::storage::Body;
-use furrow_platform::wakeups::wake;
+use furrow_platform::wakeups::wake_all;
 use furrow_platform::{Error, Result, Tx};
 use furrow_tenancy::access::{Kind, Permitted};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -51,7 +55,7 @@ pub async fn append(app: &Runs, job: JobAccess, stream: Stream, offset: u64, byt
     let fresh = stream::iter([Ok(fresh)]).boxed();
     let blob = app.blobs.write(fresh, "log segment", MAX_SEGMENT_BYTES as u64).await?;
 
-    let mut tx = app.db.begin().await?;
+    let mut tx = app.db.begin_with(BEGIN_WITH_GENERIC_PLANS).await?;
     job.locked(&mut tx).await?.require_running_or_lost_apply()?;
     if length(&mut tx, job.step_id, stream).await? != start {
         return Err(Error::Unavailable(format!("Another upload has just added to the {stream}. Send this again.")));
@@ -69,7 +73,9 @@ pub async fn append(app: &Runs, job: JobAccess, stream: Stream, offset: u64, byt
     )
     .execute(&mut *tx)
     .await?;
-    wake(&mut tx, job.run_id.uuid()).await?;
+    // A run's page follows the log by itself, and is rendered again only for events.
+    let topics = [job.step_id.uuid(), job.run_id.uuid()];
+    wake_all(&mut tx, if stream == Stream::Events { &topics } else { &topics[..1] }).await?;
     Ok(tx.commit().await?)
 }
 
@@ -83,8 +89,12 @@ pub struct Log {
     reader: Option<UserId>,
 }
 
+/// The readers of one stream share a batch. Each gives an offset and a limit, and gets `None` if its access has ended.
+type Reads = Batches<(StepId, Stream), (Log, u64, usize), Option<Slice>>;
+
+#[derive(Clone)]
 pub struct Slice {
-    pub bytes: Vec<u8>,
+    pub bytes: Bytes,
     /// The log's total length, or `None` until the step has ended.
     pub final_length: Option<u64>,
 }
@@ -107,20 +117,38 @@ impl Log {
 
     /// Reads up to `limit` bytes from `offset`. If there are none yet, waits up to `max_wait` for some.
     pub async fn read(self, app: &Runs, offset: u64, limit: usize, max_wait: Duration) -> Result<Slice> {
-        let run = sqlx::query_scalar!(
-            "SELECT s.run_id FROM steps s JOIN runs r ON r.id = s.run_id
-             WHERE s.id = $1 AND ($2::uuid IS NULL OR has_access($2, r.workspace_id, false))",
-            self.step.uuid(),
-            self.reader.map(UserId::uuid),
-        );
-        let run = app.for_viewer(run.fetch_optional(&app.db)).await?.ok_or(Error::NotFound("log"))?;
-        let mut watch = app.wakeups.watch(run.uuid(), max_wait);
+        let (mut watch, shared) = (app.wakeups.watch(self.step.uuid(), max_wait), app.clone());
+        let serve = move |reads: Vec<(Self, u64, usize)>| {
+            let app = shared.clone();
+            async move { app.for_viewer(self.read_for_all(&app, &reads)).await }
+        };
         loop {
-            let slice = app.for_viewer(self.read_now(app, offset.min(i64::MAX as u64 / 2), limit)).await?;
+            let read = (self, offset.min(i64::MAX as u64 / 2), limit);
+            let slice = app.batches.get::<Reads>().submit((self.step, self.stream), read, serve.clone()).await?;
+            let slice = slice.ok_or(Error::NotFound("log"))?;
             if !slice.bytes.is_empty() || slice.final_length.is_some() || !watch.woken().await {
                 return Ok(slice);
             }
         }
+    }
+
+    /// Checks the access of all readers with one query, and reads each part of this stream once.
+    async fn read_for_all(self, app: &Runs, reads: &[(Self, u64, usize)]) -> Result<Vec<Option<Slice>>> {
+        let allowed = sqlx::query_scalar!(
+            r#"SELECT who AS "who!: UserId" FROM (SELECT DISTINCT unnest((SELECT $2::uuid[]))) readers (who)
+               WHERE has_access(who, (SELECT workspace_id FROM steps s JOIN runs r ON r.id = s.run_id WHERE s.id = $1), false)"#,
+            self.step.uuid(),
+            column(reads, |(log, ..)| log.reader.map(UserId::uuid)) as _,
+        );
+        let (allowed, mut read, mut slices) = (allowed.fetch_all(&app.db).await?, HashMap::new(), Vec::new());
+        for &(log, offset, limit) in reads {
+            slices.push(match read.entry((offset, limit)) {
+                _ if log.reader.is_some_and(|reader| !allowed.contains(&reader)) => None,
+                Entry::Occupied(slice) => Some(Slice::clone(slice.get())),
+                Entry::Vacant(slice) => Some(slice.insert(self.read_now(app, offset, limit).await?).clone()),
+            });
+        }
+        Ok(slices)
     }
 
     /// Streams all that has been logged so far.
@@ -128,7 +156,7 @@ impl Log {
         let pieces = stream::try_unfold((app.clone(), 0), move |(app, offset)| async move {
             let slice = self.read_now(&app, offset, MAX_SEGMENT_BYTES).await.map_err(std::io::Error::other)?;
             let next = offset + slice.bytes.len() as u64;
-            Ok((next > offset).then(|| (Bytes::from(slice.bytes), (app, next))))
+            Ok((next > offset).then_some((slice.bytes, (app, next))))
         });
         pieces.boxed()
     }
@@ -169,7 +197,7 @@ impl Log {
         }
         bytes.drain(..bytes.len().min(offset.saturating_sub(start) as usize));
         bytes.truncate(limit);
-        Ok(Slice { bytes, final_length: step.status.is_final().then(|| stored + footer.len() as u64) })
+        Ok(Slice { bytes: bytes.into(), final_length: step.status.is_final().then(|| stored + footer.len() as u64) })
     }
 }
 

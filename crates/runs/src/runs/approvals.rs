@@ -165,8 +165,7 @@ pub(crate) async fn check_before_apply(app: &Runs, tx: &mut Tx, row: RowLock, ru
 /// Takes the apply out of the queue, so that the run waits for a decision again.
 async fn wait_again(app: &Runs, tx: &mut Tx, row: RowLock, run: RunId, inputs: &ApplyInputs) -> Result<()> {
     sqlx::query!(
-        "WITH step AS (UPDATE steps SET status = 'pending' WHERE run_id = $1 AND kind = 'apply')
-         UPDATE runs SET timestamps = timestamps - '{confirmed,apply_queued}'::text[] WHERE id = $1",
+        "UPDATE runs SET timestamps = timestamps - '{confirmed,apply_queued}'::text[] WHERE id = $1",
         run.uuid()
     )
     .execute(&mut *tx)

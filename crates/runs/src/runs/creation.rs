@@ -12,6 +12,7 @@ use furrow_model::variables::{Category, Variable};
 use furrow_model::workflow::{Kind, Workflow};
 use furrow_model::{RunOptions, StateBackend};
 use furrow_platform::audit::AuditEntry;
+use furrow_platform::database::BEGIN_WITH_GENERIC_PLANS;
 use furrow_platform::{Error, Result, Tx, names};
 use furrow_tenancy::access::{Action, Permitted};
 use furrow_tenancy::variables::{effective, secrets};
@@ -124,7 +125,7 @@ impl Provenance {
 
 /// Creates a run in a transaction of its own, and loads it.
 pub async fn create(app: &Runs, workspace: &Permitted<Workspace>, request: Request) -> Result<Permitted<Run>> {
-    let mut tx = app.db.begin().await?;
+    let mut tx = app.db.begin_with(BEGIN_WITH_GENERIC_PLANS).await?;
     let id = insert(app, &mut tx, workspace, request).await?;
     tx.commit().await?;
     find(app, workspace.actor(), id).await

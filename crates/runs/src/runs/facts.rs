@@ -1,8 +1,8 @@
 //! Reads what the lifecycle and the apply gate need to know about a run.
 
-use furrow_model::ids::{ChangeSetId, OrganizationId, RunId};
+use furrow_model::ids::{ChangeSetId, OrganizationId, RunId, StepId};
 use furrow_model::run::apply_gate::{ApplyInputs, MAX_DESTROY_DELAY, PolicyResult, RunMode};
-use furrow_model::run::lifecycle::{Facts, RunStatus};
+use furrow_model::run::lifecycle::{Facts, RunStatus, StepKind, StepStatus};
 use furrow_model::run::origin::Origin;
 use furrow_platform::{Error, Result, Tx};
 use uuid::Uuid;
@@ -16,12 +16,17 @@ pub(super) struct RunFacts {
     /// Whether the run is its workspace's current run.
     pub is_current: bool,
     pub has_notifications: bool,
+    /// Whether the workspace is destroyed after a time without activity.
+    pub has_idle_limit: bool,
+    pub steps: Vec<(StepId, StepKind, StepStatus)>,
 }
 
 pub(super) async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<RunFacts>> {
     // The subquery hides the number of ids from Postgres, which would otherwise plan the query again each time.
     let rows = sqlx::query!(
         r#"SELECT r.id, r.status, r.origin, r.change_set_id, r.plan_only, r.save_plan, r.auto_apply, s.attempts,
+                  s.id AS plan_id, s.status AS plan_status, a.id AS "apply_id?", a.status AS "apply_status?",
+                  w.idle_hours IS NOT NULL AS "has_idle_limit!",
                   w.organization_id, w.current_run_id, ws.has_notifications AS "has_notifications!",
                   ws.is_paused AS "paused_by_finding!", i.awaits_resume,
                   r.cancel_requested_at IS NOT NULL AS "cancel_requested!",
@@ -41,7 +46,8 @@ pub(super) async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<RunFacts>> {
                   coalesce(r.created_at < i.restored_at, false) AS "created_before_restore!",
                   r.save_plan AND r.origin = 'vcs' AND NOT w.triggers @> '{"apply-before-merge": true}' AS "must_wait_for_merge!"
            FROM runs r JOIN workspaces w ON w.id = r.workspace_id JOIN workspace_status ws ON ws.workspace_id = w.id
-           JOIN steps s ON s.run_id = r.id AND s.kind = 'plan' CROSS JOIN installation i
+           JOIN steps s ON s.run_id = r.id AND s.kind = 'plan' LEFT JOIN steps a ON a.run_id = r.id AND a.kind = 'apply'
+           CROSS JOIN installation i
            WHERE r.id = ANY((SELECT $1::uuid[])::uuid[])"#,
         ids,
         MAX_DESTROY_DELAY.as_secs_f64(),
@@ -70,7 +76,10 @@ pub(super) async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<RunFacts>> {
         };
         // Tests are not tried again, because an attempt that was lost may have left its resources behind.
         let plan_attempts = if row.runs_tests { i32::MAX } else { row.attempts };
+        let apply_step = row.apply_id.zip(row.apply_status).map(|(id, status)| (id, StepKind::Apply, status));
         RunFacts {
+            steps: [(row.plan_id, StepKind::Plan, row.plan_status)].into_iter().chain(apply_step).collect(),
+            has_idle_limit: row.has_idle_limit,
             id: row.id,
             facts: Facts { status: row.status, apply, plan_attempts },
             origin: row.origin,

@@ -36,6 +36,7 @@ use furrow_model::protocol::{Binding, Spec};
 use furrow_model::run::apply_gate::{ApplyInputs, RunMode};
 use furrow_model::run::lifecycle::{RunStatus, StepKind, StepStatus};
 use furrow_model::run::origin::Origin;
+use furrow_model::run::stages::StageTimes;
 use furrow_model::{Problem, RunOperation};
 use furrow_platform::scope::Scope;
 use furrow_platform::{Error, Page, Paged, Result, Time, Tx};
@@ -49,6 +50,7 @@ pub use superseding::{supersede, supersede_pull_request, supersede_pushes};
 pub use system_runs::{
     PullRequestRun, Trigger, Upstream, create_dependent_run, create_system_run, create_triggered_run,
 };
+pub(crate) use transition::{RunEvent, advance_all};
 pub use transition::{advance, start_next};
 pub use upstream::stop_if_upstream_failed;
 use uuid::Uuid;
@@ -127,6 +129,7 @@ pub struct Step {
     pub status: StepStatus,
     pub attempts: i32,
     pub counts: Counts,
+    pub stage_times: StageTimes,
     pub started_at: Option<Time>,
     pub finished_at: Option<Time>,
 }
@@ -211,7 +214,7 @@ pub async fn load(app: &Runs, ids: &[Uuid]) -> Result<Vec<Run>> {
                   ARRAY(SELECT a.username FROM approvals a WHERE a.run_id = r.id
                         AND (r.timestamps ? 'applying' OR (r.id, a.user_id) IN (SELECT * FROM counted_approvals WHERE run_id = r.id))
                         ORDER BY a.created_at) AS "approved_by!",
-                  s.id AS step, s.kind, s.status AS step_status, s.attempts, s.counts, s.started_at, s.finished_at
+                  s.id AS step, s.kind, s.status AS step_status, s.attempts, s.counts, s.stage_times, s.started_at, s.finished_at
            FROM runs r JOIN workspaces w ON w.id = r.workspace_id JOIN organizations o ON o.id = w.organization_id
            JOIN steps s ON s.run_id = r.id JOIN run_context c ON c.run_id = r.id
            LEFT JOIN users author ON author.id = r.created_by LEFT JOIN users approver ON approver.id = r.confirmed_by
@@ -227,6 +230,7 @@ pub async fn load(app: &Runs, ids: &[Uuid]) -> Result<Vec<Run>> {
             status: row.step_status,
             attempts: row.attempts,
             counts: row.counts.0,
+            stage_times: row.stage_times.0,
             started_at: row.started_at,
             finished_at: row.finished_at,
         };

@@ -3,39 +3,116 @@
 //! Invariant: [`lifecycle::next`] is called under the workspace's row lock, and all effects of its result are written
 //! in the same transaction.
 
-use furrow_model::Problem;
-use furrow_model::ids::RunId;
+use std::collections::HashMap;
+
+use furrow_model::ids::{JobId, RunId, StepId};
 use furrow_model::protocol::Artifact;
 use furrow_model::run::apply_gate::RunMode;
 use furrow_model::run::lifecycle::{self, Effect, Event, Facts, RunStatus, StepKind, StepStatus};
+use furrow_model::{Problem, ProblemCode};
 use furrow_platform::audit::AuditEntry;
+use furrow_platform::database::column;
 use furrow_platform::wakeups::wake_all;
 use furrow_platform::{Error, Result, Tx};
 use furrow_tenancy::workspaces::RowLock;
 use sqlx::types::Json;
+use uuid::Uuid;
 
-use super::{auto_apply, facts, store, workspace_updates};
+use super::facts::{self, RunFacts};
+use super::{auto_apply, workspace_updates};
 use crate::jobs::{self, JobStatus};
 use crate::{Runs, StatusChange};
 
 const HOLD_REASON: &str = "Its apply ended without saving all of its state. \
     Check what it changed, promote a recovery candidate or import what is missing, then unlock.";
 
+/// An event for a run of a locked workspace.
+pub(crate) struct RunEvent {
+    pub row: RowLock,
+    pub run: RunId,
+    pub event: Event,
+    /// This is stored only if the event ends or interrupts the run.
+    pub problem: Option<Problem>,
+}
+
+/// An event that the lifecycle has accepted, with its result.
+struct Transition {
+    row: RowLock,
+    event: Event,
+    problem: Option<Problem>,
+    before: RunFacts,
+    status: RunStatus,
+    effect: Effect,
+}
+
+impl Transition {
+    fn run_id(&self) -> Uuid {
+        self.before.id.uuid()
+    }
+
+    fn is_plan_only(&self) -> bool {
+        self.before.facts.apply.mode == RunMode::PlanOnly
+    }
+
+    /// The status in which the run's open job ends, or `None` if the event does not end it.
+    fn job_status(&self) -> Option<JobStatus> {
+        match self.event {
+            Event::Start | Event::Claimed | Event::Confirm | Event::Approve => None,
+            Event::Cancel if self.effect == Effect::Interrupt => None,
+            Event::Lost => Some(JobStatus::Lost),
+            Event::ForceCancel => Some(JobStatus::Revoked),
+            _ => Some(JobStatus::Ended),
+        }
+    }
+
+    fn changed_steps(&self) -> impl Iterator<Item = (StepId, StepStatus)> {
+        self.before.steps.iter().filter_map(|&(id, kind, before)| {
+            let after = lifecycle::next_step_status(kind, before, self.event, (self.status, self.effect));
+            (after != before).then_some((id, after))
+        })
+    }
+
+    fn final_audit_entry(&self) -> AuditEntry {
+        let (run, code): (_, Option<ProblemCode>) = (self.before.id, self.problem.as_ref().map(|it| it.code));
+        let details = serde_json::json!({"status": self.status, "error": code, "held": self.effect == Effect::Hold});
+        AuditEntry::by_run(run, self.row.id(), "run.finish").on(run, "").with(details)
+    }
+}
+
 /// Applies `event` to a run of the locked workspace. `problem` is stored only if the event ends or interrupts the run.
 pub async fn advance(
     app: &Runs,
     tx: &mut Tx,
     row: RowLock,
-    id: RunId,
+    run: RunId,
     event: Event,
     problem: Option<Problem>,
 ) -> Result<()> {
-    let effect = change_status(app, tx, row, id, event, problem).await?;
-    if effect == Effect::Release {
-        sqlx::query!("DELETE FROM locks WHERE run_id = $1", id.uuid()).execute(&mut *tx).await?;
+    advance_all(app, tx, vec![RunEvent { row, run, event, problem }]).await
+}
+
+/// Applies the events with a few statements for all of them. Each must be for a run of another workspace.
+pub(crate) async fn advance_all(app: &Runs, tx: &mut Tx, events: Vec<RunEvent>) -> Result<()> {
+    let transitions = change_statuses(app, tx, events).await?;
+    let released = column(transitions.iter().filter(|it| it.effect == Effect::Release), Transition::run_id);
+    if !released.is_empty() {
+        // The hooks have read the planned changes by now. A lost apply keeps them, since it may still report what it
+        // changed.
+        sqlx::query!(
+            "WITH cleared AS (
+                 UPDATE runs SET sealed_intents = NULL WHERE id = ANY((SELECT $1::uuid[])::uuid[]) AND sealed_intents IS NOT NULL
+             )
+             DELETE FROM locks WHERE run_id = ANY((SELECT $1::uuid[])::uuid[])",
+            &released
+        )
+        .execute(&mut *tx)
+        .await?;
     }
-    if matches!(effect, Effect::Release | Effect::AwaitTurn) {
-        start_next(app, tx, row).await?;
+    for it in transitions.iter().filter(|it| matches!(it.effect, Effect::Release | Effect::AwaitTurn)) {
+        // No run waits for a plan-only run that has started.
+        if !it.is_plan_only() || it.before.facts.status == RunStatus::Pending {
+            start_next(app, tx, it.row).await?;
+        }
     }
     Ok(())
 }
@@ -54,144 +131,123 @@ pub async fn start_next(app: &Runs, tx: &mut Tx, row: RowLock) -> Result<()> {
     );
     if let Some(run) = next.fetch_optional(&mut *tx).await?.flatten() {
         row.set_current_run(tx, run).await?;
-        change_status(app, tx, row, run, Event::Start, None).await?;
+        change_statuses(app, tx, vec![RunEvent { row, run, event: Event::Start, problem: None }]).await?;
     }
     Ok(())
 }
 
-async fn change_status(
-    app: &Runs,
-    tx: &mut Tx,
-    row: RowLock,
-    id: RunId,
-    event: Event,
-    problem: Option<Problem>,
-) -> Result<Effect> {
-    let (run, workspace) = (facts::load_one(tx, id).await?, row.id());
-    let (before, plan_only) = (run.facts, run.facts.apply.mode == RunMode::PlanOnly);
-    let (status, effect) = lifecycle::next(before, event).map_err(|_| refusal(before, event))?;
-    if matches!(event, Event::Planned { changes: true } | Event::Checked { .. } | Event::Override | Event::Approve) {
-        auto_apply::hold_back_if_needed(tx, id, &before.apply).await?;
+async fn change_statuses(app: &Runs, tx: &mut Tx, events: Vec<RunEvent>) -> Result<Vec<Transition>> {
+    if events.is_empty() {
+        return Ok(Vec::new());
     }
-    let code = problem.as_ref().map(|problem| problem.code);
+    let loaded = facts::load(tx, &column(&events, |it| it.run.uuid())).await?;
+    let (mut loaded, mut transitions) = (HashMap::<_, _>::from_iter(loaded.into_iter().map(|it| (it.id, it))), vec![]);
+    for RunEvent { row, run, event, problem } in events {
+        let before = loaded.remove(&run).ok_or(Error::NotFound("run"))?;
+        let (status, effect) = lifecycle::next(before.facts, event).map_err(|_| refusal(before.facts, event))?;
+        if matches!(event, Event::Planned { changes: true } | Event::Checked { .. } | Event::Override | Event::Approve)
+        {
+            auto_apply::hold_back_if_needed(tx, run, &before.facts.apply).await?;
+        }
+        transitions.push(Transition { row, event, problem, before, status, effect });
+    }
+    // The hooks lock the rows of change sets. Two transactions must do so in the same order.
+    transitions.sort_by_key(|it| it.before.change_set.map(|set| set.uuid()));
 
-    sqlx::query!(
-        "UPDATE runs SET status = $2, has_changes = has_changes OR $3, problem = coalesce($4, problem),
-            timestamps = timestamps || CASE WHEN status = $2 THEN '{}' ELSE jsonb_build_object($2, now()) END,
-            cancel_requested_at = CASE WHEN $5 THEN now() ELSE cancel_requested_at END,
-            finished_at = CASE WHEN $6 THEN now() END,
-            sealed_variables = CASE WHEN NOT $6 THEN sealed_variables END
-         WHERE id = $1",
-        id.uuid(),
-        status.as_str(),
-        event == Event::Planned { changes: true },
-        problem.filter(|_| status.is_final() || effect == Effect::Interrupt).map(Json) as _,
-        effect == Effect::Interrupt,
-        status.is_final(),
-    )
-    .execute(&mut *tx)
-    .await?;
-    if status.is_final() {
-        app.metrics.run_ended(status);
-        let details = serde_json::json!({"status": status, "error": code, "held": effect == Effect::Hold});
-        AuditEntry::by_run(id, workspace, "run.finish").on(id, "").with(details).record(tx).await?;
+    let mut topics = store(app, tx, &transitions).await?;
+    let ended = transitions.iter().filter(|it| it.status.is_final());
+    AuditEntry::record_all(tx, column(ended, Transition::final_audit_entry)).await?;
+    for it in &transitions {
+        carry_out(app, tx, it).await?;
+        topics.extend([it.run_id(), it.row.id().uuid(), it.before.organization.uuid()]);
     }
+    wake_all(tx, &topics).await.map(|()| transitions)
+}
 
-    match event {
-        Event::Start | Event::Claimed | Event::Confirm | Event::Approve => {}
-        Event::Cancel if effect == Effect::Interrupt => jobs::interrupt(app, tx, id).await?,
-        Event::Lost => jobs::end(app, tx, id, JobStatus::Lost).await?,
-        Event::ForceCancel => jobs::end(app, tx, id, JobStatus::Revoked).await?,
-        _ => jobs::end(app, tx, id, JobStatus::Ended).await?,
+/// Writes the new statuses of the runs, their steps and their jobs. Returns the topics of the steps and jobs to wake.
+///
+/// Steps change in the same transaction as their run. Otherwise a client could see a finished plan and then read the
+/// run's old status.
+async fn store(app: &Runs, tx: &mut Tx, all: &[Transition]) -> Result<Vec<Uuid>> {
+    let steps = Vec::from_iter(all.iter().flat_map(Transition::changed_steps));
+    let is_problem_kept = |it: &Transition| it.status.is_final() || it.effect == Effect::Interrupt;
+    let ended_jobs = sqlx::query!(
+        r#"WITH changes AS (
+               SELECT * FROM unnest((SELECT $1::uuid[]), $2::text[], $3::bool[], $4::jsonb[], $5::bool[], $6::bool[], $7::text[])
+                             c (id, status, has_changes, problem, is_interrupted, is_final, job_status)
+           ), changed_runs AS (
+               UPDATE runs r SET status = c.status, has_changes = r.has_changes OR c.has_changes, problem = coalesce(c.problem, r.problem),
+                   timestamps = timestamps || CASE WHEN r.status = c.status THEN '{}' ELSE jsonb_build_object(c.status, now()) END,
+                   cancel_requested_at = CASE WHEN is_interrupted THEN now() ELSE cancel_requested_at END,
+                   finished_at = CASE WHEN is_final THEN now() END,
+                   sealed_variables = CASE WHEN NOT is_final THEN sealed_variables END
+               FROM changes c WHERE r.id = c.id
+           ), changed_steps AS (
+               UPDATE steps s SET status = c.status, attempts = attempts + (c.status = 'running')::int,
+                   started_at = CASE WHEN c.status = 'running' THEN now() ELSE started_at END,
+                   finished_at = CASE WHEN is_final THEN now() END
+               FROM unnest((SELECT $8::uuid[]), $9::text[], $10::bool[]) c (id, status, is_final) WHERE s.id = c.id
+           ), deleted_bundles AS (
+               DELETE FROM artifacts WHERE run_id = ANY(ARRAY(SELECT id FROM changes WHERE is_final)) AND kind = $11
+           )
+           UPDATE jobs j SET status = c.job_status, ended_at = now() FROM changes c
+           WHERE j.run_id = c.id AND ended_at IS NULL AND c.job_status IS NOT NULL
+           RETURNING j.id AS "id: JobId", pool_id, is_launched, extract(epoch FROM now() - claimed_at)::float8 AS seconds,
+                     (SELECT kind FROM steps WHERE id = step_id) AS "kind!: StepKind""#,
+        &column(all, Transition::run_id),
+        column(all, |it| it.status.as_str()) as _,
+        &column(all, |it| it.event == Event::Planned { changes: true }),
+        column(all, |it| it.problem.as_ref().filter(|_| is_problem_kept(it)).map(Json)) as _,
+        &column(all, |it| it.effect == Effect::Interrupt),
+        &column(all, |it| it.status.is_final()),
+        column(all, |it| it.job_status().map(JobStatus::as_str)) as _,
+        &column(&steps, |(id, _)| id.uuid()),
+        column(&steps, |(_, status)| status.as_str()) as _,
+        &column(&steps, |(_, status)| status.is_final()),
+        Artifact::Bundle.as_str(),
+    );
+    let mut topics = column(&steps, |(id, _)| id.uuid());
+    for job in ended_jobs.fetch_all(tx).await? {
+        job.seconds.into_iter().for_each(|seconds| app.metrics.job_ended(job.kind, seconds));
+        topics.extend([job.id.uuid()].into_iter().chain(job.is_launched.then_some(job.pool_id)));
     }
-    update_steps(tx, id, event, status, effect).await?;
+    Ok(topics)
+}
+
+/// Does what follows from one run's new status: its effect, the changes to its workspace, and the hooks.
+async fn carry_out(app: &Runs, tx: &mut Tx, transition: &Transition) -> Result<()> {
+    let &Transition { row, ref before, status, effect, .. } = transition;
+    let (id, plan_only) = (before.id, transition.is_plan_only());
     match effect {
         // The `status_changed` hook below queues the policy check.
-        Effect::Nothing | Effect::AwaitTurn | Effect::Interrupt | Effect::CheckPolicies => {}
-        Effect::Queue(kind) => jobs::queue(app, tx, id, kind, plan_only, run.origin.is_low_priority()).await?,
-        Effect::Release | Effect::Hold => {
-            sqlx::query!("DELETE FROM artifacts WHERE run_id = $1 AND kind = $2", id.uuid(), Artifact::Bundle.as_str())
+        Effect::Nothing | Effect::AwaitTurn | Effect::Release | Effect::CheckPolicies => {}
+        Effect::Interrupt => jobs::interrupt(app, tx, id).await?,
+        Effect::Queue(kind) => jobs::queue(app, tx, id, kind, plan_only, before.origin.is_low_priority()).await?,
+        Effect::Hold => {
+            sqlx::query!("UPDATE locks SET kind = 'hold', reason = $2 WHERE run_id = $1", id.uuid(), HOLD_REASON)
                 .execute(&mut *tx)
                 .await?;
         }
     }
-    if effect == Effect::Hold {
-        sqlx::query!("UPDATE locks SET kind = 'hold', reason = $2 WHERE run_id = $1", id.uuid(), HOLD_REASON)
-            .execute(&mut *tx)
-            .await?;
-    }
-
     let change = StatusChange {
         row,
-        organization: run.organization,
+        organization: before.organization,
         run: id,
-        from: Some(before.status),
+        from: Some(before.facts.status),
         to: status,
-        origin: run.origin,
+        origin: before.origin,
         plan_only,
-        change_set: run.change_set,
-        may_notify: run.has_notifications,
+        change_set: before.change_set,
+        may_notify: before.has_notifications,
     };
     if change.is_new_status() {
-        workspace_updates::after_status_change(tx, &change, run.is_current).await?;
-    }
-    app.hooks.status_changed(app, tx, &change).await?;
-    // The hook reads the planned changes, so they are cleared after it. A lost apply keeps them, since it may still
-    // report what it changed.
-    if effect == Effect::Release {
-        store::clear_planned_changes(tx, id).await?;
-    }
-    wake_all(tx, &[id.uuid(), workspace.uuid(), run.organization.uuid()]).await?;
-    if change.is_new_status() {
-        tracing::info!(run = %id, workspace = %workspace, "The run is {status}");
-    }
-    Ok(effect)
-}
-
-/// Updates the steps in the same transaction as their run. Otherwise a client could see a finished plan and then read
-/// the run's old status.
-async fn update_steps(tx: &mut Tx, id: RunId, event: Event, status: RunStatus, effect: Effect) -> Result<()> {
-    use StepStatus::*;
-
-    let mut moves = Vec::new();
-    match event {
-        Event::Claimed => moves.push((Queued, Running, None)),
-        Event::Planned { .. } | Event::Applied if status != RunStatus::Canceled => {
-            moves.push((Running, Finished, None))
-        }
-        _ => {}
-    }
-    if let Effect::Queue(kind) = effect {
-        moves.extend([(Pending, Queued, Some(kind)), (Running, Queued, Some(kind))]);
+        workspace_updates::after_status_change(tx, &change, before).await?;
+        tracing::info!(run = %id, workspace = %row.id(), "The run is {status}");
     }
     if status.is_final() {
-        let end = if status == RunStatus::Errored { Errored } else { Canceled };
-        moves.extend([(Running, end, None), (Queued, end, None), (Pending, Unreachable, None)]);
+        app.metrics.run_ended(status);
     }
-    if moves.is_empty() {
-        return Ok(());
-    }
-    let (from, to, kinds, ends): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = moves
-        .into_iter()
-        .map(|(from, to, kind)| (from.as_str(), to.as_str(), kind.map(StepKind::as_str), to.is_final()))
-        .collect();
-    // Each step takes the first entry of `moves` that matches its status and kind.
-    sqlx::query!(
-        "UPDATE steps s SET (status, attempts, started_at, finished_at) = (
-             SELECT m.next, s.attempts + (m.next = 'running')::int, CASE WHEN m.next = 'running' THEN now() ELSE s.started_at END,
-                    CASE WHEN m.ends THEN now() END
-             FROM unnest($2::text[], $3::text[], $4::text[], $5::bool[]) WITH ORDINALITY m (status, next, kind, ends, position)
-             WHERE m.status = s.status AND coalesce(m.kind = s.kind, true) ORDER BY m.position LIMIT 1)
-         WHERE run_id = $1 AND EXISTS (SELECT FROM unnest($2::text[], $4::text[]) m (status, kind) WHERE m.status = s.status AND coalesce(m.kind = s.kind, true))",
-        id.uuid(),
-        from as _,
-        to as _,
-        kinds as _,
-        &ends,
-    )
-    .execute(tx)
-    .await?;
-    Ok(())
+    app.hooks.status_changed(app, tx, &change).await
 }
 
 fn refusal(run: Facts, event: Event) -> Error {

@@ -7,18 +7,19 @@ use furrow_platform::{Result, Tx};
 use furrow_tenancy::workspaces::{ApplyRecord, RowLock};
 use uuid::Uuid;
 
+use super::facts::RunFacts;
 use crate::StatusChange;
 
 /// Updates the workspace after the status of one of its runs has changed.
-pub(super) async fn after_status_change(tx: &mut Tx, change: &StatusChange, is_current: bool) -> Result<()> {
+pub(super) async fn after_status_change(tx: &mut Tx, change: &StatusChange, run: &RunFacts) -> Result<()> {
     let has_succeeded = matches!(change.to, RunStatus::Applied | RunStatus::PlannedAndFinished);
-    if is_current {
+    if run.is_current {
         change.row.set_run_status(tx, change.to).await?;
         if has_succeeded || change.to == RunStatus::Applying {
             record_apply(tx, change.row, change.run, has_succeeded).await?;
         }
     }
-    if change.to.is_final() && change.origin.is_activity() {
+    if run.has_idle_limit && change.to.is_final() && change.origin.is_activity() {
         change.row.record_activity(tx).await?;
     }
     Ok(())

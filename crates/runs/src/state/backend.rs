@@ -6,6 +6,7 @@
 use furrow_model::ids::{RunId, WorkspaceId};
 use furrow_model::run::lifecycle::StepKind;
 use furrow_platform::audit::AuditEntry;
+use furrow_platform::database::BEGIN_WITH_GENERIC_PLANS;
 use furrow_platform::signing::Purpose;
 use furrow_platform::storage::{Body, Download};
 use furrow_platform::visit::ClientInfo;
@@ -131,7 +132,7 @@ impl Client {
             Self::User(workspace) => workspace.require(Action::WriteState)?,
         }
         let state = Received::from_body(app, body, md5).await?;
-        let mut tx = app.db.begin().await?;
+        let mut tx = app.db.begin_with(BEGIN_WITH_GENERIC_PLANS).await?;
         let mut write = Write {
             audit_entry: self.audit(WRITE),
             reserved_id: None,

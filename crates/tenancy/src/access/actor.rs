@@ -1,10 +1,11 @@
 //! The authenticated caller of an operation.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use furrow_model::access::{Action, Rights};
-use furrow_model::ids::{TeamId, TokenId, UserId};
+use furrow_model::ids::{TeamId, TokenId, UserId, WorkspaceId};
 use furrow_platform::scope::Scope;
 use furrow_platform::visit::Via;
 use furrow_platform::{Error, Result, Tx};
@@ -30,6 +31,25 @@ pub struct ActorCredential {
     pub via: Via,
     pub token: Option<TokenId>,
     pub address: Option<IpAddr>,
+}
+
+impl ActorCredential {
+    /// Says for each credential whether it is still valid, and may still see the workspace.
+    pub async fn may_see(db: &mut Tx, credentials: &[Self], workspace: WorkspaceId) -> Result<Vec<bool>> {
+        let key = |it: &Self| (it.user.uuid(), it.token.map(TokenId::uuid));
+        let (users, tokens): (Vec<_>, Vec<_>) =
+            HashSet::<_>::from_iter(credentials.iter().map(key)).into_iter().unzip();
+        let valid = sqlx::query!(
+            r#"SELECT who AS "user!", token FROM unnest((SELECT $1::uuid[]), $2::uuid[]) c (who, token)
+               WHERE has_access(who, $3, false)
+                 AND (token IS NULL OR EXISTS (SELECT FROM tokens WHERE id = token AND coalesce(expires_at > now(), true)))"#,
+            &users,
+            tokens as _,
+            workspace.uuid(),
+        );
+        let valid = HashSet::<_>::from_iter(valid.fetch_all(db).await?.into_iter().map(|row| (row.user, row.token)));
+        Ok(credentials.iter().map(|it| valid.contains(&key(it))).collect())
+    }
 }
 
 #[derive(Clone, Debug)]

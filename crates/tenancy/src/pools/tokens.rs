@@ -12,6 +12,7 @@ use crate::access::{Action, Actor, Permitted, workspace_names};
 use crate::accounts::Token;
 
 /// Proof that the caller may take a pool's jobs.
+#[derive(Clone, Copy)]
 pub struct PoolCredential {
     pub pool: Uuid,
     pub token: TokenId,

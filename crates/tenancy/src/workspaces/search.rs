@@ -138,6 +138,7 @@ async fn search(
         r#"WITH candidates AS NOT MATERIALIZED (
                SELECT id, name, run_status, last_run_position FROM workspaces
                WHERE organization_id = $1 AND deleted_at IS NULL AND ($2 = '' OR strpos(lower(name COLLATE "C"), lower($2)) > 0)
+               AND (length($2) NOT BETWEEN 3 AND 200 OR name_trigrams @> trigrams(lower($2)))
                AND ($5::text IS NULL OR name ILIKE $5) AND ($6::uuid IS NULL OR project_id = $6)
                AND ($7::text[] = '{}' OR tags ?& $7) AND ($8::jsonb = '{}' OR tags @> $8) AND ($9::text[] = '{}' OR NOT tags ?| $9)
                AND ($11::text[] = '{}' OR run_status = ANY($11))

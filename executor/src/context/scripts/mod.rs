@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use env::Exports;
 use furrow_model::protocol::{MAX_REPORT_BYTES, Report};
+use furrow_model::run::stages::Stage;
 use furrow_model::workflow::{Dialect, Kind, Point, read_exports};
 use furrow_model::{Problem, ProblemCode};
 
@@ -109,10 +110,12 @@ impl Context<'_> {
         args.push(dirs.inside(file).to_string_lossy().into_owned());
 
         log.info(&format!("\n\x1b[1m{title}\x1b[0m"));
-        let (folder, env) = env::for_script(self, position, error);
+        let ((folder, env), stage) =
+            (env::for_script(self, position, error), self.task.stopwatch.enter(Stage::Scripts));
         let ended = self
             .wait_for_process(self.start_script(&name, PathBuf::from("/usr/bin/env"), args, folder, env).await?)
             .await?;
+        self.task.stopwatch.enter(stage);
         let exported = self.collect_exports();
         let markdown = take(dirs, dirs::TMP, REPORT, MAX_REPORT_BYTES)?;
         if ended.interrupted {

@@ -14,6 +14,7 @@ use furrow_tools::PLATFORM;
 use crate::base::dirs::JobDirs;
 use crate::prepare::module;
 
+#[derive(Clone)]
 pub(crate) enum Need {
     Locked(Locked),
     Matching(Constraint),
@@ -62,6 +63,14 @@ pub(crate) fn declared(engine: Engine, dirs: &JobDirs, root: &Path) -> Option<Ne
         }
     }
     Some(constraints.into_iter().map(|(address, constraint)| (address, Need::Matching(constraint))).collect())
+}
+
+/// Names each locked provider with its version.
+pub(crate) fn describe(needs: &Needs) -> impl Iterator<Item = String> {
+    needs.iter().filter_map(|(address, need)| match need {
+        Need::Locked(locked) => Some(format!("{address} v{}", locked.version)),
+        Need::Matching(_) => None,
+    })
 }
 
 /// Combines the two sets of needs. Where the lock file has an entry, that entry wins.

@@ -116,6 +116,7 @@ impl Window {
 }
 
 /// The end of a log as the run's page shows it: the lines `first..next`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Tail {
     pub kind: StepKind,
     pub first: u64,

@@ -3,6 +3,7 @@
 mod fetches;
 mod log;
 mod plan;
+mod tails;
 mod timeline;
 mod verdicts;
 mod view;
@@ -11,7 +12,7 @@ use askama::Template;
 use axum::extract::{Query, State};
 use axum::http::HeaderMap;
 use axum::routing::{get, post};
-use axum::{Form, Router};
+use axum::{Extension, Form, Router};
 use furrow_model::run::origin::Origin;
 use furrow_platform::wakeups::Topic;
 use furrow_runs::runs::{self, Decision, Request, Run, RunDecisions, comments};
@@ -20,17 +21,21 @@ use furrow_tenancy::access::Permitted;
 use furrow_tenancy::workflows;
 use furrow_tenancy::workspaces::{self, Changes};
 
+use self::tails::{LogFollower, SharedTails, Tails};
 use self::view::RunView;
 use crate::extract::{Listing, Pairs, Params, Visible};
 use crate::forms::{Refusal, require_name};
-use crate::live::{self, Update, View};
+use crate::live::{self, Cursor, Update, View};
 use crate::paths;
 use crate::render::{Result, form_page, redirect};
+
+/// The cursor says whether the page has the plan, and which lines it has of each of the two logs.
+const CURSOR_LENGTH: usize = 5;
 
 pub fn routes() -> Router<App> {
     Router::new()
         .route("/", get(show))
-        .route("/live", get(stream_updates))
+        .route("/live", get(stream_updates).layer(Extension(SharedTails::default())))
         .route("/allow-fetch", post(fetches::allow))
         .route("/comments", post(comment))
         .route("/again", post(repeat_run))
@@ -48,7 +53,10 @@ struct RunPage {
 }
 
 async fn render(app: &App, run: Permitted<Run>, listing: Listing, refusal: Refusal) -> Result {
-    let update = RunView::new(&run, listing.clone(), "").update(app, run.actor()).await?;
+    let cursor = Cursor::default();
+    let mut update = RunView::new(&run, listing.clone(), &cursor).update(app, run.actor()).await?;
+    // Read the logs after the run, so that they are complete if the run has ended.
+    update.merge(Tails::at(&cursor).advance(app, &run).await?.1);
     form_page(refusal.status(), RunPage { run, listing, update, refusal })
 }
 
@@ -61,10 +69,24 @@ async fn stream_updates(
     Visible(run): Visible<Run>,
     Query(listing): Query<Listing>,
     Query(query): Query<Pairs>,
+    Extension(shared): Extension<SharedTails>,
     headers: HeaderMap,
 ) -> Result {
     let cursor = headers.get("last-event-id").and_then(|id| id.to_str().ok()).unwrap_or(query.text("at"));
-    Ok(live::stream_updates(app, run.actor().clone(), vec![Topic::run(run.id)], RunView::new(&run, listing, cursor)))
+    let (cursor, actor, topics) = (Cursor::parse(cursor, CURSOR_LENGTH), run.actor().clone(), [Topic::run(run.id)]);
+    let view = RunView::new(&run, listing, &cursor);
+    let mut logs = LogFollower { shared, run: run.into(), tails: Tails::at(&cursor) };
+    Ok(live::stream(app, |page| async move {
+        page.resume_at(cursor);
+        let last = tokio::select! {
+            last = page.follow(&actor, &topics, view) => last,
+            never = logs.follow(&page) => match never {},
+        };
+        if let Some(last) = last {
+            logs.catch_up(&page).await;
+            page.send(last).await;
+        }
+    }))
 }
 
 /// Redirects to the run at the path `next`. If `next` is an error, shows this run again with the refusal.

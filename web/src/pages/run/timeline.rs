@@ -1,7 +1,7 @@
 //! The phases of a run, and how long each took.
 
 use furrow_model::run::lifecycle::{RunStatus, StepKind, StepStatus};
-use furrow_runs::runs::Run;
+use furrow_runs::runs::{Run, Step};
 
 pub struct Phase {
     pub name: &'static str,
@@ -47,4 +47,8 @@ pub fn of(run: &Run) -> Vec<Phase> {
     })
         .map(phase)
         .collect()
+}
+
+pub fn has_stage_times(step: &Step) -> bool {
+    !step.stage_times.is_empty()
 }

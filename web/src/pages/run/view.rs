@@ -1,4 +1,4 @@
-//! Renders the parts of a run's page, both at first and for live updates.
+//! Renders the parts of a run's page other than its logs, both at first and for live updates.
 
 use std::time::Duration;
 
@@ -21,12 +21,11 @@ use furrow_tenancy::workspaces::state_lock::LockKind;
 use furrow_tenancy::workspaces::{self, Workspace};
 
 use super::fetches::Fetches;
-use super::log::Tail;
 use super::plan::{Applying, Changes, Plan};
 use super::timeline;
 use super::verdicts::Verdicts;
 use crate::extract::Listing;
-use crate::live::{Swap, Update, View};
+use crate::live::{Cursor, Swap, Update, View};
 use crate::{paths, show};
 
 const SHOWN_RESOURCES: usize = 500;
@@ -41,42 +40,35 @@ pub struct RunView {
     verdicts_status: Option<RunStatus>,
     /// The readers of the plan's and the apply's events, in that order.
     event_readers: Vec<EventReader>,
-    tails: [Tail; 2],
-    /// For the plan and the apply, whether the step has ended and its events and log are fully read.
+    /// For the plan and the apply, whether the step has ended and its events are fully read.
     is_read: [bool; 2],
 }
 
 impl RunView {
     /// Creates the view. `cursor` is that of an earlier update, and says what the page already shows.
-    pub fn new(run: &Run, listing: Listing, cursor: &str) -> Self {
-        let mut numbers = cursor.split('.').map(|number| number.parse().unwrap_or(0));
-        let mut next = || numbers.next().unwrap_or(0);
-        let has_plan = next() > 0;
-        let tails = [StepKind::Plan, StepKind::Apply].map(|kind| Tail { kind, first: next(), next: next() });
+    pub fn new(run: &Run, listing: Listing, cursor: &Cursor) -> Self {
         Self {
             id: run.id,
             listing,
-            has_plan,
+            has_plan: cursor.get(0) > 0,
             changes: None,
             verdicts_status: None,
             event_readers: Vec::new(),
-            tails,
             is_read: [false; 2],
         }
     }
 
-    /// Adds the parts that come from the blob store: the logs, the apply's progress and the plan.
+    /// Adds the parts that come from the blob store: the diagnostics, the apply's progress and the plan.
     async fn add_stored_parts(&mut self, app: &App, run: &Permitted<Run>, update: &mut Update) -> Result<()> {
-        for (index, tail) in self.tails.iter_mut().enumerate() {
+        for (index, kind) in [StepKind::Plan, StepKind::Apply].into_iter().enumerate() {
             if self.is_read[index] {
                 continue;
             }
             match self.event_readers.get_mut(index) {
                 Some(reader) => reader.catch_up(app).await?,
-                None => self.event_readers.push(EventReader::start(app, run, tail.kind).await?),
+                None => self.event_readers.push(EventReader::start(app, run, kind).await?),
             }
-            tail.advance(app, run, update).await?;
-            self.is_read[index] = run.step(tail.kind).is_some_and(|step| step.status.is_final());
+            self.is_read[index] = run.step(kind).is_some_and(|step| step.status.is_final());
         }
         if self.changes.is_none() && run.step(StepKind::Plan).is_some_and(|plan| plan.status == StepStatus::Finished) {
             self.changes = Changes::load(app, run, &self.listing).await?;
@@ -96,7 +88,7 @@ impl View for RunView {
     const MIN_INTERVAL: Duration = Duration::from_millis(250);
 
     async fn update(&mut self, app: &App, actor: &Actor) -> Result<Update> {
-        // Read the run before its logs and events, so that they are complete if the run has ended.
+        // Read the run before its events, so that they are complete if the run has ended.
         let run = &runs::find(app, actor, self.id).await?;
         let workspace = &workspaces::find(app, actor, run.workspace_id).await?;
         let mut update = Update::default();
@@ -124,9 +116,7 @@ impl View for RunView {
             Swap::Morph,
             Decisions { run, asks_about_state, may_test: test_runs::may_start(workspace) },
         )?;
-        let [plan, apply] = &self.tails;
-        update.cursor =
-            format!("{}.{}.{}.{}.{}", u8::from(self.has_plan), plan.first, plan.next, apply.first, apply.next);
+        update.cursor.set(0, self.has_plan.into());
         Ok(update)
     }
 }

@@ -84,3 +84,31 @@ async fn a_request_is_answered_while_fifty_viewers_follow_a_log() {
         assert_has(&events.unwrap(), "Apply complete!");
     }
 }
+
+#[tokio::test]
+async fn viewers_who_share_a_log_each_get_every_line_once_while_they_have_access() {
+    let server = TestApp::start().await;
+    let workspace = server.project("app", ECHO, json!({"auto-apply": true})).await;
+    let run = server.plan(&workspace.run(json!({})).await).await;
+    let mut apply = server.job_of(&run).await;
+    let (leaver, team) = server.member_of("leaver", &workspace, json!({"access": "read"})).await;
+    let (admin, url) = (server.admin_session().await, format!("{}/live", run.page()));
+    let mut viewers = Vec::new();
+    for (session, line) in [(&admin, "first"), (&*leaver, "second"), (&admin, "third")] {
+        let (mut events, mut text) = (session.anonymous("GET", &url).send().await.unwrap(), String::new());
+        apply.say(&format!("{line} line\n")).await;
+        while !text.contains(&format!("{line} line")) {
+            text += &String::from_utf8_lossy(&events.chunk().await.unwrap().unwrap());
+        }
+        viewers.push((text, events));
+    }
+    server.call("DELETE", &format!("/teams/{team}"), Value::Null).await.json();
+    apply.say("last line\n").await;
+    apply.apply().await;
+    let mut counts = Vec::new();
+    for (start, events) in viewers {
+        let text = start + &events.text().await.unwrap();
+        counts.push(["first line", "second line", "last line"].map(|line| text.matches(line).count()));
+    }
+    assert_eq!(counts, [[1, 1, 1], [1, 1, 0], [1, 1, 1]]);
+}

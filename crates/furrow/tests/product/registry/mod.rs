@@ -1,5 +1,6 @@
 //! The registry and the mirror, as the real engines use them, and workspaces that run a module.
 
+mod cache;
 mod modules;
 mod pages;
 mod providers;

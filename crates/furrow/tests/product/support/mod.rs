@@ -39,7 +39,7 @@ pub use cluster::{Cluster, deployment_tool};
 use furrow_tools::testing::Engines;
 use furrow_tools::{Toolbox, default_tools_dir};
 pub use git::{GitHost, Repo};
-pub use hosts::{Dialect, HOST_TOKEN, StandIn};
+pub use hosts::{Dialect, HOST_TOKEN, StandIn, with_tls};
 pub use installation::{Installation, ORG, Pool, TOKEN};
 pub use laptop::Laptop;
 pub use outside::Outside;

@@ -46,7 +46,11 @@ impl Site {
     }
 
     pub fn zips_fetched(&self) -> usize {
-        self.requests.lock().unwrap().iter().filter(|path| path.ends_with(".zip")).count()
+        self.fetched(".zip")
+    }
+
+    pub fn fetched(&self, suffix: &str) -> usize {
+        self.requests.lock().unwrap().iter().filter(|path| path.ends_with(suffix)).count()
     }
 }
 

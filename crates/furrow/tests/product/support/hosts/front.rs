@@ -69,7 +69,7 @@ fn serve(fake: &dyn FakeHost, world: &mut World, parts: Parts, body: Bytes) -> R
 }
 
 /// Starts an HTTPS proxy for `plain`. Returns its address, and the authority that signed its certificate.
-async fn with_tls(plain: std::net::SocketAddr) -> (String, String) {
+pub async fn with_tls(plain: std::net::SocketAddr) -> (String, String) {
     let mut params = rcgen::CertificateParams::default();
     params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     params.distinguished_name.push(rcgen::DnType::CommonName, "Test authority");

@@ -4,6 +4,7 @@ mod front;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
+pub use front::with_tls;
 pub use furrow_git::hosts::fake::HOST_TOKEN;
 use furrow_git::hosts::fake::{Event, FakeHost, Pull, World};
 
