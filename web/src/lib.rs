@@ -5,7 +5,6 @@ mod extract;
 mod forms;
 mod frame;
 mod live;
-mod markdown;
 mod pages;
 mod paths;
 mod render;
@@ -22,6 +21,7 @@ use furrow_platform::Error;
 use furrow_server::App;
 use furrow_tenancy::access::Action;
 pub use paths::sign_in_link;
+pub use session::SESSION_COOKIE;
 use tower_http::csrf::CsrfLayer;
 use tower_http::set_header::SetResponseHeaderLayer;
 

@@ -7,6 +7,7 @@ mod figures;
 mod host;
 mod lists;
 mod modules;
+mod readers;
 mod runs;
 mod server;
 mod state;
@@ -32,6 +33,8 @@ struct Flags {
     /// Where servers and repositories are made. It needs about 5 GB, on a real disk
     #[arg(long, value_name = "DIR", default_value = "/var/tmp")]
     scratch: PathBuf,
+    #[arg(long, hide = true)]
+    read_input_as: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -56,6 +59,10 @@ enum Case {
     Lists,
     /// A state of 200 MB
     State,
+    /// The resource pages of large states, and with many sensitive variables
+    Resources,
+    /// Each reader of users' data, on ten times its usual input
+    Readers,
     /// 1,000 viewers of one log
     Viewers,
 }
@@ -72,6 +79,8 @@ async fn measure(bench: &Bench, case: Case) -> Result<()> {
         Case::Claims => claims::measure(bench).await,
         Case::Lists => lists::measure(bench).await,
         Case::State => state::measure(bench).await,
+        Case::Resources => state::measure_pages(bench).await,
+        Case::Readers => readers::measure(),
         Case::Viewers => viewers::measure(bench).await,
     }
 }
@@ -79,6 +88,9 @@ async fn measure(bench: &Bench, case: Case) -> Result<()> {
 #[tokio::main]
 async fn main() -> Result<()> {
     let flags = Flags::parse();
+    if let Some(target) = &flags.read_input_as {
+        return readers::read_input(target);
+    }
     let most = rustix::process::getrlimit(Resource::Nofile).maximum;
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
 

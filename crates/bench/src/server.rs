@@ -233,7 +233,7 @@ impl<'a> Server<'a> {
     }
 }
 
-fn megabytes(pid: &str, file: &str, field: &str) -> Result<f64> {
+pub fn megabytes(pid: &str, file: &str, field: &str) -> Result<f64> {
     let text = fs::read_to_string(format!("/proc/{pid}/{file}"))?;
     let number = text.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
     Ok(number.context("the process has ended")?.parse::<f64>()? / 1024.0)

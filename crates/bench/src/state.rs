@@ -1,4 +1,5 @@
 //! Measures a state of 200 MB through the `http` backend. The baseline is a state of 20 MB.
+//! Also measures the pages that show the resources of a state.
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
@@ -54,6 +55,36 @@ pub async fn measure(bench: &Bench) -> Result<()> {
     for (samples, verb) in all.into_iter().zip(["store", "fetch", "outputs"]) {
         samples.print(&format!("State of 200 MB: {verb}"), "ms", Target::AtMost(12.0));
     }
+    print_amount("The server's peak memory meanwhile", server.peak_memory()?, "MB", Some(150.0));
+    Ok(())
+}
+
+pub async fn measure_pages(bench: &Bench) -> Result<()> {
+    let server = Server::start(bench, &[]).await?;
+    let create = async |name: &str, state: Bytes, secrets: usize| {
+        let id = text(&server.create("/organizations/acme/workspaces", json!({"name": name})).await?["id"])?;
+        for number in 0..secrets {
+            let value = uuid::Uuid::new_v4();
+            let variable =
+                json!({"key": format!("v{number}"), "value": value, "category": "terraform", "sensitive": true});
+            server.create(&format!("/workspaces/{id}/vars"), variable).await?;
+        }
+        send(server.request(Method::POST, &format!("/state/-/{id}")).body(state)).await?;
+        anyhow::Ok(format!("/workspaces/{id}/resources"))
+    };
+    let (many, few) = (create("many", state(5, 1), 500).await?, create("few", state(5, 1), 50).await?);
+    let mut samples = Samples::default();
+    for _ in 0..15 {
+        samples.add(timed(server.get(&many)).await?.0, timed(server.get(&few)).await?.0);
+    }
+    samples.print("20 resources of a state of 5 MB, with 500 sensitive variables", "ms", Target::AtMost(1.5));
+
+    let instances = format!(r#"[{{"attributes":{{"cells":[{}0]}}}}]"#, "0,".repeat(1_000_000));
+    let resource = format!(r#"{{"mode":"managed","type":"a","name":"b","instances":{instances}}}"#);
+    create("zeros", format!(r#"{{"version":4,"serial":1,"lineage":"l","resources":[{resource}]}}"#).into(), 0).await?;
+    let page = server.http.get(format!("{}/app/acme/workspaces/zeros/resource?address=a.b", server.url));
+    let page = send(page.header("cookie", server.sign_in().await?)).await?.bytes().await?;
+    print_amount("The page of a resource with a list of a million zeros", page.len() as f64 / 1e6, "MB", None);
     print_amount("The server's peak memory meanwhile", server.peak_memory()?, "MB", Some(150.0));
     Ok(())
 }

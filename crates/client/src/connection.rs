@@ -74,6 +74,8 @@ impl Connection {
         let mut http = reqwest::Client::builder()
             .user_agent(concat!("furrow/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(Duration::from_secs(10))
+            // The server closes a connection that has been idle for a minute.
+            .pool_idle_timeout(Duration::from_secs(50))
             .redirect(reqwest::redirect::Policy::none());
         if let Some(path) = ca_file {
             let unusable = |why: &dyn std::fmt::Display| std::io::Error::other(format!("{}: {why}", path.display()));

@@ -3,33 +3,50 @@
 mod addresses;
 mod archives;
 mod code;
+#[cfg(test)]
+mod mutation;
 mod plans;
+mod repositories;
 mod states;
 mod support;
+mod texts;
 mod webhooks;
 mod workflows;
 
 use std::env;
 use std::sync::LazyLock;
 
-/// A fuzz target, which returns whether a parser accepted the input.
-type Target = fn(&[u8]) -> bool;
+pub struct Target {
+    pub name: &'static str,
+    /// Returns whether a parser accepted the input.
+    pub check: fn(&[u8]) -> bool,
+    seeds: &'static str,
+}
 
-const TARGETS: [(&str, Target); 7] = [
-    ("addresses", addresses::check),
-    ("archives", archives::check),
-    ("code", code::check),
-    ("plans", plans::check),
-    ("states", states::check),
-    ("webhooks", webhooks::check),
-    ("workflows", workflows::check),
-];
+macro_rules! targets {
+    ($($name:ident),*) => {
+        &[$(Target {
+            name: stringify!($name),
+            check: $name::check,
+            seeds: include_str!(concat!("../seeds/", stringify!($name), ".txt")),
+        }),*]
+    };
+}
+
+pub const TARGETS: &[Target] =
+    targets![addresses, archives, code, plans, repositories, states, texts, webhooks, workflows];
+
+impl Target {
+    pub fn seeds(&self) -> impl Iterator<Item = &'static [u8]> + use<> {
+        self.seeds.split("=====\n").map(str::as_bytes)
+    }
+}
 
 const MAX_STRETCHED_BYTES: usize = 1 << 20;
 
 /// Repeats the text between `«` and `»`, and replaces `§` in it with a counter. Mutation alone never makes an input
 /// deep or long.
-fn stretch(input: &[u8], times: usize) -> Vec<u8> {
+pub fn stretch(input: &[u8], times: usize) -> Vec<u8> {
     let Ok(text) = str::from_utf8(input) else { return input.to_vec() };
     let parts = text.split('«').map(|part| part.split_once('»').unwrap_or(("", part)));
     let repeated: usize = parts.clone().map(|(inner, _)| inner.len()).sum();
@@ -44,13 +61,13 @@ fn stretch(input: &[u8], times: usize) -> Vec<u8> {
 
 /// Passes the input to the target that `FURROW_FUZZ_TARGET` names.
 pub fn run(input: &[u8]) {
-    static CHOSEN: LazyLock<(Target, usize)> = LazyLock::new(|| {
+    static CHOSEN: LazyLock<(&Target, usize)> = LazyLock::new(|| {
         let name = env::var("FURROW_FUZZ_TARGET").unwrap_or_default();
-        let target = TARGETS.iter().find(|it| it.0 == name).expect("FURROW_FUZZ_TARGET must name a target");
+        let target = TARGETS.iter().find(|it| it.name == name).expect("FURROW_FUZZ_TARGET must name a target");
         let times = env::var("FURROW_FUZZ_REPEAT").map_or(Ok(1), |times| times.parse());
-        (target.1, times.expect("FURROW_FUZZ_REPEAT must be a number"))
+        (target, times.expect("FURROW_FUZZ_REPEAT must be a number"))
     });
-    CHOSEN.0(&stretch(input, CHOSEN.1));
+    (CHOSEN.0.check)(&stretch(input, CHOSEN.1));
 }
 
 #[cfg(test)]
@@ -65,11 +82,10 @@ mod tests {
     /// Seeds must be valid, or the fuzzer would never get past the parser's first checks.
     #[test]
     fn every_seed_is_accepted_and_passes_its_checks_when_stretched() {
-        for (name, target) in TARGETS {
-            let seeds = std::fs::read_to_string(format!("{}/seeds/{name}.txt", env!("CARGO_MANIFEST_DIR"))).unwrap();
-            for seed in seeds.split("=====\n") {
-                assert!(target(&stretch(seed.as_bytes(), 1)), "{name}: {seed}");
-                target(&stretch(seed.as_bytes(), 40));
+        for target in TARGETS {
+            for seed in target.seeds() {
+                assert!((target.check)(&stretch(seed, 1)), "{}: {}", target.name, String::from_utf8_lossy(seed));
+                (target.check)(&stretch(seed, 40));
             }
         }
     }

@@ -6,6 +6,7 @@ use furrow_model::diff::{self, Sign, Value};
 use furrow_model::plan::Counts;
 use furrow_model::plan::changes::Reader;
 use furrow_model::plan::events::Event;
+use furrow_model::plan::progress::Tracker;
 use furrow_model::plan::review::{self, Filter, Section};
 use furrow_model::plan::summary::{self, PlanSummary};
 use serde_json::json;
@@ -17,6 +18,7 @@ fn mask(text: &str) -> Cow<'_, str> {
 }
 
 pub fn check(input: &[u8]) -> bool {
+    Tracker::default().take(input);
     check_event(input) | check_plan(input) | check_diff(input).is_some()
 }
 

@@ -2,7 +2,7 @@
 
 use furrow_model::diff::{self, Value};
 use furrow_model::state::inventory::{Inventory, Network, Options, Origin, Reading, Types};
-use furrow_model::state::{Summary, contents, copy_with_serial};
+use furrow_model::state::{Summary, contents, copy_with_serial, difference};
 use serde_json::{Value as Json, json};
 
 use crate::support::SECRET;
@@ -22,7 +22,7 @@ pub fn check(input: &[u8]) -> bool {
         managed += i64::from(resource.is_managed());
         assert!(resource.block().ends_with(&resource.name) && !resource.provider().contains("provider[\""));
         let attributes = resource.attributes(instance, &has_secret);
-        for row in diff::listing(&attributes).iter().filter(|_| matches!(attributes, Value::Map(_))) {
+        for row in diff::listing(&attributes, diff::MAX_ROWS).iter().filter(|_| matches!(attributes, Value::Map(_))) {
             assert!(!has_secret(&json!([row.after, row.lines]).to_string()), "{row:?}");
         }
         for reading in &mut readings {
@@ -31,6 +31,9 @@ pub fn check(input: &[u8]) -> bool {
     });
     if let Ok(outputs) = outputs {
         assert!(managed == summary.resources && outputs.keys().eq(summary.outputs.keys()));
+    }
+    if let Ok(plan) = difference::as_plan(input, &copy[..]) {
+        assert_eq!(plan["resource_changes"], json!([]), "only the serial differs");
     }
     let origins = ["dev", "prod"].map(|name| Origin { workspace: name.into(), ..Origin::default() });
     check_inventory(&Inventory::of(

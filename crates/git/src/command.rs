@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use furrow_outbound::{Guard, Relay};
 use tempfile::TempDir;
@@ -19,7 +20,6 @@ use crate::{Access, Address, EndpointRewrite, lfs, tunnel};
 const CONFIG: &str = "\
 [safe]\n directory = *\n\
 [gc]\n autoDetach = false\n\
-[http]\n lowSpeedLimit = 1\n lowSpeedTime = 120\n\
 [advice]\n detachedHead = false\n\
 [filter \"lfs\"]\n required = true\n";
 
@@ -41,6 +41,8 @@ static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
 pub(crate) struct GitHome {
     pub path: PathBuf,
     guard: Guard,
+    /// How long a host may stay silent.
+    pub timeout: Duration,
 }
 
 impl GitHome {
@@ -55,7 +57,7 @@ impl GitHome {
         }
         _ = fs::remove_dir_all(path.join("secrets"));
         DirBuilder::new().recursive(true).mode(0o700).create(path.join("secrets"))?;
-        Ok(Self { path, guard })
+        Ok(Self { path, guard, timeout: Duration::from_secs(120) })
     }
 
     /// Creates a private temporary folder for keys, because `ssh` reads them only from files.
@@ -97,10 +99,10 @@ impl Git {
         access: &Access,
         scopes: &[String],
     ) -> io::Result<Self> {
-        let (home, guard, secrets) = (home.path.clone(), &home.guard, home.secret_folder()?);
+        let (home, guard, timeout, secrets) = (home.path.clone(), &home.guard, home.timeout, home.secret_folder()?);
         let endpoint = access.rewrite.as_ref().map(|rewrite| &rewrite.endpoint);
         let server = endpoint.and_then(|url| Some((url.host_str()?.to_owned(), url.port_or_known_default()?)));
-        let relay = Relay::start(guard.clone(), server.clone()).await?;
+        let relay = Relay::start(guard.clone(), server.clone(), timeout).await?;
         let ports: Vec<_> = [relay.port()].into_iter().chain(server.map(|(_, port)| port)).collect();
         let lfs = lfs::program(guard.closes_loopback().then_some(&ports));
         let mut settings = vec![
@@ -142,7 +144,7 @@ impl Git {
             set(&format!("GIT_CONFIG_KEY_{number}"), key.into());
             set(&format!("GIT_CONFIG_VALUE_{number}"), value.into());
         }
-        tunnel::environment(&home, guard)?.into_iter().for_each(|(key, value)| set(key, value));
+        tunnel::environment(&home, guard, timeout)?.into_iter().for_each(|(key, value)| set(key, value));
         let may_quote =
             access.rewrite.is_some() || access.authorization.is_some() && address.as_str().starts_with("https:");
         Ok(Self { home, env, relay, secrets, ssh: access.ssh.clone(), may_quote })
@@ -194,6 +196,8 @@ fn friendly_message(stderr: String) -> String {
         "The host showed an SSH key other than the one that is pinned for it. If its key has really changed, \
          replace the pinned one on the organization's Version control page."
             .into()
+    } else if let Some(line) = stderr.lines().find(|line| line.contains("s without an answer")) {
+        line.trim_start_matches("Error: ").into()
     } else if stderr.contains("returned error: 30") {
         "The host says that the repository has moved. If it was renamed, give its workspaces the new name.".into()
     } else if stderr.contains("terminal prompts disabled") {

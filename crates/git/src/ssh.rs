@@ -28,7 +28,7 @@ pub(crate) fn write_key(file: &Path, key: &str) -> io::Result<()> {
 
 impl Login {
     /// Writes the keys to `folder`, and returns git's `GIT_SSH_COMMAND`. That command reads the folder's path from
-    /// `FURROW_SECRETS`.
+    /// `FURROW_SECRETS`. It sends no keep-alive messages, because the answers would hide from the tunnel that git hangs.
     pub(crate) fn prepare(&self, folder: &Path) -> io::Result<String> {
         write_key(&folder.join("key"), &self.private_key)?;
         fs::write(
@@ -40,7 +40,7 @@ impl Login {
             r#"ssh -F /dev/null -i "$FURROW_SECRETS/key" -o "UserKnownHostsFile=\"$FURROW_SECRETS/hosts\"" \
                -o GlobalKnownHostsFile=/dev/null -o HostKeyAlias={ALIAS} -o StrictHostKeyChecking={checking} \
                -o CheckHostIP=no -o UpdateHostKeys=no -o BatchMode=yes -o IdentitiesOnly=yes -o LogLevel=ERROR \
-               -o PreferredAuthentications=publickey -o ConnectTimeout=30 -o ServerAliveInterval=40 \
+               -o PreferredAuthentications=publickey \
                -o 'ProxyCommand="$GIT_PROXY_COMMAND" %h %p'"#
         ))
     }

@@ -8,6 +8,7 @@ pub mod automation;
 pub mod code;
 pub mod diff;
 pub mod ids;
+pub mod markdown;
 pub mod modules;
 pub mod plan;
 pub mod protocol;

@@ -66,10 +66,15 @@ pub struct Concurrency {
     pub per_organization: i64,
 }
 
+/// How many tasks may wait for one outside host at once, so that a host that hangs leaves room for the others.
+pub const PER_HOST: i64 = 32;
+/// How many of those may belong to one organization.
+pub const PER_HOST_AND_ORGANIZATION: i64 = 4;
+
 impl TaskKind {
     pub fn concurrency(self) -> Concurrency {
         let (per_server, per_organization) = match self {
-            Self::Repository => (64, 4),
+            Self::Repository => (64, 16),
             Self::CheckPolicies => (8, 2),
             Self::Notify => (32, 8),
             // These wait for nothing but the database, and lock many workspaces each.

@@ -6,6 +6,7 @@ mod client;
 mod connect;
 mod guard;
 mod relay;
+pub mod silence;
 
 pub use client::Client;
 pub use guard::{Guard, Range, Refused};

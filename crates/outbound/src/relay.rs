@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use fast_socks5::server::Socks5ServerProtocol;
 use fast_socks5::util::target_addr::TargetAddr;
@@ -13,6 +14,10 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::guard::Guard;
+use crate::silence::{connect_within, describe_failure};
+
+/// Furrow's own server sends nothing until its fetch from the host has ended, which has a timeout of its own.
+const SERVER_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// A running proxy, which stops when this value is dropped.
 pub struct Relay {
@@ -25,6 +30,8 @@ struct Shared {
     guard: Guard,
     /// The host and port of Furrow's own server. No user chose them, so the deny list does not apply to them.
     server: Option<(String, u16)>,
+    /// How long a host may stay silent.
+    timeout: Duration,
     proxies: Matcher,
     /// Jobs can reach loopback too. The password keeps them from using the credentials of the machine's proxy.
     password: String,
@@ -32,11 +39,17 @@ struct Shared {
 }
 
 impl Relay {
-    pub async fn start(guard: Guard, server: Option<(String, u16)>) -> io::Result<Self> {
+    pub async fn start(guard: Guard, server: Option<(String, u16)>, timeout: Duration) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let password = uuid::Uuid::new_v4().simple().to_string();
-        let shared =
-            Arc::new(Shared { guard, server, proxies: Matcher::from_env(), password, failure: OnceLock::new() });
+        let shared = Arc::new(Shared {
+            guard,
+            server,
+            timeout,
+            proxies: Matcher::from_env(),
+            password,
+            failure: OnceLock::new(),
+        });
         let (address, for_task) = (listener.local_addr()?, shared.clone());
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
@@ -77,14 +90,17 @@ impl Shared {
         };
         let host = if host.parse::<std::net::Ipv6Addr>().is_ok() { format!("[{host}]") } else { host };
         let is_server = self.server.as_ref().is_some_and(|server| (&server.0, server.1) == (&host, port));
-        let guard = if is_server { &Guard::default() } else { &self.guard };
-        match guard.connect_for_http(&self.proxies, &host, port).await {
+        let (guard, timeout) =
+            if is_server { (&Guard::default(), SERVER_TIMEOUT) } else { (&self.guard, self.timeout) };
+        let note = |error| _ = self.failure.set(describe_failure(&host, port, timeout, &error));
+        match connect_within(timeout, guard.connect_for_http(&self.proxies, &host, port)).await {
             Ok(mut remote) => {
-                remote.set_nodelay(true)?;
-                tokio::io::copy_bidirectional(&mut socks.reply_success(local).await?, &mut remote).await?;
+                let mut client = socks.reply_success(local).await?;
+                let copied = tokio::io::copy_bidirectional(&mut client, &mut remote).await;
+                copied.err().filter(|error| error.kind() == io::ErrorKind::TimedOut).into_iter().for_each(note);
             }
             Err(error) => {
-                _ = self.failure.set(format!("No connection to {host}:{port}: {error}."));
+                note(error);
                 socks.reply_error(&ReplyError::ConnectionNotAllowed).await?;
             }
         }

@@ -85,11 +85,20 @@ impl From<sqlx::Error> for Error {
             error,
             sqlx::Error::Io(_) | sqlx::Error::Tls(_) | sqlx::Error::PoolTimedOut | sqlx::Error::PoolClosed
         );
-        // These SQLSTATE codes mean a connection failure, a deadlock, a lack of resources, a shutdown, and a failover
+        // These SQLSTATE codes mean a connection failure, a rollback, a lack of resources, a shutdown, and a failover
         // to a read-only server.
         let is_transient = ["08", "40", "53", "57", "25006"].iter().any(|class| code.starts_with(class));
+        // Operations check their objects first. So a missing row, or a violation of a not-null, foreign key or unique
+        // constraint, means that another transaction has committed since that check.
+        let is_lost_race = matches!(error, sqlx::Error::RowNotFound) || ["23502", "23503", "23505"].contains(&&*code);
         if code == "22021" || code == "22P05" {
             Self::invalid("", "Text cannot contain a NUL character.")
+        } else if code == "40P01" {
+            Self::Unavailable("The request collided with another one, and has changed nothing. Send it again.".into())
+        } else if is_lost_race {
+            tracing::warn!("A request has lost a race with another one: {error}");
+            let why = "Something that this request needs was deleted or changed at the same moment. Look at it again.";
+            Self::Conflict(why.into())
         } else if unreachable || is_transient {
             Self::Unavailable(format!("The database is not available: {error}. Try again shortly."))
         } else {

@@ -24,6 +24,7 @@ pub struct Settings {
     pub sign_in: SignInSettings,
     /// A folder for disposable copies of repositories.
     pub git_mirrors_dir: PathBuf,
+    pub git_timeout: Duration,
     pub poll_interval: Duration,
     pub runs: RunSettings,
     pub provider_mirror: MirrorSettings,
@@ -67,6 +68,7 @@ impl App {
         let platform = PlatformSettings { public_url, lease, token_overlap, guard: guard.clone() };
         let platform = Platform::open(database, store, master_key, platform).await?;
         let mirrors = furrow_git::Mirrors::open(settings.git_mirrors_dir, guard.clone());
+        let mirrors = mirrors.map(|mirrors| mirrors.with_timeout(settings.git_timeout));
         let tenancy = Tenancy {
             platform,
             sign_in: settings.sign_in.into(),

@@ -21,6 +21,10 @@ pub(crate) fn fail(code: ProblemCode, summary: impl Into<String>, detail: impl I
 
 impl From<io::Error> for JobError {
     fn from(error: io::Error) -> Self {
+        if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
+            let detail = format!("{error}. Free some space on the executor's machine, then start a new run.");
+            return fail(ProblemCode::DiskFull, "The executor's disk is full", detail);
+        }
         let detail = format!("{error}. Check the executor's free disk space and its log, then start a new run.");
         fail(ProblemCode::ExecutorFailed, "The executor could not handle the job's files", detail)
     }

@@ -3,6 +3,7 @@
 pub(crate) mod bundle;
 pub(crate) mod cache;
 pub(crate) mod dirs;
+pub(crate) mod disk;
 pub(crate) mod error;
 pub(crate) mod lease;
 pub(crate) mod options;

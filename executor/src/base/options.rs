@@ -1,8 +1,10 @@
 //! The executor's flags and configuration.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use furrow_model::protocol::Isolation;
+use furrow_model::protocol::limits::{self, JobLimits};
 use furrow_outbound::{Guard, Range};
 use furrow_tools::Toolbox;
 use furrow_tools::registries::Registries;
@@ -16,7 +18,7 @@ pub enum JobNetwork {
     Host,
 }
 
-/// The flags that `furrow services` and `furrow serve` share.
+/// The flags that `furrow executor` and `furrow serve` share.
 #[derive(Clone, clap::Args, Serialize, Deserialize)]
 #[command(next_help_heading = "Jobs")]
 pub struct Options {
@@ -65,6 +67,23 @@ pub struct Options {
     #[arg(value_parser = |text: &str| parse_size::parse_size(text.trim()))]
     pub cache_size: u64,
 
+    /// How much memory one job may use, unless its pool has a limit [default: half of the machine's, and at least 2GB]
+    #[arg(long, env = "FURROW_JOB_MEMORY", value_name = "SIZE", value_parser = parse_megabytes)]
+    pub job_memory: Option<u32>,
+
+    /// How much one job may write to the disk, unless its pool has a limit
+    #[arg(long, env = "FURROW_JOB_DISK", value_name = "SIZE", default_value = "20GB", value_parser = parse_megabytes)]
+    pub job_disk: u32,
+
+    /// How many processes one job may have at once, unless its pool has a limit
+    #[arg(long, env = "FURROW_JOB_PROCESSES", value_name = "N", default_value_t = 4096)]
+    #[arg(value_parser = clap::value_parser!(u32).range(i64::from(limits::LOWEST)..))]
+    pub job_processes: u32,
+
+    /// How long a git host may stay silent before its fetch fails
+    #[arg(long, env = "FURROW_GIT_TIMEOUT", value_name = "TIME", default_value = "120s", value_parser = parse_timeout)]
+    pub git_timeout: Duration,
+
     /// Insist on bubblewrap, landlock or none [default: bubblewrap, else landlock, else take no jobs]
     #[arg(long, env = "FURROW_ISOLATION", value_name = "LEVEL")]
     pub isolation: Option<Isolation>,
@@ -100,6 +119,16 @@ pub struct Options {
     pub checkout_root: PathBuf,
 }
 
+fn parse_megabytes(text: &str) -> Result<u32, &'static str> {
+    let megabytes = parse_size::parse_size(text.trim()).ok().and_then(|bytes| u32::try_from(bytes / 1_000_000).ok());
+    megabytes.filter(|&size| size >= limits::LOWEST).ok_or("expected a size of at least 100MB, such as 4GB")
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+    let time = humantime::parse_duration(text.trim()).ok().filter(|time| (1..=24 * 3600).contains(&time.as_secs()));
+    time.ok_or("expected a time from 1s to 24h")
+}
+
 fn parse_site(text: &str) -> Result<Url, &'static str> {
     let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or("expected an http:// or https:// address")
@@ -117,6 +146,13 @@ pub fn host_name() -> String {
 impl Options {
     pub fn guard(&self) -> Guard {
         Guard { deny: self.outbound_deny.clone(), allow: self.outbound_allow.clone() }
+    }
+
+    pub fn job_limits(&self) -> JobLimits {
+        let machine = rustix::system::sysinfo();
+        let half = (machine.totalram as f64 * f64::from(machine.mem_unit) / 2e6) as u32;
+        let memory_mb = self.job_memory.unwrap_or(half.max(2000));
+        JobLimits { memory_mb, disk_mb: self.job_disk, processes: self.job_processes }
     }
 
     pub fn registries(&self) -> Registries {

@@ -62,11 +62,21 @@ impl PrivateDir {
         serde_json::from_slice(&fs::read(self.file(name)).ok()?).ok()
     }
 
+    /// Lists the files that hold the output of the job's commands.
+    pub fn outputs(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        let files = self.path.read_dir().into_iter().flatten().flatten().map(|file| file.path());
+        files.filter(|file| file.extension() == Some("out".as_ref()))
+    }
+
     /// Whether any process of the job is alive. Each one holds a lock on its command's output file.
     pub fn has_processes(&self) -> bool {
-        let files = self.path.read_dir().into_iter().flatten().flatten().map(|file| file.path());
-        let mut outputs = files.filter(|file| file.extension() == Some("out".as_ref()));
-        outputs.any(|file| File::open(file).is_ok_and(|output| output.try_lock().is_err()))
+        self.outputs().any(|file| File::open(file).is_ok_and(|output| output.try_lock().is_err()))
+    }
+
+    pub fn empty_large_outputs(&self, size: u64) {
+        self.outputs()
+            .filter(|file| file.metadata().is_ok_and(|it| it.len() >= size))
+            .for_each(|it| _ = File::create(it));
     }
 
     pub fn remove(self) {

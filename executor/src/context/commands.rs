@@ -104,6 +104,7 @@ impl<'a> Context<'a> {
             joins_output: true,
             landlock: None,
             network: None,
+            rlimits: None,
         }
     }
 

@@ -196,6 +196,7 @@ impl<'a> Context<'a> {
             joins_output: true,
             landlock: None,
             network: None,
+            rlimits: None,
         };
         let (process, output) = self.launch(name, launch, None).await?;
         Ok((process, output.for_script()))
@@ -275,6 +276,15 @@ impl<'a> Context<'a> {
                 "The engine could not read the state",
                 format!(
                     "{cause}\n\nThe download broke off, as when a server restarts. Nothing was changed. Start a new run."
+                ),
+            ),
+            // The engine prints only the HTTP status, and the server answers 424 when its blob store fails.
+            1 if cause.contains("response code 424") => Problem::new(
+                ProblemCode::StateNotRead,
+                "The server could not read the state from its blob store",
+                format!(
+                    "{cause}\n\nThe state's file is missing there, or the store is failing. The server's log names the \
+                     file. An administrator must repair the store or restore the file from a backup. Then start a new run."
                 ),
             ),
             code @ 129..=192 => Problem::new(

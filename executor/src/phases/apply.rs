@@ -183,6 +183,13 @@ fn classify_outcome(context: &Context<'_>, ended: &CommandResult, unsaved: bool)
             Outcome::Incomplete { problem, counts }
         }
         0 if ended.output.is_complete && !ended.output.has_errors() => Outcome::Applied { counts },
+        // The engine's last lines are missing, but its exit code tells that it has finished. That of Terragrunt does not.
+        0 if context.task.limits.has_seen_full_disk()
+            && !context.task.job.spec.terragrunt
+            && !ended.output.has_errors() =>
+        {
+            Outcome::Applied { counts }
+        }
         0 if ended_cleanly && !ended.output.has_errors() => {
             let detail = "Nothing was changed. With Terragrunt, look for an exclude block that covers apply.";
             Outcome::Failed {

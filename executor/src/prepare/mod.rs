@@ -12,6 +12,7 @@ pub(crate) mod hidden_files;
 pub(crate) mod identity;
 pub(crate) mod inputs;
 pub(crate) mod known_init;
+pub(crate) mod limits;
 pub(crate) mod module;
 pub(crate) mod modules;
 pub(crate) mod providers;

@@ -87,6 +87,7 @@ impl Sandboxes {
             }
             remembered.insert(task.job.workspace, visible);
         }
-        ready.sandbox.start(Launch { joins_output: stdout.is_none(), ..launch }).await
+        let rlimits = Some(task.limits.admit(task, ready.sandbox.pid())?);
+        ready.sandbox.start(Launch { joins_output: stdout.is_none(), rlimits, ..launch }).await
     }
 }

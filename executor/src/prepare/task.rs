@@ -9,6 +9,7 @@ use furrow_tools::registries::Registries;
 use super::checkout_cache::CachedCheckout;
 use super::engines::Engines;
 use super::identity::Identity;
+use super::limits::LimitWatch;
 use super::modules::ModuleServices;
 use super::providers::MirrorHashes;
 use super::sandboxes::{LastVisible, Sandboxes};
@@ -19,6 +20,7 @@ use crate::base::private_dir::PrivateDir;
 use crate::base::stopwatch::Stopwatch;
 use crate::log::JobLog;
 use crate::sandbox::Sandbox;
+use crate::sandbox::cgroups::Cgroups;
 
 /// The configuration, caches and sandbox that all jobs of an executor share.
 pub(crate) struct Services {
@@ -31,6 +33,7 @@ pub(crate) struct Services {
     pub registries: Registries,
     pub module_services: ModuleServices,
     pub sandbox: Sandbox,
+    pub cgroups: Option<Cgroups>,
     pub last_visible: LastVisible,
 }
 
@@ -47,5 +50,6 @@ pub(crate) struct Task<'a> {
     pub cancel: &'a CancelSignal,
     pub identity: &'a Identity,
     pub sandboxes: &'a Sandboxes,
+    pub limits: &'a LimitWatch,
     pub stopwatch: &'a Stopwatch,
 }

@@ -4,9 +4,11 @@
 //! directories, and it sees no other process's files or environment. Its connections obey the outbound guard.
 
 mod bubblewrap;
+pub(crate) mod cgroups;
 mod landlock;
 mod network;
-mod processes;
+pub(crate) mod processes;
+pub(crate) mod rlimits;
 pub mod shim;
 mod supervisor;
 mod view;
@@ -15,11 +17,12 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use furrow_model::protocol::{Isolation, Order};
 use furrow_tools::PackageSet;
+use rustix::process::Pid;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, ChildStdin, Command};
 
@@ -148,6 +151,7 @@ impl Sandbox {
             joins_output: false,
             landlock: None,
             network: None,
+            rlimits: None,
         };
         let run = async {
             let sandbox = self.spawn(method, network, &dirs, &[], [output.try_clone()?, output])?;
@@ -223,7 +227,8 @@ impl Sandbox {
         };
         command.arg(shim::SUBCOMMAND).env_clear().current_dir(Path::new("/"));
         let mut child = command.stdin(std::process::Stdio::piped()).stdout(stdout).stderr(stderr).spawn()?;
-        let process = Process { input: child.stdin.take().expect("it was piped"), child };
+        let pid = child.id().and_then(|id| Pid::from_raw(id as i32)).map(Arc::new);
+        let process = Process { input: child.stdin.take().expect("it was piped"), child, pid };
         Ok(EmptySandbox { process, landlock, network })
     }
 }
@@ -240,6 +245,11 @@ impl EmptySandbox {
         matches!(self.process.child.try_wait(), Ok(None))
     }
 
+    /// The id of the sandbox's first process. It is gone once that has ended, since another process may then get it.
+    pub fn pid(&self) -> Weak<Pid> {
+        self.process.pid.as_ref().map(Arc::downgrade).unwrap_or_default()
+    }
+
     pub async fn start(self, launch: Launch) -> io::Result<Process> {
         let Self { mut process, landlock, network } = self;
         process.send(&serde_json::to_string(&Launch { landlock, network, ..launch })?).await;
@@ -251,6 +261,7 @@ impl EmptySandbox {
 pub(crate) struct Process {
     child: Child,
     input: ChildStdin,
+    pid: Option<Arc<Pid>>,
 }
 
 impl Process {
@@ -266,6 +277,7 @@ impl Process {
     /// Waits until all of the program's processes are gone. Returns its exit code, or 128 plus its signal.
     pub async fn wait(&mut self) -> io::Result<i32> {
         let status = self.child.wait().await?;
+        self.pid = None;
         Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)))
     }
 }

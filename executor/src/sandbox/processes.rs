@@ -1,25 +1,97 @@
-//! Finds a job's processes in `/proc`.
+//! Finds a job's processes in `/proc`, and what they use.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rustix::process::{self, Pid};
+use rustix::process::{self, Pid, Signal};
 
-/// Lists every process with its parent.
-fn all() -> impl Iterator<Item = (Pid, Pid)> {
+use crate::base::disk;
+
+/// How the names of the engines, Terragrunt and providers begin. The kernel keeps 15 bytes of a name.
+const ENGINE_NAMES: [&[u8]; 3] = [b"tofu", b"terraform", b"terragrunt"];
+
+struct Listed {
+    pid: Pid,
+    parent: Pid,
+    threads: u64,
+    is_engine: bool,
+}
+
+fn all() -> impl Iterator<Item = Listed> {
     let parse = |text: &str| Pid::from_raw(text.parse().ok()?);
     fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
         let pid = parse(entry.file_name().to_str()?)?;
         let stat = fs::read(entry.path().join("stat")).ok()?;
         // The program's name may contain any byte, so parse from its end. The state follows it, then the parent.
-        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-        Some((pid, parse(str::from_utf8(after_name).ok()?.split(' ').nth(2)?)?))
+        let mut fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split(' ');
+        let name = stat.splitn(2, |&byte| byte == b'(').last()?;
+        let is_engine = ENGINE_NAMES.iter().any(|start| name.starts_with(start));
+        Some(Listed { pid, parent: parse(fields.nth(2)?)?, threads: fields.nth(15)?.parse().ok()?, is_engine })
     })
 }
 
 pub(super) fn children(parent: Pid) -> impl Iterator<Item = Pid> {
-    all().filter(move |(_, its_parent)| *its_parent == parent).map(|(pid, _)| pid)
+    all().filter(move |it| it.parent == parent).map(|it| it.pid)
+}
+
+/// The descendants of some processes at one moment, each after its parent. A shim adopts orphans, so no process of a
+/// job is missed.
+pub(crate) struct Descendants(Vec<Listed>);
+
+impl Descendants {
+    pub fn of(roots: &[Pid]) -> Self {
+        let mut by_parent = HashMap::<Pid, Vec<Listed>>::new();
+        all().for_each(|it| by_parent.entry(it.parent).or_default().push(it));
+        let (mut found, mut parents) = (Vec::new(), roots.to_vec());
+        while let Some(parent) = parents.pop() {
+            let children = by_parent.remove(&parent).unwrap_or_default();
+            parents.extend(children.iter().map(|it| it.pid));
+            found.extend(children);
+        }
+        Self(found)
+    }
+
+    pub fn pids(&self) -> impl ExactSizeIterator<Item = Pid> {
+        self.0.iter().map(|it| it.pid)
+    }
+
+    pub fn threads(&self) -> u64 {
+        self.0.iter().map(|it| it.threads).sum()
+    }
+
+    /// The bytes in memory or swap that the kernel cannot drop. Pages of programs and other files do not count.
+    pub fn memory(&self) -> u64 {
+        let kilobytes = |line: &str| {
+            let (_, amount) = line.split_once(':').filter(|it| ["RssAnon", "RssShmem", "VmSwap"].contains(&it.0))?;
+            amount.trim_end_matches("kB").trim().parse::<u64>().ok()
+        };
+        let statuses = self.pids().filter_map(|pid| fs::read(format!("/proc/{pid}/status")).ok());
+        statuses.map(|status| String::from_utf8_lossy(&status).lines().filter_map(kilobytes).sum::<u64>() << 10).sum()
+    }
+
+    fn open_files(&self) -> impl Iterator<Item = fs::DirEntry> {
+        self.pids().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten())
+    }
+
+    /// The bytes in files that have been deleted but are still open.
+    pub fn deleted_bytes(&self) -> u64 {
+        let files = self.open_files().filter_map(|link| fs::metadata(link.path()).ok());
+        let deleted = files.filter(|file| file.is_file() && file.nlink() == 0);
+        HashMap::<_, _>::from_iter(deleted.map(|file| (file.ino(), disk::allocated(&file)))).values().sum()
+    }
+
+    /// Kills all but the engine, its providers and the processes that have started them.
+    pub fn kill_all_but_engine(&self) {
+        let mut spared = HashSet::new();
+        for it in self.0.iter().rev() {
+            if it.is_engine || spared.contains(&it.pid) {
+                spared.extend([it.pid, it.parent]);
+            }
+        }
+        self.pids().filter(|pid| !spared.contains(pid)).for_each(|pid| _ = process::kill_process(pid, Signal::KILL));
+    }
 }
 
 /// Returns the inode of the socket that a link in `/proc/PID/fd` points to.
@@ -27,18 +99,7 @@ pub(super) fn socket_inode(link: &Path) -> Option<u64> {
     fs::read_link(link).ok()?.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
 }
 
-/// Returns the inodes of the sockets that this process's descendants have open. The shim adopts orphans, so no process
-/// of the job is missed.
+/// Returns the inodes of the sockets that this process's descendants have open.
 pub(super) fn sockets_of_job() -> HashSet<u64> {
-    let (all, mut sockets) = (Vec::from_iter(all()), HashSet::new());
-    let mut parents = vec![process::getpid()];
-    let mut seen = HashSet::from([process::getpid()]);
-    while let Some(parent) = parents.pop() {
-        for (pid, _) in all.iter().filter(|(pid, its_parent)| *its_parent == parent && seen.insert(*pid)) {
-            let links = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-            sockets.extend(links.filter_map(|link| socket_inode(&link.path())));
-            parents.push(*pid);
-        }
-    }
-    sockets
+    Descendants::of(&[process::getpid()]).open_files().filter_map(|link| socket_inode(&link.path())).collect()
 }

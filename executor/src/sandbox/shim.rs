@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::landlock::Rules;
 use super::network::Policy;
 use super::processes::children;
+use super::rlimits::Rlimits;
 use super::supervisor;
 
 /// The hidden subcommand that must call [`main`].
@@ -44,6 +45,7 @@ pub(crate) struct Launch {
     pub landlock: Option<Rules>,
     /// With `None`, the outbound guard does not apply to the job.
     pub network: Option<Policy>,
+    pub rlimits: Option<Rlimits>,
 }
 
 enum Event {
@@ -73,8 +75,9 @@ pub fn main() -> ExitCode {
 fn start(events: Sender<Event>) -> io::Result<(Pid, Option<PathBuf>)> {
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
-    let Launch { program, args, engine, env, cwd, grace, orphan_grace, joins_output, landlock, network } =
+    let Launch { program, args, engine, env, cwd, grace, orphan_grace, joins_output, landlock, network, rlimits } =
         serde_json::from_str(&line)?;
+    rlimits.iter().for_each(Rlimits::apply);
     // The job runs as the same user, and could otherwise take over this process, which no seccomp filter restricts.
     process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?;
     // Leave the terminal's session, because its Ctrl-C would be a second interrupt. Under bubblewrap this is done

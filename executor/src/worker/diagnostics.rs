@@ -101,6 +101,7 @@ impl Diagnostics {
             joins_output: false,
             landlock: None,
             network: None,
+            rlimits: None,
         };
         let mut process =
             sandbox.open(&dirs, &[files], File::create(&out)?, File::create(&errors)?)?.start(launch).await?;

@@ -16,6 +16,7 @@ use crate::log::JobLog;
 use crate::phases::{apply, plan};
 use crate::prepare::checkout_cache::CachedCheckout;
 use crate::prepare::identity::Identity;
+use crate::prepare::limits::LimitWatch;
 use crate::prepare::sandboxes::Sandboxes;
 use crate::prepare::task::Task;
 use furrow_model::run::stages::Stage;
@@ -39,6 +40,7 @@ pub(crate) async fn run(executor: &Executor, job: Job) {
         }
     };
     let (mut dirs, mut cached_checkout, identity) = (None, None, Identity::default());
+    let (limits, mut must_free_space) = (LimitWatch::new(&executor.services, &job), false);
     let work = async {
         let dirs = dirs.insert(cancel.unless_interrupted(create_dirs(executor, &job, &private_dir)).await?);
         cached_checkout = CachedCheckout::take(&executor.services, &job);
@@ -54,6 +56,7 @@ pub(crate) async fn run(executor: &Executor, job: Job) {
             cancel: &cancel,
             identity: &identity,
             sandboxes: &sandboxes,
+            limits: &limits,
             stopwatch: &stopwatch,
         };
         let run = async {
@@ -63,7 +66,15 @@ pub(crate) async fn run(executor: &Executor, job: Job) {
             }
         };
         // The sandbox is set up once the job waits for something, which is usually git.
-        tokio::join!(biased; Box::pin(run), async { sandboxes.set_up_ahead(task) }).0
+        let run = async { tokio::join!(biased; Box::pin(run), async { sandboxes.set_up_ahead(task) }).0 };
+        let ended = tokio::select! {
+            biased;
+            ended = run => ended,
+            never = limits.enforce(task) => match never {},
+        };
+        let outcome = limits.explain(task, ended.unwrap_or_else(Outcome::from));
+        must_free_space = limits.must_free_space(task);
+        Ok::<_, JobError>(outcome)
     };
     let outcome = work.await.unwrap_or_else(Outcome::from);
     stopwatch.enter(Stage::Upload);
@@ -71,10 +82,13 @@ pub(crate) async fn run(executor: &Executor, job: Job) {
     identity.end(&log).await;
     // Release the checkout and the workspace's path before reporting, because the apply may start right after.
     let is_reusable = dirs.as_ref().is_some_and(|dirs| !dirs.is_kept()) && !private_dir.has_processes();
-    cached_checkout.into_iter().filter(|_| is_reusable).for_each(CachedCheckout::store);
+    cached_checkout.into_iter().filter(|_| is_reusable && !must_free_space).for_each(CachedCheckout::store);
     dirs.iter_mut().for_each(JobDirs::release_shared_path);
+    // Removing the files can take long, so it comes after the report unless that may need their space.
+    let is_removed = dirs.take_if(|_| must_free_space).is_none_or(JobDirs::remove);
+    limits.log_cause(&log, &outcome);
     let is_reported = report(&job, &client, &private_dir, log, outcome, Some(&stopwatch)).await;
-    if dirs.take().is_none_or(JobDirs::remove) && is_reported {
+    if dirs.take().is_none_or(JobDirs::remove) && is_removed && is_reported {
         private_dir.remove();
     }
 }

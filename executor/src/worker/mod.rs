@@ -13,6 +13,7 @@ use std::time::Duration;
 use furrow_client::{Connection, PoolClient};
 use furrow_git::Mirrors;
 use furrow_model::ids::ExecutorId;
+use furrow_model::protocol::limits::ExecutorLimits;
 use furrow_model::protocol::{Claim, Isolation, Job, Phase, Presence};
 use furrow_tools::providers::Store;
 use tokio::sync::{Notify, Semaphore, watch};
@@ -27,6 +28,7 @@ use crate::base::private_dir::{create_owner_only, remove_tree};
 use crate::prepare::engines::Engines;
 use crate::prepare::providers::MirrorHashes;
 use crate::prepare::task::Services;
+use crate::sandbox::cgroups::Cgroups;
 use crate::sandbox::{IsolationFailure, Sandbox, isolation_advice};
 
 /// How long a draining executor waits for the answer to its last claim.
@@ -128,11 +130,13 @@ impl Executor {
             pool: PoolClient::new(connection.clone(), config.token.clone()),
             services: Services {
                 connection,
-                mirrors: Mirrors::open(config.work_dir.join(cache::MIRRORS), config.options.guard())?,
+                mirrors: Mirrors::open(config.work_dir.join(cache::MIRRORS), config.options.guard())?
+                    .with_timeout(config.options.git_timeout),
                 engines: Engines::new(&config)?,
                 providers: Store::new(config.work_dir.join(cache::PROVIDERS)),
                 mirror_hashes: MirrorHashes::default(),
                 registries: config.options.registries(),
+                cgroups: Cgroups::set_up(),
                 last_visible: Default::default(),
                 module_services: Default::default(),
                 config,
@@ -177,6 +181,10 @@ impl Executor {
             version,
             isolation: self.services.sandbox.level(),
             slots: if problem.is_some() { 0 } else { self.services.config.slots },
+            job_limits: Some(ExecutorLimits {
+                limits: self.services.config.options.job_limits(),
+                has_cgroups: self.services.cgroups.is_some(),
+            }),
             problem,
             phase,
         };

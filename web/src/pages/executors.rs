@@ -83,8 +83,16 @@ async fn show(State(app): State<App>, Visible(organization): Visible<Organizatio
 /// Reads only the fields that were sent, because each of the pool's forms has only some of them.
 fn changes(form: &Pairs) -> Changes {
     let given = |name: &str| form.all(name).next().map(str::to_owned);
-    let max_launches = given("kubernetes-max-jobs").map(|text| text.trim().parse().unwrap_or(-1));
-    Changes { name: given("name"), max_launches, pod_template: given("kubernetes-pod-template") }
+    // A text that is no number becomes -1, which each of these settings refuses with its own message.
+    let number = |name| given(name).map(|text| text.trim().parse().unwrap_or(-1));
+    Changes {
+        name: given("name"),
+        max_launches: number("kubernetes-max-jobs"),
+        pod_template: given("kubernetes-pod-template"),
+        job_memory_mb: number("job-memory-mb"),
+        job_disk_mb: number("job-disk-mb"),
+        job_processes: number("job-processes"),
+    }
 }
 
 async fn create_pool(app: State<App>, Visible(organization): Visible<Organization>, Form(form): Form<Pairs>) -> Result {

@@ -134,7 +134,7 @@ struct Readme {
 
 async fn readme(app: State<App>, Visible(workspace): Visible<Workspace>) -> Result {
     let text = survey::readme(&app, &workspace).await.map_err(|error| show::plain(&error.to_string()));
-    page(Readme { html: text.map(|text| text.as_deref().map(crate::markdown::render)), workspace })
+    page(Readme { html: text.map(|text| text.as_deref().map(furrow_model::markdown::render)), workspace })
 }
 
 /// Returns an output's value as plain text, so that a sensitive value is never part of a page.

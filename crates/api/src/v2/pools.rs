@@ -48,6 +48,12 @@ struct AgentPool {
     /// In YAML. Null for those who may not manage pools.
     kubernetes_pod_template: Option<String>,
     launcher_connected: bool,
+    /// The memory that one job may use. 0 leaves the limit to each executor.
+    job_memory_mb: u32,
+    /// What one job may write to the disk. 0 leaves the limit to each executor.
+    job_disk_mb: u32,
+    /// The processes that one job may have at once. 0 leaves the limit to each executor.
+    job_processes: u32,
     created_at: DateTime<Utc>,
 }
 
@@ -64,6 +70,9 @@ fn resource(pool: Permitted<Pool>) -> Resource<AgentPool> {
             kubernetes_max_jobs: pool.max_launches,
             kubernetes_pod_template: pools::pod_template(&pool).map(str::to_owned),
             launcher_connected: pool.has_launcher,
+            job_memory_mb: pool.job_limits.memory_mb,
+            job_disk_mb: pool.job_limits.disk_mb,
+            job_processes: pool.job_limits.processes,
         },
     )
     .related("organization", "organizations", Some(&pool.organization))
@@ -77,6 +86,9 @@ struct AgentPoolInput {
     organization_scoped: Option<bool>,
     kubernetes_max_jobs: Option<i64>,
     kubernetes_pod_template: Option<String>,
+    job_memory_mb: Option<i64>,
+    job_disk_mb: Option<i64>,
+    job_processes: Option<i64>,
 }
 
 impl RequestAttributes for AgentPoolInput {
@@ -89,7 +101,14 @@ fn changes(input: Input<AgentPoolInput>) -> Result<Changes> {
         return Err(Error::invalid("organization-scoped", "Every workspace of the organization may use a pool.").into());
     }
     let it = input.data.attributes;
-    Ok(Changes { name: it.name, max_launches: it.kubernetes_max_jobs, pod_template: it.kubernetes_pod_template })
+    Ok(Changes {
+        name: it.name,
+        max_launches: it.kubernetes_max_jobs,
+        pod_template: it.kubernetes_pod_template,
+        job_memory_mb: it.job_memory_mb,
+        job_disk_mb: it.job_disk_mb,
+        job_processes: it.job_processes,
+    })
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -194,6 +213,12 @@ struct Agent {
     version: String,
     slots: i32,
     busy_slots: usize,
+    /// The limits that hold for each of its jobs. They are null for an executor that is too old to have any.
+    job_memory_mb: Option<u32>,
+    job_disk_mb: Option<u32>,
+    job_processes: Option<u32>,
+    /// Whether each job has a cgroup.
+    cgroups: bool,
     last_ping_at: DateTime<Utc>,
 }
 
@@ -207,6 +232,10 @@ fn agent(executor: Executor) -> Resource<Agent> {
         version: executor.version,
         slots: executor.slots,
         busy_slots: executor.busy_slots,
+        job_memory_mb: executor.job_limits.map(|it| it.limits.memory_mb),
+        job_disk_mb: executor.job_limits.map(|it| it.limits.disk_mb),
+        job_processes: executor.job_limits.map(|it| it.limits.processes),
+        cgroups: executor.job_limits.is_some_and(|it| it.has_cgroups),
         last_ping_at: executor.last_seen_at,
     };
     Resource::new("agents", executor.id, attributes).related_many(

@@ -150,6 +150,11 @@ pub struct Flags {
     #[arg(long, env = "FURROW_SMTP_FROM", value_name = "ADDRESS", requires = "smtp_url")]
     pub smtp_from: Option<String>,
 
+    /// Requests a second for each token or session, with bursts of 20 times as many. An address without one gets a fifth. 0 is no limit
+    #[arg(long, env = "FURROW_RATE_LIMIT", value_name = "N", default_value_t = 500)]
+    #[arg(value_parser = clap::value_parser!(u32).range(..=1_000_000))]
+    pub rate_limit: u32,
+
     /// Proxies whose X-Forwarded-For is believed: addresses, networks, loopback or private
     #[arg(long, env = "FURROW_TRUSTED_PROXY", value_name = "RANGE", value_delimiter = ',')]
     pub trusted_proxy: Vec<Range>,
@@ -203,6 +208,7 @@ impl Flags {
             guard: self.executor.guard(),
             sign_in: SignInSettings { admin_token, session_lifetime: self.session_lifetime, sso: self.sso.settings()? },
             git_mirrors_dir: self.data_dir.join("mirrors"),
+            git_timeout: self.executor.git_timeout,
             poll_interval: self.vcs_poll_interval,
             runs: RunSettings {
                 cancel_grace: self.cancel_grace,

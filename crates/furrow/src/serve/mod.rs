@@ -1,9 +1,11 @@
 //! `furrow serve`: starts the parts in order, and stops them in the opposite one.
 
+mod connections;
 pub mod data_dir;
 mod demo;
 mod flags;
 mod local_executor;
+mod rate_limit;
 mod requests;
 mod sso;
 pub mod tls;
@@ -13,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::http::{HeaderValue, header};
-use axum::serve::{Listener, ListenerExt};
+use axum::serve::Listener;
 pub use flags::Flags;
 use furrow_executor::{Config, Shutdown, on_path};
 use furrow_model::Engine;
@@ -29,6 +31,7 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use url::Url;
 
 use self::local_executor::LocalExecutor;
+use self::rate_limit::RateLimit;
 use self::tls::TlsListener;
 use crate::{input, master_key, signals};
 
@@ -110,11 +113,9 @@ async fn serve(
     let (app, link, executor) = started?;
     tokio::spawn(prune_mirrors(flags.data_dir.join("mirrors"), flags.executor.cache_size));
 
-    let router = router(&app, flags).into_make_service_with_connect_info::<std::net::SocketAddr>();
     let closing = CancellationToken::new();
-    // axum tells the peer's address only for a listener of its own kinds.
-    let server = axum::serve(listener.tap_io(|_| {}), router).with_graceful_shutdown(closing.clone().cancelled_owned());
-    let server = tokio::spawn(server.into_future());
+    let server = connections::serve(listener, router(&app, flags), connections::CLIENT_TIMEOUT, closing.clone());
+    let server = tokio::spawn(server);
     announce(flags, &app, link.as_deref(), executor.as_ref());
 
     // The server stays up until the last job has saved its state.
@@ -132,8 +133,12 @@ async fn serve(
 
 /// Builds the routes of the API and the pages, with the middleware that every request passes.
 pub fn router(app: &App, flags: &Flags) -> axum::Router {
-    furrow_api::router(app)
-        .merge(furrow_web::router(app))
+    let mut routes = furrow_api::router(app).merge(furrow_web::router(app));
+    if let Some(rate) = std::num::NonZeroU32::new(flags.rate_limit) {
+        routes =
+            routes.layer(axum::middleware::from_fn_with_state(RateLimit::new(app.clone(), rate), rate_limit::limit));
+    }
+    routes
         .layer(SetResponseHeaderLayer::overriding(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")))
         .layer(axum::middleware::map_request_with_state(flags.trusted_proxy.clone().into(), visit::record_visit))
         .layer(CatchPanicLayer::new())

@@ -307,10 +307,10 @@ async fn state_that_a_failing_store_refuses_is_kept_until_the_store_works() {
 async fn a_full_disk_is_named_and_the_state_stays_whole() {
     let mut server = Server::with(&[("FURROW_LOCAL_SLOTS", "0")]).await;
     server.process.stop(Signal::TERM).await;
-    server.launch = server.launch.clone().with_small_disk(&server.path("data/storage/blobs")).await;
+    let disk = SmallDisk::mount(&server.path("data/storage/blobs"), 1).await;
+    server.launch = server.launch.clone().on(&disk);
     server.resume().await;
-    let pool = server.pool("edge").await;
-    let workspace = server.project("app", ECHO, pool.setting()).await;
+    let workspace = server.project("app", ECHO, json!({})).await;
     let before = state("ours", 1, "small");
     workspace.upload(&before, false).await.json();
 
@@ -318,13 +318,19 @@ async fn a_full_disk_is_named_and_the_state_stays_whole() {
     reply.refused(503, "No space left on device");
     assert_eq!(workspace.state().await, before);
     workspace.upload(&state("ours", 2, "small again"), false).await.json();
+}
 
-    server.launch = server.launch.clone().with_small_disk(&server.path("one/jobs")).await;
-    let _executor = server.executor(&pool, "one", &[("FURROW_ISOLATION", "bubblewrap")]).await;
-    let large = server.repo("large", &[("main.tf", ECHO), ("large", &"x".repeat(2 << 20))]);
-    let run = server.workspace("large", &large, pool.setting()).await.run(json!({})).await;
-    assert_has(&run.failure("checkout-failed").await, "free disk space");
-    workspace.plan().await;
+#[tokio::test]
+async fn a_state_whose_blob_is_missing_is_not_blamed_on_the_code() {
+    let server = Server::start().await;
+    for engine in ENGINES {
+        let workspace = server.project(engine, ECHO, json!({"engine": engine})).await;
+        workspace.upload(&state("ours", 1, "kept"), false).await.json();
+        fs::remove_dir_all(server.path("data/storage/blobs")).unwrap();
+        let error = workspace.run(json!({})).await.failure("state-not-read").await;
+        assert_has(&error, "could not read the state from its blob store");
+    }
+    assert_has(&server.process.output(), "is missing from the server's blob store");
 }
 
 #[tokio::test]

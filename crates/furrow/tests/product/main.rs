@@ -22,6 +22,7 @@ mod isolation;
 mod job_network;
 mod kubernetes;
 mod leaks;
+mod limits;
 mod lints;
 mod logs;
 mod looks;

@@ -62,6 +62,12 @@ impl Mirrors {
         Ok(Self { home: GitHome::create(root.join("home"), guard)?, root })
     }
 
+    /// Sets how long a host may stay silent before a fetch fails.
+    pub fn with_timeout(mut self, timeout: Duration) -> Self {
+        self.home.timeout = timeout;
+        self
+    }
+
     /// The path depends on the owner, so owners never share a mirror.
     fn path_of(&self, owner: &str, address: &Address) -> PathBuf {
         let key = digest::digest(&digest::SHA256, format!("{owner}\n{address}").as_bytes());

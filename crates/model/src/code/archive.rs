@@ -14,6 +14,8 @@ const MAX_UNPACKED_BYTES: u64 = 2 << 30;
 const MAX_ENTRIES: usize = 500_000;
 /// The `tar` crate reads a long name or a pax record into memory whatever its size, so headers need their own limit.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
+/// What may follow the last entry. A tar program pads an archive with a few kilobytes.
+const MAX_TRAILER_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
@@ -25,13 +27,19 @@ pub enum Refusal {
     TooLarge,
     #[error("An entry of the upload has a name or attributes of more than 1 MB.")]
     LongHeader,
+    #[error("The upload goes on for more than 16 MB after the end of its tar archive.")]
+    LongTrailer,
     #[error("The upload's entry {0:?} {1}.")]
     Entry(PathBuf, &'static str),
 }
 
-pub fn open(packed: impl Read) -> Archive<impl Read> {
+fn decompress(packed: impl Read) -> io::Take<impl Read> {
     // The extra half leaves room for the headers, which do not count against the limit.
-    Archive::new(MultiGzDecoder::new(packed).take(MAX_UNPACKED_BYTES * 3 / 2))
+    MultiGzDecoder::new(packed).take(MAX_UNPACKED_BYTES * 3 / 2)
+}
+
+pub fn open(packed: impl Read) -> Archive<impl Read> {
+    Archive::new(decompress(packed))
 }
 
 /// A reader that ends when its byte budget is used up. The budget can be renewed while an archive owns the reader.
@@ -60,7 +68,7 @@ fn normalize_inside(path: &Path) -> Option<PathBuf> {
 /// Refuses an archive that would write outside its folder. A symbolic link may point anywhere, as in a repository.
 pub fn check(packed: impl Read) -> Result<(), Refusal> {
     let (budget, hasher) = (Cell::new(MAX_HEADER_BYTES), RandomState::new());
-    let mut archive = Archive::new(BudgetedReader(open(packed).into_inner(), &budget));
+    let mut archive = Archive::new(BudgetedReader(decompress(packed), &budget));
     // Each link is stored as a hash that is extended one path component at a time, so checking a deep path takes linear
     // time.
     let extend = |above: u64, step: &std::ffi::OsStr| hasher.hash_one((above, step));
@@ -100,8 +108,12 @@ pub fn check(packed: impl Read) -> Result<(), Refusal> {
     if budget.get() == 0 {
         return Err(Refusal::LongHeader);
     }
-    io::copy(&mut archive.into_inner().0, &mut io::sink())?;
-    Ok(())
+    let mut rest = archive.into_inner().0;
+    if io::copy(&mut rest.by_ref().take(MAX_TRAILER_BYTES), &mut io::sink())? == MAX_TRAILER_BYTES {
+        return Err(Refusal::LongTrailer);
+    }
+    // A stream that is cut at its limit looks like the end of an archive.
+    if rest.limit() == 0 { Err(Refusal::TooLarge) } else { Ok(()) }
 }
 
 #[cfg(test)]
@@ -169,6 +181,15 @@ mod tests {
             assert_eq!(refusal(&name), Some(why));
         }
         assert_eq!(refusal(&"a".repeat(1 << 20)), Some(Refusal::LongHeader.to_string()));
+    }
+
+    #[test]
+    fn a_stream_that_goes_on_after_the_archive_is_refused() {
+        let mut padding = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        io::copy(&mut io::repeat(0).take(1 << 20), &mut padding).unwrap();
+        let (archive, padding) = (pack(&[("a", EntryType::Regular, "")], 0), padding.finish().unwrap());
+        let padded = |megabytes| check(&[archive.clone(), padding.repeat(megabytes)].concat()[..]);
+        assert!(padded(1).is_ok() && matches!(padded(7000), Err(Refusal::LongTrailer)));
     }
 
     proptest! {

@@ -10,6 +10,8 @@ use hcl_edit::visit::{self, Visit};
 
 /// The parser limits nesting, but at that limit it needs more stack than an ordinary thread has.
 const STACK_BYTES: usize = 32 << 20;
+/// The syntax tree takes about a hundred times the memory of its text.
+const MAX_BYTES: usize = 8 << 20;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}, column {column}: {message}")]
@@ -30,6 +32,9 @@ impl HclError {
 /// Parses a whole file and passes its body to `read`.
 pub fn with_body<T: Send>(text: &str, read: impl FnOnce(&Body) -> T + Send) -> Result<T, HclError> {
     let text = text.trim_start_matches('\u{feff}');
+    if text.len() > MAX_BYTES {
+        return Err(HclError::at(text, 0, "the file is larger than the limit of 8 MB"));
+    }
     let parse = || match hcl_edit::parser::parse_body(text) {
         Ok(body) => Ok(read(&body)),
         Err(error) => Err(HclError::at(text, error.location().offset(), error.message())),

@@ -14,6 +14,11 @@ pub(crate) use value::{json_reader, read_value};
 
 const SENSITIVE: &str = "(sensitive)";
 const UNKNOWN: &str = "(known after apply)";
+const OMITTED: &str = "(too large to show: the rest is left out)";
+/// The most rows and lines that are made of one value.
+pub const MAX_ROWS: usize = 10_000;
+/// A longer text is cut.
+const MAX_TEXT_BYTES: usize = 1 << 20;
 /// These attributes are shown even when unchanged, because they identify the object that a change belongs to.
 const IDENTIFYING_KEYS: [&str; 4] = ["id", "key", "name", "Sid"];
 /// After this time, the diff of a long list or text falls back to a coarser result.
@@ -55,15 +60,28 @@ pub struct Line {
 
 /// The rows in which two values differ. `Value::Null` stands for a value that does not exist.
 pub fn between(before: &Value, after: &Value) -> Vec<Row> {
+    between_up_to(before, after, MAX_ROWS)
+}
+
+/// How many rows each of `count` values on one page may have.
+pub fn rows_for_each(count: usize) -> usize {
+    (2 * MAX_ROWS / count.max(1)).clamp(1, MAX_ROWS)
+}
+
+/// Stops after about `room` rows and lines, and then adds a row that says so.
+pub fn between_up_to(before: &Value, after: &Value, room: usize) -> Vec<Row> {
     let is_whole = *before == Value::Null || *after == Value::Null;
-    let mut differ = Differ { rows: Vec::new(), in_json: false, skips_empty: is_whole };
+    let mut differ = Differ { rows: Vec::new(), in_json: false, skips_empty: is_whole, room, is_cut: false };
     differ.compare("", before, after);
+    if differ.is_cut {
+        differ.push("…", None, Some(OMITTED.into())).sign = Sign::Changed;
+    }
     differ.rows
 }
 
 /// The rows of a whole value, all marked as unchanged.
-pub fn listing(value: &Value) -> Vec<Row> {
-    let mut rows = between(&Value::Null, value);
+pub fn listing(value: &Value, room: usize) -> Vec<Row> {
+    let mut rows = between_up_to(&Value::Null, value, room);
     for row in &mut rows {
         (row.sign, row.before) = (Sign::Same, row.after.clone());
         row.lines.iter_mut().for_each(|line| line.sign = Sign::Same);
@@ -102,13 +120,21 @@ fn escape_invisible(text: &str) -> String {
 fn show(value: &Value) -> Option<String> {
     Some(match value {
         Value::Null => return None,
+        Value::Text(text) | Value::Literal(text) if text.len() > MAX_TEXT_BYTES => {
+            format!("{} {OMITTED}", show(&Value::Text(start_of(text).into()))?)
+        }
         Value::Literal(text) => text.clone(),
         Value::Text(text) => escape_invisible(&serde_json::Value::from(text.as_str()).to_string()),
         Value::List(_) => "[]".into(),
         Value::Map(_) => "{}".into(),
         Value::Unknown => UNKNOWN.into(),
         Value::Secret(_) => SENSITIVE.into(),
+        Value::Omitted(_) => OMITTED.into(),
     })
+}
+
+fn start_of(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
 }
 
 fn has_children(value: &Value) -> bool {
@@ -116,23 +142,24 @@ fn has_children(value: &Value) -> bool {
         || matches!(value, Value::Map(fields) if !fields.is_empty())
 }
 
-fn lines(before: &str, after: &str) -> Vec<Line> {
+fn lines(before: &str, after: &str, most: usize) -> Vec<Line> {
     let final_newline_differs =
         !before.is_empty() && !after.is_empty() && before.ends_with('\n') != after.ends_with('\n');
     let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(before, after);
-    let hunks = diff.grouped_ops(3).into_iter().map(|hunk| {
-        let line = |change: similar::Change<&str>| {
-            let sign = match change.tag() {
-                similar::ChangeTag::Equal => Sign::Same,
-                similar::ChangeTag::Delete => Sign::Removed,
-                similar::ChangeTag::Insert => Sign::Added,
-            };
-            let note = if final_newline_differs && change.missing_newline() { " (no line end)" } else { "" };
-            Line { sign, text: escape_invisible(change.value().strip_suffix('\n').unwrap_or(change.value())) + note }
+    let line = |change: similar::Change<&str>| {
+        let sign = match change.tag() {
+            similar::ChangeTag::Equal => Sign::Same,
+            similar::ChangeTag::Delete => Sign::Removed,
+            similar::ChangeTag::Insert => Sign::Added,
         };
-        hunk.iter().flat_map(|op| diff.iter_changes(op)).map(line).collect::<Vec<_>>()
-    });
-    hunks.collect::<Vec<_>>().join(&Line { sign: Sign::Same, text: "…".into() })
+        let note = if final_newline_differs && change.missing_newline() { " (no line end)" } else { "" };
+        Line { sign, text: escape_invisible(change.value().strip_suffix('\n').unwrap_or(change.value())) + note }
+    };
+    let (hunks, gap) = (diff.grouped_ops(3), || Line { sign: Sign::Same, text: "…".into() });
+    let lines = hunks
+        .iter()
+        .flat_map(|hunk| [gap()].into_iter().chain(hunk.iter().flat_map(|op| diff.iter_changes(op)).map(line)));
+    lines.skip(1).take(most).collect()
 }
 
 struct Differ {
@@ -140,15 +167,25 @@ struct Differ {
     in_json: bool,
     /// Whether to leave out empty attributes. A new or removed resource has many, and they carry no information.
     skips_empty: bool,
+    /// How many more rows and lines may be made.
+    room: usize,
+    is_cut: bool,
 }
 
 impl Differ {
+    /// Call it only when there is more to compare, since it notes that something is left out.
+    fn is_full(&mut self) -> bool {
+        self.is_cut |= self.room == 0;
+        self.room == 0
+    }
+
     fn push(&mut self, path: &str, before: Option<String>, after: Option<String>) -> &mut Row {
         let sign = match (&before, &after) {
             (None, _) => Sign::Added,
             (_, None) => Sign::Removed,
             _ => Sign::Changed,
         };
+        self.room = self.room.saturating_sub(1);
         let (path, in_json) = (path.to_owned(), self.in_json);
         self.rows.push_mut(Row { path, sign, before, after, lines: Vec::new(), in_json, forces_replacement: false })
     }
@@ -196,7 +233,9 @@ impl Differ {
         let start = self.rows.len();
         for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
             let [before, after] = [old, new].map(|fields| fields.get(key).unwrap_or(&Value::Null));
-            if before != after {
+            if (before != after || old.contains_key(key) != new.contains_key(key)) && self.is_full() {
+                break;
+            } else if before != after {
                 let (path, start) = (extend_path(path, &key.as_str().into()), self.rows.len());
                 self.compare(&path, before, after);
                 // An object that holds only nulls has no rows of its own, but adding or removing it must still show.
@@ -225,6 +264,7 @@ impl Differ {
             while !matches!(op, DiffOp::Equal { .. })
                 && let (from, to) = (olds.next(), news.next())
                 && let Some(index) = to.or(from)
+                && !self.is_full()
             {
                 let (before, after) = (from.map(|at| &old[at]), to.map(|at| &new[at]));
                 let (path, start) = (extend_path(path, &index.into()), self.rows.len());
@@ -247,15 +287,23 @@ impl Differ {
         if !self.in_json
             && let Some((old, new)) = document(before, old).zip(document(after, new))
         {
-            let mut inner = Differ { rows: Vec::new(), in_json: true, skips_empty: false };
+            let mut inner = Differ { rows: Vec::new(), in_json: true, skips_empty: false, ..*self };
             inner.compare(path, &old, &new);
+            (self.room, self.is_cut) = (inner.room, inner.is_cut);
             self.rows.append(&mut inner.rows);
         }
         // Compare as plain text if the strings are not JSON, or are JSON that differs only in formatting.
         if self.rows.len() == start {
-            let row = self.push(path, show(before), show(after));
             if [old, new].iter().any(|text| text.trim_end().contains('\n')) {
-                (row.before, row.after, row.lines) = (None, None, lines(old, new));
+                let mut lines = lines(start_of(old), start_of(new), self.room + 1);
+                self.is_cut |= lines.len() > self.room || old.len().max(new.len()) > MAX_TEXT_BYTES;
+                lines.truncate(self.room);
+                self.room -= lines.len();
+                let exists = |value: &Value| (*value != Value::Null).then(String::new);
+                let row = self.push(path, exists(before), exists(after));
+                (row.before, row.after, row.lines) = (None, None, lines);
+            } else {
+                self.push(path, show(before), show(after));
             }
         }
     }

@@ -64,7 +64,7 @@ fn deeply_nested_json_strings_are_hidden() {
     };
     let mut deep = Value::of_json(&(0..150).fold(String::new(), wrap));
     deep.hide_where(&|_| false);
-    assert_eq!(listing(&deep)[0].after.as_deref(), Some(SENSITIVE));
+    assert_eq!(listing(&deep, MAX_ROWS)[0].after.as_deref(), Some(SENSITIVE));
 }
 
 fn values() -> impl Strategy<Value = Value> {
@@ -101,7 +101,7 @@ fn an_added_or_removed_object_of_nulls_is_shown() {
 
 #[test]
 fn a_long_path_is_cut() {
-    let rows = listing(&value(json!({"k".repeat(5000): [1, 2]})));
+    let rows = listing(&value(json!({"k".repeat(5000): [1, 2]})), MAX_ROWS);
     assert_eq!(Vec::from_iter(rows.into_iter().map(|row| row.path)), vec!["k".repeat(1024) + "…"; 2]);
 }
 
@@ -115,4 +115,18 @@ fn copies_are_found_among_many_secrets() {
         rendered(&Value::Null, &resource),
         ["added keys (sensitive)", r#"added n "hush""#, "added url (sensitive)"]
     );
+}
+
+#[test]
+fn a_large_value_is_cut_and_says_so() {
+    let with_last = |last: u8| format!(r#"{{"a": [{}{last}], "id": "kept"}}"#, "0,".repeat(300_000));
+    let [before, after] = [0, 1].map(|last| Value::start_of_json(&with_last(last)));
+    let rows = listing(&before, 100);
+    assert_eq!((rows.len(), rows[100].after.as_deref()), (101, Some(OMITTED)));
+    let shown = Vec::from_iter(between(&before, &after).into_iter().map(|row| (row.sign, row.after.unwrap())));
+    assert_eq!(shown, [(Sign::Same, "\"kept\"".into()), (Sign::Changed, OMITTED.into())]);
+
+    let rows = listing(&Value::Text("line\n".repeat(50_000)), MAX_ROWS);
+    assert_eq!((rows[0].lines.len(), rows[1].after.as_deref()), (MAX_ROWS, Some(OMITTED)));
+    assert_eq!(listing(&Value::of_json("[1, 2]"), 2).len(), 2);
 }

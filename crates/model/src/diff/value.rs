@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use aho_corasick::AhoCorasick;
 use serde_json::Value as Json;
@@ -12,6 +13,8 @@ use crate::variables::SHORTEST_SECRET;
 
 /// JSON strings can nest inside each other until the stack overflows, so documents deeper than this are hidden.
 const MAX_DOCUMENT_DEPTH: usize = 3;
+/// The most parts that are read of a value in a state, or of JSON in a string. Each takes up to 40 times its text.
+const MAX_PARTS: usize = 250_000;
 /// Up to this many secrets are searched for one by one, which saves the memory of an automaton.
 const FEW_SECRETS: usize = 32;
 
@@ -27,29 +30,68 @@ pub enum Value {
     Unknown,
     /// A sensitive value. It is compared, but never shown.
     Secret(Box<Value>),
+    /// Stands for what was not read of a value that is too large. It holds a hash, so that a change still shows.
+    Omitted(u64),
 }
 
-pub(crate) fn read_value(json: &mut impl JsonReader) -> Result<Value, Box<dyn Error + Send + Sync>> {
-    Ok(match json.peek()? {
-        ValueType::Null => json.next_null().map(|()| Value::Null)?,
-        ValueType::Boolean => Value::Literal(json.next_bool()?.to_string()),
-        ValueType::Number => Value::Literal(json.next_number_as_string()?),
-        ValueType::String => Value::Text(json.next_string()?),
-        ValueType::Array => {
-            let mut items = json.begin_array().map(|()| Vec::new())?;
-            while json.has_next()? {
-                items.push(read_value(json)?);
+type ReadResult = Result<Value, Box<dyn Error + Send + Sync>>;
+
+/// The key under which a map has its [`Value::Omitted`].
+const OMITTED_KEY: &str = "…";
+
+/// Reads a value, and leaves out what remains of each list and map once there is no more room.
+struct Reading<'a> {
+    room: usize,
+    /// The whole text, whose hash stands for each part that is left out.
+    text: &'a str,
+    hash: Option<u64>,
+}
+
+impl Reading<'_> {
+    fn omitted(&mut self) -> Value {
+        Value::Omitted(*self.hash.get_or_insert_with(|| {
+            let mut hasher = DefaultHasher::new();
+            self.text.hash(&mut hasher);
+            hasher.finish()
+        }))
+    }
+
+    fn read(&mut self, json: &mut impl JsonReader, is_top: bool) -> ReadResult {
+        self.room = self.room.saturating_sub(1);
+        Ok(match json.peek()? {
+            ValueType::Null => json.next_null().map(|()| Value::Null)?,
+            ValueType::Boolean => Value::Literal(json.next_bool()?.to_string()),
+            ValueType::Number => Value::Literal(json.next_number_as_string()?),
+            ValueType::String => Value::Text(json.next_string()?),
+            ValueType::Array => {
+                let mut items = json.begin_array().map(|()| Vec::new())?;
+                while self.room > 0 && json.has_next()? {
+                    items.push(self.read(json, false)?);
+                }
+                items.extend(json.has_next()?.then(|| self.omitted()));
+                while json.has_next()? {
+                    json.skip_value()?;
+                }
+                json.end_array().map(|()| Value::List(items))?
             }
-            json.end_array().map(|()| Value::List(items))?
-        }
-        ValueType::Object => {
-            let mut fields = json.begin_object().map(|()| BTreeMap::new())?;
-            while json.has_next()? {
-                fields.insert(json.next_name_owned()?, read_value(json)?);
+            ValueType::Object => {
+                let mut fields = json.begin_object().map(|()| BTreeMap::new())?;
+                // The attributes after a large one are still read, so that a resource keeps its id.
+                while (self.room > 0 || is_top && fields.len() < 1000) && json.has_next()? {
+                    fields.insert(json.next_name_owned()?, self.read(json, false)?);
+                }
+                fields.extend(json.has_next()?.then(|| (OMITTED_KEY.into(), self.omitted())));
+                while json.has_next()? {
+                    json.skip_name().and_then(|()| json.skip_value())?;
+                }
+                json.end_object().map(|()| Value::Map(fields))?
             }
-            json.end_object().map(|()| Value::Map(fields))?
-        }
-    })
+        })
+    }
+}
+
+pub(crate) fn read_value(json: &mut impl JsonReader) -> ReadResult {
+    Reading { room: usize::MAX, text: "", hash: None }.read(json, true)
 }
 
 /// A reader that accepts numbers of any length.
@@ -59,15 +101,36 @@ pub(crate) fn json_reader<R: std::io::Read>(json: R) -> JsonStreamReader<R> {
 }
 
 impl Value {
-    pub(super) fn parse(json: &str) -> Option<Self> {
+    fn parse(json: &str, room: usize) -> Option<Self> {
         let mut reader = json_reader(json.as_bytes());
-        read_value(&mut reader).ok().filter(|_| reader.consume_trailing_whitespace().is_ok())
+        let value = Reading { room, text: json, hash: None }.read(&mut reader, true);
+        value.ok().filter(|_| reader.consume_trailing_whitespace().is_ok())
     }
 
-    /// Parses JSON. A value that is nested too deeply to parse is hidden whole, because its sensitive parts could not
-    /// be found.
+    /// A value that is nested too deeply to parse is hidden whole, because its sensitive parts could not be found.
+    fn parse_or_hide(json: &str, room: usize) -> Self {
+        Self::parse(json, room).unwrap_or_else(|| Self::Secret(Self::Text(json.to_owned()).into()))
+    }
+
     pub fn of_json(json: &str) -> Self {
-        Self::parse(json).unwrap_or_else(|| Self::Secret(Self::Text(json.to_owned()).into()))
+        Self::parse_or_hide(json, usize::MAX)
+    }
+
+    /// Parses JSON as [`Self::of_json`] does, but only the start of a very large value. A server uses this, since it
+    /// must not spend its memory on one user's state.
+    pub fn start_of_json(json: &str) -> Self {
+        Self::parse_or_hide(json, MAX_PARTS)
+    }
+
+    /// Returns a [`Self::Omitted`] that this value has, if it was not read whole.
+    pub fn omitted_part(&self) -> Option<&Self> {
+        match self {
+            Self::Omitted(_) => Some(self),
+            Self::List(items) => items.last()?.omitted_part(),
+            Self::Map(fields) => fields.values().find_map(Self::omitted_part),
+            Self::Secret(inner) => inner.omitted_part(),
+            _ => None,
+        }
     }
 
     pub fn hide(&mut self) {
@@ -159,7 +222,7 @@ impl Value {
 
     /// The object or list that a string holds as JSON.
     pub(super) fn document(text: &str) -> Option<Self> {
-        text.trim_start().starts_with(['{', '[']).then(|| Self::parse(text))?
+        text.trim_start().starts_with(['{', '[']).then(|| Self::parse(text, MAX_PARTS))?
     }
 }
 

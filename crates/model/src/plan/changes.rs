@@ -185,7 +185,7 @@ fn unmarked(value: &Value) -> Value {
 fn digest_input(value: &Value) -> serde_json::Value {
     match value {
         Value::Null => serde_json::Value::Null,
-        Value::Unknown => false.into(),
+        Value::Unknown | Value::Omitted(_) => false.into(),
         Value::Literal(text) | Value::Text(text) => text.as_str().into(),
         Value::Secret(inner) => digest_input(inner),
         Value::List(items) => items.iter().map(digest_input).collect(),
@@ -209,7 +209,7 @@ fn is_common(value: &Value) -> bool {
         Value::Secret(inner) => is_common(inner),
         Value::List(items) => items.is_empty(),
         Value::Map(fields) => fields.is_empty(),
-        Value::Null | Value::Unknown => true,
+        Value::Null | Value::Unknown | Value::Omitted(_) => true,
     }
 }
 

@@ -208,7 +208,7 @@ fn describe(planned: ResourceChange, section: Section, mask: &dyn Fn(&str) -> Co
     let mut forced_by: Vec<_> = step.replace_paths.iter().map(|steps| path_within(steps, &mut values)).collect();
     forced_by.dedup();
     let mut rows = match action {
-        Action::Import => diff::listing(&values[1]),
+        Action::Import => diff::listing(&values[1], diff::MAX_ROWS),
         _ => diff::between(&values[0], &values[1]),
     };
     for row in rows.iter_mut().filter(|row| row.sign != diff::Sign::Same) {

@@ -2,10 +2,12 @@
 //!
 //! Executors are upgraded later than servers, so a field added here needs a default.
 
+pub mod limits;
 pub mod pods;
 
 use serde::{Deserialize, Serialize};
 
+use self::limits::{ExecutorLimits, JobLimits};
 use crate::ids::{ConfigurationId, ExecutorId, JobId, RunId, WorkspaceId};
 use crate::plan::Counts;
 use crate::run::lifecycle::StepKind;
@@ -71,6 +73,8 @@ pub struct Presence {
     pub version: String,
     pub isolation: Isolation,
     pub slots: u16,
+    #[serde(default)]
+    pub job_limits: Option<ExecutorLimits>,
     /// Why the executor takes no jobs, such as that its machine has no sandbox.
     #[serde(default)]
     pub problem: Option<String>,
@@ -154,6 +158,9 @@ pub struct Job {
     /// How long the job was queued before this claim.
     #[serde(default)]
     pub queued_milliseconds: u64,
+    /// The limits that the pool sets.
+    #[serde(default)]
+    pub limits: JobLimits,
     pub lease_seconds: u64,
     pub grace_seconds: u64,
 }

@@ -29,6 +29,8 @@ crate::text_enum! {
         UpstreamStopped = "upstream-stopped",
         StalePlan = "stale-plan",
         ExecutorFailed = "executor-failed",
+        LimitExceeded = "limit-exceeded",
+        DiskFull = "disk-full",
         PodFailed = "pod-failed",
         ExecutorLost = "executor-lost",
         ForceUnlocked = "force-unlocked",

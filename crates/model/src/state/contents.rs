@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
-use super::Output;
+use super::{Output, lists};
 use crate::diff::{self, Value};
 
 /// An attribute whose name contains one of these words is treated as a secret, because older engines do not record what
@@ -31,6 +31,8 @@ const SECRET_WORDS: [&str; 12] = [
 /// The shortest value, in bytes, that counts as a copy of a secret. A shorter one, such as `prod`, can equal another
 /// attribute by chance.
 const MIN_COPY_BYTES: usize = 8;
+/// With a longer path to a sensitive value, the whole instance is hidden in place of following it.
+const MAX_PATH_BYTES: usize = 1 << 20;
 /// An attribute whose name has one of these endings only refers to a secret, as `secret_id` does.
 const NON_SECRET_SUFFIXES: [&str; 5] = ["_id", "_arn", "_name", "_algorithm", "_key_file"];
 
@@ -46,8 +48,7 @@ pub struct Resource {
     pub name: String,
     #[serde(default)]
     provider: String,
-    #[serde(default)]
-    instances: Vec<Instance>,
+    instances: Option<Box<RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -56,8 +57,7 @@ pub struct Instance {
     pub deposed: Option<String>,
     status: Option<String>,
     pub(super) attributes: Option<Box<RawValue>>,
-    #[serde(default)]
-    sensitive_attributes: Json,
+    sensitive_attributes: Option<Box<RawValue>>,
     /// The direct and indirect dependencies, in the form that [`Resource::block`] returns.
     pub dependencies: Option<Vec<String>>,
 }
@@ -98,7 +98,11 @@ impl Resource {
     /// The instance's attributes. A value is hidden if it is marked as sensitive, is named like a secret, or contains a
     /// known secret.
     pub fn attributes(&self, instance: &Instance, has_secret: &dyn Fn(&str) -> bool) -> Value {
-        let mut value = instance.marked_attributes();
+        let (mut value, has_marks) = instance.marked_attributes();
+        // A sensitive value may lie in the part that was not read, and then its copies cannot be found.
+        if let Some(omitted) = value.omitted_part().filter(|_| has_marks) {
+            return omitted.clone();
+        }
         if let Some(result) = value.child(&"result".into()).filter(|_| self.kind == "random_password") {
             result.hide();
         }
@@ -113,19 +117,25 @@ impl Instance {
         self.status.as_deref() == Some("tainted")
     }
 
-    fn marked_attributes(&self) -> Value {
-        let mut value = Value::of_json(self.attributes.as_ref().map_or("{}", |json| json.get()));
+    /// Returns the attributes with the sensitive ones hidden, and whether the state marks any.
+    fn marked_attributes(&self) -> (Value, bool) {
+        let mut value = Value::start_of_json(self.attributes.as_ref().map_or("{}", |json| json.get()));
         value.children().into_iter().for_each(unwrap_dynamic);
-        for path in self.sensitive_attributes.as_array().into_iter().flatten().filter_map(Json::as_array) {
-            hide_path(&mut value, path);
-        }
-        value
+        let mut has_marks = false;
+        _ = lists::for_each(self.sensitive_attributes.as_deref().unwrap_or(RawValue::NULL), |path: &RawValue| {
+            has_marks = true;
+            match path.get() {
+                path if path.len() > MAX_PATH_BYTES => value.hide(),
+                path => serde_json::from_str::<Vec<Json>>(path).iter().for_each(|path| hide_path(&mut value, path)),
+            }
+        });
+        (value, has_marks)
     }
 
     /// The sensitive values that the provider has copied whole into an attribute that is not marked, as
     /// `terraform_data` does with its `output`. From there, the code can pass them on to any resource or output.
     pub(crate) fn copied_secrets(&self) -> Vec<String> {
-        let mut value = self.marked_attributes();
+        let (mut value, _) = self.marked_attributes();
         let marked: BTreeSet<_> = value.secrets().into_iter().filter(|it| it.len() >= MIN_COPY_BYTES).collect();
         let (mut copied, mut rest) = (Vec::new(), vec![&mut value]);
         while let Some(part) = rest.pop() {
@@ -226,7 +236,9 @@ impl<'de, F: FnMut(&Resource, &Instance)> Visitor<'de> for &mut InstanceVisitor<
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
         while let Some(resource) = list.next_element::<Resource>()? {
-            resource.instances.iter().for_each(|instance| (self.0)(&resource, instance));
+            let visit = |instance: Instance| (self.0)(&resource, &instance);
+            let instances = resource.instances.as_deref().unwrap_or(RawValue::NULL);
+            lists::for_each(instances, visit).map_err(serde::de::Error::custom)?;
         }
         Ok(BTreeMap::new())
     }
@@ -255,7 +267,7 @@ mod tests {
         let mut seen = Vec::new();
         let visit = |resource: &Resource, instance: &Instance| {
             seen.extend([resource.address(instance), resource.block()]);
-            let rows = diff::listing(&resource.attributes(instance, &|_| false));
+            let rows = diff::listing(&resource.attributes(instance, &|_| false), diff::MAX_ROWS);
             seen.extend(rows.into_iter().map(|row| format!("{}={}", row.path, row.after.unwrap())));
         };
         read(json!({"resources": [resource]}).to_string().as_bytes(), visit).unwrap();

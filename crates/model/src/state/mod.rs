@@ -4,13 +4,14 @@ pub mod contents;
 pub mod difference;
 pub mod graph;
 pub mod inventory;
+mod lists;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Read, Write};
 
 use serde::de::value::MapAccessDeserializer;
-use serde::de::{IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
@@ -134,48 +135,33 @@ struct Resources {
     copied_secrets: BTreeSet<String>,
 }
 
-/// The secrets that an instance has copied. A summary keeps nothing else of an instance.
-struct CopiedSecrets(Vec<String>);
-
-impl<'de> Deserialize<'de> for CopiedSecrets {
-    fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
-        let json = Box::<RawValue>::deserialize(json)?;
-        // Each sensitive path begins with a `get_attr` step. Most instances have none, so they need not be parsed.
-        let marked = Some(json.get()).filter(|json| json.contains("\"get_attr\""));
-        let instance = marked.and_then(|json| serde_json::from_str::<Instance>(json).ok());
-        Ok(Self(instance.map(|instance| instance.copied_secrets()).unwrap_or_default()))
-    }
-}
-
 #[derive(Deserialize)]
 struct Resource {
     mode: String,
-    #[serde(default)]
-    instances: Vec<CopiedSecrets>,
+    #[serde(default, deserialize_with = "read_instances")]
+    instances: Resources,
 }
 
-impl<'de> Visitor<'de> for Resources {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a list of resources")
-    }
-
-    fn visit_unit<E>(self) -> Result<Self, E> {
-        Ok(self)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
-        while let Some(resource) = list.next_element::<Resource>()? {
-            self.managed += if resource.mode == "managed" { resource.instances.len() as i64 } else { 0 };
-            self.copied_secrets.extend(resource.instances.into_iter().flat_map(|instance| instance.0));
-        }
-        Ok(self)
-    }
+/// Counts the instances and finds the secrets that they have copied. A summary keeps nothing else of them.
+fn read_instances<'de, D: Deserializer<'de>>(instances: D) -> Result<Resources, D::Error> {
+    let mut found = Resources::default();
+    lists::for_each(instances, |json: Box<RawValue>| {
+        // Each sensitive path begins with a `get_attr` step. Most instances have none, so they need not be parsed.
+        let marked = Some(json.get()).filter(|json| json.contains("\"get_attr\""));
+        let instance = marked.and_then(|json| serde_json::from_str::<Instance>(json).ok());
+        found.copied_secrets.extend(instance.iter().flat_map(Instance::copied_secrets));
+        found.managed += 1;
+    })?;
+    Ok(found)
 }
 
 fn read_resources<'de, D: Deserializer<'de>>(resources: D) -> Result<Resources, D::Error> {
-    resources.deserialize_any(Resources::default())
+    let mut all = Resources::default();
+    lists::for_each(resources, |Resource { mode, instances }| {
+        all.managed += if mode == "managed" { instances.managed } else { 0 };
+        all.copied_secrets.extend(instances.copied_secrets);
+    })?;
+    Ok(all)
 }
 
 /// Copies a state that [`Summary::read`] accepts, and replaces its serial. Every other byte stays the same.

@@ -105,7 +105,14 @@ impl Blobs {
         let sealed = sqlx::query_scalar!("SELECT sealed_key FROM blobs WHERE id = $1", id.uuid());
         let key = self.keys.unseal(id.uuid(), &sealed.fetch_one(&self.db).await?)?;
         let key = Key::try_from(key).map_err(|_| Error::Internal(format!("The key of {id} is damaged.")))?;
-        let object = self.store.get(&path(id)).await.map_err(|error| self.record_failure("read from", error))?;
+        let object = self.store.get(&path(id)).await.map_err(|error| match error {
+            // Waiting would not bring it back, so this is not reported as temporary.
+            object_store::Error::NotFound { .. } => Error::Storage(format!(
+                "The file {} is missing from the server's blob store. An administrator must restore it from a backup.",
+                path(id)
+            )),
+            error => self.record_failure("read from", error),
+        })?;
         let mut opener = Opener::new(&key);
         let pieces = object.into_stream().map_ok(Some).chain(stream::iter([Ok(None)]));
         let plain = pieces.map(move |piece| {

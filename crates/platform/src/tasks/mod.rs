@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use furrow_model::ids::OrganizationId;
-use furrow_model::tasks::{Task, TaskKind};
+use furrow_model::tasks::{PER_HOST, PER_HOST_AND_ORGANIZATION, Task, TaskKind};
 use futures::FutureExt;
 use tokio::sync::Semaphore;
 use uuid::Uuid;
@@ -43,19 +43,27 @@ pub fn backoff(attempts: i32, max: Duration) -> Duration {
 }
 
 pub async fn enqueue(tx: &mut Tx, organization: OrganizationId, task: Task) -> Result<()> {
-    enqueue_after(tx, organization, task, Duration::ZERO).await
+    enqueue_after(tx, organization, "", task, Duration::ZERO).await
 }
 
-pub async fn enqueue_after(tx: &mut Tx, organization: OrganizationId, task: Task, delay: Duration) -> Result<()> {
+/// `host` is the outside host that the task will wait for. It is empty if there is none.
+pub async fn enqueue_after(
+    tx: &mut Tx,
+    organization: OrganizationId,
+    host: &str,
+    task: Task,
+    delay: Duration,
+) -> Result<()> {
     sqlx::query!(
-        "INSERT INTO tasks (organization_id, kind, object_id, detail, is_low_priority, due_at)
-         VALUES ($1, $2, $3, $4, $5, now() + make_interval(secs => $6))",
+        "INSERT INTO tasks (organization_id, kind, object_id, detail, is_low_priority, due_at, host)
+         VALUES ($1, $2, $3, $4, $5, now() + make_interval(secs => $6), $7)",
         organization.uuid(),
         task.kind().as_str(),
         task.object_id(),
         task.detail(),
         task.is_low_priority(),
         delay.as_secs_f64(),
+        host,
     )
     .execute(&mut *tx)
     .await?;
@@ -87,7 +95,9 @@ pub struct LeasedTask {
 pub async fn claim(app: &Platform, kind: TaskKind) -> Result<Option<LeasedTask>> {
     let lease = Uuid::now_v7();
     let claimed = sqlx::query!(
-        "WITH claimed AS (
+        "WITH running AS (
+            SELECT organization_id, host FROM tasks WHERE kind = $1 AND lease IS NOT NULL AND leased_until >= now()
+         ), claimed AS (
             UPDATE tasks SET lease = $2, leased_until = now() + make_interval(secs => $3),
                              attempts = least(attempts + 1, 1000000)
             WHERE id = (
@@ -95,9 +105,9 @@ pub async fn claim(app: &Platform, kind: TaskKind) -> Result<Option<LeasedTask>>
                 WHERE kind = $1 AND due_at <= now() AND coalesce(leased_until < now(), true)
                   AND NOT EXISTS (SELECT FROM tasks WHERE kind = $1 AND object_id = t.object_id
                                                       AND lease IS NOT NULL AND id <> t.id)
-                  AND organization_id NOT IN (
-                      SELECT organization_id FROM tasks WHERE kind = $1 AND lease IS NOT NULL AND leased_until >= now()
-                      GROUP BY organization_id HAVING count(*) >= $4)
+                  AND organization_id NOT IN (SELECT organization_id FROM running GROUP BY 1 HAVING count(*) >= $4)
+                  AND host NOT IN (SELECT host FROM running WHERE host <> '' GROUP BY 1 HAVING count(*) >= $5)
+                  AND (organization_id, host) NOT IN (SELECT * FROM running WHERE host <> '' GROUP BY 1, 2 HAVING count(*) >= $6)
                 ORDER BY is_low_priority AND lease IS NULL, due_at, id LIMIT 1 FOR UPDATE SKIP LOCKED)
             RETURNING id, object_id, detail, attempts
          ), merged AS (
@@ -110,6 +120,8 @@ pub async fn claim(app: &Platform, kind: TaskKind) -> Result<Option<LeasedTask>>
         lease,
         app.settings.lease.as_secs_f64(),
         kind.concurrency().per_organization,
+        PER_HOST,
+        PER_HOST_AND_ORGANIZATION,
     );
     let row = match claimed.fetch_optional(&app.db).await {
         // Another server has just claimed a task for the same object. It wakes this one when it is done.

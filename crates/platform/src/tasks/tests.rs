@@ -102,6 +102,28 @@ async fn an_organization_at_its_limit_does_not_delay_another() {
 }
 
 #[tokio::test]
+async fn a_host_that_hangs_occupies_only_its_share() {
+    let queue = Queue::open().await;
+    let poll = async |organization, host| {
+        let task = Task::Repository(RepositoryId::generate(), RepositoryTask::Poll);
+        enqueue_after(&mut queue.app.db.acquire().await.unwrap(), organization, host, task, Duration::ZERO)
+            .await
+            .unwrap();
+        i64::from(queue.claim(TaskKind::Repository).await.is_some())
+    };
+    let mut running = 0;
+    for _ in 0..6 {
+        running += poll(queue.organization, "hung.test").await;
+    }
+    assert_eq!(running, PER_HOST_AND_ORGANIZATION);
+    for _ in 0..PER_HOST {
+        running += poll(OrganizationId::generate(), "hung.test").await;
+    }
+    assert_eq!(running, PER_HOST);
+    assert_eq!(poll(queue.organization, "healthy.test").await, 1);
+}
+
+#[tokio::test]
 async fn a_failed_task_is_claimed_again_after_its_lease_and_its_former_holder_cannot_end_it() {
     let queue = Queue::open().await;
     queue.add(Task::CheckPolicies(RunId::generate())).await;

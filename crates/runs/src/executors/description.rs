@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use furrow_git::hosts::Provider;
 use furrow_model::ids::{ConnectionId, JobId};
+use furrow_model::protocol::limits::JobLimits;
 use furrow_model::protocol::{Claim, Job};
 use furrow_model::run::apply_gate::{self, ConfirmationReason, WaitReason};
 use furrow_model::run::lifecycle::StepKind;
@@ -30,6 +31,7 @@ pub(super) async fn describe(app: &Runs, tx: &mut Tx, claimed: &[(JobId, &Claim)
                 w.ssh_key_id, (SELECT connection_id FROM repositories WHERE id = r.repository_id) AS "connection: ConnectionId",
                 w.required_approvals, (SELECT name FROM teams WHERE id = w.approval_team_id) AS approval_team,
                 ARRAY(SELECT team FROM gates WHERE run_id = r.id ORDER BY position) AS "gates!",
+                (SELECT job_limits FROM pools WHERE id = j.pool_id) AS "limits: sqlx::types::Json<JobLimits>",
                 r.held_back, w.lock_file, (SELECT size FROM state_versions WHERE id = r.state_version_id) AS state_bytes,
                 (extract(epoch FROM j.claimed_at - j.created_at) * 1000)::int8 AS queued_milliseconds,
                 EXISTS (SELECT FROM remembered_secrets WHERE workspace_id = w.id)
@@ -129,6 +131,7 @@ pub(super) async fn describe(app: &Runs, tx: &mut Tx, claimed: &[(JobId, &Claim)
             log_offset: row.log_offset.unwrap_or(0) as u64,
             events_offset: row.events_offset.unwrap_or(0) as u64,
             queued_milliseconds: row.queued_milliseconds.unwrap_or(0).max(0) as u64,
+            limits: row.limits.map(|limits| limits.0).unwrap_or_default(),
             lease_seconds: app.settings.lease.as_secs(),
             grace_seconds: app.run_settings.cancel_grace.as_secs(),
         };

@@ -1,6 +1,7 @@
 //! Tracks which executors are connected, and what they are doing.
 
 use furrow_model::ids::{ExecutorId, PoolId, RunId};
+use furrow_model::protocol::limits::{ExecutorLimits, JobLimits};
 use furrow_model::protocol::{Isolation, Phase, Presence};
 use furrow_model::run::lifecycle::StepKind;
 use furrow_platform::scope::Scope;
@@ -38,6 +39,8 @@ pub struct Executor {
     /// Why the executor takes no jobs.
     pub problem: Option<String>,
     pub slots: i32,
+    /// The limits that hold for its jobs, with those of its pool applied. An older executor has none.
+    pub job_limits: Option<ExecutorLimits>,
     pub status: Status,
     pub is_draining: bool,
     pub last_seen_at: Time,
@@ -76,8 +79,8 @@ pub async fn announce(app: &Runs, credential: &PoolCredential, presence: &Presen
         }
     }
     sqlx::query!(
-        "INSERT INTO executors AS e (id, pool_id, name, version, isolation, slots, phase, engines, problem)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+        "INSERT INTO executors AS e (id, pool_id, name, version, isolation, slots, phase, engines, problem, job_limits)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
          ON CONFLICT (id) DO UPDATE SET isolation = $5, slots = $6, phase = $7, engines = $8, problem = $9, last_seen_at = now()
          WHERE e.pool_id = $2 AND e.phase <> 'exited' AND (e.phase = 'working' OR $7 <> 'working')",
         presence.executor.uuid(),
@@ -89,6 +92,7 @@ pub async fn announce(app: &Runs, credential: &PoolCredential, presence: &Presen
         presence.phase.as_str(),
         sqlx::types::Json(&presence.engines) as _,
         presence.problem.as_deref().map(|problem| &problem[..problem.floor_char_boundary(MAX_PROBLEM_BYTES)]),
+        presence.job_limits.map(sqlx::types::Json) as _,
     )
     .execute(&mut *tx)
     .await?;
@@ -100,7 +104,7 @@ pub async fn announce(app: &Runs, credential: &PoolCredential, presence: &Presen
 }
 
 /// Lists the pool's executors, with the connected ones first.
-async fn load<T>(app: &Runs, pool: Uuid, place: &Permitted<T>) -> Result<Vec<Executor>> {
+async fn load<T>(app: &Runs, pool: Uuid, limits: JobLimits, place: &Permitted<T>) -> Result<Vec<Executor>> {
     let jobs = sqlx::query!(
         "SELECT j.executor_id, j.run_id, s.kind, w.name AS workspace, w.organization_id, w.project_id, j.workspace_id
          FROM jobs j JOIN steps s ON s.id = j.step_id JOIN workspaces w ON w.id = j.workspace_id
@@ -110,7 +114,7 @@ async fn load<T>(app: &Runs, pool: Uuid, place: &Permitted<T>) -> Result<Vec<Exe
     let jobs = jobs.fetch_all(&app.db).await?;
     let rows = sqlx::query!(
         r#"SELECT id, name, version, isolation, slots, phase, last_seen_at,
-                  id IN (SELECT id FROM connected_executors) AS "is_connected!", problem
+                  id IN (SELECT id FROM connected_executors) AS "is_connected!", problem, job_limits
            FROM executors WHERE pool_id = $1 ORDER BY 8 DESC, name, id DESC"#,
         pool
     );
@@ -139,6 +143,7 @@ async fn load<T>(app: &Runs, pool: Uuid, place: &Permitted<T>) -> Result<Vec<Exe
             isolation: row.isolation,
             problem: row.problem,
             slots: row.slots,
+            job_limits: row.job_limits.map(|own| ExecutorLimits { limits: limits.or(own.limits), ..own.0 }),
             last_seen_at: row.last_seen_at,
         }
     });
@@ -146,13 +151,13 @@ async fn load<T>(app: &Runs, pool: Uuid, place: &Permitted<T>) -> Result<Vec<Exe
 }
 
 pub async fn of_pool(app: &Runs, pool: &Permitted<Pool>) -> Result<Vec<Executor>> {
-    load(app, pool.id.uuid(), pool).await
+    load(app, pool.id.uuid(), pool.job_limits, pool).await
 }
 
 /// Lists the executors that run inside the servers, which all organizations share.
 pub async fn local(app: &Runs, organization: &Permitted<Organization>) -> Result<Vec<Executor>> {
     organization.require(Action::Browse)?;
-    let mut executors = load(app, LOCAL, organization).await?;
+    let mut executors = load(app, LOCAL, JobLimits::default(), organization).await?;
     // Disconnected executors without jobs are hidden, since every restart of a server leaves one behind.
     executors
         .retain(|executor| !matches!(executor.status, Status::Unknown | Status::Exited) || executor.busy_slots > 0);

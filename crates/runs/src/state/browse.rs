@@ -113,14 +113,10 @@ pub struct Entry {
     pub provider: String,
     pub is_tainted: bool,
     pub dependencies: Vec<String>,
-    pub attributes: Vec<Row>,
-}
-
-impl Entry {
     /// The `id` attribute in quotes, or `(sensitive)`.
-    pub fn id(&self) -> Option<&str> {
-        self.attributes.iter().find(|row| row.path == "id")?.after.as_deref()
-    }
+    pub id: Option<String>,
+    /// The more resources a page has, the sooner these are cut.
+    pub attributes: Vec<Row>,
 }
 
 /// A filter on resource addresses.
@@ -147,7 +143,10 @@ pub async fn resources(
                 Wanted::Whole(whole) => address == *whole,
             };
             if is_wanted && page.range().contains(total) {
+                let mut attributes = secrets.attributes(resource, instance);
+                let id = attributes.child(&"id".into()).and_then(|id| diff::listing(id, 1).into_iter().next()?.after);
                 items.push(Entry {
+                    id,
                     address,
                     block: resource.block(),
                     module: secrets.mask_address(&resource.module),
@@ -156,7 +155,7 @@ pub async fn resources(
                     provider: resource.provider().to_owned(),
                     is_tainted: instance.is_tainted(),
                     dependencies: instance.dependencies.clone().unwrap_or_default(),
-                    attributes: diff::listing(&secrets.attributes(resource, instance)),
+                    attributes: diff::listing(&attributes, diff::rows_for_each(page.size as usize)),
                 });
             }
             *total += usize::from(is_wanted);

@@ -26,7 +26,7 @@ pub struct Difference {
 }
 
 impl Difference {
-    fn between(address: String, before: Option<Value>, after: Option<Value>) -> Self {
+    fn between(address: String, before: Option<Value>, after: Option<Value>, room: usize) -> Self {
         let sign = match (&before, &after) {
             (None, _) => Sign::Added,
             (_, None) => Sign::Removed,
@@ -34,13 +34,13 @@ impl Difference {
         };
         let [mut before, mut after] = [before, after].map(Option::unwrap_or_default);
         diff::hide_copies(&mut [&mut before, &mut after], &|_| false);
-        Self { address, sign, rows: diff::between(&before, &after) }
+        Self { address, sign, rows: diff::between_up_to(&before, &after, room) }
     }
 }
 
 fn output_values(outputs: BTreeMap<String, Output>, secrets: &Secrets) -> impl Iterator<Item = (String, Value)> {
     outputs.into_iter().map(|(name, output)| {
-        let mut value = Value::of_json(output.value.get());
+        let mut value = Value::start_of_json(output.value.get());
         if output.sensitive {
             value.hide()
         } else {
@@ -94,9 +94,10 @@ pub async fn compare(
     let (mut old, mut new) =
         tokio::try_join!(collect(&reader, from, is_shown.clone(), |it| it), collect(&reader, to, is_shown, |it| it))?;
     let items = tokio::task::spawn_blocking(move || {
+        let room = diff::rows_for_each(addresses.len());
         addresses
             .into_iter()
-            .map(|address| Difference::between(address.clone(), old.remove(&address), new.remove(&address)))
+            .map(|address| Difference::between(address.clone(), old.remove(&address), new.remove(&address), room))
             .collect()
     });
     Ok(Paged { items: items.await?, page, total })
@@ -139,7 +140,8 @@ pub async fn of_resource(app: &Runs, version: &Permitted<StateVersion>, address:
         }
         let wanted = address.to_owned();
         let value = collect(&reader, &version, move |address| address == wanted, |it| it).await?.remove(address);
-        bytes += version.size;
+        // A value that was cut takes the most memory that one can, so few of those are held at once.
+        bytes += if value.as_ref().and_then(Value::omitted_part).is_some() { MAX_BYTES / 2 } else { 0 } + version.size;
         seen.push((version, value));
     }
     let address = address.to_owned();
@@ -147,9 +149,10 @@ pub async fn of_resource(app: &Runs, version: &Permitted<StateVersion>, address:
         // The workspace's first version is compared with an empty state.
         let befores = seen.iter().skip(1).map(|(_, value)| value.clone()).chain(older.is_none().then_some(None));
         let changed = seen.iter().zip(befores).filter(|((_, after), before)| after != before);
+        let room = diff::rows_for_each(changed.clone().count());
         changed
             .map(|((version, after), before)| {
-                (version.clone(), Difference::between(address.clone(), before, after.clone()))
+                (version.clone(), Difference::between(address.clone(), before, after.clone(), room))
             })
             .collect()
     });

@@ -49,10 +49,11 @@ pub(super) async fn store(
 fn open(app: &Runs, secrets: &Secrets, id: OutputId, name: String, sealed: &[u8], reveal: bool) -> Result<Output> {
     let stored: state::Output = app.keys.unseal_json(id.uuid(), sealed)?;
     let has_secret = || {
-        let plain = Value::of_json(stored.value.get());
+        let plain = Value::start_of_json(stored.value.get());
         let mut hidden = plain.clone();
         hidden.hide_where(&|text| secrets.are_in(text));
-        hidden != plain || matches!(plain, Value::Secret(_))
+        let is_in_omitted_part = plain.omitted_part().is_some() && secrets.are_in(stored.value.get());
+        hidden != plain || is_in_omitted_part || matches!(plain, Value::Secret(_))
     };
     let (sensitive, kind) = (stored.sensitive || !secrets.is_empty() && has_secret(), stored.kind());
     let value = (reveal || !sensitive).then_some(stored.value);

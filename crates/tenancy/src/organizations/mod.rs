@@ -96,14 +96,34 @@ pub async fn update(
     find(app, organization.actor(), name).await
 }
 
+/// Locks the organization's row and those of its workspaces.
+///
+/// It starts again in place of waiting for a workspace. A transaction that has locked one may need the organization's
+/// row next, which would be a deadlock.
+async fn lock_with_workspaces(app: &Tenancy, id: OrganizationId) -> Result<sqlx::Transaction<'static, sqlx::Postgres>> {
+    const LOCK_NOT_AVAILABLE: &str = "55P03";
+    for _ in 0..100 {
+        let mut tx = app.db.begin().await?;
+        sqlx::query!("SELECT id FROM organizations WHERE id = $1 FOR UPDATE", id.uuid()).fetch_all(&mut *tx).await?;
+        let workspaces =
+            sqlx::query!("SELECT id FROM workspaces WHERE organization_id = $1 FOR UPDATE NOWAIT", id.uuid());
+        match workspaces.fetch_all(&mut *tx).await {
+            Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some(LOCK_NOT_AVAILABLE) => {
+                tx.rollback().await?
+            }
+            locked => return Ok(locked.map(|_| tx)?),
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+    }
+    Err(Error::Conflict("The organization's workspaces are in use. Try again when nothing runs in them.".into()))
+}
+
 /// Deletes an organization. This is refused while a workspace is in use or may hold the only record of some
 /// infrastructure.
 pub async fn delete(app: &Tenancy, organization: &Permitted<Organization>) -> Result<()> {
     organization.require(Action::ManageOrganization)?;
     let id = organization.id.uuid();
-    let mut tx = app.db.begin().await?;
-    sqlx::query!("SELECT id FROM organizations WHERE id = $1 FOR UPDATE", id).fetch_all(&mut *tx).await?;
-    sqlx::query!("SELECT id FROM workspaces WHERE organization_id = $1 FOR UPDATE", id).fetch_all(&mut *tx).await?;
+    let mut tx = lock_with_workspaces(app, organization.id).await?;
     let in_use = sqlx::query_scalar!(
         "SELECT w.name FROM workspaces w JOIN workspace_status s ON s.workspace_id = w.id
          WHERE w.organization_id = $1 AND (

@@ -113,13 +113,22 @@ pub async fn delete(app: &Tenancy, project: &Permitted<Project>) -> Result<()> {
     }
     let mut tx = app.db.begin().await?;
     sqlx::query!("SELECT id FROM projects WHERE id = $1 FOR UPDATE", project.id.uuid()).fetch_all(&mut *tx).await?;
+    let has_workspaces = || Error::Conflict("The project has workspaces. Move or delete them first.".into());
+    // Check before locking them. A change to a workspace locks it and then its project, which would be a deadlock.
+    let live = sqlx::query!(
+        "SELECT id FROM workspaces WHERE project_id = $1 AND deleted_at IS NULL LIMIT 1",
+        project.id.uuid()
+    );
+    if live.fetch_optional(&mut *tx).await?.is_some() {
+        return Err(has_workspaces());
+    }
     let moved = sqlx::query_scalar!(
         r#"UPDATE workspaces w SET project_id = (SELECT id FROM projects WHERE organization_id = w.organization_id AND is_default)
            WHERE project_id = $1 RETURNING deleted_at IS NULL AS "is_live!""#,
         project.id.uuid()
     );
     if moved.fetch_all(&mut *tx).await?.contains(&true) {
-        return Err(Error::Conflict("The project has workspaces. Move or delete them first.".into()));
+        return Err(has_workspaces());
     }
     sqlx::query!("DELETE FROM projects WHERE id = $1", project.id.uuid()).execute(&mut *tx).await?;
     project.audit("project.delete").on(project.id, &project.name).commit(tx).await

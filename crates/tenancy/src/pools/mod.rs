@@ -6,6 +6,7 @@ pub mod tokens;
 
 use furrow_model::access::Rights;
 use furrow_model::ids::{OrganizationId, PoolId, WorkspaceId};
+use furrow_model::protocol::limits::{self, JobLimits};
 use furrow_model::protocol::pods;
 use furrow_platform::scope::Scope;
 use furrow_platform::wakeups::wake;
@@ -33,6 +34,7 @@ pub struct Pool {
     pub max_launches: i32,
     pod_template: String,
     pub has_launcher: bool,
+    pub job_limits: JobLimits,
     pub created_at: Time,
 }
 
@@ -51,6 +53,7 @@ impl Protected for Pool {
 async fn load(app: &Tenancy, organization: Option<OrganizationId>, id: Option<PoolId>) -> Result<Vec<Pool>> {
     let rows = sqlx::query!(
         r#"SELECT p.id, p.organization_id, o.name AS organization, p.name, p.created_at, p.max_launches, p.sealed_pod_template,
+                  p.job_limits,
                   coalesce(p.launcher_seen_at > now() - make_interval(secs => $3), false) AS "has_launcher!",
                   (SELECT count(*) FROM connected_executors WHERE pool_id = p.id) AS "executors!",
                   ARRAY(SELECT id FROM workspaces WHERE pool_id = p.id AND deleted_at IS NULL ORDER BY id)
@@ -72,6 +75,7 @@ async fn load(app: &Tenancy, organization: Option<OrganizationId>, id: Option<Po
             workspaces: row.workspaces,
             max_launches: row.max_launches,
             has_launcher: row.has_launcher,
+            job_limits: row.job_limits.0,
             created_at: row.created_at,
         })
     });
@@ -96,6 +100,24 @@ pub struct Changes {
     pub name: Option<String>,
     pub max_launches: Option<i64>,
     pub pod_template: Option<String>,
+    pub job_memory_mb: Option<i64>,
+    pub job_disk_mb: Option<i64>,
+    pub job_processes: Option<i64>,
+}
+
+impl Changes {
+    fn job_limits(&self, current: JobLimits) -> Result<JobLimits> {
+        let read = |field, given: Option<i64>, current: u32| {
+            let limit = given.map_or(Ok(current), u32::try_from).ok().filter(|&it| it == 0 || it >= limits::LOWEST);
+            let why = format!("Give a number of at least {}, or 0 for each executor's own limit.", limits::LOWEST);
+            limit.ok_or(Error::invalid(field, why))
+        };
+        Ok(JobLimits {
+            memory_mb: read("job-memory-mb", self.job_memory_mb, current.memory_mb)?,
+            disk_mb: read("job-disk-mb", self.job_disk_mb, current.disk_mb)?,
+            processes: read("job-processes", self.job_processes, current.processes)?,
+        })
+    }
 }
 
 /// Returns the pod template only to those who manage pools, because people put credentials in templates.
@@ -121,19 +143,28 @@ async fn save(
     if let Some(text) = &template {
         pods::read_template(text).map_err(|why| Error::invalid("kubernetes-pod-template", why))?;
     }
+    let old_limits = current.map(|it| it.job_limits).unwrap_or_default();
+    let limits = changes.job_limits(old_limits)?;
     sqlx::query!(
-        "UPDATE pools SET name = $2, max_launches = $3, sealed_pod_template = coalesce($4, sealed_pod_template) WHERE id = $1",
+        "UPDATE pools SET name = $2, max_launches = $3, sealed_pod_template = coalesce($4, sealed_pod_template), job_limits = $5
+         WHERE id = $1",
         id.uuid(),
         name,
         max_jobs as i32,
-        template.as_ref().map(|text| app.keys.seal_json(id.uuid(), text))
+        template.as_ref().map(|text| app.keys.seal_json(id.uuid(), text)),
+        sqlx::types::Json(limits) as _,
     )
     .execute(&mut *tx)
     .await
     .map_err(names::taken("pool", name))?;
     wake(tx, id.uuid()).await?;
-    let describe = |(name, max_jobs): (&str, i64)| serde_json::json!({"name": name, "kubernetes-max-jobs": max_jobs});
-    let mut details = audit::difference(&describe(before), &describe((name, max_jobs)));
+    let describe = |(name, max_jobs): (&str, i64), limits: JobLimits| {
+        serde_json::json!({
+            "name": name, "kubernetes-max-jobs": max_jobs,
+            "job-memory-mb": limits.memory_mb, "job-disk-mb": limits.disk_mb, "job-processes": limits.processes,
+        })
+    };
+    let mut details = audit::difference(&describe(before, old_limits), &describe((name, max_jobs), limits));
     if template.is_some_and(|text| text != current.map_or("", |it| &it.pod_template)) {
         details["kubernetes-pod-template"] = "changed".into();
     }

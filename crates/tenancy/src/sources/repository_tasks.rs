@@ -10,10 +10,10 @@ use crate::Tenancy;
 
 async fn queue_after(tx: &mut Tx, repository: RepositoryId, task: RepositoryTask, delay: Duration) -> Result<()> {
     // The lock keeps the repository from being cleaned up as unused before this task is visible.
-    let organization =
-        sqlx::query_scalar!("SELECT organization_id FROM repositories WHERE id = $1 FOR KEY SHARE", repository.uuid());
-    let organization = organization.fetch_optional(&mut *tx).await?.ok_or(Error::NotFound("repository"))?;
-    tasks::enqueue_after(tx, organization, Task::Repository(repository, task), delay).await
+    let row =
+        sqlx::query!("SELECT organization_id, host FROM repositories WHERE id = $1 FOR KEY SHARE", repository.uuid());
+    let row = row.fetch_optional(&mut *tx).await?.ok_or(Error::NotFound("repository"))?;
+    tasks::enqueue_after(tx, row.organization_id, &row.host, Task::Repository(repository, task), delay).await
 }
 
 pub async fn queue(tx: &mut Tx, repository: RepositoryId, task: RepositoryTask) -> Result<()> {
@@ -58,13 +58,13 @@ pub async fn queue_at_startup(app: &Tenancy) -> Result<()> {
     let mut tx = app.db.begin().await?;
     // The random share of the interval spreads the polls out.
     let repositories = sqlx::query!(
-        r#"SELECT id, organization_id, NOT starts_with(hook_url, $1) AS has_old_webhook, (1 + random()) / 2 AS "share!"
+        r#"SELECT id, organization_id, host, NOT starts_with(hook_url, $1) AS has_old_webhook, (1 + random()) / 2 AS "share!"
            FROM repositories"#,
         app.url("/webhooks/")
     );
     for it in repositories.fetch_all(&mut *tx).await? {
         let (poll, delay) = (Task::Repository(it.id, RepositoryTask::Poll), app.poll_interval.mul_f64(it.share));
-        tasks::enqueue_after(&mut tx, it.organization_id, poll, delay).await?;
+        tasks::enqueue_after(&mut tx, it.organization_id, &it.host, poll, delay).await?;
         if it.has_old_webhook == Some(true) {
             queue(&mut tx, it.id, RepositoryTask::UpdateWebhook { recreate: false }).await?;
         }

@@ -19,7 +19,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("executor", &["client", "git", "tools"]),
     ("kube", &["client"]),
     ("furrow", &["api", "web", "executor", "kube"]),
-    ("bench", &["client", "git", "tools"]),
+    ("bench", &["client", "fuzz", "git", "tools"]),
     ("fuzz", &["git"]),
     ("xtask", &["tools"]),
 ];

@@ -4,6 +4,7 @@ use askama::Template;
 use axum::extract::{DefaultBodyLimit, Multipart, Query, State};
 use axum::routing::{get, post};
 use axum::{Form, Router};
+use furrow_model::markdown;
 use furrow_model::modules::Interface;
 use furrow_registry::modules::uses::{self, Use};
 use furrow_registry::modules::versions::{self, ModuleVersion};
@@ -16,7 +17,7 @@ use furrow_tenancy::sources::connections::{self, Connection};
 use crate::extract::{InPath, Listing, Pairs, Params, Visible, with_file};
 use crate::forms::{Refusal, once_confirmed};
 use crate::render::{Result, form_page, redirect};
-use crate::{markdown, paths, show};
+use crate::{paths, show};
 
 pub fn routes() -> Router<App> {
     Router::new()

@@ -4,13 +4,14 @@ use askama::Template;
 use furrow_automation::findings::{self, Finding, FindingAnswers};
 use furrow_automation::policies::checks::{self, Check};
 use furrow_model::automation::policies::{Answer, Evaluation, Level};
+use furrow_model::markdown;
 use furrow_platform::{Paged, Result};
 use furrow_runs::runs::Run;
 use furrow_runs::workflow_reports;
 use furrow_server::App;
 use furrow_tenancy::access::Permitted;
 
-use crate::{markdown, paths};
+use crate::paths;
 
 #[derive(Template)]
 #[template(path = "run/verdicts.html")]

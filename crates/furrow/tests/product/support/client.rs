@@ -38,7 +38,7 @@ impl Reply {
         if !request.headers().contains_key(RETRY_HEADER) {
             return attempt().await.unwrap();
         }
-        until("an answer", async || attempt().await.ok().filter(|reply| reply.status != 503)).await
+        until("an answer", async || attempt().await.ok().filter(|reply| ![429, 503, 507].contains(&reply.status))).await
     }
 
     #[track_caller]
@@ -81,7 +81,7 @@ impl Client {
         Self { http, url: url.to_owned(), token: token.to_owned(), headers: HeaderMap::new() }
     }
 
-    /// Returns a client that repeats its requests while the server or the database is down.
+    /// Returns a client that repeats its requests while the server, the database or the blob store is down.
     pub fn retrying(&self) -> Self {
         let headers = [(RETRY_HEADER.parse().unwrap(), 1.into())].into_iter().collect();
         Self { headers, ..self.clone() }
@@ -127,6 +127,19 @@ impl Client {
 
     pub async fn list(&self, path: &str) -> Vec<Value> {
         self.get(path).await.as_array().unwrap().clone()
+    }
+
+    /// Reads every page of a list.
+    pub async fn list_all(&self, path: &str) -> Vec<Value> {
+        let mut all = Vec::new();
+        for number in 1.. {
+            let page = self.list(&format!("{path}?page[size]=100&page[number]={number}")).await;
+            all.extend_from_slice(&page);
+            if page.len() < 100 {
+                break;
+            }
+        }
+        all
     }
 
     pub async fn post(&self, path: &str) -> Reply {

@@ -113,13 +113,26 @@ impl GitHost {
 
     /// Keeps the next fetch waiting while `meanwhile` runs.
     pub async fn during_a_fetch<T>(&self, meanwhile: impl Future<Output = T>) -> T {
-        *self.held.lock().unwrap() = Some(Vec::new());
+        self.pause();
         super::until("a fetch", async || self.held.lock().unwrap().as_ref()?.first().map(drop)).await;
         let result = meanwhile.await;
+        self.resume();
+        result
+    }
+
+    /// Makes the host accept connections and never answer, until it is resumed.
+    pub fn pause(&self) {
+        *self.held.lock().unwrap() = Some(Vec::new());
+    }
+
+    pub fn resume(&self) {
         for connection in self.held.lock().unwrap().take().unwrap() {
             serve(&self.root, connection);
         }
-        result
+    }
+
+    pub fn waiting_connections(&self) -> usize {
+        self.held.lock().unwrap().as_ref().map_or(0, Vec::len)
     }
 
     pub fn repo(&self, name: &str, files: &[(&str, &str)]) -> Repo {

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use super::{Client, FURROW, Installation, ORG, Pool, Process, Ran, TOKEN, engines, json, scratch, toolbox};
+use super::{Client, FURROW, Installation, ORG, Pool, Process, Ran, SmallDisk, TOKEN, engines, json, scratch, toolbox};
 
 /// A way to start `furrow`. Every flag has a variable, so variables are all it takes.
 #[derive(Clone)]
@@ -19,11 +19,16 @@ pub struct Launch {
     words: Vec<OsString>,
 }
 
+/// `FURROW_TEST_PROGRAM` names another build, such as a release for a long soak test.
+fn program() -> OsString {
+    std::env::var_os("FURROW_TEST_PROGRAM").unwrap_or(FURROW.into())
+}
+
 impl Launch {
     pub async fn new(folder: &Path) -> Self {
         let engines = engines().await;
         fs::create_dir_all(folder.join("gates")).unwrap();
-        Self { folder: folder.to_owned(), env: Vec::new(), words: vec![FURROW.into()] }
+        Self { folder: folder.to_owned(), env: Vec::new(), words: vec![program()] }
             .env("NO_PROXY", "127.0.0.1")
             .env("PATH", format!("{}:{}", engines.bin.display(), std::env::var("PATH").unwrap()))
             .env("FURROW_DATA_DIR", folder.join("data"))
@@ -40,12 +45,9 @@ impl Launch {
         self
     }
 
-    /// Mounts a file system of 1 MB at `folder`, for this process alone.
-    pub async fn with_small_disk(self, folder: &Path) -> Self {
-        fs::create_dir_all(folder).unwrap();
-        let bwrap = toolbox().install(&furrow_tools::PackageSet::bubblewrap()).await.unwrap().join("bin/bwrap");
-        let flags = ["--die-with-parent", "--dev-bind", "/", "/", "--size", "1000000", "--tmpfs"].map(OsString::from);
-        Self { words: [bwrap.into()].into_iter().chain(flags).chain([folder.into(), FURROW.into()]).collect(), ..self }
+    /// Starts the program where it sees that disk, and no other small one.
+    pub fn on(self, disk: &SmallDisk) -> Self {
+        Self { words: disk.enter().into_iter().chain([program()]).collect(), ..self }
     }
 
     /// Makes one system call fail, as an older kernel or a container's seccomp profile does.
@@ -147,8 +149,14 @@ impl Server {
     }
 
     pub async fn without_organization(env: &[(&str, &str)]) -> Self {
+        Self::on(None, env).await
+    }
+
+    /// Starts a server that has no organization, where it sees that disk.
+    pub async fn on(disk: Option<&SmallDisk>, env: &[(&str, &str)]) -> Self {
         let folder = scratch();
         let launch = env.iter().fold(Launch::new(folder.path()).await, |launch, (name, value)| launch.env(name, value));
+        let launch = disk.into_iter().fold(launch, Launch::on);
         let sets = |names: &[&str]| env.iter().any(|(name, _)| names.contains(name));
         if !sets(&["FURROW_DATABASE_URL", "FURROW_DATA_DIR"]) {
             let is_new = sets(&["FURROW_MASTER_KEY", "FURROW_MASTER_KEY_FILE", "FURROW_STORAGE_URL"]);
@@ -175,12 +183,26 @@ impl Server {
         self.resume().await;
     }
 
+    /// Moves the data folder, with the embedded Postgres and the local executor's work, to a small disk.
+    pub async fn move_to_small_disk(&mut self, megabytes: u64) -> SmallDisk {
+        self.process.stop(Signal::TERM).await;
+        let disk = SmallDisk::mount(&self.path("data"), megabytes).await;
+        copy(&self.path("data/."), &disk.path("")).await;
+        self.launch = self.launch.clone().on(&disk);
+        self.resume().await;
+        disk
+    }
+
     /// Starts an executor and waits until it joins the pool. Its work folder is `name`, and its token is in
     /// `name.token`.
     pub async fn executor(&self, pool: &Pool, name: &str, env: &[(&str, &str)]) -> Process {
+        self.executor_by(self.launch.clone(), pool, name, env).await
+    }
+
+    pub async fn executor_by(&self, launch: Launch, pool: &Pool, name: &str, env: &[(&str, &str)]) -> Process {
         let token_file = self.path(&format!("{name}.token"));
         fs::write(&token_file, format!("{}\r\n", pool.token)).unwrap();
-        let launch = self.launch.clone().env("FURROW_ADDRESS", &self.url).env("FURROW_TOKEN_FILE", token_file);
+        let launch = launch.env("FURROW_ADDRESS", &self.url).env("FURROW_TOKEN_FILE", token_file);
         let launch = launch.env("FURROW_NAME", name).env("FURROW_WORK_DIR", self.path(name));
         let mut executor = env.iter().fold(launch, |launch, (name, value)| launch.env(name, value)).spawn("executor");
         executor.prints("takes jobs from").await;

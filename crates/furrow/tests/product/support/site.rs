@@ -80,6 +80,10 @@ impl Mailbox {
         format!("bash -c 'echo {words} >/dev/tcp/127.0.0.1/{}'", self.port)
     }
 
+    pub fn count(&self) -> usize {
+        self.messages.lock().unwrap().len()
+    }
+
     pub fn messages(&self) -> Vec<String> {
         self.messages.lock().unwrap().clone()
     }

@@ -279,7 +279,7 @@ fn copy_value(
 
 fn write_value(value: &Value, writer: &mut impl JsonWriter) -> Result<()> {
     match value {
-        Value::Null | Value::Unknown => writer.null_value()?,
+        Value::Null | Value::Unknown | Value::Omitted(_) => writer.null_value()?,
         Value::Secret(_) => writer.string_value(REMOVED)?,
         Value::Text(text) => writer.string_value(text)?,
         Value::Literal(word) => match word.parse() {

@@ -5,6 +5,7 @@
 pub mod controls;
 mod jobs;
 mod objects;
+mod races;
 mod registry;
 pub mod routes;
 
@@ -109,7 +110,8 @@ async fn newest_entry(server: &TestApp) -> Value {
     server.list("/admin/audit-entries?page[size]=1").await[0]["id"].take()
 }
 
-async fn attempt(objects: &mut Objects<'_>, role: &Client) -> u16 {
+/// Makes the objects that the route needs, and returns a request that would be accepted.
+async fn prepare(objects: &mut Objects<'_>, role: &Client) -> reqwest::RequestBuilder {
     let (route, server) = (objects.route.clone(), objects.server);
     let (method, (target, kind, body)) = (route.split(' ').next().unwrap(), routes::request(&route));
     if route.ends_with("/unlock") {
@@ -133,11 +135,17 @@ async fn attempt(objects: &mut Objects<'_>, role: &Client) -> u16 {
     } else if route.contains("/teams/") && route.ends_with("/authentication-token") {
         server.post(target.trim_start_matches("/api/v2")).await.json();
     }
-    let before = if method == "GET" { Value::Null } else { newest_entry(server).await };
     let request = if role.token.is_empty() { role.anonymous(method, &target) } else { role.request(method, &target) };
-    // The body is not read, since that of an event stream has no end.
     let body = body.split("ARCHIVE").map(str::as_bytes).collect::<Vec<_>>().join(&registry::archive()[..]);
-    let reply = request.header("content-type", kind).body(body).send().await.unwrap();
+    request.header("content-type", kind).body(body)
+}
+
+async fn attempt(objects: &mut Objects<'_>, role: &Client) -> u16 {
+    let (route, server) = (objects.route.clone(), objects.server);
+    let (method, request) = (route.split(' ').next().unwrap(), prepare(objects, role).await);
+    let before = if method == "GET" { Value::Null } else { newest_entry(server).await };
+    // The body is not read, since that of an event stream has no end.
+    let reply = request.send().await.unwrap();
     let status = reply.status().as_u16();
     let is_sent_away = reply.headers().get("location").is_some_and(|to| to.as_bytes().starts_with(b"/login?"));
     if method != "GET" {
@@ -214,25 +222,7 @@ async fn walk(part: usize) {
     let anchor = server.create(&format!("/organizations/{ORG}/workspaces"), json!({"name": "anchor"})).await;
     server.post(&format!("/workspaces/{anchor}/actions/lock")).await.json();
 
-    // Commits for discovery have a repository of their own, where they start no runs.
-    let git = GitHost::start(server.path("git"));
-    git.repo("roots", &[("README.md", "")]);
-    let repository = git.repo("code", &[("main.tf", "")]).url;
-    let host = StandIn::start(Dialect::Github, server.path("host")).await;
-    let (_, fork) = host.propose(&host.repo("infra", &[]), "fork", &[("main.tf", "")]);
-    let receiver = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let hook_url = format!("http://{}", receiver.local_addr().unwrap());
-    tokio::spawn(axum::serve(receiver, axum::Router::new().fallback(async || ())).into_future());
-    let mut objects = Objects {
-        hook_url,
-        server: &server,
-        repository,
-        host,
-        fork,
-        route: String::new(),
-        made: HashMap::new(),
-        count: 0,
-    };
+    let mut objects = Objects::new(&server).await;
     let (mut matrix, mut faults) = (HashMap::new(), Vec::new());
     for route in routes::all().into_iter().skip(part).step_by(PARTS) {
         (objects.route, objects.made) = (route.clone(), HashMap::new());

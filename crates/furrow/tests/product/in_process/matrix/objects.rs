@@ -21,7 +21,20 @@ pub struct Objects<'a> {
     pub count: usize,
 }
 
-impl Objects<'_> {
+impl<'a> Objects<'a> {
+    pub async fn new(server: &'a TestApp) -> Self {
+        // Commits for discovery have a repository of their own, where they start no runs.
+        let git = GitHost::start(server.path("git"));
+        git.repo("roots", &[("README.md", "")]);
+        let repository = git.repo("code", &[("main.tf", "")]).url;
+        let host = StandIn::start(Dialect::Github, server.path("host")).await;
+        let (_, fork) = host.propose(&host.repo("infra", &[]), "fork", &[("main.tf", "")]);
+        let receiver = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let hook_url = format!("http://{}", receiver.local_addr().unwrap());
+        tokio::spawn(axum::serve(receiver, axum::Router::new().fallback(async || ())).into_future());
+        Self { hook_url, server, repository, host, fork, route: String::new(), made: HashMap::new(), count: 0 }
+    }
+
     pub async fn fill(&mut self, text: &str) -> String {
         let mut filled = text.to_owned();
         for name in text.split('{').filter_map(|part| Some(part.split_once('}')?.0)) {
