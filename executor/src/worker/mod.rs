@@ -22,6 +22,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::Instrument;
 
 use crate::base::cache;
+use crate::base::disk::Space;
 use crate::base::error::with_path;
 use crate::base::options::Config;
 use crate::base::private_dir::{create_owner_only, remove_tree};
@@ -38,6 +39,7 @@ const MAX_CLAIM_FAILURES: u32 = 160;
 /// How often an executor without a sandbox tries again. A download may succeed, or an administrator may fix the
 /// machine.
 const SANDBOX_RETRY: Duration = Duration::from_secs(30);
+const SPACE_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -73,7 +75,7 @@ pub struct Executor {
     services: Services,
     shutdown: Shutdown,
     job_ended: Notify,
-    /// The reason why the executor has no sandbox and takes no jobs, if that is so.
+    /// The reason why the executor takes no jobs, if that is so.
     problem: watch::Sender<Option<String>>,
     id: ExecutorId,
     pool: PoolClient,
@@ -238,10 +240,29 @@ impl Executor {
         Ok(())
     }
 
+    /// Waits while the disk is full. The executor would otherwise take the whole queue, and fail each job at once.
+    /// One that was started for a single job goes on, so that its run fails with the cause.
+    async fn wait_for_space(&self) {
+        let config = &self.services.config;
+        let is_full = || !config.once && Space::of(&config.work_dir).is_some_and(Space::is_full);
+        if is_full() {
+            let problem = "Its disk is full. Free some space where its work folder is, or lower its --cache-size.";
+            tracing::error!("This executor takes no jobs. {problem}");
+            self.problem.send_replace(Some(problem.to_owned()));
+            while is_full() {
+                tokio::time::sleep(SPACE_RETRY).await;
+            }
+            self.problem.send_replace(None);
+        }
+    }
+
     async fn take_jobs(self: &Arc<Self>) -> Result<(), StartError> {
         self.shutdown.drain.run_until_cancelled(self.wait_for_sandbox()).await.transpose()?;
         let (drain, slots) = (&self.shutdown.drain, Arc::new(Semaphore::new(self.services.config.slots.into())));
         while let Some(slot) = drain.run_until_cancelled(slots.clone().acquire_owned()).await {
+            if drain.run_until_cancelled(self.wait_for_space()).await.is_none() {
+                break;
+            }
             // Give the last claim time to finish. Dropping it at once could lose a job that was just handed over.
             let give_up = async {
                 drain.cancelled().await;

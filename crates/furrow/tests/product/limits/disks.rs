@@ -52,8 +52,15 @@ async fn small_jobs_run_on_40_megabytes_and_a_fetch_that_does_not_fit_names_the_
         disk.free();
         workspace.plan().await;
     }
+
+    // The executor has most likely asked for a job already, which fails. It leaves the others in the queue.
     disk.fill_but(0);
-    small.run(json!({})).await.failure("disk-full").await;
+    let (first, second) = (small.run(json!({"plan-only": true})).await, small.run(json!({"plan-only": true})).await);
+    until("the cause", async || second.waiting_for().await.contains("Its disk is full").then_some(())).await;
+    disk.free();
+    second.reaching("planned_and_finished").await;
+    let code = first.attributes().await["error"]["code"].take();
+    assert!(code.is_null() || code == "disk-full", "{code}");
 }
 
 #[tokio::test]
