@@ -62,13 +62,20 @@ impl Descendants {
     }
 
     /// The bytes in memory or swap that the kernel cannot drop. Pages of programs and other files do not count.
-    pub fn memory(&self) -> u64 {
-        let kilobytes = |line: &str| {
-            let (_, amount) = line.split_once(':').filter(|it| ["RssAnon", "RssShmem", "VmSwap"].contains(&it.0))?;
-            amount.trim_end_matches("kB").trim().parse::<u64>().ok()
-        };
-        let statuses = self.pids().filter_map(|pid| fs::read(format!("/proc/{pid}/status")).ok());
-        statuses.map(|status| String::from_utf8_lossy(&status).lines().filter_map(kilobytes).sum::<u64>() << 10).sum()
+    ///
+    /// Processes that have forked share pages. Counting those once takes longer, so it is done only above `limit`.
+    pub fn memory(&self, limit: u64) -> u64 {
+        let own_share = |pid| amount(pid, "smaps_rollup", ["Pss_Anon", "Pss_Shmem", "SwapPss"]);
+        match self.pids().map(resident).sum::<u64>() {
+            total if total <= limit => total,
+            _ => self.pids().map(|pid| own_share(pid).unwrap_or_else(|| resident(pid))).sum(),
+        }
+    }
+
+    /// Returns the name of the process that has the most memory, and its bytes.
+    pub fn largest(&self) -> Option<(String, u64)> {
+        let (pid, bytes) = self.pids().map(|pid| (pid, resident(pid))).max_by_key(|(_, bytes)| *bytes)?;
+        Some((String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/comm")).ok()?).trim().to_owned(), bytes))
     }
 
     fn open_files(&self) -> impl Iterator<Item = fs::DirEntry> {
@@ -82,9 +89,15 @@ impl Descendants {
         HashMap::<_, _>::from_iter(deleted.map(|file| (file.ino(), disk::allocated(&file)))).values().sum()
     }
 
-    /// Kills all but the engine, its providers and the processes that have started them.
-    pub fn kill_all_but_engine(&self) {
+    /// Kills all but the engine, its providers and the processes that have started them. With `spare_helpers`, it also
+    /// spares what those have started and still wait for, such as a program that encrypts the state.
+    pub fn kill_all_but_engine(&self, spare_helpers: bool) {
         let mut spared = HashSet::new();
+        for it in self.0.iter().filter(|_| spare_helpers) {
+            if it.is_engine || spared.contains(&it.parent) {
+                spared.insert(it.pid);
+            }
+        }
         for it in self.0.iter().rev() {
             if it.is_engine || spared.contains(&it.pid) {
                 spared.extend([it.pid, it.parent]);
@@ -92,6 +105,20 @@ impl Descendants {
         }
         self.pids().filter(|pid| !spared.contains(pid)).for_each(|pid| _ = process::kill_process(pid, Signal::KILL));
     }
+}
+
+/// Adds up these amounts in a file of `/proc/PID`, in bytes. Returns `None` if it has none of them.
+fn amount(pid: Pid, file: &str, names: [&str; 3]) -> Option<u64> {
+    let bytes = |line: &str| {
+        let (_, kilobytes) = line.split_once(':').filter(|it| names.contains(&it.0))?;
+        Some(kilobytes.trim_end_matches("kB").trim().parse::<u64>().ok()? << 10)
+    };
+    let text = fs::read(format!("/proc/{pid}/{file}")).ok()?;
+    String::from_utf8_lossy(&text).lines().filter_map(bytes).reduce(|sum, more| sum + more)
+}
+
+fn resident(pid: Pid) -> u64 {
+    amount(pid, "status", ["RssAnon", "RssShmem", "VmSwap"]).unwrap_or(0)
 }
 
 /// Returns the inode of the socket that a link in `/proc/PID/fd` points to.

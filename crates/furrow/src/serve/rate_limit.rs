@@ -81,8 +81,15 @@ fn has_own_proof(route: &str) -> bool {
         || route.starts_with("/api/") && route.contains("{secret}")
 }
 
+/// Whether the route answers alike with any credential and with none, so that a made-up one would never be noticed.
+fn is_public(route: &str) -> bool {
+    ["/api/v2/openapi.json", "/assets/", "/docs"].iter().any(|start| route.starts_with(start))
+}
+
 fn refusal(caller: &str, rate: NonZeroU32, wants_page: bool) -> Response {
-    let why = format!("This {caller} has sent more than {rate} requests a second. Wait a second, and try again.");
+    let why = format!(
+        "This {caller} has passed its limit on requests, which is {rate} a second. Wait a second, and try again."
+    );
     let error = serde_json::json!({"errors": [{"status": "429", "title": "too many requests", "detail": why}]});
     let (kind, body) = if wants_page { ("text/plain", why) } else { ("application/vnd.api+json", error.to_string()) };
     // The allowance grows by at least one request each second. HCP Terraform's clients read the second header.
@@ -109,7 +116,7 @@ pub async fn limit(State(limits): State<Arc<RateLimit>>, request: Request, next:
         is_over.then(|| refusal("address, without a valid token,", anonymous_rate(limits.rate), wants_page))
     };
     let has_own_proof = has_own_proof(route);
-    let refused = match credential(request.headers()) {
+    let refused = match credential(request.headers()).filter(|_| !is_public(route)) {
         _ if has_own_proof => None,
         Some(secret) => {
             let is_over = limits.credentials.check_key(&limits.hasher.hash_one(&secret)).is_err();
@@ -128,6 +135,9 @@ pub async fn limit(State(limits): State<Arc<RateLimit>>, request: Request, next:
     let response = next.run(request).await;
     let is_unproven = match response.status() {
         StatusCode::UNAUTHORIZED => true,
+        StatusCode::SEE_OTHER => {
+            response.headers().get(header::LOCATION).is_some_and(|to| to.as_bytes().starts_with(b"/login?"))
+        }
         StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => hides_refusals,
         _ => false,
     };

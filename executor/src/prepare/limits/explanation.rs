@@ -10,8 +10,7 @@ const DISK_FULL: &str = "The executor's disk is full";
 const FREE_THE_DISK: &str = "Free some space on the executor's machine, then start a new run.";
 const MAY_BE_INCOMPLETE: &str = "The apply may have changed things that are not in the state.";
 
-/// Returns `None` if the job has succeeded all the same.
-pub(super) fn for_limit(outcome: &Outcome, limit: Limit, limits: JobLimits) -> Option<Outcome> {
+pub(super) fn problem_of_limit(limit: Limit, limits: JobLimits) -> Problem {
     let passed = |amount: String, flag: &str| {
         let detail = format!(
             "Find what used that much in the log. To allow more, raise the pool's limit on the Executors page, \
@@ -19,7 +18,7 @@ pub(super) fn for_limit(outcome: &Outcome, limit: Limit, limits: JobLimits) -> O
         );
         Problem::new(ProblemCode::LimitExceeded, format!("The job passed its limit of {amount}"), detail)
     };
-    let cause = match limit {
+    match limit {
         Limit::Memory => passed(format!("{} of memory", size(limits.memory_mb)), "--job-memory"),
         Limit::Disk => passed(format!("{} of disk", size(limits.disk_mb)), "--job-disk"),
         Limit::Processes => passed(format!("{} processes", limits.processes), "--job-processes"),
@@ -28,7 +27,12 @@ pub(super) fn for_limit(outcome: &Outcome, limit: Limit, limits: JobLimits) -> O
             "The job was stopped before it filled the executor's disk",
             "Its files have been removed. Find what wrote that much in the log, or give the executor a larger disk.",
         ),
-    };
+    }
+}
+
+/// Returns `None` if the job has succeeded all the same.
+pub(super) fn for_limit(outcome: &Outcome, limit: Limit, limits: JobLimits) -> Option<Outcome> {
+    let cause = problem_of_limit(limit, limits);
     match outcome {
         Outcome::Planned { .. } | Outcome::Applied { .. } => None,
         &Outcome::Failed { counts, .. } | &Outcome::Interrupted { counts } => {

@@ -6,7 +6,10 @@
 mod explanation;
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::HashSet;
+use std::fs::Metadata;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Weak;
 use std::time::{Duration, Instant, SystemTime};
@@ -89,16 +92,39 @@ impl LimitWatch {
         all.into_iter().flatten().min_by_key(|space| i128::from(space.free) - i128::from(space.reserve))
     }
 
+    fn written_files(&self, task: Task<'_>) -> impl Iterator<Item = (PathBuf, Metadata)> {
+        let began = self.began.get().copied();
+        writable(task).filter_map(move |path| Some(disk::written_since(&path, began?))).flatten()
+    }
+
     fn written(&self, task: Task<'_>, processes: &Descendants) -> u64 {
-        let Some(&began) = self.began.get() else { return 0 };
-        let files = writable(task).flat_map(|path| disk::written_since(&path, began));
-        files.map(|(_, file)| disk::allocated(&file)).sum::<u64>() + processes.deleted_bytes()
+        let mut linked = HashSet::new();
+        let files = self.written_files(task).map(|(_, file)| file);
+        let once_each = files.filter(|file| file.nlink() == 1 || linked.insert((file.dev(), file.ino())));
+        once_each.map(|file| disk::allocated(&file)).sum::<u64>() + processes.deleted_bytes()
+    }
+
+    /// Names the process or the file that has most likely caused the job to pass the limit.
+    fn log_largest(&self, task: Task<'_>, limit: Limit) {
+        let (kind, largest) = match limit {
+            Limit::Memory => ("process", self.processes().largest()),
+            Limit::Processes => return,
+            Limit::Disk | Limit::Reserve => {
+                let file = self.written_files(task).max_by_key(|(_, file)| disk::allocated(file));
+                let name = |path: PathBuf| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+                ("file", file.map(|(path, file)| (name(path), disk::allocated(&file))))
+            }
+        };
+        if let Some((name, bytes)) = largest.filter(|(_, bytes)| *bytes >= 1_000_000) {
+            let name = name.replace(char::is_control, " ");
+            task.log.warn(&format!("The job's largest {kind} is {name}, with {} MB.", bytes / 1_000_000));
+        }
     }
 
     /// Returns how much the job uses of what the limit is on, and how much it may use.
     fn usage(&self, task: Task<'_>, limit: Limit, processes: &Descendants) -> (u64, u64) {
         match limit {
-            Limit::Memory => (processes.memory(), self.limits.memory_bytes()),
+            Limit::Memory => (processes.memory(self.limits.memory_bytes()), self.limits.memory_bytes()),
             Limit::Processes => {
                 let count = (processes.pids().len() as u64).max(processes.threads() / THREADS_PER_PROCESS);
                 (count, self.limits.processes.into())
@@ -149,21 +175,26 @@ impl LimitWatch {
 
     /// Stops the job once it passes a limit. It never returns.
     ///
-    /// The engine is interrupted, and all that it has started except providers is killed, since that is most likely
-    /// the cause. If the job still grows by half of the limit, the engine is killed too.
+    /// The engine is interrupted, which ends its provisioners, and what those leave running is killed. The engine's own
+    /// helpers stay, since it may need them to save the state. If the job still grows by a quarter of the limit, they
+    /// are killed too, and at half of the limit so is the engine.
     pub async fn enforce(&self, task: Task<'_>) -> std::convert::Infallible {
         let limit = self.until_passed(task).await;
         self.passed.set(Some(limit));
         task.cancel.interrupt.cancel();
-        let mut highest = None;
+        self.log_largest(task, limit);
+        let (mut first_usage, mut spare_helpers) = (None, true);
         loop {
-            self.processes().kill_all_but_engine();
+            self.processes().kill_all_but_engine(spare_helpers);
             self.free_disk(task, limit);
             tokio::time::sleep(FREE_SPACE_INTERVAL).await;
             let (used, most) = self.usage(task, limit, &self.processes());
-            if most < u64::MAX && used > *highest.get_or_insert(used.max(most) + most / 2) {
+            let growth =
+                if most < u64::MAX { used.saturating_sub(*first_usage.get_or_insert(used.max(most))) } else { 0 };
+            if growth > most / 2 && !spare_helpers {
                 task.cancel.kill.cancel();
             }
+            spare_helpers = growth <= most / 4;
         }
     }
 
@@ -209,10 +240,10 @@ impl LimitWatch {
         if self.has_seen_full_disk() {
             log.warn("\nThe executor's disk was full during this job, so its log and its counts may have gaps.");
         }
-        if let Outcome::Failed { problem, .. } | Outcome::Incomplete { problem, .. } = outcome
-            && self.passed.get().is_some()
-        {
-            log.warn(&format!("{}.", problem.summary));
+        // A failed job's log ends with its problem anyway.
+        if let (Some(limit), Outcome::Planned { .. } | Outcome::Applied { .. }) = (self.passed.get(), outcome) {
+            let cause = explanation::problem_of_limit(limit, self.limits).summary;
+            log.warn(&format!("{cause}, so its commands were interrupted. The engine has finished all the same."));
         }
     }
 }

@@ -11,9 +11,10 @@ mod registry;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
+use std::fs;
 use std::path::{Component, Path, PathBuf};
-use std::{fs, io};
 
+use furrow_model::ProblemCode;
 use furrow_model::code::configuration::ModuleCall;
 use furrow_model::modules::source::{self, Package, RemoteSource};
 use futures::future::join_all;
@@ -23,6 +24,7 @@ pub(crate) use self::registry::ModuleServices;
 use super::commands::Env;
 use super::module::{self, ManifestEntry};
 use super::task::Task;
+use crate::base::error::{Result, fail};
 use crate::base::private_dir::remove_tree;
 use crate::base::workflow;
 
@@ -56,6 +58,8 @@ struct Installer<'a> {
     /// The calls of each folder, or `None` if they are not certain.
     calls: RefCell<HashMap<PathBuf, Option<Vec<ModuleCall>>>>,
     manifest: RefCell<Vec<ManifestEntry>>,
+    /// A module whose host has not answered, and the message about that.
+    unanswered: RefCell<Option<(String, String)>>,
     count: Cell<usize>,
 }
 
@@ -76,7 +80,7 @@ fn has_own_way_to_fetch(Task { services, job, .. }: Task<'_>) -> bool {
 }
 
 /// Installs what it can, and returns whether that is every module. Call it before any process of the job has run.
-pub(crate) async fn install(task: Task<'_>, root: &Path, env: &Env) -> io::Result<bool> {
+pub(crate) async fn install(task: Task<'_>, root: &Path, env: &Env) -> Result<bool> {
     let installer = Installer {
         task,
         env,
@@ -86,6 +90,7 @@ pub(crate) async fn install(task: Task<'_>, root: &Path, env: &Env) -> io::Resul
         fetches: Semaphore::new(CONCURRENT_FETCHES),
         calls: RefCell::default(),
         manifest: RefCell::new(vec![ManifestEntry { dir: ".".into(), ..ManifestEntry::default() }]),
+        unanswered: RefCell::default(),
         count: Cell::new(0),
     };
     let caller = Caller { key: String::new(), dir: PathBuf::new(), package: None };
@@ -98,6 +103,10 @@ pub(crate) async fn install(task: Task<'_>, root: &Path, env: &Env) -> io::Resul
     }
     fs::create_dir_all(installer.real_root.join(FOLDER))?;
     let is_complete = installer.install_calls_of(caller).await;
+    // The engine would wait for that host without a time limit.
+    if let Some((name, why)) = installer.unanswered.take() {
+        return Err(fail(ProblemCode::RepositoryUnreachable, format!("The module {name} cannot be fetched"), why));
+    }
     let mut modules = installer.manifest.take();
     modules.sort_by(|a, b| a.key.cmp(&b.key));
     fs::write(installer.real_root.join(module::MANIFEST), serde_json::json!({"Modules": modules}).to_string())?;
@@ -135,6 +144,9 @@ impl Installer<'_> {
         let install = async |call: &ModuleCall| match self.install_call(&caller, call).await {
             Ok(called) => Box::pin(self.install_calls_of(called)).await,
             Err(why) => {
+                if why.to_string().contains("without an answer") {
+                    self.unanswered.replace(Some((call.name.clone(), why.to_string())));
+                }
                 tracing::debug!("The module {} is left to the engine: {why}", call.name);
                 false
             }

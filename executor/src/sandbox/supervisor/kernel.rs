@@ -6,6 +6,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::{io, mem};
 
 use libc::{c_int, c_void};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result, retry_on_intr};
 
 fn checked(returned: i64) -> Result<i64> {
@@ -113,20 +114,33 @@ fn span(start: *const u8, length: usize) -> libc::iovec {
     libc::iovec { iov_base: start.cast_mut().cast(), iov_len: length }
 }
 
+/// Opens a thread's memory as a file. That is slower than `process_vm_readv` and `process_vm_writev`, but containerd's
+/// default seccomp profile forbids those before its version 1.7.
+fn memory_file(thread: u32, access: OFlags) -> Result<OwnedFd> {
+    rustix::fs::open(format!("/proc/{thread}/mem"), access | OFlags::CLOEXEC, Mode::empty())
+}
+
 /// Returns fewer bytes than `length` if the rest is not mapped.
 pub(super) fn read_memory(thread: u32, address: u64, length: usize) -> Result<Vec<u8>> {
     let mut bytes = vec![0; length];
     let (local, remote) = (span(bytes.as_mut_ptr(), length), span(address as *const u8, length));
     // SAFETY: the kernel writes at most `length` bytes into `bytes`. The other address is not in this process.
-    let read = checked(unsafe { libc::process_vm_readv(thread as i32, &local, 1, &remote, 1, 0) } as i64)?;
-    bytes.truncate(read as usize);
+    let read = match checked(unsafe { libc::process_vm_readv(thread as i32, &local, 1, &remote, 1, 0) } as i64) {
+        Err(Errno::PERM) => rustix::io::pread(memory_file(thread, OFlags::RDONLY)?, &mut bytes[..], address)
+            .map_err(|_| Errno::FAULT)?,
+        read => read? as usize,
+    };
+    bytes.truncate(read);
     Ok(bytes)
 }
 
 pub(super) fn write_memory(thread: u32, address: u64, bytes: &[u8]) -> Result<()> {
     let (local, remote) = (span(bytes.as_ptr(), bytes.len()), span(address as *const u8, bytes.len()));
     // SAFETY: the kernel only reads `bytes`. The other address is not in this process.
-    checked(unsafe { libc::process_vm_writev(thread as i32, &local, 1, &remote, 1, 0) } as i64).map(drop)
+    match checked(unsafe { libc::process_vm_writev(thread as i32, &local, 1, &remote, 1, 0) } as i64) {
+        Err(Errno::PERM) => rustix::io::pwrite(memory_file(thread, OFlags::WRONLY)?, bytes, address).map(drop),
+        written => written.map(drop),
+    }
 }
 
 pub(super) fn socket(family: c_int, kind: c_int, protocol: c_int) -> Result<OwnedFd> {

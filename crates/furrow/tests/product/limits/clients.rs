@@ -16,11 +16,15 @@ async fn a_flood_is_refused_and_other_callers_are_not() {
     server.restart(&["--rate-limit=1"]).await;
 
     let refusal = flood(|| server.request("GET", "/api/v2/account/details")).await.unwrap();
-    refusal.refused(429, "more than 1 requests a second");
+    refusal.refused(429, "which is 1 a second");
     assert_eq!(refusal.headers["retry-after"], "1");
     assert!(flood(|| server.anonymous("GET", "/login")).await.is_some());
     let made_up = || server.anonymous("GET", "/api/v2/account/details").bearer_auth(uuid::Uuid::new_v4());
     assert!(flood(made_up).await.is_some());
+    for path in ["/", "/assets/icon.svg"] {
+        let cookie = || format!("{}={}", furrow_web::SESSION_COOKIE, uuid::Uuid::new_v4());
+        assert!(flood(|| server.anonymous("GET", path).header("cookie", cookie())).await.is_some(), "{path}");
+    }
     assert!(flood(|| server.anonymous("GET", "/api/v2/logs/forged")).await.is_some());
 
     assert_eq!(other.client.page("/healthz").await.status, 200);

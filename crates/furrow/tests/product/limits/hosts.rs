@@ -15,6 +15,10 @@ async fn a_fetch_from_a_silent_host_ends_over_each_transport() {
         assert_has(&error, "timed out after 1 s without an answer");
     };
     futures::future::join_all(["git", "http", "https"].map(fail)).await;
+    let caller =
+        server.project("caller", &format!("module \"m\" {{ source = \"git::{}/lib\" }}", host.url), json!({})).await;
+    let error = caller.run(json!({})).await.failure("repository-unreachable").await;
+    assert!(error.contains("The module m cannot be fetched") && error.contains("timed out after 1 s"), "{error}");
     let url = host.url.replace("git:", "ssh:");
     let settings =
         json!({"service-provider": "git", "http-url": url, "ssh-key-id": key, "allowed-repositories": ["infra"]});

@@ -39,6 +39,39 @@ async fn under_landlock_an_apply_that_passes_a_limit_saves_its_state() {
 }
 
 #[tokio::test]
+async fn a_limit_counts_shared_pages_and_files_once_spares_the_engines_helpers_and_is_always_logged() {
+    let server = Server::with(&[("FURROW_JOB_MEMORY", "300MB"), ("FURROW_JOB_DISK", "100MB")]).await;
+    let sharing = "x=$(head -c 40M /dev/zero | tr -c x x); echo $x > file; \
+                   for n in $(seq 9); do ln file $n; (sleep 3; :) & done; wait";
+    server.project("sharing", &running(sharing), json!({})).await.apply().await;
+
+    let junk = running("head -c 130M /dev/zero > junk; sleep 100");
+    let script = r#"echo '{"magic":"OpenTofu-External-Encryption-Method","version":1}'; line=$(cat); sleep 0.5
+        echo "$line" | sed -E 's/.*("payload": ?("[^"]*"|null)).*/{\1}/'"#;
+    let encryption = r#"terraform {
+        encryption {
+          method "external" "slow" {
+            encrypt_command = ["sh", "helper.sh"]
+            decrypt_command = ["sh", "helper.sh"]
+          }
+          state { method = method.external.slow }
+        }
+      }"#;
+    let repo = server.repo("encrypted", &[("main.tf", &junk), ("more.tf", encryption), ("helper.sh", script)]);
+    let workspace = server.workspace("encrypted", &repo, json!({})).await;
+    let run = workspace.run(json!({"auto-apply": true})).await;
+    run.failure("limit-exceeded").await;
+    assert_has(&run.log("apply").await, "The job's largest file is junk");
+    assert_has(&workspace.state().await, "encrypted_data");
+    assert_eq!(workspace.attributes().await["locked"], false);
+
+    let heedless = junk.replace("{ command", "{\n on_failure = continue\n command").replace("100\" }", "100\"\n}");
+    let run = server.project("heedless", &heedless, json!({})).await.run(json!({"auto-apply": true})).await;
+    until("its end", async || ["applied", "errored"].contains(&&*run.status().await).then_some(())).await;
+    assert_eq!(run.log("apply").await.matches("passed its limit of 100 MB of disk").count(), 1);
+}
+
+#[tokio::test]
 async fn a_plan_whose_engine_takes_too_much_memory_ends_with_that_cause() {
     let server = Server::with(&[("FURROW_JOB_MEMORY", "150MB")]).await;
     let code = r#"output "n" { value = length([for a in range(1000) : [for b in range(1000) : [for c in range(20) : "${a}${b}${c}"]]]) }"#;
@@ -70,4 +103,19 @@ async fn the_limits_of_a_pool_are_set_on_its_page_and_shown_for_each_executor() 
     let refusal = server.send("PATCH", &format!("/agent-pools/{}", pool.id), json!({"job-processes": 5})).await;
     assert_eq!(refusal.refused(422, "at least 100"), "/data/attributes/job-processes");
     assert_has(&json!(server.audit("").await).to_string(), "job-memory-mb");
+}
+
+#[tokio::test]
+async fn the_client_sets_the_limits_of_a_pool_and_shows_those_of_executors() {
+    let server = Server::with(&[("FURROW_JOB_MEMORY", "700MB")]).await;
+    server.pool("edge").await;
+    let furrow = async |line: &str| server.furrow(&Vec::from_iter(line.split(' ')), "").await;
+    furrow("pool set-limits acme edge --memory-mb 1500").await.exits(0, "job-memory-mb 1500");
+    furrow("pool set-limits acme edge --processes 200").await.exits(0, "job-processes 200");
+    furrow("pool list acme").await.exits(0, "edge 1500 0 200");
+    furrow("pool set-limits acme edge --disk-mb 5").await.exits(1, "at least 100");
+    furrow("pool set-limits acme other --disk-mb 500").await.exits(1, "no pool named");
+    furrow("pool set-limits acme edge").await.exits(2, "--memory-mb");
+    let has_joined = async || furrow("pool executors acme").await.text.contains("700 20000 4096").then_some(());
+    until("the local executor", has_joined).await;
 }
