@@ -12,8 +12,10 @@ RUN apt-get update \
     && chmod 711 /usr/bin/tini \
     && groupadd --gid 10001 furrow \
     && useradd --uid 10001 --gid furrow --home-dir /nonexistent --no-create-home furrow \
-    && install --directory --owner furrow --group furrow /var/lib/furrow /var/cache/furrow
+    && install --directory --owner furrow --group furrow /var/lib/furrow /var/cache/furrow \
+        /var/lib/furrow-secrets/server /var/lib/furrow-secrets/executor
 COPY --from=build /furrow /usr/local/bin/
+COPY deploy/create-secrets /usr/local/share/furrow/
 COPY LICENSE /usr/local/share/doc/furrow/
 
 ENV FURROW_LISTEN=0.0.0.0:8080

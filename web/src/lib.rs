@@ -5,6 +5,7 @@ mod extract;
 mod forms;
 mod frame;
 mod live;
+mod manual;
 mod pages;
 mod paths;
 mod render;
@@ -35,7 +36,7 @@ const BODY_LIMIT: usize = 4 << 20;
 
 /// Returns the routes without their layers.
 pub fn routes() -> Router<App> {
-    pages::routes().route("/assets/{*path}", get(assets::serve))
+    pages::routes().merge(manual::routes()).route("/assets/{*path}", get(assets::serve))
 }
 
 /// Answers a request whose route does not take its method. A browser stays on a form's address if the form answers with a

@@ -1,13 +1,14 @@
 //! Running an executor in this process.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
+use furrow_cli::input;
 use furrow_executor::{Config, Executor, Options};
 use url::Url;
 
-use crate::{input, signals};
+use crate::signals;
 
 /// How a program joins a pool.
 #[derive(clap::Args)]
@@ -21,7 +22,7 @@ pub struct PoolFlags {
     #[arg(long, env = "FURROW_CA_FILE", value_name = "FILE")]
     pub ca_file: Option<PathBuf>,
 
-    /// A file that holds a token of the pool
+    /// A file that holds a token of the pool, or the server's token for shared executors
     #[arg(long, env = "FURROW_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
 }
@@ -53,21 +54,25 @@ pub struct Flags {
     options: Options,
 }
 
+/// Reads an executor's token from the environment variable, or from the file that `flag` has named.
+pub(crate) fn read_token(variable: &str, flag: &str, file: Option<&Path>) -> Result<Option<String>> {
+    let token = match (file, input::secret(variable)) {
+        (Some(_), Some(_)) => bail!("Both {variable} and {flag} are set. Keep one."),
+        (Some(file), None) => fs::read_to_string(file).with_context(|| format!("Cannot read {}", file.display()))?,
+        (None, Some(token)) => token,
+        (None, None) => return Ok(None),
+    };
+    let token = token.trim_start_matches('\u{feff}').trim().to_owned();
+    if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        bail!("The token must be one word, with nothing else in {variable} or in the file of {flag}.");
+    }
+    Ok(Some(token))
+}
+
 impl PoolFlags {
     pub fn token(&self) -> Result<String> {
-        let token = match (&self.token_file, input::secret("FURROW_EXECUTOR_TOKEN")) {
-            (Some(_), Some(_)) => bail!("Both FURROW_EXECUTOR_TOKEN and --token-file are set. Keep one."),
-            (Some(file), None) => {
-                fs::read_to_string(file).with_context(|| format!("Cannot read {}", file.display()))?
-            }
-            (None, Some(token)) => token,
-            (None, None) => bail!("Give a token of the pool with --token-file or FURROW_EXECUTOR_TOKEN."),
-        };
-        let token = token.trim_start_matches('\u{feff}').trim().to_owned();
-        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            bail!("The token must be one word, as the server's Executors page showed it.");
-        }
-        Ok(token)
+        let token = read_token("FURROW_EXECUTOR_TOKEN", "--token-file", self.token_file.as_deref())?;
+        token.context("Give a token of the pool with --token-file or FURROW_EXECUTOR_TOKEN.")
     }
 }
 

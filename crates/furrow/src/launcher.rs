@@ -32,7 +32,8 @@ pub async fn run(Flags { pool, namespace, image, start_timeout }: Flags) -> Resu
     let connection = Connection::new(pool.address, pool.ca_file.as_deref())?;
     let [namespace, image] =
         [namespace, image].map(|it| it.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()));
-    let settings = Settings { address: connection.url(""), namespace, image, start_timeout };
+    let ca_certificate = pool.ca_file.map(std::fs::read_to_string).transpose()?;
+    let settings = Settings { address: connection.url(""), ca_certificate, namespace, image, start_timeout };
     let launcher = Launcher::new(PoolClient::new(connection, token), settings).await?;
     Ok(shutdown.drain.run_until_cancelled(launcher.run()).await.unwrap_or(Ok(()))?)
 }

@@ -1,11 +1,10 @@
 //! The subcommands of `furrow`. They form a library so that tests can build the real server in their own process.
 
 pub mod backup;
-pub mod commands;
+pub mod command_line;
 pub mod doctor;
 pub mod executor;
 pub mod idle;
-mod input;
 mod installation;
 pub mod key_rotation;
 pub mod launcher;

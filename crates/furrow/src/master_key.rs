@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use furrow_cli::input::secret;
 use furrow_platform::storage::MasterKeySource;
-
-use crate::input::secret;
 
 /// Chooses `FURROW_MASTER_KEY` or `file`, whichever is given, and otherwise the key in the data folder.
 pub fn source(data_dir: &Path, file: Option<&Path>) -> Result<MasterKeySource> {

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
+use furrow_cli::input;
 use furrow_client::Connection;
 use furrow_kube::operator::{self, Config, Conversion};
 use url::Url;
 
-use crate::{input, signals};
+use crate::signals;
 
 #[derive(clap::Args)]
 #[command(subcommand_negates_reqs = true, after_help = "The cluster is that of KUBECONFIG, or else the pod's own.")]

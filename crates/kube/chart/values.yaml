@@ -1,4 +1,4 @@
-# docs/deployment.md has an installation from start to end.
+# docs/how-to/kubernetes.md has an installation from start to end, and values-production.yaml is an example.
 
 image:
   # Required: where you pushed the image that the Dockerfile builds.
@@ -11,6 +11,12 @@ image:
 # Where executors, the launcher and the operator find the server. This release's Service, if empty.
 address: ""
 clusterDomain: cluster.local
+
+# Executors, the launcher and the operator reach this release's servers over HTTPS, on port 8443 of the Service.
+tls:
+  # A Secret with tls.crt, tls.key and ca.crt, as cert-manager writes it, for NAME.NAMESPACE.svc.CLUSTER_DOMAIN.
+  # If it is empty, the chart generates one for ten years. With `address`, it needs only a ca.crt to trust for that.
+  existingSecret: ""
 
 server:
   # Turn it off, and set `address`, for a release that only serves a pool or runs the operator.
@@ -48,12 +54,12 @@ ingress:
   # A Secret with the host's certificate.
   tlsSecret: ""
 
-# Executors that stay, for one pool.
+# Executors that stay, for one pool or for all organizations.
 executor:
   enabled: false
   replicas: 1
   slots: 4
-  # Required: a Secret with the pool's token as FURROW_EXECUTOR_TOKEN.
+  # Required: a Secret with FURROW_EXECUTOR_TOKEN. That is a pool's token, or the server's FURROW_SHARED_EXECUTOR_TOKEN.
   existingSecret: ""
   # Running jobs finish first. An apply that is killed leaves its workspace held.
   terminationGracePeriodSeconds: 7200

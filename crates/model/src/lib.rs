@@ -13,6 +13,7 @@ pub mod modules;
 pub mod plan;
 pub mod protocol;
 pub mod run;
+pub mod signature;
 pub mod state;
 pub mod tasks;
 mod text_enum;

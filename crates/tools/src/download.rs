@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use aws_lc_rs::digest;
+use furrow_model::signature::{Keyring, listed_checksum};
 use furrow_outbound::{Client, Guard};
 use reqwest::{Method, Response, StatusCode};
 use serde::de::DeserializeOwned;
@@ -139,12 +140,10 @@ pub(crate) fn checksum_in(sums: &[u8], name: &str) -> Result<String, Error> {
     listed_checksum(sums, name).ok_or_else(|| unverified(name, "its release lists no checksum for it"))
 }
 
-/// Finds the checksum of the file `name` in `sums`, which is in the format of `sha256sum`.
-pub fn listed_checksum(sums: &[u8], name: &str) -> Option<String> {
-    String::from_utf8_lossy(sums).lines().find_map(|line| {
-        let (checksum, file) = line.trim().split_once(char::is_whitespace)?;
-        (file.trim_start().trim_start_matches('*') == name).then(|| checksum.to_ascii_lowercase())
-    })
+/// Checks that a trusted key has signed the checksums of the file `name`.
+pub(crate) fn verify_signature(keys: &Keyring, name: &str, sums: &[u8], signature: &[u8]) -> Result<(), Error> {
+    let is_signed = keys.has_signed(sums, signature);
+    is_signed.then_some(()).ok_or_else(|| unverified(name, "its checksums are not signed by a trusted key"))
 }
 
 /// Formats an error and its causes on one line, omitting causes that an outer message already quotes.

@@ -11,14 +11,13 @@ pub mod postgres;
 pub mod providers;
 pub mod registries;
 pub mod releases;
-pub mod signature;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod toolbox;
 mod worker;
 
 pub use dirs::{default_data_dir, default_tools_dir};
-pub use download::{MAX_ARCHIVE_BYTES, PLATFORM, listed_checksum, verify_checksum};
+pub use download::{MAX_ARCHIVE_BYTES, PLATFORM, verify_checksum};
 pub use error::Error;
 pub use package_set::PackageSet;
 pub use toolbox::Toolbox;

@@ -114,6 +114,11 @@ impl PackageSet {
         Ok(format!("{}-{}", self.name, hex::encode(&hash.finish().as_ref()[..6])))
     }
 
+    /// Whether the set is locked for this machine's platform.
+    pub fn is_available(&self) -> bool {
+        self.packages(current_platform()).is_ok()
+    }
+
     /// The version of one of the set's packages on this machine.
     pub fn version_of(&self, package: &str) -> Option<&str> {
         let mut files = self.packages(current_platform()).ok()?.iter().map(|package| &package.file.identifier);

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
 
+use furrow_model::signature::Keyring;
 use semver::Version;
 use serde::Deserialize;
 use url::Url;
 
 use crate::download::{Downloader, MAX_ARCHIVE_BYTES, append_segments, checksum_in};
 use crate::error::{Error, IoContext};
-use crate::signature::Keyring;
 
 /// The only registry that may list a provider without a signing key, as OpenTofu also allows.
 const KEYLESS_REGISTRY: &str = "registry.opentofu.org";
@@ -160,7 +160,7 @@ impl Registries {
             // Skip keys that cannot be parsed. They verify nothing, so the check fails unless another key matches.
             listed.iter().for_each(|key| _ = keys.add(&key.ascii_armor));
             let signature = self.downloader.bytes(&resolve(url, &info.shasums_signature_url)?).await?;
-            keys.verify(&info.filename, &sums, &signature)?;
+            crate::download::verify_signature(&keys, &info.filename, &sums, &signature)?;
         }
         Ok(sums)
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use furrow_model::signature::Keyring;
 use semver::Version;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -15,7 +16,6 @@ use crate::cache::{self, Entry};
 use crate::download::{Downloader, PLATFORM, append_segments};
 use crate::error::{Error, IoContext};
 use crate::files;
-use crate::signature::Keyring;
 
 const INDEX_LIFETIME: Duration = Duration::from_secs(600);
 
@@ -134,7 +134,7 @@ impl Releases {
                 }
                 break;
             }
-            self.keys.verify(&archive, &sums, &signature)?;
+            crate::download::verify_signature(&self.keys, &archive, &sums, &signature)?;
             self.downloader.unzip(&file(&archive), &archive, &sums, draft).await?;
             files::set_mode(&draft.join(program), 0o755)
         };

@@ -15,49 +15,71 @@ use walkdir::WalkDir;
 
 use crate::workspace;
 
-const PROGRAM: &str = "furrow";
 /// The documents to include. They keep their paths, so that the links between them work.
-const DOCUMENTS: [&str; 10] = [
-    "README.md",
-    "CHANGELOG.md",
-    "LICENSE",
-    "SECURITY.md",
-    "docs",
-    "crates/kube/chart",
-    "crates/model/src/automation/examples",
-    "crates/model/src/workflow/examples",
-    "crates/furrow/tests/product/in_process/matrix/matrix.txt",
-    "crates/furrow/tests/product/axe/LICENSE",
-];
+const DOCUMENTS: [&str; 7] =
+    ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "LICENSE", "SECURITY.md", "docs", "crates/kube/chart"];
 const NOTICES: &str = "THIRD-PARTY.txt";
 /// The folder of the bundled browser libraries. Each has a subfolder with its licence.
 const BROWSER_LIBRARIES: &str = "web/assets";
 /// The modification time of every file: the start of 2000. GNU tar warns about a time of zero.
 const MODIFIED: u64 = 946_684_800;
 
-pub fn run(root: &Path) -> Result<()> {
+/// A built program: the package `furrow` or `furrow-cli`, for a target such as `aarch64-apple-darwin`.
+struct Program {
+    package: &'static str,
+    target: String,
+    file: PathBuf,
+}
+
+impl Program {
+    /// The name of the archive and of its top folder, such as `furrow-0.1.0-x86_64-linux`.
+    fn release_name(&self) -> String {
+        let architecture = self.target.split('-').next().unwrap_or_default();
+        let systems = [("apple", "macos"), ("windows", "windows")];
+        let system = systems.into_iter().find(|(part, _)| self.target.contains(part)).map_or("linux", |it| it.1);
+        format!("{}-{}-{architecture}-{system}", self.package, env!("CARGO_PKG_VERSION"))
+    }
+
+    fn file_name(&self) -> &'static str {
+        if self.target.contains("windows") { "furrow.exe" } else { "furrow" }
+    }
+}
+
+fn build_server(root: &Path) -> Result<Program> {
     let host = std::process::Command::new("rustc").args(["--print", "host-tuple"]).current_dir(root).output()?.stdout;
-    let line = format!("metadata --format-version=1 --locked --filter-platform={}", String::from_utf8(host)?.trim());
-    let metadata: Value = serde_json::from_str(&workspace::cargo_output(root, &line)?)?;
-    let target = Path::new(metadata["target_directory"].as_str().context("cargo names no target folder")?);
     // Take the binary's path from Cargo's messages, because a configured build target changes it.
     let messages = workspace::cargo_output(
         root,
         "build --release --locked --package=furrow --message-format=json-render-diagnostics",
     )?;
     let mut messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    let built = messages.rfind(|it| it["target"]["name"] == PROGRAM && it["executable"].is_string());
+    let built = messages.rfind(|it| it["target"]["name"] == "furrow" && it["executable"].is_string());
     let binary = built.as_ref().and_then(|it| it["executable"].as_str()).context("cargo has built no furrow")?;
+    Ok(Program { package: "furrow", target: String::from_utf8(host)?.trim().to_owned(), file: binary.into() })
+}
+
+/// Packs the client's file for its target if one is given, and otherwise builds and packs the whole program.
+pub fn run(root: &Path, client: Option<(PathBuf, String)>) -> Result<()> {
+    let program = match client {
+        Some((file, target)) => Program { package: "furrow-cli", target, file },
+        None => build_server(root)?,
+    };
+    let line = format!("metadata --format-version=1 --locked --filter-platform={}", program.target);
+    let metadata: Value = serde_json::from_str(&workspace::cargo_output(root, &line)?)?;
+    let out = Path::new(metadata["target_directory"].as_str().context("cargo names no target folder")?).join("dist");
     let notices = tempfile::NamedTempFile::new()?;
-    fs::write(&notices, crate::notices::render(&metadata, PROGRAM)?)?;
-    println!("{}", pack(root, Path::new(binary), notices.path(), &target.join("dist"))?.display());
-    Ok(())
+    fs::write(&notices, crate::notices::render(&metadata, program.package)?)?;
+    println!("{}", pack(root, &program, notices.path(), &out)?.display());
+    let bill = crate::bill_of_materials::render(&metadata, program.package)?;
+    Ok(fs::write(out.join(format!("{}.cdx.json", program.release_name())), bill)?)
 }
 
 /// Maps each path below the archive's top folder to its source file. Folders map to `None`.
-fn contents(root: &Path, binary: &Path, notices: &Path) -> Result<BTreeMap<PathBuf, Option<PathBuf>>> {
-    let mut all =
-        BTreeMap::from([(PROGRAM.into(), Some(binary.to_owned())), (NOTICES.into(), Some(notices.to_owned()))]);
+fn contents(root: &Path, program: &Program, notices: &Path) -> Result<BTreeMap<PathBuf, Option<PathBuf>>> {
+    let mut all = BTreeMap::from([
+        (program.file_name().into(), Some(program.file.clone())),
+        (NOTICES.into(), Some(notices.to_owned())),
+    ]);
     for place in DOCUMENTS.into_iter().chain([BROWSER_LIBRARIES]) {
         let walk = WalkDir::new(root.join(place)).into_iter();
         for entry in walk.filter_entry(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
@@ -74,16 +96,15 @@ fn contents(root: &Path, binary: &Path, notices: &Path) -> Result<BTreeMap<PathB
 }
 
 /// Writes the archive and its checksum into `out`, and returns the archive's path.
-fn pack(root: &Path, binary: &Path, notices: &Path, out: &Path) -> Result<PathBuf> {
-    use std::env::consts::{ARCH, OS};
-    let top = format!("{PROGRAM}-{}-{ARCH}-{OS}", env!("CARGO_PKG_VERSION"));
+fn pack(root: &Path, program: &Program, notices: &Path, out: &Path) -> Result<PathBuf> {
+    let top = program.release_name();
     let mut tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::best()));
-    for (path, source) in contents(root, binary, notices)? {
+    for (path, source) in contents(root, program, notices)? {
         let (mut header, name) = (Header::new_gnu(), Path::new(&top).join(&path));
         header.set_uid(0);
         header.set_gid(0);
         header.set_mtime(MODIFIED);
-        header.set_mode(if source.is_none() || path == Path::new(PROGRAM) { 0o755 } else { 0o644 });
+        header.set_mode(if source.is_none() || path == Path::new(program.file_name()) { 0o755 } else { 0o644 });
         if let Some(source) = source {
             let file = File::open(&source).with_context(|| format!("cannot read {}", source.display()))?;
             header.set_entry_type(EntryType::Regular);
@@ -111,6 +132,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_client_is_named_for_its_system() {
+        for (target, name, file) in [
+            ("aarch64-apple-darwin", "aarch64-macos", "furrow"),
+            ("x86_64-pc-windows-msvc", "x86_64-windows", "furrow.exe"),
+        ] {
+            let program = Program { package: "furrow-cli", target: target.into(), file: PathBuf::new() };
+            assert_eq!(program.release_name(), format!("furrow-cli-{}-{name}", env!("CARGO_PKG_VERSION")));
+            assert_eq!(program.file_name(), file);
+        }
+    }
+
+    #[test]
     fn the_archive_is_reproducible_and_has_one_top_folder() {
         let (root, scratch) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."), tempfile::tempdir().unwrap());
         let [first, second] = [("first", 1), ("second", 2)].map(|(name, days)| {
@@ -118,7 +151,9 @@ mod tests {
             fs::write(&binary, "program").unwrap();
             let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(days * 86_400);
             File::open(&binary).unwrap().set_modified(time).unwrap();
-            pack(&root, &binary, &binary, &scratch.path().join(name)).unwrap()
+            let program =
+                Program { package: "furrow", target: "x86_64-unknown-linux-gnu".into(), file: binary.clone() };
+            pack(&root, &program, &binary, &scratch.path().join(name)).unwrap()
         });
         assert!(fs::read(&first).unwrap() == fs::read(second).unwrap());
 
@@ -132,7 +167,7 @@ mod tests {
         let (listing, top) = (run("tar", &["--numeric-owner", "-tvzf", name]), name.replace(".tar.gz", "/"));
         let modes = BTreeMap::from_iter(listing.lines().map(|line| (line.split_once(&top).unwrap().1, &line[..14])));
         assert_eq!([modes[""], modes["furrow"]], ["drwxr-xr-x 0/0", "-rwxr-xr-x 0/0"]);
-        for document in ["README.md", "LICENSE", NOTICES, "docs/install.md", "web/assets/htmx/LICENSE"] {
+        for document in ["README.md", "LICENSE", NOTICES, "docs/how-to/install.md", "web/assets/htmx/LICENSE"] {
             assert_eq!(modes[document], "-rw-r--r-- 0/0");
         }
         assert!(!modes.contains_key("web/assets/furrow.css"));

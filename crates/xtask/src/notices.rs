@@ -4,36 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::Value;
 use walkdir::WalkDir;
 
+use crate::dependencies::{linked, text};
+
 const LICENCE_FILE_PREFIXES: [&str; 5] = ["LICENSE", "LICENCE", "COPYING", "COPYRIGHT", "NOTICE"];
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
 
 /// Renders the notices for `program` from the output of `cargo metadata`. A licence text that several crates share
 /// appears once.
 pub fn render(metadata: &Value, program: &str) -> Result<String> {
-    let packages = || items(&metadata["packages"]);
-    let first = packages().find(|it| it["name"] == program).with_context(|| format!("cargo knows no {program}"))?;
-    let (mut used, mut open) = (BTreeSet::new(), vec![text(&first["id"])]);
-    while let Some(id) = open.pop() {
-        let node = items(&metadata["resolve"]["nodes"]).filter(|node| node["id"] == id && used.insert(id));
-        let edges = node.flat_map(|node| items(&node["deps"]));
-        // Follow only normal dependencies. Dev and build dependencies have a `kind`, and are not linked.
-        let linked = edges.filter(|edge| items(&edge["dep_kinds"]).any(|it| it["kind"].is_null()));
-        open.extend(linked.map(|edge| text(&edge["pkg"])));
-    }
-
     let (mut list, mut texts) = (String::new(), BTreeMap::<String, BTreeSet<String>>::new());
-    for package in packages().filter(|it| used.contains(text(&it["id"])) && !it["source"].is_null()) {
+    for package in linked(metadata, program)? {
         let name = format!("{} {}", text(&package["name"]), text(&package["version"]));
         list += &format!("{name}: {} {}\n", text(&package["license"]), text(&package["repository"]));
         for file in WalkDir::new(Path::new(text(&package["manifest_path"])).with_file_name("")).max_depth(4) {

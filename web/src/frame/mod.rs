@@ -67,6 +67,11 @@ pub fn redirect_with_toast(path: &str, words: &'static str) -> Result {
     Ok((CookieJar::new().add(cookie), redirect(path)?).into_response())
 }
 
+/// Returns the part of the manual that explains the current page.
+pub fn help() -> &'static str {
+    places::help_for(&current().address)
+}
+
 pub fn take_toast() -> Option<String> {
     VISIT.try_with(|visit| visit.borrow_mut().toast.take()).ok().flatten()
 }

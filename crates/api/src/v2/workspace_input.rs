@@ -19,41 +19,50 @@ use crate::jsonapi::{Input, RequestAttributes, nullable, parse_enum};
 pub struct WorkspaceInput {
     #[serde(flatten)]
     settings: SettingsPatch,
+    /// The name, which is unique in the organization.
     name: Option<String>,
+    /// What the workspace is for.
     description: Option<String>,
-    /// `tofu` or `terraform`.
+    /// `tofu`, which is the default, or `terraform`.
     engine: Option<String>,
-    /// Of either engine: a version, a constraint, or `latest` to leave the choice to the repository.
+    /// The version of either engine, or a constraint such as `~> 1.9.0`. `latest`, the default, leaves the choice to
+    /// the repository.
     terraform_version: Option<String>,
-    /// The value of `terraform.workspace`. `null` leaves it to the code.
+    /// The value of `terraform.workspace` in a run. `null`, the default, leaves it to the code.
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<String>)]
     terraform_workspace: Option<Option<String>>,
+    /// The keys of its tags. The relationship `tag-bindings` has the same tags with their values.
     tag_names: Option<Vec<String>>,
     /// An older way to say the execution mode: `false` is `local`.
     operations: Option<bool>,
-    /// `remote` for the servers' own executors, `agent` for a pool, or `local` to keep only the state.
+    /// `remote`, the default, runs jobs on the shared executors. `agent` runs them in a pool. `local` allows no runs,
+    /// and only keeps the state.
     execution_mode: Option<String>,
+    /// The pool that runs its jobs, with the execution mode `agent`.
     agent_pool_id: Option<String>,
-    /// From the repository's root.
+    /// The folder in which the engine starts, as a path from the repository's root. The rest of the repository is
+    /// checked out too.
     working_directory: Option<String>,
-    /// `null` disconnects the repository.
+    /// The repository that holds the code. `null` disconnects it.
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<VcsRepoInput>)]
     vcs_repo: Option<Option<VcsRepoInput>>,
-    /// Run a module with no root configuration. A repository then only brings its connection. `null` ends that.
+    /// A module to run in place of a root configuration. The repository then only supplies credentials. `null` ends
+    /// that.
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<ModuleCall>)]
     module: Option<Option<ModuleCall>>,
-    /// `furrow`, `own`, or `null` to be asked when the code declares a backend.
+    /// `furrow` keeps the state here, and `own` keeps it in the backend that the code declares. With `null`, the
+    /// default, a run stops and asks if the code declares a backend.
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<String>)]
     state_backend: Option<Option<String>>,
-    /// The team that approves. `null` lets anyone approve who may apply.
+    /// The team whose members approve runs. With `null`, the default, anyone who may apply can approve.
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<String>)]
     approval_team_id: Option<Option<String>>,
-    /// `null` is plan, confirm, apply.
+    /// The workflow that adds scripts and approval steps to its runs. `null` is none.
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<String>)]
     workflow_id: Option<Option<String>>,
@@ -70,14 +79,18 @@ pub struct WorkspaceInput {
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 struct VcsRepoInput {
-    /// A connection's. Empty is none.
+    /// The token id of the connection to the git host, which a private repository and pull requests need. Empty is
+    /// none.
     oauth_token_id: Option<String>,
-    /// Follow the tags that match, and not the branch.
+    /// If it is not empty, new tags that match it start runs, and pushes to the branch do not.
     tags_regex: Option<String>,
-    /// A clone address, or with a connection the host's name for the repository.
+    /// A clone address without a password, or with a connection the host's name for the repository. A site
+    /// administrator may also give an absolute path.
     identifier: Option<String>,
-    /// A branch, tag or commit. Empty means the default branch.
+    /// A branch, tag or commit. Empty means the default branch. A name that is both a branch and a tag needs
+    /// `refs/heads/` or `refs/tags/` before it.
     branch: Option<String>,
+    /// Check out submodules at their pinned commits. It is `true` by default.
     ingress_submodules: Option<bool>,
 }
 

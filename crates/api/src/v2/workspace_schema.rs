@@ -9,8 +9,10 @@ use serde_json::{Map, Value, json};
 /// Replaces each reference to `Settings` or `SettingsPatch` with the settings themselves.
 pub fn inline_settings(document: &mut Value) {
     let Some(schemas) = document["components"]["schemas"].as_object_mut() else { return };
-    let [settings, triggers, _] = ["Settings", "Triggers", "SettingsPatch"].map(|name| schemas.remove(name));
-    let parts = triggers.iter().chain(settings.iter().filter_map(|it| it["allOf"].as_array()).flatten());
+    let [settings, triggers, environment, _] =
+        ["Settings", "Triggers", "Environment", "SettingsPatch"].map(|name| schemas.remove(name));
+    let own = settings.iter().filter_map(|it| it["allOf"].as_array()).flatten();
+    let parts = triggers.iter().chain(&environment).chain(own);
     let described: Map<_, _> = parts.filter_map(|part| part["properties"].as_object()).flatten().map(owned).collect();
     let names = Settings::default().to_attributes();
     inline(document, &names.keys().filter_map(|name| described.get_key_value(name)).map(owned).collect());

@@ -27,6 +27,10 @@ pub fn not_created(flags: &Flags) -> Option<Outcome> {
     if flags.database_url.is_some() || !is_absent {
         return None;
     }
+    if !PackageSet::postgres().is_available() {
+        let cause = "Furrow has no Postgres to install on this platform.";
+        return Some(failed("There is none", cause, "Give a Postgres of your own with --database-url."));
+    }
     if flags.executor.toolbox().installed(&PackageSet::postgres()).is_some() {
         return Some(ok("None yet. The first start creates one in the data folder"));
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use furrow_automation::Mail;
+use furrow_cli::input::{parse_server_url, secret};
 use furrow_model::Engine;
 use furrow_model::code::providers::ProviderAddress;
 use furrow_outbound::Range;
@@ -18,16 +19,17 @@ use furrow_tools::opa::Opa;
 use humantime::parse_duration;
 use url::Url;
 
-use crate::input::{parse_server_url, secret};
+use crate::executor::read_token;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 Secrets come from the environment:
-  FURROW_ADMIN_PASSWORD      Sets the password of the user admin
-  FURROW_ADMIN_TOKEN         An API token of admin, of at least 16 characters
-  FURROW_MASTER_KEY          The master key, in place of --master-key-file
-  FURROW_METRICS_TOKEN       A bearer token that /metrics then asks for. Without it, only loopback is answered
-  FURROW_OIDC_CLIENT_SECRET  The secret that goes with --oidc-client-id")]
+  FURROW_ADMIN_PASSWORD         Sets the password of the user admin at every start
+  FURROW_ADMIN_TOKEN            An API token of admin, of at least 16 characters. It is not stored
+  FURROW_MASTER_KEY             The master key, in place of --master-key-file
+  FURROW_METRICS_TOKEN          A bearer token that /metrics then asks for. Without it, only loopback is answered
+  FURROW_OIDC_CLIENT_SECRET     The secret that goes with --oidc-client-id
+  FURROW_SHARED_EXECUTOR_TOKEN  The token for shared executors, in place of --shared-executor-token-file")]
 pub struct Flags {
     /// The folder for all that must be backed up
     #[arg(long, env = "FURROW_DATA_DIR", value_name = "DIR", default_value_os_t = furrow_tools::default_data_dir())]
@@ -53,7 +55,11 @@ pub struct Flags {
     #[arg(long, env = "FURROW_TLS_SELF_SIGNED", value_parser = clap::builder::BoolishValueParser::new())]
     pub tls_self_signed: bool,
 
-    /// Add a workspace that needs no provider and no cloud account
+    /// Serve HTTPS on this second address, and leave --listen to plain HTTP, as for a proxy that ends TLS itself
+    #[arg(long, env = "FURROW_TLS_LISTEN", value_name = "ADDR", requires = "tls_cert")]
+    pub tls_listen: Option<String>,
+
+    /// Add an organization with four workspaces that need no provider and no cloud account
     #[arg(long, env = "FURROW_DEMO", value_parser = clap::builder::BoolishValueParser::new())]
     pub demo: bool,
 
@@ -72,6 +78,10 @@ pub struct Flags {
     /// How many jobs the local executor runs at once. 0 starts none
     #[arg(long, env = "FURROW_LOCAL_SLOTS", value_name = "N", default_value_t = 4)]
     pub local_slots: u16,
+
+    /// A file with a token of at least 32 characters. Executors that have it run the remote jobs of all organizations
+    #[arg(long, env = "FURROW_SHARED_EXECUTOR_TOKEN_FILE", value_name = "FILE")]
+    pub shared_executor_token_file: Option<PathBuf>,
 
     /// How long a silent executor keeps its job
     #[arg(long, env = "FURROW_LEASE", value_name = "TIME", default_value = "60s", value_parser = parse_limit)]
@@ -190,7 +200,8 @@ impl Flags {
             "FURROW_ADMIN_TOKEN must have at least 16 characters. Make one with `openssl rand -hex 32`."
         );
         let mut own_url = local_url(bound);
-        if self.tls_cert.is_some() || self.tls_self_signed {
+        self.shared_executor_token()?;
+        if self.tls_listen.is_none() && (self.tls_cert.is_some() || self.tls_self_signed) {
             own_url = format!("https://{}:{}", own_url.host_str().unwrap_or_default(), bound.port()).parse()?;
         }
         let mail = self.smtp_url.as_ref().zip(self.smtp_from.as_ref()).map(|(url, from)| Mail::new(url, from));
@@ -235,6 +246,16 @@ impl Flags {
             opa: Opa::new(furrow_executor::on_path("opa"), self.executor.toolbox(), self.policy_timeout),
             mail: mail.transpose().map_err(anyhow::Error::msg)?,
         })
+    }
+
+    pub fn shared_executor_token(&self) -> Result<Option<String>> {
+        let file = self.shared_executor_token_file.as_deref();
+        let token = read_token("FURROW_SHARED_EXECUTOR_TOKEN", "--shared-executor-token-file", file)?;
+        ensure!(
+            token.as_ref().is_none_or(|token| token.len() >= 32),
+            "The token for shared executors must have at least 32 characters. Make one with `openssl rand -hex 32`."
+        );
+        Ok(token)
     }
 
     /// Returns the paths of the certificate and its key, or `None` if the server does not serve HTTPS.

@@ -17,6 +17,7 @@ use anyhow::{Context, Result};
 use axum::http::{HeaderValue, header};
 use axum::serve::Listener;
 pub use flags::Flags;
+use furrow_cli::input;
 use furrow_executor::{Config, Shutdown, on_path};
 use furrow_model::Engine;
 use furrow_server::{App, Settings};
@@ -25,6 +26,7 @@ use furrow_tools::PackageSet;
 use furrow_tools::postgres::Postgres;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::set_header::SetResponseHeaderLayer;
@@ -32,8 +34,8 @@ use url::Url;
 
 use self::local_executor::LocalExecutor;
 use self::rate_limit::RateLimit;
-use self::tls::TlsListener;
-use crate::{input, master_key, signals};
+use self::tls::{Certificate, TlsListener};
+use crate::{master_key, signals};
 
 /// For requests still open when the server stops, such as a slow download.
 const LAST_REQUESTS: Duration = Duration::from_secs(10);
@@ -46,26 +48,34 @@ pub async fn run(mut flags: Flags) -> Result<()> {
     let _claim;
     (flags.data_dir, _claim) = data_dir::lock(&flags.data_dir)?;
     // Before anything slow, so that a taken port is reported at once.
-    let listener = TcpListener::bind(&flags.listen).await;
-    let listener =
-        listener.with_context(|| format!("Cannot listen on {}. Choose another address with --listen", flags.listen))?;
+    let listener = bind(&flags.listen, "--listen").await?;
     let settings = flags.settings(listener.local_addr()?)?;
     (flags.tls_cert, flags.tls_key) = flags.tls_files(&settings.public_url)?.unzip();
-    let tls =
-        flags.tls_cert.as_ref().zip(flags.tls_key.as_ref()).map(|(certificate, key)| tls::acceptor(certificate, key));
-    let listener = TlsListener::new(listener, tls.transpose()?);
+    let files = flags.tls_cert.clone().zip(flags.tls_key.clone());
+    let tls = files.map(|(certificate, key)| Certificate::read(certificate, key)).transpose()?;
+    let listeners = match &flags.tls_listen {
+        Some(address) => {
+            vec![TlsListener::new(listener, None), TlsListener::new(bind(address, "--tls-listen").await?, tls)]
+        }
+        None => vec![TlsListener::new(listener, tls)],
+    };
 
     if let Some(url) = &flags.database_url {
-        return serve(&flags, url, None, settings, listener, &shutdown).await;
+        return serve(&flags, url, None, settings, listeners, &shutdown).await;
     }
     let (toolbox, folder) = (flags.executor.toolbox(), flags.data_dir.join("postgres"));
     let Some(postgres) = shutdown.drain.run_until_cancelled(Postgres::start(&toolbox, &folder)).await else {
         return Ok(());
     };
     let postgres = postgres?;
-    let served = serve(&flags, &postgres.url(), Some(&postgres), settings, listener, &shutdown).await;
+    let served = serve(&flags, &postgres.url(), Some(&postgres), settings, listeners, &shutdown).await;
     postgres.stop().await;
     served
+}
+
+async fn bind(address: &str, flag: &str) -> Result<TcpListener> {
+    let listener = TcpListener::bind(address).await;
+    listener.with_context(|| format!("Cannot listen on {address}. Choose another address with {flag}"))
 }
 
 /// The usual limit of 1,024 open files is less than one for each viewer and executor.
@@ -80,7 +90,7 @@ async fn serve(
     database: &str,
     postgres: Option<&Postgres>,
     settings: Settings,
-    listener: TlsListener,
+    listeners: Vec<TlsListener>,
     shutdown: &Shutdown,
 ) -> Result<()> {
     let starting = async {
@@ -94,16 +104,18 @@ async fn serve(
         if flags.demo {
             demo::add(&app, &admin, &flags.data_dir, engine.unwrap_or_default()).await?;
         }
+        pools::tokens::set_shared(&app, flags.shared_executor_token()?.as_deref()).await?;
         let mut executor = None;
         if flags.local_slots > 0 {
-            if engine.is_none() {
+            // Where no OpenTofu is bundled, the first job downloads a release.
+            if engine.is_none() && PackageSet::opentofu().is_available() {
                 flags.executor.toolbox().install(&PackageSet::opentofu()).await?;
             }
             let config = executor_config(
                 flags,
                 pools::tokens::for_local_executor(&app).await?,
                 postgres,
-                flags::local_url(listener.local_addr()?),
+                flags::local_url(listeners[0].local_addr()?),
             );
             executor = Some(LocalExecutor::start(std::env::current_exe()?, config).await?);
         }
@@ -114,8 +126,10 @@ async fn serve(
     tokio::spawn(prune_mirrors(flags.data_dir.join("mirrors"), flags.executor.cache_size));
 
     let closing = CancellationToken::new();
-    let server = connections::serve(listener, router(&app, flags), connections::CLIENT_TIMEOUT, closing.clone());
-    let server = tokio::spawn(server);
+    let (router, mut servers) = (router(&app, flags), JoinSet::new());
+    for listener in listeners {
+        servers.spawn(connections::serve(listener, router.clone(), connections::CLIENT_TIMEOUT, closing.clone()));
+    }
     announce(flags, &app, link.as_deref(), executor.as_ref());
 
     // The server stays up until the last job has saved its state.
@@ -127,7 +141,7 @@ async fn serve(
     tokio::join!(shutdown.drain.cancelled(), jobs);
     app.begin_closing();
     closing.cancel();
-    _ = tokio::time::timeout(LAST_REQUESTS, server).await;
+    _ = tokio::time::timeout(LAST_REQUESTS, servers.join_all()).await;
     Ok(())
 }
 
@@ -158,6 +172,7 @@ fn executor_config(flags: &Flags, token: String, postgres: Option<&Postgres>, ad
     let mut options = flags.executor.clone();
     options.hide_path.push(flags.data_dir.clone());
     options.hide_path.extend(flags.master_key_file.iter().chain(&flags.tls_key).cloned());
+    options.hide_path.extend(flags.shared_executor_token_file.clone());
     options.hide_path.extend(postgres.map(|postgres| postgres.socket_dir().to_owned()));
     options.hide_path.extend(flags.storage_url.iter().filter(|url| url.scheme() == "file").flat_map(Url::to_file_path));
     let work_dir = flags.data_dir.join("executor");
@@ -176,6 +191,7 @@ fn executor_config(flags: &Flags, token: String, postgres: Option<&Postgres>, ad
 fn announce(flags: &Flags, app: &App, link: Option<&str>, executor: Option<&LocalExecutor>) {
     let executor = match executor {
         Some(executor) => format!("{} slots, {}", flags.local_slots, executor.description),
+        None if matches!(flags.shared_executor_token(), Ok(Some(_))) => "those that have the shared token".to_owned(),
         None => "none".to_owned(),
     };
     println!("\nFurrow is running at {}\n", app.url(""));

@@ -1,8 +1,7 @@
 use anyhow::{Result, bail, ensure};
+use furrow_cli::input::secret;
 use furrow_tenancy::SsoSettings;
 use url::{Host, Url};
-
-use crate::input::secret;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Single sign-on")]

@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use axum::serve::Listener;
@@ -40,6 +40,36 @@ pub fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
     Ok(Arc::new(config.with_context(mismatch)?).into())
 }
 
+/// A certificate that is read again when its files change, so that a renewal needs no restart.
+pub struct Certificate {
+    files: [PathBuf; 2],
+    modified: [Option<SystemTime>; 2],
+    acceptor: TlsAcceptor,
+}
+
+fn modified(files: &[PathBuf; 2]) -> [Option<SystemTime>; 2] {
+    files.each_ref().map(|file| file.metadata().and_then(|it| it.modified()).ok())
+}
+
+impl Certificate {
+    pub fn read(certificate: PathBuf, key: PathBuf) -> Result<Self> {
+        let files = [certificate, key];
+        Ok(Self { modified: modified(&files), acceptor: acceptor(&files[0], &files[1])?, files })
+    }
+
+    /// The former certificate stays in use while the files do not fit, as when only one of them has been replaced.
+    fn current(&mut self) -> TlsAcceptor {
+        let now = modified(&self.files);
+        if std::mem::replace(&mut self.modified, now) != now {
+            match acceptor(&self.files[0], &self.files[1]) {
+                Ok(renewed) => self.acceptor = renewed,
+                Err(error) => tracing::warn!("The former certificate stays in use. {error:#}"),
+            }
+        }
+        self.acceptor.clone()
+    }
+}
+
 /// Returns the paths of a self-signed certificate and its key. Both are generated again when the names change or the
 /// certificate is close to expiry.
 pub fn self_signed(folder: &Path, mut names: Vec<String>) -> Result<(PathBuf, PathBuf)> {
@@ -58,7 +88,7 @@ pub fn self_signed(folder: &Path, mut names: Vec<String>) -> Result<(PathBuf, Pa
     params.distinguished_name.push(DnType::CommonName, "Furrow");
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     // macOS refuses a certificate that lasts longer than 825 days.
-    let now = std::time::SystemTime::now();
+    let now = SystemTime::now();
     (params.not_before, params.not_after) = ((now - DAY).into(), (now + 800 * DAY).into());
     let pair = KeyPair::generate()?;
     fs::create_dir_all(folder)?;
@@ -79,13 +109,13 @@ type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 pub struct TlsListener {
     listener: TcpListener,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Certificate>,
     /// Handshakes run concurrently, so that a slow client does not delay the others.
     handshakes: JoinSet<Option<(Stream, SocketAddr)>>,
 }
 
 impl TlsListener {
-    pub fn new(listener: TcpListener, tls: Option<TlsAcceptor>) -> Self {
+    pub fn new(listener: TcpListener, tls: Option<Certificate>) -> Self {
         Self { listener, tls, handshakes: JoinSet::new() }
     }
 }
@@ -116,7 +146,7 @@ impl Listener for TlsListener {
             tokio::select! {
                 (stream, peer) = Listener::accept(&mut self.listener) => {
                     _ = stream.set_nodelay(true);
-                    let Some(tls) = self.tls.clone() else { return (Either::Left(stream), peer) };
+                    let Some(tls) = self.tls.as_mut().map(Certificate::current) else { return (Either::Left(stream), peer) };
                     let negotiation = tokio::time::timeout(HANDSHAKE_TIMEOUT, negotiate(tls, stream, peer));
                     self.handshakes.spawn(async move { Some((negotiation.await.ok()?.ok()?, peer)) });
                 }
@@ -137,6 +167,19 @@ impl Listener for TlsListener {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_renewed_certificate_is_used_once_its_key_is_there_too() {
+        let folder = tempfile::tempdir().unwrap();
+        let [old, new] = ["old", "new"].map(|name| self_signed(&folder.path().join(name), Vec::new()).unwrap());
+        let mut certificate = Certificate::read(old.0.clone(), old.1.clone()).unwrap();
+        let first = certificate.current();
+        for (from, to, is_renewed) in [(&new.0, &old.0, false), (&new.1, &old.1, true)] {
+            fs::copy(from, to).unwrap();
+            File::open(to).unwrap().set_modified(SystemTime::now() + DAY).unwrap();
+            assert_eq!(Arc::ptr_eq(first.config(), certificate.current().config()), !is_renewed);
+        }
+    }
 
     #[test]
     fn plain_http_is_accepted_only_from_this_machine() {

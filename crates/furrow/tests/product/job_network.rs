@@ -56,10 +56,12 @@ async fn jobs_obey_the_guard_in_every_sandbox_unless_they_are_given_the_hosts_ne
     // The server is on loopback too, and still gets the state.
     let usual = server.launch.clone().env("FURROW_OUTBOUND_DENY", "loopback").env("FURROW_OUTBOUND_ALLOW", "127.0.0.3");
     let container = usual.clone().without_system_call(PIDFD_GETFD, EPERM).await;
+    let older = usual.clone().without_system_call(libc::SYS_process_vm_readv, EPERM).await;
     for (name, launch, isolation, network) in [
         ("bubblewrap", &usual, "bubblewrap", "guarded"),
         ("landlock", &usual, "landlock", "guarded"),
         ("container", &container, "landlock", "guarded"),
+        ("containerd", &older, "landlock", "guarded"),
         ("host", &usual, "bubblewrap", "host"),
     ] {
         server.launch = launch.clone();

@@ -4,7 +4,8 @@ use std::process::Command;
 
 use crate::support::*;
 
-const STYLES: [&str; 6] = [
+const STYLES: [&str; 7] = [
+    "web/assets/manual.css",
     "web/assets/furrow.css",
     "web/assets/frame.css",
     "web/assets/components.css",
@@ -35,7 +36,7 @@ async fn the_pages_scripts_pass_the_type_checker() {
 async fn scripts_styles_the_demo_and_the_test_provider_pass_their_linters() {
     let bin = engines().await.bin;
     let checks: [&[&str]; 3] = [
-        &["shellcheck", ".ci/run"],
+        &["shellcheck", ".ci/run", "deploy/create-secrets", "deploy/stand-in-images", "deploy/test-chart"],
         &[&["biome", "lint", "--error-on-warnings"][..], &STYLES, &SCRIPTS].concat(),
         &["tofu", "fmt", "-check", "-diff", "-recursive", "crates/furrow/demo"],
     ];
@@ -54,4 +55,12 @@ async fn scripts_styles_the_demo_and_the_test_provider_pass_their_linters() {
             String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
         );
     }
+}
+
+#[tokio::test]
+async fn the_release_workflow_passes_its_linter() {
+    let home = scratch();
+    let mut linter = deployment_tool("actionlint", home.path()).await;
+    linter.arg("-shellcheck").arg(engines().await.bin.join("shellcheck")).arg(".github/workflows/release.yml");
+    Ran::of(linter, "").await.exits(0, "");
 }

@@ -136,7 +136,7 @@ async fn every_page_keeps_text_as_text_fits_a_phone_and_passes_axe() {
         ("invitation".into(), invitation.attribute("invitation-url")),
         ("reset".into(), server.send("POST", "/admin/users", json!({"username": "new"})).await.attribute("reset-url")),
     ];
-    let of_site = "app account components search?q=o login admin/users admin/audit admin/keys absent \
+    let of_site = "app account docs/how-to/variables.md docs?q=state components search?q=o login admin/users admin/audit admin/keys absent \
         oauth/authorize?redirect_uri=http://localhost:10000/login";
     let of_organization = format!(
         "workspaces runs pull-requests change-sets new-workspace projects projects/{project}/access variable-sets variable-sets/{set} version-control executors teams \

@@ -80,3 +80,23 @@ async fn an_executor_says_why_it_cannot_join() {
     );
     assert_has(&launch.env("FURROW_TOKEN_FILE", server.path("missing")).refusal("executor").await, "Cannot read");
 }
+
+#[tokio::test]
+async fn a_shared_executor_serves_every_organization_until_its_token_is_replaced() {
+    let [first, second] = ["first", "second"].map(|word| Pool { id: String::new(), token: word.repeat(8) });
+    let mut server = Server::with(&[("FURROW_LOCAL_SLOTS", "0"), ("FURROW_SHARED_EXECUTOR_TOKEN", &first.token)]).await;
+    let mut executor = server.executor(&first, "shared", &[]).await;
+    server.project("app", ECHO, json!({})).await.apply().await;
+    server.create("/organizations", json!({"name": "other"})).await;
+    assert_eq!(server.list("/organizations/other/local-agents").await[0]["attributes"]["name"], "shared");
+
+    let of_pool = server.pool("edge").await.token;
+    server.process.stop(Signal::TERM).await;
+    for (token, cause) in [("short", "at least 32 characters"), (&of_pool, "that of an organization's pool")] {
+        assert_has(&server.launch.clone().env("FURROW_SHARED_EXECUTOR_TOKEN", token).refusal("serve").await, cause);
+    }
+    server.launch = server.launch.clone().env("FURROW_SHARED_EXECUTOR_TOKEN", &second.token);
+    server.resume().await;
+    assert!(!executor.ended().await.success());
+    server.executor(&second, "renewed", &[]).await;
+}

@@ -17,9 +17,35 @@ app.kubernetes.io/instance: {{ quote .Release.Name }}
 {{- end }}
 
 {{/* In full, because the launcher hands it to pods in another namespace. */}}
+{{- define "furrow.host" -}}
+{{ include "furrow.name" . }}.{{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}
+{{- end }}
+
+{{/* The Secret with the servers' certificate. A release without a server may have none. */}}
+{{- define "furrow.tlsSecret" -}}
+{{ .Values.tls.existingSecret | default (.Values.server.enabled | ternary (print (include "furrow.name" .) "-internal-tls") "") }}
+{{- end }}
+
+{{/* These three make a pod trust the servers. It gets the authority's certificate, and never the servers' key. */}}
+{{- define "furrow.caVolume" -}}
+{{- with include "furrow.tlsSecret" . -}}
+- { name: furrow-ca, secret: { secretName: {{ quote . }}, items: [{ key: ca.crt, path: ca.crt }] } }
+{{- end }}
+{{- end }}
+
+{{- define "furrow.caMount" -}}
+{{- if include "furrow.tlsSecret" . -}}
+- { name: furrow-ca, mountPath: /etc/furrow/internal-ca, readOnly: true }
+{{- end }}
+{{- end }}
+
+{{- define "furrow.caFile" -}}
+{{- if include "furrow.tlsSecret" . }}/etc/furrow/internal-ca/ca.crt{{ end }}
+{{- end }}
+
 {{- define "furrow.address" -}}
 {{- if .Values.server.enabled | and (not .Values.address) -}}
-http://{{ include "furrow.name" . }}.{{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}:8080
+https://{{ include "furrow.host" . }}:8443
 {{- else -}}
 {{ required "Set address to the server's URL, since server.enabled is false." .Values.address }}
 {{- end }}
@@ -101,8 +127,12 @@ spec:
 {{- $keys := index . 3 }}
 {{- $own := get $root.Values $component }}
 {{- $secret := required (printf "Set %s.existingSecret to the name of a Secret with %s." $component (join " and " $keys)) $own.existingSecret }}
+{{- $ca := include "furrow.caFile" $root }}
+{{- if and $ca (ne $component "server") (not (hasKey $own.env "FURROW_CA_FILE")) }}
+{{- $_ := set $settings "FURROW_CA_FILE" $ca }}
+{{- end }}
 {{- range $name, $_ := $own.env }}
-{{- if regexMatch "^FURROW_(DATABASE_URL|MASTER_KEY|(ADMIN|EXECUTOR|METRICS)_TOKEN|ADMIN_PASSWORD|OIDC_CLIENT_SECRET)$|^AWS_SECRET_ACCESS_KEY$" $name }}
+{{- if regexMatch "^FURROW_(DATABASE_URL|MASTER_KEY|(ADMIN|EXECUTOR|SHARED_EXECUTOR|METRICS)_TOKEN|ADMIN_PASSWORD|OIDC_CLIENT_SECRET)$|^AWS_SECRET_ACCESS_KEY$" $name }}
 {{- fail (printf "%s.env has %s, which is secret. Put it in the Secret %s." $component $name $secret) }}
 {{- else if hasKey $settings $name }}
 {{- fail (printf "%s.env has %s, which the chart sets. Use its own value in values.yaml." $component $name) }}

@@ -24,8 +24,10 @@ spec:
         - args: [executor]
           {{- include "furrow.container" (list $ "executor" $settings (list "FURROW_EXECUTOR_TOKEN")) | nindent 10 }}
           volumeMounts:
+            {{- include "furrow.caMount" . | nindent 12 }}
             {{- include "furrow.workMounts" $own | nindent 12 }}
       volumes:
+        {{- include "furrow.caVolume" . | nindent 8 }}
         {{- if not $own.persistence.enabled }}
         - { name: work, emptyDir: {} }
         {{- end }}

@@ -39,10 +39,10 @@ spec:
       containers:
         - args: [launcher]
           {{- include "furrow.container" (list $ "launcher" $settings (list "FURROW_EXECUTOR_TOKEN")) | nindent 10 }}
-          {{- with $own.volumeMounts }}
-          volumeMounts: {{- toYaml . | nindent 12 }}
-          {{- end }}
-      {{- with $own.volumes }}
-      volumes: {{- toYaml . | nindent 8 }}
-      {{- end }}
+          volumeMounts:
+            {{- include "furrow.caMount" . | nindent 12 }}
+            {{- with $own.volumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
+      volumes:
+        {{- include "furrow.caVolume" . | nindent 8 }}
+        {{- with $own.volumes }}{{ toYaml . | nindent 8 }}{{ end }}
 {{- end }}

@@ -82,6 +82,10 @@ spec:
           env:
             - name: FURROW_ADDRESS
               value: {{ include "furrow.address" . }}
+            {{- with include "furrow.caFile" . }}
+            - name: FURROW_CA_FILE
+              value: {{ . }}
+            {{- end }}
             - name: FURROW_LEADER_LEASE
               value: {{ $name }}
             {{- if not .Values.operator.allNamespaces }}
@@ -90,4 +94,6 @@ spec:
             {{- end }}
           securityContext: {{- include "furrow.securityContext" . | nindent 12 }}
           resources: {{- toYaml .Values.operator.resources | nindent 12 }}
+          volumeMounts: {{- include "furrow.caMount" . | nindent 12 }}
+      volumes: {{- include "furrow.caVolume" . | nindent 8 }}
 {{- end }}

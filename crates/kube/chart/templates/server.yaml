@@ -8,6 +8,7 @@
 {{- fail "Set server.storageUrl to an s3://, gs:// or az:// address. A pod's own disk is neither shared nor kept." }}
 {{- end }}
 {{- $settings := dict "FURROW_PUBLIC_URL" $own.publicUrl "FURROW_STORAGE_URL" $own.storageUrl "FURROW_LOCAL_SLOTS" $own.localSlots }}
+{{- $settings = merge $settings (dict "FURROW_TLS_LISTEN" "0.0.0.0:8443" "FURROW_TLS_CERT" "/etc/furrow/internal-tls/tls.crt" "FURROW_TLS_KEY" "/etc/furrow/internal-tls/tls.key") }}
 {{- include "furrow.serviceAccount" $it }}
 ---
 apiVersion: apps/v1
@@ -33,6 +34,7 @@ spec:
           {{- include "furrow.container" (list $ "server" $settings (list "FURROW_DATABASE_URL" "FURROW_MASTER_KEY")) | nindent 10 }}
           ports:
             - { name: http, containerPort: 8080 }
+            - { name: https, containerPort: 8443 }
           {{- /* It answers nothing until the database is migrated. */}}
           startupProbe:
             httpGet: { path: /healthz, port: http }
@@ -51,8 +53,10 @@ spec:
             preStop:
               exec: { command: [sleep, "5"] }
           volumeMounts:
+            - { name: furrow-tls, mountPath: /etc/furrow/internal-tls, readOnly: true }
             {{- include "furrow.workMounts" $own | nindent 12 }}
       volumes:
+        - { name: furrow-tls, secret: { secretName: {{ include "furrow.tlsSecret" . | quote }} } }
         - { name: work, emptyDir: {} }
         - { name: tmp, emptyDir: {} }
         {{- with $own.volumes }}{{ toYaml . | nindent 8 }}{{ end }}
@@ -67,6 +71,7 @@ spec:
   selector: {{- include "furrow.componentLabels" $it | nindent 4 }}
   ports:
     - { name: http, port: 8080, targetPort: http }
+    - { name: https, port: 8443, targetPort: https }
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -9,6 +9,9 @@ use super::Settings;
 pub const POOL: &str = "furrow/pool";
 pub const JOB: &str = "furrow/job";
 const RUN: &str = "furrow/run";
+const CA_VOLUME: &str = "furrow-ca";
+const CA_FOLDER: &str = "/etc/furrow/ca";
+const CA_KEY: &str = "ca.crt";
 
 /// Returns the name of the Job and its Secret. Every launcher derives the same name, so a job never gets two Jobs.
 pub fn name(job: JobId) -> String {
@@ -24,6 +27,10 @@ fn fill_defaults(object: &mut Value, defaults: Value) {
             fill_defaults(&mut object[key], value.clone());
         }
     }
+}
+
+fn append(list: &mut Value, item: Value) {
+    *list = list.as_array().into_iter().flatten().cloned().chain([item]).collect();
 }
 
 pub fn job(settings: &Settings, all: &Launches, launch: &Launch) -> Result<Value, String> {
@@ -65,7 +72,14 @@ pub fn job(settings: &Settings, all: &Launches, launch: &Launch) -> Result<Value
         json!({"name": "FURROW_ADDRESS", "value": settings.address}),
     ];
     env.extend(Vec::from_iter(ours.into_iter().filter(|ours| env.iter().all(|it| it["name"] != ours["name"]))));
+    let has_own_ca = env.iter().any(|it| it["name"] == "FURROW_CA_FILE");
     container["env"] = env.into();
+    if settings.ca_certificate.is_some() && !has_own_ca {
+        append(&mut container["env"], json!({"name": "FURROW_CA_FILE", "value": format!("{CA_FOLDER}/{CA_KEY}")}));
+        append(&mut container["volumeMounts"], json!({"name": CA_VOLUME, "mountPath": CA_FOLDER, "readOnly": true}));
+        let secret = json!({"secretName": name, "items": [{"key": CA_KEY, "path": CA_KEY}]});
+        append(&mut spec["volumes"], json!({"name": CA_VOLUME, "secret": secret}));
+    }
     Ok(json!({
         "apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, "labels": labels},
         // Kubernetes must not retry, since the server decides that. The TTL cleans up if the launcher is gone.
@@ -74,10 +88,14 @@ pub fn job(settings: &Settings, all: &Launches, launch: &Launch) -> Result<Value
 }
 
 /// Builds the Secret with the job's token. `owner` is the Job's uid, so that the Secret is deleted with the Job.
-pub fn secret(job: JobId, owner: &str, token: &str) -> Value {
+pub fn secret(settings: &Settings, job: JobId, owner: &str, token: &str) -> Value {
+    let mut data = json!({"token": token});
+    if let Some(certificate) = &settings.ca_certificate {
+        data[CA_KEY] = certificate.as_str().into();
+    }
     let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": name(job), "uid": owner});
     json!({
-        "apiVersion": "v1", "kind": "Secret", "immutable": true, "stringData": {"token": token},
+        "apiVersion": "v1", "kind": "Secret", "immutable": true, "stringData": data,
         "metadata": {"name": name(job), "labels": {JOB: job}, "ownerReferences": [owner]},
     })
 }

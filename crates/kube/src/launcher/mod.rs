@@ -28,6 +28,8 @@ const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(20);
 pub struct Settings {
     /// The address at which pods reach the server.
     pub address: String,
+    /// The PEM certificate that pods trust for the server.
+    pub ca_certificate: Option<String>,
     pub namespace: Option<String>,
     pub image: Option<String>,
     pub start_timeout: Duration,
@@ -213,7 +215,7 @@ impl Launcher {
     async fn ensure_secret(&mut self, id: JobId, job: &Job, token: &str) -> Result<(), Error> {
         let uid = job.uid().unwrap_or_default();
         if !self.with_secret.contains(&uid) {
-            self.create::<Secret>(&manifests::secret(id, &uid, token)).await?;
+            self.create::<Secret>(&manifests::secret(&self.settings, id, &uid, token)).await?;
             self.with_secret.insert(uid);
         }
         Ok(())

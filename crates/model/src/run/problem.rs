@@ -6,35 +6,71 @@ use serde::{Deserialize, Serialize};
 
 crate::text_enum! {
     /// Why a run did not succeed. Programs may match on these codes.
+    ///
+    /// Each code's comment is its entry in the manual.
+    #[derive(strum::EnumMessage)]
     pub enum ProblemCode {
+        /// The repository does not exist, refuses the credentials or does not answer.
         RepositoryUnreachable = "repository-unreachable",
+        /// The repository has no such branch, tag or commit.
         RefNotFound = "ref-not-found",
+        /// The planned commit was force-pushed away, or its branch was deleted, before the apply. Nothing was applied.
         CommitGone = "commit-gone",
+        /// A submodule or a Git LFS object cannot be fetched.
         CheckoutFailed = "checkout-failed",
+        /// The working directory is missing, has no code, or is a link out of the repository.
         WorkingDirectory = "working-directory",
+        /// The code declares a backend and Furrow has no state, so a plan might create everything a second time. The
+        /// run's page offers the ways on.
         StateElsewhere = "state-elsewhere",
+        /// The engine would have kept the state in the wrong place or applied a Terragrunt dependency's mock outputs,
+        /// or a state cannot be moved.
         BackendOverride = "backend-override",
+        /// No fitting version of the engine can be found, verified or started.
         EngineUnavailable = "engine-unavailable",
+        /// A provider failed its checksum or its signature, or cannot be fetched for the apply.
         ProviderUnavailable = "provider-unavailable",
+        /// The variables for cloud access are incomplete or not supported, or Vault refused the job.
         IdentityFailed = "identity-failed",
+        /// The engine reported an error, which the run quotes.
         EngineFailed = "engine-failed",
+        /// A workflow's script failed, or wrote variables that cannot be used.
         ScriptFailed = "script-failed",
+        /// A test failed, or the code has none.
         TestsFailed = "tests-failed",
+        /// The outputs of a Terragrunt dependency cannot be read.
         DependencyUnavailable = "dependency-unavailable",
+        /// A mandatory policy failed. Nothing was applied.
         PolicyFailed = "policy-failed",
+        /// A policy of any level gave no answer. Nothing was applied.
         PolicyErrored = "policy-errored",
+        /// The download of the state broke off, or the blob store lacks it. Nothing was changed.
         StateNotRead = "state-not-read",
+        /// The apply could not write its state. The workspace is held.
         StateNotSaved = "state-not-saved",
+        /// A newer commit has a run or lacks the folder, the pull request has a new commit, or a drift repair has made
+        /// way for another run.
         Superseded = "superseded",
+        /// The run of a workspace that this one depends on failed, or was canceled or discarded. Nothing was planned.
         UpstreamStopped = "upstream-stopped",
+        /// The state changed after the plan. Nothing was applied.
         StalePlan = "stale-plan",
+        /// Something went wrong on the executor's machine, or the executor was interrupted during an apply.
         ExecutorFailed = "executor-failed",
+        /// The job passed its limit on memory, disk or processes. An apply was interrupted first, so that it could save
+        /// its state.
         LimitExceeded = "limit-exceeded",
+        /// The executor's disk was full, or the job was stopped before it filled the disk.
         DiskFull = "disk-full",
+        /// The job's Kubernetes pod could not start.
         PodFailed = "pod-failed",
+        /// The executor stopped answering. After an apply, the workspace is held.
         ExecutorLost = "executor-lost",
+        /// Someone broke the workspace's lock while this run had it.
         ForceUnlocked = "force-unlocked",
+        /// Someone had the engine killed. After an apply, the workspace is held.
         ForceCanceled = "force-canceled",
+        /// The run waited for an executor, planned or applied for longer than the server allows.
         TimedOut = "timed-out",
     }
 }

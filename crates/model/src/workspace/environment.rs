@@ -15,9 +15,10 @@ const MAX_ENTRY_BYTES: usize = 1024;
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Environment {
-    /// Paths from the working directory. A later file beats an earlier one, and the workspace's variables beat all.
+    /// Files for `-var-file`, as paths from the working directory. A later file beats an earlier one, and the
+    /// workspace's variables beat all.
     pub var_files: Vec<String>,
-    /// Files or `KEY=VALUE` items for `init`. They are used only while `state-backend` is `own`.
+    /// Files or `KEY=VALUE` items for `init -backend-config`. They are used only while `state-backend` is `own`.
     pub backend_config: Vec<String>,
 }
 

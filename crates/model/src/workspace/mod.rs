@@ -1,7 +1,9 @@
 //! A workspace's settings.
 
+pub mod bulk;
 mod environment;
 mod settings;
+pub mod tags;
 pub mod triggers;
 
 pub use environment::{Environment, is_backend_file};

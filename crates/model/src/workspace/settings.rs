@@ -24,16 +24,19 @@ pub type InvalidSetting = (&'static str, String);
 pub struct Settings {
     /// Let the runs of all of the organization's workspaces read the state.
     pub global_remote_state: bool,
+    /// Run the working directory as a Terragrunt unit.
     pub terragrunt: bool,
+    /// Apply plans without waiting for a confirmation.
     pub auto_apply: bool,
+    /// Allow destroy runs.
     pub allow_destroy_plan: bool,
     /// How many people other than a run's author must approve it before it applies.
     pub required_approvals: i32,
-    /// Plan again after each apply.
+    /// Plan again after each apply, to find resources that never settle.
     pub convergence_check: bool,
     /// Check for drift, once a day by default.
     pub assessments_enabled: bool,
-    /// Apply what a drift check finds.
+    /// Apply the code again when a drift check finds drift.
     pub drift_repair: bool,
     /// Let those who may plan start test runs, which create real resources. Otherwise that takes the right to apply.
     pub planners_may_test: bool,

@@ -19,24 +19,27 @@ const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Triggers {
-    /// `false` starts a run for every commit.
+    /// Start a run only for a commit that changes a file of this workspace. `false` starts one for every commit.
     pub file_triggers_enabled: bool,
-    /// Globs from the repository's root. They count beside the working directory, as the prefixes do.
+    /// Globs from the repository's root for more files whose change starts a run. `*` stays in one folder, and `**`
+    /// does not.
     pub trigger_patterns: Vec<String>,
+    /// More folders or files, from the repository's root, whose change starts a run.
     pub trigger_prefixes: Vec<String>,
     /// If it is not empty, new tags that match it start runs, and pushes to the branch do not.
     pub tags_regex: String,
-    /// Start the first run without waiting for a person.
+    /// Start the first run at once. Otherwise pushes and pull requests are ignored until someone has started one.
     pub queue_all_runs: bool,
     /// Plan pull requests.
     pub speculative_enabled: bool,
     /// Let a pull request's plan be applied before its merge.
     pub apply_before_merge: bool,
-    /// `false` leaves it to the working directory and the two lists whether a change concerns the workspace.
+    /// Start a run when a file changes that earlier runs have read. `false` leaves it to the working directory, the
+    /// patterns and the prefixes.
     pub observed_paths_enabled: bool,
-    /// Apply after its merge a pull request's plan that was approved, if the new plan is identical.
+    /// After a merge, apply the new plan if it is identical to the one that was approved on the pull request.
     pub apply_after_merge: bool,
-    /// For the runs that another workspace's apply starts.
+    /// Apply the runs that another workspace's apply starts without waiting for a confirmation.
     pub auto_apply_run_trigger: bool,
 }
 

@@ -1,11 +1,11 @@
 //! The OpenPGP keys with which an organization signs its providers. Only the public keys are stored.
 
 use furrow_model::ids::SigningKeyId;
+use furrow_model::signature::PublicKey;
 use furrow_platform::{Error, Result, Time};
 use furrow_runs::Runs;
 use furrow_tenancy::access::{Action, Permitted};
 use furrow_tenancy::organizations::Organization;
-use furrow_tools::signature::PublicKey;
 
 const MAX_BYTES: usize = 256 << 10;
 

@@ -5,14 +5,14 @@
 use std::collections::HashMap;
 
 use furrow_model::ids::{BlobId, PlatformId, ProviderId, ProviderVersionId};
+use furrow_model::signature::{PublicKey, listed_checksum};
 use furrow_platform::audit::AuditEntry;
 use furrow_platform::storage::Body;
 use furrow_platform::{Error, Result, Time};
 use furrow_runs::Runs;
 use furrow_tenancy::access::{Action, Actor, Permitted};
 use furrow_tenancy::organizations;
-use furrow_tools::signature::PublicKey;
-use furrow_tools::{MAX_ARCHIVE_BYTES, listed_checksum};
+use furrow_tools::MAX_ARCHIVE_BYTES;
 use serde_json::json;
 use uuid::Uuid;
 

@@ -100,9 +100,11 @@ async fn for_executors(tx: &mut Tx, runs: &mut [Run]) -> Result<()> {
             }
             (0, _) if most > 0 => format!("Waiting for a launcher: {place} has none that is connected. Start one."),
             (0, Some(_)) => format!("Waiting for an executor: {place} has none that takes jobs. Start one."),
-            (0, None) => "Waiting for an executor: the server runs none. Start it with --local-slots, \
+            (0, None) => {
+                "Waiting for an executor: the server runs none. Start it with --local-slots, start a shared executor, \
                           or choose a pool in the workspace's settings and start a new run."
-                .to_owned(),
+                    .to_owned()
+            }
             (slots, _) if job.busy >= slots => {
                 format!("Waiting for a free slot on {place}: {slots} of {slots} are busy.")
             }

@@ -10,13 +10,14 @@ use std::collections::{HashMap, HashSet};
 use furrow_model::access::Rights;
 use furrow_model::ids::{BulkActionId, OrganizationId, RunId, UserId, WorkspaceId};
 use furrow_model::tasks::Task;
+pub use furrow_model::workspace::bulk::{ENGINE_VERSION, changeable_settings, parse_setting};
 use furrow_platform::scope::Scope;
 use furrow_platform::tasks::{self, Next};
 use furrow_platform::{Error, Result, Time, Tx};
 use furrow_tenancy::access::{Action, Actor, ActorCredential, Permitted, Protected};
 use furrow_tenancy::organizations::Organization;
 use furrow_tenancy::workspaces::{self, Filter, Workspace};
-pub use operation::{ENGINE_VERSION, Operation, changeable_settings, move_to, parse_setting};
+pub use operation::{Operation, move_to};
 use serde_json::json;
 use sqlx::types::Json;
 

@@ -5,6 +5,7 @@ use furrow_model::code::versions::Constraint;
 use furrow_model::ids::{BulkActionId, ProjectId, RunId};
 use furrow_model::run::origin::Origin;
 use furrow_model::run::state_operation::{StateCommand, StateOperation};
+use furrow_model::workspace::bulk::{ENGINE_VERSION, changeable_settings};
 use furrow_model::workspace::{Settings, SettingsPatch};
 use furrow_platform::visit::Via;
 use furrow_platform::{Error, Result, Tx, names};
@@ -18,9 +19,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::App;
-
-/// The one changeable setting that is not a field of [`Settings`].
-pub const ENGINE_VERSION: &str = "terraform-version";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "operation", rename_all = "kebab-case", rename_all_fields = "kebab-case")]
@@ -59,25 +57,6 @@ pub enum Operation {
 pub(super) enum Effect {
     Change(String),
     Nothing(&'static str),
-}
-
-/// The settings that a bulk action can change, by their names in the API, each with its default.
-pub fn changeable_settings() -> Map<String, Value> {
-    let mut settings = Settings::default().to_attributes();
-    settings.insert(ENGINE_VERSION.into(), "".into());
-    settings
-}
-
-/// Converts what a user typed to the type of the setting `name`. Text that does not fit stays text, and is refused later.
-pub fn parse_setting(name: &str, typed: &str) -> Value {
-    let typed = typed.trim();
-    match (changeable_settings().get(name), typed.to_lowercase().as_str()) {
-        (Some(Value::Bool(_)), "true" | "on" | "yes") => true.into(),
-        (Some(Value::Bool(_)), "false" | "off" | "no") => false.into(),
-        (Some(Value::Number(_)), _) => typed.parse::<i64>().map_or_else(|_| typed.into(), Value::from),
-        (Some(Value::Array(_)), _) => typed.split_whitespace().collect(),
-        _ => typed.into(),
-    }
 }
 
 /// Returns the operation that moves workspaces to the project with this name or id.

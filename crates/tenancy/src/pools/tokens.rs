@@ -33,7 +33,10 @@ impl PoolCredential {
 pub async fn for_local_executor(app: &Tenancy) -> Result<String> {
     let secret = new_secret();
     sqlx::query!(
-        "WITH stale AS (DELETE FROM pool_tokens WHERE pool_id IS NULL AND coalesce(last_used_at, created_at) < now() - interval '2 days')
+        "WITH stale AS (
+             DELETE FROM pool_tokens
+             WHERE pool_id IS NULL AND description = '' AND coalesce(last_used_at, created_at) < now() - interval '2 days'
+         )
          INSERT INTO pool_tokens (id, sha256, description) VALUES ($1, $2, '')",
         TokenId::generate().uuid(),
         sha256(&secret),
@@ -41,6 +44,26 @@ pub async fn for_local_executor(app: &Tenancy) -> Result<String> {
     .execute(&app.db)
     .await?;
     Ok(secret)
+}
+
+/// Sets the token with which executors on other machines join the shared ones, and revokes the one before it.
+pub async fn set_shared(app: &Tenancy, secret: Option<&str>) -> Result<()> {
+    let kept = sqlx::query_scalar!(
+        "WITH former AS (
+             DELETE FROM pool_tokens WHERE pool_id IS NULL AND description = 'shared' AND sha256 IS DISTINCT FROM $2
+         )
+         INSERT INTO pool_tokens (id, sha256, description) SELECT $1, $2, 'shared' WHERE $2::bytea IS NOT NULL
+         ON CONFLICT (sha256) DO UPDATE SET sha256 = excluded.sha256 RETURNING pool_id IS NULL AS \"is_shared!\"",
+        TokenId::generate().uuid(),
+        secret.map(sha256),
+    );
+    match kept.fetch_optional(&app.db).await? {
+        Some(false) => Err(Error::Conflict(
+            "The token for shared executors is that of an organization's pool. Make a new one with `openssl rand -hex 32`."
+                .into(),
+        )),
+        _ => Ok(()),
+    }
 }
 
 pub async fn authenticate(app: &Tenancy, secret: &str) -> Result<PoolCredential> {

@@ -27,6 +27,7 @@ use furrow_model::ids::{
 use furrow_model::modules::Call;
 use furrow_model::run::lifecycle::RunStatus;
 use furrow_model::workspace::Settings;
+pub use furrow_model::workspace::tags::{Tags, format_tags, parse_tags};
 use furrow_model::{Engine, Source, StateBackend, WorkingDirectory};
 use furrow_platform::scope::Scope;
 use furrow_platform::{Error, Result, Time, Tx};
@@ -38,7 +39,7 @@ pub use search::{
 pub use settings::{Changes, Execution, create, update};
 pub use source::{SourceChanges, TrackedRepository, lock_if_tracking};
 use sqlx::types::Json;
-pub use tags::{TagEdit, Tags, format_tags, parse_tags};
+pub use tags::TagEdit;
 use uuid::Uuid;
 
 use self::state_lock::Lock;

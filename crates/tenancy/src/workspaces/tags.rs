@@ -1,10 +1,7 @@
 //! Tags. HCP Terraform's plain tags and its tag bindings are one thing here: a key, with a value that may be empty.
 
-use std::collections::BTreeMap;
-
+use furrow_model::workspace::tags::Tags;
 use furrow_platform::{Error, Result};
-
-pub type Tags = BTreeMap<String, String>;
 
 pub enum TagEdit {
     /// Adds tags. An existing key that is given with an empty value keeps its value.
@@ -43,17 +40,4 @@ impl TagEdit {
         }
         Ok(tags)
     }
-}
-
-/// Parses a list such as `a, b=c`.
-pub fn parse_tags(text: &str) -> Tags {
-    let pairs =
-        text.split(',').filter(|tag| !tag.trim().is_empty()).map(|tag| tag.split_once('=').unwrap_or((tag, "")));
-    pairs.map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned())).collect()
-}
-
-/// Formats tags as [`parse_tags`] reads them.
-pub fn format_tags(tags: &Tags) -> String {
-    let tags = tags.iter().map(|(key, value)| if value.is_empty() { key.clone() } else { format!("{key}={value}") });
-    Vec::from_iter(tags).join(", ")
 }

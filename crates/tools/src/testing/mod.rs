@@ -116,7 +116,7 @@ pub async fn kubernetes(toolbox: &Toolbox) -> Result<PathBuf, Error> {
     Ok(toolbox.install(&locked!("test-kubernetes")).await?.join("bin"))
 }
 
-/// Returns the folder that holds `helm` and `docker-compose`.
+/// Returns the folder that holds `helm`, `docker-compose`, `actionlint` and `mdbook`.
 pub async fn deployment(toolbox: &Toolbox) -> Result<PathBuf, Error> {
     Ok(toolbox.install(&locked!("test-deployment")).await?.join("bin"))
 }

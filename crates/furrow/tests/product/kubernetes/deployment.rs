@@ -1,4 +1,6 @@
-//! The compose file and the chart. No container runs here, so their commands and settings run as plain processes.
+//! The compose file and the chart, without containers: their commands and settings run as plain processes.
+//!
+//! `containers` has the tests that need a container engine.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,11 +9,11 @@ use std::process::Command;
 
 use furrow_tools::postgres::Postgres;
 use rustix::process::Signal;
-use url::Url;
 
 use crate::support::*;
 
 const CHART: &str = "crates/kube/chart";
+const SHARED_TOKEN: &str = "shared-0123456789-0123456789-0123456789";
 const MASTER_KEY: &str = "q83vq83vq83vq83vq83vq83vq83vq83vq83vq83vq80=";
 
 fn text(value: &Value) -> String {
@@ -30,16 +32,6 @@ struct Container {
 }
 
 impl Container {
-    fn of_service(service: &Value) -> Self {
-        assert_eq!(service["read_only"], true);
-        let env = service["environment"].as_object().unwrap();
-        Self {
-            args: each(&service["command"]).map(text).collect(),
-            env: env.iter().map(|(name, value)| (name.clone(), text(value))).collect(),
-            mounts: each(&service["volumes"]).map(|volume| text(&volume["target"])).collect(),
-        }
-    }
-
     /// `secrets` has the keys and values of each Secret, by its name.
     fn of_workload(workload: &Value, secrets: &Value) -> Self {
         let container = &workload["spec"]["template"]["spec"]["containers"][0];
@@ -91,42 +83,47 @@ impl Container {
         }
         command.envs(&self.env).envs(replaced.iter().copied());
         // Share the tools folder with the other tests, or bubblewrap would be downloaded again.
-        let tools = std::env::var_os("FURROW_TOOLS_DIR").map_or_else(furrow_tools::default_tools_dir, Into::into);
-        Process::start(command.env("FURROW_TOOLS_DIR", tools), root)
+        Process::start(command.env("FURROW_TOOLS_DIR", tools_dir()), root)
     }
 }
 
-/// Goes through a first start: the server, then a pool's token, then an executor with it, and then a run.
-async fn install_and_apply(server: Container, probes: &[String], executor: impl AsyncFnOnce(&str) -> Container) {
+/// Starts a server and a shared executor that reaches it over HTTPS, and applies a run.
+async fn install_and_apply(server: Container, probes: &[String], executor: Container) {
     let folder = scratch();
     let postgres = Postgres::start(&toolbox(), &folder.path().join("postgres")).await.unwrap();
-    let address = free_address("127.0.0.40");
-    let (listen, url, database) = (address.to_string(), format!("http://{address}"), postgres.url());
+    let [listen, tls_listen] = ["127.0.0.40", "127.0.0.44"].map(|host| free_address(host).to_string());
+    let (url, database) = (format!("http://{listen}"), postgres.url());
     let store = format!("file://{}/store", folder.path().display());
-    let addresses =
-        [("FURROW_DATABASE_URL", &*database), ("FURROW_STORAGE_URL", &*store), ("FURROW_PUBLIC_URL", &*url)];
-    let mut addresses = Vec::from_iter(addresses.into_iter().filter(|(name, _)| server.env.contains_key(*name)));
-    addresses.push(("FURROW_LISTEN", &*listen));
-    let mut serving = server.start(&folder.path().join("server"), &addresses).await;
+    let (certificate, key) = furrow::serve::tls::self_signed(folder.path(), vec!["127.0.0.44".into()]).unwrap();
+    let [certificate, key] = [&certificate, &key].map(|file| file.to_str().unwrap());
+    let replaced = [
+        ("FURROW_DATABASE_URL", &*database),
+        ("FURROW_STORAGE_URL", &*store),
+        ("FURROW_PUBLIC_URL", &*url),
+        ("FURROW_TLS_LISTEN", &*tls_listen),
+        ("FURROW_TLS_CERT", certificate),
+        ("FURROW_TLS_KEY", key),
+        ("FURROW_LISTEN", &*listen),
+    ];
+    let mut serving = server.start(&folder.path().join("server"), &replaced).await;
     serving.prints("Furrow is running at").await;
     let client = Client::new(&url, TOKEN);
     for path in probes {
         assert_eq!(client.page(path).await.status, 200, "{path}");
     }
 
-    client.create("/organizations", json!({"name": ORG})).await;
-    let pool = client.create(&format!("/organizations/{ORG}/agent-pools"), json!({"name": "main"})).await;
-    let token = client.send("POST", &format!("/agent-pools/{pool}/authentication-tokens"), json!({})).await;
-    let executor = executor(&token.attribute("token")).await;
-    for name in ["FURROW_MASTER_KEY", "FURROW_DATABASE_URL", "FURROW_ADMIN_PASSWORD", "FURROW_ADMIN_TOKEN"] {
+    for name in ["FURROW_MASTER_KEY", "FURROW_DATABASE_URL", "FURROW_ADMIN_TOKEN", "FURROW_TLS_KEY"] {
         assert!(server.env.contains_key(name) && !executor.env.contains_key(name), "{name}");
     }
-    let mut executing = executor.start(&folder.path().join("executor"), &[("FURROW_ADDRESS", &*url)]).await;
+    let address = format!("https://{tls_listen}");
+    let replaced = [("FURROW_ADDRESS", &*address), ("FURROW_CA_FILE", certificate)];
+    let mut executing = executor.start(&folder.path().join("executor"), &replaced).await;
     executing.prints("takes jobs from").await;
 
+    client.create("/organizations", json!({"name": ORG})).await;
     let path = folder.path().join("infra");
     let repo = Repo::create(&path, path.display().to_string(), &[("main.tf", ECHO)]);
-    let workspace = client.workspace("app", &repo, json!({"execution-mode": "agent", "agent-pool-id": pool})).await;
+    let workspace = client.workspace("app", &repo, json!({})).await;
     workspace.apply().await;
     assert_eq!(workspace.outputs().await, json!({"text": "one"}));
 
@@ -136,38 +133,26 @@ async fn install_and_apply(server: Container, probes: &[String], executor: impl 
 }
 
 #[tokio::test]
-async fn the_compose_file_has_no_default_secrets_and_its_services_apply_a_run() {
+async fn the_compose_file_needs_no_settings_and_keeps_the_servers_secrets_from_the_executor() {
     let home = scratch();
-    let config = async |env: &[(&str, &str)]| {
-        let mut compose = deployment_tool("docker-compose", home.path()).await;
-        // Ignore any .env file that a developer keeps for their own installation.
-        let words = "--file docker-compose.yml --env-file /dev/null config --format json";
-        compose.args(words.split(' ')).envs(env.iter().copied());
-        Ran::of(compose, "").await
-    };
-    let secrets =
-        [("POSTGRES_PASSWORD", "c0ffee"), ("FURROW_MASTER_KEY", MASTER_KEY), ("FURROW_ADMIN_PASSWORD", PASSWORD)];
-    for (missing, _) in secrets {
-        let others = Vec::from_iter(secrets.into_iter().filter(|(name, _)| *name != missing));
-        config(&others).await.exits(1, &format!("{missing} is missing a value: put it in .env, made with openssl"));
+    let mut compose = deployment_tool("docker-compose", home.path()).await;
+    // Ignore any .env file that a developer keeps for their own installation.
+    compose.args("--file docker-compose.yml --env-file /dev/null config --format json".split(' '));
+    let services =
+        serde_json::from_str::<Value>(&Ran::of(compose, "").await.exits(0, "").out).unwrap()["services"].take();
+    for name in ["server", "executor"] {
+        let env = services[name]["environment"].as_object().unwrap().keys().filter(|it| it.starts_with("FURROW_"));
+        let (args, env) =
+            (each(&services[name]["command"]).map(text).collect(), env.map(|it| (it.clone(), String::new())));
+        Container { args, env: env.collect(), mounts: Vec::new() }.assert_is_understood().await;
     }
-    let services = async |more: (&str, &str)| {
-        let accepted = config(&[secrets[0], secrets[1], secrets[2], more]).await.exits(0, "");
-        serde_json::from_str::<Value>(&accepted.out).unwrap()["services"].take()
-    };
-
-    let first = services(("FURROW_ADMIN_TOKEN", TOKEN)).await;
-    let server = Container::of_service(&first["server"]);
-    assert_eq!(server.env["FURROW_DATABASE_URL"], "postgres://furrow:c0ffee@postgres/furrow");
-    assert_eq!(first["postgres"]["environment"], json!({"POSTGRES_USER": "furrow", "POSTGRES_PASSWORD": "c0ffee"}));
-    assert_eq!(first["postgres"]["networks"], json!({"database": null}));
-    assert_eq!(first["executor"]["networks"], json!({"default": null}));
-    assert_eq!(first["executor"]["environment"]["FURROW_ADDRESS"], "http://server:8080");
-    assert_eq!(first["server"]["ports"][0]["host_ip"], "127.0.0.1");
-    let check = Url::parse(&text(each(&first["server"]["healthcheck"]["test"]).last().unwrap())).unwrap();
-    let executor =
-        async |token: &str| Container::of_service(&services(("FURROW_EXECUTOR_TOKEN", token)).await["executor"]);
-    install_and_apply(server, &[check.path().to_owned()], executor).await;
+    for name in ["FURROW_MASTER_KEY", "FURROW_ADMIN_PASSWORD", "FURROW_ADMIN_TOKEN"] {
+        assert_eq!(services["server"]["environment"][name], "", "{name} has a default");
+    }
+    assert!(each(&services["executor"]["volumes"]).all(|volume| text(&volume["source"]).starts_with("executor")));
+    assert_eq!(services["postgres"]["networks"], json!({"database": null}));
+    assert_eq!(services["executor"]["networks"], json!({"default": null}));
+    assert_eq!(services["server"]["ports"][0]["host_ip"], "127.0.0.1");
 }
 
 #[tokio::test]
@@ -190,6 +175,11 @@ async fn the_chart_suits_a_restricted_namespace_and_its_pods_apply_a_run() {
         Ran::of(helm, &values.to_string()).await
     };
     helm("lint --strict").await.exits(0, "0 chart(s) failed");
+    let mut example = deployment_tool("helm", home.path()).await;
+    example.args(["template", CHART, "--values", &format!("{CHART}/values-production.yaml")]);
+    let example = Ran::of(example, "").await.exits(0, "kind: StatefulSet").out;
+    let elsewhere = "template furrow --set server.enabled=false,ingress.enabled=false,address=https://a.example.com";
+    assert_lacks(&helm(elsewhere).await.exits(0, "").out, "furrow-ca");
     for (mistake, cause) in [
         ("image.repository=", "Set image.repository"),
         ("server.publicUrl=furrow.example.com", "Set server.publicUrl"),
@@ -213,6 +203,7 @@ async fn the_chart_suits_a_restricted_namespace_and_its_pods_apply_a_run() {
     let careless = "create deployment careless --image=furrow --dry-run=server --warnings-as-errors";
     until("the level to hold", async || kubectl(careless, "").await.text.contains("PodSecurity").then_some(())).await;
     kubectl("apply --warnings-as-errors -f -", &manifests).await.exits(0, "");
+    kubectl("apply --dry-run=server --warnings-as-errors -f -", &example).await.exits(0, "");
     for (namespace, answer) in [("jobs", "yes"), ("default", "no")] {
         let question =
             format!("auth can-i create jobs -n {namespace} --as system:serviceaccount:default:furrow-launcher");
@@ -228,21 +219,25 @@ async fn the_chart_suits_a_restricted_namespace_and_its_pods_apply_a_run() {
     let tokens = [pod, executor_pod, launcher_pod].map(|it| it["spec"]["automountServiceAccountToken"].as_bool());
     assert_eq!(tokens, [Some(false), Some(false), Some(true)]);
     assert_eq!(service["spec"]["selector"], pod["metadata"]["labels"]);
-    let address = format!("http://furrow.default.svc.cluster.local:{}", service["spec"]["ports"][0]["port"]);
-    let in_pool = |workload: &Value, token: &str| {
-        let container = Container::of_workload(workload, &json!({"pool": {"FURROW_EXECUTOR_TOKEN": token}}));
+    let address = format!("https://furrow.default.svc.cluster.local:{}", service["spec"]["ports"][1]["port"]);
+    let [executor, launcher] = [&executor, &launcher].map(|workload| {
+        let container = Container::of_workload(workload, &json!({"pool": {"FURROW_EXECUTOR_TOKEN": SHARED_TOKEN}}));
         assert_eq!(container.env["FURROW_ADDRESS"], address);
+        assert!(container.mounts.iter().any(|mount| container.env["FURROW_CA_FILE"].starts_with(mount)));
+        let volume = &workload["spec"]["template"]["spec"]["volumes"][0];
+        assert_eq!(volume["secret"]["items"], json!([{"key": "ca.crt", "path": "ca.crt"}]));
         container
-    };
-    in_pool(&launcher, "token").assert_is_understood().await;
+    });
+    launcher.assert_is_understood().await;
 
     let probe = |kind: &str| text(&pod["spec"]["containers"][0][kind]["httpGet"]["path"]);
     let probes = ["startupProbe", "livenessProbe", "readinessProbe"].map(probe);
     let secrets = json!({"server": {
         "FURROW_DATABASE_URL": "postgres://postgres/furrow", "FURROW_MASTER_KEY": MASTER_KEY,
         "FURROW_ADMIN_PASSWORD": PASSWORD, "FURROW_ADMIN_TOKEN": TOKEN,
+        "FURROW_SHARED_EXECUTOR_TOKEN": SHARED_TOKEN,
     }});
     let server = Container::of_workload(&server, &secrets);
     assert_eq!(server.env["FURROW_LOCAL_SLOTS"], "0");
-    install_and_apply(server, &probes, async |token: &str| in_pool(&executor, token)).await;
+    install_and_apply(server, &probes, executor).await;
 }

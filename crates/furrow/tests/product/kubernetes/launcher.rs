@@ -28,11 +28,17 @@ async fn container(server: &Server, cluster: &Cluster, job: &Value) -> Launch {
     let it = &job["spec"]["template"]["spec"]["containers"][0];
     assert_eq!((&it["args"], &it["image"]), (&json!(["executor"]), &json!("furrow:test")));
     let launch = server.launch.clone().env("FURROW_WORK_DIR", server.path(name(job)));
-    it["env"].as_array().unwrap().iter().fold(launch, |launch, variable| {
+    let launch = it["env"].as_array().unwrap().iter().fold(launch, |launch, variable| {
         let stored = variable["valueFrom"]["secretKeyRef"]["key"].as_str().and_then(|key| secret["data"][key].as_str());
         let stored = stored.map(|text| String::from_utf8(BASE64_STANDARD.decode(text).unwrap()).unwrap());
         launch.env(variable["name"].as_str().unwrap(), stored.as_deref().or(variable["value"].as_str()).unwrap())
-    })
+    });
+    // The launcher's certificate for the server is mounted from the Secret, and nothing else of it.
+    let (mounted, file) = (&job["spec"]["template"]["spec"]["volumes"][0]["secret"], server.path("mounted.pem"));
+    assert_eq!((text_of(&mounted["secretName"]), mounted["items"].as_array().unwrap().len()), (name(job), 1));
+    assert_has(&it["env"].to_string(), &format!("{}/ca.crt", text_of(&it["volumeMounts"][0]["mountPath"])));
+    std::fs::write(&file, BASE64_STANDARD.decode(text_of(&secret["data"]["ca.crt"])).unwrap()).unwrap();
+    launch.env("FURROW_CA_FILE", file)
 }
 
 async fn set_pod(cluster: &Cluster, job: &Value, state: Value) {
@@ -85,6 +91,7 @@ async fn each_job_gets_one_kubernetes_job_with_a_token_of_its_own_or_fails_with_
     let launch = server.launch.clone().env("FURROW_ADDRESS", &server.url).env("FURROW_EXECUTOR_TOKEN", &pool.token);
     let launch = launch
         .env("KUBECONFIG", cluster.account("launcher").await)
+        .env("FURROW_CA_FILE", furrow::serve::tls::self_signed(&server.path("tls"), Vec::new()).unwrap().0)
         .env("FURROW_IMAGE", "furrow:test")
         .env("NO_PROXY", "127.0.0.0/8");
     let (mut launcher, mut other) = (launch.spawn("launcher"), launch.spawn("launcher"));

@@ -121,6 +121,11 @@ impl Browser {
         }
     }
 
+    /// Returns a picture of the window as PNG.
+    pub async fn picture(&self) -> Vec<u8> {
+        self.driver.screenshot().await.unwrap()
+    }
+
     /// Returns what axe-core finds serious or critical on the open page. If `rules` is empty, all rules apply.
     pub async fn accessibility_violations(&self, rules: &[&str]) -> Vec<String> {
         if self.evaluate("typeof window.axe").await != "object" {

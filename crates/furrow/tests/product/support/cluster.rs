@@ -96,7 +96,7 @@ impl Cluster {
     }
 }
 
-/// Prepares `helm` or `docker-compose` to run in the repository's root.
+/// Prepares `helm`, `docker-compose`, `actionlint` or `mdbook` to run in the repository's root.
 pub async fn deployment_tool(program: &str, home: &std::path::Path) -> Command {
     let mut command = Command::new(furrow_tools::testing::deployment(&toolbox()).await.unwrap().join(program));
     command.env_clear().env("HOME", home).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));

@@ -70,9 +70,13 @@ resource "terraform_data" "echo" { input = var.text }
 output "text" { value = terraform_data.echo.output }
 "#;
 
+pub fn tools_dir() -> std::path::PathBuf {
+    std::env::var_os("FURROW_TOOLS_DIR").map_or_else(default_tools_dir, Into::into)
+}
+
 pub fn toolbox() -> Toolbox {
     let mirror = std::env::var("FURROW_CONDA_MIRROR").ok().map(|url| url.parse().unwrap());
-    Toolbox::new(std::env::var_os("FURROW_TOOLS_DIR").map_or_else(default_tools_dir, Into::into), mirror)
+    Toolbox::new(tools_dir(), mirror)
 }
 
 pub async fn engines() -> Engines {

@@ -85,6 +85,7 @@ impl<'a> Objects<'a> {
             "password" => PASSWORD.into(),
             "step" => "plan".into(),
             "job" => furrow_model::ids::JobId::generate().into(),
+            "*page" => "README.md".into(),
             "*path" => "furrow.css".into(),
             "state" => state("a", 9, "new"),
             "encoded_state" => BASE64_STANDARD.encode(state("a", 9, "new")),

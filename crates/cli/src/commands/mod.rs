@@ -1,0 +1,221 @@
+//! The commands that act on a server as a user.
+
+mod bulk;
+mod inventory;
+mod outputs;
+mod pools;
+mod print;
+mod publish;
+mod runs;
+mod state;
+mod variables;
+mod workspaces;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::str::FromStr;
+
+use anyhow::{Context, Result};
+use furrow_client::{ApiClient, Connection, Resource};
+use serde_json::{Value, json};
+use url::Url;
+
+use crate::input;
+
+#[derive(clap::Args)]
+#[command(
+    next_help_heading = "Server",
+    after_help = "\
+The API token comes from FURROW_TOKEN, or else from what `tofu login` has stored.
+
+Exit codes: 0 done, 1 refused or unreachable, 2 wrong usage, 3 the run failed or was stopped,
+4 the run has changes that are not applied."
+)]
+pub struct ServerFlags {
+    /// The server
+    #[arg(long, global = true, env = "FURROW_ADDRESS", value_name = "URL", default_value = "http://127.0.0.1:8080")]
+    #[arg(value_parser = input::parse_server_url)]
+    address: Url,
+
+    /// A PEM certificate to trust for the server
+    #[arg(long, global = true, env = "FURROW_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List, show and create workspaces, act on many at once, and find those that a path affects
+    Workspace {
+        #[command(subcommand)]
+        command: workspaces::Command,
+        #[command(flatten)]
+        server: ServerFlags,
+    },
+    /// List and set a workspace's variables
+    Var {
+        #[command(subcommand)]
+        command: variables::Command,
+        #[command(flatten)]
+        server: ServerFlags,
+    },
+    /// Start, follow and decide on runs
+    Run {
+        #[command(subcommand)]
+        command: runs::Command,
+        #[command(flatten)]
+        server: ServerFlags,
+    },
+    /// List, download, edit and move a workspace's state
+    State {
+        #[command(subcommand)]
+        command: state::Command,
+        #[command(flatten)]
+        server: ServerFlags,
+    },
+    /// Show a workspace's outputs
+    Outputs {
+        workspace: WorkspaceName,
+        /// Print only this one, even if it is sensitive
+        name: Option<String>,
+        #[command(flatten)]
+        server: ServerFlags,
+    },
+    /// Print an Ansible inventory of a workspace, of several, or of a state file
+    Inventory {
+        #[command(flatten)]
+        flags: inventory::Flags,
+        #[command(flatten)]
+        server: ServerFlags,
+    },
+    /// Publish a version of a module or a provider in an organization's registry
+    Publish {
+        #[command(subcommand)]
+        command: publish::Command,
+        #[command(flatten)]
+        server: ServerFlags,
+    },
+    /// List pools and their executors, and limit what their jobs may use
+    Pool {
+        #[command(subcommand)]
+        command: pools::Command,
+        #[command(flatten)]
+        server: ServerFlags,
+    },
+    /// Let runs apply by themselves again after a restore. Takes a site administrator
+    Resume {
+        #[command(flatten)]
+        server: ServerFlags,
+    },
+    /// Print the CLI configuration with which tofu and terraform reach a server over plain HTTP
+    CliConfig {
+        #[command(flatten)]
+        server: ServerFlags,
+    },
+}
+
+/// A workspace's full name, written `ORGANIZATION/WORKSPACE`.
+#[derive(Clone)]
+pub struct WorkspaceName {
+    organization: String,
+    workspace: String,
+}
+
+/// Checks that `text` is safe to use as one segment of a URL's path.
+fn path_segment(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    let is_plain = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    is_plain.then(|| text.to_owned()).ok_or("expected letters, digits, - and _")
+}
+
+impl FromStr for WorkspaceName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (organization, workspace) = text.split_once('/').ok_or("expected ORGANIZATION/WORKSPACE")?;
+        Ok(Self { organization: path_segment(organization)?, workspace: path_segment(workspace)? })
+    }
+}
+
+struct Session {
+    api: ApiClient,
+    json: bool,
+}
+
+impl Session {
+    async fn workspace(&self, WorkspaceName { organization, workspace }: &WorkspaceName) -> Result<Resource> {
+        let found = self.api.get(&format!("/organizations/{organization}/workspaces/{workspace}")).await;
+        found.with_context(|| format!("{organization}/{workspace}"))
+    }
+
+    /// Looks up the workspace, and returns the API path `/workspaces/ID/{rest}`.
+    async fn route(&self, workspace: &WorkspaceName, rest: &str) -> Result<String> {
+        Ok(format!("/workspaces/{}/{rest}", self.workspace(workspace).await?.id))
+    }
+}
+
+impl ServerFlags {
+    fn host(&self) -> &str {
+        &self.address[url::Position::BeforeHost..url::Position::AfterPort]
+    }
+
+    fn token(&self) -> Option<String> {
+        let stored = || {
+            let folder = match cfg!(windows) {
+                true => PathBuf::from(std::env::var_os("APPDATA")?).join("terraform.d"),
+                false => std::env::home_dir()?.join(".terraform.d"),
+            };
+            let file = std::fs::read(folder.join("credentials.tfrc.json")).ok()?;
+            Some(serde_json::from_slice::<Value>(&file).ok()?["credentials"][self.host()]["token"].as_str()?.to_owned())
+        };
+        input::secret("FURROW_TOKEN").map(|token| token.trim().to_owned()).or_else(stored)
+    }
+
+    fn connect(&self) -> Result<Session> {
+        let token =
+            self.token().with_context(|| format!("Set FURROW_TOKEN to an API token from {}account", self.address))?;
+        let connection = Connection::new(self.address.clone(), self.ca_file.as_deref())?;
+        Ok(Session { api: ApiClient::new(connection, token), json: self.json })
+    }
+
+    /// Prints a CLI configuration with a `host` block. That block replaces service discovery, which the engines do only
+    /// over HTTPS.
+    fn print_cli_config(&self) -> Result<()> {
+        let (host, token) = (self.host(), self.token());
+        let services = furrow_model::protocol::services(self.address.as_str().trim_end_matches('/'));
+        if self.json {
+            let credentials = token.map_or(json!({}), |token| json!({host: {"token": token}}));
+            return print::json(&json!({"host": {host: {"services": services}}, "credentials": credentials}));
+        }
+        let services: String =
+            services.as_object().into_iter().flatten().map(|(name, url)| format!("    \"{name}\" = {url}\n")).collect();
+        let token = json!(token.unwrap_or_else(|| format!("a token from {}account", self.address)));
+        print::line(&format!(
+            "# Save this as a file, name it in TF_CLI_CONFIG_FILE, and give your cloud block hostname = \"{host}\".\n\
+             host \"{host}\" {{\n  services = {{\n{services}  }}\n}}\n\ncredentials \"{host}\" {{\n  token = {token}\n}}"
+        ))
+    }
+}
+
+pub async fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Run { command, server } => return runs::run(&server.connect()?, command).await,
+        Command::Workspace { command, server } => workspaces::run(&server.connect()?, command).await?,
+        Command::Var { command, server } => variables::run(&server.connect()?, command).await?,
+        Command::State { command, server } => return state::run(&server.connect()?, command).await,
+        Command::Outputs { workspace, name, server } => outputs::run(&server.connect()?, &workspace, name).await?,
+        Command::Inventory { flags, server } => inventory::run(&server, flags).await?,
+        Command::Publish { command, server } => publish::run(&server.connect()?, command).await?,
+        Command::Pool { command, server } => pools::run(&server.connect()?, command).await?,
+        Command::Resume { server } => {
+            let session = server.connect()?;
+            session.api.act("/admin/restore/actions/resume", &json!({})).await?;
+            session.details(&session.api.get("/admin/restore").await?, &["restored-at", "auto-apply-paused"])?
+        }
+        Command::CliConfig { server } => server.print_cli_config()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

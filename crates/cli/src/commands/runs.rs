@@ -1,0 +1,359 @@
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use furrow_client::Resource;
+use furrow_model::ids::RunId;
+use furrow_model::run::lifecycle::RunStatus;
+use furrow_model::run::stages::StageTimes;
+use serde_json::{Value, json};
+
+use super::{Session, WorkspaceName, print};
+
+const FAILED: u8 = 3;
+const HAS_CHANGES: u8 = 4;
+const DETAILS: &[&str] = &["id", "status", "message", "commit-sha", "waiting-for", "held-back", "error/summary"];
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Start a run, and follow its log until it ends or needs confirmation
+    Start(Start),
+    /// Run the code's tests, follow the log, and list their results
+    Test {
+        workspace: WorkspaceName,
+        /// Only this test file, as a path from the working directory
+        #[arg(long, value_name = "FILE")]
+        filter: Vec<String>,
+    },
+    /// List a workspace's runs, newest first
+    List {
+        workspace: WorkspaceName,
+        /// How many to list
+        #[arg(long, default_value_t = 20)]
+        limit: usize,
+    },
+    /// Show a run
+    Show { run: RunId },
+    /// Show how long each stage of a run's plan and apply took
+    Times { run: RunId },
+    /// Print a run's logs, and follow them until it ends or needs confirmation
+    Logs { run: RunId },
+    /// Apply a run's plan, and follow the log
+    Confirm {
+        #[command(flatten)]
+        decision: Decision,
+        /// Do not wait for the apply
+        #[arg(long)]
+        no_follow: bool,
+    },
+    /// Approve a plan that someone else started
+    Approve(Decision),
+    /// Override the soft-mandatory policies that a run has failed
+    Override {
+        run: RunId,
+        /// Why, for others to read
+        #[arg(long)]
+        reason: String,
+    },
+    /// Let the runs on this run's connection fetch a repository that it was refused
+    AllowFetch { run: RunId, repository: String },
+    /// Evaluate a Rego file on a run's plan, without saving it as a policy
+    TryPolicy {
+        run: RunId,
+        file: PathBuf,
+        /// The rule that lists violations [default: deny of the file's package]
+        #[arg(long, default_value = "", hide_default_value = true)]
+        query: String,
+    },
+    /// Plan a run's code again with the workflow in a YAML file, without saving it, and follow the log
+    TryWorkflow { run: RunId, file: PathBuf },
+    /// Drop a run that is waiting
+    Discard(Decision),
+    /// Interrupt a run
+    Cancel(Decision),
+}
+
+#[derive(clap::Args)]
+pub struct Start {
+    /// ORGANIZATION/WORKSPACE
+    workspace: WorkspaceName,
+    /// The message of the run
+    #[arg(long, short)]
+    message: Option<String>,
+    /// A plan that cannot be applied, and does not wait its turn
+    #[arg(long)]
+    plan_only: bool,
+    /// Apply without confirmation
+    #[arg(long, conflicts_with = "plan_only")]
+    auto_apply: bool,
+    /// Plan to destroy everything. Asks for confirmation unless --auto-apply is given
+    #[arg(long)]
+    destroy: bool,
+    /// Only update the state from the real objects, as -refresh-only does
+    #[arg(long)]
+    refresh_only: bool,
+    /// Plan only this resource or module, as -target does. It can be repeated
+    #[arg(long, value_name = "ADDRESS")]
+    target: Vec<String>,
+    /// Plan all but this resource or module. Needs OpenTofu
+    #[arg(long, value_name = "ADDRESS", conflicts_with = "target")]
+    exclude: Vec<String>,
+    /// Replace this resource, as -replace does. It can be repeated
+    #[arg(long, value_name = "ADDRESS")]
+    replace: Vec<String>,
+    /// In a module workspace, take the newest providers in place of the locked ones
+    #[arg(long)]
+    upgrade_providers: bool,
+    /// One of the organization's workflows, in place of the workspace's own
+    #[arg(long, value_name = "NAME")]
+    workflow: Option<String>,
+    /// Do not wait for the run
+    #[arg(long)]
+    no_follow: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Decision {
+    run: RunId,
+    /// A comment to leave on the run
+    #[arg(long)]
+    comment: Option<String>,
+}
+
+pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode> {
+    let decide = async |Decision { run, comment }, action| {
+        session.api.act(&format!("/runs/{run}/actions/{action}"), &json!({"comment": comment})).await.map(|()| run)
+    };
+    let (run, steps): (RunId, &[&str]) = match command {
+        Command::List { workspace, limit } => {
+            let path = session.route(&workspace, "runs").await?;
+            session.table(&session.api.list(&path, &[], limit).await?, &["id", "status", "created-at", "message"])?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        Command::Start(start) => {
+            (create(session, &start).await?, if start.no_follow { &[] } else { &["plan", "apply"] })
+        }
+        Command::Test { workspace, filter } => {
+            (post(session, &workspace, json!({"is-test": true, "test-files": filter}), true).await?, &["plan"])
+        }
+        Command::Show { run } => (run, &[]),
+        Command::Times { run } => return print_times(session, run).await.map(|()| ExitCode::SUCCESS),
+        Command::Logs { run } => (run, &["plan", "apply"]),
+        Command::Confirm { decision, no_follow } => {
+            (decide(decision, "apply").await?, if no_follow { &[] } else { &["apply"] })
+        }
+        Command::Approve(decision) => (decide(decision, "approve").await?, &[]),
+        Command::Override { run, reason } => {
+            let check = policy_check(session, run).await?.context("No policy has been evaluated for this run")?;
+            session
+                .api
+                .act(&format!("/policy-checks/{}/actions/override", check.id), &json!({"comment": reason}))
+                .await?;
+            (run, &[])
+        }
+        Command::AllowFetch { run, repository } => {
+            session.api.act(&format!("/runs/{run}/actions/allow-fetch"), &json!({"repository": repository})).await?;
+            (run, &[])
+        }
+        Command::TryPolicy { run, file, query } => {
+            let data = json!({"attributes": {"source": read_source(&file)?, "query": query}});
+            let result = session.api.create(&format!("/runs/{run}/policy-trials"), data).await?;
+            session.details(&result, &["status", "messages"])?;
+            return Ok(if result.attributes["status"] == "passed" { ExitCode::SUCCESS } else { FAILED.into() });
+        }
+        Command::TryWorkflow { run, file } => {
+            let data = json!({"attributes": {"source": read_source(&file)?}});
+            (session.api.create(&format!("/runs/{run}/workflow-trials"), data).await?.id.parse()?, &["plan"])
+        }
+        Command::Discard(decision) => (decide(decision, "discard").await?, &[]),
+        Command::Cancel(decision) => (decide(decision, "cancel").await?, &[]),
+    };
+    follow(session, run, steps).await
+}
+
+/// Prints the logs of `steps`, and then how the run stands.
+pub(super) async fn follow(session: &Session, run: RunId, steps: &[&str]) -> Result<ExitCode> {
+    for step in steps {
+        tail_log(session, run, step).await?;
+    }
+    let current: Resource = session.api.get(&format!("/runs/{run}")).await?;
+    if !session.json {
+        if current.attributes["runs-tests"] == true {
+            let results = session.api.list(&format!("/runs/{run}/test-results"), &[], usize::MAX).await?;
+            session.table(&results, &["status", "file", "name"])?;
+        }
+        print_policies_and_findings(session, run).await?;
+    }
+    session.details(&current, DETAILS)?;
+    if current.attributes["variables-changed"] == true {
+        eprintln!("Variables have changed since this run was started. Applying it uses the old values.");
+    }
+    let status = status(&current)?;
+    Ok(if steps.is_empty() { ExitCode::SUCCESS } else { exit_code(run, status, &current) })
+}
+
+async fn print_times(session: &Session, run: RunId) -> Result<()> {
+    let (run, mut steps): (Resource, _) = (session.api.get(&format!("/runs/{run}")).await?, Vec::new());
+    for name in ["plan", "apply"] {
+        let link = &run.relationships[name]["data"];
+        let path = format!("/{}/{}", print::cell(&link["type"]), print::cell(&link["id"]));
+        let mut step: Resource = session.api.get(&path).await?;
+        let times: StageTimes = serde_json::from_value(step.attributes["stage-milliseconds"].clone())
+            .context("The server's version differs from this command's")?;
+        step.attributes = json!({"step": name, "stages": times.to_string(), "stage-milliseconds": times});
+        steps.extend((!times.is_empty()).then_some(step));
+    }
+    session.table(&steps, &["step", "stages"])
+}
+
+fn read_source(file: &Path) -> Result<String> {
+    std::fs::read_to_string(file).with_context(|| format!("Cannot read {}", file.display()))
+}
+
+/// Returns the exit code for a run whose log was followed, and prints what the user can do next.
+fn exit_code(run: RunId, status: RunStatus, current: &Resource) -> ExitCode {
+    match status {
+        RunStatus::Errored | RunStatus::PolicySoftFailed | RunStatus::Canceled | RunStatus::Discarded => FAILED.into(),
+        RunStatus::PolicyOverride => {
+            eprintln!(
+                "To override the policy, someone with the right can run: furrow run override {run} --reason TEXT"
+            );
+            HAS_CHANGES.into()
+        }
+        RunStatus::Planned | RunStatus::PlannedAndSaved => {
+            let offers = |action: &str| current.attributes["actions"][action] == true;
+            if offers("is-approvable") {
+                eprintln!("To approve it, someone else runs: furrow run approve {run}");
+            }
+            if offers("is-confirmable") {
+                eprintln!("To apply it, someone with the right can run: furrow run confirm {run}");
+            }
+            HAS_CHANGES.into()
+        }
+        RunStatus::PlannedAndFinished if current.attributes["has-changes"] == true => HAS_CHANGES.into(),
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+async fn policy_check(session: &Session, run: RunId) -> Result<Option<Resource>> {
+    Ok(session.api.list(&format!("/runs/{run}/policy-checks"), &[], 1).await?.pop())
+}
+
+/// Prints the run's policy results and findings.
+async fn print_policies_and_findings(session: &Session, run: RunId) -> Result<()> {
+    if let Some(check) = policy_check(session, run).await?.filter(|check| check.attributes["evaluations"] != json!([]))
+    {
+        print::line("\nPolicies:")?;
+        session
+            .api
+            .download(&format!("/policy-checks/{}/output", check.id), |piece| anstream::stdout().write_all(piece))
+            .await?;
+        print::line("")?;
+    }
+    for finding in session.api.list::<Value>(&format!("/runs/{run}/findings"), &[], 20).await? {
+        let [kind, address, detail] = ["kind", "address", "detail"].map(|name| print::cell(&finding.attributes[name]));
+        print::line(&format!("Finding {kind} at {address}: {detail}\n"))?;
+    }
+    Ok(())
+}
+
+fn status(run: &Resource) -> Result<RunStatus> {
+    run.attributes["status"].as_str().unwrap_or_default().parse().context("The server is newer than this command")
+}
+
+async fn create(session: &Session, start: &Start) -> Result<RunId> {
+    let mut workflow = None;
+    if let Some(name) = &start.workflow {
+        let all = session
+            .api
+            .list::<Value>(&format!("/organizations/{}/workflows", start.workspace.organization), &[], usize::MAX)
+            .await?;
+        let found =
+            all.into_iter().find(|it| print::cell(&it.attributes["name"]).to_lowercase() == name.trim().to_lowercase());
+        workflow = Some(found.with_context(|| format!("The organization has no workflow {name:?}"))?);
+    }
+    let destroys = start.destroy || workflow.as_ref().is_some_and(|it| it.attributes["is-destroy"] == true);
+    let attributes = json!({
+        "workflow-id": workflow.map(|it| it.id),
+        "message": start.message,
+        "plan-only": start.plan_only,
+        "auto-apply": (start.auto_apply || destroys).then_some(start.auto_apply),
+        "is-destroy": start.destroy,
+        "refresh-only": start.refresh_only,
+        "target-addrs": start.target,
+        "exclude-addrs": start.exclude,
+        "upgrade-providers": start.upgrade_providers,
+        "replace-addrs": start.replace,
+    });
+    post(session, &start.workspace, attributes, !start.no_follow).await
+}
+
+pub(super) async fn post(
+    session: &Session,
+    workspace: &WorkspaceName,
+    attributes: Value,
+    is_followed: bool,
+) -> Result<RunId> {
+    let workspace = json!({"data": {"id": session.workspace(workspace).await?.id}});
+    let run = session
+        .api
+        .create("/runs", json!({"attributes": attributes, "relationships": {"workspace": workspace}}))
+        .await?;
+    if is_followed {
+        eprintln!("Started {}. Ctrl-C stops following it, but not the run.", run.id);
+    }
+    Ok(run.id.parse()?)
+}
+
+/// Prints a step's log to its end, unless the run stops before that step. With `--json`, the log goes to standard
+/// error.
+async fn tail_log(session: &Session, run: RunId, step: &str) -> Result<()> {
+    let mut sink: Box<dyn Write> =
+        if session.json { Box::new(anstream::stderr()) } else { Box::new(anstream::stdout()) };
+    let (mut offset, mut last_wait_reason, mut is_over) = (0, Value::Null, false);
+    let mut read_more = async || -> Result<bool> {
+        let current: Resource = session.api.get(&format!("/runs/{run}")).await?;
+        match status(&current)? {
+            RunStatus::PolicyOverride | RunStatus::Planned | RunStatus::PlannedAndSaved if step == "apply" => {
+                return Ok(true);
+            }
+            RunStatus::PolicyChecking if step == "apply" => {
+                tokio::time::sleep(Duration::from_millis(200)).await;
+                return Ok(false);
+            }
+            _ => {}
+        }
+        if last_wait_reason != current.attributes["waiting-for"] && current.attributes["waiting-for"].is_string() {
+            last_wait_reason = current.attributes["waiting-for"].clone();
+            eprintln!("{}", print::cell(&last_wait_reason));
+        }
+        let link = &current.relationships[step]["data"];
+        let step_resource: Resource =
+            session.api.get(&format!("/{}/{}", print::cell(&link["type"]), print::cell(&link["id"]))).await?;
+        // Use only the URL's path, because this command may reach the server at another address than its public one.
+        let url = print::cell(&step_resource.attributes["log-read-url"]);
+        let path = format!("{}?offset={offset}", url.split_once("/api/v2").unwrap_or_default().1);
+        let copy = |piece: &[u8]| {
+            offset += piece.len();
+            is_over = piece.ends_with(b"\x03");
+            sink.write_all(&piece.iter().copied().filter(|byte| !matches!(byte, 2 | 3)).collect::<Vec<_>>())
+        };
+        session.api.download(&path, copy).await?;
+        Ok(is_over)
+    };
+    let mut failures = 0;
+    loop {
+        match read_more().await {
+            Ok(true) => return Ok(()),
+            Ok(false) => failures = 0,
+            // Retry, because a run survives a restart of the server and following it should too.
+            Err(error) if failures < 120 && error.downcast_ref().is_some_and(furrow_client::Error::is_retryable) => {
+                failures += 1;
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
