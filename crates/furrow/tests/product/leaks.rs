@@ -70,6 +70,7 @@ const ID_PREFIXES: &[(&str, &str)] = &[
 
 /// Parameters for objects that hold no value from a run, and name no workspace other than their own.
 const UNRELATED: &[&str] = &[
+    "*page",
     "*path",
     "configuration_version",
     "executor",

@@ -32,9 +32,12 @@ pub async fn set_pulls(tx: &mut Tx, repository: RepositoryId, pulls: &BTreeMap<i
 }
 
 pub async fn forget_refs_and_pulls(tx: &mut Tx, repository: RepositoryId) -> Result<()> {
-    sqlx::query!("UPDATE repositories SET refs = NULL, pulls = NULL WHERE id = $1", repository.uuid())
-        .execute(tx)
-        .await?;
+    sqlx::query!(
+        "UPDATE repositories SET refs = NULL, pulls = NULL, polled_at = NULL WHERE id = $1",
+        repository.uuid()
+    )
+    .execute(tx)
+    .await?;
     Ok(())
 }
 

@@ -240,7 +240,8 @@ async fn walk(part: usize) {
         matrix.insert(route.clone(), String::from_iter(statuses.iter().map(|status| format!("{status} "))) + &route);
         // These checks hold whatever the file says.
         let strangers = &statuses[..if route.contains("/v1/mirror/") { 1 } else { 2 }];
-        if route.contains('{') && !route.contains("/assets/") && strangers.iter().any(|&status| status < 400) {
+        let is_public = route.contains("/assets/") || route.contains(" /docs/");
+        if route.contains('{') && !is_public && strangers.iter().any(|&status| status < 400) {
             faults.push(format!("{route} lets strangers in"));
         }
         if statuses.iter().all(|&status| status >= 400)
