@@ -2,6 +2,7 @@
 
 use askama::filters::Safe;
 use furrow_model::diff::{Line, Row, Sign};
+pub use furrow_model::messages::plain;
 use furrow_model::plan::Counts;
 use furrow_model::run::lifecycle::{RunStatus, StepKind, StepStatus};
 use furrow_model::run::origin::Origin;
@@ -43,13 +44,6 @@ pub fn when(moment: &Time) -> Safe<String> {
 /// Shows a time both as it is and relative to now, for a moment at which something will happen by itself.
 pub fn exactly(moment: &Time) -> Safe<String> {
     time_element(moment, &format!("{} ({})", time(moment), relative(*moment, chrono::Utc::now())))
-}
-
-/// Removes the numbers of operating-system errors from a message. The words before each already name the cause.
-pub fn plain(message: &str) -> String {
-    let mut parts = message.split(" (os error ");
-    let first = parts.next().unwrap_or_default().to_owned();
-    parts.fold(first, |text, part| text + part.trim_start_matches(|c: char| c.is_ascii_digit()).trim_start_matches(')'))
 }
 
 /// Says in one line why a run failed: the summary, and the engine's first error if the summary lacks it.
@@ -261,14 +255,6 @@ mod tests {
         assert_eq!(
             shown,
             ["just now", "5 min ago", "3 h ago", "3 days ago", "2 months ago", "3 years ago", "in 7 days"]
-        );
-    }
-
-    #[test]
-    fn the_number_of_an_operating_system_error_is_left_out() {
-        assert_eq!(
-            plain("No answer: Connection refused (os error 111). Try again."),
-            "No answer: Connection refused. Try again."
         );
     }
 }

@@ -35,9 +35,7 @@ pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Res
 pub fn report(error: anyhow::Error) -> ExitCode {
     // A broken pipe needs no message: a reader such as `head` has stopped reading.
     if !error.to_string().starts_with("Broken pipe") {
-        let message = format!("{error:#}");
-        let without_code = message.rsplit_once(" (os error ").filter(|it| !it.1.contains(' ')).map(|it| it.0);
-        eprintln!("Error: {}", without_code.unwrap_or(&message));
+        eprintln!("Error: {}", furrow_model::messages::plain(&format!("{error:#}")));
     }
     ExitCode::FAILURE
 }

@@ -9,6 +9,7 @@ pub mod code;
 pub mod diff;
 pub mod ids;
 pub mod markdown;
+pub mod messages;
 pub mod modules;
 pub mod plan;
 pub mod protocol;

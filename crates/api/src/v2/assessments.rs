@@ -15,7 +15,7 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::runs::RunAttributes;
+use super::run_schema::RunAttributes;
 use crate::error::Result;
 use crate::extract::{InPath, Paging, Params, Query, Visible};
 use crate::jsonapi::{Many, One, Resource, created};
@@ -143,5 +143,5 @@ async fn list_drift_statuses(
 /// Start a drift check now. The answer is its run
 #[utoipa::path(post, path = "/workspaces/{workspace_id}/actions/assess", responses((status = 201, body = One<RunAttributes>)))]
 async fn assess(app: State<App>, Visible(it): Visible<Workspace>) -> Result<Response> {
-    Ok(created(super::runs::resource(&drift::assess(&app, &it).await?)))
+    Ok(created(super::run_schema::resource(&drift::assess(&app, &it).await?)))
 }

@@ -41,6 +41,8 @@ mod recovery;
 mod repositories;
 mod restore;
 mod review;
+mod run_actions;
+mod run_schema;
 mod run_tasks;
 mod run_triggers;
 mod runs;
@@ -102,6 +104,7 @@ pub fn routes() -> Router<App> {
         locks::routes(),
         variables::routes(),
         runs::routes(),
+        run_actions::routes(),
         steps::routes(),
         logs::routes(),
         state::routes(),

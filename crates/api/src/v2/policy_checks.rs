@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::runs::Remark;
+use super::run_actions::Remark;
 use crate::error::Result;
 use crate::extract::{Caller, Cli, JsonBody, Paging, Params, Query, Visible};
 use crate::jsonapi::{Many, One, Resource};

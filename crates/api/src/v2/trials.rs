@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::runs::RunAttributes;
+use super::run_schema::RunAttributes;
 use crate::error::Result;
 use crate::extract::Visible;
 use crate::jsonapi::{Input, One, RequestAttributes, Resource, created};
@@ -71,5 +71,5 @@ async fn try_workflow(
     input: Input<WorkflowTrialInput>,
 ) -> Result<Response> {
     let trial = workflow_trials::start(&app, &run, &input.data.attributes.source, Origin::Api).await?;
-    Ok(created(super::runs::resource(&trial)))
+    Ok(created(super::run_schema::resource(&trial)))
 }
