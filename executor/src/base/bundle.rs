@@ -3,15 +3,14 @@
 //! A bundle is a zstd-compressed tar of what differs from a fresh checkout. Its first entry lists what to remove.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use tar::{Archive, Builder, Header};
-use walkdir::WalkDir;
 
 use super::dirs;
 use super::error::with_path;
@@ -20,23 +19,18 @@ use super::private_dir::remove_tree;
 const REMOVED: &str = "removed";
 const PACKED_FOLDERS: [&str; 3] = [dirs::CHECKOUT, dirs::TMP, dirs::PLAN];
 
-/// The metadata of a job's files at one moment.
-pub(crate) struct Snapshot(BTreeMap<PathBuf, Metadata>);
+/// The metadata of a job's files at one moment. The keys are strings, which compare much faster than paths.
+pub(crate) struct Snapshot(BTreeMap<OsString, Metadata>);
 
 impl Snapshot {
     pub fn take(root: &Path) -> io::Result<Self> {
-        let mut files = BTreeMap::new();
-        for name in PACKED_FOLDERS {
+        let mut files = Vec::new();
+        for name in PACKED_FOLDERS.map(Path::new) {
             // Skip `.git`, so that the apply's git never trusts a repository that the plan could write to.
-            for entry in
-                WalkDir::new(root.join(name)).min_depth(1).into_iter().filter_entry(|entry| entry.file_name() != ".git")
-            {
-                let entry = entry?;
-                let name = entry.path().strip_prefix(root).expect("the walk stays below its root").to_owned();
-                files.insert(name, entry.metadata()?);
-            }
+            let found = furrow_git::walk(&root.join(name), |path, file| Ok((!path.ends_with(".git")).then_some(file)))?;
+            files.extend(found.into_iter().map(|(path, file)| (name.join(path).into_os_string(), file)));
         }
-        Ok(Self(files))
+        Ok(Self(BTreeMap::from_iter(files)))
     }
 }
 
@@ -53,7 +47,7 @@ pub(crate) fn pack(root: &Path, before: &Snapshot, target: &Path) -> io::Result<
         |name, old: &Metadata| after.0.get(name).is_some_and(|new| is_same(old, new) || old.is_dir() && new.is_dir());
     let mut removed = Vec::new();
     for (name, _) in before.0.iter().filter(|&(name, old)| !stays(name, old)) {
-        removed.extend(name.as_os_str().as_bytes().iter().chain(b"\0"));
+        removed.extend(name.as_bytes().iter().chain(b"\0"));
     }
 
     let mut tar = Builder::new(zstd::Encoder::new(File::create(target)?, 1)?);
@@ -68,7 +62,7 @@ pub(crate) fn pack(root: &Path, before: &Snapshot, target: &Path) -> io::Result<
             header.set_mode(new.mode() | 0o700);
             tar.append_data(&mut header, name, io::empty())?;
         } else if new.is_file() || new.is_symlink() {
-            tar.append_path_with_name(root.join(name), name).map_err(with_path(name))?;
+            tar.append_path_with_name(root.join(name), name).map_err(with_path(Path::new(name)))?;
         }
     }
     tar.into_inner()?.finish().map(drop)
@@ -120,7 +114,7 @@ mod tests {
     }
 
     fn contents(root: &Path) -> Vec<String> {
-        let describe = |(name, file): (PathBuf, Metadata)| {
+        let describe = |(name, file): (OsString, Metadata)| {
             let path = root.join(&name);
             format!("{name:?} {:o} {:?} {:?}", file.mode(), path.read_link().ok(), fs::read_to_string(&path).ok())
         };

@@ -4,7 +4,8 @@
 //! back. Of `.git`, only untouched objects are kept. Settings, hooks and refs are written again, and the index is the
 //! one from before the job.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
@@ -13,10 +14,9 @@ use std::time::{Duration, SystemTime};
 
 use rustix::buffer::spare_capacity;
 use rustix::fs::IFlags;
-use walkdir::WalkDir;
 
 use super::clone::{OBJECTS, is_named_by_content};
-use crate::Mirror;
+use crate::{Mirror, walk};
 
 /// A tree below both limits is not cached, because writing it again is about as fast.
 const MANY_FILES: usize = 500;
@@ -49,9 +49,9 @@ enum Details {
 }
 
 impl Fingerprint {
-    fn of(path: &Path, file: &Metadata) -> io::Result<Self> {
+    fn of(root: &Path, path: &Path, file: &Metadata) -> io::Result<Self> {
         let details = if file.is_dir() {
-            let folder = File::open(path)?;
+            let folder = File::open(root.join(path))?;
             // Unknown flags are dropped, because the file system sets some by itself as a folder grows.
             let flags = rustix::fs::ioctl_getflags(&folder).ok().map(|flags| IFlags::from_bits_truncate(flags.bits()));
             Details::Folder { owner: (file.uid(), file.gid()), flags, attributes: extended_attributes(&folder)? }
@@ -85,38 +85,34 @@ pub struct CheckoutSnapshot {
     root: PathBuf,
     commit: String,
     index: Vec<u8>,
-    /// The fingerprints of the files and folders that may be cached.
-    fingerprints: HashMap<PathBuf, Fingerprint>,
+    /// The fingerprints of the files and folders that may be cached, by their paths from the root.
+    fingerprints: HashMap<OsString, Fingerprint>,
 }
 
 impl CheckoutSnapshot {
     /// Returns `None` if the tree is too small to be worth caching.
     pub(super) fn capture(root: &Path, commit: &str) -> io::Result<Option<Self>> {
-        let (git, objects) = (root.join(".git"), root.join(OBJECTS));
+        let (git, top) = (Path::new(".git"), Path::new(""));
         let may_stay =
-            |path: &Path| path.strip_prefix(&objects).map_or_else(|_| path.parent() != Some(&git), is_named_by_content);
-        let (mut fingerprints, mut bytes) = (HashMap::new(), 0);
-        for entry in WalkDir::new(root).into_iter().filter_entry(|entry| may_stay(entry.path())) {
-            let entry = entry?;
-            let file = entry.metadata()?;
-            bytes += file.len();
-            let fingerprint = Fingerprint::of(entry.path(), &file)?;
-            fingerprints.insert(entry.into_path(), fingerprint);
-        }
-        if fingerprints.len() < MANY_FILES && bytes < MANY_BYTES {
+            |path: &Path| path.strip_prefix(OBJECTS).map_or_else(|_| path.parent() != Some(git), is_named_by_content);
+        let mut found =
+            walk(root, |path, file| may_stay(path).then(|| Fingerprint::of(root, path, &file)).transpose())?;
+        found.push((top.to_owned(), Fingerprint::of(root, top, &root.symlink_metadata()?)?));
+        let length = |it: &Fingerprint| if let Details::File { length, .. } = it.details { length } else { 0 };
+        if found.len() < MANY_FILES && found.iter().map(|it| length(&it.1)).sum::<u64>() < MANY_BYTES {
             return Ok(None);
         }
         Ok(Some(Self {
             root: root.to_owned(),
             commit: commit.to_owned(),
-            index: fs::read(git.join(INDEX))?,
-            fingerprints,
+            index: fs::read(root.join(git).join(INDEX))?,
+            fingerprints: found.into_iter().map(|(path, it)| (path.into_os_string(), it)).collect(),
         }))
     }
 
     /// Removes all that the job has touched, and moves the rest to `cache`. No process of the job may be running.
     pub fn save_to_cache(self, cache: &Path) -> io::Result<()> {
-        self.remove_touched(&self.root, &self.root.symlink_metadata()?)?;
+        self.remove_touched()?;
         _ = fs::remove_dir_all(cache);
         fs::create_dir(cache)?;
         fs::rename(&self.root, cache.join(TREE))?;
@@ -124,26 +120,33 @@ impl CheckoutSnapshot {
         fs::write(cache.join(COMMIT), self.commit)
     }
 
-    /// Returns whether anything is left of `path`.
-    fn remove_touched(&self, path: &Path, file: &Metadata) -> io::Result<bool> {
-        let mut stays =
-            self.fingerprints.get(path).is_some_and(|was| Fingerprint::of(path, file).is_ok_and(|now| now == *was));
-        if stays && file.is_dir() {
-            stays = false;
-            for entry in fs::read_dir(path)? {
-                let entry = entry?;
-                stays |= self.remove_touched(&entry.path(), &entry.metadata()?)?;
+    fn is_untouched(&self, path: &Path, file: &Metadata) -> bool {
+        let is_same = |was: &Fingerprint| Fingerprint::of(&self.root, path, file).is_ok_and(|now| now == *was);
+        // A file that was read counts as touched, because the next job's trace would count it as read too. Git's objects
+        // are not traced, so they can stay.
+        let was_read = !file.is_dir() && (file.atime(), file.atime_nsec()) > (file.mtime(), file.mtime_nsec());
+        self.fingerprints.get(path.as_os_str()).is_some_and(is_same) && (!was_read || path.starts_with(OBJECTS))
+    }
+
+    fn remove_touched(&self) -> io::Result<()> {
+        if !self.is_untouched(Path::new(""), &self.root.symlink_metadata()?) {
+            return Err(io::Error::other("the job has changed its top folder"));
+        }
+        let kept = walk(&self.root, |path, file| match (self.is_untouched(path, &file), file.is_dir()) {
+            (true, is_folder) => Ok(Some(is_folder)),
+            (false, true) => fs::remove_dir_all(self.root.join(path)).map(|()| None),
+            (false, false) => fs::remove_file(self.root.join(path)).map(|()| None),
+        })?;
+        // A fresh clone has no empty folders.
+        let mut in_use = HashSet::new();
+        for (path, is_folder) in kept.iter().rev() {
+            if *is_folder && !in_use.contains(path.as_os_str()) {
+                fs::remove_dir(self.root.join(path))?;
+            } else {
+                in_use.extend(path.parent().map(Path::as_os_str));
             }
-        } else if (file.atime(), file.atime_nsec()) > (file.mtime(), file.mtime_nsec()) {
-            // A file that was read is removed, because the next job's trace would count it as read too. Git's objects
-            // are not traced, so they can stay.
-            stays &= path.starts_with(self.root.join(OBJECTS));
         }
-        match (stays, file.is_dir()) {
-            (true, _) => Ok(true),
-            (false, true) => fs::remove_dir_all(path).map(|()| false),
-            (false, false) => fs::remove_file(path).map(|()| false),
-        }
+        Ok(())
     }
 }
 
@@ -176,6 +179,7 @@ mod tests {
     use std::os::unix::fs::{PermissionsExt, symlink};
 
     use proptest::prelude::*;
+    use walkdir::WalkDir;
 
     use super::*;
     use crate::command::tests::git;
@@ -235,8 +239,10 @@ mod tests {
             git(&origin, "commit --allow-empty --message=Change");
             let snapshot = check_out(&reused, Some(&cache)).await.unwrap();
             let first = reused.join("f0");
-            let untouched =
-                (origin.join(".gitattributes").exists(), Fingerprint::of(&first, &first.metadata().unwrap()).unwrap());
+            let untouched = (
+                origin.join(".gitattributes").exists(),
+                Fingerprint::of(&reused, &first, &first.metadata().unwrap()).unwrap(),
+            );
             assert!(
                 earlier.is_none_or(|it: (bool, Fingerprint)| it.0 != untouched.0 || it == untouched),
                 "it was not reused"
