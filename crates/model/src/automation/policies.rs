@@ -5,14 +5,15 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::sync::LazyLock;
 
-use aho_corasick::{AhoCorasick, MatchKind};
 use hcl_edit::structure::Block;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::variables::SHORTEST_SECRET;
+use crate::variables::finder::Finder;
 
 pub const MANIFEST: &str = "policies.hcl";
 pub const MAX_BYTES: usize = 1 << 20;
@@ -55,8 +56,9 @@ pub struct Rule {
 /// Checks that the query is a plain reference such as `data.terraform.deny`. Anything else could be read as an option
 /// of OPA, or could compute something itself.
 pub fn check_query(query: &str) -> Result<(), String> {
-    let shape = Regex::new(r#"^data(\.\w+|\["[^"\\\p{Cc}]+"\])+$"#).expect("it is valid");
-    if shape.is_match(query) {
+    static SHAPE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"^data(\.\w+|\["[^"\\\p{Cc}]+"\])+$"#).expect("it is valid"));
+    if SHAPE.is_match(query) {
         Ok(())
     } else {
         Err(format!("{query:?} is not the path of a rule, such as data.terraform.deny."))
@@ -204,11 +206,9 @@ pub fn mask_and_truncate(all: &mut [Evaluation], secrets: Vec<String>) {
     };
     let forms =
         secrets.iter().flat_map(|it| [it.trim().to_owned(), in_json(it)]).filter(|it| it.len() >= SHORTEST_SECRET);
-    let forms = Vec::from_iter(forms);
-    let matcher = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&forms);
-    let (matcher, hidden) = (matcher.expect("a plan is far below the automaton's limits"), vec!["***"; forms.len()]);
+    let finder = Finder::new(&Vec::from_iter(forms));
     for message in all.iter_mut().flat_map(|it| &mut it.messages) {
-        *message = matcher.replace_all(message, &hidden).chars().take(1000).collect();
+        *message = finder.mask(message).chars().take(1000).collect();
     }
 }
 

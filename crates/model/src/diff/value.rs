@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use aho_corasick::AhoCorasick;
 use serde_json::Value as Json;
 use struson::reader::{JsonReader, JsonStreamReader, ReaderSettings, ValueType};
 
 use crate::variables::SHORTEST_SECRET;
+use crate::variables::finder::Finder;
 
 /// JSON strings can nest inside each other until the stack overflows, so documents deeper than this are hidden.
 const MAX_DOCUMENT_DEPTH: usize = 3;
@@ -234,11 +234,11 @@ impl Value {
 pub fn hide_copies(values: &mut [&mut Value], has_secret: &dyn Fn(&str) -> bool) -> BTreeSet<String> {
     let marked: BTreeSet<_> = values.iter().flat_map(|value| value.secrets()).collect();
     let marked = Vec::from_iter(marked);
-    let automaton = (marked.len() > FEW_SECRETS).then(|| AhoCorasick::new(&marked).ok()).flatten();
+    let automaton = (marked.len() > FEW_SECRETS).then(|| Finder::new(&marked));
     let copied = RefCell::new(BTreeSet::new());
     let has_any = |text: &str| {
         let found: BTreeSet<_> = match &automaton {
-            Some(all) => all.find_overlapping_iter(text).map(|it| it.pattern().as_usize()).collect(),
+            Some(all) => all.matches(text).map(|it| it.0).collect(),
             None => (0..marked.len()).filter(|&at| text.contains(&marked[at])).collect(),
         };
         let is_copy = !found.is_empty();

@@ -5,12 +5,12 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead, BufReader, Read, Write};
 
-use aho_corasick::AhoCorasick;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
 use crate::diff::{self, Row, Value};
+use crate::variables::finder::Finder;
 
 crate::text_enum! {
     /// The sections of a review, in the order in which they are shown.
@@ -248,16 +248,9 @@ fn has_mark(marks: &Json) -> bool {
 }
 
 /// Extends `mask` so that it also masks the texts in `more`.
-fn extend_mask<'a>(mask: &'a dyn Fn(&str) -> Cow<str>, more: &'a AhoCorasick) -> impl Fn(&str) -> Cow<str> + 'a {
+fn extend_mask<'a>(mask: &'a dyn Fn(&str) -> Cow<str>, more: &'a Finder) -> impl Fn(&str) -> Cow<str> + 'a {
     move |text| match mask(text) {
-        masked if more.is_match(&*masked) => {
-            let mut hidden = String::new();
-            more.replace_all_with(&masked, &mut hidden, |_, _, hidden| {
-                hidden.push_str("***");
-                true
-            });
-            hidden.into()
-        }
+        masked if more.finds(&masked) => more.mask(&masked).into_owned().into(),
         masked => masked,
     }
 }
@@ -282,7 +275,7 @@ pub fn write(plan: impl Read, mask: &dyn Fn(&str) -> Cow<str>, mut target: impl 
     let steps = plan.resource_changes.iter().chain(&plan.resource_drift).map(|planned| &planned.change);
     let marked = steps.filter(|step| step.has_marks());
     let copied: BTreeSet<_> = marked.flat_map(|step| step.values(false, &|_| false).1).collect();
-    let copies = AhoCorasick::new(&copied).map_err(io::Error::other)?;
+    let copies = Finder::new(&Vec::from_iter(&copied));
     let mask = extend_mask(mask, &copies);
     let outputs = plan.output_changes.into_iter().map(|(address, change)| ResourceChange {
         address,

@@ -1,6 +1,7 @@
 //! Variables as a run receives them, and the rules for saving one.
 
 pub mod files;
+pub(crate) mod finder;
 pub mod secrets;
 
 use std::fmt;

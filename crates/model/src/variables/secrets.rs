@@ -3,16 +3,16 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use base64::prelude::*;
 
 use super::SHORTEST_SECRET;
+use super::finder::Finder;
 
 pub const MASKED: &str = "***";
 
 /// A set of secret texts. Texts shorter than [`SHORTEST_SECRET`] are left out.
 #[derive(Clone)]
-pub struct Secrets(AhoCorasick);
+pub struct Secrets(Finder);
 
 /// The secret itself, and how it looks in JSON, in HCL, in a URL and in base64.
 fn encodings(secret: &str) -> [String; 7] {
@@ -50,35 +50,20 @@ impl Secrets {
         let patterns: BTreeSet<_> = long_enough
             .flat_map(|it| Vec::from_iter(inside_base64(it.as_ref()).chain(encodings(it.as_ref()))))
             .collect();
-        // The default for few patterns is a DFA, which takes hundreds of bytes for each byte of a secret.
-        let matcher = AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(patterns);
-        Self(matcher.expect("secrets are far below the automaton's limits"))
+        Self(Finder::new(&Vec::from_iter(patterns)))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.patterns_len() == 0
+        self.0.is_empty()
     }
 
     pub fn are_in(&self, text: &str) -> bool {
-        self.0.is_match(text)
+        self.0.finds(text)
     }
 
     /// Replaces each secret with [`MASKED`]. The result is borrowed if the text holds none.
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        // Overlapping matches count too, or the end of one secret would show after the start of another.
-        let mut found: Vec<_> = self.0.find_overlapping_iter(text).map(|it| (it.start(), it.end())).collect();
-        if found.is_empty() {
-            return text.into();
-        }
-        found.sort_unstable();
-        let (mut masked, mut done) = (String::new(), 0);
-        for (start, end) in found {
-            if start >= done {
-                masked.extend([&text[done..start], MASKED]);
-            }
-            done = done.max(end);
-        }
-        (masked + &text[done..]).into()
+        self.0.mask(text)
     }
 
     /// Masks the instance keys of a resource's address. The names before them come from the code, and stay.
