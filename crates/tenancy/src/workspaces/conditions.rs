@@ -1,5 +1,5 @@
-//! The statuses by which the workspace list counts and filters. The view `workspace_conditions` says which of them a
-//! workspace has.
+//! The statuses by which the workspace list counts and filters. In the database, the function `run_condition` and the
+//! view `other_conditions` say which of them a workspace has.
 
 use std::collections::HashMap;
 
@@ -43,8 +43,8 @@ impl Condition {
         words.map(parse).collect()
     }
 
-    /// Returns the names that the view has for these conditions.
-    pub(super) fn names_in_view(conditions: &[Self]) -> Vec<String> {
+    /// Returns the names that the database has for these conditions.
+    pub(super) fn names_in_database(conditions: &[Self]) -> Vec<String> {
         let included = if conditions.contains(&Self::Attention) { Self::NEED_ATTENTION } else { &[] };
         conditions.iter().chain(included).map(ToString::to_string).collect()
     }

@@ -144,13 +144,20 @@ async fn search(
                AND ($11::text[] = '{}' OR run_status = ANY($11))
                AND ($10::uuid[] IS NULL OR id = ANY($10) OR project_id = ANY($10))
            ), matching AS NOT MATERIALIZED (
-               SELECT * FROM candidates WHERE $12::text[] = '{}'
-               OR id IN (SELECT workspace_id FROM workspace_conditions WHERE condition = ANY($12))
-           ), conditions AS (
-               SELECT workspace_id, condition FROM workspace_conditions WHERE $15 AND workspace_id IN (SELECT id FROM candidates)
+               SELECT * FROM candidates WHERE $12::text[] = '{}' OR run_condition(run_status) = ANY($12)
+               OR id IN (SELECT workspace_id FROM other_conditions WHERE condition = ANY($12))
+           ), of_runs AS (
+               SELECT run_condition(run_status) AS condition, count(*) FROM candidates WHERE $15 GROUP BY run_status
+           ), others AS (
+               SELECT id, condition, run_status FROM other_conditions JOIN candidates ON id = workspace_id WHERE $15
+           ), parts AS (
+               SELECT * FROM of_runs
+               UNION ALL SELECT condition, count(*) FROM others GROUP BY condition
+               UNION ALL SELECT 'attention', count FROM of_runs WHERE condition = ANY($16)
+               UNION ALL SELECT 'attention', count(DISTINCT id) FROM others
+                         WHERE condition = ANY($16) AND run_condition(run_status) <> ALL($16)
            ), counts AS (
-               SELECT condition, count(*) FROM conditions GROUP BY condition
-               UNION ALL SELECT 'attention', count(DISTINCT workspace_id) FROM conditions WHERE condition = ANY($16)
+               SELECT condition, sum(count)::bigint AS count FROM parts GROUP BY condition
            )
            SELECT (SELECT count(*) FROM matching WHERE $13) AS "total!",
                   (SELECT jsonb_object_agg(condition, count) FROM counts) AS "counts!: Json<HashMap<Condition, i64>>",
@@ -172,11 +179,11 @@ async fn search(
         &filter.without_tags,
         granted.as_deref(),
         &filter.statuses.iter().map(ToString::to_string).collect::<Vec<_>>(),
-        &Condition::names_in_view(&filter.conditions),
+        &Condition::names_in_database(&filter.conditions),
         counting >= Counting::Matches,
         filter.sort.as_str(),
         counting == Counting::Conditions,
-        &Condition::names_in_view(Condition::NEED_ATTENTION),
+        &Condition::names_in_database(Condition::NEED_ATTENTION),
     );
     let mut found = found.fetch_one(&mut *db).await?;
     db.commit().await?;
