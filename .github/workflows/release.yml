@@ -40,6 +40,8 @@ jobs:
         run: |
           version=${GITHUB_REF_NAME#v}
           image=furrow-$version-$(uname -m)-image.tar.gz
+          # The image holds this file, and must carry the licences of the libraries too.
+          tar --extract --to-stdout --wildcards --file target/dist/furrow-*-linux.tar.gz '*/THIRD-PARTY.txt' >> LICENSE
           docker build --tag "furrow:$version" .
           docker run --rm "furrow:$version" --version
           cd target/dist

@@ -102,8 +102,10 @@ impl Executor {
         for path in [&mut config.work_dir].into_iter().chain(&mut options.provider_mirror) {
             *path = path.canonicalize().map_err(with_path(path))?;
         }
-        for path in options.pass_path.iter_mut().chain([&mut options.checkout_root]) {
-            path.metadata().map_err(with_path(path))?;
+        let passed = options.pass_path.iter_mut().map(|path| ("--pass-path", path));
+        for (flag, path) in passed.chain([("--checkout-root", &mut options.checkout_root)]) {
+            let named = |error: io::Error| io::Error::new(error.kind(), format!("{flag} {}: {error}", path.display()));
+            path.metadata().map_err(named)?;
             *path = std::path::absolute(&path)?;
         }
         for missing in options.hide_path.iter().filter(|path| !path.exists()) {

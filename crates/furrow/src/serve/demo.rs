@@ -59,6 +59,21 @@ const WORKSPACES: [DemoWorkspace; 4] = [
     },
 ];
 
+impl DemoWorkspace {
+    fn settings(&self, repository: &Path, engine: Engine) -> Changes {
+        let source = SourceChanges { repository: Some(repository.to_string_lossy().into()), ..Default::default() };
+        Changes {
+            name: Some(self.name.into()),
+            description: Some(self.description.into()),
+            engine: Some(engine),
+            source: Some(Some(source)),
+            working_directory: Some(self.folder.into()),
+            tags: Some(TagEdit::Replace(workspaces::parse_tags(self.tags))),
+            ..Default::default()
+        }
+    }
+}
+
 #[derive(rust_embed::Embed)]
 #[folder = "demo"]
 struct Files;
@@ -67,8 +82,10 @@ struct Files;
 /// that the user's changes survive a restart.
 pub async fn add(app: &App, admin: &Actor, data_dir: &Path, engine: Engine) -> Result<()> {
     let repository = data_dir.join("demo");
-    let is_new = !repository.exists();
-    if is_new {
+    // This file lets the next start make the history, if this one fails or is stopped before that is done.
+    let unfinished = repository.with_extension("unfinished");
+    if !repository.exists() {
+        fs::write(&unfinished, "")?;
         write_repository(&repository).context("Cannot write the demo's repository")?;
     }
     let organization = match organizations::find(app, admin, ORGANIZATION).await {
@@ -77,26 +94,18 @@ pub async fn add(app: &App, admin: &Actor, data_dir: &Path, engine: Engine) -> R
     };
     let mut to_apply = Vec::new();
     for demo in WORKSPACES.iter().filter(|demo| repository.join(demo.folder).exists()) {
-        if !matches!(workspaces::find_by_name(app, admin, ORGANIZATION, demo.name).await, Err(Error::NotFound(_))) {
-            continue;
-        }
-        let source = SourceChanges { repository: Some(repository.to_string_lossy().into()), ..Default::default() };
-        let changes = Changes {
-            name: Some(demo.name.into()),
-            description: Some(demo.description.into()),
-            engine: Some(engine),
-            source: Some(Some(source)),
-            working_directory: Some(demo.folder.into()),
-            tags: Some(TagEdit::Replace(workspaces::parse_tags(demo.tags))),
-            ..Default::default()
+        let workspace = match workspaces::find_by_name(app, admin, ORGANIZATION, demo.name).await {
+            Err(Error::NotFound(_)) => {
+                workspaces::create(app, &organization, demo.settings(&repository, engine)).await?
+            }
+            found => found?,
         };
-        let workspace = workspaces::create(app, &organization, changes).await?;
-        to_apply.extend((is_new && demo.has_history).then_some(workspace));
+        to_apply.extend((demo.has_history && unfinished.exists()).then_some(workspace));
     }
     if !to_apply.is_empty() {
         let app = app.clone();
         tokio::spawn(app.closing.clone().run_until_cancelled_owned(async move {
-            if let Err(error) = Box::pin(make_history(&app, &to_apply, &repository)).await {
+            if let Err(error) = Box::pin(make_history(&app, &to_apply, &repository, &unfinished)).await {
                 tracing::warn!("The demo's workspaces got no history: {error:#}");
             }
         }));
@@ -106,7 +115,12 @@ pub async fn add(app: &App, admin: &Actor, data_dir: &Path, engine: Engine) -> R
 
 /// Applies the workspaces, and then commits a change to the module that two of them share. Their plans are left waiting
 /// for the user, as one change set.
-async fn make_history(app: &App, to_apply: &[Permitted<Workspace>], repository: &Path) -> Result<()> {
+async fn make_history(
+    app: &App,
+    to_apply: &[Permitted<Workspace>],
+    repository: &Path,
+    unfinished: &Path,
+) -> Result<()> {
     for workspace in to_apply {
         let request = Request {
             message: "Create the first resources".into(),
@@ -119,6 +133,7 @@ async fn make_history(app: &App, to_apply: &[Permitted<Workspace>], repository: 
             run = runs::find(app, workspace.actor(), run.id).await?;
         }
     }
+    fs::remove_file(unfinished)?;
     let module = repository.join(SHARED_MODULE);
     fs::write(
         &module,

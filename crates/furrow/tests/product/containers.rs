@@ -127,12 +127,34 @@ async fn compose_alone_gives_an_installation_that_applies_and_keeps_its_state() 
     client.create("/organizations", json!({"name": ORG})).await;
     let workspace = compose.apply(&client, json!({})).await;
     assert_eq!(compose.run("exec -T executor ls -A /var/lib/furrow-secrets/server").await.out, "");
-    compose.run("exec -T server furrow backup /tmp/backup.tar.zst").await;
 
     compose.run("down").await;
     drop(up);
     compose.run("up --detach --wait").await;
     assert_eq!(workspace.outputs().await["name"], "beside");
+    workspace.run(json!({})).await.reaching("planned_and_finished").await;
+
+    // The manual's steps restore a backup into new volumes.
+    let key = compose.run("exec -T server cat /var/lib/furrow/master.key").await.out;
+    let backup = compose.home.path().join("backup.tar.zst");
+    let mut write = compose.command("exec -T server furrow backup -");
+    assert!(write.stdout(fs::File::create(&backup).unwrap()).status().unwrap().success());
+    compose.run("down --volumes").await;
+    compose.write_env(&format!("FURROW_MASTER_KEY={key}\n"));
+    let mut restore = compose.command("run --rm -T server restore -");
+    assert!(restore.stdin(fs::File::open(&backup).unwrap()).status().unwrap().success());
+    compose.run("up --detach --wait").await;
+    assert_eq!(workspace.outputs().await["name"], "beside");
+
+    // And they replace the token for shared executors.
+    let (token, read) = (
+        "/var/lib/furrow-secrets/server/shared-executor-token",
+        "exec -T executor cat /var/lib/furrow-secrets/executor/token",
+    );
+    let former = compose.run(read).await.out;
+    compose.run(&format!("run --rm -T --entrypoint rm secrets {token}")).await;
+    compose.run("up --detach --wait --force-recreate").await;
+    assert_ne!(compose.run(read).await.out, former);
     workspace.run(json!({})).await.reaching("planned_and_finished").await;
 }
 

@@ -97,6 +97,7 @@ async fn a_shared_executor_serves_every_organization_until_its_token_is_replaced
     }
     server.launch = server.launch.clone().env("FURROW_SHARED_EXECUTOR_TOKEN", &second.token);
     server.resume().await;
+    assert_has(&server.process.output(), "The former token for shared executors is revoked");
     assert!(!executor.ended().await.success());
     server.executor(&second, "renewed", &[]).await;
 }

@@ -49,21 +49,28 @@ pub async fn for_local_executor(app: &Tenancy) -> Result<String> {
 /// Sets the token with which executors on other machines join the shared ones, and revokes the one before it.
 pub async fn set_shared(app: &Tenancy, secret: Option<&str>) -> Result<()> {
     let kept = sqlx::query_scalar!(
-        "WITH former AS (
-             DELETE FROM pool_tokens WHERE pool_id IS NULL AND description = 'shared' AND sha256 IS DISTINCT FROM $2
-         )
-         INSERT INTO pool_tokens (id, sha256, description) SELECT $1, $2, 'shared' WHERE $2::bytea IS NOT NULL
+        "INSERT INTO pool_tokens (id, sha256, description) SELECT $1, $2, 'shared' WHERE $2::bytea IS NOT NULL
          ON CONFLICT (sha256) DO UPDATE SET sha256 = excluded.sha256 RETURNING pool_id IS NULL AS \"is_shared!\"",
         TokenId::generate().uuid(),
         secret.map(sha256),
     );
-    match kept.fetch_optional(&app.db).await? {
-        Some(false) => Err(Error::Conflict(
+    if kept.fetch_optional(&app.db).await? == Some(false) {
+        return Err(Error::Conflict(
             "The token for shared executors is that of an organization's pool. Make a new one with `openssl rand -hex 32`."
                 .into(),
-        )),
-        _ => Ok(()),
+        ));
     }
+    let revoke = sqlx::query!(
+        "DELETE FROM pool_tokens WHERE pool_id IS NULL AND description = 'shared' AND sha256 IS DISTINCT FROM $1",
+        secret.map(sha256)
+    );
+    if revoke.execute(&app.db).await?.rows_affected() > 0 {
+        tracing::warn!(
+            "The former token for shared executors is revoked, since this server was not given it. Executors with that \
+             token will stop. To undo this, start the server with it in FURROW_SHARED_EXECUTOR_TOKEN."
+        );
+    }
+    Ok(())
 }
 
 pub async fn authenticate(app: &Tenancy, secret: &str) -> Result<PoolCredential> {

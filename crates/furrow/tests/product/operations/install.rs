@@ -48,6 +48,8 @@ async fn a_copy_of_the_binary_runs_the_demo_for_an_ordinary_user_with_an_empty_h
     Ran::of(doctor, "").await.exits(1, "failed Data folder").exits(1, "cannot be written Cause: Writing failed");
     assert_eq!(home.read_dir().unwrap().count(), 0);
 
+    // A first start that fails must not cost the demo its history.
+    Ran::of(furrow("serve --demo --checkout-root absent"), "").await.exits(1, "--checkout-root absent: No such file");
     let mut process = Process::start(&mut furrow("serve --demo"), folder.path());
     let client = Client::new(&process.prints("Furrow is running at ").await, TOKEN);
     let id = client.get("/organizations/demo/workspaces/fleet").await["id"].as_str().unwrap().to_owned();
