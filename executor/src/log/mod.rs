@@ -11,6 +11,7 @@ use std::cell::Cell;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::time::Duration;
 
 use furrow_client::JobClient;
 use furrow_model::protocol::{Job, MAX_LOG_BYTES, Stream};
@@ -99,9 +100,9 @@ impl JobLog {
         self.events.upload.upload_now();
     }
 
-    /// Waits until the server has everything.
-    pub async fn close(self) -> Result<(), furrow_client::Error> {
-        let (text, events) = tokio::join!(self.text.upload.close(), self.events.upload.close());
+    /// Waits until the server has everything. While its blob store fails, this tries for `patience`.
+    pub async fn close(self, patience: Duration) -> Result<(), furrow_client::Error> {
+        let (text, events) = tokio::join!(self.text.upload.close(patience), self.events.upload.close(patience));
         text.and(events)
     }
 }

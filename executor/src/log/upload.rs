@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use furrow_client::{Error, JobClient};
 use furrow_model::protocol::{MAX_SEGMENT_BYTES, Stream};
@@ -20,7 +20,7 @@ pub(super) struct Upload {
     grown: Arc<Notify>,
     upload_requested: Arc<Notify>,
     closing: CancellationToken,
-    task: AbortOnDropHandle<Result<(), Error>>,
+    task: AbortOnDropHandle<Sender>,
 }
 
 impl Upload {
@@ -38,7 +38,7 @@ impl Upload {
                 }
                 close.run_until_cancelled(tokio::time::timeout(PAUSE, upload_now.notified())).await;
             }
-            sender.catch_up().await
+            sender
         });
         Self { grown, upload_requested, closing, task: AbortOnDropHandle::new(task) }
     }
@@ -51,10 +51,16 @@ impl Upload {
         self.upload_requested.notify_one();
     }
 
-    /// Uploads what is left, and waits until that is done.
-    pub async fn close(self) -> Result<(), Error> {
+    /// Uploads what is left, and waits until that is done. While the server's blob store fails, it tries for `patience`.
+    pub async fn close(self, patience: Duration) -> Result<(), Error> {
         self.closing.cancel();
-        self.task.await.map_err(std::io::Error::from)?
+        let (mut sender, began) = (self.task.await.map_err(std::io::Error::from)?, Instant::now());
+        loop {
+            match sender.catch_up().await {
+                Err(error) if error.is_retryable() && began.elapsed() < patience => tokio::time::sleep(PAUSE).await,
+                result => return result,
+            }
+        }
     }
 }
 

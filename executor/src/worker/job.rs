@@ -1,5 +1,7 @@
 //! Runs one job, from its claim to its final report.
 
+use std::time::Duration;
+
 use furrow_client::JobClient;
 use furrow_model::protocol::{FinalReport, Isolation, Job, Outcome};
 use furrow_model::run::lifecycle::StepKind;
@@ -20,6 +22,9 @@ use crate::prepare::limits::LimitWatch;
 use crate::prepare::sandboxes::Sandboxes;
 use crate::prepare::task::Task;
 use furrow_model::run::stages::Stage;
+
+/// How long a job that has succeeded waits for a failing blob store to take the end of its log.
+const WAIT_FOR_BLOB_STORE: Duration = Duration::from_secs(300);
 
 /// Runs the job and reports its outcome. It blocks on file I/O, so it needs a thread of its own. The lease renewal and
 /// the log uploads run as separate tasks.
@@ -123,11 +128,14 @@ pub(crate) async fn report(
         tracing::error!(run = %job.run, "{} holds unsaved state, which the server did not take. {error}", state.display());
         is_reported = false;
     }
+    // A failure is reported at once, since it names its cause and may hold the workspace.
+    let has_succeeded = matches!(outcome, Outcome::Planned { .. } | Outcome::Applied { .. });
+    let patience = if has_succeeded { WAIT_FOR_BLOB_STORE } else { Duration::ZERO };
     let (apply_report, observation) = (private_dir.load(APPLY_REPORT), private_dir.load(OBSERVATION));
     let (reported, observed, logged) = tokio::join!(
         OptionFuture::from(apply_report.as_ref().map(|report| client.report_apply(report))),
         OptionFuture::from(observation.as_ref().map(|observation| client.report_observation(observation))),
-        log.close(),
+        log.close(patience),
     );
     let [reported, observed] = [reported, observed].map(|result| result.unwrap_or(Ok(())));
     let last = FinalReport { outcome, stage_times: stopwatch.map(Stopwatch::times).unwrap_or_default() };

@@ -304,6 +304,28 @@ async fn state_that_a_failing_store_refuses_is_kept_until_the_store_works() {
 }
 
 #[tokio::test]
+async fn the_end_of_a_successful_apply_is_logged_once_a_failing_store_works_again() {
+    let server = Server::start().await;
+    let script = format!("{}; echo the last line", server.gate("go"));
+    let source = json!({"steps": [{"type": "plan"}, {"type": "apply", "after": script}]}).to_string();
+    let workflow = json!({"name": "gated", "source": source});
+    let workflow = server.create(&format!("/organizations/{ORG}/workflows"), workflow).await;
+    let workspace = server.project("app", ECHO, json!({"workflow-id": workflow})).await;
+    let run = workspace.run(json!({"auto-apply": true})).await;
+    run.logs("apply", "\nat gate go").await;
+
+    let (blobs, aside) = (server.path("data/storage/blobs"), server.path("data/storage/aside"));
+    fs::rename(&blobs, &aside).unwrap();
+    fs::write(&blobs, "").unwrap();
+    server.open("go");
+    // After ten seconds, the server stops asking the executor to try again.
+    tokio::time::sleep(std::time::Duration::from_secs(20)).await;
+    fs::remove_file(&blobs).unwrap();
+    fs::rename(&aside, &blobs).unwrap();
+    assert_has(&run.reaching("applied").await.log("apply").await, "\nthe last line");
+}
+
+#[tokio::test]
 async fn a_full_disk_is_named_and_the_state_stays_whole() {
     let mut server = Server::with(&[("FURROW_LOCAL_SLOTS", "0")]).await;
     server.process.stop(Signal::TERM).await;
