@@ -14,7 +14,7 @@ pub mod peer;
 pub mod ssh;
 mod trace;
 pub mod tunnel;
-mod walk;
+pub mod walk;
 
 pub use access::{Access, EndpointRewrite};
 pub use address::{Address, InvalidAddress, Parts};
@@ -22,7 +22,6 @@ pub use checkout::{CheckoutSnapshot, Destination, assume_unchanged};
 pub use command::commit_folder;
 pub use mirror::{Listing, Mirror, Mirrors, Packed, Refs, Revision, pull_ref};
 pub use trace::Trace;
-pub use walk::walk;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

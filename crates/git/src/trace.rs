@@ -13,7 +13,7 @@ use furrow_model::code::observed::Kind;
 use git2::FileMode;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, Stat, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT};
 
-use crate::Error;
+use crate::{Error, walk};
 
 type Time = (i64, i64);
 
@@ -60,7 +60,7 @@ impl Trace {
             }
             tracked.get_mut(folder).expect("it was just added").push((name.to_vec(), entry.mode));
         }
-        // Reset the directories' access times, because Furrow itself has listed them all.
+        // Reset the directories' access times, because git may have listed them.
         let times = |modified| Timestamps {
             last_access: Timespec { tv_sec: 0, tv_nsec: 0 },
             last_modification: Timespec { tv_sec: 0, tv_nsec: modified },
@@ -112,9 +112,12 @@ impl Trace {
 
     /// Returns the files and directories that have been read. A submodule counts as one file.
     pub fn reads(&self) -> Vec<(String, Kind)> {
-        let mut reads = Vec::new();
-        self.tracked.iter().for_each(|(folder, files)| self.reads_in(folder, files, &mut reads));
-        reads
+        let shares = walk::in_shares(&Vec::from_iter(&self.tracked), |folders| {
+            let mut reads = Vec::new();
+            folders.iter().for_each(|(folder, files)| self.reads_in(folder, files, &mut reads));
+            reads
+        });
+        shares.concat()
     }
 
     /// Each link that git tracks directly in `folder`, with its target.

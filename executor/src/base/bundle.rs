@@ -2,67 +2,94 @@
 //!
 //! A bundle is a zstd-compressed tar of what differs from a fresh checkout. Its first entry lists what to remove.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use furrow_git::walk::{file_type, walk, with_path};
+use rustix::fs::{FileType, Stat};
 use tar::{Archive, Builder, Header};
 
 use super::dirs;
-use super::error::with_path;
 use super::private_dir::remove_tree;
 
 const REMOVED: &str = "removed";
 const PACKED_FOLDERS: [&str; 3] = [dirs::CHECKOUT, dirs::TMP, dirs::PLAN];
 
-/// The metadata of a job's files at one moment. The keys are strings, which compare much faster than paths.
-pub(crate) struct Snapshot(BTreeMap<OsString, Metadata>);
+/// What tells whether a file has changed.
+#[derive(PartialEq)]
+struct Stamp {
+    mode: u32,
+    /// The inode, the size and the change time, which a job cannot set back as it can the modification time. A folder has
+    /// none, because its entries are compared one by one.
+    content: Option<(u64, i64, i64, i64)>,
+}
+
+impl Stamp {
+    fn of(file: &Stat) -> Self {
+        let content = (file.st_ino, file.st_size, file.st_ctime, file.st_ctime_nsec as i64);
+        Self { mode: file.st_mode, content: (!file_type(file).is_dir()).then_some(content) }
+    }
+
+    fn is_folder(&self) -> bool {
+        self.content.is_none()
+    }
+}
+
+/// A job's files at one moment, for each of [`PACKED_FOLDERS`]. The keys are strings, which hash much faster than paths.
+pub(crate) struct Snapshot(Vec<HashMap<OsString, Stamp>>);
+
+/// Skips `.git`, so that the apply's git never trusts a repository that the plan could write to.
+fn stamps(folder: &Path) -> io::Result<impl Iterator<Item = (OsString, Stamp)> + use<>> {
+    let found = walk(folder, |path, file| Ok((!path.ends_with(".git")).then(|| Stamp::of(file))))?;
+    Ok(found.into_iter().map(|(path, stamp)| (path.into_os_string(), stamp)))
+}
 
 impl Snapshot {
     pub fn take(root: &Path) -> io::Result<Self> {
-        let mut files = Vec::new();
-        for name in PACKED_FOLDERS.map(Path::new) {
-            // Skip `.git`, so that the apply's git never trusts a repository that the plan could write to.
-            let found = furrow_git::walk(&root.join(name), |path, file| Ok((!path.ends_with(".git")).then_some(file)))?;
-            files.extend(found.into_iter().map(|(path, file)| (name.join(path).into_os_string(), file)));
-        }
-        Ok(Self(BTreeMap::from_iter(files)))
+        let of = |folder| stamps(&root.join(folder)).map(HashMap::from_iter);
+        PACKED_FOLDERS.into_iter().map(of).collect::<io::Result<_>>().map(Self)
     }
-}
-
-/// Compares change times, because a job can set a file's modification time back but not its change time.
-fn is_same(before: &Metadata, after: &Metadata) -> bool {
-    let stamp = |file: &Metadata| (file.ino(), file.len(), file.ctime(), file.ctime_nsec());
-    before.mode() == after.mode() && (after.is_dir() || stamp(before) == stamp(after))
 }
 
 /// Packs everything that has changed since `before`. No process of the job may be running.
-pub(crate) fn pack(root: &Path, before: &Snapshot, target: &Path) -> io::Result<()> {
-    let after = Snapshot::take(root)?;
-    let stays =
-        |name, old: &Metadata| after.0.get(name).is_some_and(|new| is_same(old, new) || old.is_dir() && new.is_dir());
-    let mut removed = Vec::new();
-    for (name, _) in before.0.iter().filter(|&(name, old)| !stays(name, old)) {
-        removed.extend(name.as_bytes().iter().chain(b"\0"));
+pub(crate) fn pack(root: &Path, before: Snapshot, target: &Path) -> io::Result<()> {
+    let (mut gone, mut changed) = (Vec::new(), Vec::new());
+    for (folder, mut before) in PACKED_FOLDERS.map(Path::new).into_iter().zip(before.0) {
+        for (name, new) in stamps(&root.join(folder))? {
+            match before.remove(&name) {
+                Some(old) if old == new => continue,
+                Some(old) if !(old.is_folder() && new.is_folder()) => gone.push(folder.join(&name)),
+                _ => {}
+            }
+            changed.push((folder.join(name), new.mode));
+        }
+        gone.extend(before.into_keys().map(|name| folder.join(name)));
     }
+    gone.sort();
+    let removed = Vec::from_iter(gone.iter().flat_map(|name| name.as_os_str().as_bytes().iter().chain(b"\0")).copied());
 
     let mut tar = Builder::new(zstd::Encoder::new(File::create(target)?, 1)?);
     tar.follow_symlinks(false);
     let mut header = Header::new_gnu();
     header.set_size(removed.len() as u64);
     tar.append_data(&mut header, REMOVED, &removed[..])?;
-    for (name, new) in after.0.iter().filter(|(name, new)| !before.0.get(*name).is_some_and(|old| is_same(old, new))) {
-        if new.is_dir() {
-            header.set_metadata(new);
-            // Make the folder writable, or its files could not be unpacked into it.
-            header.set_mode(new.mode() | 0o700);
-            tar.append_data(&mut header, name, io::empty())?;
-        } else if new.is_file() || new.is_symlink() {
-            tar.append_path_with_name(root.join(name), name).map_err(with_path(Path::new(name)))?;
+    for (name, mode) in changed {
+        let path = root.join(&name);
+        match FileType::from_raw_mode(mode) {
+            FileType::Directory => {
+                header.set_metadata(&path.symlink_metadata()?);
+                // Make the folder writable, or its files could not be unpacked into it.
+                header.set_mode(mode | 0o700);
+                tar.append_data(&mut header, name, io::empty())?;
+            }
+            FileType::RegularFile | FileType::Symlink => {
+                tar.append_path_with_name(path, &name).map_err(with_path(&name))?;
+            }
+            _ => {}
         }
     }
     tar.into_inner()?.finish().map(drop)
@@ -114,11 +141,13 @@ mod tests {
     }
 
     fn contents(root: &Path) -> Vec<String> {
-        let describe = |(name, file): (OsString, Metadata)| {
-            let path = root.join(&name);
-            format!("{name:?} {:o} {:?} {:?}", file.mode(), path.read_link().ok(), fs::read_to_string(&path).ok())
+        let describe = |(name, file): (OsString, Stamp)| {
+            let path = root.join(dirs::CHECKOUT).join(&name);
+            format!("{name:?} {:o} {:?} {:?}", file.mode, path.read_link().ok(), fs::read_to_string(&path).ok())
         };
-        Snapshot::take(root).unwrap().0.into_iter().map(describe).collect()
+        let mut all = Vec::from_iter(stamps(&root.join(dirs::CHECKOUT)).unwrap().map(describe));
+        all.sort();
+        all
     }
 
     proptest! {
@@ -133,7 +162,7 @@ mod tests {
             let before = Snapshot::take(planned.path()).unwrap();
             plan.iter().for_each(|one| change(planned.path(), one));
             let bundle = planned.path().join("bundle");
-            pack(planned.path(), &before, &bundle).unwrap();
+            pack(planned.path(), before, &bundle).unwrap();
             unpack(&bundle, applied.path()).unwrap();
             prop_assert_eq!(contents(applied.path()), contents(planned.path()));
         }

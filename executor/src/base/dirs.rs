@@ -13,8 +13,8 @@ use furrow_model::ids::JobId;
 use furrow_model::protocol::Job;
 use rustix::fs::{Mode, OFlags};
 
-use super::error::with_path;
 use super::private_dir::{PrivateDir, create_owner_only, remove_tree};
+use furrow_git::walk::with_path;
 
 pub(crate) const CHECKOUT: &str = "checkout";
 pub(crate) const HOME: &str = "home";

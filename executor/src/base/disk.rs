@@ -1,12 +1,12 @@
 //! Measures a disk's free space and what a job has written to it.
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{Mode, OFlags, ResolveFlags};
-use walkdir::WalkDir;
+use furrow_git::walk::{file_type, list};
+use rustix::fs::{Mode, OFlags, ResolveFlags, Stat};
 
 const MAX_RESERVE_BYTES: u64 = 1_000_000_000;
 
@@ -35,16 +35,23 @@ impl Space {
     }
 }
 
-pub(crate) fn allocated(file: &Metadata) -> u64 {
-    file.blocks() * 512
+pub(crate) fn allocated(file: &Stat) -> u64 {
+    file.st_blocks as u64 * 512
 }
 
 /// Lists what has been written below `folder` since that time. It goes by the change time, which no job can set back.
-pub(crate) fn written_since(folder: &Path, time: SystemTime) -> impl Iterator<Item = (PathBuf, Metadata)> + use<> {
-    WalkDir::new(folder).into_iter().flatten().filter_map(move |entry| {
-        let file = entry.metadata().ok()?;
-        let changed = SystemTime::UNIX_EPOCH + Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec() as u32);
-        (changed >= time).then(|| (entry.into_path(), file))
+pub(crate) fn written_since(folder: &Path, time: SystemTime) -> impl Iterator<Item = (PathBuf, Stat)> + use<> {
+    let mut ahead = Vec::from_iter(rustix::fs::stat(folder).map(|file| (folder.to_owned(), file)));
+    let all = std::iter::from_fn(move || {
+        let (path, file) = ahead.pop()?;
+        if file_type(&file).is_dir() {
+            ahead.extend(list(Path::new(""), &path).unwrap_or_default());
+        }
+        Some((path, file))
+    });
+    all.filter(move |(_, file)| {
+        let changed = Duration::new(file.st_ctime.try_into().unwrap_or(0), file.st_ctime_nsec as u32);
+        SystemTime::UNIX_EPOCH + changed >= time
     })
 }
 
@@ -53,7 +60,9 @@ pub(crate) fn written_since(folder: &Path, time: SystemTime) -> impl Iterator<It
 /// The job may still be running, so a path is opened only if it has no link that could lead out of the folder.
 pub(crate) fn empty_large_files(folder: &Path, time: SystemTime, size: u64) {
     let Ok(root) = File::open(folder) else { return };
-    for (path, _) in written_since(folder, time).filter(|(_, file)| file.is_file() && allocated(file) >= size) {
+    for (path, _) in
+        written_since(folder, time).filter(|(_, file)| file_type(file).is_file() && allocated(file) >= size)
+    {
         let Ok(name) = path.strip_prefix(folder) else { continue };
         let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let within = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
@@ -71,6 +80,18 @@ mod tests {
     use std::fs;
 
     use super::*;
+
+    #[test]
+    fn measuring_a_folder_does_not_make_it_look_listed() {
+        let scratch = tempfile::tempdir().unwrap();
+        let folder = scratch.path().join("docs");
+        fs::create_dir(&folder).unwrap();
+        fs::write(folder.join("file"), "").unwrap();
+        File::open(&folder).unwrap().set_times(fs::FileTimes::new().set_accessed(SystemTime::UNIX_EPOCH)).unwrap();
+
+        assert!(written_since(scratch.path(), SystemTime::UNIX_EPOCH).any(|(path, _)| path == folder.join("file")));
+        assert_eq!(folder.metadata().unwrap().atime(), 0);
+    }
 
     #[test]
     fn only_the_large_files_of_the_job_are_emptied() {

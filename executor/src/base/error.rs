@@ -48,8 +48,3 @@ impl From<JobError> for Outcome {
         }
     }
 }
-
-/// Adds `path` to an I/O error, because the standard library's errors do not name the file.
-pub(crate) fn with_path(path: &std::path::Path) -> impl FnOnce(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
-}

@@ -11,7 +11,7 @@ use furrow_model::protocol::Job;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::error::with_path;
+use furrow_git::walk::with_path;
 
 const JOB: &str = "job.json";
 pub(crate) const OUTCOME: &str = "outcome.json";

@@ -98,7 +98,7 @@ async fn without_plan(task: Task<'_>, context: &mut Context<'_>, pristine: Optio
         )?;
         let Some(pristine) = pristine.filter(|_| changes) else { return Ok(()) };
         context.exports.save(dirs)?;
-        bundle::pack(&dirs.host(""), &pristine, &private_dir.file("bundle"))?;
+        bundle::pack(&dirs.host(""), pristine, &private_dir.file("bundle"))?;
         Ok(client.store_artifact(Artifact::Bundle, &private_dir.file("bundle")).await?)
     };
     cancel.unless_interrupted(upload).await?;
@@ -160,7 +160,7 @@ async fn save(
         let Some(pristine) = pristine.filter(|_| changes) else { return Ok(()) };
         let file = private_dir.file("bundle");
         plan_secrets::save(dirs, &plan_secrets::find(&json).await?)?;
-        bundle::pack(&dirs.host(""), &pristine, &file)?;
+        bundle::pack(&dirs.host(""), pristine, &file)?;
         client.store_artifact(Artifact::Bundle, &file).await
     };
     if workflow::has_scripts(job) {
@@ -172,7 +172,7 @@ async fn save(
         if changes {
             context.run_scripts(Point::WithChanges).await?;
         }
-        // Report before the bundle is packed, because packing lists every folder and would count as reads.
+        // Report before the bundle is packed, because packing reads files.
         OptionFuture::from(observer.take().map(|observer| observer.report(true))).await;
         context.release_plan()?;
         context.exports.save(dirs)?;

@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use furrow_git::walk::file_type;
 use rustix::process::{self, Pid, Signal};
 
 use crate::base::disk;
@@ -53,6 +53,11 @@ impl Descendants {
         Self(found)
     }
 
+    pub fn without_children_of(mut self, parents: &[Pid]) -> Self {
+        self.0.retain(|it| !parents.contains(&it.parent));
+        self
+    }
+
     pub fn pids(&self) -> impl ExactSizeIterator<Item = Pid> {
         self.0.iter().map(|it| it.pid)
     }
@@ -84,9 +89,9 @@ impl Descendants {
 
     /// The bytes in files that have been deleted but are still open.
     pub fn deleted_bytes(&self) -> u64 {
-        let files = self.open_files().filter_map(|link| fs::metadata(link.path()).ok());
-        let deleted = files.filter(|file| file.is_file() && file.nlink() == 0);
-        HashMap::<_, _>::from_iter(deleted.map(|file| (file.ino(), disk::allocated(&file)))).values().sum()
+        let files = self.open_files().filter_map(|link| rustix::fs::stat(link.path()).ok());
+        let deleted = files.filter(|file| file_type(file).is_file() && file.st_nlink == 0);
+        HashMap::<_, _>::from_iter(deleted.map(|file| (file.st_ino, disk::allocated(&file)))).values().sum()
     }
 
     /// Kills all but the engine, its providers and the processes that have started them. With `spare_helpers`, it also

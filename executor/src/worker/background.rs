@@ -38,7 +38,7 @@ pub(crate) async fn prune(executor: Arc<Executor>) {
         let (folders, cap, start) = (folders.clone(), executor.services.config.options.cache_size, Instant::now());
         _ = tokio::task::spawn_blocking(move || furrow_tools::cache::prune(&folders, cap)).await;
         // Pause in proportion to the time taken. Measuring a large cache after each short job would outweigh the jobs.
-        tokio::time::sleep(20 * start.elapsed()).await;
+        tokio::time::sleep(100 * start.elapsed()).await;
         executor.job_ended.notified().await;
     }
 }

@@ -1,5 +1,6 @@
 //! Runs one job, from its claim to its final report.
 
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use furrow_client::JobClient;
@@ -87,7 +88,7 @@ pub(crate) async fn run(executor: &Executor, job: Job) {
     identity.end(&log).await;
     // Release the checkout and the workspace's path before reporting, because the apply may start right after.
     let is_reusable = dirs.as_ref().is_some_and(|dirs| !dirs.is_kept()) && !private_dir.has_processes();
-    cached_checkout.into_iter().filter(|_| is_reusable && !must_free_space).for_each(CachedCheckout::store);
+    let cleaning = cached_checkout.filter(|_| is_reusable && !must_free_space).and_then(CachedCheckout::store);
     dirs.iter_mut().for_each(JobDirs::release_shared_path);
     // Removing the files can take long, so it comes after the report unless that may need their space.
     let is_removed = dirs.take_if(|_| must_free_space).is_none_or(JobDirs::remove);
@@ -96,6 +97,7 @@ pub(crate) async fn run(executor: &Executor, job: Job) {
     if dirs.take().is_none_or(JobDirs::remove) && is_removed && is_reported {
         private_dir.remove();
     }
+    _ = cleaning.map(JoinHandle::join);
 }
 
 async fn create_dirs(executor: &Executor, job: &Job, private_dir: &PrivateDir) -> Result<JobDirs> {

@@ -23,7 +23,6 @@ use tracing::Instrument;
 
 use crate::base::cache;
 use crate::base::disk::Space;
-use crate::base::error::with_path;
 use crate::base::options::Config;
 use crate::base::private_dir::{create_owner_only, remove_tree};
 use crate::prepare::engines::Engines;
@@ -31,6 +30,7 @@ use crate::prepare::providers::MirrorHashes;
 use crate::prepare::task::Services;
 use crate::sandbox::cgroups::Cgroups;
 use crate::sandbox::{IsolationFailure, Sandbox, isolation_advice};
+use furrow_git::walk::with_path;
 
 /// How long a draining executor waits for the answer to its last claim.
 const LAST_CLAIM_TIMEOUT: Duration = Duration::from_secs(3);

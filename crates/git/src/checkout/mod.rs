@@ -16,7 +16,7 @@ pub struct Destination<'a> {
     /// The folder for the working tree. It must not exist yet.
     pub root: &'a Path,
     pub submodules: bool,
-    /// The folder where [`CheckoutSnapshot::save_to_cache`] may have left an earlier checkout. The caller must have it
+    /// The folder where [`CheckoutSnapshot::clean`] may have left an earlier checkout. The caller must have it
     /// to itself.
     pub cache: Option<&'a Path>,
 }

@@ -6,17 +6,17 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use rustix::buffer::spare_capacity;
-use rustix::fs::IFlags;
+use rustix::fs::{IFlags, Stat};
 
 use super::clone::{OBJECTS, is_named_by_content};
-use crate::{Mirror, walk};
+use crate::Mirror;
+use crate::walk::{file_type, walk};
 
 /// A tree below both limits is not cached, because writing it again is about as fast.
 const MANY_FILES: usize = 500;
@@ -49,16 +49,16 @@ enum Details {
 }
 
 impl Fingerprint {
-    fn of(root: &Path, path: &Path, file: &Metadata) -> io::Result<Self> {
-        let details = if file.is_dir() {
+    fn of(root: &Path, path: &Path, file: &Stat) -> io::Result<Self> {
+        let details = if file_type(file).is_dir() {
             let folder = File::open(root.join(path))?;
             // Unknown flags are dropped, because the file system sets some by itself as a folder grows.
             let flags = rustix::fs::ioctl_getflags(&folder).ok().map(|flags| IFlags::from_bits_truncate(flags.bits()));
-            Details::Folder { owner: (file.uid(), file.gid()), flags, attributes: extended_attributes(&folder)? }
+            Details::Folder { owner: (file.st_uid, file.st_gid), flags, attributes: extended_attributes(&folder)? }
         } else {
-            Details::File { length: file.len(), changed: (file.ctime(), file.ctime_nsec()) }
+            Details::File { length: file.st_size as u64, changed: (file.st_ctime, file.st_ctime_nsec as i64) }
         };
-        Ok(Self { inode: file.ino(), mode: file.mode(), details })
+        Ok(Self { inode: file.st_ino, mode: file.st_mode, details })
     }
 }
 
@@ -92,12 +92,14 @@ pub struct CheckoutSnapshot {
 impl CheckoutSnapshot {
     /// Returns `None` if the tree is too small to be worth caching.
     pub(super) fn capture(root: &Path, commit: &str) -> io::Result<Option<Self>> {
-        let (git, top) = (Path::new(".git"), Path::new(""));
-        let may_stay =
-            |path: &Path| path.strip_prefix(OBJECTS).map_or_else(|_| path.parent() != Some(git), is_named_by_content);
-        let mut found =
-            walk(root, |path, file| may_stay(path).then(|| Fingerprint::of(root, path, &file)).transpose())?;
-        found.push((top.to_owned(), Fingerprint::of(root, top, &root.symlink_metadata()?)?));
+        let top = Path::new("");
+        let may_stay = |path: &Path| {
+            // Comparing bytes first spares nearly all paths the slower comparison by components.
+            !path.as_os_str().as_encoded_bytes().starts_with(b".git/")
+                || path.strip_prefix(OBJECTS).is_ok_and(is_named_by_content)
+        };
+        let mut found = walk(root, |path, file| may_stay(path).then(|| Fingerprint::of(root, path, file)).transpose())?;
+        found.push((top.to_owned(), Fingerprint::of(root, top, &rustix::fs::lstat(root)?)?));
         let length = |it: &Fingerprint| if let Details::File { length, .. } = it.details { length } else { 0 };
         if found.len() < MANY_FILES && found.iter().map(|it| length(&it.1)).sum::<u64>() < MANY_BYTES {
             return Ok(None);
@@ -105,34 +107,39 @@ impl CheckoutSnapshot {
         Ok(Some(Self {
             root: root.to_owned(),
             commit: commit.to_owned(),
-            index: fs::read(root.join(git).join(INDEX))?,
+            index: fs::read(root.join(".git").join(INDEX))?,
             fingerprints: found.into_iter().map(|(path, it)| (path.into_os_string(), it)).collect(),
         }))
     }
 
-    /// Removes all that the job has touched, and moves the rest to `cache`. No process of the job may be running.
-    pub fn save_to_cache(self, cache: &Path) -> io::Result<()> {
-        self.remove_touched()?;
-        _ = fs::remove_dir_all(cache);
-        fs::create_dir(cache)?;
-        fs::rename(&self.root, cache.join(TREE))?;
-        fs::write(cache.join(INDEX), self.index)?;
-        fs::write(cache.join(COMMIT), self.commit)
+    /// Moves the tree into the empty folder `cache`, where no checkout finds it until [`Self::clean`] has run. No process
+    /// of the job may be running.
+    pub fn move_to(self, cache: &Path) -> io::Result<Self> {
+        let root = cache.join(TREE);
+        fs::rename(&self.root, &root).map(|()| Self { root, ..self })
     }
 
-    fn is_untouched(&self, path: &Path, file: &Metadata) -> bool {
+    /// Removes all that the job has touched from a tree that has been moved to a cache, and marks the rest as usable.
+    pub fn clean(self) -> io::Result<()> {
+        self.remove_touched()?;
+        fs::write(self.root.with_file_name(INDEX), self.index)?;
+        fs::write(self.root.with_file_name(COMMIT), self.commit)
+    }
+
+    fn is_untouched(&self, path: &Path, file: &Stat) -> bool {
         let is_same = |was: &Fingerprint| Fingerprint::of(&self.root, path, file).is_ok_and(|now| now == *was);
         // A file that was read counts as touched, because the next job's trace would count it as read too. Git's objects
         // are not traced, so they can stay.
-        let was_read = !file.is_dir() && (file.atime(), file.atime_nsec()) > (file.mtime(), file.mtime_nsec());
+        let was_read =
+            !file_type(file).is_dir() && (file.st_atime, file.st_atime_nsec) > (file.st_mtime, file.st_mtime_nsec);
         self.fingerprints.get(path.as_os_str()).is_some_and(is_same) && (!was_read || path.starts_with(OBJECTS))
     }
 
     fn remove_touched(&self) -> io::Result<()> {
-        if !self.is_untouched(Path::new(""), &self.root.symlink_metadata()?) {
+        if !self.is_untouched(Path::new(""), &rustix::fs::lstat(&self.root)?) {
             return Err(io::Error::other("the job has changed its top folder"));
         }
-        let kept = walk(&self.root, |path, file| match (self.is_untouched(path, &file), file.is_dir()) {
+        let kept = walk(&self.root, |path, file| match (self.is_untouched(path, file), file_type(file).is_dir()) {
             (true, is_folder) => Ok(Some(is_folder)),
             (false, true) => fs::remove_dir_all(self.root.join(path)).map(|()| None),
             (false, false) => fs::remove_file(self.root.join(path)).map(|()| None),
@@ -176,7 +183,7 @@ impl<'a> CachedCheckout<'a> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::{PermissionsExt, symlink};
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
     use proptest::prelude::*;
     use walkdir::WalkDir;
@@ -217,6 +224,12 @@ mod tests {
         all.flatten().map(describe).chain([git(root, "status --porcelain")]).collect()
     }
 
+    fn keep(snapshot: CheckoutSnapshot, cache: &Path) {
+        _ = fs::remove_dir_all(cache);
+        fs::create_dir(cache).unwrap();
+        snapshot.move_to(cache).unwrap().clean().unwrap();
+    }
+
     async fn compare(rounds: Vec<(Changes, Changes)>) {
         let scratch = tempfile::tempdir().unwrap();
         let [origin, cache, reused, fresh] = ["origin", "shelf", "reused", "fresh"].map(|it| scratch.path().join(it));
@@ -241,7 +254,7 @@ mod tests {
             let first = reused.join("f0");
             let untouched = (
                 origin.join(".gitattributes").exists(),
-                Fingerprint::of(&reused, &first, &first.metadata().unwrap()).unwrap(),
+                Fingerprint::of(&reused, &first, &rustix::fs::stat(&first).unwrap()).unwrap(),
             );
             assert!(
                 earlier.is_none_or(|it: (bool, Fingerprint)| it.0 != untouched.0 || it == untouched),
@@ -260,7 +273,7 @@ mod tests {
             // Let the file system's clock advance, as it does while a sandbox starts.
             std::thread::sleep(Duration::from_millis(10));
             change(&reused, &job);
-            snapshot.save_to_cache(&cache).unwrap();
+            keep(snapshot, &cache);
         }
     }
 
@@ -280,7 +293,7 @@ mod tests {
         rustix::fs::setxattr(root.join("labelled"), "user.note", b"secret", rustix::fs::XattrFlags::empty()).unwrap();
         let flagged = File::open(root.join("flagged")).unwrap();
         rustix::fs::ioctl_setflags(&flagged, rustix::fs::ioctl_getflags(&flagged).unwrap() | IFlags::NOATIME).unwrap();
-        snapshot.save_to_cache(&cache).unwrap();
+        keep(snapshot, &cache);
         assert_eq!(folders.map(|name| cache.join(TREE).join(name).exists()), [true, false, false, false]);
     }
 

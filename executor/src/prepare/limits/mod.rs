@@ -7,15 +7,14 @@ mod explanation;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashSet;
-use std::fs::Metadata;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Weak;
 use std::time::{Duration, Instant, SystemTime};
 
 use furrow_model::protocol::limits::JobLimits;
 use furrow_model::protocol::{Isolation, Job, Outcome};
+use rustix::fs::Stat;
 use rustix::process::Pid;
 
 use super::task::{Services, Task};
@@ -43,6 +42,8 @@ enum Limit {
 
 pub(crate) struct LimitWatch {
     limits: JobLimits,
+    /// Whether a sandbox's first process is bubblewrap, which then starts the shim.
+    is_wrapped: Cell<bool>,
     /// When the job's first command started. Files that are older belong to the checkout.
     began: OnceCell<SystemTime>,
     sandboxes: RefCell<Vec<Weak<Pid>>>,
@@ -55,6 +56,7 @@ impl LimitWatch {
     pub fn new(services: &Services, job: &Job) -> Self {
         Self {
             limits: job.limits.or(services.config.options.job_limits()),
+            is_wrapped: Cell::new(false),
             began: OnceCell::new(),
             sandboxes: RefCell::default(),
             cgroup: OnceCell::new(),
@@ -72,17 +74,21 @@ impl LimitWatch {
         self.cgroup.get().zip(sandbox.upgrade()).map(|(group, pid)| group.admit(*pid)).transpose()?;
         self.began.get_or_init(SystemTime::now);
         self.sandboxes.borrow_mut().push(sandbox);
+        self.is_wrapped.set(task.services.sandbox.level() == Isolation::Bubblewrap);
         // One file may grow a little into the reserve, so that the job is seen to have reached it.
         let room =
             Space::of(&task.dirs.host("")).map(|it| it.free.saturating_sub(it.reserve * 3 / 4).max(it.reserve / 2));
         Ok(Rlimits {
             file_bytes: room.unwrap_or(u64::MAX).min(2 * self.limits.disk_bytes()),
-            threads: (task.services.sandbox.level() == Isolation::Bubblewrap).then_some(threads),
+            threads: self.is_wrapped.get().then_some(threads),
         })
     }
 
+    /// Leaves out the shims. One that is killed cannot tell how its engine has ended, so the state would be in doubt.
     fn processes(&self) -> Descendants {
-        Descendants::of(&Vec::from_iter(self.sandboxes.borrow().iter().filter_map(|pid| pid.upgrade().map(|it| *it))))
+        let first = Vec::from_iter(self.sandboxes.borrow().iter().filter_map(|pid| pid.upgrade().map(|it| *it)));
+        let all = Descendants::of(&first);
+        if self.is_wrapped.get() { all.without_children_of(&first) } else { all }
     }
 
     /// Returns the free space where the job works, or where the executor keeps its output if that is less.
@@ -92,7 +98,7 @@ impl LimitWatch {
         all.into_iter().flatten().min_by_key(|space| i128::from(space.free) - i128::from(space.reserve))
     }
 
-    fn written_files(&self, task: Task<'_>) -> impl Iterator<Item = (PathBuf, Metadata)> {
+    fn written_files(&self, task: Task<'_>) -> impl Iterator<Item = (PathBuf, Stat)> {
         let began = self.began.get().copied();
         writable(task).filter_map(move |path| Some(disk::written_since(&path, began?))).flatten()
     }
@@ -100,7 +106,7 @@ impl LimitWatch {
     fn written(&self, task: Task<'_>, processes: &Descendants) -> u64 {
         let mut linked = HashSet::new();
         let files = self.written_files(task).map(|(_, file)| file);
-        let once_each = files.filter(|file| file.nlink() == 1 || linked.insert((file.dev(), file.ino())));
+        let once_each = files.filter(|file| file.st_nlink == 1 || linked.insert((file.st_dev, file.st_ino)));
         once_each.map(|file| disk::allocated(&file)).sum::<u64>() + processes.deleted_bytes()
     }
 

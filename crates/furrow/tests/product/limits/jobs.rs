@@ -20,9 +20,10 @@ async fn an_apply_that_passes_a_limit_saves_its_state(isolation: &str) {
         let workspace = server.project(name, &running(command), pool.setting()).await;
         let run = workspace.run(json!({"auto-apply": true})).await;
         assert_has(&run.failure("limit-exceeded").await, &format!("The job passed its limit of {limit}"));
-        assert_has(&run.log("apply").await, limit);
-        assert_eq!(workspace.resources().await, ["first", "second"], "{name}");
-        assert_eq!(workspace.attributes().await["locked"], false, "{name}");
+        let log = run.log("apply").await;
+        assert_has(&log, limit);
+        assert_eq!(workspace.resources().await, ["first", "second"], "{name}: {log}");
+        assert_eq!(workspace.attributes().await["locked"], false, "{name}: {log}");
     }
     let agent = server.list(&format!("/agent-pools/{}/agents", pool.id)).await.remove(0)["attributes"].take();
     assert_eq!([&agent["job-memory-mb"], &agent["job-disk-mb"], &agent["job-processes"]], [400, 100, 100]);

@@ -37,7 +37,7 @@ impl Gitea {
         let config = format!(
             "[server]\nHTTP_ADDR = {}\nHTTP_PORT = {}\nROOT_URL = {url}/\nDISABLE_SSH = true\nOFFLINE_MODE = true\n\
              LFS_START_SERVER = true\n[webhook]\nALLOWED_HOST_LIST = loopback\n\
-             [database]\nDB_TYPE = sqlite3\n[security]\nINSTALL_LOCK = true\n[cron.update_checker]\nENABLED = false\n",
+             [log]\nLEVEL = Warn\n[database]\nDB_TYPE = sqlite3\n[security]\nINSTALL_LOCK = true\n[cron.update_checker]\nENABLED = false\n",
             address.ip(),
             address.port()
         );
