@@ -35,6 +35,9 @@ func TestARunFromUploadToApply(t *testing.T) {
 	contains(t, text(must(client.Applies.Logs(ctx, run.Apply.ID))), "Apply complete!")
 	equal(t, must(client.Applies.Read(ctx, run.Apply.ID)).Status, tfe.ApplyFinished)
 	equal(t, len(must(client.Comments.List(ctx, run.ID)).Items), 2)
+	first := must(client.Runs.Read(ctx, run.ID)).RunEvents[0].ID
+	withActor := &tfe.RunEventReadOptions{Include: []tfe.RunEventIncludeOpt{tfe.RunEventActor}}
+	equal(t, must(client.RunEvents.ReadWithOptions(ctx, first, withActor)).Actor.Username, "admin")
 	events := each(must(client.RunEvents.List(ctx, run.ID, nil)).Items, func(event *tfe.RunEvent) string { return event.Action })
 	contains(t, strings.Join(events, " "), "planning planned commented")
 

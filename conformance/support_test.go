@@ -136,5 +136,5 @@ func send(method, path, body string) string {
 }
 
 func idIn(document, prefix string) string {
-	return regexp.MustCompile(prefix + `-\w{22}`).FindString(document)
+	return regexp.MustCompile(prefix + `-\w{16}`).FindString(document)
 }

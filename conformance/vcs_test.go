@@ -166,6 +166,9 @@ func TestFollowing(t *testing.T) {
 	contains(t, raw(t, "GET", repository+"/change-sets"), head)
 	send("PATCH", "workspaces/"+app.ID, `{"data": {"attributes": {"apply-after-merge": true}}}`)
 	until(t, "its plan", func() bool { return strings.Contains(raw(t, "GET", set), `"standing":"planned"`) })
+	version := must(client.Runs.Read(ctx, idIn(raw(t, "GET", set), "run"))).ConfigurationVersion.ID
+	ingress := raw(t, "GET", "configuration-versions/"+version+"/ingress-attributes")
+	contains(t, raw(t, "GET", "ingress-attributes/"+idIn(ingress, "ia")), `"commit-sha":"`+head)
 	decision := `{"data": {"attributes": {"decision": "approve-for-merge", "run-ids": ["` + idIn(raw(t, "GET", set), "run") + `"]}}}`
 	contains(t, send("POST", set+"/decisions", decision), `"refusal":null`)
 	contains(t, raw(t, "GET", repository+"/affected-workspaces?path=a.tf"), "a.tf has changed")

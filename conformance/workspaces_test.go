@@ -14,7 +14,7 @@ func TestWorkspaces(t *testing.T) {
 		WorkingDirectory: tfe.String("/envs/dev"),
 		VCSRepo:          &tfe.VCSRepoOptions{Identifier: tfe.String("https://git.example/infra"), Branch: tfe.String("main")},
 	}))
-	equal(t, []string{created.TerraformVersion, created.WorkingDirectory, created.VCSRepo.Branch}, []string{"1.9.0", "envs/dev", "main"})
+	equal(t, []string{created.TerraformVersion, created.WorkingDirectory, created.VCSRepo.Branch}, []string{"1.9.0", "/envs/dev", "main"})
 	equal(t, created.Permissions.CanQueueRun && created.Project != nil && created.Organization.Name == org, true)
 	contains(t, errorOf(client.Workspaces.Create(ctx, org, tfe.WorkspaceCreateOptions{Name: tfe.String("app")})).Error(), "already been taken")
 
@@ -48,7 +48,7 @@ func TestTagsAndSearch(t *testing.T) {
 	bindings := []*tfe.TagBinding{{Key: "tier", Value: "data"}, {Key: "app"}}
 	equal(t, len(must(client.Workspaces.AddTagBindings(ctx, db.ID, tfe.WorkspaceAddTagBindingsOptions{TagBindings: bindings}))), 2)
 	equal(t, must(client.Workspaces.ListTagBindings(ctx, db.ID))[1].Value, "data")
-	equal(t, len(must(client.Workspaces.ListEffectiveTagBindings(ctx, web.ID))), 1)
+	equal(t, len(must(client.Workspaces.ListEffectiveTagBindings(ctx, web.ID))), 0)
 
 	search := func(options tfe.WorkspaceListOptions) []string {
 		return names(must(client.Workspaces.List(ctx, org, &options)))

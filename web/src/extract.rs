@@ -137,6 +137,11 @@ impl Pairs {
         Some(self.text(name).to_owned())
     }
 
+    /// Like [`Self::typed`] for the field `description`, without the carriage returns that a browser adds.
+    pub fn description(&self) -> Option<String> {
+        Some(self.text("description").replace("\r\n", "\n"))
+    }
+
     pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
         self.0.iter().filter(move |(field, _)| field == name).map(|(_, value)| value.as_str())
     }

@@ -54,6 +54,13 @@ const FIELDS: &[(&str, &str, &str)] = &[
     ("module/name", "module_name", "Module label"),
     ("module/variables", "module_variables", "Variables to pass"),
     ("module/outputs", "module_outputs", "Outputs to expose"),
+    ("agent-pool-id", "pool", "Execution mode"),
+    ("default-agent-pool", "pool", "Default execution mode"),
+    ("default-agent-pool-id", "pool", "Default execution mode"),
+    ("hmac-key", "key", "HMAC key"),
+    ("stages", "stage", "Stages"),
+    ("global-configuration/stages", "stage", "Stages"),
+    ("enforcement-level", "level", "Enforcement level"),
     ("url", "url", "Webhook address"),
     ("destination-type", "destination", "Send to"),
     ("email-addresses", "addresses", "Email addresses"),
@@ -131,6 +138,11 @@ impl Typed<'_> {
         self.0.map_or(*stored, |refusal| refusal.typed.is_on(name))
     }
 
+    /// Whether the checkbox with this value is ticked, among several that have one name.
+    pub fn has(&self, name: &str, value: impl ToString, stored: bool) -> bool {
+        self.0.map_or(stored, |refusal| refusal.typed.has(name, value))
+    }
+
     /// Returns the error message if it is about the input `name`.
     pub fn fault(&self, name: &str) -> Option<String> {
         self.0.filter(|refusal| refusal.field().is_some_and(|(input, _)| input == name))?.message()
@@ -143,6 +155,12 @@ pub fn blame(field: &'static str) -> impl FnOnce(Error) -> Error {
         Error::Invalid { message, .. } => Error::invalid(field, message),
         error => error,
     }
+}
+
+/// Adds to `chosen` those of `stored` that the form could not show, because the user may not see them.
+pub fn keep_unseen<T: Copy + PartialEq>(mut chosen: Vec<T>, stored: &[T], seen: &[T]) -> Vec<T> {
+    chosen.extend(stored.iter().filter(|it| !seen.contains(it)));
+    chosen
 }
 
 /// Checks that the user typed `name` into the confirmation field, which guards against destroying the wrong thing.

@@ -91,23 +91,26 @@ pub fn page_of_form(path: &str) -> Option<String> {
             ["drift-checks"] => below(4, "health"),
             ["pasted-variables"] => below(4, "variables"),
             ["state-readers"] | ["state", _, "roll-back"] | ["recovery", _, "promote" | "discard"] => below(4, "state"),
-            [_, _, "delete" | "test"] => below(5, ""),
+            ["run-tasks", _] | [_, _, "delete" | "test"] => below(5, ""),
             _ => None,
         },
         ["app", _, ref rest @ ..] => match rest {
-            ["delete"] | ["restore", _] => below(2, "settings"),
+            ["delete" | "defaults"] | ["restore", _] => below(2, "settings"),
             ["pools" | "pool-tokens", ..] => below(2, "executors"),
             ["ssh-keys" | "host-keys", ..] | ["deliveries", _, "replay"] => below(2, "version-control"),
             ["signing-keys", ..] => below(2, "registry"),
             ["findings", _] => below(2, "health"),
             ["discovery-rules", ..] => below(2, "discover"),
             ["members", _, "delete"] | ["projects", _] | ["projects", _, "delete"] => below(3, ""),
+            ["projects" | "teams", _, "notifications", _, "delete" | "test"] => below(6, ""),
             ["modules", _, "versions" | "delete", ..] => below(4, "settings"),
             ["variable-sets", _, "settings" | "pasted-variables"] | ["variable-sets", _, "variables", _, "delete"] => {
                 below(4, "")
             }
             ["providers", _, _, "withdraw"]
-            | [_, _, "delete" | "members" | "tokens" | "link" | "approve" | "refresh"] => below(4, ""),
+            | [_, _, "delete" | "members" | "tokens" | "link" | "approve" | "refresh" | "scope" | "test"] => {
+                below(4, "")
+            }
             _ => None,
         },
         _ => None,
@@ -123,6 +126,22 @@ pub fn on_this_site(path: &str) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_form_below_a_page_belongs_to_that_page() {
+        for (page, form) in [
+            ("/app/acme/notifications/nc-1", "/test"),
+            ("/app/acme/teams/team-1/notifications/nc-1", "/delete"),
+            ("/app/acme/projects/prj-1/notifications/nc-1", "/test"),
+            ("/app/acme/connections/oc-1", "/scope"),
+            ("/app/acme/run-tasks/task-1", "/delete"),
+            ("/app/acme/workspaces/app/run-tasks", "/wstask-1"),
+            ("/app/acme/workspaces/app/run-tasks", "/wstask-1/delete"),
+        ] {
+            assert_eq!(page_of_form(page), None, "{page}");
+            assert_eq!(page_of_form(&format!("{page}{form}")).as_deref(), Some(page));
+        }
+    }
 
     #[test]
     fn signing_in_never_leads_to_another_site() {

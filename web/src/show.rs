@@ -10,6 +10,8 @@ use furrow_platform::Time;
 use furrow_runs::runs::{Decision, Run, RunDecisions};
 use furrow_runs::state::outputs::Output;
 use furrow_tenancy::access::{Action, Permitted};
+use furrow_tenancy::accounts::Token;
+use furrow_tenancy::api_tokens::expiry::WARNING_DAYS;
 use furrow_tenancy::workspaces::Workspace;
 
 pub fn time(time: &Time) -> String {
@@ -66,6 +68,10 @@ pub fn next_step(run: &Permitted<Run>) -> Option<String> {
     let words = match run.status {
         _ if run.offers(Decision::Override) => "Waiting for you to override a failed policy, or to discard the run.",
         RunStatus::PolicyOverride => "Waiting for someone who may override policies.",
+        _ if run.offers(Decision::OverrideTasks) => {
+            "Waiting for you to override a failed run task, or to discard the run."
+        }
+        RunStatus::PostPlanAwaitingDecision => "Waiting for someone who may override run tasks.",
         _ if run.offers(Decision::Approve) => "Waiting for your approval.",
         _ if run.accepts(Decision::Approve) => return run.waiting_for.clone(),
         _ if run.offers(Decision::Confirm) => "Waiting for you to confirm.",
@@ -111,17 +117,27 @@ pub fn is_past(moment: &Option<Time>) -> bool {
     moment.is_some_and(|moment| moment < chrono::Utc::now())
 }
 
+/// Whether to warn of the token's end. A token that was made to be short-lived gets no warning.
+pub fn expires_soon(token: &Token) -> bool {
+    let (now, warning) = (chrono::Utc::now(), chrono::Duration::days(WARNING_DAYS.into()));
+    token.expires_at.is_some_and(|end| (now..now + warning).contains(&end) && end > token.created_at + warning * 2)
+}
+
 pub fn status(status: &RunStatus) -> &'static str {
     match status {
         RunStatus::Pending => "Pending",
+        RunStatus::PrePlanRunning => "Running pre-plan tasks",
         RunStatus::PlanQueued => "Plan queued",
         RunStatus::Planning => "Planning",
+        RunStatus::PostPlanRunning => "Running post-plan tasks",
+        RunStatus::PostPlanAwaitingDecision => "Needs a task override",
         RunStatus::PolicyChecking => "Checking policies",
         RunStatus::PolicyOverride => "Needs an override",
         RunStatus::PolicySoftFailed => "Policy failed",
         RunStatus::Planned => "Needs confirmation",
         RunStatus::PlannedAndSaved => "Planned and saved",
         RunStatus::Confirmed => "Confirmed",
+        RunStatus::PreApplyRunning => "Running pre-apply tasks",
         RunStatus::ApplyQueued => "Apply queued",
         RunStatus::Applying => "Applying",
         RunStatus::Applied => "Applied",

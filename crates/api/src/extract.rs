@@ -6,7 +6,7 @@ use std::str::FromStr;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum_extra::headers::authorization::Bearer;
 use axum_extra::headers::{Authorization, HeaderMapExt};
@@ -26,10 +26,14 @@ use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
 
 use crate::error::{ApiError, Result};
+use crate::long_ids;
+
+pub fn bearer_in(headers: &HeaderMap) -> Option<String> {
+    headers.typed_get::<Authorization<Bearer>>().map(|header| header.token().to_owned())
+}
 
 pub fn bearer(parts: &Parts) -> Result<String> {
-    let header = parts.headers.typed_get::<Authorization<Bearer>>().ok_or(Error::Unauthenticated)?;
-    Ok(header.token().to_owned())
+    Ok(bearer_in(&parts.headers).ok_or(Error::Unauthenticated)?)
 }
 
 pub fn visit(parts: &Parts) -> ClientInfo {
@@ -207,16 +211,17 @@ impl Paging {
 /// JSON of any content type. An empty body reads as `{}`.
 pub struct JsonBody<T>(pub T);
 
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for JsonBody<T> {
+impl<T: DeserializeOwned> FromRequest<App> for JsonBody<T> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self> {
-        let body = Bytes::from_request(request, state).await.map_err(|refusal| match refusal.status() {
+    async fn from_request(request: Request, app: &App) -> Result<Self> {
+        let body = Bytes::from_request(request, app).await.map_err(|refusal| match refusal.status() {
             StatusCode::PAYLOAD_TOO_LARGE => {
                 ApiError::new(refusal.status(), "The body is larger than the limit of 4 MB.")
             }
             status => ApiError::new(status, refusal.body_text()),
         })?;
+        let body = long_ids::expand_in_body(app, &body).await?.map_or(body, Bytes::from);
         let parsed = serde_json::from_slice(if body.trim_ascii().is_empty() { b"{}" } else { &body });
         parsed.map(Self).map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, format!("Invalid JSON: {error}.")))
     }
@@ -252,13 +257,8 @@ pub struct Include {
 }
 
 impl Include {
-    /// Returns, for each name in `known`, whether the request includes it. Any other name is an error.
-    pub fn of<const N: usize>(&self, known: [&str; N]) -> Result<[bool; N]> {
-        let asked: Vec<_> = words(&self.include).map(|name| name.replace('_', "-")).collect();
-        if let Some(name) = asked.iter().find(|name| !known.contains(&name.as_str())) {
-            let why = format!("Invalid include parameter {name:?}. Use {}.", known.join(" or "));
-            return Err(ApiError::new(StatusCode::BAD_REQUEST, why));
-        }
-        Ok(known.map(|name| asked.iter().any(|it| it == name)))
+    /// For a route that has the objects at hand. Any others are included for it afterwards.
+    pub fn has(&self, name: &str) -> bool {
+        words(&self.include).any(|asked| asked.replace('_', "-") == name)
     }
 }

@@ -8,6 +8,7 @@ use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use furrow_platform::{Page, Paged};
+use furrow_server::App;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -46,6 +47,11 @@ pub struct Resource<A> {
 impl<A: Serialize> Resource<A> {
     pub fn new(kind: &'static str, id: impl Display, attributes: A) -> Self {
         Self { kind, id: id.to_string(), attributes, relationships: BTreeMap::new(), links: BTreeMap::new() }
+    }
+
+    /// For an object that HCP Terraform's clients know under another type in some places.
+    pub fn of_type(self, kind: &'static str) -> Self {
+        Self { kind, ..self }
     }
 
     pub fn link(mut self, name: &'static str, url: Option<String>) -> Self {
@@ -187,6 +193,10 @@ impl<A> Input<A> {
         self.data.relationships[name]["data"]["id"].as_str().filter(|id| !id.is_empty())
     }
 
+    pub fn related_type(&self, name: &str) -> Option<&str> {
+        self.data.relationships[name]["data"]["type"].as_str()
+    }
+
     /// Parses the id of the related resource. `noun` names its type in the error.
     pub fn related_id<T: FromStr>(&self, name: &str, noun: &'static str) -> Result<Option<T>> {
         self.related(name).map(|id| extract::id(noun, id)).transpose()
@@ -247,11 +257,11 @@ fn is_set(value: &Value) -> bool {
     }
 }
 
-impl<A: RequestAttributes, S: Send + Sync> FromRequest<S> for Input<A> {
+impl<A: RequestAttributes> FromRequest<App> for Input<A> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self> {
-        Self::read(JsonBody::<Value>::from_request(request, state).await?.0)
+    async fn from_request(request: Request, app: &App) -> Result<Self> {
+        Self::read(JsonBody::<Value>::from_request(request, app).await?.0)
     }
 }
 

@@ -4,12 +4,12 @@
 
 mod backend;
 mod discovery;
-mod engines;
 mod error;
 mod executors;
 mod extract;
 mod git;
 mod jsonapi;
+mod long_ids;
 mod metrics;
 mod registry;
 mod response;
@@ -19,21 +19,26 @@ mod webhooks;
 
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, State};
+use axum::middleware::map_response;
 use axum::routing::get;
 use furrow_server::App;
 
 use crate::error::Result;
 
+pub use long_ids::expand_in_address;
+
 /// The size limit of request bodies that are not streamed.
 const MAX_BODY_BYTES: usize = 4 << 20;
 
 pub fn router(app: &App) -> Router<App> {
-    with_other_routes(v2::add_layers(v2::routes(), app)).layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+    with_other_routes(v2::router(app))
+        .merge(signing_keys::router().layer(map_response(long_ids::abbreviate_in_answer)))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
 }
 
 /// Returns the routes of [`router`] without its layers, so that they can be listed.
 pub fn routes() -> Router<App> {
-    with_other_routes(v2::routes())
+    with_other_routes(v2::routes()).merge(signing_keys::router())
 }
 
 fn with_other_routes(v2: Router<App>) -> Router<App> {
@@ -43,9 +48,11 @@ fn with_other_routes(v2: Router<App>) -> Router<App> {
         .route("/metrics", get(metrics::show))
         .nest("/api/v2", v2)
         .merge(discovery::router())
-        .nest(furrow_model::protocol::PREFIX, executors::router().merge(engines::upload_routes()).merge(git::router()))
+        .nest(
+            furrow_model::protocol::PREFIX,
+            executors::router().merge(v2::engines::upload_routes()).merge(git::router()),
+        )
         .merge(registry::router())
-        .merge(signing_keys::router())
         .merge(webhooks::router())
         .nest("/state", backend::router())
 }

@@ -1,4 +1,4 @@
-//! What the server does without a user's request: policy checks, drift checks, findings, notifications, schedules and
+//! What the server does without a user's request: policy checks, run tasks, drift checks, findings, notifications, schedules and
 //! the runs of dependent workspaces.
 
 // The types in sqlx.toml are named with their crate.
@@ -11,6 +11,8 @@ pub mod findings;
 pub mod notifications;
 pub mod policies;
 pub mod run_hooks;
+pub mod run_tasks;
 pub mod schedules;
+mod webhooks;
 
 pub use context::{Automation, Mail};

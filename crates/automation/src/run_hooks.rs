@@ -17,7 +17,7 @@ pub async fn review_plan(app: &Runs, tx: &mut Tx, row: RowLock, run: RunId, orig
     if origin == Origin::DriftRepair { repairs::review_repair_plan(app, tx, run, row.id()).await } else { Ok(None) }
 }
 
-/// Queues the notifications, policy check and dependent runs that a run's new status calls for, and records the result
+/// Queues the notifications, run tasks, policy check and dependent runs that a run's new status calls for, and records the result
 /// of a drift check or an auto-destroy.
 pub async fn status_changed(app: &Runs, tx: &mut Tx, change: &StatusChange) -> Result<()> {
     let (run, workspace, status) = (change.run, change.row.id(), change.to);
@@ -27,10 +27,19 @@ pub async fn status_changed(app: &Runs, tx: &mut Tx, change: &StatusChange) -> R
     if change.may_notify {
         events::run_status_changed(app, tx, run, status).await?;
     }
-    if status == RunStatus::PolicyChecking {
-        policy_checks::queue(tx, change.organization, run).await?;
-    } else if change.from == Some(RunStatus::PolicyChecking) {
-        policy_checks::cancel_if_queued(tx, run).await?;
+    crate::run_tasks::stages::status_changed(tx, change).await?;
+    match status {
+        RunStatus::PostPlanRunning => policy_checks::announce(tx, run).await?,
+        RunStatus::PolicyChecking => policy_checks::queue(tx, change.organization, run).await?,
+        RunStatus::PostPlanAwaitingDecision => {}
+        _ if matches!(
+            change.from,
+            Some(RunStatus::PostPlanRunning | RunStatus::PostPlanAwaitingDecision | RunStatus::PolicyChecking)
+        ) =>
+        {
+            policy_checks::cancel_if_queued(tx, run).await?
+        }
+        _ => {}
     }
     if !status.is_final() {
         return Ok(());

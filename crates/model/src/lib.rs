@@ -11,6 +11,7 @@ pub mod ids;
 pub mod markdown;
 pub mod messages;
 pub mod modules;
+pub mod organization;
 pub mod plan;
 pub mod protocol;
 pub mod run;

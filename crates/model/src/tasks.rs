@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::ids::{BulkActionId, DeliveryId, NotificationId, PullRequestId, RepositoryId, RunId};
+use crate::ids::{BulkActionId, DeliveryId, NotificationId, PullRequestId, RepositoryId, RunId, TaskResultId};
 use crate::vcs::Subject;
 
 /// A task reads what is true when it runs. Running one twice is therefore harmless, and equal ones can be merged.
@@ -11,6 +11,8 @@ use crate::vcs::Subject;
 pub enum Task {
     Repository(RepositoryId, RepositoryTask),
     CheckPolicies(RunId),
+    /// Sends a run task its request, and then waits for the deadline of its verdict.
+    CallRunTask(TaskResultId),
     /// Sends the oldest notice that waits for this notification.
     Notify(NotificationId),
     /// Starts or stops the runs of the workspaces that depend on this ended run's workspace.
@@ -56,6 +58,7 @@ crate::text_enum! {
         Notify = "notify",
         StartDependents = "start-dependents",
         BulkAction = "bulk-action",
+        CallRunTask = "call-run-task",
     }
 }
 
@@ -76,7 +79,7 @@ impl TaskKind {
         let (per_server, per_organization) = match self {
             Self::Repository => (64, 16),
             Self::CheckPolicies => (8, 2),
-            Self::Notify => (32, 8),
+            Self::Notify | Self::CallRunTask => (32, 8),
             // These wait for nothing but the database, and lock many workspaces each.
             Self::StartDependents => (1, i64::MAX),
             Self::BulkAction => (4, 2),
@@ -90,6 +93,7 @@ impl Task {
         match self {
             Self::Repository(..) => TaskKind::Repository,
             Self::CheckPolicies(_) => TaskKind::CheckPolicies,
+            Self::CallRunTask(_) => TaskKind::CallRunTask,
             Self::Notify(_) => TaskKind::Notify,
             Self::StartDependents(_) => TaskKind::StartDependents,
             Self::BulkAction(_) => TaskKind::BulkAction,
@@ -101,6 +105,7 @@ impl Task {
         match self {
             Self::Repository(id, _) => id.uuid(),
             Self::CheckPolicies(id) | Self::StartDependents(id) => id.uuid(),
+            Self::CallRunTask(id) => id.uuid(),
             Self::Notify(id) => id.uuid(),
             Self::BulkAction(id) => id.uuid(),
         }
@@ -115,6 +120,7 @@ impl Task {
         Ok(match kind {
             TaskKind::Repository => Self::Repository(object_id.into(), serde_json::from_value(detail)?),
             TaskKind::CheckPolicies => Self::CheckPolicies(object_id.into()),
+            TaskKind::CallRunTask => Self::CallRunTask(object_id.into()),
             TaskKind::Notify => Self::Notify(object_id.into()),
             TaskKind::BulkAction => Self::BulkAction(object_id.into()),
             TaskKind::StartDependents => Self::StartDependents(object_id.into()),

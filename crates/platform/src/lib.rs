@@ -12,6 +12,7 @@ pub mod edit;
 mod error;
 pub mod installation;
 pub mod key_rotation;
+pub mod long_ids;
 pub mod metrics;
 pub mod names;
 mod paging;

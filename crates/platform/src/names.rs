@@ -12,6 +12,16 @@ pub fn name(typed: &str) -> Result<&str> {
     Ok(name)
 }
 
+/// Like [`name`], with single spaces between words, as the groups of identity providers have them.
+pub fn words(typed: &str) -> Result<&str> {
+    let words = typed.trim();
+    if words.len() > 90 || words.split(' ').any(|word| name(word).ok() != Some(word)) {
+        let rule = "A name has 1 to 90 letters, digits, single spaces, - and _, and no word of it starts with -.";
+        return Err(Error::invalid("name", rule));
+    }
+    Ok(words)
+}
+
 /// Trims and validates a display name, which is any single line of text.
 pub fn title(typed: &str) -> Result<&str> {
     let name = typed.trim();
@@ -31,6 +41,11 @@ pub fn prose<'a>(field: &'static str, typed: &'a str) -> Result<&'a str> {
         return Err(Error::invalid(field, format!("The {field} is longer than the limit of 4096 bytes.")));
     }
     Ok(typed.trim())
+}
+
+/// Keeps the spaces and line ends around the text, since a client that manages it must read back what it has written.
+pub fn description(typed: &str) -> Result<&str> {
+    Ok(if prose("description", typed)?.is_empty() { "" } else { typed })
 }
 
 /// Trims an email address, and accepts it if it is empty or looks plausible.

@@ -23,6 +23,7 @@ pub enum Purpose {
     SignOn,
     RegistryUpload,
     RegistryFile,
+    RunTask,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -80,6 +80,9 @@ pub trait RunHooks: Send + Sync {
     /// Called when a user overrides the run's failed policies, before the status changes.
     async fn policies_overridden(&self, tx: &mut Tx, run: RunId, username: &str, reason: &str) -> Result<()>;
 
+    /// Called when a user overrides the run's failed tasks, before the status changes.
+    async fn tasks_overridden(&self, tx: &mut Tx, run: RunId, username: &str) -> Result<()>;
+
     /// Called when a run is created and after each of its events, even one that leaves the status unchanged.
     async fn status_changed(&self, runs: &Runs, tx: &mut Tx, change: &StatusChange) -> Result<()>;
 }
@@ -96,6 +99,8 @@ pub struct StatusChange {
     pub change_set: Option<ChangeSetId>,
     /// If this is false, the workspace has no notifications, so a hook can skip the query for them.
     pub may_notify: bool,
+    /// Whether a stage of its run tasks has not passed. This too lets a hook skip a query.
+    pub has_open_task_stages: bool,
 }
 
 impl StatusChange {

@@ -86,7 +86,7 @@ pub async fn release(
             return Err(Error::invalid("", why));
         }
         // The plan is discarded, because it cannot be trusted once others may write the state.
-        Some((run, RunStatus::Planned | RunStatus::PolicyOverride)) => {
+        Some((run, RunStatus::Planned | RunStatus::PolicyOverride | RunStatus::PostPlanAwaitingDecision)) => {
             runs::advance(app, &mut tx, row, run, Event::Discard, ended()).await?
         }
         Some((run, _)) => runs::advance(app, &mut tx, row, run, Event::ForceCancel, ended()).await?,

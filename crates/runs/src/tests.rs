@@ -34,6 +34,10 @@ struct Hooks {
 
 #[async_trait::async_trait]
 impl RunHooks for Hooks {
+    async fn tasks_overridden(&self, _: &mut Tx, _: RunId, _: &str) -> Result<()> {
+        Ok(())
+    }
+
     async fn commit_checked_out(&self, _: &Runs, _: &mut Tx, _: RowLock, _: RunId) -> Result<()> {
         Ok(())
     }

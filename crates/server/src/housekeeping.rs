@@ -49,7 +49,8 @@ async fn clean_up_periodically(app: App) {
     }
 }
 
-/// Deletes expired and unused data, discards stale saved plans, and rotates the identity keys when that is due.
+/// Deletes expired and unused data, discards stale saved plans, rotates the identity keys when that is due,
+/// and reminds people of tokens that expire.
 pub async fn discard_old(app: &App) -> Result<()> {
     accounts::discard_expired(app).await?;
     presence::discard_disconnected(app).await?;
@@ -68,5 +69,6 @@ pub async fn discard_old(app: &App) -> Result<()> {
     runs::discard_stale_plans(app, None).await?;
     configurations::discard_unused(app).await?;
     furrow_registry::mirror::discard_unused(app.provider_mirror()).await?;
-    app.blobs.discard_unused().await
+    app.blobs.discard_unused().await?;
+    furrow_automation::notifications::token_reminders::send_due(app).await
 }

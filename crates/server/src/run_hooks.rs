@@ -29,6 +29,10 @@ impl RunHooks for Hooks {
         furrow_automation::policies::checks::record_override(tx, run, username, reason).await
     }
 
+    async fn tasks_overridden(&self, tx: &mut Tx, run: RunId, username: &str) -> Result<()> {
+        furrow_automation::run_tasks::stages::record_override(tx, run, username).await
+    }
+
     async fn status_changed(&self, runs: &Runs, tx: &mut Tx, change: &StatusChange) -> Result<()> {
         furrow_automation::run_hooks::status_changed(runs, tx, change).await?;
         furrow_vcs::run_hooks::status_changed(tx, change).await

@@ -11,6 +11,7 @@ async fn perform(app: &App, leased: &LeasedTask) -> Result<Next> {
     match &leased.task {
         Task::Repository(repository, task) => furrow_vcs::tasks::run(app, *repository, task, leased.attempts).await,
         Task::CheckPolicies(run) => policies::evaluation::check_policies(app, *run, leased.attempts).await,
+        Task::CallRunTask(result) => furrow_automation::run_tasks::calls::call(app, *result).await,
         Task::Notify(notification) => notifications::delivery::send_next(app, *notification).await,
         Task::StartDependents(run) => dependencies::start_dependents(app, *run).await,
         Task::BulkAction(id) => crate::bulk_actions::carry_out(app, *id).await,

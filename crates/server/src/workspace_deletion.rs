@@ -14,6 +14,22 @@ use crate::App;
 
 /// Deletes the workspace. Without `force`, this fails while the workspace is locked or has resources.
 pub async fn delete(app: &App, workspace: &Permitted<Workspace>, force: bool) -> Result<()> {
+    if !force || may_force(workspace) {
+        return mark_deleted(app, workspace, force).await;
+    }
+    mark_deleted(app, workspace, false).await.map_err(|error| match error {
+        Error::Conflict(why) => {
+            Error::Forbidden(format!("In this organization, only owners may force a deletion. {why}"))
+        }
+        error => error,
+    })
+}
+
+pub fn may_force(workspace: &Permitted<Workspace>) -> bool {
+    workspace.allows(if workspace.allows_force_delete { Action::DeleteWorkspace } else { Action::ManageOrganization })
+}
+
+async fn mark_deleted(app: &App, workspace: &Permitted<Workspace>, force: bool) -> Result<()> {
     workspace.require(Action::DeleteWorkspace)?;
     let mut tx = app.db.begin().await?;
     let locked = for_update(&mut tx, workspace.id).await?;

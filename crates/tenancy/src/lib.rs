@@ -14,6 +14,7 @@ pub mod organizations;
 pub mod pools;
 pub mod sources;
 pub mod sso;
+mod tags;
 #[cfg(feature = "testing")]
 pub mod testing;
 #[cfg(test)]

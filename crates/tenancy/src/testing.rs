@@ -39,7 +39,11 @@ impl TestTenancy {
             poll_interval: Duration::from_secs(60),
         };
         let (admin, _) = users::prepare_admin(&app, None).await.unwrap();
-        Self { organization: organizations::create(&app, &admin, "acme", "").await.unwrap(), app, storage }
+        Self {
+            organization: organizations::create(&app, &admin, organizations::Changes::named("acme", "")).await.unwrap(),
+            app,
+            storage,
+        }
     }
 
     /// Creates a workspace that runs a module, so that it needs neither a repository nor an upload.

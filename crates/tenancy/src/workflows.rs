@@ -131,7 +131,7 @@ async fn store(
         id.uuid(),
         organization.uuid(),
         name,
-        names::prose("description", &description)?,
+        names::description(&description)?,
         source,
         Json(compiled) as _,
     )

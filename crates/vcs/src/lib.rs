@@ -5,6 +5,7 @@
 // The types in sqlx.toml are named with their crate.
 extern crate self as furrow_vcs;
 
+pub mod archives;
 pub mod bulk_decisions;
 pub mod change_sets;
 pub mod deliveries;

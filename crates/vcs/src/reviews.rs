@@ -34,7 +34,7 @@ impl Totals {
     pub fn add(&mut self, status: RunStatus, runs: u32, resources: Counts) {
         *match status {
             RunStatus::Errored | RunStatus::PolicySoftFailed => &mut self.failed,
-            RunStatus::Planned | RunStatus::PolicyOverride => &mut self.waiting,
+            RunStatus::Planned | RunStatus::PostPlanAwaitingDecision | RunStatus::PolicyOverride => &mut self.waiting,
             RunStatus::Canceled | RunStatus::Discarded => &mut self.stopped,
             RunStatus::Applied | RunStatus::PlannedAndFinished | RunStatus::PlannedAndSaved => &mut self.succeeded,
             _ => &mut self.running,

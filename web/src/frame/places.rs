@@ -91,6 +91,9 @@ pub const ORGANIZATION_PAGES: &[(&str, &[Place])] = &[
                 .icon("shield-check")
                 .subpages(&["new-policy", "policy-sets", "new-policy-set"])
                 .keywords("opa rego policy sets"),
+            page("Run tasks", "run-tasks", ManageRunTasks, "how-to/run-tasks.md")
+                .icon("radar")
+                .keywords("scanners security checks"),
             page("Workflows", "workflows", Browse, "how-to/workflows.md")
                 .icon("workflow")
                 .keywords("scripts hooks steps"),
@@ -109,10 +112,13 @@ pub const ORGANIZATION_PAGES: &[(&str, &[Place])] = &[
                 .subpages(&["connections", "new-connection", "repositories"])
                 .keywords("vcs github gitlab bitbucket repositories ssh keys webhooks"),
             page("Executors", "executors", Browse, "how-to/executors.md").icon("cpu").keywords("agents pools runners"),
+            page("Notifications", "notifications", ManageOrganization, "how-to/notifications.md")
+                .icon("inbox")
+                .keywords("slack email webhook"),
             page("Tokens", "tokens", ManageOrganization, "how-to/access.md#tokens").icon("key-round").keywords("api"),
             page("Settings", "settings", ManageOrganization, "how-to/workspaces.md#deleting-a-workspace")
                 .icon("settings")
-                .keywords("organization rename deleted workspaces restore"),
+                .keywords("organization rename deleted workspaces restore defaults execution mode cost estimation"),
         ],
     ),
 ];
@@ -129,6 +135,7 @@ pub const WORKSPACE_TABS: &[Place] = &[
     page("Health", "health", See, "how-to/drift.md").keywords("drift findings"),
     page("Settings", "settings", See, "reference/workspace-settings.md").subpages(&[
         "triggers",
+        "run-tasks",
         "schedules",
         "notifications",
         "cloud-access",
@@ -142,13 +149,14 @@ pub const WORKSPACE_SETTINGS: &[Place] = &[
     page("Source code", "settings?section=source", See, "how-to/workspaces.md")
         .keywords("vcs repository branch working directory module submodules ssh key"),
     page("Execution", "settings?section=execution", See, "reference/engines.md")
-        .keywords("engine terraform opentofu version pool agent mode backend terragrunt"),
+        .keywords("engine terraform opentofu version pool agent mode backend terragrunt share outputs"),
     page("Applying", "settings?section=applying", See, "how-to/runs.md#applying-without-a-confirmation")
         .keywords("auto-apply confirmation destroy plans workflow"),
     page("Pushes and pull requests", "settings?section=vcs", See, "explanation/triggers.md")
         .keywords("trigger patterns prefixes tags speculative plans merge"),
     page("Run triggers", "triggers", See, "how-to/monorepos.md#dependencies")
         .keywords("dependencies upstream observed paths"),
+    page("Run tasks", "run-tasks", See, "how-to/run-tasks.md").keywords("scanners security checks"),
     page("Schedules", "schedules", See, "how-to/schedules.md").keywords("cron auto-destroy"),
     page("Notifications", "notifications", ManageWorkspace, "how-to/notifications.md").keywords("slack email webhook"),
     page("Cloud access", "cloud-access", ReadVariables, "how-to/workload-identity.md")

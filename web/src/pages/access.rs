@@ -24,14 +24,16 @@ use crate::render::{Result, form_page};
 
 /// The permissions of custom access. Each has a name, a label, its values (none for a checkbox), and whether it applies
 /// only to projects.
-const PERMISSIONS: [(&str, &str, &[&str], bool); 10] = [
+const PERMISSIONS: [(&str, &str, &[&str], bool); 12] = [
     ("runs", "Runs", &["read", "plan", "apply"], false),
     ("variables", "Variables", &["none", "read", "write"], false),
     ("state-versions", "State", &["none", "read-outputs", "read", "write"], false),
     ("settings", "Project settings", &["read", "update", "delete"], true),
     ("teams", "Project access", &["none", "read", "manage"], true),
+    ("variable-sets", "The project's variable sets", &["none", "read", "write"], true),
     ("locking", "Lock and unlock", &[], false),
-    ("policy-overrides", "Override soft-mandatory policies", &[], false),
+    ("policy-overrides", "Override soft-mandatory policies and run tasks", &[], false),
+    ("run-tasks", "Choose run tasks", &[], false),
     ("create", "Create workspaces", &[], true),
     ("move", "Move workspaces in and out", &[], true),
     ("delete", "Delete workspaces", &[], true),

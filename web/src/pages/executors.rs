@@ -4,16 +4,19 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::{get, post};
 use axum::{Form, Router};
+use furrow_model::ids::WorkspaceId;
 use furrow_model::protocol::Isolation;
 use furrow_runs::executors::presence::{self, Executor, Status};
 use furrow_server::App;
 use furrow_tenancy::access::{Action, Actor, Permitted};
 use furrow_tenancy::accounts::Token;
 use furrow_tenancy::organizations::Organization;
-use furrow_tenancy::pools::{self, Changes, Pool, tokens};
+use furrow_tenancy::organizations::projects::{self, Project};
+use furrow_tenancy::pools::{self, Changes, Pool, ScopeChanges, tokens};
+use furrow_tenancy::workspaces;
 
 use crate::extract::{InPath, Pairs, Params, Visible};
-use crate::forms::{Refusal, once_confirmed};
+use crate::forms::{Refusal, blame, keep_unseen, once_confirmed};
 use crate::paths;
 use crate::render::{Result, form_page, redirect};
 
@@ -21,6 +24,7 @@ pub fn routes() -> Router<App> {
     Router::new()
         .route("/app/{organization}/executors", get(show).post(create_pool))
         .route("/app/{organization}/pools/{pool}", post(update_pool))
+        .route("/app/{organization}/pools/{pool}/scope", post(set_scope))
         .route("/app/{organization}/pools/{pool}/delete", post(delete_pool))
         .route("/app/{organization}/pools/{pool}/tokens", post(create_token))
         .route("/app/{organization}/pool-tokens/{token}/delete", post(revoke_token))
@@ -36,6 +40,9 @@ struct Section {
     pool: Permitted<Pool>,
     executors: Vec<Executor>,
     tokens: Vec<Token>,
+    /// The names of the allowed and of the excluded workspaces, as the form shows them.
+    allowed: String,
+    excluded: String,
 }
 
 #[derive(Template)]
@@ -44,6 +51,7 @@ struct Executors {
     organization: Permitted<Organization>,
     local: Vec<Executor>,
     sections: Vec<Section>,
+    projects: Vec<Permitted<Project>>,
     address: String,
     secret: Option<String>,
     refusal: Refusal,
@@ -59,14 +67,26 @@ fn only(executors: &[Executor], stopped: bool) -> Vec<&Executor> {
     executors.iter().filter(|executor| has_stopped(executor) == stopped).collect()
 }
 
+async fn names(app: &App, actor: &Actor, ids: &[WorkspaceId]) -> Result<String> {
+    let mut names = Vec::from_iter(workspaces::find_all(app, actor, ids).await?.iter().map(|it| it.name.clone()));
+    names.sort();
+    Ok(names.join(", "))
+}
+
 async fn render(app: &App, organization: Permitted<Organization>, secret: Option<String>, refusal: Refusal) -> Result {
     let mut sections = Vec::new();
     for pool in pools::list(app, &organization).await? {
         let tokens = if pool.allows(Action::ManagePools) { tokens::list(app, &pool).await? } else { Vec::new() };
-        sections.push(Section { executors: presence::of_pool(app, &pool).await?, tokens, pool });
+        let allowed = names(app, pool.actor(), &pool.allowed.workspaces).await?;
+        let excluded = names(app, pool.actor(), &pool.allowed.excluded).await?;
+        sections.push(Section { executors: presence::of_pool(app, &pool).await?, tokens, allowed, excluded, pool });
     }
     let local = presence::local(app, &organization).await?;
-    form_page(refusal.status(), Executors { organization, local, sections, address: app.url(""), secret, refusal })
+    let projects = projects::list(app, &organization).await?;
+    form_page(
+        refusal.status(),
+        Executors { organization, local, sections, projects, address: app.url(""), secret, refusal },
+    )
 }
 
 async fn redirect_or_render(app: &App, organization: Permitted<Organization>, refusal: Option<Refusal>) -> Result {
@@ -92,6 +112,7 @@ fn changes(form: &Pairs) -> Changes {
         job_memory_mb: number("job-memory-mb"),
         job_disk_mb: number("job-disk-mb"),
         job_processes: number("job-processes"),
+        scope: ScopeChanges::default(),
     }
 }
 
@@ -108,6 +129,33 @@ async fn update_pool(
 ) -> Result {
     let saved = pools::update(&app, &pool, changes(&form)).await;
     redirect_or_render(&app, organization, Refusal::if_any(saved, pool.id, form)?).await
+}
+
+async fn set_scope(
+    app: State<App>,
+    Visible(organization): Visible<Organization>,
+    Visible(pool): Visible<Pool>,
+    Form(form): Form<Pairs>,
+) -> Result {
+    let (app, actor, form_sent, name) = (&app, pool.actor(), &form, &organization.name);
+    let typed = |field: &'static str, stored: Vec<WorkspaceId>| async move {
+        let named = workspaces::find_named(app, actor, name, form_sent.text(field)).await.map_err(blame(field))?;
+        let seen = Vec::from_iter(workspaces::find_all(app, actor, &stored).await?.iter().map(|it| it.id));
+        furrow_platform::Result::<_>::Ok(keep_unseen(named, &stored, &seen))
+    };
+    let saved = async {
+        pool.require(Action::ManagePools)?;
+        let seen = Vec::from_iter(projects::list(app, &organization).await?.iter().map(|it| it.id));
+        let scope = ScopeChanges {
+            is_organization_wide: Some(form.is_on("all")),
+            projects: Some(keep_unseen(form.parse_all("project")?, &pool.allowed.projects, &seen)),
+            workspaces: Some(typed("workspaces", pool.allowed.workspaces.clone()).await?),
+            excluded: Some(typed("excluded", pool.allowed.excluded.clone()).await?),
+        };
+        pools::update(app, &pool, Changes { scope, ..Changes::default() }).await
+    };
+    let saved = saved.await;
+    redirect_or_render(app, organization, Refusal::if_any(saved, format!("scope-{}", pool.id), form)?).await
 }
 
 async fn delete_pool(

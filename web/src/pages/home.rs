@@ -11,6 +11,7 @@ use furrow_server::App;
 use furrow_server::activity::{self, Attention};
 use furrow_tenancy::access::{Action, Actor, Permitted};
 use furrow_tenancy::accounts;
+use furrow_tenancy::api_tokens::expiry::{self, Expiring};
 use furrow_tenancy::organizations::{self, Organization};
 use furrow_tenancy::workspaces::{self, Filter, Workspace};
 
@@ -54,6 +55,7 @@ struct Home {
     is_administrator: bool,
     needs_password: bool,
     awaits_resume: bool,
+    expiring_tokens: Vec<Expiring>,
 }
 
 impl Home {
@@ -79,7 +81,15 @@ async fn show(app: State<App>, Visitor(actor): Visitor) -> Result {
     let needs_password = !user.has_password() && !user.uses_sso;
     let update = HomeView.update(&app, &actor).await?;
     let awaits_resume = furrow_server::backup::resuming::is_awaited(&app).await?;
-    page(Home { update, organizations, is_administrator: actor.site_admin, needs_password, awaits_resume })
+    let expiring_tokens = expiry::made_by(&app, &actor).await?;
+    page(Home {
+        update,
+        organizations,
+        is_administrator: actor.site_admin,
+        needs_password,
+        awaits_resume,
+        expiring_tokens,
+    })
 }
 
 async fn stream_updates(State(app): State<App>, Visitor(actor): Visitor) -> Result {

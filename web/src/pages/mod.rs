@@ -4,6 +4,7 @@ mod audit;
 mod bulk_actions;
 mod components;
 mod contents;
+mod execution;
 mod executors;
 mod first_runs;
 mod graph;
@@ -26,6 +27,7 @@ mod registry;
 mod restore;
 mod run;
 mod run_lists;
+mod run_tasks;
 mod schedules;
 mod search;
 mod settings;
@@ -62,7 +64,7 @@ pub fn routes() -> Router<App> {
         new_run::routes(),
         triggers::routes(),
         schedules::routes(),
-        notifications::routes(),
+        run_tasks::attachments::routes(),
     ];
     Router::new()
         .merge(home::routes())
@@ -90,10 +92,12 @@ pub fn routes() -> Router<App> {
         .merge(identity::routes())
         .merge(variable_sets::routes())
         .merge(vcs::routes())
+        .merge(notifications::routes())
         .merge(health::routes())
         .merge(workflows::routes())
         .merge(policies::routes())
         .merge(policy_sets::routes())
+        .merge(run_tasks::routes())
         .merge(registry::routes())
         .merge(inventory::routes())
         .nest("/app/{organization}/workspaces/{workspace}", workspace.into_iter().fold(Router::new(), Router::merge))

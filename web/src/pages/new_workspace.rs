@@ -70,7 +70,7 @@ async fn create(
             Err(error) => render(&app, organization, None, form, Refusal::of(error)?).await,
         };
     }
-    match workspaces::create(&app, &organization, form.changes()).await {
+    match workspaces::create(&app, &organization, form.changes()?).await {
         Ok(workspace) => redirect(&paths::workspace(&workspace)),
         Err(error) => render(&app, organization, None, form, Refusal::of(error)?).await,
     }

@@ -6,12 +6,15 @@ use axum::routing::{get, post};
 use axum::{Form, Router};
 use furrow_server::{App, workspace_deletion};
 use furrow_tenancy::access::{Action, Actor, Permitted};
-use furrow_tenancy::organizations::{self, Organization};
+use furrow_tenancy::organizations::{self, Changes, Organization};
+use furrow_tenancy::pools::{self, Pool};
 use furrow_tenancy::workspaces::{self, Workspace};
 use serde::Deserialize;
 
+use super::execution;
 use crate::extract::{Pairs, Params, Visible};
 use crate::forms::{Refusal, require_name};
+use crate::frame::redirect_with_toast;
 use crate::paths;
 use crate::render::{Result, form_page, redirect};
 use crate::session::Visitor;
@@ -21,6 +24,7 @@ pub fn routes() -> Router<App> {
         .route("/app", get(list).post(create))
         .route("/app/{organization}", get(async |Visible::<Organization>(it)| redirect(&paths::organization(&it.name))))
         .route("/app/{organization}/settings", get(show_settings).post(update))
+        .route("/app/{organization}/defaults", post(set_defaults))
         .route("/app/{organization}/delete", post(delete))
         .route("/app/{organization}/restore/{workspace}", post(restore))
 }
@@ -54,7 +58,7 @@ async fn list(State(app): State<App>, Visitor(actor): Visitor) -> Result {
 }
 
 async fn create(State(app): State<App>, Visitor(actor): Visitor, Form(form): Form<Details>) -> Result {
-    match organizations::create(&app, &actor, &form.name, &form.email).await {
+    match organizations::create(&app, &actor, Changes::named(&form.name, &form.email)).await {
         Ok(organization) => redirect(&paths::organization(&organization.name)),
         Err(error) => render(&app, &actor, form, Refusal::of(error)?).await,
     }
@@ -65,6 +69,7 @@ async fn create(State(app): State<App>, Visitor(actor): Visitor, Form(form): For
 struct Settings {
     organization: Permitted<Organization>,
     deleted: Vec<Permitted<Workspace>>,
+    pools: Vec<Permitted<Pool>>,
     form: Details,
     refusal: Refusal,
 }
@@ -77,7 +82,8 @@ async fn render_settings(
 ) -> Result {
     let form = form.unwrap_or_else(|| Details { name: organization.name.clone(), email: organization.email.clone() });
     let deleted = workspaces::list_deleted(app, &organization).await?;
-    form_page(refusal.status(), Settings { organization, deleted, form, refusal })
+    let pools = pools::list(app, &organization).await?;
+    form_page(refusal.status(), Settings { organization, deleted, pools, form, refusal })
 }
 
 async fn show_settings(State(app): State<App>, Visible(organization): Visible<Organization>) -> Result {
@@ -89,9 +95,26 @@ async fn update(
     Visible(organization): Visible<Organization>,
     Form(form): Form<Details>,
 ) -> Result {
-    match organizations::update(&app, &organization, Some(&form.name), Some(&form.email)).await {
+    match organizations::update(&app, &organization, Changes::named(&form.name, &form.email)).await {
         Ok(organization) => redirect(&paths::organization(&organization.name)),
         Err(error) => render_settings(&app, organization, Some(form), Refusal::of(error)?).await,
+    }
+}
+
+async fn set_defaults(
+    app: State<App>,
+    Visible(organization): Visible<Organization>,
+    Form(form): Form<Pairs>,
+) -> Result {
+    let switches = ["assessments-enforced", "cost-estimation-enabled"];
+    let changes = Changes {
+        settings: switches.map(|name| (name.to_owned(), form.is_on(name).into())).into_iter().collect(),
+        default_execution: execution::chosen(form.all("pool").next())?,
+        ..Changes::default()
+    };
+    match organizations::update(&app, &organization, changes).await {
+        Ok(it) => redirect_with_toast(&paths::organization_page(&it.name, "settings"), "The defaults are saved."),
+        Err(error) => render_settings(&app, organization, None, Refusal::of(error)?.in_form("defaults", form)).await,
     }
 }
 

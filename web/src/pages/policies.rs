@@ -132,7 +132,8 @@ async fn save(
     params: Params,
     Form(form): Form<Pairs>,
 ) -> Result {
-    let [name, description, query, source] = ["name", "description", "query", "source"].map(|name| form.typed(name));
+    let ([name, query, source], description) =
+        (["name", "query", "source"].map(|name| form.typed(name)), form.description());
     let changes = Changes { name, description, query, source, level: form.parse_all("level")?.pop() };
     let policy = find_if_named(&app, &organization, &params).await?;
     if form.is_on("try") {

@@ -106,8 +106,10 @@ async fn changes(app: &App, organization: &Permitted<Organization>, form: &Pairs
         submodules: None,
     });
     Ok(Changes {
+        agent_enabled: None,
+        tool_version: None,
         name: form.typed("name"),
-        description: form.typed("description"),
+        description: form.description(),
         global: Some(form.is_on("global")),
         overridable: Some(form.is_on("overridable")),
         path: form.typed("path").filter(|_| source.is_some()),

@@ -5,8 +5,11 @@ use axum::{Form, Router};
 use furrow_server::App;
 use furrow_tenancy::access::{Action, Permitted};
 use furrow_tenancy::organizations::Organization;
-use furrow_tenancy::organizations::projects::{self, Project};
+use furrow_tenancy::organizations::projects::{self, Changes, Project};
+use furrow_tenancy::pools::{self, Pool};
+use furrow_tenancy::workspaces::{TagEdit, format_tags, parse_tags};
 
+use super::execution;
 use crate::extract::{Pairs, Visible};
 use crate::forms::{Refusal, require_name};
 use crate::paths;
@@ -24,11 +27,13 @@ pub fn routes() -> Router<App> {
 struct Projects {
     organization: Permitted<Organization>,
     projects: Vec<Permitted<Project>>,
+    pools: Vec<Permitted<Pool>>,
     refusal: Refusal,
 }
 
 async fn render(app: &App, organization: Permitted<Organization>, refusal: Refusal) -> Result {
-    form_page(refusal.status(), Projects { projects: projects::list(app, &organization).await?, organization, refusal })
+    let (projects, pools) = (projects::list(app, &organization).await?, pools::list(app, &organization).await?);
+    form_page(refusal.status(), Projects { organization, projects, pools, refusal })
 }
 
 async fn redirect_or_render(app: &App, organization: Permitted<Organization>, refusal: Option<Refusal>) -> Result {
@@ -45,8 +50,17 @@ async fn show(State(app): State<App>, Visible(organization): Visible<Organizatio
     render(&app, organization, Refusal::default()).await
 }
 
+fn changes(form: &Pairs) -> Result<Changes> {
+    Ok(Changes {
+        name: form.typed("name"),
+        description: form.description(),
+        tags: form.all("tags").next().map(|typed| TagEdit::Replace(parse_tags(typed))),
+        execution: execution::chosen(form.all("pool").next())?,
+    })
+}
+
 async fn create(app: State<App>, Visible(organization): Visible<Organization>, Form(form): Form<Pairs>) -> Result {
-    let created = projects::create(&app, &organization, form.text("name"), form.text("description")).await;
+    let created = projects::create(&app, &organization, changes(&form)?).await;
     redirect_or_render(&app, organization, Refusal::if_any(created, "", form)?).await
 }
 
@@ -56,7 +70,7 @@ async fn update(
     Visible(project): Visible<Project>,
     Form(form): Form<Pairs>,
 ) -> Result {
-    let updated = projects::update(&app, &project, Some(form.text("name")), Some(form.text("description"))).await;
+    let updated = projects::update(&app, &project, changes(&form)?).await;
     redirect_or_render(&app, organization, Refusal::if_any(updated, project.id, form)?).await
 }
 

@@ -22,7 +22,7 @@ use crate::render::{Result, page};
 /// The filters of a workspace's runs, each with its value in the query, its label and its statuses.
 const FILTERS: [(&str, &str, &[RunStatus]); 4] = [
     ("", "All", &[]),
-    ("waiting", "Needs a decision", &[Planned, PlannedAndSaved, PolicyOverride]),
+    ("waiting", "Needs a decision", &[Planned, PlannedAndSaved, PolicyOverride, PostPlanAwaitingDecision]),
     ("applied", "Applied", &[Applied]),
     ("errored", "Errored", &[Errored, PolicySoftFailed]),
 ];
@@ -58,9 +58,9 @@ impl View for RunsView {
             }
             Self::Workspace(id, listing) => {
                 let statuses = FILTERS.iter().filter(|it| it.0 == listing.status).flat_map(|it| it.2);
-                let statuses = Vec::from_iter(statuses.map(ToString::to_string));
-                let runs =
-                    runs::list(app, &workspaces::find(app, actor, *id).await?, &statuses, &[], listing.page()).await?;
+                let filter =
+                    runs::Filter { statuses: statuses.map(ToString::to_string).collect(), ..Default::default() };
+                let runs = runs::list(app, &workspaces::find(app, actor, *id).await?, &filter, listing.page()).await?;
                 RunList { runs, listing, is_of_organization: false }
             }
         };

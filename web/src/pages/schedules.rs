@@ -103,7 +103,7 @@ async fn save(
     Form(form): Form<Pairs>,
 ) -> Result {
     let changes = Changes {
-        description: form.typed("description"),
+        description: form.description(),
         cron: form.typed("cron"),
         time_zone: form.typed("time_zone"),
         operation: form.parse_all("operation")?.pop(),

@@ -131,7 +131,7 @@ async fn update(
     Form(form): Form<Fields>,
 ) -> Result {
     let section = chosen.section.unwrap_or_default();
-    let changes = section.only_own(form.changes(), workspace.allows(Action::ManageWorkspace));
+    let changes = section.only_own(form.changes()?, workspace.allows(Action::ManageWorkspace));
     match workspaces::update(&app, &workspace, changes).await {
         Ok(workspace) => redirect_with_toast(&section.url(&workspace), "The settings are saved."),
         Err(error) => render(&app, workspace, section, Some(form), Refusal::of(error)?).await,

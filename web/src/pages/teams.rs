@@ -4,6 +4,7 @@ use askama::Template;
 use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use axum::{Form, Router};
+use furrow_automation::notifications::Subscriber;
 use furrow_model::access::Privilege;
 use furrow_platform::Error;
 use furrow_server::App;
@@ -21,13 +22,14 @@ use crate::paths;
 use crate::render::{Result, form_page, redirect};
 
 /// The privileges that have an effect in Furrow, with their labels.
-const PRIVILEGES: [(Privilege, &str); 15] = [
+const PRIVILEGES: [(Privilege, &str); 16] = [
     (Privilege::ReadWorkspaces, "Read all workspaces, their state included"),
     (Privilege::ReadProjects, "Read all projects and their workspaces"),
     (Privilege::ManageWorkspaces, "Manage all workspaces, variable sets and workflows"),
     (Privilege::ManageProjects, "Manage all projects, workspaces, variable sets and workflows"),
     (Privilege::ManagePolicies, "Manage policies, which can read every plan"),
-    (Privilege::ManagePolicyOverrides, "Override soft-mandatory policies"),
+    (Privilege::ManagePolicyOverrides, "Override soft-mandatory policies and run tasks"),
+    (Privilege::ManageRunTasks, "Manage run tasks"),
     (Privilege::ManageVcsSettings, "Manage version control"),
     (Privilege::ManageModules, "Publish and withdraw modules"),
     (Privilege::ManageProviders, "Publish and withdraw providers, and manage their signing keys"),
@@ -98,6 +100,7 @@ struct TeamPage {
     members: Vec<Permitted<Membership>>,
     others: Vec<Permitted<Membership>>,
     may_choose_members: bool,
+    may_manage_notifications: bool,
     /// The team's tokens, or `None` if the visitor may not manage them.
     tokens: Option<Vec<Token>>,
     /// The tokens made by a member who was just removed.
@@ -121,6 +124,7 @@ async fn render_with(app: &App, team: Permitted<Team>, left_tokens: Option<LeftT
         news.refusal.status(),
         TeamPage {
             may_choose_members: teams::may_choose_members(app, &team).await?,
+            may_manage_notifications: Subscriber::of_team(app, &team).await.is_ok(),
             organization,
             team,
             members,

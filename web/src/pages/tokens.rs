@@ -31,7 +31,7 @@ pub fn routes() -> Router<App> {
 #[serde(default)]
 pub struct NewToken {
     description: String,
-    /// The token's lifetime in days, or 0 for no expiry.
+    /// The token's lifetime in days, or 0 for the default of two years.
     days: u16,
     for_audit: bool,
 }

@@ -68,7 +68,7 @@ impl VariableForm {
             category: fields.category,
             hcl: Some(fields.hcl),
             sensitive: Some(fields.sensitive),
-            description: Some(fields.description.clone()),
+            description: Some(fields.description.replace("\r\n", "\n")),
         };
         let refused = variables::save(app, owner, editing.as_ref().map(|stored| stored.id), changes).await.err();
         let is_sensitive = fields.sensitive || editing.as_ref().is_some_and(|stored| stored.value.is_none());

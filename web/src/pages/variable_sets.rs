@@ -58,11 +58,30 @@ async fn settings_of(app: &App, set: &Permitted<VariableSet>) -> Result<Pairs> {
 struct VariableSetsPage {
     organization: Permitted<Organization>,
     sets: Vec<Permitted<VariableSet>>,
+    projects: Vec<Permitted<Project>>,
     refusal: Refusal,
 }
 
+impl VariableSetsPage {
+    /// The projects that the visitor may create a set for.
+    fn possible_owners(&self) -> Vec<&Permitted<Project>> {
+        self.projects.iter().filter(|project| project.allows(Action::ManageVariableSets)).collect()
+    }
+
+    fn may_create(&self) -> bool {
+        self.organization.allows(Action::ManageVariableSets) || !self.possible_owners().is_empty()
+    }
+}
+
+/// Says whose the set is, if it is a project's.
+fn owner_of(set: &VariableSet, projects: &[Permitted<Project>]) -> Option<String> {
+    let owner = set.project_id?;
+    Some(projects.iter().find(|it| it.id == owner).map_or("a project".into(), |it| format!("the project {}", it.name)))
+}
+
 async fn render_list(app: &App, organization: Permitted<Organization>, refusal: Refusal) -> Result {
-    form_page(refusal.status(), VariableSetsPage { sets: sets::list(app, &organization).await?, organization, refusal })
+    let (sets, projects) = (sets::list(app, &organization).await?, projects::list(app, &organization).await?);
+    form_page(refusal.status(), VariableSetsPage { organization, sets, projects, refusal })
 }
 
 async fn list(State(app): State<App>, Visible(organization): Visible<Organization>) -> Result {
@@ -75,7 +94,8 @@ async fn create(
     Form(form): Form<Pairs>,
 ) -> Result {
     let changes = Changes { name: form.typed("name"), ..Changes::default() };
-    match sets::create(&app, &organization, changes, Vec::new()).await {
+    let project = if form.text("owner").is_empty() { None } else { form.parse_all("owner")?.pop() };
+    match sets::create(&app, &organization, project, changes, Vec::new()).await {
         Ok(set) => redirect(&paths::variable_set(&set.organization, set.id)),
         Err(error) => render_list(&app, organization, Refusal::of(error)?.in_form("", form)).await,
     }
@@ -92,6 +112,13 @@ struct VariableSetPage {
     form: VariableForm,
     settings: Pairs,
     refusal: Refusal,
+}
+
+impl VariableSetPage {
+    /// The projects that the set can be applied to.
+    fn reachable_projects(&self) -> impl Iterator<Item = &Permitted<Project>> {
+        self.projects.iter().filter(|project| self.set.project_id.is_none_or(|owner| owner == project.id))
+    }
 }
 
 async fn render(
@@ -166,7 +193,7 @@ async fn update(State(app): State<App>, Visible(set): Visible<VariableSet>, Form
             .map_err(blame("workspaces"))?;
         let changes = Changes {
             name: form.typed("name"),
-            description: form.typed("description"),
+            description: form.description(),
             global: Some(form.is_on("global")),
             priority: Some(form.is_on("priority")),
             workspaces: Some(Edit::Replace(named)),

@@ -33,7 +33,7 @@ impl InPath for Workflow {
 }
 
 fn changes(form: &Pairs) -> Changes {
-    Changes { name: form.typed("name"), description: form.typed("description"), source: form.typed("source") }
+    Changes { name: form.typed("name"), description: form.description(), source: form.typed("source") }
 }
 
 fn path(it: &Workflow) -> String {

@@ -69,7 +69,7 @@ impl WorkspaceView {
         let outputs =
             if workspace.allows(Action::ReadOutputs) { outputs::current(app, workspace).await? } else { Vec::new() };
         let mut all = activity::current_runs(app, workspace.actor(), std::slice::from_ref(workspace)).await?;
-        for run in runs::list(app, workspace, &[], &[], RECENT_RUNS).await?.items {
+        for run in runs::list(app, workspace, &runs::Filter::default(), RECENT_RUNS).await?.items {
             if all.iter().all(|listed| listed.id != run.id) {
                 all.push(run);
             }

@@ -13,15 +13,14 @@ use furrow_tenancy::pools::{self, Pool};
 use furrow_tenancy::sources::connections::{self, Connection};
 use furrow_tenancy::sources::ssh_keys::{self, SshKey};
 use furrow_tenancy::workflows::{self, Template};
-use furrow_tenancy::workspaces::{self, Changes, Execution, SourceChanges, TagEdit, Workspace};
+use furrow_tenancy::workspaces::{self, Changes, SourceChanges, TagEdit, Workspace};
 use furrow_vcs::survey::Survey;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::execution;
 use crate::render::Result;
 
-/// The option in the list of pools that means the execution mode `local`.
-const LOCAL: &str = "local";
 /// What a user types for an empty list, in a field where nothing means the default.
 const NONE: &str = "-";
 /// The plain settings whose controls are on other pages. This form has a control for each of the others.
@@ -42,7 +41,7 @@ pub struct Fields {
     pub working_directory: String,
     pub engine: Engine,
     pub engine_version: String,
-    pub pool: String,
+    pub pool: Option<String>,
     pub project: String,
     pub tags: String,
     pub terraform_workspace: String,
@@ -105,6 +104,10 @@ impl Fields {
         self.controls.get(control).map_or("", String::as_str)
     }
 
+    pub fn pool(&self) -> &str {
+        self.pool.as_deref().unwrap_or("inherited")
+    }
+
     pub fn is_on(&self, control: &str) -> bool {
         self.text(control) == "true"
     }
@@ -156,7 +159,7 @@ impl Fields {
             working_directory: workspace.working_directory.to_string(),
             engine: workspace.engine,
             engine_version: workspace.engine_version.clone(),
-            pool: if workspace.is_local { LOCAL.into() } else { workspace.pool.map(String::from).unwrap_or_default() },
+            pool: Some(execution::option_for(&workspace.execution())),
             project: workspace.project_id.into(),
             tags: workspaces::format_tags(&workspace.tags),
             terraform_workspace: workspace.terraform_workspace.clone(),
@@ -204,7 +207,7 @@ impl Fields {
         })
     }
 
-    pub fn changes(&self) -> Changes {
+    pub fn changes(&self) -> furrow_platform::Result<Changes> {
         let module = self.module();
         // A connection without a repository supplies the credentials for the module's repository.
         let lends_credentials =
@@ -215,17 +218,13 @@ impl Fields {
             reference: Some(self.reference.clone()),
             submodules: Some(self.submodules),
         };
-        Changes {
+        Ok(Changes {
             settings: self.settings_patch(),
             name: Some(self.name.clone()),
-            description: Some(self.description.clone()),
+            description: Some(self.description.replace("\r\n", "\n")),
             engine: Some(self.engine),
             engine_version: Some(self.engine_version.clone()),
-            execution: Some(if self.pool == LOCAL {
-                Execution::Local
-            } else {
-                self.pool.parse().map_or(Execution::Server, Execution::Pool)
-            }),
+            execution: execution::chosen(self.pool.as_deref())?,
             project: self.project.parse().ok(),
             tags: Some(TagEdit::Replace(workspaces::parse_tags(&self.tags))),
             terraform_workspace: Some(self.terraform_workspace.clone()),
@@ -236,7 +235,7 @@ impl Fields {
             working_directory: Some(self.working_directory.clone()),
             state_backend: Some(self.state_backend.parse().ok()),
             ..Changes::default()
-        }
+        })
     }
 }
 

@@ -47,6 +47,9 @@ pub struct UserAttributes {
     /// It stands for a token of a team or an organization.
     is_service_account: bool,
     is_sso_login: bool,
+    /// Always off. An identity provider can ask for a second factor.
+    #[schema(value_type = Object)]
+    two_factor: serde_json::Value,
     /// With which the user sets a password. Only the answer that made it has it.
     pub reset_url: Option<String>,
 }
@@ -60,6 +63,7 @@ pub fn resource(user: &User) -> Resource<UserAttributes> {
         is_suspended: user.suspended,
         is_service_account: user.kind != Kind::Person,
         is_sso_login: user.uses_sso,
+        two_factor: serde_json::json!({"enabled": false, "verified": false}),
         reset_url: None,
     };
     Resource::new("users", user.id, attributes)

@@ -1,4 +1,4 @@
-//! A run's comments and events.
+//! A run's comments.
 
 use axum::extract::State;
 use axum::response::Response;
@@ -16,10 +16,7 @@ use crate::extract::{Caller, Params, Visible};
 use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_comments, create_comment))
-        .routes(routes!(read_comment))
-        .routes(routes!(list_run_events))
+    Routes::new().routes(routes!(list_comments, create_comment)).routes(routes!(read_comment))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -30,7 +27,7 @@ struct Comment {
     created_at: DateTime<Utc>,
 }
 
-fn resource(comments::Comment { id, author, body, created_at }: comments::Comment) -> Resource<Comment> {
+fn resource(comments::Comment { id, author, body, created_at, .. }: comments::Comment) -> Resource<Comment> {
     Resource::new("comments", id, Comment { body, author, created_at })
 }
 
@@ -61,33 +58,4 @@ async fn create_comment(
 #[utoipa::path(get, path = "/comments/{comment_id}", responses((status = 200, body = One<Comment>)))]
 async fn read_comment(State(app): State<App>, Caller(actor): Caller, params: Params) -> Result<One<Comment>> {
     Ok(resource(comments::find(&app, &actor, params.id("comment")?).await?).into())
-}
-
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "kebab-case")]
-struct RunEvent {
-    /// `created`, `commented`, or the status that the run entered.
-    action: String,
-    /// The text of a comment.
-    description: Option<String>,
-    created_at: DateTime<Utc>,
-}
-
-/// List what happened to a run, oldest first
-#[utoipa::path(get, path = "/runs/{run_id}/run-events", responses((status = 200, body = Many<RunEvent>)))]
-async fn list_run_events(State(app): State<App>, Visible(run): Visible<Run>) -> Result<Many<RunEvent>> {
-    let statuses = run.timestamps.iter().map(|(status, time)| (*time, status.as_str(), None));
-    let mut events: Vec<_> = [(run.created_at, "created", None)].into_iter().chain(statuses).collect();
-    events.extend(
-        comments::list(&app, &run).await?.into_iter().map(|comment| (comment.created_at, "commented", Some(comment))),
-    );
-    events.sort_by_key(|(time, ..)| *time);
-    let resource = |(created_at, action, comment): (_, &str, Option<comments::Comment>)| {
-        let comment_id = comment.as_ref().map(|comment| comment.id);
-        let id = comment_id.map_or(format!("re-{}-{action}", run.id), |comment| format!("re-{comment}"));
-        let event =
-            RunEvent { action: action.to_owned(), description: comment.map(|comment| comment.body), created_at };
-        Resource::new("run-events", id, event).related("comment", "comments", comment_id)
-    };
-    Ok(Many::of(Page::ALL.cut(events), resource))
 }

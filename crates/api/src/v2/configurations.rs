@@ -70,13 +70,7 @@ pub fn resource(configuration: &Configuration, upload_url: Option<String>) -> Re
     Resource::new("configuration-versions", id, attributes)
 }
 
-/// Returns the id of the run's configuration version. A run without an upload gets an id derived from its own, because
-/// HashiCorp's operator crashes on a run that has no configuration version.
-pub fn id_of(run: &Run) -> ConfigurationId {
-    run.spec.upload().unwrap_or(run.id.uuid().into())
-}
-
-pub fn of_run(run: &Run) -> Resource<ConfigurationVersion> {
+fn of_run(run: &Run) -> Resource<ConfigurationVersion> {
     let attributes = ConfigurationVersion {
         status: "uploaded",
         source: "run",
@@ -86,7 +80,9 @@ pub fn of_run(run: &Run) -> Resource<ConfigurationVersion> {
         created_at: run.created_at,
         upload_url: None,
     };
-    Resource::new("configuration-versions", id_of(run), attributes)
+    Resource::new("configuration-versions", run.configuration_id(), attributes)
+        .related("run", "runs", Some(run.id))
+        .related("ingress-attributes", "ingress-attributes", super::ingress::id_of(run))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -150,7 +146,7 @@ async fn read_configuration(
     let id: ConfigurationId = params.id("configuration version")?;
     match configurations::find(&app, &actor, id).await {
         Err(missing @ Error::NotFound(_)) => match runs::find(&app, &actor, id.uuid().into()).await {
-            Ok(run) if id_of(&run) == id => Ok(of_run(&run).into()),
+            Ok(run) if run.configuration_id() == id => Ok(of_run(&run).into()),
             Ok(_) | Err(Error::NotFound(_)) => Err(missing.into()),
             Err(error) => Err(error.into()),
         },

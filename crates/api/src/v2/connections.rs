@@ -1,5 +1,6 @@
 //! Connections to git hosts, as HCP Terraform's OAuth clients. Each has exactly one OAuth token.
 
+mod projects;
 mod refused_fetches;
 
 use axum::extract::State;
@@ -8,17 +9,18 @@ use axum::response::Response;
 use chrono::{DateTime, Utc};
 use furrow_model::ids::{ConnectionId, ConnectionTokenId};
 use furrow_platform::Error;
+use furrow_platform::edit::Edit;
 use furrow_server::App;
 use furrow_tenancy::access::{Actor, Permitted};
 use furrow_tenancy::organizations::Organization;
-use furrow_tenancy::sources::connections::{self, Changes, Connection, HostAddress, KeyChoice};
+use furrow_tenancy::sources::connections::{self, Changes, Connection, HostAddress, KeyChoice, ScopeChanges};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::Result;
-use crate::extract::{self, InPath, Include, Paging, Params, Query, Visible};
+use crate::extract::{self, InPath, Paging, Params, Query, Visible};
 use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created, nullable, parse_enum};
 
 pub fn routes() -> Routes {
@@ -28,6 +30,7 @@ pub fn routes() -> Routes {
         .routes(routes!(list_oauth_tokens))
         .routes(routes!(read_oauth_token, update_oauth_token, delete_oauth_token))
         .routes(routes!(list_host_repositories))
+        .merge(projects::routes())
         .merge(refused_fetches::routes())
 }
 
@@ -82,12 +85,13 @@ fn client(it: &Connection) -> Resource<OauthClient> {
         allowed_repositories: it.allowed.clone(),
         fetchable_repositories: it.fetchable.clone(),
         webhooks: it.webhooks,
-        organization_scoped: true,
+        organization_scoped: it.is_organization_wide,
         created_at: it.created_at,
     };
     Resource::new("oauth-clients", it.id, attributes)
         .related("organization", "organizations", Some(&it.organization))
         .related_many("oauth-tokens", "oauth-tokens", [it.id.token()])
+        .related_many("projects", "projects", &it.projects)
 }
 
 #[derive(Serialize, ToSchema)]
@@ -137,31 +141,24 @@ struct OauthClientInput {
     fetchable_repositories: Option<Vec<String>>,
     /// `false` leaves it at polling.
     webhooks: Option<bool>,
+    /// `false` keeps it to the workspaces of the relationship `projects`.
     organization_scoped: Option<bool>,
 }
 
 impl RequestAttributes for OauthClientInput {
-    const UNSUPPORTED: &[&str] = &[
-        "attributes/key",
-        "attributes/secret",
-        "attributes/rsa-public-key",
-        "relationships/agent-pool",
-        "relationships/projects",
-    ];
+    const UNSUPPORTED: &[&str] =
+        &["attributes/key", "attributes/secret", "attributes/rsa-public-key", "relationships/agent-pool"];
 }
 
-fn changes(input: OauthClientInput) -> Result<Changes> {
-    if input.organization_scoped == Some(false) {
-        return Err(
-            Error::invalid("organization-scoped", "Every workspace of the organization may use a connection.").into()
-        );
-    }
+fn changes(input: Input<OauthClientInput>) -> Result<Changes> {
+    let (projects, input) = (input.related_ids("projects")?.map(Edit::Replace), input.data.attributes);
     let ssh_key = match (input.private_key.filter(|key| !key.trim().is_empty()), input.ssh_key_id) {
         (Some(key), _) => Some(KeyChoice::Given(key)),
         (None, Some(Some(id))) if !id.is_empty() => Some(KeyChoice::Managed(extract::id("SSH key", &id)?)),
         (None, id) => id.map(|_| KeyChoice::None),
     };
     Ok(Changes {
+        scope: ScopeChanges { is_organization_wide: input.organization_scoped, projects },
         name: input.name,
         username: input.username,
         token: input.oauth_token_string.unwrap_or_default(),
@@ -176,17 +173,13 @@ fn changes(input: OauthClientInput) -> Result<Changes> {
 }
 
 /// List an organization's connections to git hosts
-#[utoipa::path(get, path = "/organizations/{organization}/oauth-clients", params(Paging, Include), responses((status = 200, body = Many<OauthClient>)))]
+#[utoipa::path(get, path = "/organizations/{organization}/oauth-clients", params(Paging), responses((status = 200, body = Many<OauthClient>)))]
 async fn list_oauth_clients(
     app: State<App>,
     Visible(organization): Visible<Organization>,
     Query(paging): Query<Paging>,
-    Query(include): Query<Include>,
 ) -> Result<Many<OauthClient>> {
-    let ([with_tokens, _], page) =
-        (include.of(["oauth-tokens", "projects"])?, paging.page().cut(connections::list(&app, &organization).await?));
-    let included = page.items.iter().filter(|_| with_tokens).map(|it| token(it).erased()).collect();
-    Ok(Many::of(page, |it| client(&it)).including(included))
+    Ok(Many::of(paging.page().cut(connections::list(&app, &organization).await?), |it| client(&it)))
 }
 
 /// Test a connection to a git host, and save it if it works
@@ -195,9 +188,9 @@ async fn list_oauth_clients(
 async fn create_oauth_client(
     app: State<App>,
     Visible(organization): Visible<Organization>,
-    input: Input<OauthClientInput>,
+    mut document: Input<OauthClientInput>,
 ) -> Result<Response> {
-    let mut input = input.data.attributes;
+    let input = &mut document.data.attributes;
     let provider = parse_enum("service-provider", input.service_provider.take())?;
     let host = HostAddress {
         provider: provider
@@ -205,25 +198,21 @@ async fn create_oauth_client(
         http_url: input.http_url.take().unwrap_or_default(),
         api_url: input.api_url.take().unwrap_or_default(),
     };
-    Ok(created(client(&*connections::create(&app, &organization, host, changes(input)?).await?)))
+    Ok(created(client(&*connections::create(&app, &organization, host, changes(document)?).await?)))
 }
 
 /// Show a connection
-#[utoipa::path(get, path = "/oauth-clients/{oauth_client_id}", params(Include), responses((status = 200, body = One<OauthClient>)))]
-async fn read_oauth_client(
-    Visible(connection): Visible<Connection>,
-    Query(include): Query<Include>,
-) -> Result<One<OauthClient>> {
-    let [with_token, _] = include.of(["oauth-tokens", "projects"])?;
-    Ok(One { data: client(&connection), included: Vec::from_iter(with_token.then(|| token(&connection).erased())) })
+#[utoipa::path(get, path = "/oauth-clients/{oauth_client_id}", responses((status = 200, body = One<OauthClient>)))]
+async fn read_oauth_client(Visible(connection): Visible<Connection>) -> One<OauthClient> {
+    client(&connection).into()
 }
 
 async fn update(
     app: &App,
     connection: &Permitted<Connection>,
-    input: OauthClientInput,
+    document: Input<OauthClientInput>,
 ) -> Result<Permitted<Connection>> {
-    let now = client(connection).attributes;
+    let (now, input) = (client(connection).attributes, &document.data.attributes);
     let fixed = [
         ("service-provider", &input.service_provider, now.service_provider),
         ("http-url", &input.http_url, &now.http_url),
@@ -234,7 +223,7 @@ async fn update(
     {
         return Err(Error::invalid(field, "A connection stays with its host. Create another.").into());
     }
-    Ok(connections::update(app, connection, changes(input)?).await?)
+    Ok(connections::update(app, connection, changes(document)?).await?)
 }
 
 /// Test a connection with these changes, and save them if it works
@@ -245,7 +234,7 @@ async fn update_oauth_client(
     Visible(connection): Visible<Connection>,
     input: Input<OauthClientInput>,
 ) -> Result<One<OauthClient>> {
-    Ok(client(&*update(&app, &connection, input.data.attributes).await?).into())
+    Ok(client(&*update(&app, &connection, input).await?).into())
 }
 
 /// Delete a connection that no workspace uses
@@ -279,7 +268,7 @@ async fn update_oauth_token(
     Visible(connection): Visible<Connection>,
     input: Input<OauthClientInput>,
 ) -> Result<One<OauthToken>> {
-    Ok(token(&*update(&app, &connection, input.data.attributes).await?).into())
+    Ok(token(&*update(&app, &connection, input).await?).into())
 }
 
 /// Delete the token's connection, unless a workspace uses it

@@ -1,7 +1,8 @@
 //! An organization's members and invitations.
 
 use axum::extract::State;
-use axum::response::Response;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use chrono::{DateTime, Utc};
 use furrow_model::ids::UserId;
 use furrow_server::App;
@@ -18,7 +19,7 @@ use utoipa_axum::routes;
 use super::Routes;
 use crate::error::Result;
 use crate::extract::{InPath, Include, Paging, Params, Query, Visible, words};
-use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -82,16 +83,12 @@ pub fn resource(member: &Membership, teams: &[Permitted<Team>]) -> Resource<Memb
         )
 }
 
-fn included(
-    include: &Include,
-    members: &[Permitted<Membership>],
-    teams: &[Permitted<Team>],
-) -> Result<Vec<Box<RawValue>>> {
-    let [with_users, with_teams] = include.of(["user", "teams"])?;
+fn included(include: &Include, members: &[Permitted<Membership>], teams: &[Permitted<Team>]) -> Vec<Box<RawValue>> {
+    let [with_users, with_teams] = ["user", "teams"].map(|name| include.has(name));
     let users = members.iter().filter(|_| with_users).map(|member| user(member).erased());
     let theirs =
         teams.iter().filter(|team| with_teams && members.iter().any(|member| team.members.contains(&member.id)));
-    Ok(users.chain(theirs.map(|team| super::teams::resource_without_members(team).erased())).collect())
+    users.chain(theirs.map(|team| super::teams::resource_without_members(team).erased())).collect()
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -128,7 +125,7 @@ async fn list_memberships(
         has_part && admits(&filter.emails, email) && admits(&filter.status, status(member))
     });
     let page = paging.page().cut(members);
-    let included = included(&include, &page.items, &teams)?;
+    let included = included(&include, &page.items, &teams);
     Ok(Many::of(page, |member| resource(&member, &teams)).including(included))
 }
 
@@ -157,9 +154,9 @@ async fn create_membership(
             .await
             .map(|(it, link)| (it, Some(link)))?,
     };
-    let mut member = resource(&member, &teams::list(&app, &organization).await?);
-    member.attributes.invitation_url = link;
-    Ok(created(member))
+    let mut data = resource(&member, &teams::list(&app, &organization).await?);
+    data.attributes.invitation_url = link;
+    Ok((StatusCode::CREATED, One { data, included: vec![user(&member).erased()] }).into_response())
 }
 
 /// Show a membership
@@ -170,7 +167,7 @@ async fn read_membership(
     Query(include): Query<Include>,
 ) -> Result<One<MembershipAttributes>> {
     let teams = teams::list(&app, &member).await?;
-    Ok(One { data: resource(&member, &teams), included: included(&include, &[member], &teams)? })
+    Ok(One { data: resource(&member, &teams), included: included(&include, &[member], &teams) })
 }
 
 /// Remove a member, withdraw an invitation, or leave

@@ -224,12 +224,16 @@ pub(super) struct Search {
     provider: Option<String>,
     #[serde(rename = "filter[registry_name]")]
     registry: Option<String>,
+    /// A registry has only its own organization's, so any other name finds nothing.
+    #[serde(rename = "filter[organization_name]")]
+    organization: Option<String>,
 }
 
 impl Search {
-    pub(super) fn admits(&self, name: &str, provider: &str) -> bool {
+    pub(super) fn admits(&self, organization: &str, name: &str, provider: &str) -> bool {
         name.to_lowercase().contains(&self.q.as_deref().unwrap_or_default().trim().to_lowercase())
             && self.provider.as_ref().is_none_or(|it| it.is_empty() || it.eq_ignore_ascii_case(provider))
+            && self.organization.as_ref().is_none_or(|it| it.is_empty() || it.eq_ignore_ascii_case(organization))
             && self.registry.as_deref() != Some("public")
     }
 }
@@ -243,7 +247,7 @@ async fn list_modules(
     Query(search): Query<Search>,
 ) -> Result<Many<RegistryModule>> {
     let mut all = modules::list(&app, &it).await?;
-    all.retain(|module| search.admits(&module.name, &module.system));
+    all.retain(|module| search.admits(&it.name, &module.name, &module.system));
     Ok(Many::of(paging.page().cut(all), |module| resource(&app, module)))
 }
 

@@ -2,9 +2,12 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use chrono::{DateTime, Utc};
-use furrow_automation::notifications::{self, Changes, Notification};
+use furrow_automation::notifications::{self, Changes, Notification, Subscriber};
 use furrow_server::App;
 use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::organizations::Organization;
+use furrow_tenancy::organizations::projects::Project;
+use furrow_tenancy::organizations::teams::Team;
 use furrow_tenancy::workspaces::Workspace;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -18,6 +21,9 @@ use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created, par
 pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_notifications, create_notification))
+        .routes(routes!(list_project_notifications, create_project_notification))
+        .routes(routes!(list_team_notifications, create_team_notification))
+        .routes(routes!(list_organization_notifications, create_organization_notification))
         .routes(routes!(read_notification, update_notification, delete_notification))
         .routes(routes!(verify_notification))
 }
@@ -90,7 +96,13 @@ async fn resource(app: &App, it: &Permitted<Notification>) -> Result<Resource<No
         updated_at: it.updated_at,
     };
     let resource = Resource::new("notification-configurations", it.id, attributes);
-    Ok(resource.related("subscribable", "workspaces", Some(it.workspace_id)).related_many("users", "users", &it.users))
+    let (kind, id) = match it.subscriber {
+        Subscriber::Workspace(id) => ("workspaces", id.to_string()),
+        Subscriber::Project(id) => ("projects", id.to_string()),
+        Subscriber::Team(id) => ("teams", id.to_string()),
+        Subscriber::Organization(_) => ("organizations", it.organization.clone()),
+    };
+    Ok(resource.related("subscribable", kind, Some(id)).related_many("users", "users", &it.users))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -131,6 +143,18 @@ fn changes(input: Input<NotificationInput>) -> Result<Changes> {
 
 type Document = One<NotificationConfiguration>;
 
+async fn list(app: &App, subscriber: Permitted<Subscriber>, paging: Paging) -> Result<Many<NotificationConfiguration>> {
+    let mut all = Vec::new();
+    for notification in notifications::list(app, &subscriber).await? {
+        all.push(resource(app, &notification).await?);
+    }
+    Ok(Many::of(paging.page().cut(all), |resource| resource))
+}
+
+async fn create(app: &App, subscriber: Permitted<Subscriber>, input: Input<NotificationInput>) -> Result<Response> {
+    Ok(created(resource(app, &notifications::create(app, &subscriber, changes(input)?).await?).await?))
+}
+
 /// List a workspace's notifications
 #[utoipa::path(get, path = "/workspaces/{workspace_id}/notification-configurations", params(Paging), responses((status = 200, body = Many<NotificationConfiguration>)))]
 async fn list_notifications(
@@ -138,11 +162,7 @@ async fn list_notifications(
     Visible(it): Visible<Workspace>,
     Query(paging): Query<Paging>,
 ) -> Result<Many<NotificationConfiguration>> {
-    let mut all = Vec::new();
-    for notification in notifications::list(&app, &it).await? {
-        all.push(resource(&app, &notification).await?);
-    }
-    Ok(Many::of(paging.page().cut(all), |resource| resource))
+    list(&app, Subscriber::of_workspace(&it)?, paging).await
 }
 
 /// Create a notification. An email also goes to the relationship `users`
@@ -153,7 +173,70 @@ async fn create_notification(
     Visible(it): Visible<Workspace>,
     input: Input<NotificationInput>,
 ) -> Result<Response> {
-    Ok(created(resource(&app, &notifications::create(&app, &it, changes(input)?).await?).await?))
+    create(&app, Subscriber::of_workspace(&it)?, input).await
+}
+
+/// List a project's notifications
+#[utoipa::path(get, path = "/projects/{project_id}/notification-configurations", params(Paging), responses((status = 200, body = Many<NotificationConfiguration>)))]
+async fn list_project_notifications(
+    app: State<App>,
+    Visible(it): Visible<Project>,
+    Query(paging): Query<Paging>,
+) -> Result<Many<NotificationConfiguration>> {
+    list(&app, Subscriber::of_project(&it)?, paging).await
+}
+
+/// Create a notification for a project
+#[utoipa::path(post, path = "/projects/{project_id}/notification-configurations", request_body = Input<NotificationInput>,
+    responses((status = 201, body = One<NotificationConfiguration>)))]
+async fn create_project_notification(
+    app: State<App>,
+    Visible(it): Visible<Project>,
+    input: Input<NotificationInput>,
+) -> Result<Response> {
+    create(&app, Subscriber::of_project(&it)?, input).await
+}
+
+/// List a team's notifications
+#[utoipa::path(get, path = "/teams/{team_id}/notification-configurations", params(Paging), responses((status = 200, body = Many<NotificationConfiguration>)))]
+async fn list_team_notifications(
+    app: State<App>,
+    Visible(it): Visible<Team>,
+    Query(paging): Query<Paging>,
+) -> Result<Many<NotificationConfiguration>> {
+    list(&app, Subscriber::of_team(&app, &it).await?, paging).await
+}
+
+/// Create a notification for a team
+#[utoipa::path(post, path = "/teams/{team_id}/notification-configurations", request_body = Input<NotificationInput>,
+    responses((status = 201, body = One<NotificationConfiguration>)))]
+async fn create_team_notification(
+    app: State<App>,
+    Visible(it): Visible<Team>,
+    input: Input<NotificationInput>,
+) -> Result<Response> {
+    create(&app, Subscriber::of_team(&app, &it).await?, input).await
+}
+
+/// List an organization's notifications
+#[utoipa::path(get, path = "/organizations/{organization}/notification-configurations", params(Paging), responses((status = 200, body = Many<NotificationConfiguration>)))]
+async fn list_organization_notifications(
+    app: State<App>,
+    Visible(it): Visible<Organization>,
+    Query(paging): Query<Paging>,
+) -> Result<Many<NotificationConfiguration>> {
+    list(&app, Subscriber::of_organization(&it)?, paging).await
+}
+
+/// Create a notification for an organization
+#[utoipa::path(post, path = "/organizations/{organization}/notification-configurations", request_body = Input<NotificationInput>,
+    responses((status = 201, body = One<NotificationConfiguration>)))]
+async fn create_organization_notification(
+    app: State<App>,
+    Visible(it): Visible<Organization>,
+    input: Input<NotificationInput>,
+) -> Result<Response> {
+    create(&app, Subscriber::of_organization(&it)?, input).await
 }
 
 /// Show a notification with its deliveries

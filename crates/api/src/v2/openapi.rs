@@ -14,7 +14,7 @@ use crate::response::MEDIA_TYPE;
 )]
 pub struct Base;
 
-pub fn complete(routes: &utoipa::openapi::OpenApi) -> String {
+pub fn complete(routes: &utoipa::openapi::OpenApi) -> Value {
     let mut document = json!(routes);
     super::workspace_schema::inline_settings(&mut document);
     document["components"]["securitySchemes"] = json!({"token": {"type": "http", "scheme": "bearer"}});
@@ -24,7 +24,7 @@ pub fn complete(routes: &utoipa::openapi::OpenApi) -> String {
             complete_operation(path, operation);
         }
     }
-    document.to_string()
+    document
 }
 
 fn complete_operation(path: &str, operation: &mut Value) {

@@ -19,11 +19,13 @@ pub fn routes() -> Routes {
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
-struct Output {
+pub struct Output {
     name: String,
     sensitive: bool,
     #[serde(rename = "type")]
     kind: &'static str,
+    /// The same, under the name that it has in a workspace's `outputs`.
+    output_type: &'static str,
     /// The type as the state has it.
     #[schema(value_type = Value)]
     detailed_type: Box<RawValue>,
@@ -32,8 +34,14 @@ struct Output {
     value: Option<Box<RawValue>>,
 }
 
-fn resource(outputs::Output { id, name, sensitive, kind, detailed_type, value }: outputs::Output) -> Resource<Output> {
-    Resource::new("state-version-outputs", id, Output { name, sensitive, kind, detailed_type, value })
+pub fn resource(
+    outputs::Output { id, name, sensitive, kind, detailed_type, value }: outputs::Output,
+) -> Resource<Output> {
+    Resource::new(
+        "state-version-outputs",
+        id,
+        Output { name, sensitive, kind, output_type: kind, detailed_type, value },
+    )
 }
 
 /// List the outputs of the current state, all at once unless a page is asked for

@@ -43,6 +43,8 @@ struct PolicySetAttributes {
     kind: &'static str,
     global: bool,
     overridable: bool,
+    agent_enabled: bool,
+    policy_tool_version: String,
     vcs_repo: Option<PolicyRepository>,
     policies_path: String,
     /// The commit that was last read from the repository.
@@ -71,6 +73,8 @@ fn resource(it: Permitted<PolicySet>) -> Resource<PolicySetAttributes> {
         kind: KIND,
         global: it.global,
         overridable: it.overridable,
+        agent_enabled: it.agent_enabled,
+        policy_tool_version: it.tool_version.clone(),
         vcs_repo: it.repository_id.map(|_| PolicyRepository {
             identifier: Some(it.identifier.clone()),
             oauth_token_id: it.connection.map(|id| id.token().into()),
@@ -103,6 +107,10 @@ struct PolicySetInput {
     global: Option<bool>,
     /// Count its mandatory policies as soft-mandatory.
     overridable: Option<bool>,
+    /// It is read back, and has no effect, since the server evaluates all policies.
+    agent_enabled: Option<bool>,
+    /// It is read back, and has no effect.
+    policy_tool_version: Option<String>,
     /// `null` disconnects the repository.
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<PolicyRepository>)]
@@ -125,8 +133,17 @@ fn changes(input: Input<PolicySetInput>) -> Result<Changes> {
     let projects = input.related_ids("projects")?.map(Edit::Replace);
     let workspaces = input.related_ids("workspaces")?.map(Edit::Replace);
     let excluded = input.related_ids("workspace-exclusions")?.map(Edit::Replace);
-    let PolicySetInput { name, description, kind, global, overridable, vcs_repo, policies_path: path } =
-        input.data.attributes;
+    let PolicySetInput {
+        name,
+        description,
+        kind,
+        global,
+        overridable,
+        agent_enabled,
+        policy_tool_version: tool_version,
+        vcs_repo,
+        policies_path: path,
+    } = input.data.attributes;
     check_kind(kind.as_deref())?;
     let source = match vcs_repo {
         Some(Some(PolicyRepository { identifier: None, oauth_token_id: None, branch: None })) | None => None,
@@ -136,7 +153,20 @@ fn changes(input: Input<PolicySetInput>) -> Result<Changes> {
             Some(Some(SourceChanges { connection, repository: it.identifier, reference: it.branch, submodules: None }))
         }
     };
-    Ok(Changes { name, description, global, overridable, source, path, policies, projects, workspaces, excluded })
+    Ok(Changes {
+        name,
+        description,
+        global,
+        overridable,
+        agent_enabled,
+        tool_version,
+        source,
+        path,
+        policies,
+        projects,
+        workspaces,
+        excluded,
+    })
 }
 
 /// List an organization's policy sets

@@ -9,12 +9,15 @@ use furrow_runs::executors::presence::{self, Executor};
 use furrow_server::App;
 use furrow_tenancy::access::{Actor, Permitted};
 use furrow_tenancy::organizations::Organization;
-use furrow_tenancy::pools::{self, Changes, Pool, tokens};
+use furrow_tenancy::organizations::projects;
+use furrow_tenancy::pools::{self, Changes, Pool, ScopeChanges, tokens};
+use furrow_tenancy::workspaces;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
+use super::queries::Sorting;
 use super::tokens::{Token, resource as token_resource};
 use crate::error::Result;
 use crate::extract::{Caller, InPath, Paging, Params, Query, Visible};
@@ -42,6 +45,7 @@ struct AgentPool {
     name: String,
     /// The executors that are connected.
     agent_count: i64,
+    /// Whether every workspace may use it, but for the excluded ones.
     organization_scoped: bool,
     /// How many Kubernetes Jobs its launchers may have at once. 0 is none.
     kubernetes_max_jobs: i32,
@@ -65,7 +69,7 @@ fn resource(pool: Permitted<Pool>) -> Resource<AgentPool> {
         AgentPool {
             name: pool.name.clone(),
             agent_count,
-            organization_scoped: true,
+            organization_scoped: pool.allowed.is_organization_wide,
             created_at,
             kubernetes_max_jobs: pool.max_launches,
             kubernetes_pod_template: pools::pod_template(&pool).map(str::to_owned),
@@ -77,6 +81,9 @@ fn resource(pool: Permitted<Pool>) -> Resource<AgentPool> {
     )
     .related("organization", "organizations", Some(&pool.organization))
     .related_many("workspaces", "workspaces", &pool.workspaces)
+    .related_many("allowed-workspaces", "workspaces", &pool.allowed.workspaces)
+    .related_many("allowed-projects", "projects", &pool.allowed.projects)
+    .related_many("excluded-workspaces", "workspaces", &pool.allowed.excluded)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -91,17 +98,18 @@ struct AgentPoolInput {
     job_processes: Option<i64>,
 }
 
-impl RequestAttributes for AgentPoolInput {
-    const UNSUPPORTED: &[&str] =
-        &["relationships/allowed-workspaces", "relationships/allowed-projects", "relationships/excluded-workspaces"];
-}
+impl RequestAttributes for AgentPoolInput {}
 
 fn changes(input: Input<AgentPoolInput>) -> Result<Changes> {
-    if input.data.attributes.organization_scoped == Some(false) {
-        return Err(Error::invalid("organization-scoped", "Every workspace of the organization may use a pool.").into());
-    }
+    let scope = ScopeChanges {
+        is_organization_wide: input.data.attributes.organization_scoped,
+        workspaces: input.related_ids("allowed-workspaces")?,
+        projects: input.related_ids("allowed-projects")?,
+        excluded: input.related_ids("excluded-workspaces")?,
+    };
     let it = input.data.attributes;
     Ok(Changes {
+        scope,
         name: it.name,
         max_launches: it.kubernetes_max_jobs,
         pod_template: it.kubernetes_pod_template,
@@ -116,20 +124,41 @@ fn changes(input: Input<AgentPoolInput>) -> Result<Changes> {
 struct Search {
     /// A part of the name, in any letter case.
     q: Option<String>,
+    /// Keeps the pools that the workspace of this name may use.
+    #[serde(rename = "filter[allowed_workspaces][name]", default)]
+    workspace: String,
+    /// Keeps the pools that the project of this name may use.
+    #[serde(rename = "filter[allowed_projects][name]", default)]
+    project: String,
 }
 
 /// List an organization's pools
-#[utoipa::path(get, path = "/organizations/{organization}/agent-pools", params(Paging, Search),
+#[utoipa::path(get, path = "/organizations/{organization}/agent-pools", params(Paging, Search, Sorting),
     responses((status = 200, body = Many<AgentPool>)))]
 async fn list_pools(
     State(app): State<App>,
     Visible(organization): Visible<Organization>,
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
+    Query(sorting): Query<Sorting>,
 ) -> Result<Many<AgentPool>> {
     let (mut pools, part) = (pools::list(&app, &organization).await?, search.q.unwrap_or_default().to_lowercase());
     pools.retain(|pool| pool.name.to_lowercase().contains(&part));
-    Ok(Many::of(paging.page().cut(pools), resource))
+    if !search.workspace.is_empty() {
+        let found =
+            match workspaces::find_by_name(&app, organization.actor(), &organization.name, &search.workspace).await {
+                Err(Error::NotFound(_)) => None,
+                found => Some(found?),
+            };
+        pools.retain(|pool| found.as_ref().is_some_and(|it| pool.allowed.allows(it.project_id, Some(it.id))));
+    }
+    if !search.project.is_empty() {
+        let all = projects::list(&app, &organization).await?;
+        let found = all.iter().find(|it| it.name.to_lowercase() == search.project.to_lowercase());
+        pools.retain(|pool| found.is_some_and(|it| pool.allowed.allows(it.id, None)));
+    }
+    let pools = sorting.apply(pools.into_iter().map(resource).collect(), &["name", "created-at"])?;
+    Ok(Many::of(paging.page().cut(pools), |pool| pool))
 }
 
 /// Create a pool

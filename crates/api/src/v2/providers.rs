@@ -85,7 +85,7 @@ async fn list_providers(
     Query(search): Query<Search>,
 ) -> Result<Many<RegistryProvider>> {
     let mut all = providers::list(&app, &it).await?;
-    all.retain(|provider| search.admits(&provider.name, &provider.name));
+    all.retain(|provider| search.admits(&it.name, &provider.name, &provider.name));
     Ok(Many::of(paging.page().cut(all), |provider| resource(&app, provider)))
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
-use furrow_model::run::lifecycle::StepKind;
+use furrow_model::run::lifecycle::{StepKind, StepStatus};
 use furrow_model::run::state_operation::StateOperation;
 use furrow_platform::Error;
 use furrow_runs::runs::{Decision, Run, RunDecisions};
@@ -21,6 +21,8 @@ pub struct RunAttributes {
     status_timestamps: BTreeMap<String, DateTime<Utc>>,
     message: String,
     source: &'static str,
+    /// `manual` for a run that a person or a program has asked for, and otherwise its source.
+    trigger_reason: &'static str,
     /// Why it started, if no person started it.
     cause: Option<String>,
     has_changes: bool,
@@ -64,6 +66,8 @@ pub struct RunAttributes {
     error: Option<RunError>,
     created_at: DateTime<Utc>,
     canceled_at: Option<DateTime<Utc>>,
+    /// The same, since a run can be force-canceled as soon as it was canceled.
+    force_cancel_available_at: Option<DateTime<Utc>>,
     actions: RunActions,
     permissions: RunPermissions,
 }
@@ -129,10 +133,24 @@ pub fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
     let (options, binding) = (&run.spec.options, run.binding.as_ref());
     let commit = binding.and_then(|binding| binding.commit.as_ref());
     let stamp = |(status, time): (&String, &DateTime<Utc>)| (format!("{}-at", status.replace('_', "-")), *time);
+    let mut timestamps = BTreeMap::from_iter(run.timestamps.iter().map(stamp));
+    // HCP Terraform's runs pass through these statuses, where Furrow's may skip them.
+    let first = |statuses: &[&str]| statuses.iter().filter_map(|status| run.timestamps.get(*status)).min().copied();
+    let planned =
+        run.step(StepKind::Plan).filter(|plan| plan.status == StepStatus::Finished).and_then(|plan| plan.finished_at);
+    for (name, time) in [
+        ("plan-queueable-at", first(&["pre_plan_running", "plan_queued"])),
+        ("planned-at", planned),
+        ("confirmed-at", first(&["pre_apply_running", "apply_queued"])),
+    ] {
+        time.into_iter().for_each(|time| _ = timestamps.entry(name.to_owned()).or_insert(time));
+    }
     let gates = run.approvals.gates.iter().cloned();
     let attributes = RunAttributes {
         status: run.status.as_str(),
-        status_timestamps: run.timestamps.iter().map(stamp).collect(),
+        status_timestamps: timestamps,
+        trigger_reason: if run.cause.is_none() { "manual" } else { run.origin.as_str() },
+        force_cancel_available_at: run.cancel_requested_at,
         message: run.message.clone(),
         source: run.origin.as_str(),
         cause: run.cause.clone(),
@@ -162,7 +180,7 @@ pub fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
         variables_changed: !run.changed_variables.is_empty(),
         engine: run.spec.engine.as_str(),
         terraform_version: binding.map(|binding| binding.engine_version.clone()),
-        commit_sha: commit.map(|commit| &commit.id).or(run.spec.pinned_commit()).cloned(),
+        commit_sha: run.commit().map(str::to_owned),
         commit_message: commit.map(|commit| commit.summary.clone()),
         required_approvals: run.approvals.required,
         approved_by: run.approvals.given.clone(),
@@ -194,7 +212,11 @@ pub fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
     };
     Resource::new("runs", run.id, attributes)
         .related("workspace", "workspaces", Some(run.workspace_id))
-        .related("configuration-version", "configuration-versions", Some(super::configurations::id_of(run)))
+        .related("configuration-version", "configuration-versions", Some(run.configuration_id()))
+        .related("created-by", "users", run.creator)
+        .related("confirmed-by", "users", run.confirmer)
+        .related("cost-estimate", "cost-estimates", super::cost_estimates::id_of(run))
+        .related_many("task-stages", "task-stages", &run.task_stages)
         .related("pull-request", "pull-requests", run.pull_request.map(|(id, _)| id))
         .related("change-set", "change-sets", run.change_set)
         .related_many("policy-checks", "policy-checks", run.policy_check.map(|(id, _)| id))

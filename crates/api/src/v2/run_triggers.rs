@@ -9,13 +9,12 @@ use furrow_server::App;
 use furrow_tenancy::access::{Actor, Permitted};
 use furrow_tenancy::workspaces::{self, Workspace};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::error::{ApiError, Result};
-use crate::extract::{InPath, Include, Paging, Params, Query, Visible};
+use crate::extract::{InPath, Paging, Params, Query, Visible};
 use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
 
 pub fn routes() -> Routes {
@@ -51,17 +50,6 @@ fn resource(it: &Dependency) -> Resource<RunTrigger> {
     )
 }
 
-async fn included(app: &App, actor: &Actor, all: &[Dependency], include: &Include) -> Result<Vec<Box<RawValue>>> {
-    let wanted = include.of(["workspace", "sourceable"])?;
-    let ids = all
-        .iter()
-        .flat_map(|it| [it.workspace_id, it.source_id].into_iter().zip(wanted))
-        .filter(|it| it.1)
-        .map(|it| it.0);
-    let seen = workspaces::find_all(app, actor, &Vec::from_iter(ids)).await?;
-    Ok(seen.into_iter().map(|workspace| super::workspaces::resource(workspace).erased()).collect())
-}
-
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Direction {
@@ -71,21 +59,19 @@ struct Direction {
 }
 
 /// List a workspace's dependencies, or its dependents
-#[utoipa::path(get, path = "/workspaces/{workspace_id}/run-triggers", params(Paging, Direction, Include), responses((status = 200, body = Many<RunTrigger>)))]
+#[utoipa::path(get, path = "/workspaces/{workspace_id}/run-triggers", params(Paging, Direction), responses((status = 200, body = Many<RunTrigger>)))]
 async fn list_run_triggers(
     app: State<App>,
     Visible(workspace): Visible<Workspace>,
     Query(paging): Query<Paging>,
     Query(direction): Query<Direction>,
-    Query(include): Query<Include>,
 ) -> Result<Many<RunTrigger>> {
     let page = paging.page().cut(match (direction.kind.as_str(), dependencies::list(&app, &workspace).await?) {
         ("inbound" | "", (inbound, _)) => inbound,
         ("outbound", (_, outbound)) => outbound,
         _ => return Err(ApiError::new(StatusCode::BAD_REQUEST, "The type of a run trigger is inbound or outbound.")),
     });
-    let included = included(&app, workspace.actor(), &page.items, &include).await?;
-    Ok(Many::of(page, |it| resource(&it)).including(included))
+    Ok(Many::of(page, |it| resource(&it)))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -105,13 +91,9 @@ async fn create_run_trigger(
 }
 
 /// Show a run trigger
-#[utoipa::path(get, path = "/run-triggers/{run_trigger_id}", params(Include), responses((status = 200, body = One<RunTrigger>)))]
-async fn read_run_trigger(
-    app: State<App>,
-    Visible(it): Visible<Dependency>,
-    Query(include): Query<Include>,
-) -> Result<One<RunTrigger>> {
-    Ok(One { data: resource(&it), included: included(&app, it.actor(), std::slice::from_ref(&it), &include).await? })
+#[utoipa::path(get, path = "/run-triggers/{run_trigger_id}", responses((status = 200, body = One<RunTrigger>)))]
+async fn read_run_trigger(Visible(it): Visible<Dependency>) -> One<RunTrigger> {
+    resource(&it).into()
 }
 
 /// Delete a run trigger

@@ -1,36 +1,25 @@
-//! Starts, lists and shows runs.
+//! Starts and shows runs.
 
 use axum::extract::State;
-use axum::http::StatusCode;
 use axum::response::Response;
-use furrow_model::run::lifecycle::RunStatus;
+use furrow_model::RunOptions;
 use furrow_model::run::origin::Origin;
-use furrow_model::{RunOperation, RunOptions};
 use furrow_platform::Error;
-use furrow_runs::configurations;
 use furrow_runs::runs::{self, Request, Run};
 use furrow_server::App;
-use furrow_tenancy::organizations::Organization;
-use furrow_tenancy::workspaces::{self, Workspace};
+use furrow_tenancy::workspaces;
 use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::run_schema::{RunAttributes, StateOperationAttribute, resource};
 use super::{Routes, steps};
-use crate::error::{ApiError, Result};
-use crate::extract::{self, Caller, Cli, Paging, Query, Visible, words};
+use crate::error::Result;
+use crate::extract::{self, Caller, Cli, Include, Paging, Query, Visible};
 use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(create_run))
-        .routes(routes!(list_runs))
-        .routes(routes!(list_recent_runs))
-        .routes(routes!(read_run))
-        .routes(routes!(list_test_results))
-        .routes(routes!(list_queue))
-        .routes(routes!(read_capacity))
+    Routes::new().routes(routes!(create_run)).routes(routes!(read_run)).routes(routes!(list_test_results))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -121,90 +110,29 @@ async fn create_run(
             tests: is_test.then_some(test_files),
         },
     };
-    Ok(created(resource(&runs::create(&app, &workspace, request).await?)))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct Filter {
-    /// Statuses, separated by commas.
-    #[serde(rename = "filter[status]")]
-    status: Option<String>,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct OperationFilter {
-    /// Any of `plan_and_apply`, `plan_only`, `save_plan`, `refresh_only`, `destroy`, `empty_apply`, `test` and
-    /// `state_operation`, separated by commas.
-    #[serde(rename = "filter[operation]")]
-    operation: Option<String>,
-}
-
-impl OperationFilter {
-    fn operations(&self) -> Result<Vec<RunOperation>> {
-        let refusal = |why| ApiError::new(StatusCode::BAD_REQUEST, format!("The filter[operation] {why}."));
-        words(&self.operation).map(|word| word.to_lowercase().parse().map_err(refusal)).collect()
-    }
-}
-
-/// List a workspace's runs, newest first
-#[utoipa::path(get, path = "/workspaces/{workspace_id}/runs", params(Paging, Filter, OperationFilter),
-    responses((status = 200, body = Many<RunAttributes>)))]
-async fn list_runs(
-    State(app): State<App>,
-    Visible(workspace): Visible<Workspace>,
-    Query(paging): Query<Paging>,
-    Query(filter): Query<Filter>,
-    Query(kinds): Query<OperationFilter>,
-) -> Result<Many<RunAttributes>> {
-    let statuses: Vec<_> = words(&filter.status).map(str::to_owned).collect();
-    Ok(Many::of(runs::list(&app, &workspace, &statuses, &kinds.operations()?, paging.page()).await?, |run| {
-        resource(&run)
-    }))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct Include {
-    /// Any of `plan`, `apply`, `workspace` and `configuration_version`, separated by commas.
-    include: Option<String>,
+    let run = runs::create(&app, &workspace, request).await?;
+    Ok(created(super::run_events::link(resource(&run), &run, Vec::new())))
 }
 
 /// Show a run
 #[utoipa::path(get, path = "/runs/{run_id}", params(Include), responses((status = 200, body = One<RunAttributes>)))]
 async fn read_run(
-    State(app): State<App>,
+    app: State<App>,
     Visible(run): Visible<Run>,
-    Query(query): Query<Include>,
+    Query(include): Query<Include>,
     cli: Cli,
 ) -> Result<One<RunAttributes>> {
-    let mut document = One::from(resource(&run));
+    // A CLI asks for its run again and again, and has no use for the comments.
+    let mut document = One::from(match cli.0 {
+        Some(_) => resource(&run),
+        None => super::run_events::link(resource(&run), &run, runs::comments::list(&app, &run).await?),
+    });
     if cli.0.is_some() {
         document.data.attributes.status = run.status_for_cli().as_str();
     }
-    for name in words(&query.include).collect::<std::collections::BTreeSet<_>>() {
-        document.included.push(match name.parse().ok().and_then(|kind| run.step(kind)) {
-            Some(step) => steps::resource(&app, &run, step).erased(),
-            None if name == "workspace" => {
-                super::workspaces::resource_for(cli, workspaces::find(&app, run.actor(), run.workspace_id).await?)
-                    .erased()
-            }
-            None if name == "configuration_version" => match run.spec.upload() {
-                Some(id) => {
-                    super::configurations::resource(&*configurations::find(&app, run.actor(), id).await?, None).erased()
-                }
-                None => super::configurations::of_run(&run).erased(),
-            },
-            // No run has any of these, so there is nothing to include.
-            None if matches!(name, "task_stages" | "cost_estimate") => continue,
-            None => {
-                let why =
-                    format!("Invalid include parameter {name:?}. Use plan, apply, workspace or configuration_version.");
-                return Err(ApiError::new(StatusCode::BAD_REQUEST, why));
-            }
-        });
-    }
+    // The steps come from the same read as the run, so that their statuses agree with its own.
+    let included = run.steps.iter().filter(|step| include.has(step.kind.as_str()));
+    document.included = included.map(|step| steps::resource(&app, &run, step).erased()).collect();
     Ok(document)
 }
 
@@ -229,57 +157,4 @@ async fn list_test_results(
         let attributes = TestResult { file: it.file, name: it.name, status: it.status.as_str() };
         Resource::new("test-results", format!("{}:{index}", run.id), attributes)
     }))
-}
-
-/// List the organization's runs, newest first. The total counts only as far as the next page
-#[utoipa::path(get, path = "/organizations/{organization}/runs", params(Paging, OperationFilter), responses((status = 200, body = Many<RunAttributes>)))]
-async fn list_recent_runs(
-    app: State<App>,
-    Visible(organization): Visible<Organization>,
-    Query(paging): Query<Paging>,
-    Query(kinds): Query<OperationFilter>,
-    Query(all): Query<Vec<(String, String)>>,
-) -> Result<Many<RunAttributes>> {
-    let is_served = |name: &str| name.starts_with("page[") || name == "filter[operation]";
-    if let Some((name, _)) = all.iter().find(|(name, value)| !is_served(name) && !value.is_empty()) {
-        return Err(Error::invalid("", format!("This list cannot honour {name}. List a workspace's runs.")).into());
-    }
-    let runs = furrow_server::activity::recent(
-        &app,
-        organization.actor(),
-        Some(&organization),
-        &kinds.operations()?,
-        paging.page(),
-    )
-    .await?;
-    Ok(Many::of(runs, |run| resource(&run)))
-}
-
-/// List the organization's runs that wait for an executor or have one, oldest first
-#[utoipa::path(get, path = "/organizations/{organization}/runs/queue", params(Paging), responses((status = 200, body = Many<RunAttributes>)))]
-async fn list_queue(
-    app: State<App>,
-    Visible(organization): Visible<Organization>,
-    Query(paging): Query<Paging>,
-) -> Result<Many<RunAttributes>> {
-    Ok(Many::of(paging.page().cut(runs::active(&app, &organization).await?), |run| resource(&run)))
-}
-
-#[derive(Serialize, ToSchema)]
-struct Capacity {
-    pending: usize,
-    running: usize,
-}
-
-/// Count the runs of the queue
-#[utoipa::path(get, path = "/organizations/{organization}/capacity", responses((status = 200, body = One<Capacity>)))]
-async fn read_capacity(app: State<App>, Visible(organization): Visible<Organization>) -> Result<One<Capacity>> {
-    let active = runs::active(&app, &organization).await?;
-    let running = active.iter().filter(|run| matches!(run.status, RunStatus::Planning | RunStatus::Applying)).count();
-    Ok(Resource::new(
-        "organization-capacity",
-        &organization.name,
-        Capacity { pending: active.len() - running, running },
-    )
-    .into())
 }

@@ -72,6 +72,7 @@ pub fn resource(app: &App, version: &StateVersion) -> Resource<StateVersionAttri
     Resource::new("state-versions", version.id, attributes)
         .related("workspace", "workspaces", Some(version.workspace_id))
         .related("run", "runs", version.run_id)
+        .related("created-by", "users", version.creator)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -109,6 +110,7 @@ async fn list_state_versions(
 
 #[derive(Deserialize, ToSchema)]
 struct StateVersionInput {
+    /// The serial in the state itself is the one that counts.
     serial: Option<i64>,
     lineage: Option<String>,
     /// In hex.
@@ -133,8 +135,7 @@ async fn create_state_version(
     let StateVersionInput { serial, lineage, md5, force, state } = input.data.attributes;
     let given = |text: Option<String>| text.filter(|text| !text.is_empty());
     let may_be_forced = headers.get("x-terraform-integration").is_some_and(|kind| kind == "cloud");
-    let declared =
-        Declared { serial, lineage: given(lineage), md5: given(md5), force: force == Some(true), may_be_forced };
+    let declared = Declared { lineage: given(lineage), md5: given(md5), force: force == Some(true), may_be_forced };
     let Some(encoded) = given(state) else {
         let (id, secret) = state::prepare_upload(&app, &workspace, declared)?;
         let attributes = StateVersionAttributes {

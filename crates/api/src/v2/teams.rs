@@ -83,14 +83,13 @@ fn resource(team: &Permitted<Team>, all: &[Permitted<Membership>]) -> Resource<T
         .related_many("organization-memberships", "organization-memberships", members.map(|member| member.id))
 }
 
-fn included(include: &Include, teams: &[Permitted<Team>], all: &[Permitted<Membership>]) -> Result<Vec<Box<RawValue>>> {
-    let [with_users, with_memberships] = include.of(["users", "organization-memberships"])?;
+fn included(include: &Include, teams: &[Permitted<Team>], all: &[Permitted<Membership>]) -> Vec<Box<RawValue>> {
+    let [with_users, with_memberships] = ["users", "organization-memberships"].map(|name| include.has(name));
     let members = all.iter().filter(|member| teams.iter().any(|team| team.members.contains(&member.id)));
     let users = members.clone().filter(|_| with_users).map(|member| super::memberships::user(member).erased());
-    // The included memberships omit their teams, because go-tfe follows circular includes forever.
-    Ok(users
-        .chain(members.filter(|_| with_memberships).map(|member| super::memberships::resource(member, &[]).erased()))
-        .collect())
+    users
+        .chain(members.filter(|_| with_memberships).map(|member| super::memberships::resource(member, teams).erased()))
+        .collect()
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -156,7 +155,7 @@ async fn list_teams(
         |name: &str| words(&names).next().is_none() || words(&names).any(|wanted| wanted.eq_ignore_ascii_case(name));
     teams.retain(|team| team.name.to_lowercase().contains(&part) && is_named(&team.name));
     let page = paging.page().cut(teams);
-    let included = included(&include, &page.items, &members)?;
+    let included = included(&include, &page.items, &members);
     Ok(Many::of(page, |team| resource(&team, &members)).including(included))
 }
 
@@ -179,7 +178,7 @@ async fn read_team(
     Query(include): Query<Include>,
 ) -> Result<One<TeamAttributes>> {
     let members = memberships::list(&app, &team).await?;
-    Ok(One { data: resource(&team, &members), included: included(&include, &[team], &members)? })
+    Ok(One { data: resource(&team, &members), included: included(&include, &[team], &members) })
 }
 
 /// Change a team

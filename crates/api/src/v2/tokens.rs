@@ -18,6 +18,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
+use super::queries::Sorting;
 use crate::error::Result;
 use crate::extract::{Caller, Paging, Params, Query, Visible, words};
 use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created};
@@ -48,6 +49,7 @@ pub struct Token {
 #[serde(rename_all = "kebab-case")]
 struct TokenInput {
     description: Option<String>,
+    /// Two years from now by default.
     expired_at: Option<DateTime<Utc>>,
 }
 
@@ -181,12 +183,13 @@ pub async fn after_removal<T>(
 }
 
 /// List the team tokens that you may manage
-#[utoipa::path(get, path = "/organizations/{organization}/team-tokens", params(Paging, TeamSearch), responses((status = 200, body = Many<Token>)))]
+#[utoipa::path(get, path = "/organizations/{organization}/team-tokens", params(Paging, TeamSearch, Sorting), responses((status = 200, body = Many<Token>)))]
 async fn list_team_tokens(
     app: State<App>,
     Visible(organization): Visible<Organization>,
     Query(paging): Query<Paging>,
     Query(search): Query<TeamSearch>,
+    Query(sorting): Query<Sorting>,
 ) -> Result<Many<Token>> {
     let wanted = match search.created_by {
         Some(_) => Some(created_by(&app, &organization, &search.created_by).await?),
@@ -204,6 +207,12 @@ async fn list_team_tokens(
         tokens.retain(|token| wanted.as_ref().is_none_or(|wanted| wanted.contains(&token.id)));
         all.extend(tokens.into_iter().map(|token| holder_resource(&holder, token, None)));
     }
+    let all = match sorting.by(&["team-name", "description", "created-at", "expired-at", "last-used-at"])? {
+        // The teams come in the order of their names.
+        Some(("team-name", true)) => all.into_iter().rev().collect(),
+        Some(("team-name", false)) | None => all,
+        Some((name, _)) => sorting.apply(all, &[name])?,
+    };
     Ok(Many::of(paging.page().cut(all), |token| token))
 }
 

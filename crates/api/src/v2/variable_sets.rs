@@ -1,6 +1,7 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
+use furrow_model::ids::ProjectId;
 use furrow_platform::edit::Edit;
 use furrow_server::App;
 use furrow_tenancy::access::{Actor, Permitted};
@@ -45,12 +46,15 @@ struct Varset {
 
 fn resource(set: Permitted<VariableSet>) -> Resource<Varset> {
     let VariableSet { global, priority, variables: var_count, .. } = *set;
+    let (parent_type, parent) =
+        set.project_id.map_or(("organizations", set.organization.clone()), |id| ("projects", id.to_string()));
     Resource::new(
         "varsets",
         set.id,
         Varset { name: set.name.clone(), description: set.description.clone(), global, priority, var_count },
     )
     .related("organization", "organizations", Some(&set.organization))
+    .related("parent", parent_type, Some(parent))
     .related_many("workspaces", "workspaces", &set.workspaces)
     .related_many("projects", "projects", &set.projects)
 }
@@ -69,14 +73,12 @@ impl RequestAttributes for VarsetInput {
     const UNSUPPORTED: &[&str] = &["relationships/stacks"];
 }
 
+/// The project that is to own the set, if the relationship `parent` names one.
+fn owning_project(input: &Input<VarsetInput>) -> Result<Option<ProjectId>> {
+    if input.related_type("parent") == Some("projects") { input.related_id("parent", "project") } else { Ok(None) }
+}
+
 fn changes(input: Input<VarsetInput>) -> Result<Changes> {
-    if input.related("parent").is_some_and(|parent| parent.starts_with("prj-")) {
-        return Err(furrow_platform::Error::invalid(
-            "",
-            "A variable set belongs to its organization, not to a project.",
-        )
-        .into());
-    }
     let workspaces = input.related_ids("workspaces")?.map(Edit::Replace);
     let projects = input.related_ids("projects")?.map(Edit::Replace);
     let VarsetInput { name, description, global, priority } = input.data.attributes;
@@ -142,7 +144,7 @@ async fn list_sets_of_project(
     Listing(paging.0, search.0).of(&app, it.actor(), &it.organization, |set| set.reaches(it.id, None)).await
 }
 
-/// Create a variable set, with any variables given in the relationship `vars`
+/// Create a variable set, with any variables given in the relationship `vars`. A project in `parent` owns it
 #[utoipa::path(post, path = "/organizations/{organization}/varsets", request_body = Input<VarsetInput>,
     responses((status = 201, body = One<Varset>)))]
 async fn create_set(
@@ -152,7 +154,7 @@ async fn create_set(
 ) -> Result<Response> {
     let variables = input.related_list("vars")?.into_iter().flat_map(|list| list.data);
     let variables = variables.map(super::variables::inline).collect::<Result<_>>()?;
-    Ok(created(resource(sets::create(&app, &organization, changes(input)?, variables).await?)))
+    Ok(created(resource(sets::create(&app, &organization, owning_project(&input)?, changes(input)?, variables).await?)))
 }
 
 /// Show a variable set
@@ -171,6 +173,10 @@ async fn update_set(
     if input.related_list("vars")?.is_some_and(|list| !list.data.is_empty()) {
         let why = format!("Change the set's variables one by one, at /varsets/{}/relationships/vars.", set.id);
         return Err(ApiError::invalid("/data/relationships/vars".into(), why));
+    }
+    if input.related("parent").is_some() && owning_project(&input)? != set.project_id {
+        let why = "A variable set stays with its owner. Create another.";
+        return Err(ApiError::invalid("/data/relationships/parent".into(), why));
     }
     Ok(resource(sets::update(&app, &set, changes(input)?).await?).into())
 }

@@ -1,14 +1,16 @@
 //! The settings of a workspace, as a request gives them.
 
 use furrow_model::modules::{self, Call};
+use furrow_model::workspace::as_written::{NORMALIZED, ONLY_KEPT};
 use furrow_model::workspace::triggers::Triggers;
 use furrow_model::workspace::{Settings, SettingsPatch, TAGS_REGEX};
 use furrow_platform::Error;
-use furrow_tenancy::workspaces::{Changes, Execution, SourceChanges, TagEdit, Tags, Workspace};
+use furrow_tenancy::workspaces::{Changes, SourceChanges, TagEdit, Tags, Workspace};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use utoipa::ToSchema;
 
+use super::execution::ExecutionInput;
 use super::tags;
 use crate::error::Result;
 use crate::extract;
@@ -32,15 +34,23 @@ pub struct WorkspaceInput {
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<String>)]
     terraform_workspace: Option<Option<String>>,
-    /// The keys of its tags. The relationship `tag-bindings` has the same tags with their values.
+    /// Its plain tags. Those with values are in the relationship `tag-bindings`.
     tag_names: Option<Vec<String>>,
     /// An older way to say the execution mode: `false` is `local`.
     operations: Option<bool>,
-    /// `remote`, the default, runs jobs on the shared executors. `agent` runs them in a pool. `local` allows no runs,
-    /// and only keeps the state.
+    /// `remote` runs jobs on the shared executors. `agent` runs them in a pool. `local` allows no runs, and only keeps
+    /// the state. Until it is given, the workspace follows the default of its project or its organization.
     execution_mode: Option<String>,
     /// The pool that runs its jobs, with the execution mode `agent`.
     agent_pool_id: Option<String>,
+    /// `execution-mode: false` goes back to the default of the project or the organization.
+    setting_overwrites: Option<WorkspaceOverwrites>,
+    /// The name of the program that has made the workspace. It is kept for HCP Terraform's clients.
+    source_name: Option<String>,
+    /// That program's address.
+    source_url: Option<String>,
+    /// It is kept for HCP Terraform's clients. A run's page always has both the plan's changes and its log.
+    structured_run_output_enabled: Option<bool>,
     /// The folder in which the engine starts, as a path from the repository's root. The rest of the repository is
     /// checked out too.
     working_directory: Option<String>,
@@ -74,6 +84,35 @@ pub struct WorkspaceInput {
     #[serde(default, deserialize_with = "nullable")]
     #[schema(value_type = Option<String>)]
     auto_destroy_activity_duration: Option<Option<String>>,
+}
+
+/// Whether the workspace has a choice of its own. The two are always the same.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct WorkspaceOverwrites {
+    pub execution_mode: Option<bool>,
+    pub agent_pool: Option<bool>,
+}
+
+impl WorkspaceInput {
+    /// The attributes that are to be read back as they are given here.
+    fn as_written(&self) -> Result<serde_json::Map<String, Value>> {
+        let given = json!({
+            "terraform-version": self.terraform_version, "working-directory": self.working_directory,
+            "auto-destroy-activity-duration": self.auto_destroy_activity_duration,
+            "source-name": self.source_name, "source-url": self.source_url,
+            "structured-run-output-enabled": self.structured_run_output_enabled,
+        });
+        let mut kept = serde_json::Map::new();
+        for name in NORMALIZED.into_iter().chain(ONLY_KEPT) {
+            let Some(value) = given.get(name).or(self.settings.get(name)).filter(|value| !value.is_null()) else {
+                continue;
+            };
+            value.as_str().map(|text| furrow_platform::names::prose(name, text)).transpose()?;
+            kept.insert(name.to_owned(), value.clone());
+        }
+        Ok(kept)
+    }
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -145,7 +184,7 @@ impl ModuleCall {
 }
 
 impl RequestAttributes for WorkspaceInput {
-    const UNSUPPORTED: &[&str] = &["attributes/project-remote-state", "attributes/vcs-repo/github-app-installation-id"];
+    const UNSUPPORTED: &[&str] = &["attributes/hyok-enabled", "attributes/vcs-repo/github-app-installation-id"];
 }
 
 impl RequestAttributes for Settings {}
@@ -164,30 +203,19 @@ fn check_types(patch: &SettingsPatch) -> Result<()> {
 pub fn changes(input: Input<WorkspaceInput>, now: Option<&Workspace>) -> Result<Changes> {
     let mut settings = input.data.attributes.settings.clone().without(TAGS_REGEX);
     check_types(&settings)?;
-    let has_pool = now.is_some_and(|it| it.pool.is_some());
     let project = input.related_id("project", "project")?;
     let (plain, bindings) = (input.related_list("tags")?, input.related_list("tag-bindings")?);
     let input = input.data.attributes;
+    let as_written = input.as_written()?;
     let named = input.tag_names.iter().flatten().map(|name| (name.clone(), String::new()));
-    let all: Tags = named.chain(plain.iter().chain(&bindings).flat_map(tags::read)).collect();
-    let replaces = input.tag_names.is_some() || bindings.is_some();
-    let refuse = |field, why: &str| Err(Error::invalid(field, why).into());
-    let mode = input
-        .execution_mode
-        .or(input.operations.map(|on| if on { "remote" } else { "local" }.into()))
-        .unwrap_or_default()
-        .trim()
-        .to_lowercase();
-    let execution = match (mode.as_str(), input.agent_pool_id.filter(|id| !id.is_empty()).map(|id| id.trim().parse())) {
-        ("", None) => None,
-        ("agent", None) if has_pool => None,
-        ("remote", None) => Some(Execution::Server),
-        ("local", None) => Some(Execution::Local),
-        ("" | "agent", Some(Ok(pool))) => Some(Execution::Pool(pool)),
-        ("" | "agent", _) => return refuse("agent-pool-id", "Give the id of a pool, which starts with apool-."),
-        ("remote" | "local", Some(_)) => return refuse("agent-pool-id", "A pool needs the execution mode agent."),
-        _ => return refuse("execution-mode", "The execution mode is remote, agent or local."),
+    let names: Tags = named.chain(plain.iter().flat_map(tags::read)).collect();
+    let execution = ExecutionInput {
+        fields: ["execution-mode", "agent-pool-id"],
+        mode: input.execution_mode.as_deref().or(input.operations.map(|on| if on { "remote" } else { "local" })),
+        pool: input.agent_pool_id.as_deref(),
+        overwrites: input.setting_overwrites.and_then(|it| it.execution_mode),
     };
+    let execution = execution.read(now.map(Workspace::effective_execution))?;
     let repo = input.vcs_repo.as_ref().and_then(Option::as_ref);
     let connection = repo.and_then(|repo| repo.oauth_token_id.as_deref()).map(super::connections::named).transpose()?;
     if let Some(pattern) = repo.and_then(|repo| repo.tags_regex.clone()) {
@@ -210,7 +238,10 @@ pub fn changes(input: Input<WorkspaceInput>, now: Option<&Workspace>) -> Result<
         engine_version: input.terraform_version,
         execution,
         project,
-        tags: Some(if replaces { TagEdit::Replace(all) } else { TagEdit::Add(all) }),
+        tags: None,
+        tag_names: Some(if input.tag_names.is_some() { TagEdit::Replace(names) } else { TagEdit::Add(names) }),
+        tag_bindings: bindings.map(|list| TagEdit::Replace(tags::read(&list))),
+        as_written,
         terraform_workspace: input.terraform_workspace.map(Option::unwrap_or_default),
         source: input.vcs_repo.map(|repo| repo.map(source)),
         module: input

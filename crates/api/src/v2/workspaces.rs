@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 use furrow_model::Engine;
 use furrow_model::code::versions::Constraint;
 use furrow_model::workspace::Settings;
+use furrow_model::workspace::as_written::AsWritten;
 use furrow_server::{App, workspace_deletion};
 use furrow_tenancy::access::{Action, Permitted};
 use furrow_tenancy::organizations::Organization;
@@ -19,9 +20,9 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::workspace_input::{WorkspaceInput, changes};
+use super::workspace_input::{WorkspaceInput, WorkspaceOverwrites, changes};
 use crate::error::Result;
-use crate::extract::{Caller, Cli, HcpOperator, JsonBody, Paging, Params, Query, Visible};
+use crate::extract::{Caller, Cli, HcpOperator, Include, JsonBody, Paging, Params, Query, Visible};
 use crate::jsonapi::{Input, Many, One, Resource, created};
 
 pub fn routes() -> Routes {
@@ -44,14 +45,26 @@ pub struct WorkspaceAttributes {
     name: String,
     description: String,
     engine: &'static str,
-    /// The exact version that a run is expected to use. `latest` if none is known, and to a CLI unless it is pinned.
+    /// The setting as it was written, or `latest` if there is none. A CLI is told `latest` unless it is one version.
     terraform_version: String,
+    /// The exact version that a run is expected to use, if any is known.
+    resolved_version: Option<String>,
     /// The setting as it is, a constraint included.
     version_constraint: Option<String>,
     terraform_workspace: Option<String>,
     tag_names: Vec<String>,
     operations: bool,
     structured_run_output_enabled: bool,
+    /// `tfe-ui` if it was made on a page, and otherwise `tfe-api`.
+    source: String,
+    source_name: Option<String>,
+    source_url: Option<String>,
+    setting_overwrites: WorkspaceOverwrites,
+    /// Always `default`.
+    environment: &'static str,
+    actions: WorkspaceActions,
+    /// The same as `updated-at`.
+    latest_change_at: DateTime<Utc>,
     agent_pool_id: Option<String>,
     execution_mode: &'static str,
     working_directory: String,
@@ -105,7 +118,16 @@ struct VcsRepo {
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
+struct WorkspaceActions {
+    is_destroyable: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
 struct WorkspacePermissions {
+    can_manage_run_tasks: bool,
+    can_read_state_versions: bool,
+    can_read_variable: bool,
     can_read_settings: bool,
     can_update: bool,
     can_destroy: bool,
@@ -127,26 +149,44 @@ pub fn resource_for(cli: Cli, workspace: Permitted<Workspace>) -> Resource<Works
     let may = |action| workspace.allows(action);
     let lock = workspace.lock.as_ref();
     let constraint: Constraint = workspace.engine_version.parse().unwrap_or_default();
-    // A CLI refuses to write state for any version but its own, so it is told `latest` unless the version is pinned.
-    let version = workspace.resolved_version.clone().filter(|_| cli.0.is_none() || constraint.exact().is_some());
+    // A CLI refuses to write state for any version but its own, so it is told `latest` unless the version is pinned. It
+    // also needs the working directory in its normal form.
+    let (written, mut settings) = (
+        if cli.0.is_none() { &workspace.as_written } else { &AsWritten::default() },
+        workspace.settings.to_attributes(),
+    );
+    let version =
+        (!constraint.is_any() && (cli.0.is_none() || constraint.exact().is_some())).then(|| constraint.to_string());
+    settings
+        .iter_mut()
+        .for_each(|(name, value)| written.get(name).into_iter().for_each(|written| *value = written.clone()));
+    let overwrites = Some(!workspace.inherits_execution);
     let attributes = WorkspaceAttributes {
-        settings: workspace.settings.to_attributes().into(),
+        settings: settings.into(),
+        resolved_version: workspace.resolved_version.clone(),
+        source: written.text("source").unwrap_or("tfe-api".into()),
+        source_name: written.text("source-name"),
+        source_url: written.text("source-url"),
+        setting_overwrites: WorkspaceOverwrites { execution_mode: overwrites, agent_pool: overwrites },
+        environment: "default",
+        actions: WorkspaceActions { is_destroyable: workspace.settings.allow_destroy_plan },
+        latest_change_at: workspace.updated_at,
         name: workspace.name.clone(),
         description: workspace.description.clone(),
         engine: workspace.engine.as_str(),
-        terraform_version: version.unwrap_or("latest".into()),
+        terraform_version: written
+            .text("terraform-version")
+            .filter(|typed| !typed.trim().is_empty())
+            .or(version)
+            .unwrap_or("latest".into()),
         terraform_workspace: Some(workspace.terraform_workspace.clone()).filter(|name| !name.is_empty()),
-        tag_names: workspace.tags.keys().cloned().collect(),
+        tag_names: workspace.tag_lists.names.keys().cloned().collect(),
         operations: !workspace.is_local,
-        structured_run_output_enabled: false,
+        structured_run_output_enabled: written.get("structured-run-output-enabled") == Some(&Value::Bool(true)),
         version_constraint: (!constraint.is_any()).then(|| constraint.to_string()),
         agent_pool_id: workspace.pool.map(String::from),
-        execution_mode: match workspace.pool {
-            _ if workspace.is_local => "local",
-            Some(_) => "agent",
-            None => "remote",
-        },
-        working_directory: workspace.working_directory.to_string(),
+        execution_mode: workspace.effective_execution().mode(),
+        working_directory: written.text("working-directory").unwrap_or(workspace.working_directory.to_string()),
         vcs_repo: workspace.source.clone().zip(workspace.repository.clone()).map(|(source, repository)| VcsRepo {
             identifier: repository.identifier,
             display_identifier: repository.name,
@@ -171,7 +211,11 @@ pub fn resource_for(cli: Cli, workspace: Permitted<Workspace>) -> Resource<Works
         approval_team_id: workspace.approval_team.as_ref().map(|(team, _)| team.to_string()),
         workflow_id: workspace.workflow.as_ref().map(|(id, _)| id.to_string()),
         auto_destroy_at: workspace.auto_destroy.at,
-        auto_destroy_activity_duration: workspace.auto_destroy.idle_time.clone(),
+        auto_destroy_activity_duration: workspace
+            .auto_destroy
+            .idle_time
+            .clone()
+            .map(|stored| written.text("auto-destroy-activity-duration").unwrap_or(stored)),
         drifted: workspace.is_drifted,
         open_finding_count: workspace.open_findings,
         auto_apply_paused: workspace.is_paused,
@@ -186,7 +230,10 @@ pub fn resource_for(cli: Cli, workspace: Permitted<Workspace>) -> Resource<Works
             can_read_settings: may(Action::See),
             can_update: may(Action::ManageWorkspace),
             can_destroy: may(Action::DeleteWorkspace),
-            can_force_delete: may(Action::DeleteWorkspace),
+            can_force_delete: workspace_deletion::may_force(&workspace),
+            can_manage_run_tasks: may(Action::AttachRunTasks),
+            can_read_state_versions: may(Action::ReadState),
+            can_read_variable: may(Action::ReadVariables),
             can_update_variable: may(Action::WriteVariables),
             can_queue_run: may(Action::Plan),
             can_queue_apply: may(Action::Apply),
@@ -197,6 +244,8 @@ pub fn resource_for(cli: Cli, workspace: Permitted<Workspace>) -> Resource<Works
         },
     };
     let resource = Resource::new("workspaces", workspace.id, attributes)
+        .link("self", Some(format!("/api/v2/organizations/{}/workspaces/{}", workspace.organization, workspace.name)))
+        .link("self-html", Some(format!("/app/{}/workspaces/{}", workspace.organization, workspace.name)))
         .related("organization", "organizations", Some(&workspace.organization))
         .related("project", "projects", Some(workspace.project_id))
         .related("current-configuration-version", "configuration-versions", workspace.configuration)
@@ -225,8 +274,8 @@ async fn full_document(
     let ids = if may_list { Some(variables::ids(app, &workspace).await?) } else { None };
     let mut resource = resource_for(cli, workspace);
     // HashiCorp's operator copies the version into a status whose schema takes only version numbers.
-    if operator.0 && resource.attributes.terraform_version == "latest" {
-        resource.attributes.terraform_version.clear();
+    if operator.0 {
+        resource.attributes.terraform_version = resource.attributes.resolved_version.clone().unwrap_or_default();
     }
     Ok(ids.into_iter().fold(resource, |resource, ids| resource.related_many("vars", "vars", ids)).into())
 }
@@ -249,7 +298,7 @@ async fn create_workspace(
 }
 
 /// Show a workspace
-#[utoipa::path(get, path = "/workspaces/{workspace_id}", responses((status = 200, body = One<WorkspaceAttributes>)))]
+#[utoipa::path(get, path = "/workspaces/{workspace_id}", params(Include), responses((status = 200, body = One<WorkspaceAttributes>)))]
 async fn read_workspace(
     app: State<App>,
     Visible(workspace): Visible<Workspace>,
@@ -260,7 +309,7 @@ async fn read_workspace(
 }
 
 /// Show a workspace
-#[utoipa::path(get, path = "/organizations/{organization}/workspaces/{workspace_name}",
+#[utoipa::path(get, path = "/organizations/{organization}/workspaces/{workspace_name}", params(Include),
     responses((status = 200, body = One<WorkspaceAttributes>)))]
 async fn read_workspace_by_name(
     app: State<App>,

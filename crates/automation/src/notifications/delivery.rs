@@ -5,10 +5,9 @@
 
 use std::time::Duration;
 
-use aws_lc_rs::hmac;
-use furrow_model::automation::notices::{Destination, Notice, Trigger};
+use furrow_model::automation::notices::{Destination, Notice};
 use furrow_model::ids::{NoticeId, NotificationId};
-use furrow_outbound::Client;
+use furrow_model::tasks::Task;
 use furrow_platform::tasks::{self, Next};
 use furrow_platform::{Error, Result, Time, Tx};
 use furrow_tenancy::access::Permitted;
@@ -16,14 +15,13 @@ use sqlx::types::Json;
 
 use super::{Notification, events, get, mail};
 use crate::Automation;
+use crate::webhooks::{self, Attempt};
 
-const TIME_LIMIT: Duration = Duration::from_secs(15);
 const MAX_DELAY: Duration = Duration::from_secs(300);
 /// A notice is retried only up to this age, because it holds up the newer ones.
 const MAX_RETRY_AGE: Duration = Duration::from_secs(3600);
 /// How many finished deliveries each notification keeps in its history.
 const KEPT_DELIVERIES: i64 = 50;
-const MAX_ANSWER_CHARS: usize = 200;
 
 pub struct Delivery {
     pub id: NoticeId,
@@ -40,79 +38,32 @@ pub struct Delivery {
     pub answer: String,
 }
 
-pub(super) struct Attempt {
-    pub is_delivered: bool,
-    /// Whether a later attempt could succeed.
-    pub is_retryable: bool,
-    pub code: Option<i32>,
-    pub answer: String,
-}
-
-impl Attempt {
-    pub(super) fn refused(why: impl ToString) -> Self {
-        Self { is_delivered: false, is_retryable: false, code: None, answer: why.to_string() }
-    }
-
-    fn unanswered(why: impl ToString) -> Self {
-        Self { is_retryable: true, ..Self::refused(why) }
-    }
-}
-
-async fn post(app: &Automation, to: &Notification, id: NoticeId, notice: &Notice) -> Result<Attempt, Attempt> {
+async fn post(app: &Automation, to: &Notification, id: NoticeId, notice: &Notice) -> Attempt {
     let body = match to.destination {
         Destination::Slack => notice.slack(),
         Destination::Teams => notice.teams(),
         _ => notice.generic(to.id, &app.url(&format!("/api/v2/notification-configurations/{}", to.id))),
     };
-    let (body, url) = (body.to_string(), to.url().parse().map_err(Attempt::refused)?);
-    let client = Client::without_redirects(app.settings.guard.clone(), reqwest::Client::builder().user_agent("Furrow"));
-    let request = client.map_err(Attempt::unanswered)?.request(reqwest::Method::POST, url).map_err(Attempt::refused)?;
-    let mut request = request.header("content-type", "application/json").header("x-furrow-delivery", id.to_string());
-    if to.has_token() {
-        let signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA512, to.hook.token.as_bytes()), body.as_bytes());
-        request = request.header("x-tfe-notification-signature", hex::encode(signature));
-    }
-    let mut response = request.body(body).send().await.map_err(|error| {
-        // Report the innermost error, which has the cause. The outermost one names the address, which is a secret.
-        let error = error.without_url();
-        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        Attempt::unanswered(format!("No connection: {}.", causes.last().map(ToString::to_string).unwrap_or_default()))
-    })?;
-    let status = response.status();
-    let answer = if status.is_success() {
-        String::new()
-    } else if status.is_redirection() {
-        "It redirects, which is not followed. Give the final address.".into()
-    } else if furrow_git::peer::is_public(&response) {
-        String::from_utf8_lossy(&response.chunk().await.ok().flatten().unwrap_or_default()).into_owned()
-    } else {
-        "Its body is not shown, since it came from a private address or through a proxy. See the receiver's own log."
-            .into()
-    };
-    let is_retryable = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
-    Ok(Attempt { is_delivered: status.is_success(), is_retryable, code: Some(status.as_u16().into()), answer })
+    let (body, mut headers) = (body.to_string(), vec![("x-furrow-delivery", id.to_string())]);
+    headers
+        .extend(to.has_token().then(|| ("x-tfe-notification-signature", webhooks::signature(&to.hook.token, &body))));
+    webhooks::post(app, to.url(), &headers, body).await
 }
 
 async fn attempt(app: &Automation, to: &Notification, id: NoticeId, notice: &Notice) -> Result<Attempt> {
     let mut recipients = to.email_addresses.clone();
     if !to.users.is_empty() {
-        match mail::addresses_of(&mut *app.db.acquire().await?, to.workspace_id, &to.users).await {
+        match mail::addresses_of(&mut *app.db.acquire().await?, to.organization_id, notice.workspace_id, &to.users)
+            .await
+        {
             Err(Error::NotFound(_)) => {}
             found => recipients.extend(found?.into_iter().filter(|address| !to.email_addresses.contains(address))),
         }
     }
-    let sent = async {
-        match (to.destination, &app.mail) {
-            (Destination::Email, Some(mail)) => mail::send(mail, notice, &recipients).await,
-            (Destination::Email, None) => Attempt::refused(mail::NOT_SET_UP),
-            _ => post(app, to, id, notice).await.unwrap_or_else(|failed| failed),
-        }
-    };
-    let late = |_| Attempt::unanswered(format!("No answer within {} seconds.", TIME_LIMIT.as_secs()));
-    let attempt = tokio::time::timeout(TIME_LIMIT, sent).await.unwrap_or_else(late);
-    Ok(Attempt {
-        answer: attempt.answer.replace(char::is_control, " ").trim().chars().take(MAX_ANSWER_CHARS).collect(),
-        ..attempt
+    Ok(match (to.destination, &app.mail) {
+        (Destination::Email, Some(mail)) => mail::send(mail, notice.subject(), notice.text(), &recipients).await,
+        (Destination::Email, None) => Attempt::refused(mail::NOT_SET_UP),
+        _ => post(app, to, id, notice).await,
     })
 }
 
@@ -154,7 +105,7 @@ pub(super) async fn retry_now(tx: &mut Tx, of: &Notification) -> Result<()> {
     )
     .execute(&mut *tx)
     .await?;
-    events::queue_delivery(tx, of.workspace_id, of.id).await
+    tasks::enqueue(tx, of.organization_id, Task::Notify(of.id)).await
 }
 
 /// Sends the notification's oldest waiting notice if it is due. The task repeats until no notice waits.
@@ -190,12 +141,10 @@ pub async fn history(app: &Automation, of: &Permitted<Notification>) -> Result<V
 /// Sends a test notice at once, even if the notification is disabled, and adds it to the history.
 pub async fn verify(app: &Automation, to: &Permitted<Notification>) -> Result<()> {
     let title = format!("Verification of {}", to.name);
-    let notice =
-        events::new_notice(app, &mut *app.db.acquire().await?, to.workspace_id, Trigger::Verification, &title).await?;
-    let url = app.url(&format!("/app/{}/workspaces/{}", notice.organization, notice.workspace));
+    let notice = events::test_notice(app, &mut *app.db.acquire().await?, to, &title).await?;
     let (id, notice) = (
         NoticeId::generate(),
-        Notice { lines: vec![format!("{} has sent this as a test.", to.actor().username)], url, ..notice },
+        Notice { lines: vec![format!("{} has sent this as a test.", to.actor().username)], ..notice },
     );
     let attempt = attempt(app, to, id, &notice).await?;
     let mut tx = app.db.begin().await?;
@@ -213,8 +162,9 @@ pub async fn verify(app: &Automation, to: &Permitted<Notification>) -> Result<()
         .with(serde_json::json!({"delivered": attempt.is_delivered}))
         .commit(tx)
         .await?;
-    match attempt.code.map(|code| format!("The answer was {code}. ")).unwrap_or_default() {
-        _ if attempt.is_delivered => Ok(()),
-        code => Err(Error::invalid("", format!("The test was not delivered. {code}{}", attempt.answer).trim())),
+    if attempt.is_delivered {
+        Ok(())
+    } else {
+        Err(Error::invalid("", format!("The test was not delivered. {}", attempt.cause())))
     }
 }

@@ -1,7 +1,7 @@
 //! The events that cause notices. Each notice is queued in the same transaction as its event.
 
 use furrow_model::automation::notices::{Notice, NoticeRun, Trigger, timestamp};
-use furrow_model::ids::{NoticeId, NotificationId, RunId, WorkspaceId};
+use furrow_model::ids::{NoticeId, RunId, WorkspaceId};
 use furrow_model::run::lifecycle::RunStatus;
 use furrow_model::tasks::Task;
 use furrow_platform::{Result, Time, Tx, tasks};
@@ -30,37 +30,55 @@ pub(crate) async fn new_notice(
         url: app.url(&format!("/app/{}/workspaces/{}/health", row.organization, row.name)),
         organization: row.organization,
         workspace: row.name,
-        workspace_id: workspace,
+        workspace_id: Some(workspace),
         run: None,
         details: json!({}),
     })
 }
 
-/// Queues the notice for each enabled notification of its workspace that has its trigger.
+pub(super) async fn test_notice(app: &Runs, tx: &mut Tx, to: &super::Notification, title: &str) -> Result<Notice> {
+    let trigger = Trigger::Verification;
+    if let Some(workspace) = to.subscriber.workspace() {
+        let notice = new_notice(app, tx, workspace, trigger, title).await?;
+        return Ok(Notice {
+            url: app.url(&format!("/app/{}/workspaces/{}", notice.organization, notice.workspace)),
+            ..notice
+        });
+    }
+    Ok(Notice {
+        trigger,
+        title: title.to_owned(),
+        lines: Vec::new(),
+        at: chrono::Utc::now(),
+        url: app.url(&format!("/app/{}/workspaces", to.organization)),
+        organization: to.organization.clone(),
+        workspace: String::new(),
+        workspace_id: None,
+        run: None,
+        details: json!({}),
+    })
+}
+
+/// Queues the notice for each enabled notification that hears of its workspace and has its trigger.
 pub async fn queue(tx: &mut Tx, notice: Notice) -> Result<()> {
-    let listeners = sqlx::query_scalar!(
-        "SELECT id FROM notifications WHERE workspace_id = $1 AND enabled AND $2 = ANY(triggers) FOR KEY SHARE",
-        notice.workspace_id.uuid(),
+    let listeners = sqlx::query!(
+        "SELECT id, organization_id FROM notifications
+         WHERE id IN (SELECT id FROM workspace_notifications WHERE workspace_id = $1 AND $2 = ANY(triggers)) FOR KEY SHARE",
+        notice.workspace_id.map(WorkspaceId::uuid),
         notice.trigger.as_str()
     );
     for listener in listeners.fetch_all(&mut *tx).await? {
         sqlx::query!(
             "INSERT INTO notices (id, notification_id, notice) VALUES ($1, $2, $3)",
             NoticeId::generate().uuid(),
-            listener.uuid(),
+            listener.id.uuid(),
             Json(&notice) as _,
         )
         .execute(&mut *tx)
         .await?;
-        queue_delivery(tx, notice.workspace_id, listener).await?;
+        tasks::enqueue(tx, listener.organization_id, Task::Notify(listener.id)).await?;
     }
     Ok(())
-}
-
-pub(super) async fn queue_delivery(tx: &mut Tx, workspace: WorkspaceId, notification: NotificationId) -> Result<()> {
-    let organization = sqlx::query_scalar!("SELECT organization_id FROM workspaces WHERE id = $1", workspace.uuid());
-    let organization = organization.fetch_one(&mut *tx).await?;
-    tasks::enqueue(tx, organization, Task::Notify(notification)).await
 }
 
 pub fn run_page(app: &Runs, notice: &Notice, run: RunId) -> String {
@@ -75,7 +93,7 @@ pub(crate) async fn run_status_changed(app: &Runs, tx: &mut Tx, id: RunId, statu
         r#"SELECT r.workspace_id, r.message, r.created_at, r.problem, r.held_back, r.cause, r.has_changes, s.counts,
                   (SELECT username FROM users WHERE id = r.created_by) AS created_by, (SELECT username FROM users WHERE id = r.confirmed_by) AS confirmed_by
            FROM runs r JOIN steps s ON s.run_id = r.id AND s.kind = 'plan' WHERE r.id = $1 AND (NOT r.plan_only OR r.origin = 'schedule')
-           AND EXISTS (SELECT FROM notifications WHERE workspace_id = r.workspace_id AND enabled AND $2 = ANY(triggers))"#,
+           AND EXISTS (SELECT FROM workspace_notifications WHERE workspace_id = r.workspace_id AND $2 = ANY(triggers))"#,
         id.uuid(),
         trigger.as_str(),
     );

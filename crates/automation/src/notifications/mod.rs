@@ -1,20 +1,22 @@
-//! A workspace's notification configurations. `events` queues notices for them, and `delivery` sends those.
+//! Notification configurations. `events` queues notices for them, and `delivery` sends those.
 
 pub mod delivery;
 pub mod events;
 mod mail;
+mod subscribers;
+pub mod token_reminders;
 
 pub use delivery::{Delivery, history, verify};
 use furrow_model::automation::notices::{Destination, Trigger};
-use furrow_model::ids::{NotificationId, UserId, WorkspaceId};
+use furrow_model::ids::{NotificationId, OrganizationId, UserId};
 use furrow_platform::{Error, Result, Time, Tx, audit, names};
-use furrow_tenancy::access::{Action, Actor, Permitted};
-use furrow_tenancy::workspaces::{self, Workspace};
+use furrow_tenancy::access::{Actor, Permitted};
+use furrow_tenancy::organizations;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use url::Url;
+pub use subscribers::Subscriber;
 
-use crate::Automation;
+use crate::{Automation, webhooks};
 
 const NOUN: &str = "notification configuration";
 const MAX_NOTIFICATIONS: usize = 20;
@@ -31,7 +33,9 @@ struct Hook {
 #[derive(Clone)]
 pub struct Notification {
     pub id: NotificationId,
-    pub workspace_id: WorkspaceId,
+    pub subscriber: Subscriber,
+    organization_id: OrganizationId,
+    pub organization: String,
     pub name: String,
     pub destination: Destination,
     pub enabled: bool,
@@ -53,7 +57,7 @@ impl Notification {
     }
 
     pub fn host(&self) -> String {
-        Url::parse(self.url()).ok().and_then(|url| Some(url.host()?.to_string())).unwrap_or_default()
+        webhooks::host(self.url())
     }
 
     fn describe(&self) -> Value {
@@ -80,18 +84,24 @@ pub struct Changes {
 async fn load(
     app: &Automation,
     tx: &mut Tx,
-    workspace: Option<WorkspaceId>,
+    subscriber: Option<Subscriber>,
     id: Option<NotificationId>,
 ) -> Result<Vec<Notification>> {
     let rows = sqlx::query!(
-        "SELECT * FROM notifications WHERE workspace_id = $1 OR id = $2 ORDER BY id",
-        workspace.map(WorkspaceId::uuid),
+        "SELECT n.*, o.name AS organization FROM notifications n JOIN organizations o ON o.id = n.organization_id
+         WHERE n.id = $2 OR workspace_id = $1 OR workspace_id IS NULL AND coalesce(project_id, team_id, organization_id) = $1 ORDER BY n.id",
+        subscriber.map(Subscriber::uuid),
         id.map(NotificationId::uuid)
     );
     let all = rows.fetch_all(tx).await?.into_iter().map(|row| {
         Ok(Notification {
             id: row.id,
-            workspace_id: row.workspace_id,
+            subscriber: (row.workspace_id.map(Subscriber::Workspace))
+                .or(row.project_id.map(Subscriber::Project))
+                .or(row.team_id.map(Subscriber::Team))
+                .unwrap_or(Subscriber::Organization(row.organization_id)),
+            organization_id: row.organization_id,
+            organization: row.organization,
             name: row.name,
             destination: row.destination,
             enabled: row.enabled,
@@ -113,21 +123,18 @@ async fn get(app: &Automation, tx: &mut Tx, id: NotificationId) -> Result<Notifi
 /// Only users who may change a notification can find it, since its address is a secret.
 pub async fn find(app: &Automation, actor: &Actor, id: NotificationId) -> Result<Permitted<Notification>> {
     let found = get(app, &mut *app.db.acquire().await?, id).await?;
-    let workspace = workspaces::find(app, actor, found.workspace_id).await.map_err(Error::as_missing(NOUN))?;
-    if workspace.allows(Action::ManageWorkspace) { Ok(workspace.extend(found)) } else { Err(Error::NotFound(NOUN)) }
+    match found.subscriber.permitted_to(app, actor).await {
+        Err(Error::NotFound(_) | Error::Forbidden(_)) => Err(Error::NotFound(NOUN)),
+        subscriber => Ok(subscriber?.extend(found)),
+    }
 }
 
-pub async fn list(app: &Automation, workspace: &Permitted<Workspace>) -> Result<Vec<Permitted<Notification>>> {
-    workspace.require(Action::ManageWorkspace)?;
-    Ok(workspace.extend_to(load(app, &mut *app.db.acquire().await?, Some(workspace.id), None).await?))
+pub async fn list(app: &Automation, subscriber: &Permitted<Subscriber>) -> Result<Vec<Permitted<Notification>>> {
+    Ok(subscriber.extend_to(load(app, &mut *app.db.acquire().await?, Some(**subscriber), None).await?))
 }
 
 fn check_hook(app: &Automation, it: &Notification) -> Result<()> {
-    let url =
-        Url::parse(it.url()).ok().filter(|url| matches!(url.scheme(), "http" | "https") && it.url().len() <= 2048);
-    let url =
-        url.ok_or_else(|| Error::invalid("url", "Give the webhook's address, which begins with https:// or http://."))?;
-    app.settings.guard.check_url(&url).map_err(|why| Error::invalid("url", format!("{why}.")))?;
+    webhooks::check_url(app, it.url())?;
     if it.has_token() && it.destination != Destination::Generic {
         return Err(Error::invalid("token", "Only a generic webhook is signed. Leave the token empty."));
     } else if !it.email_addresses.is_empty() || !it.users.is_empty() {
@@ -150,7 +157,7 @@ async fn check_email(app: &Automation, tx: &mut Tx, it: &Notification, before: &
         ));
     }
     let new = Vec::from_iter(it.users.iter().copied().filter(|user| !before.contains(user)));
-    if mail::addresses_of(tx, it.workspace_id, &new).await?.len() < new.len() {
+    if mail::addresses_of(tx, it.organization_id, it.subscriber.workspace(), &new).await?.len() < new.len() {
         return Err(Error::invalid("users", "Each user needs an email address, and the right to see the workspace."));
     }
     Ok(())
@@ -189,11 +196,12 @@ async fn store(app: &Automation, tx: &mut Tx, current: Notification, changes: Ch
         check_hook(app, &it)?
     }
     sqlx::query!(
-        "INSERT INTO notifications (id, workspace_id, name, destination, enabled, triggers, sealed_hook, email_addresses, user_ids)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (id) DO UPDATE
+        "INSERT INTO notifications (id, workspace_id, name, destination, enabled, triggers, sealed_hook, email_addresses, user_ids,
+                                    organization_id, project_id, team_id)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) ON CONFLICT (id) DO UPDATE
          SET name = $3, destination = $4, enabled = $5, triggers = $6, sealed_hook = $7, email_addresses = $8, user_ids = $9, updated_at = now()",
         it.id.uuid(),
-        it.workspace_id.uuid(),
+        it.subscriber.workspace().map(|id| id.uuid()),
         it.name,
         it.destination.as_str(),
         it.enabled,
@@ -201,6 +209,9 @@ async fn store(app: &Automation, tx: &mut Tx, current: Notification, changes: Ch
         app.keys.seal_json(it.id.uuid(), &it.hook),
         &it.email_addresses,
         &Vec::from_iter(it.users.iter().map(|user| user.uuid())),
+        it.organization_id.uuid(),
+        matches!(it.subscriber, Subscriber::Project(_)).then(|| it.subscriber.uuid()),
+        matches!(it.subscriber, Subscriber::Team(_)).then(|| it.subscriber.uuid()),
     )
     .execute(&mut *tx)
     .await?;
@@ -209,19 +220,25 @@ async fn store(app: &Automation, tx: &mut Tx, current: Notification, changes: Ch
 
 pub async fn create(
     app: &Automation,
-    workspace: &Permitted<Workspace>,
+    subscriber: &Permitted<Subscriber>,
     changes: Changes,
 ) -> Result<Permitted<Notification>> {
-    workspace.require(Action::ManageWorkspace)?;
     let mut tx = app.db.begin().await?;
-    workspaces::lock_row(&mut tx, workspace.id).await?;
-    if load(app, &mut tx, Some(workspace.id), None).await?.len() >= MAX_NOTIFICATIONS {
-        return Err(Error::invalid("", format!("A workspace has at most {MAX_NOTIFICATIONS} notifications.")));
+    subscriber.lock(&mut tx).await?;
+    if load(app, &mut tx, Some(**subscriber), None).await?.len() >= MAX_NOTIFICATIONS {
+        return Err(Error::invalid(
+            "",
+            format!("There can be at most {MAX_NOTIFICATIONS} notifications in one place."),
+        ));
     }
+    let organization = subscriber.place().organization.ok_or(Error::NotFound("organization"))?;
+    let organization = organizations::get(&mut tx, organization).await?;
     let unnamed = || Error::invalid("destination-type", "Give generic, slack, microsoft-teams or email.");
     let blank = Notification {
         id: NotificationId::generate(),
-        workspace_id: workspace.id,
+        subscriber: **subscriber,
+        organization_id: organization.id,
+        organization: organization.name,
         name: String::new(),
         destination: changes.destination.ok_or_else(unnamed)?,
         enabled: false,
@@ -233,8 +250,8 @@ pub async fn create(
         updated_at: Time::default(),
     };
     let saved = store(app, &mut tx, blank, changes).await?;
-    workspace.audit("notification.create").on(saved.id, &saved.name).with(saved.describe()).commit(tx).await?;
-    Ok(workspace.extend(saved))
+    subscriber.audit("notification.create").on(saved.id, &saved.name).with(saved.describe()).commit(tx).await?;
+    Ok(subscriber.extend(saved))
 }
 
 pub async fn update(
@@ -243,7 +260,7 @@ pub async fn update(
     changes: Changes,
 ) -> Result<Permitted<Notification>> {
     let mut tx = app.db.begin().await?;
-    workspaces::lock_row(&mut tx, notification.workspace_id).await?;
+    notification.subscriber.lock(&mut tx).await?;
     let before = get(app, &mut tx, notification.id).await?;
     let after = store(app, &mut tx, before.clone(), changes).await?;
     let mut change = audit::difference(&before.describe(), &after.describe());

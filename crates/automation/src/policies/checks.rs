@@ -32,9 +32,22 @@ impl Check {
     }
 }
 
+/// Creates the check that will follow the run tasks after a plan. A CLI looks for it before it waits for those.
+pub(crate) async fn announce(tx: &mut Tx, run: RunId) -> Result<()> {
+    sqlx::query!(
+        "INSERT INTO policy_checks (id, run_id) SELECT $1, id FROM runs r
+         WHERE id = $2 AND has_changes AND EXISTS (SELECT FROM enforced_sets WHERE workspace_id = r.workspace_id)",
+        PolicyCheckId::generate().uuid(),
+        run.uuid()
+    )
+    .execute(tx)
+    .await?;
+    Ok(())
+}
+
 pub async fn queue(tx: &mut Tx, organization: OrganizationId, run: RunId) -> Result<()> {
     sqlx::query!(
-        "INSERT INTO policy_checks (id, run_id) VALUES ($1, $2)",
+        "INSERT INTO policy_checks (id, run_id) VALUES ($1, $2) ON CONFLICT DO NOTHING",
         PolicyCheckId::generate().uuid(),
         run.uuid()
     )

@@ -11,6 +11,7 @@ use furrow_model::automation::policies::{
 };
 use furrow_model::ids::RunId;
 use furrow_model::protocol::Artifact;
+use furrow_model::run::cost::decimal;
 use furrow_model::run::lifecycle::Event;
 use furrow_model::{Problem, ProblemCode};
 use furrow_platform::tasks::Next;
@@ -35,7 +36,13 @@ const FETCH_TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// Builds `input.run`, with HCP Terraform's field names.
 pub(super) fn details(run: &Run, workspace: &Workspace) -> Value {
-    let options = &run.spec.options;
+    let (options, tags) = (&run.spec.options, workspace.effective_tags());
+    let cost = run.cost_estimate.as_ref().map(|it| {
+        json!({
+            "prior_monthly_cost": decimal(it.prior), "proposed_monthly_cost": decimal(it.proposed),
+            "delta_monthly_cost": decimal(it.delta()), "currency": it.currency,
+        })
+    });
     let repository = workspace.repository.as_ref().zip(workspace.source.as_ref());
     json!({
         "id": run.id, "created_at": run.created_at, "created_by": run.created_by.as_ref().map(|name| json!({"username": name})),
@@ -45,11 +52,12 @@ pub(super) fn details(run: &Run, workspace: &Workspace) -> Value {
         "state_operation": options.state_operation, "speculative": run.plan_only, "auto_apply": run.auto_apply,
         "pull_request": run.pull_request.map(|(_, number)| number), "workflow": run.spec.workflow.as_ref().map(|it| &it.name),
         "module": run.spec.module().map(|it| json!({"source": it.source, "version": run.module_version.as_ref().unwrap_or(&it.version)})),
+        "cost_estimate": cost,
         "organization": {"name": run.organization}, "project": {"id": workspace.project_id, "name": workspace.project},
         "workspace": {
             "id": workspace.id, "name": workspace.name, "description": workspace.description, "created_at": workspace.created_at,
             "auto_apply": workspace.settings.auto_apply, "working_directory": run.spec.working_directory,
-            "tags": Vec::from_iter(workspace.tags.keys()), "tag_bindings": workspace.tags,
+            "tags": Vec::from_iter(tags.keys()), "tag_bindings": tags,
             "vcs_repo": repository.map(|(repository, source)| json!({"identifier": repository.identifier, "branch": source.reference})),
         },
     })
@@ -72,7 +80,7 @@ pub(super) async fn evaluate_rule(
         let plan = StreamReader::new(plan.ok_or_else(|| io::Error::other("the run has no plan"))?.body);
         Ok(io::Cursor::new(format!(r#"{{"run":{details},"plan":"#)).chain(plan).chain(&b"}"[..]))
     };
-    let value = app.opa.evaluate(modules, &rule.query, input).await;
+    let value = app.opa.evaluate(modules, &policies::whole_query(&rule.query), input).await;
     violations(&rule.query, value.map_err(|failure| failure.to_string())?)
 }
 

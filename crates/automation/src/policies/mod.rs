@@ -151,7 +151,7 @@ async fn check_source(app: &Automation, source: &str, query: &str) -> Result<()>
     }
     let (field, query) = (if query.is_empty() { "source" } else { "query" }, query_or_default(query, source));
     policies::check_query(&query).map_err(|why| Error::invalid("query", why))?;
-    match app.opa.evaluate(&modules, &query, || async { Ok(EMPTY_PLAN.as_bytes()) }).await {
+    match app.opa.evaluate(&modules, &policies::whole_query(&query), || async { Ok(EMPTY_PLAN.as_bytes()) }).await {
         Ok(value) => policies::violations(&query, value)
             .map(drop)
             .map_err(|why| Error::invalid(field, format!("The policy gives no verdict. {why}"))),
@@ -170,8 +170,7 @@ async fn store<T>(
     place.require(Action::ManagePolicies)?;
     let it = Policy {
         name: names::name(changes.name.as_deref().unwrap_or(&blank.name))?.to_owned(),
-        description: names::prose("description", changes.description.as_deref().unwrap_or(&blank.description))?
-            .to_owned(),
+        description: names::description(changes.description.as_deref().unwrap_or(&blank.description))?.to_owned(),
         query: changes.query.unwrap_or(blank.query).trim().to_owned(),
         level: changes.level.unwrap_or(blank.level),
         source: changes.source.clone().unwrap_or(blank.source),

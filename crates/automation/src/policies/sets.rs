@@ -30,6 +30,9 @@ pub struct PolicySet {
     /// Whether the set's mandatory policies count as soft-mandatory. HCP Terraform marks OPA policies as overridable in
     /// this way.
     pub overridable: bool,
+    /// This and `tool_version` are kept only for HCP Terraform's clients, and have no effect.
+    pub agent_enabled: bool,
+    pub tool_version: String,
     pub repository_id: Option<RepositoryId>,
     pub connection: Option<ConnectionId>,
     pub identifier: String,
@@ -75,6 +78,8 @@ pub struct Changes {
     pub description: Option<String>,
     pub global: Option<bool>,
     pub overridable: Option<bool>,
+    pub agent_enabled: Option<bool>,
+    pub tool_version: Option<String>,
     pub source: Option<Option<SourceChanges>>,
     pub path: Option<String>,
     pub policies: Option<Edit<PolicyId>>,
@@ -89,7 +94,7 @@ pub(super) async fn load(tx: &mut Tx, key: Uuid) -> Result<Vec<PolicySet>> {
         PolicySet,
         r#"SELECT s.id, s.organization_id, o.name AS organization, s.name, s.description, s.global, s.overridable, s.repository_id,
                   (SELECT connection_id FROM repositories WHERE id = s.repository_id) AS "connection: ConnectionId",
-                  s.identifier, s.reference, s.path, s.commit_id, s.rules, s.created_at, s.updated_at,
+                  s.identifier, s.reference, s.path, s.commit_id, s.rules, s.agent_enabled, s.tool_version, s.created_at, s.updated_at,
                   ARRAY(SELECT policy_id FROM policy_set_links WHERE set_id = s.id AND policy_id IS NOT NULL ORDER BY 1) AS "policies!: Vec<PolicyId>",
                   ARRAY(SELECT project_id FROM policy_set_links WHERE set_id = s.id AND project_id IS NOT NULL ORDER BY 1) AS "projects!: Vec<ProjectId>",
                   ARRAY(SELECT w.id FROM policy_set_links l JOIN workspaces w ON w.id = l.workspace_id
@@ -171,12 +176,15 @@ async fn save(
     let current = load(tx, id.uuid()).await?.pop().ok_or(Error::NotFound(PolicySet::NOUN))?;
     let name = names::name(changes.name.as_deref().unwrap_or(&current.name))?;
     sqlx::query!(
-        "UPDATE policy_sets SET name = $2, description = $3, global = $4, overridable = $5, updated_at = now() WHERE id = $1",
+        "UPDATE policy_sets SET name = $2, description = $3, global = $4, overridable = $5, agent_enabled = $6, tool_version = $7,
+             updated_at = now() WHERE id = $1",
         id.uuid(),
         name,
-        names::prose("description", changes.description.as_deref().unwrap_or(&current.description))?,
+        names::description(changes.description.as_deref().unwrap_or(&current.description))?,
         changes.global.unwrap_or(current.global),
         changes.overridable.unwrap_or(current.overridable),
+        changes.agent_enabled.unwrap_or(current.agent_enabled),
+        names::prose("policy-tool-version", changes.tool_version.as_deref().unwrap_or(&current.tool_version))?,
     )
     .execute(&mut *tx)
     .await

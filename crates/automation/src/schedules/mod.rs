@@ -133,7 +133,7 @@ async fn store(tx: &mut Tx, workspace: &Workspace, current: Schedule, changes: C
          RETURNING *",
         it.id.uuid(),
         workspace.id.uuid(),
-        names::prose("description", &it.description)?,
+        names::description(&it.description)?,
         cron_schedule.expression,
         cron_schedule.zone.name(),
         it.operation.as_str(),

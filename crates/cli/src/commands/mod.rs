@@ -8,6 +8,7 @@ mod print;
 mod publish;
 mod runs;
 mod state;
+mod tasks;
 mod variables;
 mod workspaces;
 
@@ -98,7 +99,14 @@ pub enum Command {
         #[command(flatten)]
         server: ServerFlags,
     },
-    /// List pools and their executors, and limit what their jobs may use
+    /// Manage run tasks, and attach them to workspaces
+    Task {
+        #[command(subcommand)]
+        command: tasks::Command,
+        #[command(flatten)]
+        server: ServerFlags,
+    },
+    /// List pools and their executors, and limit who may use them and what their jobs may use
     Pool {
         #[command(subcommand)]
         command: pools::Command,
@@ -209,6 +217,7 @@ pub async fn run(command: Command) -> Result<ExitCode> {
         Command::Outputs { workspace, name, server } => outputs::run(&server.connect()?, &workspace, name).await?,
         Command::Inventory { flags, server } => inventory::run(&server, flags).await?,
         Command::Publish { command, server } => publish::run(&server.connect()?, command).await?,
+        Command::Task { command, server } => tasks::run(&server.connect()?, command).await?,
         Command::Pool { command, server } => pools::run(&server.connect()?, command).await?,
         Command::Resume { server } => {
             let session = server.connect()?;

@@ -8,12 +8,14 @@ use furrow_client::Resource;
 use furrow_model::ids::RunId;
 use furrow_model::run::lifecycle::RunStatus;
 use furrow_model::run::stages::StageTimes;
+use furrow_model::run::tasks::Status;
 use serde_json::{Value, json};
 
-use super::{Session, WorkspaceName, print};
+use super::{Session, WorkspaceName, print, tasks};
 
 const FAILED: u8 = 3;
 const HAS_CHANGES: u8 = 4;
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const DETAILS: &[&str] = &["id", "status", "message", "commit-sha", "waiting-for", "held-back", "error/summary"];
 
 #[derive(clap::Subcommand)]
@@ -50,7 +52,7 @@ pub enum Command {
     },
     /// Approve a plan that someone else started
     Approve(Decision),
-    /// Override the soft-mandatory policies that a run has failed
+    /// Override the run tasks or the soft-mandatory policies that a run has failed
     Override {
         run: RunId,
         /// Why, for others to read
@@ -146,11 +148,8 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
         }
         Command::Approve(decision) => (decide(decision, "approve").await?, &[]),
         Command::Override { run, reason } => {
-            let check = policy_check(session, run).await?.context("No policy has been evaluated for this run")?;
-            session
-                .api
-                .act(&format!("/policy-checks/{}/actions/override", check.id), &json!({"comment": reason}))
-                .await?;
+            let path = overridable(session, run).await?;
+            session.api.act(&format!("{path}/actions/override"), &json!({"comment": reason})).await?;
             (run, &[])
         }
         Command::AllowFetch { run, repository } => {
@@ -178,12 +177,17 @@ pub(super) async fn follow(session: &Session, run: RunId, steps: &[&str]) -> Res
     for step in steps {
         tail_log(session, run, step).await?;
     }
+    if !steps.is_empty() {
+        wait_for_checks(session, run).await?;
+    }
     let current: Resource = session.api.get(&format!("/runs/{run}")).await?;
     if !session.json {
         if current.attributes["runs-tests"] == true {
             let results = session.api.list(&format!("/runs/{run}/test-results"), &[], usize::MAX).await?;
             session.table(&results, &["status", "file", "name"])?;
         }
+        tasks::print_results(session, &current).await?;
+        print_cost(session, &current).await?;
         print_policies_and_findings(session, run).await?;
     }
     session.details(&current, DETAILS)?;
@@ -216,9 +220,10 @@ fn read_source(file: &Path) -> Result<String> {
 fn exit_code(run: RunId, status: RunStatus, current: &Resource) -> ExitCode {
     match status {
         RunStatus::Errored | RunStatus::PolicySoftFailed | RunStatus::Canceled | RunStatus::Discarded => FAILED.into(),
-        RunStatus::PolicyOverride => {
+        RunStatus::PolicyOverride | RunStatus::PostPlanAwaitingDecision => {
+            let what = if status == RunStatus::PolicyOverride { "policy" } else { "run tasks" };
             eprintln!(
-                "To override the policy, someone with the right can run: furrow run override {run} --reason TEXT"
+                "To override the {what}, someone with the right can run: furrow run override {run} --reason TEXT"
             );
             HAS_CHANGES.into()
         }
@@ -239,6 +244,28 @@ fn exit_code(run: RunId, status: RunStatus, current: &Resource) -> ExitCode {
 
 async fn policy_check(session: &Session, run: RunId) -> Result<Option<Resource>> {
     Ok(session.api.list(&format!("/runs/{run}/policy-checks"), &[], 1).await?.pop())
+}
+
+/// Returns the API path of the task stage that waits for an override, or else of the run's policy check.
+async fn overridable(session: &Session, run: RunId) -> Result<String> {
+    let current = session.api.get(&format!("/runs/{run}")).await?;
+    if let Some(stage) = tasks::stage_in(session, &current, Status::AwaitingOverride).await? {
+        return Ok(format!("/task-stages/{}", stage.id));
+    }
+    let missing = "No policy has been evaluated for this run, and no run task waits for an override";
+    Ok(format!("/policy-checks/{}", policy_check(session, run).await?.context(missing)?.id))
+}
+
+async fn print_cost(session: &Session, run: &Resource) -> Result<()> {
+    let Some(id) = run.related("cost-estimate") else { return Ok(()) };
+    let estimate: Resource = session.api.get(&format!("/cost-estimates/{id}")).await?;
+    let [cost, currency, delta, priced, all] =
+        ["proposed-monthly-cost", "currency", "delta-monthly-cost", "matched-resources-count", "resources-count"]
+            .map(|name| print::cell(&estimate.attributes[name]));
+    let sign = if delta.starts_with('-') { "" } else { "+" };
+    print::line(&format!(
+        "Cost estimate: {cost} {currency} a month ({sign}{delta}), {priced} of {all} resources priced\n"
+    ))
 }
 
 /// Prints the run's policy results and findings.
@@ -313,21 +340,17 @@ async fn tail_log(session: &Session, run: RunId, step: &str) -> Result<()> {
     let mut sink: Box<dyn Write> =
         if session.json { Box::new(anstream::stderr()) } else { Box::new(anstream::stdout()) };
     let (mut offset, mut last_wait_reason, mut is_over) = (0, Value::Null, false);
-    let mut read_more = async || -> Result<bool> {
+    let read_more = async || -> Result<bool> {
         let current: Resource = session.api.get(&format!("/runs/{run}")).await?;
         match status(&current)? {
-            RunStatus::PolicyOverride | RunStatus::Planned | RunStatus::PlannedAndSaved if step == "apply" => {
-                return Ok(true);
-            }
-            RunStatus::PolicyChecking if step == "apply" => {
-                tokio::time::sleep(Duration::from_millis(200)).await;
+            RunStatus::Planned | RunStatus::PlannedAndSaved if step == "apply" => return Ok(true),
+            status if status.awaits_override() && step == "apply" => return Ok(true),
+            status if is_checking_plan(status) && step == "apply" => {
+                announce(&current.attributes["waiting-for"], &mut last_wait_reason);
+                tokio::time::sleep(CHECK_INTERVAL).await;
                 return Ok(false);
             }
-            _ => {}
-        }
-        if last_wait_reason != current.attributes["waiting-for"] && current.attributes["waiting-for"].is_string() {
-            last_wait_reason = current.attributes["waiting-for"].clone();
-            eprintln!("{}", print::cell(&last_wait_reason));
+            _ => announce(&current.attributes["waiting-for"], &mut last_wait_reason),
         }
         let link = &current.relationships[step]["data"];
         let step_resource: Resource =
@@ -343,9 +366,45 @@ async fn tail_log(session: &Session, run: RunId, step: &str) -> Result<()> {
         session.api.download(&path, copy).await?;
         Ok(is_over)
     };
+    poll(read_more).await
+}
+
+fn is_checking_plan(status: RunStatus) -> bool {
+    matches!(status, RunStatus::PostPlanRunning | RunStatus::PolicyChecking)
+}
+
+/// Prints what the run waits for, unless it is the same as `last`.
+fn announce(reason: &Value, last: &mut Value) {
+    if reason.is_string() && reason != last {
+        last.clone_from(reason);
+        eprintln!("{}", print::cell(reason));
+    }
+}
+
+/// Waits for what goes on after a step's log has ended: the checks of a plan, or the run tasks after an apply.
+async fn wait_for_checks(session: &Session, run: RunId) -> Result<()> {
+    let mut last_wait_reason = Value::Null;
+    let have_ended = async || -> Result<bool> {
+        let current: Resource = session.api.get(&format!("/runs/{run}")).await?;
+        let reason = match status(&current)? {
+            status if is_checking_plan(status) => current.attributes["waiting-for"].clone(),
+            RunStatus::Applied if tasks::stage_in(session, &current, Status::Running).await?.is_some() => {
+                "The run is applied. Waiting for the run tasks after the apply.".into()
+            }
+            _ => return Ok(true),
+        };
+        announce(&reason, &mut last_wait_reason);
+        tokio::time::sleep(CHECK_INTERVAL).await;
+        Ok(false)
+    };
+    poll(have_ended).await
+}
+
+/// Repeats `is_done` until it returns true.
+async fn poll(mut is_done: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
     let mut failures = 0;
     loop {
-        match read_more().await {
+        match is_done().await {
             Ok(true) => return Ok(()),
             Ok(false) => failures = 0,
             // Retry, because a run survives a restart of the server and following it should too.

@@ -1,7 +1,7 @@
 use anyhow::Result;
 use furrow_client::Resource;
 use furrow_model::Engine;
-use furrow_model::workspace::tags::parse_tags;
+use furrow_model::workspace::tags::{Tags, format_tags, parse_tags};
 use serde_json::json;
 
 use super::{Session, WorkspaceName, path_segment, print};
@@ -12,6 +12,7 @@ const DETAILS: &[&str] = &[
     "description",
     "engine",
     "terraform-version",
+    "resolved-version",
     "execution-mode",
     "code-source",
     "module/source",
@@ -22,6 +23,7 @@ const DETAILS: &[&str] = &[
     "auto-apply",
     "awaits-first-run",
     "tag-names",
+    "tag-bindings",
     "resource-count",
     "locked",
     "locked-reason",
@@ -98,6 +100,15 @@ pub enum Command {
     },
 }
 
+/// Prints the workspace with its tag bindings, those from its project included.
+async fn show(session: &Session, mut workspace: Resource) -> Result<()> {
+    let path = format!("/workspaces/{}/effective-tag-bindings", workspace.id);
+    let bindings: Vec<Resource> = session.api.list(&path, &[], usize::MAX).await?;
+    let pairs = bindings.iter().map(|it| (print::cell(&it.attributes["key"]), print::cell(&it.attributes["value"])));
+    workspace.attributes["tag-bindings"] = format_tags(&pairs.collect()).into();
+    session.details(&workspace, DETAILS)
+}
+
 pub(super) async fn run(session: &Session, command: Command) -> Result<()> {
     match command {
         Command::Bulk(flags) => super::bulk::run(session, flags).await,
@@ -154,7 +165,7 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<()> {
             anyhow::ensure!(refused == 0, "{refused} of {} workspaces got no run.", results.len());
             Ok(())
         }
-        Command::Show { workspace } => session.details(&session.workspace(&workspace).await?, DETAILS),
+        Command::Show { workspace } => show(session, session.workspace(&workspace).await?).await,
         Command::Create {
             workspace,
             repository,
@@ -166,22 +177,23 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<()> {
             auto_apply,
             tags,
         } => {
+            let (plain, bindings): (Tags, Tags) =
+                parse_tags(&tags).into_iter().partition(|(_, value)| value.is_empty());
             let attributes = json!({
                 "name": workspace.workspace,
+                "tag-names": Vec::from_iter(plain.keys()),
                 "vcs-repo": {"identifier": repository, "branch": branch, "oauth-token-id": connection},
                 "working-directory": working_directory,
                 "engine": engine,
                 "terraform-version": engine_version,
                 "auto-apply": auto_apply,
             });
-            let tags: Vec<_> = parse_tags(&tags)
-                .into_iter()
-                .map(|(key, value)| json!({"attributes": {"key": key, "value": value}}))
-                .collect();
+            let tags: Vec<_> =
+                bindings.into_iter().map(|(key, value)| json!({"attributes": {"key": key, "value": value}})).collect();
             let data = json!({"attributes": attributes, "relationships": {"tag-bindings": {"data": tags}}});
             let created =
                 session.api.create(&format!("/organizations/{}/workspaces", workspace.organization), data).await?;
-            session.details(&created, DETAILS)
+            show(session, created).await
         }
     }
 }

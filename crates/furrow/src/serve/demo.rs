@@ -89,7 +89,9 @@ pub async fn add(app: &App, admin: &Actor, data_dir: &Path, engine: Engine) -> R
         write_repository(&repository).context("Cannot write the demo's repository")?;
     }
     let organization = match organizations::find(app, admin, ORGANIZATION).await {
-        Err(Error::NotFound(_)) => organizations::create(app, admin, ORGANIZATION, "").await?,
+        Err(Error::NotFound(_)) => {
+            organizations::create(app, admin, organizations::Changes::named(ORGANIZATION, "")).await?
+        }
         found => found?,
     };
     let mut to_apply = Vec::new();

@@ -152,12 +152,14 @@ pub fn router(app: &App, flags: &Flags) -> axum::Router {
         routes =
             routes.layer(axum::middleware::from_fn_with_state(RateLimit::new(app.clone(), rate), rate_limit::limit));
     }
-    routes
+    let routes = routes
         .layer(SetResponseHeaderLayer::overriding(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")))
         .layer(axum::middleware::map_request_with_state(flags.trusted_proxy.clone().into(), visit::record_visit))
         .layer(CatchPanicLayer::new())
         .layer(axum::middleware::from_fn_with_state(app.clone(), requests::trace_request))
-        .with_state(app.clone())
+        .with_state(app.clone());
+    let expanding = axum::middleware::map_request_with_state(app.clone(), furrow_api::expand_in_address);
+    axum::Router::new().fallback_service(tower::Layer::layer(&expanding, routes))
 }
 
 async fn prune_mirrors(folder: std::path::PathBuf, cap: u64) {

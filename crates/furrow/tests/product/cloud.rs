@@ -87,7 +87,7 @@ async fn the_remote_backend_works_over_plain_http_with_the_printed_configuration
         // A constraint would be "malformed" here, and another version than the CLI's would be refused.
         laptop.run("taint terraform_data.echo").await.exits(0, "tainted");
         laptop.run("apply -auto-approve").await.exits(0, "1 destroyed");
-        let version = server.find(&format!("{engine}-prod")).await.attributes().await["terraform-version"].take();
+        let version = server.find(&format!("{engine}-prod")).await.attributes().await["resolved-version"].take();
         assert_eq!(version, if engine == "tofu" { "1.11.5" } else { "1.15.5" });
 
         laptop.ok("workspace new dev").await;
@@ -126,14 +126,14 @@ async fn tags_and_projects_choose_and_create_workspaces() {
         assert_eq!(listed, format!("{name}-1 * {name}-2"));
 
         let workspace = server.get(&format!("/organizations/{ORG}/workspaces/{name}-2")).await;
-        assert_eq!(workspace["attributes"]["tag-names"], wanted);
+        let bindings = server.list(&format!("/workspaces/{}/tag-bindings", text_of(&workspace["id"]))).await;
+        let keys = Value::from_iter(bindings.iter().map(|it| it["attributes"]["key"].clone()));
+        assert_eq!(if tags.starts_with('{') { &keys } else { &workspace["attributes"]["tag-names"] }, &wanted);
         let project = server
             .get(&format!("/projects/{}", workspace["relationships"]["project"]["data"]["id"].as_str().unwrap()))
             .await;
-        assert_eq!(
-            project["attributes"],
-            json!({"name": format!("Team {name}"), "description": "", "workspace-count": 2})
-        );
+        assert_eq!(project["attributes"]["name"], format!("Team {name}"));
+        assert_eq!(project["attributes"]["workspace-count"], 2);
         laptop.ok(&format!("workspace delete {name}-1")).await;
         assert_eq!(laptop.ok("workspace list").await.text, format!("* {name}-2"));
     }

@@ -23,7 +23,7 @@ async fn a_workspace_is_made_run_and_read_from_the_shell() {
 
     furrow(&format!("workspace create acme/app --repository {} --working-directory live --tags a,b=c", repo.url))
         .await
-        .exits(0, "tag-names a, b");
+        .exits(0, "tag-names a tag-bindings b=c");
     furrow("workspace create acme/app").await.exits(1, "already been taken");
     furrow("workspace show app").await.exits(2, "ORGANIZATION/WORKSPACE");
     furrow("workspace list acme --tags b").await.exits(0, "app tofu 0 false");

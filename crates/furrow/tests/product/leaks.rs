@@ -56,9 +56,11 @@ const ID_PREFIXES: &[(&str, &str)] = &[
     ("recovery_candidate", "rc"),
     ("repository", "repo"),
     ("run", "run"),
+    ("run_task", "task"),
     ("run_trigger", "rt"),
     ("set", "varset"),
     ("state_version", "sv"),
+    ("task", "task"),
     ("team", "team"),
     ("variable", "var"),
     ("variable_set", "varset"),
@@ -66,6 +68,7 @@ const ID_PREFIXES: &[(&str, &str)] = &[
     ("workflow", "wf"),
     ("workspace_access", "tws"),
     ("workspace_id", "ws"),
+    ("workspace_task", "wstask"),
 ];
 
 /// Parameters for objects that hold no value from a run, and name no workspace other than their own.
@@ -73,21 +76,27 @@ const UNRELATED: &[&str] = &[
     "*page",
     "*path",
     "configuration_version",
+    "cost_estimate",
     "executor",
     "finding",
     "host",
+    "ingress",
     "key",
     "module",
     "module_name",
     "namespace",
     "notification",
     "notification_configuration",
+    "outcome",
     "project_access",
     "provider",
     "provider_name",
+    "run_event",
     "schedule",
     "secret",
     "ssh_key",
+    "task_result",
+    "task_stage",
     "token",
     "user",
 ];
@@ -148,7 +157,14 @@ async fn plant(server: &Server, host: &StandIn) {
     let policies = server.create(&in_organization("policy-sets"), json!({"name": "shared"})).await;
     link_to(server, &format!("/policy-sets/{policies}"), json!({"policies": links(&[&policy]), "workspaces": both}))
         .await;
-    server.pool("idle").await;
+    let pool = format!("/agent-pools/{}", server.pool("idle").await.id);
+    link_to(server, &pool, json!({"allowed-workspaces": both, "excluded-workspaces": both})).await;
+    let task =
+        json!({"name": "shared", "url": "http://127.0.0.1:1", "hmac-key": format!("{SECRET}-key"), "enabled": false});
+    let task = server.create(&in_organization("tasks"), task).await;
+    for workspace in [&first, &hidden] {
+        workspace.attach(&task, json!({"enforcement-level": "advisory"})).await;
+    }
     server.create(&in_organization("bulk-actions"), json!({"operation": "add-tags", "tags": "a", "filter": {}})).await;
 
     let trigger = json!({"data": {"relationships": {"sourceable": link(&hidden.id)}}});
@@ -190,7 +206,7 @@ impl Ids {
     fn gather(&mut self, text: &str) {
         let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
         for (word, (prefix, _)) in
-            words.filter_map(|word| Some((word, word.split_once('-').filter(|it| it.1.len() == 22)?)))
+            words.filter_map(|word| Some((word, word.split_once('-').filter(|it| it.1.len() == 16)?)))
         {
             self.0.entry(prefix.to_owned()).or_default().insert(word.to_owned());
         }

@@ -50,6 +50,7 @@ mod state_pages;
 mod support;
 mod terragrunt;
 mod test_runs;
+mod tfe_provider;
 mod uploads;
 mod variable_sets;
 mod variables;

@@ -58,8 +58,12 @@ async fn a_state_of_200_mb_is_stored_and_served_in_under_150_mb() {
     assert_eq!(workspace.attributes().await["resource-count"], 21_000);
 
     let status = std::fs::read_to_string(format!("/proc/{}/status", server.process.pid())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    let megabytes = peak.trim().trim_end_matches(" kB").parse::<u64>().unwrap() >> 10;
-    println!("The server's peak memory was {megabytes} MB");
+    let kilobytes = |name| {
+        let value = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        value.trim().trim_end_matches(" kB").parse::<u64>().unwrap()
+    };
+    // The program's own code is left out, since a debug build has several times as much as a release.
+    let megabytes = (kilobytes("VmHWM:") - kilobytes("RssFile:")) >> 10;
+    println!("The server's peak memory was {megabytes} MB, and {} MB of code", kilobytes("RssFile:") >> 10);
     assert!(megabytes < 150, "{megabytes} MB");
 }

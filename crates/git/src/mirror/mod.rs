@@ -1,5 +1,6 @@
 //! A bare copy of each repository, so that a run fetches only what is new.
 
+mod archive;
 mod history;
 mod packing;
 mod serving;

@@ -1,6 +1,7 @@
 //! Resolves the names and ids in a spec to objects on the server.
 
 use furrow_client::{ApiClient, Resource};
+use furrow_model::ids;
 
 use super::report::{Report, ReportContext, Result};
 use super::resources::Reference;
@@ -17,6 +18,15 @@ fn path_segment(text: &str) -> Result<&str> {
         return Err(Report::invalid(format!("{text:?} is no name or id. One has letters, digits, - and _.")));
     }
     Ok(text)
+}
+
+/// Returns an id as the API's answers have it. A spec, or a status from an earlier version, may hold its long form.
+pub fn short_id(id: &str) -> String {
+    ids::abbreviate(id).unwrap_or_else(|| id.to_owned())
+}
+
+pub fn is_same_id(one: &str, other: &str) -> bool {
+    short_id(one) == short_id(other)
 }
 
 enum Key<'a> {
@@ -44,7 +54,7 @@ impl Organization<'_> {
     /// Resolves `reference` to an id. `list` names the organization's collection to search, such as `teams`.
     pub async fn id(&self, list: &str, reference: &Reference) -> Result<String> {
         let name = match key(reference)? {
-            Key::Id(id) => return Ok(id.to_owned()),
+            Key::Id(id) => return Ok(short_id(id)),
             Key::Name(_) if list == "workspaces" => return Ok(self.workspace(reference).await?.id),
             Key::Name(name) => name,
         };
@@ -102,4 +112,18 @@ impl Organization<'_> {
 /// Returns a string attribute, or an empty string if the resource has none of that name.
 pub fn text<'a>(resource: &'a Resource, name: &str) -> &'a str {
     resource.attributes[name].as_str().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_long_id_names_the_same_object_as_its_abbreviation() {
+        let long = "ws-035OWoFjJdRNrYsFbbxpjf";
+        let short = short_id(long);
+        assert_eq!((short.len(), short_id(&short)), ("ws-".len() + 16, short.clone()));
+        assert!(is_same_id(long, &short) && is_same_id(&short, long));
+        assert!(!is_same_id(long, &ids::WorkspaceId::generate().to_string()));
+    }
 }

@@ -8,7 +8,7 @@ use kube::api::{ApiResource, ListParams};
 use serde_json::json;
 
 use super::controller::Reconciler;
-use super::lookup::{Organization, text};
+use super::lookup::{Organization, is_same_id, text};
 use super::object::Object;
 use super::outputs;
 use super::report::{Phase, Report, ReportContext, Result};
@@ -31,12 +31,12 @@ impl Reconciler for Module {
         let api = object.connect(&spec.token).await?;
         let organization = &Organization { api: &api, name: &spec.organization };
         let workspace = &organization.workspace(&spec.workspace).await.about("spec.workspace")?;
-        if status.workspace_id.as_ref() != Some(&workspace.id) {
+        if status.workspace_id.as_ref().is_none_or(|id| !is_same_id(id, &workspace.id)) {
             // Keep the last request, so that recreating the workspace under the same name does not start another run.
             let ledger = Ledger { request: status.ledger.request.take(), ..Ledger::default() };
-            let (workspace_id, conditions) = (Some(workspace.id.clone()), status.conditions.take());
-            *status = ModuleStatus { workspace_id, ledger, conditions, ..ModuleStatus::default() };
+            *status = ModuleStatus { ledger, conditions: status.conditions.take(), ..ModuleStatus::default() };
         }
+        status.workspace_id = Some(workspace.id.clone());
         let runs = Runs { object, organization, workspace, confirms_first_run: true };
         let request = format!("generation {}", object.generation());
         let mut run = runs.last_started(&mut status.ledger).await?;
@@ -129,7 +129,7 @@ async fn require_exclusive_workspace(runs: &Runs<'_>) -> Result<()> {
     let other_module = all.items.iter().find(|it| {
         let status = &it.data["status"];
         it.uid().is_some_and(|uid| uid != runs.object.uid())
-            && status["workspaceID"] == runs.workspace.id
+            && status["workspaceID"].as_str().is_some_and(|id| is_same_id(id, &runs.workspace.id))
             && !status["configurationVersion"].is_null()
     });
     other_module.map_or(Ok(()), |it| refuse(format!("The Module {} runs in that workspace", it.name_any())))
@@ -171,7 +171,7 @@ async fn publish(runs: &Runs<'_>, run: &Run, status: &mut ModuleStatus) -> Resul
     let workspace = runs.organization.api.get(&format!("/workspaces/{}", runs.workspace.id)).await?;
     let later = runs.find(workspace.related("current-run").filter(|id| *id != run.id())).await?;
     let is_half_done = later.is_some_and(|it| it.has_begun_to_apply() && !it.has_succeeded());
-    if !is_half_done || status.output.as_ref().is_none_or(|it| it.run_id != run.id()) {
+    if !is_half_done || status.output.as_ref().is_none_or(|it| !is_same_id(&it.run_id, run.id())) {
         outputs::publish(runs.object, runs.organization, &workspace, "-module-outputs", &[]).await?;
         status.output = Some(OutputRecord { run_id: run.id().to_owned() });
     }

@@ -78,6 +78,12 @@ impl Run {
             Ok(RunStatus::PolicyOverride) => {
                 (Phase::Working, "NeedsConfirmation", "waits for a policy to be overridden".to_owned())
             }
+            Ok(RunStatus::PostPlanAwaitingDecision) => {
+                (Phase::Working, "NeedsConfirmation", "waits for a run task to be overridden".to_owned())
+            }
+            Ok(RunStatus::PrePlanRunning | RunStatus::PostPlanRunning | RunStatus::PreApplyRunning) => {
+                (Phase::Working, "Running", "is in progress".to_owned())
+            }
             _ => (Phase::Working, "Running", format!("is {status}")),
         };
         let noun = if self.is_destroy() { "The destroy run" } else { "The run" };

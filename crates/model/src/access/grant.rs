@@ -51,6 +51,7 @@ pub struct Permissions {
     pub state_versions: StateVersions,
     pub locking: bool,
     pub policy_overrides: bool,
+    pub run_tasks: bool,
 
     // These apply only to projects.
     pub create: bool,
@@ -60,10 +61,9 @@ pub struct Permissions {
     pub settings: ProjectSettings,
     pub teams: ProjectTeams,
 
-    // These are stored for HCP Terraform's clients. Furrow does not have the features that they control.
-    variable_sets: Variables,
+    pub variable_sets: Variables,
+    /// This is stored for HCP Terraform's clients. Furrow has no Sentinel.
     sentinel_mocks: Mocks,
-    run_tasks: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,7 +121,8 @@ impl Access {
     }
 
     pub fn on_workspace(self) -> Rights {
-        let Permissions { runs, variables, state_versions: state, locking, policy_overrides, .. } = self.permissions;
+        let Permissions { runs, variables, state_versions: state, locking, policy_overrides, run_tasks, .. } =
+            self.permissions;
         let is_admin = matches!(self.level, Level::Maintain | Level::Admin);
         rights_where([
             (Action::See, true),
@@ -136,6 +137,7 @@ impl Access {
             (Action::WriteState, state >= StateVersions::Write),
             (Action::Lock, locking),
             (Action::ForceUnlock, is_admin),
+            (Action::AttachRunTasks, run_tasks || is_admin),
             (Action::ManageWorkspace, is_admin),
             (Action::DeleteWorkspace, is_admin),
         ])
@@ -143,7 +145,7 @@ impl Access {
 
     /// The rights that this access gives on a project and on each of its workspaces.
     pub fn on_project(self) -> Rights {
-        let Permissions { create, relocate, delete, settings, teams, .. } = self.permissions;
+        let Permissions { create, relocate, delete, settings, teams, variable_sets, .. } = self.permissions;
         self.on_workspace()
             | rights_where([
                 (Action::SeeProject, true),
@@ -151,6 +153,8 @@ impl Access {
                 (Action::DeleteProject, settings >= ProjectSettings::Delete),
                 (Action::ReadProjectAccess, teams >= ProjectTeams::Read),
                 (Action::ManageProjectAccess, teams >= ProjectTeams::Manage),
+                (Action::ReadVariableSets, variable_sets >= Variables::Read),
+                (Action::ManageVariableSets, variable_sets >= Variables::Write),
                 (Action::CreateWorkspace, create),
                 (Action::MoveWorkspace, relocate),
                 (Action::DeleteWorkspace, delete),
@@ -175,7 +179,7 @@ mod tests {
         let levels = [Level::Custom, Level::Read, Level::Plan, Level::Write, Level::Maintain, Level::Admin];
         let rights = levels.map(|level| Access::preset(level).on_project());
         assert!(rights.windows(2).all(|pair| pair[1].covers(pair[0]) && pair[0] != pair[1]));
-        for action in [Action::ManageTeams, Action::ManageVariableSets, Action::ReadAudit, Action::UseLocalPaths] {
+        for action in [Action::ManageTeams, Action::ManageRunTasks, Action::ReadAudit, Action::UseLocalPaths] {
             assert!(!rights[5].has(action), "{action:?}");
         }
     }

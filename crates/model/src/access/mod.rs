@@ -38,8 +38,12 @@ pub enum Action {
     ManagePools,
     #[strum(serialize = "manage this organization's version control")]
     ManageVcs,
-    #[strum(serialize = "manage this organization's variable sets")]
+    #[strum(serialize = "read these variable sets")]
+    ReadVariableSets,
+    #[strum(serialize = "manage these variable sets")]
     ManageVariableSets,
+    #[strum(serialize = "manage this organization's run tasks")]
+    ManageRunTasks,
     #[strum(serialize = "manage this organization's workflows")]
     ManageWorkflows,
     #[strum(serialize = "manage this organization's policies")]
@@ -77,7 +81,7 @@ pub enum Action {
     Plan,
     #[strum(serialize = "apply, discard or cancel runs here")]
     Apply,
-    #[strum(serialize = "override a failed policy here")]
+    #[strum(serialize = "override a failed policy or run task here")]
     OverridePolicies,
     #[strum(serialize = "read these variables")]
     ReadVariables,
@@ -93,6 +97,8 @@ pub enum Action {
     Lock,
     #[strum(serialize = "break someone else's lock")]
     ForceUnlock,
+    #[strum(serialize = "choose this workspace's run tasks")]
+    AttachRunTasks,
     #[strum(serialize = "manage this workspace")]
     ManageWorkspace,
     #[strum(serialize = "delete this workspace")]
@@ -137,6 +143,7 @@ impl Rights {
             | Action::WriteState
             | Action::Lock
             | Action::ForceUnlock
+            | Action::AttachRunTasks
             | Action::ManageWorkspace
             | Action::DeleteWorkspace
     ));

@@ -30,7 +30,8 @@ impl Privilege {
         match self {
             Self::ReadWorkspaces | Self::ReadProjects => everywhere(Level::Read),
             Self::ManageWorkspaces => {
-                everywhere(Level::Maintain) | Rights::of(&[Action::ManageVariableSets, Action::ManageWorkflows])
+                everywhere(Level::Maintain)
+                    | Rights::of(&[Action::ReadVariableSets, Action::ManageVariableSets, Action::ManageWorkflows])
             }
             Self::ManageProjects => {
                 everywhere(Level::Admin) | Self::ManageWorkspaces.rights() | Rights::of(&[Action::CreateProject])
@@ -47,9 +48,10 @@ impl Privilege {
             Self::ManagePolicyOverrides => everywhere(Level::Custom) | Rights::of(&[Action::OverridePolicies]),
             Self::ManageModules => Rights::of(&[Action::ManageModules]),
             Self::ManageProviders => Rights::of(&[Action::ManageProviders]),
-            // Furrow does not have these features. It accepts the privileges so that a team defined for HCP Terraform
-            // can be created unchanged.
-            Self::DelegatePolicyOverrides | Self::ManageRunTasks => Rights::NONE,
+            Self::ManageRunTasks => Rights::of(&[Action::ManageRunTasks]),
+            // Furrow does not have this feature. It accepts the privilege so that a team defined for HCP Terraform can be
+            // created unchanged.
+            Self::DelegatePolicyOverrides => Rights::NONE,
         }
     }
 }

@@ -32,14 +32,16 @@ crate::text_enum! {
         DestroyReminder = "workspace:auto_destroy_reminder",
         DestroyResults = "workspace:auto_destroy_run_results",
         Finding = "workspace:finding",
+        /// HCP Terraform's trigger for teams. Furrow has no change requests, so it never fires.
+        ChangeRequest = "change_request:created",
         Verification = "verification",
     }
 }
 
 impl Trigger {
-    /// The triggers that a user can choose. That is all but [`Self::Verification`], which the test button sends.
+    /// The triggers that a user can choose. That is all but the last two.
     pub fn choices() -> &'static [Self] {
-        &Self::ALL[..Self::ALL.len() - 1]
+        &Self::ALL[..Self::ALL.len() - 2]
     }
 
     /// The trigger that fires when a run enters `status`, and HCP Terraform's title for it.
@@ -50,13 +52,15 @@ impl Trigger {
             Planning => (Self::Planning, "Run Planning"),
             Planned | PlannedAndSaved => (Self::NeedsAttention, "Run Needs Attention"),
             PolicyOverride => (Self::NeedsAttention, "Run Policy Override"),
+            PostPlanAwaitingDecision => (Self::NeedsAttention, "Run Task Override"),
             Applying => (Self::Applying, "Run Applying"),
             Applied => (Self::Completed, "Run Applied"),
             PlannedAndFinished => (Self::Completed, "Run Planned and Finished"),
             Discarded => (Self::Completed, "Run Discarded"),
             Errored | PolicySoftFailed => (Self::Errored, "Run Errored"),
             Canceled => (Self::Errored, "Run Canceled"),
-            PlanQueued | PolicyChecking | Confirmed | ApplyQueued => return None,
+            PrePlanRunning | PlanQueued | PostPlanRunning | PolicyChecking | Confirmed | PreApplyRunning
+            | ApplyQueued => return None,
         })
     }
 }
@@ -80,8 +84,9 @@ pub struct Notice {
     pub lines: Vec<String>,
     pub at: DateTime<Utc>,
     pub organization: String,
+    /// The name is empty and the id is `None` in the test of a notification that is not a workspace's.
     pub workspace: String,
-    pub workspace_id: WorkspaceId,
+    pub workspace_id: Option<WorkspaceId>,
     /// The page that the notification links to.
     pub url: String,
     pub run: Option<NoticeRun>,
@@ -95,7 +100,8 @@ pub fn timestamp(time: DateTime<Utc>) -> String {
 
 impl Notice {
     pub fn subject(&self) -> String {
-        format!("[{}/{}] {}", self.organization, self.workspace, self.title).replace(char::is_control, " ")
+        let slash = if self.workspace.is_empty() { "" } else { "/" };
+        format!("[{}{slash}{}] {}", self.organization, self.workspace, self.title).replace(char::is_control, " ")
     }
 
     fn body(&self) -> Vec<String> {

@@ -53,12 +53,18 @@ pub struct Rule {
     pub level: Level,
 }
 
+/// Adds the `data.` that a query may leave out.
+pub fn whole_query(query: &str) -> String {
+    let is_whole = query == "data" || query.starts_with("data.") || query.starts_with("data[");
+    format!("{}{query}", if is_whole { "" } else { "data." })
+}
+
 /// Checks that the query is a plain reference such as `data.terraform.deny`. Anything else could be read as an option
 /// of OPA, or could compute something itself.
 pub fn check_query(query: &str) -> Result<(), String> {
     static SHAPE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"^data(\.\w+|\["[^"\\\p{Cc}]+"\])+$"#).expect("it is valid"));
-    if SHAPE.is_match(query) {
+    if SHAPE.is_match(&whole_query(query)) {
         Ok(())
     } else {
         Err(format!("{query:?} is not the path of a rule, such as data.terraform.deny."))

@@ -345,7 +345,9 @@ pub struct Report {
     /// The script's position in the workflow. A second report from the same script replaces the first.
     pub position: u16,
     pub title: String,
+    /// Empty if the script has handed in only a cost estimate.
     pub markdown: String,
+    pub cost: Option<crate::run::cost::CostEstimate>,
 }
 
 /// An executor's last report on a job.

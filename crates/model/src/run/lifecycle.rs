@@ -3,12 +3,17 @@
 //! Invariant: [`next`] decides every change of a run's status, and the effect of that change.
 
 use super::apply_gate::{self, ApplyDecision, ApplyInputs, PolicyResult, RunMode};
+use super::tasks::{OpenStages, Stage};
 
 crate::text_enum! {
     pub enum RunStatus {
         Pending = "pending",
+        PrePlanRunning = "pre_plan_running",
         PlanQueued = "plan_queued",
         Planning = "planning",
+        PostPlanRunning = "post_plan_running",
+        /// A mandatory run task has failed after the plan, and someone may override it.
+        PostPlanAwaitingDecision = "post_plan_awaiting_decision",
         PolicyChecking = "policy_checking",
         /// A soft-mandatory policy has failed, and someone may override it.
         PolicyOverride = "policy_override",
@@ -19,6 +24,7 @@ crate::text_enum! {
         PlannedAndSaved = "planned_and_saved",
         /// A saved plan was confirmed, and waits for the workspace's lock.
         Confirmed = "confirmed",
+        PreApplyRunning = "pre_apply_running",
         ApplyQueued = "apply_queued",
         Applying = "applying",
         Applied = "applied",
@@ -30,6 +36,31 @@ crate::text_enum! {
 }
 
 impl RunStatus {
+    /// The stage whose run tasks a run in this status waits for.
+    pub fn task_stage(self) -> Option<Stage> {
+        match self {
+            Self::PrePlanRunning => Some(Stage::PrePlan),
+            Self::PostPlanRunning => Some(Stage::PostPlan),
+            Self::PreApplyRunning => Some(Stage::PreApply),
+            _ => None,
+        }
+    }
+
+    /// Whether the run is on its way to a plan that people can decide on.
+    pub fn is_making_plan(self) -> bool {
+        use RunStatus::*;
+        matches!(self, PrePlanRunning | PlanQueued | Planning | PostPlanRunning | PolicyChecking)
+    }
+
+    pub fn awaits_override(self) -> bool {
+        matches!(self, Self::PolicyOverride | Self::PostPlanAwaitingDecision)
+    }
+
+    pub fn is_discardable(self) -> bool {
+        use RunStatus::*;
+        self.awaits_override() || matches!(self, Pending | Planned | PlannedAndSaved | Confirmed)
+    }
+
     pub fn is_final(self) -> bool {
         use RunStatus::*;
         matches!(self, Applied | PlannedAndFinished | PolicySoftFailed | Errored | Canceled | Discarded)
@@ -86,6 +117,14 @@ pub enum Event {
         needs_override: bool,
     },
     Override,
+    /// The run tasks of the run's present stage let it go on. A result that blocks the run is sent as [`Event::Failed`].
+    TasksPassed {
+        /// Whether the plan has changes, if there is a plan yet.
+        changes: bool,
+    },
+    /// Only tasks that can be overridden have failed, after a plan that has changes and can apply.
+    TasksNeedOverride,
+    OverrideTasks,
     Applied,
     /// The step failed or ran out of time, and all that it changed is in the state.
     Failed,
@@ -128,18 +167,34 @@ pub struct IllegalTransition {
 
 /// Whether the apply gate has no reason to wait. An apply that it refuses is queued too, and fails when an executor
 /// claims it, so that the apply's log tells a waiting CLI why.
+///
+/// Run tasks do not count here, because the last of them are called only once all else is ready.
 fn is_ready(inputs: ApplyInputs) -> bool {
+    let inputs = ApplyInputs { open_task_stages: OpenStages::default(), ..inputs };
     !matches!(apply_gate::decide(&inputs), ApplyDecision::Wait(_))
+}
+
+fn toward_apply(inputs: ApplyInputs) -> (RunStatus, Effect) {
+    match inputs.open_task_stages.pre_apply {
+        true => (RunStatus::PreApplyRunning, Effect::Nothing),
+        false => (RunStatus::ApplyQueued, Effect::Queue(StepKind::Apply)),
+    }
 }
 
 fn with_accepted_plan(inputs: ApplyInputs) -> (RunStatus, Effect) {
     match inputs.mode {
         RunMode::PlanOnly => (RunStatus::PlannedAndFinished, Effect::Release),
         RunMode::SavedPlan => (RunStatus::PlannedAndSaved, Effect::Nothing),
-        RunMode::Normal if is_ready(ApplyInputs { policies: PolicyResult::Passed, ..inputs }) => {
-            (RunStatus::ApplyQueued, Effect::Queue(StepKind::Apply))
-        }
+        RunMode::Normal if is_ready(ApplyInputs { policies: PolicyResult::Passed, ..inputs }) => toward_apply(inputs),
         RunMode::Normal => (RunStatus::Planned, Effect::Nothing),
+    }
+}
+
+fn after_tasks_of_plan(inputs: ApplyInputs, changes: bool) -> (RunStatus, Effect) {
+    match inputs.policies {
+        _ if !changes => (RunStatus::PlannedAndFinished, Effect::Release),
+        PolicyResult::NotChecked => (RunStatus::PolicyChecking, Effect::CheckPolicies),
+        _ => with_accepted_plan(inputs),
     }
 }
 
@@ -149,7 +204,8 @@ pub fn next(run: Facts, event: Event) -> Result<(RunStatus, Effect), IllegalTran
 
     let inputs = ApplyInputs { confirmed: run.apply.confirmed || event == Event::Confirm, ..run.apply };
     Ok(match (run.status, event) {
-        (Pending, Event::Start) => (PlanQueued, Queue(StepKind::Plan)),
+        (Pending, Event::Start) if inputs.open_task_stages.pre_plan => (PrePlanRunning, Nothing),
+        (Pending, Event::Start) | (PrePlanRunning, Event::TasksPassed { .. }) => (PlanQueued, Queue(StepKind::Plan)),
         (PlanQueued, Event::Claimed) => (Planning, Nothing),
         (ApplyQueued, Event::Claimed) => (Applying, Nothing),
 
@@ -157,17 +213,17 @@ pub fn next(run: Facts, event: Event) -> Result<(RunStatus, Effect), IllegalTran
         (Planning, Event::Planned { .. } | Event::Interrupted | Event::Lost) if inputs.cancel_requested => {
             (Canceled, Release)
         }
-        (Planning, Event::Planned { changes: false }) => (PlannedAndFinished, Release),
-        (Planning, Event::Planned { .. }) if inputs.policies == PolicyResult::NotChecked => {
-            (PolicyChecking, CheckPolicies)
+        (Planning, Event::Planned { .. }) if inputs.open_task_stages.post_plan => (PostPlanRunning, Nothing),
+        (Planning, Event::Planned { changes }) | (PostPlanRunning, Event::TasksPassed { changes }) => {
+            after_tasks_of_plan(inputs, changes)
         }
+        (PostPlanRunning, Event::TasksNeedOverride) => (PostPlanAwaitingDecision, Nothing),
+        (PostPlanAwaitingDecision, Event::OverrideTasks) => after_tasks_of_plan(inputs, true),
         (PolicyChecking, Event::Checked { needs_override: true }) if inputs.mode == RunMode::PlanOnly => {
             (PolicySoftFailed, Release)
         }
         (PolicyChecking, Event::Checked { needs_override: true }) => (PolicyOverride, Nothing),
-        (Planning, Event::Planned { .. })
-        | (PolicyChecking, Event::Checked { .. })
-        | (PolicyOverride, Event::Override) => with_accepted_plan(inputs),
+        (PolicyChecking, Event::Checked { .. }) | (PolicyOverride, Event::Override) => with_accepted_plan(inputs),
         (Planning, Event::Interrupted | Event::Lost) if run.plan_attempts < PLAN_ATTEMPTS => {
             (PlanQueued, Queue(StepKind::Plan))
         }
@@ -177,7 +233,8 @@ pub fn next(run: Facts, event: Event) -> Result<(RunStatus, Effect), IllegalTran
         (Planned | PlannedAndSaved, Event::Confirm | Event::Approve) if !is_ready(inputs) => (run.status, Nothing),
         (PlannedAndSaved, Event::Approve) if !inputs.confirmed => (PlannedAndSaved, Nothing),
         (PlannedAndSaved, Event::Confirm | Event::Approve) => (Confirmed, AwaitTurn),
-        (Planned, Event::Confirm | Event::Approve) | (Confirmed, Event::Start) => (ApplyQueued, Queue(StepKind::Apply)),
+        (Planned, Event::Confirm | Event::Approve) | (Confirmed, Event::Start) => toward_apply(inputs),
+        (PreApplyRunning, Event::TasksPassed { .. }) => (ApplyQueued, Queue(StepKind::Apply)),
         (ApplyQueued, Event::Lapse) if inputs.mode == RunMode::SavedPlan => (PlannedAndSaved, Nothing),
         (ApplyQueued, Event::Lapse) => (Planned, Nothing),
         (Applying, Event::Applied) => (Applied, Release),
@@ -190,7 +247,12 @@ pub fn next(run: Facts, event: Event) -> Result<(RunStatus, Effect), IllegalTran
         (PlanQueued | Planning | PolicyChecking | Planned | ApplyQueued | Applying, Event::Failed) => {
             (Errored, Release)
         }
-        (Pending | PolicyOverride | Planned | PlannedAndSaved | Confirmed, Event::Discard) => (Discarded, Release),
+        (PrePlanRunning | PostPlanRunning | PreApplyRunning, Event::Failed) => (Errored, Release),
+        (PrePlanRunning | PostPlanRunning | PreApplyRunning, Event::Cancel | Event::ForceCancel) => (Canceled, Release),
+        (
+            Pending | PostPlanAwaitingDecision | PolicyOverride | Planned | PlannedAndSaved | Confirmed,
+            Event::Discard,
+        ) => (Discarded, Release),
         (Pending | PlanQueued | PolicyChecking | Confirmed | ApplyQueued, Event::Cancel | Event::ForceCancel) => {
             (Canceled, Release)
         }
@@ -237,6 +299,9 @@ mod tests {
         Event::Checked { needs_override: false },
         Event::Checked { needs_override: true },
         Event::Override,
+        Event::TasksPassed { changes: true },
+        Event::TasksNeedOverride,
+        Event::OverrideTasks,
         Event::Applied,
         Event::Failed,
         Event::Interrupted,
@@ -290,17 +355,19 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 4000, ..crate::seeded() })]
 
         #[test]
-        fn any_history_applies_at_most_once_and_only_with_consent_approvals_and_policies(
+        fn any_history_applies_at_most_once_and_only_with_consent_approvals_policies_and_run_tasks(
             plan_only: bool,
             save_plan: bool,
             auto_apply: bool,
             has_policies: bool,
+            (pre_plan, post_plan, pre_apply) in any::<(bool, bool, bool)>(),
             required in 0..3i32,
-            events in prop::collection::vec(prop::sample::select(EVENTS), 0..80),
+            events in prop::collection::vec(prop::sample::select(EVENTS), 0..200),
         ) {
             let policies = if has_policies { PolicyResult::NotChecked } else { PolicyResult::Passed };
             let mode = RunMode::new(plan_only, save_plan);
-            let apply = ApplyInputs { mode, auto_apply, policies, ..ApplyInputs::default() };
+            let open_task_stages = OpenStages { pre_plan, post_plan, pre_apply };
+            let apply = ApplyInputs { mode, auto_apply, policies, open_task_stages, ..ApplyInputs::default() };
             let mut facts = Facts { apply, ..run(RunStatus::Pending) };
             let (mut applies, mut approvals, mut is_allowed) = (0, 0i32, !has_policies);
             for event in events {
@@ -308,6 +375,15 @@ mod tests {
                 facts.apply.missing_approvals = (required - given).max(0) as u32;
                 let Ok((status, effect)) = next(facts, event) else { continue };
                 approvals = given;
+                let open = &mut facts.apply.open_task_stages;
+                match (facts.status, event) {
+                    (RunStatus::PrePlanRunning, Event::TasksPassed { .. }) => open.pre_plan = false,
+                    (RunStatus::PreApplyRunning, Event::TasksPassed { .. }) => open.pre_apply = false,
+                    (_, Event::TasksPassed { .. } | Event::OverrideTasks) => open.post_plan = false,
+                    _ => {}
+                }
+                prop_assert!(effect != Effect::Queue(StepKind::Plan) || !open.pre_plan);
+                prop_assert!(effect != Effect::Queue(StepKind::Apply) || !open.any());
                 is_allowed |= matches!(event, Event::Checked { needs_override: false } | Event::Override);
                 if is_allowed {
                     facts.apply.policies = PolicyResult::Passed;

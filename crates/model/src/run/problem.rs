@@ -53,6 +53,8 @@ crate::text_enum! {
         Superseded = "superseded",
         /// The run of a workspace that this one depends on failed, or was canceled or discarded. Nothing was planned.
         UpstreamStopped = "upstream-stopped",
+        /// A mandatory run task has failed, could not be reached or gave no verdict in time. Nothing was applied.
+        RunTaskFailed = "run-task-failed",
         /// The state changed after the plan. Nothing was applied.
         StalePlan = "stale-plan",
         /// Something went wrong on the executor's machine, or the executor was interrupted during an apply.

@@ -76,7 +76,9 @@ impl Variable {
         let is_env = self.category == Category::Env;
         // The keys of environment variables also name `host:port` registries and inputs with hyphens.
         let inner = |c: char| c.is_alphanumeric() || c == '_' || c == '-' || (is_env && (c == '.' || c == ':'));
-        let well_formed = self.key.starts_with(|c: char| c.is_alphabetic() || c == '_') && self.key.chars().all(inner);
+        // A value in HCL is written to a file of HCL, where a key cannot start with a digit.
+        let first = |c: char| c.is_alphabetic() || c == '_' || (c.is_ascii_digit() && !self.hcl);
+        let well_formed = self.key.starts_with(first) && self.key.chars().all(inner);
         if !well_formed || self.key.len() > 255 {
             let rule = "A key starts with a letter or underscore, and has at most 255 letters, digits, _ and -.";
             return Err(("key", rule.into()));

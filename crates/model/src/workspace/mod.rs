@@ -1,5 +1,6 @@
 //! A workspace's settings.
 
+pub mod as_written;
 pub mod bulk;
 mod environment;
 mod settings;

@@ -24,6 +24,11 @@ pub type InvalidSetting = (&'static str, String);
 pub struct Settings {
     /// Let the runs of all of the organization's workspaces read the state.
     pub global_remote_state: bool,
+    /// Let the runs of the workspaces in the same project read the state.
+    pub project_remote_state: bool,
+    /// Give other workspaces' runs only the outputs, through `tfe_outputs` or a Terragrunt `dependency`, and not the
+    /// state.
+    pub share_outputs_only: bool,
     /// Run the working directory as a Terragrunt unit.
     pub terragrunt: bool,
     /// Apply plans without waiting for a confirmation.
@@ -52,6 +57,8 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             global_remote_state: false,
+            project_remote_state: false,
+            share_outputs_only: false,
             terragrunt: false,
             auto_apply: false,
             allow_destroy_plan: true,

@@ -156,6 +156,13 @@ pub fn difference(before: &Value, after: &Value) -> Value {
         .into()
 }
 
+/// Adds the fields of one JSON object to another.
+pub fn merge(details: &mut Value, more: Value) {
+    if let (Value::Object(details), Value::Object(more)) = (details, more) {
+        details.extend(more);
+    }
+}
+
 pub async fn discard_older_than(app: &Platform, age: Duration) -> Result<()> {
     let mut tx = app.db.begin().await?;
     sqlx::query!(

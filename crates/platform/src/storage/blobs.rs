@@ -74,7 +74,8 @@ impl Blobs {
 
     /// Encrypts and stores `body`, which may have at most `limit` bytes. Error messages refer to it as `noun`.
     pub async fn write(&self, mut body: Body, noun: &str, limit: u64) -> Result<Blob> {
-        let (id, key) = (BlobId::generate(), random());
+        // A generated id ends in zeros, and the path needs an end that is random.
+        let (id, key) = (BlobId::from(uuid::Uuid::now_v7()), random());
         // Insert the row first, so that the clean-up knows of every object in the store.
         sqlx::query!("INSERT INTO blobs (id, sealed_key) VALUES ($1, $2)", id.uuid(), self.keys.seal(id.uuid(), &key))
             .execute(&self.db)

@@ -70,7 +70,10 @@ pub(super) async fn describe(app: &Runs, tx: &mut Tx, claimed: &[(JobId, &Claim)
                 WaitReason::Confirmation(hold) if hold.is_some() || row.held_back.is_some() => {
                     vec!["a confirmation".into()]
                 }
-                WaitReason::Confirmation(_) | WaitReason::Policies | WaitReason::PolicyOverride => Vec::new(),
+                WaitReason::Confirmation(_)
+                | WaitReason::RunTasks
+                | WaitReason::Policies
+                | WaitReason::PolicyOverride => Vec::new(),
             };
             let awaited = Vec::from_iter(decision.wait_reasons().iter().flat_map(describe));
             approval_notice = (!awaited.is_empty()).then(|| {

@@ -20,6 +20,8 @@ furrow_model::text_enum! {
         Approve = "approve",
         /// Overrides a failed soft-mandatory policy. The decision's comment is stored as the reason.
         Override = "override",
+        /// Overrides the failed run tasks that allow it.
+        OverrideTasks = "override-tasks",
         Discard = "discard",
         Cancel = "cancel",
         ForceCancel = "force-cancel",
@@ -32,6 +34,7 @@ impl Decision {
             Self::Confirm => Event::Confirm,
             Self::Approve => Event::Approve,
             Self::Override => Event::Override,
+            Self::OverrideTasks => Event::OverrideTasks,
             Self::Discard => Event::Discard,
             Self::Cancel => Event::Cancel,
             Self::ForceCancel => Event::ForceCancel,
@@ -49,7 +52,7 @@ impl Run {
             Decision::Confirm => gate.waits_for_confirmation() || !gate.waits_for_approvers(),
             Decision::Approve => gate.waits_for_approvers(),
             Decision::ForceCancel => self.cancel_requested_at.is_some(),
-            Decision::Override | Decision::Discard | Decision::Cancel => true,
+            Decision::Override | Decision::OverrideTasks | Decision::Discard | Decision::Cancel => true,
         };
         has_effect && lifecycle::next(facts, decision.event()).is_ok()
     }
@@ -97,14 +100,14 @@ fn passable_gate(run: &Permitted<Run>) -> Option<&Gate> {
 }
 
 fn require_right_to(run: &Permitted<Run>, decision: Decision) -> Result<()> {
-    let is_own =
-        run.creator == Some(run.actor().id) && !matches!(run.status, RunStatus::ApplyQueued | RunStatus::Applying);
+    let is_own = run.creator == Some(run.actor().id)
+        && !matches!(run.status, RunStatus::PreApplyRunning | RunStatus::ApplyQueued | RunStatus::Applying);
     match decision {
         Decision::Approve => match run.approvals.open_gate() {
             Some(gate) if !is_approver(run) => approvals::require_gate_approver(run, gate),
             _ => approvals::require_approver(run),
         },
-        Decision::Override => run.require(Action::OverridePolicies),
+        Decision::Override | Decision::OverrideTasks => run.require(Action::OverridePolicies),
         Decision::ForceCancel => run.require(Action::ManageWorkspace),
         Decision::Discard if is_approver(run) || passable_gate(run).is_some() => Ok(()),
         Decision::Cancel | Decision::Discard if run.plan_only || is_own => run.require(Action::Plan),
@@ -160,6 +163,9 @@ pub async fn decide(app: &Runs, run: &Permitted<Run>, decision: Decision, commen
         app.hooks.policies_overridden(&mut tx, run.id, &run.actor().username, reason).await?;
         audit_entry = audit_entry.with(serde_json::json!({"reason": reason}));
     }
+    if decision == Decision::OverrideTasks {
+        app.hooks.tasks_overridden(&mut tx, run.id, &run.actor().username).await?;
+    }
     if approved && decision == Decision::Confirm {
         run.audit("run.approve").on(run.id, "").record(&mut tx).await?;
     }
@@ -205,7 +211,10 @@ pub async fn end_open_runs(app: &Runs, tx: &mut Tx, row: RowLock) -> Result<()> 
                 let why = format!("The workspace is locked by Run {}, which is applying. Wait, or cancel it.", run.id);
                 return Err(Error::Conflict(why));
             }
-            RunStatus::PolicyOverride | RunStatus::Planned | RunStatus::PlannedAndSaved => Event::Discard,
+            RunStatus::PostPlanAwaitingDecision
+            | RunStatus::PolicyOverride
+            | RunStatus::Planned
+            | RunStatus::PlannedAndSaved => Event::Discard,
             _ => Event::ForceCancel,
         };
         advance(app, tx, row, run.id, event, None).await?;

@@ -1,6 +1,6 @@
 //! Comments on runs.
 
-use furrow_model::ids::CommentId;
+use furrow_model::ids::{CommentId, RunId, UserId};
 use furrow_platform::{Error, Result, Time, Tx, names};
 use furrow_tenancy::access::{Action, Actor, Permitted};
 
@@ -9,7 +9,9 @@ use crate::Runs;
 
 pub struct Comment {
     pub id: CommentId,
+    pub run_id: RunId,
     pub author: Option<String>,
+    pub author_id: Option<UserId>,
     pub body: String,
     pub created_at: Time,
 }
@@ -54,7 +56,7 @@ pub async fn find(app: &Runs, actor: &Actor, id: CommentId) -> Result<Comment> {
 pub async fn list(app: &Runs, run: &Permitted<Run>) -> Result<Vec<Comment>> {
     let comments = sqlx::query_as!(
         Comment,
-        r#"SELECT c.id, coalesce(u.username, c.deleted_author) AS author, c.body, c.created_at
+        r#"SELECT c.id, c.run_id, u.id AS "author_id?", coalesce(u.username, c.deleted_author) AS author, c.body, c.created_at
            FROM comments c LEFT JOIN users u ON u.id = c.user_id WHERE c.run_id = $1 ORDER BY c.created_at"#,
         run.id.uuid()
     );
@@ -62,7 +64,7 @@ pub async fn list(app: &Runs, run: &Permitted<Run>) -> Result<Vec<Comment>> {
 }
 
 /// Adds a comment from the server, unless the run already has one with this text.
-pub async fn remark(tx: &mut Tx, run: furrow_model::ids::RunId, body: &str) -> Result<()> {
+pub async fn remark(tx: &mut Tx, run: RunId, body: &str) -> Result<()> {
     sqlx::query!(
         "INSERT INTO comments (id, run_id, body) SELECT $1, $2, $3 WHERE NOT EXISTS (SELECT FROM comments WHERE run_id = $2 AND body = $3)",
         CommentId::generate().uuid(),

@@ -145,6 +145,8 @@ fn refuse_if_impossible(workspace: &Workspace, request: &Request) -> Result<()> 
     let command = request.options.state_operation.as_ref().map(|it| it.command);
     let why = if workspace.is_local {
         "The workspace's execution mode is local, so its runs happen on your own machine. Change its settings first."
+    } else if let Some(why) = workspace.out_of_scope() {
+        why
     } else if request.options.destroy && !workspace.settings.allow_destroy_plan {
         "The workspace does not allow destroy runs. Change its settings first."
     } else if request.origin == Origin::Cli && workspace.state_backend == Some(StateBackend::Own) {
@@ -395,6 +397,7 @@ pub(super) async fn store(
         plan_only: request.plan_only,
         change_set,
         may_notify: true,
+        has_open_task_stages: false,
     };
     app.hooks.status_changed(app, tx, &change).await?;
     if locked.settings.drift_repair && !needs_no_lock && !request.origin.is_low_priority() {

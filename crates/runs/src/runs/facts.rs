@@ -4,6 +4,7 @@ use furrow_model::ids::{ChangeSetId, OrganizationId, RunId, StepId};
 use furrow_model::run::apply_gate::{ApplyInputs, MAX_DESTROY_DELAY, PolicyResult, RunMode};
 use furrow_model::run::lifecycle::{Facts, RunStatus, StepKind, StepStatus};
 use furrow_model::run::origin::Origin;
+use furrow_model::run::tasks::{OpenStages, Stage};
 use furrow_platform::{Error, Result, Tx};
 use uuid::Uuid;
 
@@ -16,6 +17,7 @@ pub(super) struct RunFacts {
     /// Whether the run is its workspace's current run.
     pub is_current: bool,
     pub has_notifications: bool,
+    pub has_open_task_stages: bool,
     /// Whether the workspace is destroyed after a time without activity.
     pub has_idle_limit: bool,
     pub steps: Vec<(StepId, StepKind, StepStatus)>,
@@ -36,8 +38,9 @@ pub(super) async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<RunFacts>> {
                   END AS "missing_approvals!",
                   (SELECT count(*) FROM gates g
                    WHERE run_id = r.id AND (passed_by IS NULL OR NOT may_approve(g.user_id, w.id, g.team_id))) AS "open_gates!",
-                  r.status = 'planning' AND r.origin <> 'drift-check' AND r.spec -> 'options' ->> 'tests' IS NULL
+                  r.status IN ('planning', 'post_plan_running', 'post_plan_awaiting_decision') AND r.origin <> 'drift-check' AND r.spec -> 'options' ->> 'tests' IS NULL
                     AND EXISTS (SELECT FROM enforced_sets WHERE workspace_id = w.id) AS "has_policies!",
+                  ARRAY(SELECT stage FROM run_task_stages WHERE run_id = r.id AND status <> 'passed') AS "open_stages!: Vec<Stage>",
                   coalesce(w.outdated_run_position >= r.position, false) AS "settings_changed!",
                   coalesce(r.due_at + make_interval(secs => $2) < now(), false) AS "is_late_destroy!",
                   r.spec @> '{"runs_tests": true}' AS "runs_tests!",
@@ -65,6 +68,7 @@ pub(super) async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<RunFacts>> {
                 status if status == RunStatus::PolicyChecking || row.has_policies => PolicyResult::NotChecked,
                 _ => PolicyResult::Passed,
             },
+            open_task_stages: OpenStages::of(&row.open_stages),
             restore_unreviewed: row.awaits_resume,
             settings_changed: row.settings_changed,
             paused_by_finding: row.paused_by_finding,
@@ -86,6 +90,7 @@ pub(super) async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<RunFacts>> {
             organization: row.organization_id,
             change_set: row.change_set_id,
             is_current: row.current_run_id == Some(row.id),
+            has_open_task_stages: !row.open_stages.is_empty(),
             has_notifications: row.has_notifications,
         }
     });

@@ -9,6 +9,7 @@ pub mod comments;
 mod creation;
 mod facts;
 mod hidden_names;
+mod listing;
 mod plan_files;
 pub mod state_operations;
 pub mod store;
@@ -27,25 +28,29 @@ pub use actions::{Decision, RunDecisions, decide, discard_stale_plans, end_open_
 pub use creation::insert;
 pub use creation::{Request, create, use_released_tag};
 pub(crate) use facts::apply_inputs;
+use furrow_model::Problem;
 use furrow_model::access::Rights;
 use furrow_model::automation::policies::CheckStatus;
-use furrow_model::ids::{ChangeSetId, PolicyCheckId, PullRequestId, RunId, StepId, UserId, WorkspaceId};
+use furrow_model::ids::{
+    ChangeSetId, ConfigurationId, PolicyCheckId, PullRequestId, RepositoryId, RunId, StepId, TaskStageId, UserId,
+    WorkspaceId,
+};
 use furrow_model::plan::Counts;
 use furrow_model::plan::summary::PlanSummary;
 use furrow_model::protocol::{Binding, Spec};
 use furrow_model::run::apply_gate::{ApplyInputs, RunMode};
+use furrow_model::run::cost::CostEstimate;
 use furrow_model::run::lifecycle::{RunStatus, StepKind, StepStatus};
 use furrow_model::run::origin::Origin;
 use furrow_model::run::stages::StageTimes;
-use furrow_model::{Problem, RunOperation};
 use furrow_platform::scope::Scope;
-use furrow_platform::{Error, Page, Paged, Result, Time, Tx};
+use furrow_platform::{Error, Result, Time, Tx};
 use furrow_tenancy::access::{Action, Actor, Permitted, Protected};
 use furrow_tenancy::organizations::Organization;
 use furrow_tenancy::variables::effective;
-use furrow_tenancy::workspaces::Workspace;
+pub use listing::{Filter, list, search};
 pub use plan_files::{artifact, excerpt, sensitive_values};
-pub use plan_files::{plan_json, redacted_plan, review};
+pub use plan_files::{plan_json, plan_json_without_secrets, redacted_plan, review};
 pub use superseding::{supersede, supersede_pull_request, supersede_pushes};
 pub use system_runs::{
     PullRequestRun, Trigger, Upstream, create_dependent_run, create_system_run, create_triggered_run,
@@ -89,7 +94,8 @@ pub struct Run {
     pub plan_summary: Option<PlanSummary>,
     pub created_by: Option<String>,
     pub confirmed_by: Option<String>,
-    creator: Option<UserId>,
+    pub creator: Option<UserId>,
+    pub confirmer: Option<UserId>,
     /// The person behind `created_by`, who may not approve the run.
     author: Option<UserId>,
     pub approvals: Approvals,
@@ -101,6 +107,9 @@ pub struct Run {
     /// Why the run's auto-apply was turned off.
     pub held_back: Option<String>,
     pub policy_check: Option<(PolicyCheckId, CheckStatus)>,
+    pub task_stages: Vec<TaskStageId>,
+    pub cost_estimate: Option<CostEstimate>,
+    pub repository: Option<RepositoryId>,
     pub spec: Spec,
     /// The keys of the variables that were given for this run alone.
     pub variable_keys: Vec<String>,
@@ -182,6 +191,18 @@ impl Run {
         self.approvals.missing() > 0 || self.approvals.open_gate().is_some()
     }
 
+    /// The commit that it has checked out, or that it must.
+    pub fn commit(&self) -> Option<&str> {
+        let checked_out = self.binding.as_ref().and_then(|binding| binding.commit.as_ref());
+        checked_out.map(|commit| &commit.id).or(self.spec.pinned_commit()).map(String::as_str)
+    }
+
+    /// A run without an upload gets an id derived from its own, because HashiCorp's operator crashes on a run that has no
+    /// configuration version.
+    pub fn configuration_id(&self) -> ConfigurationId {
+        self.spec.upload().unwrap_or(self.id.uuid().into())
+    }
+
     pub fn url(&self, app: &Runs) -> String {
         app.url(&format!("/app/{}/{}/runs/{}", self.organization, self.workspace, self.id))
     }
@@ -205,6 +226,8 @@ pub async fn load(app: &Runs, ids: &[Uuid]) -> Result<Vec<Run>> {
                   w.triggers @> '{"apply-after-merge": true}' AS "applies_after_merge!",
                   c.merge_approvers AS "merge_approvers!",
                   r.compared_with, r.sealed_differences, r.change_set_id, r.outline, r.held_back, r.module_version,
+                  approver.id AS "confirmer?", r.cost_estimate, r.repository_id,
+                  ARRAY(SELECT id FROM run_task_stages WHERE run_id = r.id ORDER BY id) AS "task_stages!: Vec<TaskStageId>",
                   c.policy_check_id AS "check: PolicyCheckId",
                   c.policy_check_status AS "check_status: CheckStatus",
                   (SELECT jsonb_agg(CASE WHEN r.timestamps ? 'applying' OR may_approve(g.user_id, w.id, g.team_id) THEN to_jsonb(g)
@@ -241,6 +264,10 @@ pub async fn load(app: &Runs, ids: &[Uuid]) -> Result<Vec<Run>> {
                 workspace_id: row.workspace_id,
                 scope: Scope::workspace(row.organization_id, row.project_id, row.workspace_id),
                 creator: row.creator,
+                confirmer: row.confirmer,
+                task_stages: row.task_stages,
+                cost_estimate: row.cost_estimate.map(|it| it.0),
+                repository: row.repository_id,
                 apply_inputs: ApplyInputs {
                     mode: RunMode::new(row.plan_only, row.save_plan),
                     cancel_requested: row.cancel_requested_at.is_some(),
@@ -301,9 +328,10 @@ pub async fn load(app: &Runs, ids: &[Uuid]) -> Result<Vec<Run>> {
 
 /// Adds the apply gate's inputs and the changed variables to each run whose plan waits to be applied.
 async fn complete_waiting_runs(app: &Runs, tx: &mut Tx, runs: &mut [Run]) -> Result<()> {
-    use RunStatus::{Confirmed, Planned, PlannedAndSaved, PolicyOverride};
-    let waiting =
-        runs.iter().filter(|run| matches!(run.status, Planned | PlannedAndSaved | PolicyOverride | Confirmed));
+    use RunStatus::{Confirmed, Planned, PlannedAndSaved};
+    let waiting = runs
+        .iter()
+        .filter(|run| run.status.awaits_override() || matches!(run.status, Planned | PlannedAndSaved | Confirmed));
     let waiting: Vec<_> = waiting.map(|run| run.id.uuid()).collect();
     if waiting.is_empty() {
         return Ok(());
@@ -351,31 +379,6 @@ pub async fn note_that_cli_saw_apply(app: &Runs, run: &Permitted<Run>) -> Result
         .execute(&app.db)
         .await?;
     Ok(())
-}
-
-/// Lists the workspace's runs, newest first and without drift checks. An empty `statuses` or `operations` matches all.
-pub async fn list(
-    app: &Runs,
-    workspace: &Permitted<Workspace>,
-    statuses: &[String],
-    operations: &[RunOperation],
-    page: Page,
-) -> Result<Paged<Permitted<Run>>> {
-    let found = sqlx::query!(
-        r#"WITH matching AS NOT MATERIALIZED (
-               SELECT id, position FROM runs WHERE workspace_id = $1 AND origin <> 'drift-check' AND (cardinality($2::text[]) = 0 OR status = ANY($2))
-               AND (cardinality($5::text[]) = 0 OR run_operation(plan_only, save_plan, spec) = ANY($5))
-           )
-           SELECT (SELECT count(*) FROM matching) AS "total!",
-                  ARRAY(SELECT id FROM matching ORDER BY position DESC LIMIT $3 OFFSET $4) AS "ids!""#,
-        workspace.id.uuid(),
-        statuses,
-        page.size,
-        page.offset(),
-        &Vec::from_iter(operations.iter().map(ToString::to_string)),
-    );
-    let found = found.fetch_one(&app.db).await?;
-    Ok(Paged { items: workspace.actor().filter_visible(load(app, &found.ids).await?), page, total: found.total })
 }
 
 /// The organization's runs that wait for an executor or have one, oldest first.

@@ -41,12 +41,18 @@ pub async fn plan_json(app: &Runs, run: &Permitted<Run>) -> Result<Option<Body>>
     run.require(Action::ReadState)?;
     let is_whole = run.allows(Action::ManageWorkspace);
     run.audit("plan.read").on(run.id, "").with(serde_json::json!({"redacted": !is_whole})).record_alone(app).await?;
+    if !is_whole {
+        return plan_json_without_secrets(app, run).await;
+    }
+    retention::require_plan(app, run.id).await?;
+    Ok(artifact(app, run.id, Artifact::PlanJson).await?.map(|plan| plan.body))
+}
+
+/// The caller checks the reader's rights.
+pub async fn plan_json_without_secrets(app: &Runs, run: &Run) -> Result<Option<Body>> {
     retention::require_plan(app, run.id).await?;
     // The plan is opened before it is searched, so that a plan that arrives in between is never sent unredacted.
     let Some(plan) = artifact(app, run.id, Artifact::PlanJson).await? else { return Ok(None) };
-    if is_whole {
-        return Ok(Some(plan.body));
-    }
     let sensitive = sensitive_values(app, run).await?;
     let (writer, redacted) = tokio::io::duplex(64 << 10);
     let writer = std::io::BufWriter::with_capacity(64 << 10, SyncIoBridge::new(writer));

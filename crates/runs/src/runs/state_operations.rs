@@ -1,7 +1,7 @@
 //! The rules for runs that edit a state or move it, and the switch of the workspace that ends a move.
 
 use furrow_model::ids::RunId;
-use furrow_model::run::lifecycle::{Event, RunStatus};
+use furrow_model::run::lifecycle::Event;
 use furrow_model::run::state_operation::StateCommand;
 use furrow_model::{Problem, ProblemCode, RunOptions, StateBackend};
 use furrow_platform::audit::AuditEntry;
@@ -75,7 +75,7 @@ async fn end_other_runs(app: &Runs, tx: &mut Tx, row: RowLock, moved_by: RunId) 
         moved_by.uuid()
     );
     for run in open.fetch_all(&mut *tx).await? {
-        let is_at_work = matches!(run.status, RunStatus::PlanQueued | RunStatus::Planning | RunStatus::PolicyChecking);
+        let is_at_work = run.status.is_making_plan();
         let detail =
             format!("{moved_by} has moved it since this run was started. Nothing was applied. Start a new run.");
         let problem = Problem::new(ProblemCode::StalePlan, "The state has moved", detail);

@@ -35,6 +35,19 @@ pub async fn defer_push(tx: &mut Tx, workspace: WorkspaceId, position: i64) -> R
     Ok(())
 }
 
+/// Fixes the commit of a run that has not checked out its reference yet, unless it has one.
+pub async fn pin_commit(tx: &mut Tx, run: RunId, commit: &str) -> Result<()> {
+    sqlx::query!(
+        "UPDATE runs SET spec = jsonb_set(spec, '{code,repository,commit}', to_jsonb($2::text))
+         WHERE id = $1 AND binding IS NULL AND status = 'pre_plan_running' AND spec #>> '{code,repository,commit}' IS NULL",
+        run.uuid(),
+        commit
+    )
+    .execute(tx)
+    .await?;
+    Ok(())
+}
+
 pub async fn set_change_set(tx: &mut Tx, run: RunId, change_set: ChangeSetId) -> Result<()> {
     sqlx::query!("UPDATE runs SET change_set_id = $2 WHERE id = $1", run.uuid(), change_set.uuid()).execute(tx).await?;
     Ok(())

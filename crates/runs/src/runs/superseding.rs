@@ -19,14 +19,8 @@ pub async fn supersede(app: &Runs, tx: &mut Tx, row: RowLock, id: RunId, why: &s
         id.uuid()
     );
     let event = match run.fetch_optional(&mut *tx).await?.map(|run| run.status) {
-        Some(
-            RunStatus::Pending
-            | RunStatus::PolicyOverride
-            | RunStatus::Planned
-            | RunStatus::PlannedAndSaved
-            | RunStatus::Confirmed,
-        ) => Event::Discard,
-        Some(RunStatus::PlanQueued | RunStatus::Planning | RunStatus::PolicyChecking) => Event::Cancel,
+        Some(status) if status.is_discardable() => Event::Discard,
+        Some(status) if status.is_making_plan() => Event::Cancel,
         _ => return Ok(()),
     };
     advance(app, tx, row, id, event, Some(Problem::new(ProblemCode::Superseded, "The plan was superseded", why))).await
@@ -43,8 +37,12 @@ pub async fn supersede_pushes(app: &Runs, tx: &mut Tx, row: RowLock, commit: &st
         commit
     );
     for run in older.fetch_all(&mut *tx).await? {
-        if matches!(run.status, RunStatus::Planning | RunStatus::PolicyChecking) {
-            let inputs = ApplyInputs { policies: PolicyResult::Passed, ..facts::apply_inputs(tx, run.id).await? };
+        if matches!(run.status, RunStatus::Planning | RunStatus::PostPlanRunning | RunStatus::PolicyChecking) {
+            let inputs = ApplyInputs {
+                policies: PolicyResult::Passed,
+                open_task_stages: Default::default(),
+                ..facts::apply_inputs(tx, run.id).await?
+            };
             if apply_gate::decide(&inputs) == ApplyDecision::Apply {
                 continue;
             }

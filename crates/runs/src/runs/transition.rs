@@ -145,8 +145,15 @@ async fn change_statuses(app: &Runs, tx: &mut Tx, events: Vec<RunEvent>) -> Resu
     for RunEvent { row, run, event, problem } in events {
         let before = loaded.remove(&run).ok_or(Error::NotFound("run"))?;
         let (status, effect) = lifecycle::next(before.facts, event).map_err(|_| refusal(before.facts, event))?;
-        if matches!(event, Event::Planned { changes: true } | Event::Checked { .. } | Event::Override | Event::Approve)
-        {
+        if matches!(
+            event,
+            Event::Planned { changes: true }
+                | Event::TasksPassed { changes: true }
+                | Event::OverrideTasks
+                | Event::Checked { .. }
+                | Event::Override
+                | Event::Approve
+        ) {
             auto_apply::hold_back_if_needed(tx, run, &before.facts.apply).await?;
         }
         transitions.push(Transition { row, event, problem, before, status, effect });
@@ -239,6 +246,7 @@ async fn carry_out(app: &Runs, tx: &mut Tx, transition: &Transition) -> Result<(
         plan_only,
         change_set: before.change_set,
         may_notify: before.has_notifications,
+        has_open_task_stages: before.has_open_task_stages,
     };
     if change.is_new_status() {
         workspace_updates::after_status_change(tx, &change, before).await?;
@@ -254,15 +262,23 @@ fn refusal(run: Facts, event: Event) -> Error {
     let way_out = match (run.status, event) {
         (status, _) if status.is_final() => "It has ended. Start a new run.",
         (_, Event::Override) => "Only a run that waits because of a soft-mandatory policy can be overridden.",
+        (_, Event::OverrideTasks) => "Only a run that waits because of a run task can have that task overridden.",
+        (RunStatus::PostPlanAwaitingDecision, Event::Confirm | Event::Approve) => {
+            "A run task has failed, and must be overridden first."
+        }
         (RunStatus::PolicyOverride, Event::Confirm | Event::Approve) => {
             "A policy has failed, and must be overridden first."
         }
         (_, Event::Confirm) => "Only a finished plan that waits for confirmation can be applied.",
         (_, Event::Approve) => "Only a finished plan that has not gone on to its apply can be approved.",
         (_, Event::Discard) => "Only a waiting run can be discarded. Cancel it instead.",
-        (RunStatus::PolicyOverride | RunStatus::Planned | RunStatus::PlannedAndSaved, _) => {
-            "Nothing is running. Discard it instead."
-        }
+        (
+            RunStatus::PostPlanAwaitingDecision
+            | RunStatus::PolicyOverride
+            | RunStatus::Planned
+            | RunStatus::PlannedAndSaved,
+            _,
+        ) => "Nothing is running. Discard it instead.",
         (_, Event::Cancel) => {
             "It was canceled already, and its engine is stopping. Force-cancel it to kill the engine."
         }

@@ -9,6 +9,11 @@ use super::{Decision, Run, approvals};
 
 pub(super) async fn explain(tx: &mut Tx, runs: &mut [Run]) -> Result<()> {
     for_approvals(runs);
+    for run in runs.iter_mut() {
+        if let Some(stage) = run.status.task_stage() {
+            run.waiting_for = Some(format!("Waiting for the run tasks {}.", stage.title().to_lowercase()));
+        }
+    }
     for_locks(tx, runs).await?;
     for_upstream(tx, runs).await?;
     for_executors(tx, runs).await

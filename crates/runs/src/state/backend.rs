@@ -59,7 +59,12 @@ impl Client {
             }
             Ok(job) => {
                 job.require_running()?;
-                Ok(Self::Consumer(sharing::producer(app, job.workspace_id, organization, name).await?, job.run_id))
+                let producer = sharing::producer(app, job.workspace_id, organization, name).await?;
+                if producer.shares_outputs_only {
+                    let why = "That workspace shares only its outputs, and not its state. Read them with tfe_outputs.";
+                    return Err(Error::Forbidden(why.into()));
+                }
+                Ok(Self::Consumer(producer.id, job.run_id))
             }
             Err(Error::Unauthenticated) => {
                 let actor = accounts::authenticate(app, token, visit).await?;

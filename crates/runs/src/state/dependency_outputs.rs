@@ -29,8 +29,7 @@ async fn candidates(app: &Runs, consumer: WorkspaceId, folder: &str) -> Result<V
         r#"SELECT w.id, w.state_version_id,
                   coalesce(w.state_backend = 'furrow', s.created_at > coalesce(w.own_backend_applied_at, '-infinity'), false)
                       AS "is_kept_by_furrow!",
-                  w.id = c.id OR w.global_remote_state
-                      OR EXISTS (SELECT FROM state_consumers WHERE workspace_id = w.id AND consumer_id = c.id) AS "is_shared!",
+                  EXISTS (SELECT FROM workspaces_with_shared_state WHERE workspace_id = w.id AND consumer_id = c.id) AS "is_shared!",
                   CASE WHEN w.id IN (SELECT upstream_of(c.id)) THEN 2 WHEN w.reference = c.reference THEN 1 ELSE 0 END AS "closeness!"
            FROM workspaces c JOIN workspaces w ON w.organization_id = c.organization_id
            LEFT JOIN state_versions s ON s.id = w.state_version_id

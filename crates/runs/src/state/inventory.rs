@@ -32,8 +32,11 @@ async fn read(app: &Runs, workspace: &Workspace, types: Arc<Types>) -> Result<Re
     let read = reader.gather(&version, move |reading: &mut Reading, secrets, resource, instance| {
         reading.add(&types, (resource, instance), secrets.address(resource, instance), &|text| secrets.are_in(text));
     });
-    let origin =
-        Origin { workspace: workspace.name.clone(), project: workspace.project.clone(), tags: workspace.tags.clone() };
+    let origin = Origin {
+        workspace: workspace.name.clone(),
+        project: workspace.project.clone(),
+        tags: workspace.effective_tags(),
+    };
     read.await.map(|(reading, _)| Ok((origin, reading))).or_else(Error::into_refusal)
 }
 

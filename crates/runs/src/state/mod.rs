@@ -11,6 +11,7 @@ pub mod inventory;
 pub mod moves;
 pub mod outputs;
 pub mod recovery;
+pub mod shared_outputs;
 pub mod sharing;
 mod uploads;
 mod write;
@@ -44,6 +45,7 @@ pub struct StateVersion {
     pub resources: Option<i64>,
     pub run_id: Option<RunId>,
     pub created_by: Option<String>,
+    pub creator: Option<furrow_model::ids::UserId>,
     /// How the version was created, unless a run wrote it.
     pub note: String,
     pub created_at: Time,
@@ -56,7 +58,7 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<StateVersion>> {
     let versions = sqlx::query_as!(
         StateVersion,
         r#"SELECT s.id, s.workspace_id, s.blob_id, s.sha256, s.size, s.serial, s.lineage, s.engine_version, s.resources,
-                  s.run_id, coalesce(u.username, s.deleted_creator) AS created_by, s.note, s.created_at, s.is_copy
+                  s.run_id, coalesce(u.username, s.deleted_creator) AS created_by, u.id AS "creator?", s.note, s.created_at, s.is_copy
            FROM state_versions s LEFT JOIN users u ON u.id = s.created_by WHERE s.id = ANY((SELECT $1::uuid[])::uuid[]) ORDER BY s.position DESC"#,
         ids
     );

@@ -1,4 +1,4 @@
-//! Which other workspaces' runs may read a workspace's state, for `terraform_remote_state`.
+//! Which other workspaces' runs may read a workspace's state or its outputs, for `terraform_remote_state` and `tfe_outputs`.
 
 use furrow_model::ids::WorkspaceId;
 use furrow_platform::edit::Edit;
@@ -51,15 +51,20 @@ pub async fn edit_consumers(app: &Runs, workspace: &Permitted<Workspace>, edit: 
     workspace.audit("workspace.share-state").on(workspace.id, &workspace.name).with(details).commit(tx).await
 }
 
-/// Finds the workspace that `consumer` asks for by name or by id, and checks that `consumer` may read its state.
-pub(super) async fn producer(app: &Runs, consumer: WorkspaceId, organization: &str, name: &str) -> Result<WorkspaceId> {
+pub(super) struct Producer {
+    pub id: WorkspaceId,
+    pub shares_outputs_only: bool,
+}
+
+/// Finds the workspace that `consumer` asks for by name or by id, and checks that `consumer` may read its outputs.
+pub(super) async fn producer(app: &Runs, consumer: WorkspaceId, organization: &str, name: &str) -> Result<Producer> {
     let found = sqlx::query!(
-        r#"SELECT w.id, w.own_backend_applied_at > (SELECT created_at FROM state_versions WHERE id = w.state_version_id) AS is_outdated
+        r#"SELECT w.id, w.id <> c.id AND w.triggers @> '{"share-outputs-only": true}' AS "shares_outputs_only!",
+                  w.own_backend_applied_at > (SELECT created_at FROM state_versions WHERE id = w.state_version_id) AS is_outdated
          FROM workspaces c JOIN organizations o ON o.id = c.organization_id
          JOIN workspaces w ON w.organization_id = o.id AND w.deleted_at IS NULL
          WHERE c.id = $1 AND (w.id = $4 OR lower(o.name) = lower($2) AND lower(w.name) = lower($3))
-           AND (w.id = c.id OR w.global_remote_state
-                OR EXISTS (SELECT FROM state_consumers WHERE workspace_id = w.id AND consumer_id = c.id))"#,
+           AND EXISTS (SELECT FROM workspaces_with_shared_state WHERE workspace_id = w.id AND consumer_id = c.id)"#,
         consumer.uuid(),
         organization,
         name,
@@ -78,5 +83,5 @@ pub(super) async fn producer(app: &Runs, consumer: WorkspaceId, organization: &s
              the code's own backend. Read the state from that backend."
         )));
     }
-    Ok(found.id)
+    Ok(Producer { id: found.id, shares_outputs_only: found.shares_outputs_only })
 }

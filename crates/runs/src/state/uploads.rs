@@ -17,7 +17,6 @@ use crate::Runs;
 /// What the sender declares about a state. Each value that is given is checked against the state.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Declared {
-    pub serial: Option<i64>,
     pub lineage: Option<String>,
     /// The MD5 checksum in hex.
     pub md5: Option<String>,
@@ -112,9 +111,6 @@ async fn store(
     let md5 = declared.md5.map(|md5| hex::decode(md5.trim())).transpose();
     let md5 = md5.map_err(|_| Error::invalid("md5", "The MD5 checksum must be in hex."))?;
     let state = Received::from_body(app, body, md5.as_deref()).await?;
-    if declared.serial.is_some_and(|serial| serial != state.summary.serial) {
-        return Err(Error::invalid("serial", format!("The state itself has serial {}.", state.summary.serial)));
-    }
     if declared.lineage.is_some_and(|lineage| lineage != state.summary.lineage) {
         return Err(Error::invalid("lineage", format!("The state itself has lineage {}.", state.summary.lineage)));
     }

@@ -43,7 +43,8 @@ pub async fn exchange(app: &Tenancy, code: &str, verifier: &str, redirect: &str,
     }
     let mut tx = app.db.begin().await?;
     let (token, secret) =
-        tokens::insert(&mut tx, code.user, Kind::Api, "Command-line login", None, Some(code.user)).await?;
+        tokens::insert(&mut tx, code.user, Kind::Api, "Command-line login", tokens::default_expiry(), Some(code.user))
+            .await?;
     AuditEntry::at_sign_in(Some((code.user, &code.username)), visit, "token.create")
         .on(token.id, &token.description)
         .commit(tx)

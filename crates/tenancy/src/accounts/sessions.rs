@@ -2,6 +2,7 @@
 
 use furrow_model::ids::{TokenId, UserId};
 use furrow_platform::audit::AuditEntry;
+use furrow_platform::crypto::sha256;
 use furrow_platform::visit::ClientInfo;
 use furrow_platform::{Error, Result, Tx};
 use serde_json::json;
@@ -30,7 +31,17 @@ pub async fn start(
     Ok(secret)
 }
 
+/// Ends the session instead if it is older, or has been idle for longer, than one of the user's organizations allows.
 pub async fn resume(app: &Tenancy, secret: &str, visit: &ClientInfo) -> Result<Actor> {
+    sqlx::query!(
+        "DELETE FROM tokens t WHERE sha256 = $1 AND kind = 'session' AND EXISTS (
+             SELECT FROM memberships m JOIN organizations o ON o.id = m.organization_id WHERE m.user_id = t.user_id AND (
+                 t.created_at + make_interval(mins => (o.settings ->> 'session-remember')::int) < now()
+                 OR coalesce(t.last_used_at, t.created_at) + make_interval(mins => (o.settings ->> 'session-timeout')::int) < now()))",
+        sha256(secret)
+    )
+    .execute(&app.db)
+    .await?;
     tokens::authenticate(app, Kind::Session, secret, visit).await
 }
 

@@ -32,6 +32,11 @@ pub struct Token {
     pub expires_at: Option<Time>,
 }
 
+/// When an API token ends if its maker names no time.
+pub(crate) fn default_expiry() -> Option<Time> {
+    chrono::Utc::now().checked_add_months(chrono::Months::new(24))
+}
+
 pub(crate) async fn insert(
     tx: &mut Tx,
     user: UserId,

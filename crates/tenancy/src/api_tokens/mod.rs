@@ -1,5 +1,6 @@
 //! The API tokens of people, teams and organizations.
 
+pub mod expiry;
 pub mod left_tokens;
 
 use furrow_model::ids::{TeamId, TokenId, UserId};
@@ -96,7 +97,7 @@ fn audit_entry(holder: &Permitted<Holder>, action: &str, token: &Token) -> Audit
 }
 
 /// Creates a token, and returns it with its secret, which cannot be read again. A team's or an organization's token
-/// without a description replaces the previous one (see [`single`]).
+/// without a description replaces the previous one (see [`single`]). Without `expires_at`, it lasts two years.
 pub async fn create(
     app: &Tenancy,
     holder: &Permitted<Holder>,
@@ -107,7 +108,7 @@ pub async fn create(
         return Err(Error::invalid("expired-at", "The expiry is in the past."));
     }
     let is_named = matches!(holder.kind, access::Kind::Person | access::Kind::Team);
-    let description = if is_named { names::prose("description", description)? } else { "" };
+    let description = if is_named { names::description(description)? } else { "" };
     let mut tx = app.db.begin().await?;
     if holder.kind != access::Kind::Person && description.is_empty() {
         sqlx::query!("SELECT id FROM users WHERE id = $1 FOR NO KEY UPDATE", holder.user.uuid())
@@ -119,8 +120,15 @@ pub async fn create(
             audit_entry(holder, "token.revoke", old).record(&mut tx).await?;
         }
     }
-    let (token, secret) =
-        tokens::insert(&mut tx, holder.user, Kind::Api, description, expires_at, holder.actor().person).await?;
+    let (token, secret) = tokens::insert(
+        &mut tx,
+        holder.user,
+        Kind::Api,
+        description,
+        expires_at.or_else(tokens::default_expiry),
+        holder.actor().person,
+    )
+    .await?;
     audit_entry(holder, "token.create", &token).commit(tx).await?;
     Ok((token, secret))
 }

@@ -2,6 +2,7 @@
 //!
 //! Invariant: a pool serves only its organization. Workspaces without one share the servers' local executors.
 
+mod scope;
 pub mod tokens;
 
 use furrow_model::access::Rights;
@@ -12,6 +13,7 @@ use furrow_platform::scope::Scope;
 use furrow_platform::wakeups::wake;
 use furrow_platform::{Error, Result, Time, Tx, audit, names};
 
+pub use self::scope::{PoolScope, ScopeChanges};
 use crate::Tenancy;
 use crate::access::{Action, Actor, Permitted, Protected, workspace_names};
 use crate::organizations::Organization;
@@ -35,6 +37,7 @@ pub struct Pool {
     pod_template: String,
     pub has_launcher: bool,
     pub job_limits: JobLimits,
+    pub allowed: PoolScope,
     pub created_at: Time,
 }
 
@@ -64,8 +67,10 @@ async fn load(app: &Tenancy, organization: Option<OrganizationId>, id: Option<Po
         id.map(PoolId::uuid),
         LAUNCHER_SECONDS,
     );
-    let pools = rows.fetch_all(&app.db).await?.into_iter().map(|row| {
-        Ok(Pool {
+    let (mut db, mut pools) = (app.db.acquire().await?, Vec::new());
+    for row in rows.fetch_all(&mut *db).await? {
+        pools.push(Pool {
+            allowed: scope::load(&mut db, row.id).await?,
             pod_template: unseal_template(app, row.id.uuid(), row.sealed_pod_template)?,
             id: row.id,
             organization_id: row.organization_id,
@@ -77,9 +82,9 @@ async fn load(app: &Tenancy, organization: Option<OrganizationId>, id: Option<Po
             has_launcher: row.has_launcher,
             job_limits: row.job_limits.0,
             created_at: row.created_at,
-        })
-    });
-    pools.collect()
+        });
+    }
+    Ok(pools)
 }
 
 fn unseal_template(app: &Tenancy, pool: uuid::Uuid, sealed: Option<Vec<u8>>) -> Result<String> {
@@ -103,6 +108,7 @@ pub struct Changes {
     pub job_memory_mb: Option<i64>,
     pub job_disk_mb: Option<i64>,
     pub job_processes: Option<i64>,
+    pub scope: ScopeChanges,
 }
 
 impl Changes {
@@ -129,7 +135,7 @@ pub fn pod_template(pool: &Permitted<Pool>) -> Option<&str> {
 async fn save(
     app: &Tenancy,
     tx: &mut Tx,
-    id: PoolId,
+    (organization, id): (OrganizationId, PoolId),
     current: Option<&Pool>,
     changes: &Changes,
 ) -> Result<(String, serde_json::Value)> {
@@ -165,6 +171,7 @@ async fn save(
         })
     };
     let mut details = audit::difference(&describe(before, old_limits), &describe((name, max_jobs), limits));
+    audit::merge(&mut details, scope::save(tx, organization, id, &changes.scope).await?);
     if template.is_some_and(|text| text != current.map_or("", |it| &it.pod_template)) {
         details["kubernetes-pod-template"] = "changed".into();
     }
@@ -185,7 +192,7 @@ pub async fn create(
     )
     .execute(&mut *tx)
     .await?;
-    let (name, details) = save(app, &mut tx, id, None, &changes).await?;
+    let (name, details) = save(app, &mut tx, (organization.id, id), None, &changes).await?;
     organization.audit("pool.create").on(id, &name).with(details).commit(tx).await?;
     find(app, organization.actor(), id).await
 }
@@ -196,7 +203,7 @@ pub async fn update(app: &Tenancy, pool: &Permitted<Pool>, changes: Changes) -> 
         tokens::require_admin_of_workspaces(app, pool, "pod template").await?;
     }
     let mut tx = app.db.begin().await?;
-    let (name, details) = save(app, &mut tx, pool.id, Some(pool), &changes).await?;
+    let (name, details) = save(app, &mut tx, (pool.organization_id, pool.id), Some(pool), &changes).await?;
     pool.audit("pool.update").on(pool.id, &name).with(details).commit(tx).await?;
     find(app, pool.actor(), pool.id).await
 }
@@ -219,19 +226,17 @@ pub async fn delete(app: &Tenancy, pool: &Permitted<Pool>) -> Result<()> {
         let why = format!("These workspaces use the pool, or have a run that does: {names}. Move them first.");
         return Err(Error::Conflict(why));
     }
+    let is_default = sqlx::query!(
+        "SELECT id FROM organizations WHERE default_pool_id = $1 UNION ALL SELECT id FROM projects WHERE default_pool_id = $1",
+        pool.id.uuid()
+    );
+    if !is_default.fetch_all(&mut *tx).await?.is_empty() {
+        return Err(Error::Conflict(
+            "The pool is the default of the organization or of a project. Change that first.".into(),
+        ));
+    }
     sqlx::query!("DELETE FROM pools WHERE id = $1", pool.id.uuid()).execute(&mut *tx).await?;
     pool.audit("pool.delete").on(pool.id, &pool.name).commit(tx).await
-}
-
-/// Checks that a workspace of `organization` may use the pool, and keeps the pool from being deleted meanwhile.
-pub async fn require_own(tx: &mut Tx, organization: OrganizationId, pool: PoolId) -> Result<()> {
-    let own = sqlx::query!(
-        "SELECT id FROM pools WHERE id = $1 AND organization_id = $2 FOR KEY SHARE",
-        pool.uuid(),
-        organization.uuid()
-    );
-    let refusal = || Error::invalid("agent-pool-id", "The workspace's organization has no such pool.");
-    own.fetch_optional(tx).await?.map(drop).ok_or_else(refusal)
 }
 
 /// What a launcher needs to know of its pool.

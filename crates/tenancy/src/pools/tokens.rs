@@ -116,7 +116,7 @@ pub async fn create(app: &Tenancy, pool: &Permitted<Pool>, description: &str) ->
         TokenId::generate().uuid(),
         pool.id.uuid(),
         sha256(&secret),
-        names::prose("description", description)?,
+        names::description(description)?,
     );
     let mut tx = app.db.begin().await?;
     let token = token.fetch_one(&mut *tx).await?;

@@ -212,6 +212,7 @@ pub async fn locate(
         .filter(|it| it.organization_id == organization);
     let found =
         found.ok_or_else(|| Error::invalid("vcs-repo/oauth-token-id", "The organization has no such connection."))?;
+    found.require_open_to(actor)?;
     let name = found.identify(app, typed).await?;
     found.require_allowed(&name)?;
     let known = sqlx::query_scalar!(

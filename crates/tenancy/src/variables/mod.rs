@@ -223,7 +223,7 @@ async fn store<T: Owner>(
     };
     let checked = tokio::task::spawn_blocking(move || variable.check().map(|()| variable)).await?;
     let variable = checked.map_err(|(field, why)| Error::invalid(field, why))?;
-    let description = names::prose("description", &changes.description.unwrap_or(description))?.to_owned();
+    let description = names::description(&changes.description.unwrap_or(description))?.to_owned();
     let sealed = app.keys.seal_json(id.uuid(), &variable.value);
     sqlx::query!(
         "INSERT INTO variables (id, workspace_id, set_id, key, category, sealed_value, hcl, sensitive, description)

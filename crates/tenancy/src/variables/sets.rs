@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use crate::access::{Action, Actor, Permitted, Protected};
 use crate::former_secrets::{self, AffectedValues};
-use crate::organizations::Organization;
+use crate::organizations::{Organization, projects};
 use crate::{Tenancy, workspaces};
 
 #[derive(Clone, Debug)]
@@ -18,6 +18,8 @@ pub struct VariableSet {
     pub id: VariableSetId,
     organization_id: OrganizationId,
     pub organization: String,
+    /// The project that owns the set. Without one, the organization does.
+    pub project_id: Option<ProjectId>,
     pub name: String,
     pub description: String,
     /// A global set reaches every workspace of the organization.
@@ -35,7 +37,7 @@ impl Protected for VariableSet {
     const NOUN: &str = "variable set";
 
     fn scope(&self) -> Scope {
-        Scope::organization(self.organization_id)
+        Scope { project: self.project_id, ..Scope::organization(self.organization_id) }
     }
 
     fn is_visible(&self, actor: &Actor, rights: Rights) -> bool {
@@ -44,7 +46,7 @@ impl Protected for VariableSet {
             (project, workspace) => project.is_none_or(|project| self.reaches(project, workspace)),
         };
         let mut reached = actor.places(self.scope()).filter(is_reached);
-        rights.has(Action::ManageVariableSets) || reached.any(|place| actor.rights(place).has(Action::ReadVariables))
+        rights.has(Action::ReadVariableSets) || reached.any(|place| actor.rights(place).has(Action::ReadVariables))
     }
 }
 
@@ -66,7 +68,7 @@ async fn load(
 ) -> Result<Vec<VariableSet>> {
     let sets = sqlx::query_as!(
         VariableSet,
-        r#"SELECT s.id, s.organization_id, o.name AS organization, s.name, s.description, s.global, s.priority,
+        r#"SELECT s.id, s.organization_id, s.project_id, o.name AS organization, s.name, s.description, s.global, s.priority,
                   ARRAY(SELECT w.id FROM variable_set_workspaces l JOIN workspaces w ON w.id = l.workspace_id
                         WHERE l.set_id = s.id AND w.deleted_at IS NULL ORDER BY w.id) AS "workspaces!: Vec<WorkspaceId>",
                   ARRAY(SELECT project_id FROM variable_set_projects WHERE set_id = s.id ORDER BY project_id)
@@ -97,29 +99,39 @@ impl VariableSet {
     }
 
     pub fn reaches(&self, project: ProjectId, workspace: Option<WorkspaceId>) -> bool {
-        self.global || self.projects.contains(&project) || workspace.is_some_and(|id| self.workspaces.contains(&id))
+        let is_linked = self.projects.contains(&project) || workspace.is_some_and(|id| self.workspaces.contains(&id));
+        self.global || is_linked && self.project_id.is_none_or(|own| own == project)
     }
 }
 
 pub async fn create(
     app: &Tenancy,
     organization: &Permitted<Organization>,
+    project: Option<ProjectId>,
     changes: Changes,
     variables: Vec<super::Changes>,
 ) -> Result<Permitted<VariableSet>> {
-    organization.require(Action::ManageVariableSets)?;
+    let (actor, place) = (organization.actor(), Scope { project, ..organization.place() });
+    if !actor.rights(place).has(Action::SeeProject) && project.is_some() {
+        return Err(Error::NotFound("project"));
+    }
+    actor.require(place, Action::ManageVariableSets)?;
     let (id, name) = (VariableSetId::generate(), names::title(changes.name.as_deref().unwrap_or_default())?);
     let mut tx = app.db.begin().await?;
+    if let Some(project) = project {
+        projects::require_own(&mut tx, organization.id, project).await?;
+    }
     sqlx::query!(
-        "INSERT INTO variable_sets (id, organization_id, name) VALUES ($1, $2, $3)",
+        "INSERT INTO variable_sets (id, organization_id, name, project_id) VALUES ($1, $2, $3, $4)",
         id.uuid(),
         organization.id.uuid(),
-        name
+        name,
+        project.map(ProjectId::uuid),
     )
     .execute(&mut *tx)
     .await
     .map_err(names::taken("variable set", name))?;
-    let set = organization.extend(save(&mut tx, id, changes).await?.1);
+    let set = actor.see(Some(save(&mut tx, id, changes).await?.1))?;
     set.audit("variable-set.create").on(id, &set.name).with(set.describe()).record(&mut tx).await?;
     for variable in variables {
         super::store(app, &mut tx, &set, None, variable).await?;
@@ -151,7 +163,7 @@ async fn save(tx: &mut Tx, id: VariableSetId, changes: Changes) -> Result<(Varia
         "UPDATE variable_sets SET name = $2, description = $3, global = $4, priority = $5 WHERE id = $1",
         id.uuid(),
         name,
-        names::prose("description", changes.description.as_deref().unwrap_or(&current.description))?,
+        names::description(changes.description.as_deref().unwrap_or(&current.description))?,
         changes.global.unwrap_or(current.global),
         changes.priority.unwrap_or(current.priority),
     )
@@ -175,7 +187,7 @@ async fn save(tx: &mut Tx, id: VariableSetId, changes: Changes) -> Result<(Varia
     if let Some(edit) = changes.projects {
         let mut ids = Vec::<Uuid>::new();
         for project in edit.apply(&current.projects) {
-            crate::organizations::projects::require_own(tx, current.organization_id, project).await?;
+            projects::require_own(tx, current.organization_id, project).await?;
             ids.push(project.uuid());
         }
         sqlx::query!(
@@ -188,7 +200,16 @@ async fn save(tx: &mut Tx, id: VariableSetId, changes: Changes) -> Result<(Varia
         .await?;
     }
     super::refresh_waiting_runs(tx, id.uuid()).await?;
-    Ok((current, load(tx, None, Some(id)).await?.remove(0)))
+    let saved = load(tx, None, Some(id)).await?.remove(0);
+    // A workspace that has left the project keeps its link, which then has no effect.
+    let is_outside =
+        |id: &ProjectId| saved.project_id.is_some_and(|own| own != *id) && !current.touched_projects.contains(id);
+    if saved.project_id.is_some() && saved.global
+        || saved.projects.iter().chain(&saved.touched_projects).any(is_outside)
+    {
+        return Err(Error::invalid("", "A project's variable set can reach only that project and its workspaces."));
+    }
+    Ok((current, saved))
 }
 
 pub async fn delete(app: &Tenancy, set: &Permitted<VariableSet>) -> Result<()> {

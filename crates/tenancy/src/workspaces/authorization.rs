@@ -3,10 +3,12 @@
 use furrow_model::access::Rights;
 use furrow_model::code::versions::Constraint;
 use furrow_model::ids::ProjectId;
+use furrow_model::workspace::as_written::ONLY_KEPT;
 use furrow_platform::scope::Scope;
 use furrow_platform::{Error, Result};
+use serde_json::Value;
 
-use super::{Changes, Execution, SourceChanges, Workspace};
+use super::{Changes, SourceChanges, Workspace};
 use crate::access::{Action, Permitted};
 
 /// Returns the changes to make. Without admin access, the only one allowed is a move to another project.
@@ -32,9 +34,27 @@ pub fn require_move(workspace: &Permitted<Workspace>, from: ProjectId, to: Proje
     }
     let there = actor.rights(Scope::workspace(organization, to, workspace.id));
     let gains_a_right = Rights::ON_WORKSPACE.actions().any(|action| there.has(action) && !workspace.allows(action));
-    if gains_a_right && !workspace.allows(Action::ManageWorkspace) {
+    // A project's variable sets can replace the workspace's variables, and its workspaces may read a shared state.
+    let gains_variables = actor.rights(Scope::project(organization, to)).has(Action::ManageVariableSets)
+        && !workspace.allows(Action::WriteVariables);
+    let gains_readers = workspace.settings.project_remote_state;
+    if (gains_a_right || gains_variables || gains_readers) && !workspace.allows(Action::ManageWorkspace) {
         let why =
             "In that project you could do more with the workspace than now, so this move takes admin access to it.";
+        return Err(Error::Forbidden(why.into()));
+    }
+    Ok(())
+}
+
+/// Checks a saved change, since a move can change where an inheriting workspace's runs happen, and so who gets its
+/// secrets.
+pub(super) fn require_same_execution(
+    workspace: &Permitted<Workspace>,
+    before: &Workspace,
+    after: &Workspace,
+) -> Result<()> {
+    if before.effective_execution() != after.effective_execution() && !workspace.allows(Action::ManageWorkspace) {
+        let why = "In that project the workspace's runs would happen elsewhere, so this move takes admin access to it.";
         return Err(Error::Forbidden(why.into()));
     }
     Ok(())
@@ -60,6 +80,9 @@ fn changes_more_than_project(changes: Changes, now: &Workspace) -> bool {
         engine_version,
         execution,
         tags,
+        tag_names,
+        tag_bindings,
+        as_written,
         terraform_workspace,
         source,
         module,
@@ -72,11 +95,13 @@ fn changes_more_than_project(changes: Changes, now: &Workspace) -> bool {
         idle_time,
     } = changes;
     let version = engine_version.map(|typed| typed.parse::<Constraint>().map_or(typed, |it| it.to_string()));
-    let execution = execution.map(|it| match it {
-        Execution::Server => (false, None),
-        Execution::Local => (true, None),
-        Execution::Pool(pool) => (false, Some(pool)),
-    });
+    let is_kept_otherwise = |name: &&str| {
+        let is_given = |value: &&Value| !matches!(value, Value::Bool(false)) && **value != "";
+        *name != "source"
+            && as_written
+                .get(*name)
+                .is_some_and(|value| Some(value).filter(is_given) != now.as_written.get(name).filter(is_given))
+    };
     let module = module.map(|call| call.map(|call| now.module.iter().fold(call, |call, stored| call.after(stored))));
     [
         now.settings.is_changed_by(&settings),
@@ -84,13 +109,15 @@ fn changes_more_than_project(changes: Changes, now: &Workspace) -> bool {
         text_differs(description, &now.description),
         differs(engine, now.engine),
         text_differs(version, &now.engine_version),
-        differs(execution, (now.is_local, now.pool)),
-        tags.is_some_and(|edit| edit.apply(now.tags.clone()).ok().as_ref() != Some(&now.tags)),
+        differs(execution, now.execution()) && differs(execution, now.effective_execution()),
+        ONLY_KEPT.iter().any(is_kept_otherwise),
+        now.tag_lists.clone().edited([tags, tag_names, tag_bindings]).ok().as_ref() != Some(&now.tag_lists),
         text_differs(terraform_workspace, &now.terraform_workspace),
         source.is_some_and(|source| changes_the_source(source, now)),
         differs(module, now.module.clone()),
         differs(ssh_key, now.ssh_key),
-        text_differs(working_directory, now.working_directory.as_str()),
+        working_directory
+            .is_some_and(|typed| furrow_model::WorkingDirectory::parse(&typed).as_ref() != Ok(&now.working_directory)),
         differs(state_backend, now.state_backend),
         differs(approval_team, now.approval_team.as_ref().map(|team| team.0)),
         differs(workflow, now.workflow.as_ref().map(|workflow| workflow.0)),

@@ -13,8 +13,10 @@ mod search;
 mod settings;
 mod source;
 pub mod state_lock;
-mod tags;
+pub mod tag_names;
 
+pub use crate::organizations::defaults::Execution;
+pub use crate::tags::{TagEdit, TagLists};
 pub use authorization::require_move;
 pub use conditions::{Condition, ConditionCounts};
 pub use deletion::{RESTORABLE_DAYS, find_deleted, list_deleted, purge_deleted};
@@ -27,6 +29,7 @@ use furrow_model::ids::{
 use furrow_model::modules::Call;
 use furrow_model::run::lifecycle::RunStatus;
 use furrow_model::workspace::Settings;
+use furrow_model::workspace::as_written::AsWritten;
 pub use furrow_model::workspace::tags::{Tags, format_tags, parse_tags};
 use furrow_model::{Engine, Source, StateBackend, WorkingDirectory};
 use furrow_platform::scope::Scope;
@@ -36,10 +39,9 @@ pub use schedule::AutoDestroy;
 pub use search::{
     Filter, Sort, browse, filter_visible, find_all, find_named, list, list_with_counts, matching_ids, require_own,
 };
-pub use settings::{Changes, Execution, create, update};
+pub use settings::{Changes, create, update};
 pub use source::{SourceChanges, TrackedRepository, lock_if_tracking};
 use sqlx::types::Json;
-pub use tags::TagEdit;
 use uuid::Uuid;
 
 use self::state_lock::Lock;
@@ -58,7 +60,11 @@ pub struct Workspace {
     pub description: String,
     pub project_id: ProjectId,
     pub project: String,
+    /// Its own tags: both of `tag_lists` as one.
     pub tags: Tags,
+    pub tag_lists: TagLists,
+    pub project_tags: Tags,
+    pub as_written: AsWritten,
     pub engine: Engine,
     /// A version or a constraint. Empty leaves the choice to the repository.
     pub engine_version: String,
@@ -66,6 +72,12 @@ pub struct Workspace {
     pub resolved_version: Option<String>,
     /// Whether runs happen on people's own machines, so that Furrow only keeps the state.
     pub is_local: bool,
+    /// Whether `is_local` and `pool` follow the defaults of its project and its organization.
+    pub inherits_execution: bool,
+    pub is_pool_allowed: bool,
+    pub is_connection_allowed: bool,
+    /// Whether its admins may delete it while it has resources. Owners always may.
+    pub allows_force_delete: bool,
     /// The value of `terraform.workspace`. Empty leaves it to the code.
     pub terraform_workspace: String,
     pub settings: Settings,
@@ -114,6 +126,32 @@ pub struct Workspace {
 }
 
 impl Workspace {
+    /// Its own choice of where its runs happen.
+    pub fn execution(&self) -> Execution {
+        if self.inherits_execution { Execution::Inherited } else { self.effective_execution() }
+    }
+
+    pub fn effective_execution(&self) -> Execution {
+        Execution::of(self.is_local, self.pool)
+    }
+
+    /// Its own tags, and those of its project.
+    pub fn effective_tags(&self) -> Tags {
+        [&self.tag_lists.names, &self.project_tags, &self.tag_lists.bindings]
+            .into_iter()
+            .flat_map(Tags::clone)
+            .collect()
+    }
+
+    /// Says why it can have no runs, if its pool or its connection is limited to other workspaces.
+    pub fn out_of_scope(&self) -> Option<&'static str> {
+        let pool =
+            "The workspace may not use its pool. Choose another, or add the workspace to the pool's allowed ones.";
+        let connection = "The workspace's project may not use the connection to its git host. Choose another, or add the \
+                          project to the connection's allowed ones.";
+        (!self.is_pool_allowed).then_some(pool).or((!self.is_connection_allowed).then_some(connection))
+    }
+
     /// Whether runs use the backend that the code declares, and not Furrow's state.
     pub fn uses_own_backend(&self) -> bool {
         self.state_backend == Some(StateBackend::Own) && !self.is_local
@@ -172,6 +210,11 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
                   w.reference, w.submodules, w.working_directory, w.state_backend, w.auto_apply, w.allow_destroy_plan,
                   w.current_run_id, w.run_status AS "run_status: RunStatus", w.state_version_id, s.resources,
                   w.engine_version, w.terragrunt, w.pool_id, w.created_at, w.updated_at, w.deleted_at,
+                  w.tag_names, p.tags AS project_tags, w.as_written, w.inherits_execution, w.assessments_enabled,
+                  NOT o.settings @> '{"allow-force-delete-workspaces": false}' AS "allows_force_delete!",
+                  coalesce(c.organization_scoped OR w.project_id = ANY(c.allowed_projects), true) AS "is_connection_allowed!",
+                  coalesce((SELECT (organization_scoped OR w.id = ANY(allowed_workspaces) OR w.project_id = ANY(allowed_projects))
+                                   AND w.id <> ALL(excluded_workspaces) FROM pools WHERE id = w.pool_id), true) AS "is_pool_allowed!",
                   w.project_id, p.name AS project, w.tags, w.resolved_version, w.is_local, w.terraform_workspace,
                   w.global_remote_state, w.configuration_id, w.required_approvals, w.approval_team_id,
                   (SELECT name FROM teams WHERE id = w.approval_team_id) AS approval_team,
@@ -206,7 +249,17 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
         engine_version: row.engine_version,
         project_id: row.project_id,
         project: row.project,
-        tags: row.tags.0,
+        tags: row.tag_names.iter().map(|name| (name.clone(), String::new())).chain(row.tags.0.clone()).collect(),
+        tag_lists: TagLists {
+            names: row.tag_names.into_iter().map(|name| (name, String::new())).collect(),
+            bindings: row.tags.0,
+        },
+        project_tags: row.project_tags.0,
+        as_written: row.as_written.0,
+        inherits_execution: row.inherits_execution,
+        is_pool_allowed: row.is_pool_allowed,
+        is_connection_allowed: row.is_connection_allowed,
+        allows_force_delete: row.allows_force_delete,
         is_local: row.is_local,
         terraform_workspace: row.terraform_workspace,
         // These settings have columns of their own. The JSON column `triggers` holds all of the others.
@@ -217,7 +270,7 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
             allow_destroy_plan: row.allow_destroy_plan,
             required_approvals: row.required_approvals,
             convergence_check: row.convergence_check,
-            assessments_enabled: row.assess_at.is_some(),
+            assessments_enabled: row.assessments_enabled,
             drift_repair: row.drift_repair,
             ..row.settings.0
         },

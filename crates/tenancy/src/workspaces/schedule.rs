@@ -46,7 +46,8 @@ impl AutoDestroy {
     }
 }
 
-/// Stores both schedules, if the workspace's new `settings` and execution mode allow them.
+/// Stores both schedules, if the workspace's new `settings` allow them. `is_local` is its own choice, since a default
+/// can change without anyone looking at the workspace.
 pub(super) async fn save(
     tx: &mut Tx,
     workspace: &Workspace,
@@ -63,7 +64,7 @@ pub(super) async fn save(
         return Err(Error::invalid("assessments-enabled", why));
     }
     sqlx::query!(
-        "UPDATE workspaces SET assess_at = CASE WHEN $2 THEN coalesce(assess_at, now()) END,
+        "UPDATE workspaces SET assessments_enabled = $2,
              auto_destroy_at = $3, idle_time = $4, idle_hours = $5
          WHERE id = $1",
         workspace.id.uuid(),
@@ -74,5 +75,5 @@ pub(super) async fn save(
     )
     .execute(&mut *tx)
     .await?;
-    if settings.assessments_enabled || at.is_some() { wake(tx, CLOCK_TOPIC).await } else { Ok(()) }
+    if at.is_some() { wake(tx, CLOCK_TOPIC).await } else { Ok(()) }
 }

@@ -44,6 +44,8 @@ pub struct Filter {
     /// A workspace must have at least one of these, unless the list is empty.
     pub conditions: Vec<Condition>,
     pub sort: Sort,
+    /// Reverses the order by name or by the latest run.
+    pub is_reversed: bool,
 }
 
 impl Filter {
@@ -140,7 +142,9 @@ async fn search(
                WHERE organization_id = $1 AND deleted_at IS NULL AND ($2 = '' OR strpos(lower(name COLLATE "C"), lower($2)) > 0)
                AND (length($2) NOT BETWEEN 3 AND 200 OR name_trigrams @> trigrams(lower($2)))
                AND ($5::text IS NULL OR name ILIKE $5) AND ($6::uuid IS NULL OR project_id = $6)
-               AND ($7::text[] = '{}' OR tags ?& $7) AND ($8::jsonb = '{}' OR tags @> $8) AND ($9::text[] = '{}' OR NOT tags ?| $9)
+               AND ($7::text[] = '{}' OR effective_tags(tag_names, project_id, tags) ?& $7)
+                 AND ($8::jsonb = '{}' OR effective_tags(tag_names, project_id, tags) @> $8)
+                 AND ($9::text[] = '{}' OR NOT effective_tags(tag_names, project_id, tags) ?| $9)
                AND ($11::text[] = '{}' OR run_status = ANY($11))
                AND ($10::uuid[] IS NULL OR id = ANY($10) OR project_id = ANY($10))
            ), matching AS NOT MATERIALIZED (
@@ -162,9 +166,11 @@ async fn search(
            SELECT (SELECT count(*) FROM matching WHERE $13) AS "total!",
                   (SELECT jsonb_object_agg(condition, count) FROM counts) AS "counts!: Json<HashMap<Condition, i64>>",
                   ARRAY(SELECT id FROM matching m ORDER BY
+                        CASE WHEN $14 = 'name' AND $17 THEN lower(name) END DESC,
+                        CASE WHEN $14 = 'latest-run' AND $17 THEN last_run_position END NULLS LAST,
                         CASE WHEN $14 = 'latest-run' THEN last_run_position END DESC NULLS LAST,
                         CASE WHEN $14 = 'status' THEN array_position(
-                            '{errored,policy_override,planned,applying,apply_queued,confirmed,policy_checking,planning,plan_queued,pending}',
+                            '{errored,post_plan_awaiting_decision,policy_override,planned,applying,apply_queued,pre_apply_running,confirmed,policy_checking,post_plan_running,planning,plan_queued,pre_plan_running,pending}',
                             run_status) END,
                         CASE WHEN $14 = 'resources' THEN (SELECT resources FROM workspace_status WHERE workspace_id = m.id) END DESC NULLS LAST,
                         lower(name) LIMIT $3 OFFSET $4) AS "ids!""#,
@@ -184,6 +190,7 @@ async fn search(
         filter.sort.as_str(),
         counting == Counting::Conditions,
         &Condition::names_in_database(Condition::NEED_ATTENTION),
+        filter.is_reversed,
     );
     let mut found = found.fetch_one(&mut *db).await?;
     db.commit().await?;

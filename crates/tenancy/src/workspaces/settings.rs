@@ -6,8 +6,9 @@ use furrow_model::modules::Call;
 use furrow_model::workspace::{InvalidSetting, SettingsPatch};
 use furrow_model::{Engine, StateBackend, WorkingDirectory};
 use furrow_platform::scope::Scope;
+use furrow_platform::visit::Via;
 use furrow_platform::{Error, Result, Time, Tx, audit, names};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{
     SourceChanges, TagEdit, Workspace, authorization, environments, for_update, get, module, observed_paths, schedule,
@@ -15,10 +16,11 @@ use super::{
 };
 use crate::access::{Action, Actor, Permitted};
 use crate::former_secrets::{self, AffectedValues};
+use crate::organizations::defaults::{self, Execution};
 use crate::organizations::{Organization, projects, teams};
 use crate::sources::repositories::ResolvedRepository;
 use crate::sources::ssh_keys;
-use crate::{Tenancy, pools, workflows};
+use crate::{Tenancy, workflows};
 
 /// The plain settings that have columns of their own, and so are left out of the JSON column `triggers`.
 const SETTINGS_WITH_COLUMNS: &[&str] = &[
@@ -43,7 +45,12 @@ pub struct Changes {
     pub engine_version: Option<String>,
     pub execution: Option<Execution>,
     pub project: Option<ProjectId>,
+    /// Edits the plain tags and the tag bindings as one list. The next two edit one of them each.
     pub tags: Option<TagEdit>,
+    pub tag_names: Option<TagEdit>,
+    pub tag_bindings: Option<TagEdit>,
+    /// The attributes that a client expects to read back as it has written them.
+    pub as_written: Map<String, Value>,
     pub terraform_workspace: Option<String>,
     pub source: Option<Option<SourceChanges>>,
     pub module: Option<Option<Call>>,
@@ -68,14 +75,6 @@ impl Changes {
     }
 }
 
-/// Where runs happen.
-#[derive(Clone, Copy)]
-pub enum Execution {
-    Server,
-    Pool(PoolId),
-    Local,
-}
-
 pub(super) fn invalid((attribute, why): InvalidSetting) -> Error {
     Error::invalid(attribute, why)
 }
@@ -92,10 +91,14 @@ pub async fn create(
     let actor = organization.actor();
     organization.require_somewhere(Action::CreateWorkspace)?;
     module::prepare(None, &mut changes)?;
+    if actor.credential.via == Via::Session {
+        changes.as_written.insert("source".into(), "tfe-ui".into());
+    }
     let (id, name) = (WorkspaceId::generate(), names::name(changes.name.as_deref().unwrap_or_default())?);
     let located =
         source::locate(app, actor, organization.id, changes.source().and_then(|it| it.other_repository(None))).await?;
     let mut tx = app.db.begin().await?;
+    defaults::lock_for_workspace(&mut tx, organization.id).await?;
     sqlx::query!(
         "INSERT INTO workspaces (id, organization_id, name, project_id)
          SELECT $1, $2, $3, id FROM projects WHERE organization_id = $2 AND is_default",
@@ -121,6 +124,7 @@ pub async fn update(app: &Tenancy, workspace: &Permitted<Workspace>, changes: Ch
     let (actor, wanted) = (workspace.actor(), changes.source().and_then(|it| it.other_repository(Some(workspace))));
     let located = source::locate(app, actor, workspace.organization_id, wanted).await?;
     let mut tx = app.db.begin().await?;
+    defaults::lock_for_workspace(&mut tx, workspace.organization_id).await?;
     if let Some(to) = changes.project {
         let from = for_update(&mut tx, workspace.id).await?.project_id;
         if from != to {
@@ -129,6 +133,7 @@ pub async fn update(app: &Tenancy, workspace: &Permitted<Workspace>, changes: Ch
         }
     }
     let (before, after) = save(app, &mut tx, actor, workspace.id, changes, located).await?;
+    authorization::require_same_execution(workspace, &before, &after)?;
     let change = audit::difference(&audited_values(&before), &audited_values(&after));
     workspace.audit("workspace.update").on(after.id, &after.name).with(change).commit(tx).await?;
     actor.see(Some(after))
@@ -142,10 +147,10 @@ fn audited_values(it: &Workspace) -> Value {
             "oauth-token-id": source.connection.map(|id| id.token()),
         })
     });
-    let mode = if it.is_local { "local" } else { it.pool.map_or("remote", |_| "agent") };
     let mut values = json!({
-        "name": it.name, "description": it.description, "project": it.project, "tags": it.tags, "engine": it.engine,
-        "terraform-version": it.engine_version, "execution-mode": mode, "agent-pool-id": it.pool,
+        "name": it.name, "description": it.description, "project": it.project, "tags": it.tags, "tag-names": Vec::from_iter(it.tag_lists.names.keys()), "engine": it.engine,
+        "terraform-version": it.engine_version, "execution-mode": it.effective_execution().mode(), "agent-pool-id": it.pool,
+        "inherits-execution-mode": it.inherits_execution,
         "terraform-workspace": it.terraform_workspace, "vcs-repo": repository, "module": it.module,
         "working-directory": it.working_directory, "state-backend": it.state_backend, "ssh-key": it.ssh_key,
         "approval-team": it.approval_team.as_ref().map(|(_, name)| name),
@@ -168,7 +173,7 @@ async fn save(
     located: Option<ResolvedRepository>,
 ) -> Result<(Workspace, Workspace)> {
     let before = for_update(tx, id).await?.into_inner();
-    let now = before.clone();
+    let (now, execution) = (before.clone(), changes.execution.unwrap_or(before.execution()));
     let name = names::name(changes.name.as_deref().unwrap_or(&now.name))?;
     let mut settings = now.settings.patched(&changes.settings).map_err(invalid)?;
     settings.triggers = source::save(app, tx, &before, (changes.source, located), settings.triggers).await?;
@@ -185,14 +190,10 @@ async fn save(
     };
     let version = changes.engine_version.as_ref().unwrap_or(&now.engine_version).parse::<Constraint>();
     let version = version.map_err(|why| Error::invalid("terraform-version", format!("{why}.")))?;
-    let (is_local, pool) = match changes.execution {
-        None => (now.is_local, now.pool),
-        Some(Execution::Server) => (false, None),
-        Some(Execution::Local) => (true, None),
-        Some(Execution::Pool(pool)) => {
-            pools::require_own(tx, now.organization_id, pool).await.map(|()| (false, Some(pool)))?
-        }
-    };
+    execution.require_own(tx, now.organization_id, "agent-pool-id").await?;
+    let (is_local, pool) = (execution == Execution::Local, execution.pool());
+    // An inherited mode stays as it is until the defaults are applied below.
+    let inherited = (execution == Execution::Inherited).then_some((now.is_local, now.pool));
     if let Some(project) = changes.project {
         projects::require_own(tx, now.organization_id, project).await?;
         actor
@@ -213,10 +214,8 @@ async fn save(
     }
     let auto_destroy = now.auto_destroy.changed(changes.auto_destroy_at, changes.idle_time)?;
     schedule::save(tx, &before, &settings, is_local, auto_destroy).await?;
-    let tags = match changes.tags {
-        Some(edit) => edit.apply(now.tags)?,
-        None => now.tags,
-    };
+    let tags = now.tag_lists.edited([changes.tags, changes.tag_names, changes.tag_bindings])?;
+    let (is_local, pool) = inherited.unwrap_or((is_local, pool));
     let terraform_workspace = changes.terraform_workspace.as_deref().unwrap_or(&now.terraform_workspace).trim();
     if !terraform_workspace.is_empty() && !furrow_model::is_cli_workspace(terraform_workspace) {
         return Err(Error::invalid("terraform-workspace", "Give at most 90 letters, digits, ., - and _."));
@@ -227,12 +226,12 @@ async fn save(
              state_backend = $7, auto_apply = $8, allow_destroy_plan = $9, engine_version = $10, terragrunt = $11,
              pool_id = $12, is_local = $13, project_id = $14, tags = $15, terraform_workspace = $16,
              global_remote_state = $17, required_approvals = $18, approval_team_id = $19, workflow_id = $20,
-             convergence_check = $21, drift_repair = $22, triggers = $23::jsonb - $24::text[],
+             convergence_check = $21, drift_repair = $22, triggers = $23::jsonb - $24::text[], tag_names = $25, inherits_execution = $26,
              resolved_version = CASE WHEN engine = $4 THEN resolved_version END, updated_at = now()
          WHERE id = $1",
         id.uuid(),
         name,
-        names::prose("description", changes.description.as_deref().unwrap_or(&now.description))?,
+        names::description(changes.description.as_deref().unwrap_or(&now.description))?,
         engine.as_str(),
         ssh_key.map(SshKeyId::uuid),
         directory.as_str(),
@@ -244,7 +243,7 @@ async fn save(
         pool.map(PoolId::uuid),
         is_local,
         changes.project.unwrap_or(now.project_id).uuid(),
-        sqlx::types::Json(tags) as _,
+        sqlx::types::Json(tags.bindings) as _,
         terraform_workspace,
         settings.global_remote_state,
         settings.required_approvals,
@@ -254,11 +253,21 @@ async fn save(
         settings.drift_repair,
         json!(settings),
         SETTINGS_WITH_COLUMNS as _,
+        &Vec::from_iter(tags.names.into_keys()),
+        inherited.is_some(),
     )
     .execute(&mut *tx)
     .await
     .map_err(name_taken(name))?;
-    let after = get(tx, id).await?;
+    defaults::apply(tx, before.organization_id, Some(id)).await?;
+    let mut after = get(tx, id).await?;
+    require_scopes(&before, &after)?;
+    after.as_written = after.as_written.clone().updated(changes.as_written, &audited_values(&after));
+    if after.as_written != before.as_written {
+        sqlx::query!("UPDATE workspaces SET as_written = $2 WHERE id = $1", id.uuid(), json!(after.as_written))
+            .execute(&mut *tx)
+            .await?;
+    }
     environments::after_save(tx, &before, &after).await?;
     if cancels_auto_apply(&before, &after) {
         sqlx::query!("UPDATE workspaces SET outdated_run_position = last_run_position WHERE id = $1", id.uuid())
@@ -275,6 +284,21 @@ async fn save(
             .await?;
     }
     Ok((before, get(tx, id).await?))
+}
+
+/// Refuses a change that gives the workspace a pool or a connection that it may not use. If one of those has been
+/// limited since, or the pool is only inherited, the workspace can still be saved, and its runs are refused.
+fn require_scopes(before: &Workspace, after: &Workspace) -> Result<()> {
+    let connection = |it: &Workspace| it.source.as_ref().and_then(|source| source.connection);
+    let has_moved = before.project_id != after.project_id;
+    let has_new_pool = !after.inherits_execution && (has_moved || before.execution() != after.execution());
+    let checked = Workspace {
+        is_pool_allowed: after.is_pool_allowed || !has_new_pool,
+        is_connection_allowed: after.is_connection_allowed || !has_moved && connection(before) == connection(after),
+        ..after.clone()
+    };
+    let field = if checked.is_pool_allowed { "vcs-repo/oauth-token-id" } else { "agent-pool-id" };
+    checked.out_of_scope().map_or(Ok(()), |why| Err(Error::invalid(field, why)))
 }
 
 /// Whether existing runs must not apply automatically, because auto-apply was turned off or they would apply something

@@ -15,6 +15,11 @@ pub(crate) fn state_and_label(run: &Run) -> (State, &'static str) {
     match run.status {
         RunStatus::Pending => (State::Pending, "waiting to plan"),
         RunStatus::PlanQueued | RunStatus::Planning => (State::Pending, "planning"),
+        RunStatus::PrePlanRunning | RunStatus::PostPlanRunning | RunStatus::PreApplyRunning => {
+            (State::Pending, "waiting for run tasks")
+        }
+        RunStatus::PostPlanAwaitingDecision => (State::Pending, "waiting for a run task's override"),
+        RunStatus::Errored if code == Some(ProblemCode::RunTaskFailed) => (State::Failure, "refused by a run task"),
         RunStatus::PolicyChecking => (State::Pending, "checking policies"),
         RunStatus::PolicyOverride => (State::Pending, "waiting for a policy override"),
         RunStatus::PolicySoftFailed => (State::Failure, "in need of a policy override"),

@@ -41,6 +41,8 @@ pub struct Defaults {
     pub engine_version: String,
     pub pool: Option<PoolId>,
     pub is_local: bool,
+    /// Runs use the server's executors, whatever the project's default is.
+    pub is_on_server: bool,
     pub state_backend: Option<StateBackend>,
     pub tags: Tags,
     pub submodules: Option<bool>,
@@ -87,6 +89,9 @@ impl Defaults {
             execution,
             project,
             tags,
+            tag_names,
+            tag_bindings,
+            as_written: _,
             terraform_workspace,
             source,
             module,
@@ -99,6 +104,8 @@ impl Defaults {
             idle_time,
         } = changes;
 
+        let given_tags =
+            |edit| if let Some(TagEdit::Add(tags) | TagEdit::Replace(tags)) = edit { tags } else { Tags::new() };
         let is_given = |text: Option<String>| text.is_some_and(|text| !text.trim().is_empty());
         let per_workspace = [
             ("name", is_given(name)),
@@ -120,8 +127,9 @@ impl Defaults {
             engine_version: engine_version.unwrap_or_default(),
             pool: if let Some(Execution::Pool(pool)) = execution { Some(pool) } else { None },
             is_local: matches!(execution, Some(Execution::Local)),
+            is_on_server: execution == Some(Execution::Server),
             state_backend: state_backend.flatten(),
-            tags: if let Some(TagEdit::Add(tags) | TagEdit::Replace(tags)) = tags { tags } else { Tags::new() },
+            tags: [tag_names, tag_bindings, tags].into_iter().flat_map(given_tags).collect(),
             submodules: source.flatten().and_then(|source| source.submodules),
             approval_team: approval_team.flatten(),
             workflow: workflow.flatten(),
@@ -134,6 +142,13 @@ impl Defaults {
                 .with("trigger-prefixes", triggers.trigger_prefixes)
                 .with(TAGS_REGEX, triggers.tags_regex),
         })
+    }
+
+    pub fn execution(&self) -> Execution {
+        match Execution::of(self.is_local, self.pool) {
+            Execution::Server if !self.is_on_server => Execution::Inherited,
+            chosen => chosen,
+        }
     }
 
     pub fn has_auto_apply(&self) -> bool {
@@ -194,9 +209,12 @@ impl Defaults {
             description: it.description,
             engine: it.engine.or(proposal.engine),
             engine_version: Some(version),
-            execution: it.pool.map(Execution::Pool).or(it.is_local.then_some(Execution::Local)),
+            execution: Some(self.execution()),
             project: it.project,
             tags: Some(TagEdit::Add(it.tags)),
+            tag_names: None,
+            tag_bindings: None,
+            as_written: Map::new(),
             terraform_workspace: Some(terraform_workspace),
             source: Some(Some(source)),
             module: None,

@@ -10,7 +10,6 @@ use furrow_platform::{Error, Result};
 use furrow_runs::Runs;
 use furrow_tenancy::access::{Action, Actor, Permitted, Protected};
 use furrow_tenancy::organizations::Organization;
-use furrow_tenancy::pools;
 use furrow_tenancy::sources::repositories::Problems;
 use furrow_tenancy::sources::repository_tasks;
 use serde_json::json;
@@ -98,9 +97,7 @@ pub async fn create(
     search.identifier = located.identifier.clone();
 
     let (id, mut tx) = (RuleId::generate(), app.db.begin().await?);
-    if let Some(pool) = defaults.pool {
-        pools::require_own(&mut tx, organization.id, pool).await?;
-    }
+    defaults.execution().require_own(&mut tx, organization.id, "agent-pool-id").await?;
     let repository = located.store(&mut tx).await?;
     sqlx::query!(
         "INSERT INTO discovery_rules (id, repository_id, project_id, created_by, search, defaults, known_folders) VALUES ($1, $2, $3, $4, $5, $6, $7)",

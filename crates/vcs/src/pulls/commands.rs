@@ -135,6 +135,8 @@ fn why_not_applicable(run: &Run, comment: &Comment) -> Option<&'static str> {
         ),
         RunStatus::PlannedAndSaved if !run.timestamps.get(run.status.as_str()).copied().is_some_and(is_newer) => None,
         RunStatus::Pending
+        | RunStatus::PrePlanRunning
+        | RunStatus::PostPlanRunning
         | RunStatus::PlanQueued
         | RunStatus::Planning
         | RunStatus::PolicyChecking
@@ -142,9 +144,14 @@ fn why_not_applicable(run: &Run, comment: &Comment) -> Option<&'static str> {
         RunStatus::PolicyOverride => {
             Some("A policy has failed. Once that is overridden on the run's page, comment again.")
         }
-        RunStatus::Confirmed | RunStatus::ApplyQueued | RunStatus::Applying | RunStatus::Applied => {
-            Some("It was confirmed already.")
+        RunStatus::PostPlanAwaitingDecision => {
+            Some("A run task has failed. Once that is overridden on the run's page, comment again.")
         }
+        RunStatus::Confirmed
+        | RunStatus::PreApplyRunning
+        | RunStatus::ApplyQueued
+        | RunStatus::Applying
+        | RunStatus::Applied => Some("It was confirmed already."),
         _ => Some("The plan has failed or is out of date. Comment `furrow plan`."),
     }
 }

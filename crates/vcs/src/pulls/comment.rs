@@ -7,12 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use furrow_automation::findings;
 use furrow_automation::policies::checks;
+use furrow_automation::run_tasks::stages;
 use furrow_git::hosts;
 use furrow_model::automation::policies::{Answer, CheckStatus, Level};
 use furrow_model::diff::Sign;
 use furrow_model::ids::PullRequestId;
 use furrow_model::plan::review::{Action, Change, Section};
 use furrow_model::run::lifecycle::RunStatus;
+use furrow_model::run::tasks;
 use furrow_platform::Result;
 use furrow_platform::crypto::sha256;
 use furrow_runs::Runs;
@@ -101,6 +103,32 @@ async fn policies(app: &Runs, runs: &[Run]) -> Result<Vec<String>> {
     passed.retain(|name| !failed.keys().any(|it| it.0 == *name));
     let lines = failed.iter().map(|((_, what), places)| one_line(&format!("{what} in {}", places.join(", "))));
     Ok(lines.chain((!passed.is_empty()).then(|| format!("+ {} passed", passed.len()))).collect())
+}
+
+/// Returns a line for each run task that did not pass in some workspace. Its message can quote the plan, and is left out.
+async fn run_tasks(app: &Runs, runs: &[Run]) -> Result<Vec<String>> {
+    let mut failed = BTreeMap::<_, BTreeSet<&str>>::new();
+    for run in runs {
+        for stage in stages::load_for(app, run).await? {
+            for it in &stage.results {
+                let sign = if it.level == tasks::Level::Advisory || stage.overridden_by.is_some() { '!' } else { '-' };
+                let what = match it.status {
+                    tasks::Status::Failed | tasks::Status::Errored if stage.overridden_by.is_some() => "was overridden",
+                    tasks::Status::Failed => "failed",
+                    tasks::Status::Errored => "gave no verdict",
+                    _ => continue,
+                };
+                failed
+                    .entry(format!("{sign} {} ({}) {what}", it.task_name, it.level))
+                    .or_default()
+                    .insert(&run.workspace);
+            }
+        }
+    }
+    Ok(failed
+        .into_iter()
+        .map(|(what, places)| one_line(&format!("{what} in {}", Vec::from_iter(places).join(", "))))
+        .collect())
 }
 
 /// Builds a text up to a size limit, and drops everything from the first line that does not fit.
@@ -199,6 +227,9 @@ async fn write(
     let groups = group(runs.iter().collect(), |run| run);
     text.add("\n| Workspaces | Run | Plan |\n|---|---|---|\n", groups.iter().map(|group| row(app, group)), "");
     text.add("\n**Policies**\n```diff\n", policies(app, runs).await?, "```\n");
+    text.add("\n**Run tasks**\n```diff\n", run_tasks(app, runs).await?, "```\n");
+    let cost = |run: &Run| run.cost_estimate.as_ref().map(|cost| format!("- `{}`: {}", run.workspace, cost.summary()));
+    text.add("\n**Cost**\n", runs.iter().filter_map(cost), "");
     let found = findings::headlines(app, &Vec::from_iter(runs.iter().map(|run| run.workspace_id.uuid()))).await?;
     text.add("\n**Findings**\n```diff\n", found.iter().map(|line| one_line(&format!("! {line}"))), "```\n");
     for Group { runs, .. } in &groups {

@@ -245,7 +245,9 @@ async fn start_one(
         match run.status {
             RunStatus::Canceled | RunStatus::Discarded => {}
             RunStatus::Planning if run.cancel_requested_at.is_some() => {}
-            RunStatus::PlannedAndSaved | RunStatus::PolicyOverride if again && !run.is_backed => {
+            RunStatus::PlannedAndSaved | RunStatus::PostPlanAwaitingDecision | RunStatus::PolicyOverride
+                if again && !run.is_backed =>
+            {
                 runs::supersede(app, &mut tx, workspace.row(), run.id, "A comment asked for a new plan.").await?
             }
             status if again && status.is_final() => {}

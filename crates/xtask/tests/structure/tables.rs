@@ -28,7 +28,8 @@ const OWNERS: &[(&str, &str)] = &[
     (
         "automation",
         "assessments ended_runs findings notices notifications policies policy_checks policy_set_links policy_sets \
-         refused_checks resource_histories run_triggers schedules",
+         refused_checks resource_histories run_tasks run_triggers schedules task_outcomes task_results task_stages \
+         workspace_tasks",
     ),
     (
         "vcs",

@@ -12,7 +12,7 @@ use furrow_model::workflow::Dialect;
 use serde::{Deserialize, Serialize};
 use walkdir::{DirEntry, WalkDir};
 
-use super::{ENV, MAX_EXPORT_BYTES, PLAN_JSON, REPORT, SECRET_ENV, take};
+use super::{COST, ENV, MAX_EXPORT_BYTES, PLAN_JSON, REPORT, SECRET_ENV, take};
 use crate::base::dirs::{self, JobDirs};
 use crate::context::Context;
 use crate::log::mask::Mask;
@@ -92,6 +92,7 @@ pub(super) fn for_script(context: &Context<'_>, position: u16, error: &str) -> (
         ("FURROW_ENV", temporary(ENV)),
         ("FURROW_SECRET_ENV", temporary(SECRET_ENV)),
         ("FURROW_REPORT", temporary(REPORT)),
+        ("FURROW_COST", temporary(COST)),
         ("FURROW_PLAN_JSON", if has_plan { text(dirs.inside(given)) } else { String::new() }),
         ("FURROW_PLAN_FILE", if has_plan { context.plan_file() } else { String::new() }),
         ("FURROW_ENGINE", text(&context.engine.program)),

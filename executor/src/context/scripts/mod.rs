@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use env::Exports;
 use furrow_model::protocol::{MAX_REPORT_BYTES, Report};
+use furrow_model::run::cost::{self, CostEstimate};
+use furrow_model::run::lifecycle::StepKind;
 use furrow_model::run::stages::Stage;
 use furrow_model::workflow::{Dialect, Kind, Point, read_exports};
 use furrow_model::{Problem, ProblemCode};
@@ -18,10 +20,11 @@ use crate::base::dirs::{self, JobDirs};
 use crate::base::error::{JobError, Result, fail};
 use crate::log::CommandOutput;
 
-/// The three files that a script may write in `TMPDIR`.
+/// The files that a script may write in `TMPDIR`.
 const ENV: &str = "furrow-env";
 const SECRET_ENV: &str = "furrow-secret-env";
 const REPORT: &str = "furrow-report.md";
+const COST: &str = "furrow-cost.json";
 /// The plan as JSON, which scripts find in the read-only inputs.
 const PLAN_JSON: &str = "plan.json";
 const MAX_EXPORT_BYTES: usize = 1 << 20;
@@ -103,7 +106,9 @@ impl Context<'_> {
         let file = Path::new(dirs::INPUTS).join(&name);
         fs::write(dirs.host(&file), code)?;
         // Remove these files first, or ones that the run's code has written would be taken for this script's.
-        [ENV, SECRET_ENV, REPORT].into_iter().for_each(|name| _ = fs::remove_file(dirs.host(dirs::TMP).join(name)));
+        [ENV, SECRET_ENV, REPORT, COST]
+            .into_iter()
+            .for_each(|name| _ = fs::remove_file(dirs.host(dirs::TMP).join(name)));
         let is_strict = job.spec.workflow.as_ref().is_some_and(|workflow| workflow.dialect == Dialect::Furrow);
         let options = if is_strict { &["-e", "-o", "pipefail"][..] } else { &[] };
         let mut args = Vec::from_iter(["bash"].iter().chain(options).map(ToString::to_string));
@@ -118,6 +123,7 @@ impl Context<'_> {
         self.task.stopwatch.enter(stage);
         let exported = self.collect_exports();
         let markdown = take(dirs, dirs::TMP, REPORT, MAX_REPORT_BYTES)?;
+        let cost = self.collect_cost()?;
         if ended.interrupted {
             return Err(JobError::Interrupted);
         }
@@ -126,14 +132,26 @@ impl Context<'_> {
         {
             self.task.cancel.unless_interrupted(async { Ok(self.task.client.store_secrets(secrets).await?) }).await?;
         }
-        self.attach(position, title, &markdown).await?;
+        self.attach(position, title, &markdown, cost.clone().ok().flatten()).await?;
         let failure = |detail| fail(ProblemCode::ScriptFailed, format!("The script {title:?} failed"), detail);
         if ended.code != 0 {
             return Err(failure(
                 format!("{}\n\nIt exited with code {}.", self.cause(&ended), ended.code).trim().into(),
             ));
         }
-        exported?.map(drop).map_err(failure)
+        exported?.and(cost).map(drop).map_err(failure)
+    }
+
+    /// Reads the cost estimate that the script has written, if any. The inner error is a mistake in the script.
+    fn collect_cost(&self) -> io::Result<Result<Option<CostEstimate>, String>> {
+        let json = take(self.task.dirs, dirs::TMP, COST, cost::MAX_BYTES)?;
+        let estimate = match json.trim() {
+            "" => Ok(None),
+            _ if json.len() > cost::MAX_BYTES => Err("It is over 64 MB.".into()),
+            _ if self.task.job.kind != StepKind::Plan => Err("An estimate must come before the apply.".into()),
+            json => CostEstimate::read(json).map(Some),
+        };
+        Ok(estimate.map_err(|why| format!("What it wrote to FURROW_COST cannot be used. {why}")))
     }
 
     /// Adds what the script has exported, and returns the secret variables. The inner error is a mistake in the script.
@@ -152,8 +170,9 @@ impl Context<'_> {
         Ok(fault.map_or(Ok(secrets), Err))
     }
 
-    async fn attach(&self, position: u16, title: &str, markdown: &str) -> Result<()> {
-        if markdown.trim().is_empty() {
+    async fn attach(&self, position: u16, title: &str, markdown: &str, cost: Option<CostEstimate>) -> Result<()> {
+        let markdown = if markdown.trim().is_empty() { "" } else { markdown };
+        if markdown.is_empty() && cost.is_none() {
             return Ok(());
         }
         // Cut at the end of a line, because half a secret would not be masked.
@@ -163,9 +182,14 @@ impl Context<'_> {
             (lines, _) => format!("{lines}\n\nThe report is cut here, at the limit of 512 kB."),
         };
         let markdown = self.task.log.mask.text(&kept).replace(|c: char| c.is_control() && !c.is_whitespace(), "");
-        let report = Report { position, title: title.to_owned(), markdown };
+        let report = Report { position, title: title.to_owned(), markdown, cost };
         self.task.cancel.unless_interrupted(async { Ok(self.task.client.attach_report(&report).await?) }).await?;
-        self.task.log.info("It has attached a report to the run.");
+        if !report.markdown.is_empty() {
+            self.task.log.info("It has attached a report to the run.");
+        }
+        if let Some(cost) = &report.cost {
+            self.task.log.info(&format!("It estimates the cost at {}.", cost.summary()));
+        }
         Ok(())
     }
 }

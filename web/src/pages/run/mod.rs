@@ -4,6 +4,7 @@ mod fetches;
 mod log;
 mod plan;
 mod tails;
+mod tasks;
 mod timeline;
 mod verdicts;
 mod view;
@@ -38,6 +39,7 @@ pub fn routes() -> Router<App> {
         .route("/live", get(stream_updates).layer(Extension(SharedTails::default())))
         .route("/allow-fetch", post(fetches::allow))
         .route("/comments", post(comment))
+        .route("/task-results/{task_result}", get(tasks::show_result))
         .route("/again", post(repeat_run))
         .route("/actions/{decision}", post(decide))
         .merge(log::routes())
@@ -105,7 +107,9 @@ async fn redirect_or_render(
 fn asks_for_name(run: &Run, decision: Decision) -> bool {
     match decision {
         Decision::Confirm => run.spec.options.destroy,
-        Decision::Approve | Decision::Override => run.spec.options.destroy && run.has_consent(),
+        Decision::Approve | Decision::Override | Decision::OverrideTasks => {
+            run.spec.options.destroy && run.has_consent()
+        }
         decision => decision == Decision::ForceCancel,
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use askama::Template;
+use furrow_automation::run_tasks::stages;
 use furrow_model::ProblemCode;
 use furrow_model::ids::RunId;
 use furrow_model::plan::events::{Diagnostic, without_middle};
@@ -22,6 +23,7 @@ use furrow_tenancy::workspaces::{self, Workspace};
 
 use super::fetches::Fetches;
 use super::plan::{Applying, Changes, Plan};
+use super::tasks::{self, Tasks};
 use super::timeline;
 use super::verdicts::Verdicts;
 use crate::extract::Listing;
@@ -38,6 +40,8 @@ pub struct RunView {
     changes: Option<Changes>,
     /// The run's status when the verdicts were last rendered. They change only when the status does.
     verdicts_status: Option<RunStatus>,
+    /// What the run tasks were when they were last rendered. Their outcomes are too large to read at each update.
+    tasks_revision: Option<tasks::Revision>,
     /// The readers of the plan's and the apply's events, in that order.
     event_readers: Vec<EventReader>,
     /// For the plan and the apply, whether the step has ended and its events are fully read.
@@ -53,6 +57,7 @@ impl RunView {
             has_plan: cursor.get(0) > 0,
             changes: None,
             verdicts_status: None,
+            tasks_revision: None,
             event_readers: Vec::new(),
             is_read: [false; 2],
         }
@@ -97,7 +102,9 @@ impl View for RunView {
 
         let diagnostics = self.event_readers.iter().flat_map(|reader| &reader.tracker.diagnostics).collect();
         let asks_about_state = asks_about_state(app, run, workspace).await?;
-        update.is_last = run.status.is_final();
+        let stages = stages::of_run(app, run).await?;
+        // The tasks after the apply go on once the run has ended.
+        update.is_last = run.status.is_final() && !stages.iter().any(|stage| stage.status.is_open());
         update.is_ticking = run.steps.iter().any(|step| step.status == StepStatus::Running) || trouble.is_some();
         let approver_shortages = runs::approver_shortages::of_run(app, run).await?;
         update.add(
@@ -107,6 +114,11 @@ impl View for RunView {
         )?;
         if self.verdicts_status.replace(run.status) != Some(run.status) {
             update.add("verdicts", Swap::Morph, Verdicts::load(app, run).await?)?;
+        }
+        let revision = Some(tasks::revision(&stages));
+        if self.tasks_revision != revision {
+            update.add("tasks", Swap::Morph, Tasks::load(app, run, stages).await?)?;
+            self.tasks_revision = revision;
         }
         update.add("fetches", Swap::Morph, Fetches::load(app, run).await?)?;
         update.add("result", Swap::Morph, Outcome::load(app, run, workspace).await?)?;

@@ -127,7 +127,8 @@ impl<'a> Groups<'a> {
                 RunStatus::Errored | RunStatus::PolicySoftFailed => {
                     Some("Failed. Someone must fix the cause and run again.".into())
                 }
-                RunStatus::Planned | RunStatus::PlannedAndSaved | RunStatus::PolicyOverride => show::next_step(run),
+                RunStatus::Planned | RunStatus::PlannedAndSaved => show::next_step(run),
+                status if status.awaits_override() => show::next_step(run),
                 _ => None,
             };
             step.into_iter().for_each(|step| steps.entry(step).or_default().push(run));

@@ -6,15 +6,17 @@ use axum::routing::{get, post};
 use axum::{Form, Router};
 use furrow_git::hosts::Provider;
 use furrow_platform::Error;
+use furrow_platform::edit::Edit;
 use furrow_server::App;
 use furrow_tenancy::access::{Action, Actor, Permitted};
 use furrow_tenancy::organizations::Organization;
-use furrow_tenancy::sources::connections::{self, Changes, Connection, HostAddress, KeyChoice};
+use furrow_tenancy::organizations::projects::{self, Project};
+use furrow_tenancy::sources::connections::{self, Changes, Connection, HostAddress, KeyChoice, ScopeChanges};
 use furrow_tenancy::sources::ssh_keys::{self, SshKey};
 use furrow_vcs::links::{self, Link};
 
 use crate::extract::{InPath, Pairs, Params, Visible};
-use crate::forms::{FormOutcome, once_confirmed};
+use crate::forms::{FormOutcome, keep_unseen, once_confirmed};
 use crate::paths;
 use crate::render::{Result, form_page, page, redirect};
 
@@ -24,6 +26,7 @@ pub fn routes() -> Router<App> {
     Router::new()
         .route("/app/{organization}/new-connection", get(show_new).post(create))
         .route("/app/{organization}/connections/{connection}", get(show).post(update))
+        .route("/app/{organization}/connections/{connection}/scope", post(set_scope))
         .route("/app/{organization}/connections/{connection}/delete", post(delete))
         .route("/app/{organization}/connections/{connection}/link", post(link))
         .route("/app/{organization}/repository-names", get(names))
@@ -44,6 +47,7 @@ struct ConnectionPage {
     connection: Option<Permitted<Connection>>,
     link: Option<Link>,
     ssh_keys: Vec<Permitted<SshKey>>,
+    projects: Vec<Permitted<Project>>,
     news: FormOutcome,
 }
 
@@ -93,7 +97,11 @@ async fn render(
 ) -> Result {
     let link = if let Some(connection) = &connection { links::find(app, connection).await? } else { None };
     let ssh_keys = ssh_keys::list(app, &organization).await?;
-    form_page(news.refusal.status(), ConnectionPage { organization, provider, connection, link, ssh_keys, news })
+    let projects = projects::list(app, &organization).await?;
+    form_page(
+        news.refusal.status(),
+        ConnectionPage { organization, provider, connection, link, ssh_keys, projects, news },
+    )
 }
 
 async fn render_stored(
@@ -121,6 +129,7 @@ fn changes(form: &Pairs) -> Changes {
         allowed: Some(form.text("allowed").lines().map(str::to_owned).collect()),
         fetchable: Some(form.text("fetchable").lines().map(str::to_owned).collect()),
         webhooks: Some(form.is_on("webhooks")),
+        scope: ScopeChanges::default(),
     }
 }
 
@@ -167,6 +176,26 @@ async fn update(
     let connection = saved.as_ref().cloned().unwrap_or(connection);
     let news = FormOutcome::done(saved, "The connection works, and is saved.")?.in_form("", form.without(SECRETS));
     render_stored(&app, organization, connection, news).await
+}
+
+async fn set_scope(
+    app: State<App>,
+    Visible(organization): Visible<Organization>,
+    Visible(connection): Visible<Connection>,
+    Form(form): Form<Pairs>,
+) -> Result {
+    let seen = Vec::from_iter(projects::list(&app, &organization).await?.iter().map(|it| it.id));
+    let projects = Edit::Replace(keep_unseen(form.parse_all("project")?, &connection.projects, &seen));
+    let changes = ScopeChanges { is_organization_wide: Some(form.is_on("all")), projects: Some(projects) };
+    match connections::set_scope(&app, &connection, changes).await {
+        Ok(()) => {
+            let page = paths::organization_page(&organization.name, &format!("connections/{}", connection.id));
+            crate::frame::redirect_with_toast(&page, "The scope is saved.")
+        }
+        refused => {
+            render_stored(&app, organization, connection, FormOutcome::done(refused, "")?.in_form("scope", form)).await
+        }
+    }
 }
 
 async fn delete(

@@ -101,6 +101,7 @@ async fn advance(
         project: form.text("project").parse().ok(),
         engine: form.text("engine").parse().ok(),
         pool: form.text("pool").parse().ok(),
+        is_on_server: form.has("pool", ""),
         state_backend: form.text("state_backend").parse().ok(),
         tags: workspaces::parse_tags(form.text("tags")),
         terraform_workspace: form.text("terraform_workspace").into(),

@@ -5,6 +5,7 @@ mod email;
 mod findings;
 mod pages;
 mod policies;
+mod run_tasks;
 mod workflows;
 
 use crate::support::*;

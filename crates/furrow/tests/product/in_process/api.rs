@@ -62,7 +62,7 @@ async fn bad_settings_are_refused_and_harmless_ones_pass() {
             "Remove it",
         ),
         (json!({"name": "a", "auto-destroy-at": "tomorrow"}), "auto-destroy-at", "Give a time"),
-        (json!({"name": "a", "project-remote-state": true}), "project-remote-state", "does not support"),
+        (json!({"name": "a", "hyok-enabled": true}), "hyok-enabled", "does not support"),
     ] {
         let reply = server.send("POST", &path, attributes).await;
         assert_eq!(reply.refused(422, words), format!("/data/attributes/{field}"));

@@ -59,13 +59,14 @@ async fn each_workspace_is_handled_with_the_rights_there_and_a_refusal_stops_no_
     let project = server.create("/organizations/acme/projects", json!({"name": "Payments"})).await;
     carry_out(&server, &server, only_a(json!({"operation": "move", "project": "payments"}))).await;
     let a = server.get(&all[0].path("")).await;
+    assert_eq!(server.list(&all[0].path("/tag-bindings")).await[0]["attributes"]["value"], "prod");
     assert_eq!(
         json!([
             a["attributes"]["tag-names"],
             a["attributes"]["auto-apply"],
             a["relationships"]["project"]["data"]["id"]
         ]),
-        json!([["env", "x"], false, project])
+        json!([["x"], false, project])
     );
     assert_eq!(server.audit("filter[actor]=ann&filter[action]=workspace.update").await.len(), 3);
 

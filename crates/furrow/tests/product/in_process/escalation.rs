@@ -70,3 +70,46 @@ async fn an_unverified_email_a_lookalike_name_a_team_token_and_an_old_session_ga
     server.set_admin_password("another password").await;
     assert_eq!(session.page("/account").await.status, 303);
 }
+
+#[tokio::test]
+async fn a_move_that_shares_the_state_the_variables_or_the_secrets_takes_admin_access() {
+    let server = TestApp::start().await;
+    let (app, pool) = (server.project("app", ECHO, json!({})).await, server.pool("edge").await);
+    let here = text_of(&server.list("/organizations/acme/projects").await[0]["id"]).to_owned();
+    let (mover, team) = server.member("mover", &[]).await;
+    let access = |sets| json!({"access": "custom", "workspace-access": {"move": true}, "project-access": {"variable-sets": sets}});
+    server.grant(&team, "project", &here, access("none")).await.json();
+    let move_to = async |project: Value, sets| {
+        let there = server.create("/organizations/acme/projects", project).await;
+        server.grant(&team, "project", &there, access(sets)).await.json();
+        mover.call("PATCH", &app.path(""), json!({"data": {"relationships": {"project": link(&there)}}})).await
+    };
+    move_to(json!({"name": "sets"}), "write").await.refused(403, "takes admin access");
+    let pooled = json!({"name": "pooled", "default-execution-mode": "agent", "default-agent-pool-id": pool.id});
+    move_to(pooled, "none").await.refused(403, "would happen elsewhere");
+    app.update(json!({"project-remote-state": true})).await;
+    move_to(json!({"name": "readers"}), "none").await.refused(403, "takes admin access");
+    app.update(json!({"project-remote-state": false})).await;
+    assert_eq!(move_to(json!({"name": "plain"}), "none").await.status, 200);
+}
+
+#[tokio::test]
+async fn a_run_task_is_redirected_only_by_those_who_may_read_every_run_that_will_call_it() {
+    let (server, scanner) = (TestApp::start().await, Scanner::start().await);
+    let (app, (manager, _)) =
+        (server.project("app", ECHO, json!({})).await, server.member("manager", &["manage-run-tasks"]).await);
+    let task = format!("/tasks/{}", scanner.register(&server, "scanner").await);
+    let global = json!({"enabled": true, "stages": ["pre_apply"], "enforcement-level": "mandatory"});
+    server.send("PATCH", &task, json!({"global-configuration": global})).await.json();
+    let run = server.plan(&app.run(json!({})).await).await;
+
+    let (url, local) = (format!("{}/mine", scanner.url), json!({"enabled": false}));
+    manager
+        .send("PATCH", &task, json!({"url": url, "global-configuration": local}))
+        .await
+        .refused(403, "read the state");
+    manager.send("PATCH", &task, json!({"global-configuration": local})).await.json();
+    manager.send("PATCH", &task, json!({"url": url})).await.refused(403, "read the state");
+    run.act("discard").await.json();
+    assert_eq!(manager.send("PATCH", &task, json!({"url": url})).await.attribute("url"), url);
+}

@@ -78,7 +78,7 @@ async fn resources_are_destroyed_at_a_time_or_after_inactivity() {
 
     assert_eq!(
         change(json!({"auto-destroy-activity-duration": " 2D "})).await.attribute("auto-destroy-activity-duration"),
-        "2d"
+        " 2D "
     );
     change(json!({"auto-destroy-at": "2099-01-01T00:00:00Z"}))
         .await

@@ -10,12 +10,12 @@ const PAGES: [(&str, &str); 10] = [
     ("variables", "vars all-vars missing-variables"),
     ("state", "state- json-state current-state recovery- resources inventory remote-state"),
     ("policies", "polic workflow"),
-    ("automation", "assess current-assess drift- findings schedules notification- run-triggers tasks"),
+    ("automation", "assess current-assess drift- findings schedules notification- run-triggers task workspace-tasks"),
     ("registry", "registry- mirrored-"),
     ("version-control", "oauth- ssh- repositor deliveries pull-requests change-sets discovery- workspace-proposals"),
-    ("runs", "runs plans applies comments logs events configuration- first-runs"),
+    ("runs", "runs plans applies comments logs events configuration- first-runs run-events cost- ingress-"),
     ("access", "account users team authentication- organization-memberships effective-access audit- oidc-"),
-    ("workspaces", "workspaces deleted-workspaces bulk-actions projects"),
+    ("workspaces", "workspaces deleted-workspaces bulk-actions projects tags"),
     ("organizations", "organization agent admin ping"),
 ];
 

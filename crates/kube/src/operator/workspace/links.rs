@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::Pass;
+use crate::operator::lookup::short_id;
 use crate::operator::report::Result;
 
 /// Attaches the variable sets in the spec. A set's list of workspaces may be managed elsewhere, so only the sets that
@@ -22,9 +23,9 @@ pub async fn sync_variable_sets(pass: Pass<'_>, workspace: &str, attached: &mut 
             organization.api.link(&path(set), &[workspace]).await?;
         }
     }
-    for set in attached.iter().flatten() {
-        if is_own(set) && !wanted.contains(set) {
-            organization.api.unlink(&path(set), &[workspace]).await?;
+    for set in attached.iter().flatten().map(|id| short_id(id)) {
+        if is_own(&set) && !wanted.contains(&set) {
+            organization.api.unlink(&path(&set), &[workspace]).await?;
         }
     }
     *attached = Some(wanted).filter(|all| !all.is_empty());

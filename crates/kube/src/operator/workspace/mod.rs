@@ -17,7 +17,7 @@ use furrow_client::Resource;
 use serde_json::{Value, json};
 
 use super::controller::Reconciler;
-use super::lookup::{Organization, text};
+use super::lookup::Organization;
 use super::object::Object;
 use super::outputs;
 use super::report::{Phase, Report, ReportContext, Result};
@@ -94,7 +94,8 @@ impl Reconciler for Workspace {
 
     async fn reconcile(object: &Object, spec: &WorkspaceSpec, status: &mut WorkspaceStatus) -> Result<Report> {
         if spec.run_tasks.as_ref().is_some_and(|tasks| !tasks.is_empty()) {
-            let why = "spec.runTasks: Furrow has no run tasks. Leave them out, and call such tools from a workflow.";
+            let why =
+                "spec.runTasks: The operator does not attach run tasks. Leave them out, and use `furrow task attach`.";
             return Err(Report::new(Phase::Stopped, "Unsupported", why));
         }
         let requested = requests::accept(object).await?;
@@ -156,7 +157,7 @@ async fn track_runs(
     // Read the workspace again, since a run may have ended meanwhile. Outputs are published only when no run is in
     // progress or half applied, because such a state may lack some.
     let workspace: Resource = pass.organization.api.get(&format!("/workspaces/{}", workspace.id)).await?;
-    status.terraform_version = Some(text(&workspace, "terraform-version").to_owned()).filter(|it| it != "latest");
+    status.terraform_version = workspace.attributes["resolved-version"].as_str().map(str::to_owned);
     let is_settled = current.is_none_or(|run| run.has_succeeded() || run.is_final() && !run.has_begun_to_apply());
     if is_settled && workspace.related("current-state-version").is_some() {
         let exposed = pass.spec.module.iter().flat_map(|module| module.outputs.iter().flatten());

@@ -4,7 +4,7 @@ use furrow_client::Resource;
 use serde_json::{Value, json};
 
 use super::{Pass, digest};
-use crate::operator::lookup::text;
+use crate::operator::lookup::{is_same_id, text};
 use crate::operator::report::{Phase, Report, ReportContext, Result};
 use crate::operator::resources::{ApplyMethod, WorkspaceModule, WorkspaceSpec, WorkspaceStatus};
 use crate::operator::runs::has_foreign_state;
@@ -44,7 +44,9 @@ pub async fn find_or_create(pass: Pass<'_>, status: &mut WorkspaceStatus) -> Res
             None => create(pass).await?,
         },
     };
-    if status.workspace_id.as_ref() != Some(&workspace.id) {
+    if status.workspace_id.as_ref().is_some_and(|id| is_same_id(id, &workspace.id)) {
+        status.workspace_id = Some(workspace.id.clone());
+    } else {
         // Keep the completed requests, so that no run repeats. A force-deleted workspace may have left live resources.
         let WorkspaceStatus { conditions, change_id, request_id, .. } = std::mem::take(status);
         let workspace_id = Some(workspace.id.clone());

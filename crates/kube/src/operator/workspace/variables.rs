@@ -5,7 +5,7 @@
 use serde_json::json;
 
 use super::{Pass, digest, has_attributes, reject_duplicates};
-use crate::operator::lookup::text;
+use crate::operator::lookup::{is_same_id, text};
 use crate::operator::object::{Entry, Object};
 use crate::operator::report::{Report, ReportContext, Result};
 use crate::operator::resources::{ValueFrom, Variable, VariableRecord};
@@ -51,7 +51,10 @@ pub async fn sync(pass: Pass<'_>, workspace: &str, records: &mut Vec<VariableRec
 
     let (api, path) = (pass.organization.api, format!("/workspaces/{workspace}/vars"));
     let mut stored = pass.organization.list(&path, &[]).await.about("Variables")?;
-    records.retain(|record| stored.iter().any(|it| it.id == record.id));
+    records.retain_mut(|record| {
+        let found = stored.iter().find(|it| is_same_id(&it.id, &record.id));
+        found.inspect(|it| record.id.clone_from(&it.id)).is_some()
+    });
     for Wanted { field, category, variable, entry } in wanted {
         let name = variable.name.trim();
         let place = stored.iter().position(|it| text(it, "key") == name && text(it, "category") == category);

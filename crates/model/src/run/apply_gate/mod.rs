@@ -52,6 +52,7 @@ pub struct ApplyInputs {
     /// How many approval steps of the run's workflow nobody has passed.
     pub open_workflow_gates: u32,
     pub policies: PolicyResult,
+    pub open_task_stages: super::tasks::OpenStages,
 
     // These stop an automatic apply. A person can still confirm the run.
     /// The installation was restored from a backup, and no administrator has resumed automatic applies.
@@ -81,6 +82,7 @@ pub enum ApplyDecision {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitReason {
+    RunTasks,
     Policies,
     PolicyOverride,
     Approvals,
@@ -127,6 +129,7 @@ pub fn decide(run: &ApplyInputs) -> ApplyDecision {
     let hold = run.confirmation_reason().filter(|_| run.auto_apply);
     let applies_by_itself = run.auto_apply && run.mode == RunMode::Normal && hold.is_none();
     let waits = [
+        (run.open_task_stages.any(), WaitReason::RunTasks),
         (run.policies == PolicyResult::NotChecked, WaitReason::Policies),
         (run.policies == PolicyResult::NeedsOverride, WaitReason::PolicyOverride),
         (run.open_workflow_gates > 0, WaitReason::WorkflowGates),

@@ -5,7 +5,7 @@ steps:
     name: Cost estimate
     may-fail: true
     run: |
-      infracost diff --path "$FURROW_PLAN_JSON" --format json --out-file "$TMPDIR/cost.json"
-      infracost output --path "$TMPDIR/cost.json" --format diff --no-color --out-file "$TMPDIR/cost.txt"
+      infracost diff --path "$FURROW_PLAN_JSON" --format json --out-file "$FURROW_COST"
+      infracost output --path "$FURROW_COST" --format diff --no-color --out-file "$TMPDIR/cost.txt"
       { echo '~~~~'; cat "$TMPDIR/cost.txt"; echo '~~~~'; } > "$FURROW_REPORT"
   - type: apply

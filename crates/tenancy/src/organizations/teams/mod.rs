@@ -124,6 +124,11 @@ pub(crate) async fn require_manager(tx: &mut Tx, team: &Permitted<Team>, action:
     require_rights_of_teams(tx, team, &[team.id]).await
 }
 
+/// Requires the right to manage the team, and all rights that the team has.
+pub async fn require_right_to_manage(app: &Tenancy, team: &Permitted<Team>) -> Result<()> {
+    require_manager(&mut *app.db.acquire().await?, team, Action::ManageTeams).await
+}
+
 pub async fn may_choose_members(app: &Tenancy, team: &Permitted<Team>) -> Result<bool> {
     match require_manager(&mut *app.db.acquire().await?, team, Action::ManageMembership).await {
         Err(Error::Forbidden(_)) => Ok(false),
@@ -192,7 +197,7 @@ pub async fn create(
     changes: Changes,
 ) -> Result<Permitted<Team>> {
     organization.require(Action::ManageTeams)?;
-    let name = names::name(changes.name.as_deref().unwrap_or_default())?;
+    let name = names::words(changes.name.as_deref().unwrap_or_default())?;
     let mut tx = app.db.begin().await?;
     let id = insert(&mut tx, organization.id, name, organization.allows(Action::SeeSecretTeams)).await?;
     let (_, team) = save(&mut tx, organization.actor(), id, changes).await?;
@@ -216,7 +221,7 @@ pub async fn update(app: &Tenancy, team: &Permitted<Team>, changes: Changes) -> 
 async fn save(tx: &mut Tx, actor: &Actor, id: TeamId, changes: Changes) -> Result<(Value, Permitted<Team>)> {
     sqlx::query!("SELECT id FROM teams WHERE id = $1 FOR NO KEY UPDATE", id.uuid()).fetch_all(&mut *tx).await?;
     let current = actor.see(load(tx, None, Some(id)).await?.pop())?;
-    let name = names::name(changes.name.as_deref().unwrap_or(&current.name))?;
+    let name = names::words(changes.name.as_deref().unwrap_or(&current.name))?;
     let is_secret = changes.is_secret.unwrap_or(current.is_secret);
     let flipped: Vec<_> =
         changes.privileges.iter().filter(|(privilege, on)| current.has(*privilege) != *on).map(|it| it.0).collect();

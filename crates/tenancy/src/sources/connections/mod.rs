@@ -2,14 +2,16 @@
 
 pub mod fetching;
 pub mod naming;
+mod scope;
 mod settings;
 
 use furrow_git::hosts::{Api, Credentials, Pause, Site};
 use furrow_model::access::Rights;
-use furrow_model::ids::{ConnectionId, OrganizationId, SshKeyId};
+use furrow_model::ids::{ConnectionId, OrganizationId, ProjectId, SshKeyId};
 use furrow_platform::scope::Scope;
 use furrow_platform::{Error, Result, Time, Tx};
 pub use naming::repositories;
+pub use scope::{ScopeChanges, set_scope};
 pub use settings::{Changes, HostAddress, KeyChoice, create, update};
 
 use crate::Tenancy;
@@ -32,6 +34,9 @@ pub struct Connection {
     /// Patterns of the repositories that runs may fetch besides their own. An empty list allows none.
     pub fetchable: Vec<String>,
     pub webhooks: bool,
+    /// Otherwise only the workspaces of `projects` may use it.
+    pub is_organization_wide: bool,
+    pub projects: Vec<ProjectId>,
     /// The account that the credentials belong to, as the host reported it.
     pub account: String,
     pub pause: Pause,
@@ -89,8 +94,10 @@ async fn load(
     id: Option<ConnectionId>,
 ) -> Result<Vec<Connection>> {
     let rows = sqlx::query!(
-        "SELECT c.*, o.name AS organization FROM connections c JOIN organizations o ON o.id = c.organization_id
-         WHERE c.organization_id = $1 OR c.id = $2 ORDER BY lower(c.name), c.id",
+        r#"SELECT c.*, o.name AS organization,
+                  ARRAY(SELECT id FROM projects WHERE id = ANY(c.allowed_projects) ORDER BY id) AS "projects!: Vec<ProjectId>"
+           FROM connections c JOIN organizations o ON o.id = c.organization_id
+         WHERE c.organization_id = $1 OR c.id = $2 ORDER BY lower(c.name), c.id"#,
         organization.map(OrganizationId::uuid),
         id.map(ConnectionId::uuid),
     );
@@ -112,6 +119,8 @@ async fn load(
             allowed: row.allowed,
             fetchable: row.fetchable,
             webhooks: row.webhooks,
+            is_organization_wide: row.organization_scoped,
+            projects: row.projects,
             account: row.account,
             pause,
             created_at: row.created_at,

@@ -104,5 +104,6 @@ pub async fn repositories(app: &Tenancy, connection: &Permitted<Connection>) -> 
     if !connection.allows(Action::ManageVcs) && !connection.allows_somewhere(Action::ManageWorkspace) {
         connection.require_somewhere(Action::CreateWorkspace)?;
     }
+    connection.require_open_to(connection.actor())?;
     connection.repositories(app).await.map_err(as_invalid_field(""))
 }

@@ -7,7 +7,7 @@ use furrow_model::workspace::triggers::{globs, has_wildcard};
 use furrow_platform::{Error, Result, audit, names};
 use serde_json::{Value, json};
 
-use super::{Connection, find};
+use super::{Connection, ScopeChanges, find, scope};
 use crate::Tenancy;
 use crate::access::{Action, Permitted};
 use crate::organizations::Organization;
@@ -46,6 +46,7 @@ pub struct Changes {
     pub allowed: Option<Vec<String>>,
     pub fetchable: Option<Vec<String>>,
     pub webhooks: Option<bool>,
+    pub scope: ScopeChanges,
 }
 
 pub async fn create(
@@ -69,6 +70,8 @@ pub async fn create(
         allowed: Vec::new(),
         fetchable: Vec::new(),
         webhooks: true,
+        is_organization_wide: true,
+        projects: Vec::new(),
         account: String::new(),
         pause: Default::default(),
         created_at: chrono::Utc::now(),
@@ -251,6 +254,7 @@ async fn save(
     }
     let mut details =
         if is_new { audit_details(&it) } else { audit::difference(&audit_details(before), &audit_details(&it)) };
+    audit::merge(&mut details, scope::save(&mut tx, &it, changes.scope).await?);
     details["new-secret"] = (it.credentials.token != before.credentials.token
         || it.credentials.app_key != before.credentials.app_key)
         .into();

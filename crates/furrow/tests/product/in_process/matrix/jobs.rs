@@ -18,7 +18,11 @@ impl Objects<'_> {
     pub(super) async fn run(&mut self) -> String {
         let (workspace, pool) = (self.workspace().await, self.get("pool_id").await);
         workspace.update(json!({"agent-pool-id": pool, "required-approvals": 1})).await;
-        let has_policy = self.route.contains("{policy_check_id}") || self.route.ends_with("/override");
+        let has_task = ["/task-", "/override-tasks"].iter().any(|part| self.route.contains(part));
+        if has_task {
+            self.get("workspace_task_id").await;
+        }
+        let has_policy = self.route.contains("{policy_check_id}") || self.route.ends_with("/override") && !has_task;
         if has_policy {
             let relationships =
                 json!({"policies": links(&[&self.get("policy_id").await]), "workspaces": links(&[&workspace.id])});
@@ -37,7 +41,22 @@ impl Objects<'_> {
             if self.route.ends_with("/changes") {
                 job.put("artifacts/review", "").await;
             }
+            if self.route.contains("/ingress-attributes") {
+                job.bind(Some("a".repeat(40))).await;
+            }
+            if self.route.contains("/cost-estimates/") {
+                let cost =
+                    json!({"prior": 0, "proposed": 100, "currency": "USD", "resources": 1, "matched_resources": 1});
+                job.put("reports", json!({"position": 0, "title": "Cost", "markdown": "", "cost": cost}).to_string())
+                    .await;
+            }
             plan_update(&job).await;
+        }
+        if has_task {
+            self.server.run_tasks().await;
+            let scan = self.scanner.next(self.server, "post_plan").await;
+            scan.report("failed", "", &[json!({"outcome-id": "one"})]).await;
+            return run.is("post_plan_awaiting_decision").await.id;
         }
         if has_policy {
             self.server.run_tasks().await;

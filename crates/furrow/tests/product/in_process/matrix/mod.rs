@@ -8,6 +8,7 @@ mod objects;
 mod races;
 mod registry;
 pub mod routes;
+mod run_tasks;
 
 use std::collections::HashMap;
 
@@ -29,11 +30,12 @@ ano out mem oup apl red pln wri adm prj man own tok aud sit
 ";
 
 /// Routes that refuse every role. They need another kind of secret or the caller's own object, or would end this test.
-const NEVER_ACCEPTED: [&str; 10] = [
+const NEVER_ACCEPTED: [&str; 11] = [
     "/webhooks/",
     "{secret}",
     "/api/executor/",
     "/oauth/token",
+    "{task_result_id}/callback",
     "/sso/",
     "/account/password",
     "/account/sessions/",
@@ -124,6 +126,8 @@ async fn prepare(objects: &mut Objects<'_>, role: &Client) -> reqwest::RequestBu
         role.in_workspace(&objects.workspace().await).act("lock").await;
     } else if route.starts_with("GET") && route.ends_with("/account-link") {
         role.send("POST", target.trim_start_matches("/api/v2"), json!({"login": "ann"})).await;
+    } else if route == "DELETE /api/v2/organizations/{organization}/tags" {
+        server.call("POST", &objects.workspace().await.path("/relationships/tags"), links(&["tag-a"])).await.json();
     } else if route.ends_with("/relationships/users") {
         objects.get("membership_id").await;
     } else if route.contains("current-state-version") || route == "GET /state/{organization}/{name}" {

@@ -16,6 +16,7 @@ pub struct Objects<'a> {
     pub fork: String,
     /// An address that accepts any notification.
     pub hook_url: String,
+    pub scanner: Scanner,
     pub route: String,
     pub made: HashMap<String, String>,
     pub count: usize,
@@ -32,7 +33,8 @@ impl<'a> Objects<'a> {
         let receiver = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let hook_url = format!("http://{}", receiver.local_addr().unwrap());
         tokio::spawn(axum::serve(receiver, axum::Router::new().fallback(async || ())).into_future());
-        Self { hook_url, server, repository, host, fork, route: String::new(), made: HashMap::new(), count: 0 }
+        let scanner = Scanner::start().await;
+        Self { hook_url, scanner, server, repository, host, fork, route: String::new(), made: HashMap::new(), count: 0 }
     }
 
     pub async fn fill(&mut self, text: &str) -> String {
@@ -47,13 +49,17 @@ impl<'a> Objects<'a> {
 
     pub async fn get(&mut self, name: &str) -> String {
         if !self.made.contains_key(name) {
-            let made = Box::pin(self.make(name)).await;
+            // These depend on one another five deep, which is more than the stack holds of `make` in a debug build.
+            let made = match Box::pin(self.of_run_tasks(name)).await {
+                Some(made) => made,
+                None => Box::pin(self.make(name)).await,
+            };
             self.made.insert(name.to_owned(), made);
         }
         self.made[name].clone()
     }
 
-    fn fresh(&mut self) -> String {
+    pub(super) fn fresh(&mut self) -> String {
         self.count += 1;
         format!("n{}", self.count)
     }
@@ -200,6 +206,13 @@ impl<'a> Objects<'a> {
                 self.post("/varsets/{variable_set_id}/relationships/vars", named).await.id()
             }
             "variable_id" => self.post("/workspaces/{workspace_id}/vars", named).await.id(),
+            "configuration_version_id" if route.ends_with("/ingress-attributes") => {
+                self.read("/runs/{run_id}", "/relationships/configuration-version/data/id").await
+            }
+            "ingress_id" => self.get("run_id").await.replace("run-", "ia-"),
+            "cost_estimate_id" => self.read("/runs/{run_id}", "/relationships/cost-estimate/data/id").await,
+            "run_event_id" => self.read("/runs/{run_id}/run-events", "/0/id").await,
+            "tag_id" => "tag-a".into(),
             "configuration_version_id" => self.workspace().await.upload_empty_code().await,
             "state_version_id" => self.workspace().await.upload(SENSITIVE, false).await.id(),
             "output_id" => self.read("/state-versions/{state_version_id}/outputs", "/0/id").await,
@@ -237,7 +250,13 @@ impl<'a> Objects<'a> {
                 .id(),
             "notification_id" | "notification_configuration_id" => {
                 let attributes = json!({"name": fresh, "destination-type": "slack", "url": self.hook_url});
-                self.post("/workspaces/{workspace_id}/notification-configurations", attributes).await.id()
+                let owner = match () {
+                    _ if route.contains("/{project}/") => "/projects/{project_id}",
+                    _ if route.contains("/{team}/") => "/teams/{team_id}",
+                    _ if route.contains("/{organization}/notifications") => "/organizations/{organization}",
+                    _ => "/workspaces/{workspace_id}",
+                };
+                self.post(&format!("{owner}/notification-configurations"), attributes).await.id()
             }
             "policy_id" => {
                 let policy = json!({"name": fresh, "enforcement-level": "soft-mandatory", "source": "package it\ndeny contains 1"});

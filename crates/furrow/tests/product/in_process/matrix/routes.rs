@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-const DECISIONS: [&str; 6] = ["apply", "approve", "override", "discard", "cancel", "force-cancel"];
+const DECISIONS: [&str; 7] = ["apply", "approve", "override", "override-tasks", "discard", "cancel", "force-cancel"];
 
 /// Returns the routes as `METHOD PATH`, sorted by path. axum lists its routes only in its debug output.
 pub fn all() -> Vec<String> {
@@ -50,6 +50,11 @@ const DOCUMENTS: &[(&str, &str)] = &[
         r#"{"attributes": {"service-provider": "github_enterprise", "http-url": "{host_url}", "oauth-token-string": "{host_token}"}}"#,
     ),
     ("/run-triggers", r#"{"relationships": {"sourceable": {"data": {"id": "{source_id}"}}}}"#),
+    ("/{organization}/tasks", r#"{"attributes": {"name": "{new}", "url": "{hook_url}"}}"#),
+    (
+        "/{workspace_id}/tasks",
+        r#"{"attributes": {"enforcement-level": "advisory"}, "relationships": {"task": {"data": {"id": "{task_id}"}}}}"#,
+    ),
     ("/decisions", r#"{"attributes": {"decision": "discard", "run-ids": ["{run_id}"]}}"#),
     ("/first-runs", r#"{"attributes": {"workspace-ids": ["{workspace_id}"]}}"#),
     ("/bulk-actions", r#"{"attributes": {"operation": "add-tags", "tags": "a", "workspace-ids": ["{workspace_id}"]}}"#),
@@ -103,11 +108,13 @@ const LISTS: &[(&str, &str)] = &[
     ("/relationships/projects", "{project_id}"),
     ("/remote-state-consumers", "{workspace_id}"),
     ("/relationships/{relationship}", "{workspace_id}"),
-    ("/relationships/tags", "tag-a"),
+    ("/tags", "tag-a"),
     ("/tag-bindings", "tag-a"),
 ];
 
 const POLICY: &str = "name={new}&source=package+it%0Adeny+contains+1";
+
+const RUN_TASK: &str = "name={new}&url={hook_url}&stage=post_plan&level=advisory";
 
 const FORMS: &[(&str, &str)] = &[
     ("/login", "username=member&password={password}"),
@@ -152,6 +159,13 @@ const FORMS: &[(&str, &str)] = &[
     ("/{workflow}/delete", "confirmation={workflow_name}"),
     ("/{policy}/delete", "confirmation={policy_name}"),
     ("/{policy_set}/delete", "confirmation={policy_set_name}"),
+    ("/{run_task}/delete", "confirmation={run_task_name}"),
+    ("/{workspace}/run-tasks", "task={task_id}&stage=post_plan&level=advisory"),
+    ("/{workspace_task}", "stage=post_plan&level=advisory"),
+    ("/run-tasks", RUN_TASK),
+    ("/{run_task}", RUN_TASK),
+    ("/variable-sets", "name={new}&owner={project_id}"),
+    ("/scope", "all=true"),
     ("/new-module", "name={new}&provider=a"),
     ("/{module}/delete", "confirmation={module_name}"),
     ("/provision", "name={new}&project={project_id}&version=1.0.0"),

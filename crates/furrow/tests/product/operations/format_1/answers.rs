@@ -105,15 +105,44 @@ fn an_answer_may_gain_a_field_and_nothing_else() {
     assert_eq!(count(json!({"a": [{"b": 1}, {"b": 1}], "c": null})), 1);
 }
 
+/// Replaces each id of 22 characters with the 16 that answers have for it.
+fn with_short_ids(text: &str) -> String {
+    let words = text.split_inclusive(|c: char| !c.is_ascii_alphanumeric() && c != '-');
+    String::from_iter(words.map(|word| {
+        let id = word.trim_end_matches(|c: char| !c.is_ascii_alphanumeric());
+        furrow_model::ids::abbreviate(id).map_or(word.to_owned(), |short| word.replace(id, &short))
+    }))
+}
+
+/// Checks that each object has a short id. Stored texts and addresses keep their long ones, which are replaced here.
+/// What format 1 gave as a workspace's `terraform-version` is its `resolved-version`.
+fn comparable(mut answer: Value) -> Value {
+    resources(&answer)
+        .iter()
+        .for_each(|it| assert_eq!(furrow_model::ids::abbreviate(text_of(&it["id"])), None, "{it}"));
+    let objects = match answer.get_mut("data") {
+        Some(Value::Array(list)) => &mut list[..],
+        one => one.map(std::slice::from_mut).unwrap_or_default(),
+    };
+    for it in objects.iter_mut().filter(|it| it["attributes"]["resolved-version"].is_string()) {
+        it["attributes"]["terraform-version"] = it["attributes"]["resolved-version"].clone();
+    }
+    serde_json::from_str(&with_short_ids(&answer.to_string())).unwrap()
+}
+
+/// Asks each path with the ids that users have stored, and again with those of today's answers.
 pub async fn assert_are_kept(client: &Client, lines: &str) {
     let mut faults = Vec::new();
     for line in lines.lines() {
         // Format 1 did not record computed paths, so the upgrade keeps the paths but no longer trusts them to be all.
         let line = line.replace(r#""observed-paths-complete":true"#, r#""observed-paths-complete":false"#);
-        let (path, then): (String, Value) = serde_json::from_str(&line).unwrap();
-        match answer(client, &path).await {
-            Ok(now) => faults.extend(differences(&format!("{path} at "), &then, Some(&now))),
-            Err((status, why)) => faults.push(format!("{path} gives {status}: {why}")),
+        let (stored_path, _): (String, Value) = serde_json::from_str(&line).unwrap();
+        let (path, then): (String, Value) = serde_json::from_str(&with_short_ids(&line)).unwrap();
+        for path in BTreeSet::from([stored_path, path]) {
+            match answer(client, &path).await {
+                Ok(now) => faults.extend(differences(&format!("{path} at "), &then, Some(&comparable(now)))),
+                Err((status, why)) => faults.push(format!("{path} gives {status}: {why}")),
+            }
         }
     }
     assert!(!lines.is_empty() && faults.is_empty(), "{}", faults.join("\n"));

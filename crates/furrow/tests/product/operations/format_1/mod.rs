@@ -122,7 +122,12 @@ async fn the_waiting_run_applies(server: &Restored, notes: &Notes) {
     let (token, mut rules) = (token.as_str().unwrap(), Validation::new(Algorithm::RS256));
     let key = keys.find(&jsonwebtoken::decode_header(token).unwrap().kid.unwrap()).unwrap();
     rules.set_audience(&[scene::AUDIENCE]);
-    jsonwebtoken::decode::<Value>(token, &DecodingKey::from_jwk(key).unwrap(), &rules).unwrap();
+    let claims = jsonwebtoken::decode::<Value>(token, &DecodingKey::from_jwk(key).unwrap(), &rules).unwrap().claims;
+    // Clouds' trust policies name the ids that the tokens have always had.
+    let recorded = fs::read_to_string(fixture().join(ANSWERS)).unwrap();
+    for claim in ["terraform_workspace_id", "terraform_project_id"] {
+        assert_has(&recorded, &claims[claim].to_string());
+    }
 
     // The server compares this report with the changes that were planned.
     let id_changes = json!([{"address": "terraform_data.echo", "from": "1", "to": "2"}]);
