@@ -306,3 +306,11 @@ pub fn parse_enum<T: FromStr<Err: Display>>(field: &'static str, typed: Option<S
     let parsed = typed.map(|typed| typed.parse()).transpose();
     Ok(parsed.map_err(|error| furrow_platform::Error::invalid(field, format!("The {field} {error}.")))?)
 }
+
+/// Parses a list of enums as [`parse_enum`] does, and leaves out the empty strings.
+pub fn parse_enums<T: FromStr<Err: Display>>(
+    field: &'static str,
+    typed: Option<Vec<String>>,
+) -> Result<Option<Vec<T>>> {
+    typed.map(|all| all.into_iter().filter_map(|it| parse_enum(field, Some(it)).transpose()).collect()).transpose()
+}

@@ -16,7 +16,7 @@ use utoipa_axum::routes;
 use super::Routes;
 use crate::error::Result;
 use crate::extract::{InPath, Paging, Params, Query, Visible};
-use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created, parse_enum};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created, parse_enum, parse_enums};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -126,9 +126,7 @@ fn changes(input: Input<NotificationInput>) -> Result<Changes> {
     let users = input.related_ids("users")?;
     let NotificationInput { name, destination_type, enabled, triggers, url, token, email_addresses } =
         input.data.attributes;
-    let triggers = triggers
-        .map(|all| all.into_iter().filter_map(|it| parse_enum("triggers", Some(it)).transpose()).collect())
-        .transpose()?;
+    let triggers = parse_enums("triggers", triggers)?;
     Ok(Changes {
         name,
         destination: parse_enum("destination-type", destination_type)?,

@@ -18,7 +18,7 @@ use utoipa_axum::routes;
 use super::Routes;
 use crate::error::Result;
 use crate::extract::{InPath, Include, Paging, Params, Query, Visible};
-use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created, parse_enum};
+use crate::jsonapi::{Input, Many, One, RequestAttributes, Resource, created, parse_enum, parse_enums};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -70,10 +70,6 @@ struct GlobalConfiguration {
 
 fn names(stages: &[Stage]) -> Vec<String> {
     stages.iter().map(ToString::to_string).collect()
-}
-
-fn parse_stages(field: &'static str, typed: Option<Vec<String>>) -> Result<Option<Vec<Stage>>> {
-    typed.map(|all| all.into_iter().filter_map(|it| parse_enum(field, Some(it)).transpose()).collect()).transpose()
 }
 
 fn resource(task: Permitted<RunTask>) -> Resource<RunTaskAttributes> {
@@ -128,7 +124,7 @@ fn changes(input: Input<RunTaskInput>) -> Result<Changes> {
         key: hmac_key,
         enabled,
         is_global: global.enabled,
-        stages: parse_stages("global-configuration/stages", global.stages)?,
+        stages: parse_enums("global-configuration/stages", global.stages)?,
         level: parse_enum("global-configuration/enforcement-level", global.enforcement_level)?,
     })
 }
@@ -220,7 +216,7 @@ impl RequestAttributes for WorkspaceTaskInput {}
 
 fn attachment_changes(input: Input<WorkspaceTaskInput>) -> Result<attachments::Changes> {
     let WorkspaceTaskInput { enforcement_level, stages, stage, overridable } = input.data.attributes;
-    let stages = parse_stages("stages", stages)?.or(parse_enum("stage", stage)?.map(|stage| vec![stage]));
+    let stages = parse_enums("stages", stages)?.or(parse_enum("stage", stage)?.map(|stage| vec![stage]));
     Ok(attachments::Changes { stages, level: parse_enum("enforcement-level", enforcement_level)?, overridable })
 }
 

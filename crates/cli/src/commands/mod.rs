@@ -139,6 +139,11 @@ fn path_segment(text: &str) -> Result<String, &'static str> {
     is_plain.then(|| text.to_owned()).ok_or("expected letters, digits, - and _")
 }
 
+/// Whether the attribute is the name that the user has typed, in any letter case.
+fn is_named(object: &Resource, attribute: &str, typed: &str) -> bool {
+    print::cell(&object.attributes[attribute]).to_lowercase() == typed.trim().to_lowercase()
+}
+
 impl FromStr for WorkspaceName {
     type Err = &'static str;
 

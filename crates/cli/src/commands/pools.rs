@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use furrow_client::Resource;
 use serde_json::{Map, Value, json};
 
-use super::{Session, WorkspaceName, path_segment, print};
+use super::{Session, WorkspaceName, is_named, path_segment};
 
 const LIMITS: [&str; 3] = ["job-memory-mb", "job-disk-mb", "job-processes"];
 
@@ -84,8 +84,7 @@ async fn project_links(session: &Session, organization: &str, names: &[String]) 
     let all: Vec<Resource> =
         session.api.list(&format!("/organizations/{organization}/projects"), &[], usize::MAX).await?;
     let link = |name: &String| {
-        let found =
-            all.iter().find(|it| print::cell(&it.attributes["name"]).to_lowercase() == name.trim().to_lowercase());
+        let found = all.iter().find(|it| is_named(it, "name", name));
         found.map(|it| json!({"id": it.id})).with_context(|| format!("{organization} has no project named {name:?}."))
     };
     Ok(json!({"data": names.iter().map(link).collect::<Result<Vec<_>>>()?}))

@@ -11,7 +11,7 @@ use furrow_model::run::stages::StageTimes;
 use furrow_model::run::tasks::Status;
 use serde_json::{Value, json};
 
-use super::{Session, WorkspaceName, print, tasks};
+use super::{Session, WorkspaceName, is_named, print, tasks};
 
 const FAILED: u8 = 3;
 const HAS_CHANGES: u8 = 4;
@@ -297,8 +297,7 @@ async fn create(session: &Session, start: &Start) -> Result<RunId> {
             .api
             .list::<Value>(&format!("/organizations/{}/workflows", start.workspace.organization), &[], usize::MAX)
             .await?;
-        let found =
-            all.into_iter().find(|it| print::cell(&it.attributes["name"]).to_lowercase() == name.trim().to_lowercase());
+        let found = all.into_iter().find(|it| is_named(it, "name", name));
         workflow = Some(found.with_context(|| format!("The organization has no workflow {name:?}"))?);
     }
     let destroys = start.destroy || workflow.as_ref().is_some_and(|it| it.attributes["is-destroy"] == true);

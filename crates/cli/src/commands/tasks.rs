@@ -9,7 +9,7 @@ use furrow_client::Resource;
 use furrow_model::run::tasks::{Level, Stage, Status};
 use serde_json::{Value, json};
 
-use super::{Session, WorkspaceName, path_segment, print};
+use super::{Session, WorkspaceName, is_named, path_segment, print};
 use crate::input;
 
 const TASK_FIELDS: &[&str] = &["name", "enabled", "signed", "global", "url", "id", "description"];
@@ -137,7 +137,7 @@ impl Settings {
 }
 
 fn take_named(all: Vec<Resource>, attribute: &str, name: &str) -> Option<Resource> {
-    all.into_iter().find(|it| print::cell(&it.attributes[attribute]).to_lowercase() == name.trim().to_lowercase())
+    all.into_iter().find(|it| is_named(it, attribute, name))
 }
 
 async fn list(session: &Session, path: &str) -> Result<Vec<Resource>> {

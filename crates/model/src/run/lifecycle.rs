@@ -249,10 +249,7 @@ pub fn next(run: Facts, event: Event) -> Result<(RunStatus, Effect), IllegalTran
         }
         (PrePlanRunning | PostPlanRunning | PreApplyRunning, Event::Failed) => (Errored, Release),
         (PrePlanRunning | PostPlanRunning | PreApplyRunning, Event::Cancel | Event::ForceCancel) => (Canceled, Release),
-        (
-            Pending | PostPlanAwaitingDecision | PolicyOverride | Planned | PlannedAndSaved | Confirmed,
-            Event::Discard,
-        ) => (Discarded, Release),
+        (status, Event::Discard) if status.is_discardable() => (Discarded, Release),
         (Pending | PlanQueued | PolicyChecking | Confirmed | ApplyQueued, Event::Cancel | Event::ForceCancel) => {
             (Canceled, Release)
         }

@@ -53,6 +53,11 @@ async fn a_pool_or_a_connection_with_a_scope_serves_no_other_workspace() {
     let (other, project) = (server.project("other", ECHO, json!({})).await, move_to_new_project(&app, "inside").await);
     let (path, scoped) = (format!("/agent-pools/{}", pool.id), json!({"organization-scoped": false}));
     patch(&server, &path, scoped.clone(), json!({"allowed-projects": links(&[&project])})).await.json();
+    server.furrow(&["pool", "set-scope", "acme", "inner", "--project", " INSIDE "], "").await.exits(0, &project);
+    server
+        .furrow(&["pool", "set-scope", "acme", "inner", "--project", "absent"], "")
+        .await
+        .exits(1, "no project named");
     let choice = json!({"agent-pool-id": pool.id});
     app.update(choice.clone()).await;
     server.send("PATCH", &other.path(""), choice).await.refused(422, "pool");

@@ -142,3 +142,11 @@ async fn a_workspace_cannot_soften_a_global_task() {
         run.failure("run-task-failed").await;
     }
 }
+
+#[tokio::test]
+async fn the_client_finds_a_task_by_its_name_in_any_letter_case() {
+    let (server, _scanner, _app) = scene(json!({"enforcement-level": "advisory"})).await;
+    server.furrow(&["task", "detach", "acme/app", "SCANNER"], "").await.exits(0, "");
+    server.furrow(&["task", "delete", "acme", " Scanner "], "").await.exits(0, "");
+    server.furrow(&["task", "delete", "acme", "scanner"], "").await.exits(1, "no run task");
+}
