@@ -33,3 +33,26 @@ func TestDiscovery(t *testing.T) {
 	contains(t, raw(t, "GET", base+"/discovery-rules"), rule)
 	raw(t, "DELETE", "discovery-rules/"+rule)
 }
+
+func TestDownstreamEffects(t *testing.T) {
+	ctx, org := t.Context(), organization(t)
+	network, app := workspace(t, org, "network"), workspace(t, org, "app")
+	must(client.Workspaces.UpdateByID(ctx, network.ID, tfe.WorkspaceUpdateOptions{GlobalRemoteState: tfe.Bool(true)}))
+	start := func(in *tfe.Workspace, code string) *tfe.Run {
+		options := tfe.RunCreateOptions{Workspace: in, ConfigurationVersion: upload(t, in, code), AutoApply: tfe.Bool(true)}
+		return must(client.Runs.Create(ctx, options))
+	}
+	reaching(t, start(network, `output "zone" { value = "a" }`), tfe.RunApplied)
+	reaching(t, start(app, `data "terraform_remote_state" "it" {
+		backend = "remote"
+		config  = { hostname = "localterraform.com", organization = "`+org+`", workspaces = { name = "network" } }
+	}
+	output "zone" { value = data.terraform_remote_state.it.outputs.zone }`), tfe.RunApplied)
+	contains(t, raw(t, "GET", "workspaces/"+app.ID+"/observed-dependencies"), `"workspace-name":"network"`)
+	contains(t, raw(t, "GET", "workspaces/"+network.ID+"/observed-dependents"), `"reader-name":"app"`)
+	contains(t, raw(t, "GET", "organizations/"+org+"/observed-dependencies"), `"outputs":["zone"]`)
+	run := reaching(t, start(network, `output "region" { value = "a" }`), tfe.RunPlanned)
+	contains(t, raw(t, "GET", "runs/"+run.ID+"/downstream-effects"), `"removed-outputs":["zone"]`)
+	equal(t, send("POST", "runs/"+run.ID+"/actions/override-removal", `{"comment": "It is unused"}`), "")
+	reaching(t, run, tfe.RunApplied)
+}

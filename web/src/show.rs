@@ -14,6 +14,9 @@ use furrow_tenancy::accounts::Token;
 use furrow_tenancy::api_tokens::expiry::WARNING_DAYS;
 use furrow_tenancy::workspaces::Workspace;
 
+/// How many of a plan's effects on other workspaces a page lists.
+pub const MAX_EFFECTS: usize = 60;
+
 pub fn time(time: &Time) -> String {
     time.format("%Y-%m-%d %H:%M UTC").to_string()
 }
@@ -168,6 +171,7 @@ pub fn origin(run: &Run) -> &'static str {
         Origin::Schedule => "by a schedule",
         Origin::DriftCheck => "to check for drift",
         Origin::DriftRepair => "to repair drift",
+        Origin::Preview => "by a plan in a workspace that it reads",
         Origin::AutoDestroy => "by auto-destroy",
     }
 }

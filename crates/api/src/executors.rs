@@ -41,6 +41,7 @@ pub fn router() -> Router<App> {
         .route("/job/heartbeat", post(heartbeat))
         .route("/job/binding", put(bind))
         .route("/job/observation", put(report_observation))
+        .route("/job/output-uses", put(report_output_uses))
         .route("/job/modules", put(report_modules))
         .route("/job/installed", put(report_installed))
         .route("/job/lock-file", put(store_lock_file))
@@ -147,6 +148,14 @@ async fn report_observation(
     JsonBody(observation): JsonBody<Observation>,
 ) -> Result<()> {
     Ok(observations::report(&app, job, observation).await?)
+}
+
+async fn report_output_uses(
+    app: State<App>,
+    AuthenticatedJob(job): AuthenticatedJob,
+    JsonBody(uses): JsonBody<furrow_model::dependencies::uses::OutputUses>,
+) -> Result<()> {
+    Ok(furrow_runs::dependencies::reads::store_uses(&app, job, uses).await?)
 }
 
 async fn report_modules(

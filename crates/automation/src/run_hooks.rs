@@ -28,6 +28,7 @@ pub async fn status_changed(app: &Runs, tx: &mut Tx, change: &StatusChange) -> R
         events::run_status_changed(app, tx, run, status).await?;
     }
     crate::run_tasks::stages::status_changed(tx, change).await?;
+    dependencies::previews::status_changed(tx, change).await?;
     match status {
         RunStatus::PostPlanRunning => policy_checks::announce(tx, run).await?,
         RunStatus::PolicyChecking => policy_checks::queue(tx, change.organization, run).await?,

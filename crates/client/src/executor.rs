@@ -98,6 +98,10 @@ impl JobClient {
         with_retries(|| send(self.request(Method::PUT, "observation").json(observation))).await.map(drop)
     }
 
+    pub async fn report_output_uses(&self, uses: &furrow_model::dependencies::uses::OutputUses) -> Result<(), Error> {
+        with_retries(|| send(self.request(Method::PUT, "output-uses").json(uses))).await.map(drop)
+    }
+
     pub async fn report_modules(&self, modules: &[Installed]) -> Result<(), Error> {
         with_retries(|| send(self.request(Method::PUT, "modules").json(modules))).await.map(drop)
     }

@@ -86,11 +86,11 @@ impl Record {
 
     pub fn check(&self) -> Result<(), (&'static str, String)> {
         let is_host = |host: &String| {
-            let is_plain =
-                host.bytes().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || b".-:".contains(&it));
-            is_plain
-                && (1..=260).contains(&host.len())
-                && !["registry.terraform.io", "registry.opentofu.org"].contains(&&**host)
+            let (name, port) = host.split_once(':').unwrap_or((host, "443"));
+            name.bytes().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || b".-".contains(&it))
+                && (1..=253).contains(&name.len())
+                && port.parse::<u16>().is_ok()
+                && !["registry.terraform.io", "registry.opentofu.org"].contains(&name.trim_end_matches('.'))
         };
         if self.host_aliases.len() > MAX_ALIASES || !self.host_aliases.iter().all(is_host) {
             return Err((

@@ -6,6 +6,7 @@ extern crate self as furrow_model;
 pub mod access;
 pub mod automation;
 pub mod code;
+pub mod dependencies;
 pub mod diff;
 pub mod explorer;
 pub mod ids;

@@ -19,6 +19,10 @@ pub enum Task {
     Notify(NotificationId),
     /// Starts or stops the runs of the workspaces that depend on this ended run's workspace.
     StartDependents(RunId),
+    /// Starts runs in the workspace's outdated readers, and those that no longer need to wait for it.
+    UpdateReaders(WorkspaceId),
+    /// Starts the next previews of the run's readers, and records what is known of its effects.
+    PreviewReaders(RunId),
     /// Carries out a bulk action in those of its workspaces that are still pending.
     BulkAction(BulkActionId),
     /// Brings the explorer's list of the workspace's resources in line with its state.
@@ -79,6 +83,8 @@ crate::text_enum! {
         BulkAction = "bulk-action",
         CallRunTask = "call-run-task",
         IndexResources = "index-resources",
+        UpdateReaders = "update-readers",
+        PreviewReaders = "preview-readers",
     }
 }
 
@@ -101,8 +107,8 @@ impl TaskKind {
             Self::CheckPolicies => (8, 2),
             Self::Notify | Self::CallRunTask => (32, 8),
             // These wait for nothing but the database, and lock many workspaces each.
-            Self::StartDependents => (1, i64::MAX),
-            Self::BulkAction => (4, 2),
+            Self::StartDependents | Self::UpdateReaders => (1, i64::MAX),
+            Self::BulkAction | Self::PreviewReaders => (4, 2),
             Self::IndexResources => (1, i64::MAX),
         };
         Concurrency { per_server, per_organization }
@@ -117,6 +123,8 @@ impl Task {
             Self::CallRunTask(_) => TaskKind::CallRunTask,
             Self::Notify(_) => TaskKind::Notify,
             Self::StartDependents(_) => TaskKind::StartDependents,
+            Self::UpdateReaders(_) => TaskKind::UpdateReaders,
+            Self::PreviewReaders(_) => TaskKind::PreviewReaders,
             Self::BulkAction(_) => TaskKind::BulkAction,
             Self::IndexResources(_) => TaskKind::IndexResources,
         }
@@ -126,11 +134,11 @@ impl Task {
     pub fn object_id(&self) -> Uuid {
         match self {
             Self::Repository(id, _) => id.uuid(),
-            Self::CheckPolicies(id) | Self::StartDependents(id) => id.uuid(),
+            Self::CheckPolicies(id) | Self::StartDependents(id) | Self::PreviewReaders(id) => id.uuid(),
             Self::CallRunTask(id) => id.uuid(),
             Self::Notify(id) => id.uuid(),
             Self::BulkAction(id) => id.uuid(),
-            Self::IndexResources(id) => id.uuid(),
+            Self::IndexResources(id) | Self::UpdateReaders(id) => id.uuid(),
         }
     }
 
@@ -146,6 +154,8 @@ impl Task {
             TaskKind::CallRunTask => Self::CallRunTask(object_id.into()),
             TaskKind::Notify => Self::Notify(object_id.into()),
             TaskKind::IndexResources => Self::IndexResources(object_id.into()),
+            TaskKind::UpdateReaders => Self::UpdateReaders(object_id.into()),
+            TaskKind::PreviewReaders => Self::PreviewReaders(object_id.into()),
             TaskKind::BulkAction => Self::BulkAction(object_id.into()),
             TaskKind::StartDependents => Self::StartDependents(object_id.into()),
         })

@@ -77,6 +77,12 @@ pub trait RunHooks: Send + Sync {
         origin: Origin,
     ) -> Result<Option<String>>;
 
+    /// Called when a plan has finished that changes outputs of a workspace with readers, before the status changes.
+    async fn outputs_planned(&self, runs: &Runs, tx: &mut Tx, row: RowLock, run: RunId) -> Result<()>;
+
+    /// Called when there is news of one of the change set's runs, other than its status.
+    async fn change_set_changed(&self, tx: &mut Tx, set: ChangeSetId) -> Result<()>;
+
     /// Called when a user overrides the run's failed policies, before the status changes.
     async fn policies_overridden(&self, tx: &mut Tx, run: RunId, username: &str, reason: &str) -> Result<()>;
 
@@ -105,6 +111,10 @@ pub struct StatusChange {
     pub may_notify: bool,
     /// Whether a stage of its run tasks has not passed. This too lets a hook skip a query.
     pub has_open_task_stages: bool,
+    /// Whether some of the effects of its plan on other workspaces are pending.
+    pub has_pending_effects: bool,
+    /// Whether a plan in another workspace removes an output that this workspace uses.
+    pub uses_removed_outputs: bool,
 }
 
 impl StatusChange {

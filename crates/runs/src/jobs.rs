@@ -20,7 +20,7 @@ use crate::Runs;
 pub(crate) const TOKEN_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 
 pub(crate) const APPLY_PRIORITY: i32 = 10;
-/// The priority of the plans of drift checks and repairs. Jobs with lower numbers are claimed first.
+/// The priority of the plans of drift checks, repairs and previews. Jobs with lower numbers are claimed first.
 pub(crate) const DRIFT_PRIORITY: i32 = 40;
 
 furrow_model::text_enum! {

@@ -5,6 +5,7 @@ extern crate self as furrow_runs;
 
 pub mod configurations;
 mod context;
+pub mod dependencies;
 pub mod executors;
 pub mod identity;
 pub mod jobs;

@@ -46,6 +46,14 @@ impl RunHooks for Hooks {
         Ok(self.objection.lock().unwrap().clone())
     }
 
+    async fn outputs_planned(&self, _: &Runs, _: &mut Tx, _: RowLock, _: RunId) -> Result<()> {
+        Ok(())
+    }
+
+    async fn change_set_changed(&self, _: &mut Tx, _: furrow_model::ids::ChangeSetId) -> Result<()> {
+        Ok(())
+    }
+
     async fn policies_overridden(&self, _: &mut Tx, _: RunId, _: &str, _: &str) -> Result<()> {
         Ok(())
     }

@@ -80,7 +80,7 @@ pub async fn recent(
                  AND ($1::uuid[] IS NULL OR ARRAY[organization_id, project_id, id] && $1)
                  AND ($2::uuid IS NULL OR organization_id = $2)
                ORDER BY last_run_position DESC LIMIT CASE WHEN cardinality($4::text[]) = 0 THEN $3::bigint END
-           ) w, LATERAL (SELECT id, position FROM runs WHERE workspace_id = w.id AND origin <> 'drift-check'
+           ) w, LATERAL (SELECT id, position FROM runs WHERE workspace_id = w.id AND origin NOT IN ('drift-check', 'preview')
                          AND (cardinality($4) = 0 OR run_operation(plan_only, save_plan, spec) = ANY($4)) ORDER BY position DESC LIMIT $3) r
            ORDER BY r.position DESC LIMIT $3"#,
         reach.as_deref(),

@@ -1,6 +1,6 @@
 //! Implements [`RunHooks`] by calling the crates `automation` and `vcs`.
 
-use furrow_model::ids::RunId;
+use furrow_model::ids::{ChangeSetId, RunId};
 use furrow_model::run::origin::Origin;
 use furrow_platform::{Result, Tx};
 use furrow_runs::{RunHooks, Runs, StatusChange};
@@ -23,6 +23,14 @@ impl RunHooks for Hooks {
         origin: Origin,
     ) -> Result<Option<String>> {
         furrow_automation::run_hooks::review_plan(runs, tx, row, run, origin).await
+    }
+
+    async fn outputs_planned(&self, runs: &Runs, tx: &mut Tx, row: RowLock, run: RunId) -> Result<()> {
+        furrow_automation::dependencies::previews::outputs_planned(runs, tx, row, run).await
+    }
+
+    async fn change_set_changed(&self, tx: &mut Tx, set: ChangeSetId) -> Result<()> {
+        furrow_vcs::change_sets::report(tx, set, false).await
     }
 
     async fn policies_overridden(&self, tx: &mut Tx, run: RunId, username: &str, reason: &str) -> Result<()> {

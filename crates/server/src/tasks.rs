@@ -14,6 +14,8 @@ async fn perform(app: &App, leased: &LeasedTask) -> Result<Next> {
         Task::CallRunTask(result) => furrow_automation::run_tasks::calls::call(app, *result).await,
         Task::Notify(notification) => notifications::delivery::send_next(app, *notification).await,
         Task::StartDependents(run) => dependencies::start_dependents(app, *run).await,
+        Task::UpdateReaders(source) => dependencies::update_readers(app, *source, leased.attempts).await,
+        Task::PreviewReaders(run) => dependencies::previews::advance(app, *run).await,
         Task::IndexResources(workspace) => furrow_runs::state::index::update(app, *workspace).await,
         Task::BulkAction(id) => crate::bulk_actions::carry_out(app, *id).await,
     }

@@ -1,5 +1,6 @@
 //! Deletes and restores workspaces. This is in `server` because it also affects their runs, schedules and repositories.
 
+use furrow_automation::dependencies::{links, previews};
 use furrow_automation::schedules;
 use furrow_model::ids::WorkspaceId;
 use furrow_platform::{Error, Result, Tx, names};
@@ -12,7 +13,8 @@ use furrow_tenancy::workspaces::{self, Workspace, find, for_update};
 
 use crate::App;
 
-/// Deletes the workspace. Without `force`, this fails while the workspace is locked or has resources.
+/// Deletes the workspace. Without `force`, this fails while the workspace is locked, has resources, or has outputs
+/// that others read.
 pub async fn delete(app: &App, workspace: &Permitted<Workspace>, force: bool) -> Result<()> {
     if !force || may_force(workspace) {
         return mark_deleted(app, workspace, force).await;
@@ -50,6 +52,7 @@ pub(crate) fn require_deletable(workspace: &Permitted<Workspace>, force: bool) -
 
 async fn mark_deleted(app: &App, workspace: &Permitted<Workspace>, force: bool) -> Result<()> {
     workspace.require(Action::DeleteWorkspace)?;
+    let readers = links::describe_readers(app, workspace).await?;
     let mut tx = app.db.begin().await?;
     let locked = for_update(&mut tx, workspace.id).await?;
     // A new workspace with the same name would get this one's cloud roles without its freezes, approvals or workflow.
@@ -60,8 +63,15 @@ async fn mark_deleted(app: &App, workspace: &Permitted<Workspace>, force: bool) 
         workspace.require(Action::ManageWorkspace)?;
     }
     if !force {
-        require_unused(&locked)?;
-        require_empty_own_backend(&mut tx, locked.id).await?;
+        let unused = async {
+            require_unused(&locked)?;
+            require_empty_own_backend(&mut tx, locked.id).await
+        };
+        match (unused.await, readers) {
+            (Err(Error::Conflict(why)), Some(readers)) => return Err(Error::Conflict(format!("{why} {readers}"))),
+            (Ok(()), Some(readers)) => require_no_outputs(&mut tx, &locked, &readers).await?,
+            (unused, _) => unused?,
+        }
     }
     let open_candidates = sqlx::query!(
         "SELECT id FROM recovery_candidates WHERE workspace_id = $1 AND promoted_at IS NULL AND resources IS DISTINCT FROM 0",
@@ -75,12 +85,21 @@ async fn mark_deleted(app: &App, workspace: &Permitted<Workspace>, force: bool) 
     locked.row().mark_deleted(&mut tx).await?;
     runs::end_open_runs(app, &mut tx, locked.row()).await?;
     sync_repository(app, &mut tx, &locked).await?;
+    previews::recheck_removals(&mut tx, locked.organization_id, locked.id).await?;
     // A hold warns that the state may be incomplete, so it is kept for when the workspace is restored.
     if locked.lock.as_ref().is_some_and(|lock| lock.kind != LockKind::Hold) {
         locks::remove(&mut tx, locked.id).await?;
     }
     let details = serde_json::json!({"forced": force, "resource-count": locked.resources});
     workspace.audit("workspace.delete").on(locked.id, &locked.name).with(details).commit(tx).await
+}
+
+pub(crate) async fn require_no_outputs(tx: &mut Tx, workspace: &Workspace, readers: &str) -> Result<()> {
+    let state = workspace.shown_state().map(|id| id.uuid());
+    match sqlx::query!("SELECT id FROM outputs WHERE state_version_id = $1 LIMIT 1", state).fetch_optional(tx).await? {
+        Some(_) => Err(Error::Conflict(format!("{readers} Change their code first, or force the deletion."))),
+        None => Ok(()),
+    }
 }
 
 /// Fails if the code's own backend may hold resources. Furrow cannot read that backend, so it uses the count from the

@@ -70,6 +70,12 @@ pub async fn save(
     }
     let is_shadow = record.status != Status::Switched;
     if is_shadow && !locked.is_shadow {
+        if let Some(pull) = &locked.pull_request_lock {
+            return Err(Error::Conflict(format!(
+                "Pull request #{} has applied here, and the old system would undo that. Merge it, or release its lock.",
+                pull.number
+            )));
+        }
         let open = sqlx::query!("SELECT id FROM open_runs WHERE workspace_id = $1 LIMIT 1", workspace.id.uuid());
         if locked.lock.is_some() || open.fetch_optional(&mut *tx).await?.is_some() {
             return Err(Error::Conflict(

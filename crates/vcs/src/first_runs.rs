@@ -63,7 +63,7 @@ pub async fn start(
     };
     let in_order = sqlx::query_scalar!(
         "SELECT id FROM workspaces WHERE id = ANY($2) AND organization_id = $1 AND deleted_at IS NULL
-         ORDER BY (SELECT count(*) FROM upstream_of(id)), lower(name)",
+         ORDER BY (SELECT count(*) FROM ordered_before(id)), lower(name)",
         organization.id.uuid(),
         &Vec::from_iter(ids.iter().map(|id| id.uuid())),
     );

@@ -29,7 +29,7 @@ pub async fn report(app: &Runs, job: JobAccess, Observation { paths: seen, is_co
                   AND (NOT r.plan_only AND NOT r.save_plan AND r.origin <> 'drift-repair' OR coalesce(r.binding -> 'commit' ->> 'id' = h.commit_id, true)) AS "is_current!"
            FROM runs r JOIN workspaces w ON w.id = r.workspace_id AND w.repository_id = r.repository_id
            JOIN observations o ON o.workspace_id = w.id LEFT JOIN handled_commits h ON h.workspace_id = w.id
-           WHERE r.id = $1 FOR UPDATE OF o"#,
+           WHERE r.id = $1 AND r.origin <> 'preview' FOR UPDATE OF o"#,
         job.run_id.uuid(),
     );
     let Some(row) = row.fetch_optional(&mut *tx).await? else { return Ok(()) };

@@ -70,8 +70,8 @@ pub(crate) async fn check(context: &Context<'_>, reads: Reads, warned_of_mocks: 
         Outputs::from_iter(outputs.into_iter().map(|(name, output)| (name, output["value"].clone())))
     };
     let read = BTreeMap::from_iter(reads.iter().map(|(unit, json)| (unit_at(dirs, unit), values(json))));
-    // Mocks are meant for plans that are never applied.
-    if job.plan_only || read.is_empty() && !warned_of_mocks {
+    // Mocks are meant for plans that are never applied. A preview is one, but must not pass a mock off as a result.
+    if job.plan_only && !job.spec.is_preview || read.is_empty() && !warned_of_mocks {
         return Ok(());
     }
 
@@ -89,7 +89,7 @@ pub(crate) async fn check(context: &Context<'_>, reads: Reads, warned_of_mocks: 
     }
     let which = if mocked.is_empty() { "Some outputs".into() } else { mocked.join(", ") };
     let detail = format!(
-        "{which} would come from mock_outputs, so nothing was applied. Apply the other unit first. If it has \
+        "{which} would come from mock_outputs, so the plan does not count. Apply the other unit first. If it has \
          no such output, remove that mock."
     );
     Err(fail(ProblemCode::BackendOverride, "The plan would apply a dependency's mock outputs", detail))

@@ -7,6 +7,7 @@ mod init;
 mod mock_outputs;
 mod module_call;
 mod observation;
+mod output_uses;
 pub(crate) mod plan;
 mod plan_secrets;
 mod redact;

@@ -11,7 +11,7 @@ use furrow_model::workflow::{Kind, Point};
 use futures::future::OptionFuture;
 
 use super::observation::Observer;
-use super::{backend_state, convergence, init, mock_outputs, plan_secrets, redact, state_operation, test};
+use super::{backend_state, convergence, init, mock_outputs, output_uses, plan_secrets, redact, state_operation, test};
 use crate::base::bundle::{self, Snapshot};
 use crate::base::error::{JobError, Result};
 use crate::base::{dirs, workflow};
@@ -32,6 +32,7 @@ const NO_PLAN: Outcome = Outcome::Planned {
     summary: None,
     fingerprint: None,
     resources_after: None,
+    keeps_outputs: true,
 };
 
 pub(crate) async fn run(task: Task<'_>) -> Result<Outcome> {
@@ -116,7 +117,10 @@ async fn save(
 ) -> Result<Outcome> {
     let Task { job, client, private_dir, dirs, log, cancel, .. } = task;
     if job.spec.terragrunt {
-        mock_outputs::check(context, terragrunt::dependencies::save_reads(dirs)?, planned.output.used_mocks).await?;
+        let checked =
+            mock_outputs::check(context, terragrunt::dependencies::save_reads(dirs)?, planned.output.used_mocks).await;
+        report_uses_if_failed(context, &checked).await;
+        checked?;
     }
     let changes = planned.code == HAS_CHANGES || job.spec.options.allow_empty_apply;
     context.protect_plan()?;
@@ -139,6 +143,7 @@ async fn save(
         outcome.map_err(|error| io::Error::other(format!("The engine's JSON plan cannot be read: {error}")))?;
     CommandOutput::open(&text)?.read_to_end(log);
     log.upload_now();
+    cancel.unless_interrupted(output_uses::report(context, Some(&json))).await?;
 
     if job.save_plan || job.spec.options.generate_config {
         let (schemas, redacted) = (private_dir.file("schemas.json"), private_dir.file("redacted.json"));
@@ -181,7 +186,10 @@ async fn save(
         context.release_plan()?;
         cancel.unless_interrupted(async { Ok(tokio::try_join!(save_views, save_bundle)?) }).await?;
     }
-    job.approval_notice.iter().filter(|_| changes).for_each(|notice| log.warn(&format!("\n{notice}")));
+    let changes_outputs = matches!(outcome, Outcome::Planned { keeps_outputs: false, .. });
+    let notices =
+        job.readers_notice.iter().filter(|_| changes_outputs).chain(job.approval_notice.iter().filter(|_| changes));
+    notices.for_each(|notice| log.warn(&format!("\n{notice}")));
     Ok(outcome)
 }
 
@@ -196,7 +204,10 @@ async fn init_and_plan(task: Task<'_>, context: &mut Context<'_>) -> Result<Comm
     let run = async |context: &Context<'_>, lacks_init| {
         stopwatch.enter(Stage::Plan);
         hidden_files::check_code(dirs, &context.root_module()?)?;
-        context.run_plan(Step::new(Command::Plan, &plan).accepting(&[0, HAS_CHANGES]).lacking_init(lacks_init)).await
+        let step = Step::new(Command::Plan, &plan).accepting(&[0, HAS_CHANGES]).lacking_init(lacks_init);
+        let planned = context.run_plan(step).await;
+        report_uses_if_failed(context, &planned).await;
+        planned
     };
     let mut planned = run(context, prepared.lacks_init).await?;
     if planned.needs_init {
@@ -207,16 +218,25 @@ async fn init_and_plan(task: Task<'_>, context: &mut Context<'_>) -> Result<Comm
     Ok(planned)
 }
 
+/// Code that moves to a new output fails until that exists, and still shows that it has let go of the old one.
+async fn report_uses_if_failed<T>(context: &Context<'_>, result: &Result<T>) {
+    if matches!(result, Err(JobError::Failed(_))) {
+        _ = context.task.cancel.unless_interrupted(output_uses::report(context, None)).await;
+    }
+}
+
 /// Writes the review to `reviewed`, and returns the outcome with the plan's summary, counts and fingerprint.
 fn summarize(json: &Path, reviewed: &Path, mask: &Mask, changes: bool, counts_resources: bool) -> io::Result<Outcome> {
     mask.add(review::write(File::open(json)?, &|text| mask.text(text), io::BufWriter::new(File::create(reviewed)?))?)?;
-    let (mut plan_summary, mut canonical) = (PlanSummary::of_review(File::open(reviewed)?)?, Vec::new());
+    let ((mut plan_summary, changes_outputs), mut canonical) =
+        (PlanSummary::with_outputs(File::open(reviewed)?)?, Vec::new());
     plan_summary.items.iter_mut().for_each(|item| item.what = mask.text(&item.what).into_owned());
     summary::write_canonical_plan(File::open(json)?, &mut canonical)?;
     Ok(Outcome::Planned {
         changes,
         counts: Counts::of_plan(&canonical[..])?,
         summary: Some(plan_summary),
+        keeps_outputs: !changes_outputs,
         resources_after: if counts_resources { Some(resources_after(File::open(json)?)?) } else { None },
         fingerprint: Some(hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &canonical))),
     })

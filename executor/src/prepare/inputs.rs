@@ -29,6 +29,11 @@ pub(crate) fn own_hosts(job: &Job) -> BTreeSet<&str> {
         .collect()
 }
 
+/// Returns the host that a `TF_TOKEN_` variable is for.
+pub(crate) fn token_host(variable: &str) -> Option<String> {
+    Some(variable.strip_prefix("TF_TOKEN_")?.replace("__", "-").replace('_', ".").to_lowercase())
+}
+
 /// Writes the CLI configuration. It routes `cloud` blocks, `terraform_remote_state` and registry addresses that name
 /// this installation to the address at which the executor reaches the server.
 pub(crate) fn write_cli_config(
@@ -43,7 +48,9 @@ pub(crate) fn write_cli_config(
     }
     // The engine looks up a network mirror's token by the host in the mirror's URL.
     let mirror = Some(services.config.address.authority()).filter(|_| provider_installation.contains("network_mirror"));
-    for host in BTreeSet::from_iter(own_hosts(job).into_iter().chain(mirror)) {
+    // Terragrunt reads these credentials but ignores the `host` blocks, so it would send the token to the real old host.
+    let is_safe = |host: &&str| !job.spec.terragrunt || !job.spec.host_aliases.iter().any(|alias| alias == host);
+    for host in BTreeSet::from_iter(own_hosts(job).into_iter().filter(is_safe).chain(mirror)) {
         config += &format!("credentials {} {{\n  token = {token}\n}}\n", json!(host));
     }
     if let Some(file) = &services.config.ca_file {
@@ -217,7 +224,9 @@ pub(crate) fn environment(
             set(name, value);
         }
     }
-    for variable in job.variables.iter().filter(|variable| variable.category == Category::Env) {
+    // A token for the old host would take the place of the job's own, and be sent to Furrow.
+    let is_for_alias = |name: &str| token_host(name).is_some_and(|host| job.spec.host_aliases.contains(&host));
+    for variable in job.variables.iter().filter(|it| it.category == Category::Env && !is_for_alias(&it.key)) {
         set(&variable.key, variable.value.clone());
     }
     set("HOME", text(&dirs.inside(dirs::HOME)));

@@ -68,6 +68,9 @@ pub const ORGANIZATION_PAGES: &[(&str, &[Place])] = &[
                 .icon("heart-pulse")
                 .subpages(&["drift"])
                 .keywords("drift findings"),
+            page("Map", "map", Browse, "how-to/downstream.md")
+                .icon("waypoints")
+                .keywords("dependencies graph readers outputs previews"),
             page("Explorer", "explorer", Browse, "how-to/explorer.md")
                 .icon("telescope")
                 .keywords("resources providers modules versions csv"),

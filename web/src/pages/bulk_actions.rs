@@ -169,7 +169,7 @@ async fn preview(
         let workspaces = bulk_actions::select(&app, &organization, selection).await?;
         selected = workspaces.len();
         let Some(operation) = operation(&app, &organization, &query).await? else { return Ok(()) };
-        let items = bulk_actions::preview(&operation, &workspaces)?;
+        let items = bulk_actions::preview(&app, &operation, &workspaces).await?;
         changing.extend(items.iter().filter(|it| it.status == Status::Pending).map(|it| it.workspace_id.to_string()));
         let items = Items::new(&organization.name, items, listing.page_of(PAGE_SIZE), query.without_page(), None);
         outcome = Some((operation.describe(), items));

@@ -6,7 +6,7 @@ use askama::Template;
 use axum::Router;
 use axum::extract::{Query, State};
 use axum::routing::get;
-use furrow_model::state::graph::{self, Dependencies, Place};
+use furrow_model::state::graph::{self, Dependencies, Layout, Place};
 use furrow_runs::state::{StateVersion, browse};
 use furrow_server::App;
 use furrow_tenancy::access::Permitted;
@@ -19,8 +19,8 @@ use crate::render::{Result, page};
 
 /// A graph with more nodes is unreadable.
 const MAX_NODES: usize = 150;
-const WIDTH: usize = 208;
-const HEIGHT: usize = 44;
+pub(super) const WIDTH: usize = 208;
+pub(super) const HEIGHT: usize = 44;
 const GAP: (usize, usize) = (56, 14);
 /// How many letters fit a node's width.
 const MAX_LABEL_CHARS: usize = 26;
@@ -46,11 +46,11 @@ struct Drawing {
     size: (usize, usize),
 }
 
-fn corner((column, row): Place) -> (usize, usize) {
+pub(super) fn corner((column, row): Place) -> (usize, usize) {
     (GAP.1 + column * (WIDTH + GAP.0), GAP.1 + row * (HEIGHT + GAP.1))
 }
 
-fn path(places: &[Place]) -> String {
+pub(super) fn path(places: &[Place]) -> String {
     let hop = |pair: &[Place]| {
         let [(from_x, from_y), (x, y)] = [pair[0], pair[1]].map(corner);
         let (start, middle, from_y, y) = (from_x + WIDTH, x - GAP.0 / 2, from_y + HEIGHT / 2, y + HEIGHT / 2);
@@ -66,10 +66,21 @@ fn lines(block: &str, instances: usize) -> [String; 2] {
     let count = if instances > 1 { format!(" ×{instances}") } else { String::new() };
     let place = modules.last().map(|module| format!(" in {module}")).unwrap_or_default();
     let (name, kind) = own.split_last().unwrap_or((&"", &[]));
-    [kind.join("."), format!("{name}{count}{place}")].map(|text| match text.char_indices().nth(MAX_LABEL_CHARS) {
+    [kind.join("."), format!("{name}{count}{place}")].map(clip)
+}
+
+/// Shortens a label to a node's width.
+pub(super) fn clip(text: String) -> String {
+    match text.char_indices().nth(MAX_LABEL_CHARS) {
         Some(_) => text.chars().take(MAX_LABEL_CHARS - 1).chain(['…']).collect(),
         None => text,
-    })
+    }
+}
+
+pub(super) fn size_of(layout: &Layout) -> (usize, usize) {
+    let places = layout.nodes.iter().map(|node| node.1).chain(layout.edges.iter().flatten().copied());
+    let (x, y) = corner(places.fold((0, 0), |last, place| (last.0.max(place.0), last.1.max(place.1))));
+    (x + WIDTH + GAP.1, y + HEIGHT + GAP.1)
 }
 
 /// Draws the blocks that match `search`, and their neighbours.
@@ -86,8 +97,6 @@ fn draw(all: &Dependencies, counts: &BTreeMap<String, usize>, search: &str) -> D
         }
     }
     let layout = graph::lay_out(&shown);
-    let places = layout.nodes.iter().map(|node| node.1).chain(layout.edges.iter().flatten().copied());
-    let (x, y) = corner(places.fold((0, 0), |last, place| (last.0.max(place.0), last.1.max(place.1))));
     let node = |(block, place): &(String, Place)| Node {
         block: block.clone(),
         lines: lines(block, counts[block]),
@@ -97,7 +106,7 @@ fn draw(all: &Dependencies, counts: &BTreeMap<String, usize>, search: &str) -> D
     Drawing {
         nodes: layout.nodes.iter().map(node).collect(),
         edges: layout.edges.iter().map(|places| path(places)).collect(),
-        size: (x + WIDTH + GAP.1, y + HEIGHT + GAP.1),
+        size: size_of(&layout),
         left_out: wanted.len() - shown.len(),
         shown,
     }

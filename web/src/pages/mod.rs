@@ -17,6 +17,7 @@ mod identity;
 mod imports;
 mod inventory;
 mod login;
+mod map;
 mod members;
 mod missing_variables;
 mod new_run;
@@ -110,6 +111,7 @@ pub fn routes() -> Router<App> {
         .merge(inventory::routes())
         .merge(ci_rules::routes())
         .merge(explorer::routes())
+        .merge(map::routes())
         .merge(freezes::routes())
         .merge(imports::routes())
         .merge(rehearsals::routes())

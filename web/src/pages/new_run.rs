@@ -2,6 +2,7 @@ use askama::Template;
 use axum::extract::State;
 use axum::routing::get;
 use axum::{Form, Router};
+use furrow_automation::dependencies::links;
 use furrow_model::RunOptions;
 use furrow_model::run::origin::Origin;
 use furrow_model::variables::files::read_tfvars;
@@ -58,6 +59,8 @@ struct Fields {
 struct NewRun {
     workspace: Permitted<Workspace>,
     workflows: Vec<Permitted<workflows::Template>>,
+    /// A sentence that names the workspaces which read this one's outputs.
+    readers: Option<String>,
     form: Fields,
     refusal: Refusal,
 }
@@ -72,6 +75,7 @@ async fn show(app: State<App>, Visible(workspace): Visible<Workspace>) -> Result
     workspace.require(Action::Plan)?;
     page(NewRun {
         workflows: choices(&app, &workspace).await?,
+        readers: links::describe_readers(&app, &workspace).await?,
         workspace,
         form: Fields::default(),
         refusal: Refusal::default(),
@@ -121,7 +125,8 @@ async fn start(State(app): State<App>, Visible(workspace): Visible<Workspace>, F
         Ok(run) => redirect(&paths::run(&run)),
         Err(error) => {
             let refusal = Refusal::of(error)?;
-            form_page(refusal.status(), NewRun { workspace, workflows, form, refusal })
+            let readers = links::describe_readers(&app, &workspace).await?;
+            form_page(refusal.status(), NewRun { workspace, workflows, readers, form, refusal })
         }
     }
 }

@@ -4,6 +4,7 @@ use askama::Template;
 use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use axum::{Form, Router};
+use furrow_automation::dependencies::links;
 use furrow_model::Engine;
 use furrow_runs::locks;
 use furrow_server::{App, workspace_deletion};
@@ -90,6 +91,8 @@ struct SettingsPage {
     workspace: Permitted<Workspace>,
     section: Section,
     choices: Choices,
+    /// A sentence that names the workspaces which read this one's outputs.
+    readers: Option<String>,
     form: Fields,
     refusal: Refusal,
 }
@@ -117,7 +120,8 @@ async fn render(
             repositories::branches(app, &repositories::find(app, workspace.actor(), repository.id).await?).await?;
     }
     let form = form.unwrap_or_else(|| Fields::of(&workspace));
-    form_page(refusal.status(), SettingsPage { workspace, section, choices, form, refusal })
+    let readers = if section == Section::Deletion { links::describe_readers(app, &workspace).await? } else { None };
+    form_page(refusal.status(), SettingsPage { workspace, section, choices, readers, form, refusal })
 }
 
 async fn show(State(app): State<App>, Visible(workspace): Visible<Workspace>, Query(chosen): Query<Chosen>) -> Result {

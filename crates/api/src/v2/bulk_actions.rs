@@ -217,7 +217,8 @@ async fn create_bulk_action(
     )
     .await?;
     if input.dry_run {
-        let preview = attributes(&operation, "preview", None, &bulk_actions::preview(&operation, &selected)?);
+        let preview =
+            attributes(&operation, "preview", None, &bulk_actions::preview(&app, &operation, &selected).await?);
         return Ok(One::from(Resource::new("bulk-actions", "preview", preview)).into_response());
     }
     Ok(created(resource(&*bulk_actions::start(&app, &organization, operation, &selected).await?)))

@@ -154,14 +154,9 @@ async fn join_lock(State(app): State<App>, engine: Engine, path: Params) -> Resu
 }
 
 async fn current_version(State(app): State<App>, Engine { client, .. }: Engine) -> Result<One<Value>> {
-    let version = client.version(&app).await?.ok_or(Error::NotFound("state"))?;
+    let (id, serial) = client.current(&app).await?.ok_or(Error::NotFound("state"))?;
     let download = format!("/state/{BY_ID}/{}", client.workspace_id());
-    Ok(Resource::new(
-        "state-versions",
-        version.id,
-        json!({"serial": version.serial, "hosted-state-download-url": download}),
-    )
-    .into())
+    Ok(Resource::new("state-versions", id, json!({"serial": serial, "hosted-state-download-url": download})).into())
 }
 
 async fn create_version(State(app): State<App>, Engine { client, token }: Engine, body: Body) -> Result<Response> {

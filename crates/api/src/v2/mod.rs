@@ -14,6 +14,7 @@ mod connections;
 mod contents;
 mod cost_estimates;
 mod deliveries;
+mod dependencies;
 mod discovery;
 mod effective_access;
 pub mod engines;
@@ -155,6 +156,7 @@ fn described_routes() -> (Router<App>, Value) {
         run_tasks::routes(),
         task_stages::routes(),
         run_triggers::routes(),
+        dependencies::routes(),
         workflows::routes(),
         findings::routes(),
         assessments::routes(),

@@ -51,6 +51,14 @@ pub struct RunAttributes {
     variables_changed: bool,
     /// A Terraform variable was withheld from it, because its code is a pull request's. It cannot be applied.
     lacks_variables: bool,
+    /// Whether its plan changes an output that another workspace reads.
+    has_downstream_effects: bool,
+    /// Whether some of those effects are still being previewed.
+    previews_pending: bool,
+    /// The outputs that its plan removes, and that other workspaces read or may read.
+    removed_read_outputs: Vec<String>,
+    /// The admin who has accepted that.
+    removal_overridden_by: Option<String>,
     engine: &'static str,
     /// Known once the plan has started, as is the commit, or sooner if one version was asked for.
     terraform_version: Option<String>,
@@ -185,6 +193,10 @@ pub fn resource(run: &Permitted<Run>) -> Resource<RunAttributes> {
         runs_tests: run.spec.runs_tests,
         variables_changed: !run.changed_variables.is_empty(),
         lacks_variables: run.lacks_variables,
+        has_downstream_effects: run.downstream.is_some(),
+        previews_pending: run.awaits_previews(),
+        removed_read_outputs: run.downstream.iter().flat_map(|it| &it.removed_outputs).cloned().collect(),
+        removal_overridden_by: run.downstream.as_ref().and_then(|it| it.overridden_by.clone()),
         engine: run.spec.engine.as_str(),
         terraform_version: binding.map(|binding| binding.engine_version.clone()).or_else(pinned),
         commit_sha: run.commit().map(str::to_owned),

@@ -87,6 +87,8 @@ pub struct WorkspaceAttributes {
     auto_destroy_activity_duration: Option<String>,
     /// As of a drift check since the last apply.
     drifted: bool,
+    /// Whether an output that it reads from another workspace has changed since it last applied.
+    outdated: bool,
     open_finding_count: i64,
     /// By a finding that nobody has acknowledged.
     auto_apply_paused: bool,
@@ -233,6 +235,7 @@ pub fn resource_for(cli: Cli, workspace: Permitted<Workspace>) -> Resource<Works
             .as_ref()
             .map(|it| PullRequestLock { number: it.number, closed: it.is_closed }),
         drifted: workspace.is_drifted,
+        outdated: workspace.is_outdated,
         open_finding_count: workspace.open_findings,
         auto_apply_paused: workspace.is_paused,
         locked: lock.is_some(),

@@ -15,11 +15,17 @@ use furrow_runs::runs::{self, Upstream};
 use furrow_runs::{Runs, StatusChange};
 use furrow_tenancy::workspaces::{self, RowLock};
 
+use super::readers::{self, Cause};
+
 /// Queues the handling of dependent workspaces when a run that could have applied ends. That work is a separate task,
-/// since it needs the row locks of other workspaces.
+/// since it needs the row locks of other workspaces. Mere readers need it only if an output has changed, or if their runs
+/// may be waiting for this one or behind its pull request's lock.
 pub async fn run_ended(tx: &mut Tx, change: &StatusChange) -> Result<()> {
     let noted = sqlx::query!(
-        "INSERT INTO ended_runs (run_id) SELECT $1 WHERE EXISTS (SELECT FROM run_triggers WHERE source_id = $2)",
+        "INSERT INTO ended_runs (run_id) SELECT id FROM runs r WHERE id = $1 AND (
+             EXISTS (SELECT FROM run_triggers WHERE source_id = $2)
+             OR EXISTS (SELECT FROM observed_dependencies WHERE source_id = $2) AND (r.wave <> r.id OR r.pull_request_id IS NOT NULL
+                 OR EXISTS (SELECT FROM outdated_reads WHERE source_id = $2 AND position > planned_position)))",
         change.run.uuid(),
         change.row.id().uuid()
     );
@@ -30,13 +36,25 @@ pub async fn run_ended(tx: &mut Tx, change: &StatusChange) -> Result<()> {
     }
 }
 
-/// Locks every workspace that depends on `source`, directly or not. They are locked in the order of their ids.
+/// Locks `source` and every workspace that depends on it, directly or not. They are locked in the order of their ids.
 pub(super) async fn lock_downstream(tx: &mut Tx, source: WorkspaceId) -> Result<Vec<RowLock>> {
     let all = sqlx::query_scalar!(
-        "SELECT id FROM workspaces WHERE id IN (SELECT downstream_of($1)) AND deleted_at IS NULL ORDER BY id FOR NO KEY UPDATE",
+        "SELECT id FROM workspaces WHERE id IN (SELECT all_downstream_of($1) UNION SELECT $1) AND deleted_at IS NULL ORDER BY id FOR NO KEY UPDATE",
         source.uuid()
     );
     Ok(all.fetch_all(tx).await?.into_iter().map(RowLock::taken_by_query).collect())
+}
+
+/// Gives each of the locked workspaces to its next run, if it has one that no longer needs to wait.
+pub(super) async fn start_waiting(app: &Runs, tx: &mut Tx, locked: &[RowLock]) -> Result<()> {
+    let waiting = sqlx::query_scalar!(
+        "SELECT DISTINCT workspace_id FROM runs WHERE workspace_id = ANY($1) AND finished_at IS NULL AND status IN ('pending', 'confirmed')",
+        &Vec::from_iter(locked.iter().map(|row| row.id().uuid()))
+    );
+    for workspace in waiting.fetch_all(&mut *tx).await? {
+        runs::start_next(app, tx, RowLock::taken_by_query(workspace)).await?;
+    }
+    Ok(())
 }
 
 async fn create_dependent_runs(app: &Runs, tx: &mut Tx, source: WorkspaceId, upstream: &Upstream) -> Result<()> {
@@ -49,7 +67,7 @@ async fn create_dependent_runs(app: &Runs, tx: &mut Tx, source: WorkspaceId, ups
                   EXISTS (SELECT FROM runs WHERE wave = $2 AND workspace_id = w.id
                           AND problem ->> 'code' IS DISTINCT FROM 'upstream-stopped') AS "has_its_turn!"
            FROM workspaces w WHERE w.id IN (SELECT downstream_of($1)) AND w.deleted_at IS NULL
-           ORDER BY (SELECT count(*) FROM upstream_of(w.id))"#,
+           ORDER BY (SELECT count(*) FROM ordered_before(w.id))"#,
         source.uuid(),
         upstream.wave,
     );
@@ -68,12 +86,8 @@ async fn create_dependent_runs(app: &Runs, tx: &mut Tx, source: WorkspaceId, ups
         match runs::create_dependent_run(app, tx, workspace, upstream).await {
             Err(why @ Error::Invalid { .. }) => {
                 // Give the workspace's id, because readers of the upstream run may not be allowed to see its name.
-                runs::comments::remark(
-                    tx,
-                    upstream.run,
-                    &format!("No run was started in the dependent workspace {}. {why}", it.id),
-                )
-                .await?
+                let remark = format!("No run was started in the dependent workspace {}. {why}", it.id);
+                runs::comments::remark(tx, upstream.run, &remark).await?
             }
             started => _ = started?,
         }
@@ -92,29 +106,50 @@ async fn process_ended_run(app: &Runs, run: RunId) -> Result<()> {
     let Some(ended) = ended.fetch_optional(&mut *tx).await? else { return Ok(()) };
     let downstream = lock_downstream(&mut tx, ended.workspace_id).await?;
     let has_applied = ended.status == RunStatus::Applied;
+    let has_succeeded = has_applied || ended.status == RunStatus::PlannedAndFinished;
+    // Dependent runs join only a push's change set. A pull request's runs plan its own commit, which the dependent runs
+    // would not.
+    let change_set = ended.change_set_id.filter(|_| ended.pull_request_id.is_none());
+    let upstream = Upstream { run, name: ended.name, wave: ended.wave, change_set, has_applied };
     // A state operation changes no output, so no other workspace has anything new to plan.
-    if (has_applied || ended.status == RunStatus::PlannedAndFinished) && ended.spec.state_command().is_none() {
-        // Dependent runs join only a push's change set. A pull request's runs plan its own commit, which the dependent
-        // runs would not.
-        let change_set = ended.change_set_id.filter(|_| ended.pull_request_id.is_none());
-        let upstream = Upstream { run, name: ended.name, wave: ended.wave, change_set, has_applied };
+    if has_succeeded && ended.spec.state_command().is_none() {
         create_dependent_runs(app, &mut tx, ended.workspace_id, &upstream).await?;
     }
-    for &row in &downstream {
-        let waiting = sqlx::query_scalar!(
-            "SELECT id FROM runs WHERE wave = $1 AND workspace_id = $2 AND status = 'pending'",
-            ended.wave,
-            row.id().uuid()
-        );
-        for waiting in waiting.fetch_all(&mut *tx).await? {
-            runs::stop_if_upstream_failed(app, &mut tx, row, waiting).await?;
-        }
+    let cause = if has_succeeded { Cause::Run(&upstream) } else { Cause::FailedRun };
+    readers::start_outdated(app, &mut tx, ended.workspace_id, cause).await?;
+    let waiting = sqlx::query!(
+        "SELECT id, workspace_id FROM runs WHERE wave = $1 AND workspace_id = ANY($2) AND status = 'pending' ORDER BY workspace_id",
+        ended.wave,
+        &Vec::from_iter(downstream.iter().map(|row| row.id().uuid()))
+    );
+    for it in waiting.fetch_all(&mut *tx).await? {
+        runs::stop_if_upstream_failed(app, &mut tx, RowLock::taken_by_query(it.workspace_id), it.id).await?;
     }
     sqlx::query!("DELETE FROM ended_runs WHERE run_id = $1", run.uuid()).execute(&mut *tx).await?;
-    for row in downstream {
-        runs::start_next(app, &mut tx, row).await?;
-    }
+    start_waiting(app, &mut tx, &downstream).await?;
     Ok(tx.commit().await?)
+}
+
+/// Runs the task that is queued when a workspace's outputs change outside a run, or when its dependencies change.
+pub async fn update_readers(app: &Runs, source: WorkspaceId, attempts: i32) -> Result<Next> {
+    let mut tx = app.db.begin().await?;
+    let downstream = lock_downstream(&mut tx, source).await?;
+    // An apply saves its state several times, wherever it runs. The readers wait for the last one.
+    let now = sqlx::query!(
+        r#"SELECT EXISTS (SELECT FROM outdated_reads WHERE source_id = $1 AND position > planned_position) AS "has_due_readers!",
+                  EXISTS (SELECT FROM locks WHERE workspace_id = $1 AND kind <> 'run')
+                  OR EXISTS (SELECT FROM runs WHERE workspace_id = $1 AND finished_at IS NULL AND status = 'applying')
+                  OR EXISTS (SELECT FROM ended_runs e JOIN runs r ON r.id = e.run_id WHERE r.workspace_id = $1) AS "is_busy!""#,
+        source.uuid()
+    );
+    let now = now.fetch_one(&mut *tx).await?;
+    if now.has_due_readers && !now.is_busy {
+        readers::start_outdated(app, &mut tx, source, Cause::StateUpload).await?;
+    }
+    start_waiting(app, &mut tx, &downstream).await?;
+    tx.commit().await?;
+    let retry = Next::RepeatAfter(tasks::backoff(attempts, Duration::from_secs(60)));
+    Ok(if now.has_due_readers && now.is_busy { retry } else { Next::Done })
 }
 
 /// Runs the task that [`run_ended`] queues. The task repeats after an error, since downstream runs wait for it.

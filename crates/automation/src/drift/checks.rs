@@ -24,7 +24,7 @@ const MAX_LISTED_ADDRESSES: usize = 100;
 
 /// Points `workspace` and `request` at the code of the baseline, the last run that applied in full or found nothing to
 /// do.
-pub(super) async fn use_last_applied_code(tx: &mut Tx, workspace: &mut Workspace, request: &mut Request) -> Result<()> {
+pub(crate) async fn use_last_applied_code(tx: &mut Tx, workspace: &mut Workspace, request: &mut Request) -> Result<()> {
     let run = sqlx::query!(
         "SELECT spec, binding, repository_id, module_version FROM runs WHERE id = $1",
         workspace.baseline.map(RunId::uuid)

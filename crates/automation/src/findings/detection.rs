@@ -41,7 +41,7 @@ impl PlannedRun {
     pub async fn load(app: &Runs, tx: &mut Tx, id: RunId) -> Result<Option<Self>> {
         let row = sqlx::query!(
             r#"SELECT r.workspace_id, r.spec, r.sealed_intents, r.sealed_inputs, r.state_version_id, w.state_version_id AS current, clock_timestamp() AS "now!",
-                      r.pull_request_id IS NOT NULL OR r.variable_keys <> '{}' AND r.plan_only
+                      r.pull_request_id IS NOT NULL OR r.origin = 'preview' OR r.variable_keys <> '{}' AND r.plan_only
                       OR (r.plan_only OR r.save_plan) AND r.configuration_id IS NOT NULL AND r.configuration_id IS DISTINCT FROM w.configuration_id
                          AND r.origin <> 'drift-check' AS "is_proposal!"
                FROM runs r JOIN workspaces w ON w.id = r.workspace_id WHERE r.id = $1"#,

@@ -75,9 +75,22 @@ pub async fn load(app: &Runs, run: &Run) -> Result<Option<Check>> {
     Ok(Some(Check { id, status: row.status, evaluations, overridden, created_at: row.created_at }))
 }
 
+/// Hides each message that names an affected reader which the actor may not see. A policy gets them all, and may quote them.
+pub(super) async fn hide_readers(app: &Runs, run: &Permitted<Run>, all: &mut [Evaluation]) -> Result<()> {
+    let hidden = crate::dependencies::effects::hidden_names(app, run).await?;
+    let is_separator = |c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_';
+    for message in all.iter_mut().flat_map(|it| &mut it.messages) {
+        if message.split(is_separator).any(|word| hidden.contains(word)) {
+            *message = "This message is about a workspace that you cannot see.".into();
+        }
+    }
+    Ok(())
+}
+
 /// Returns `None` if no policy applied to the run.
 pub async fn of_run(app: &Runs, run: &Permitted<Run>) -> Result<Option<Check>> {
-    load(app, run).await
+    let Some(mut check) = load(app, run).await? else { return Ok(None) };
+    hide_readers(app, run, &mut check.evaluations).await.map(|()| Some(check))
 }
 
 pub async fn find(app: &Runs, actor: &Actor, id: PolicyCheckId) -> Result<(Permitted<Run>, Check)> {
@@ -86,7 +99,7 @@ pub async fn find(app: &Runs, actor: &Actor, id: PolicyCheckId) -> Result<(Permi
         .fetch_optional(&app.db)
         .await?;
     let run = runs::find(app, actor, run.ok_or(Error::NotFound(NOUN))?).await.map_err(Error::as_missing(NOUN))?;
-    let check = load(app, &run).await?.ok_or(Error::NotFound(NOUN))?;
+    let check = of_run(app, &run).await?.ok_or(Error::NotFound(NOUN))?;
     Ok((run, check))
 }
 

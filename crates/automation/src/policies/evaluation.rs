@@ -13,8 +13,9 @@ use furrow_model::ids::RunId;
 use furrow_model::protocol::Artifact;
 use furrow_model::run::cost::decimal;
 use furrow_model::run::lifecycle::Event;
+use furrow_model::tasks::Task;
 use furrow_model::{Problem, ProblemCode};
-use furrow_platform::tasks::Next;
+use furrow_platform::tasks::{self, Next};
 use furrow_platform::{Error, Result};
 use furrow_runs::runs::{self, Run};
 use furrow_tenancy::workspaces::{self, Workspace};
@@ -26,16 +27,20 @@ use tokio_util::io::StreamReader;
 use super::files;
 use super::sets::{self, PolicySet};
 use crate::Automation;
+use crate::dependencies::effects;
 
 /// Limits the retries of an evaluation that keeps crashing its server.
 const MAX_ATTEMPTS: i32 = 5;
 /// The time limit for all policies of a run together.
 const TIME_LIMIT: Duration = Duration::from_secs(900);
+/// How long a policy that names [`EFFECTS`] waits for the previews.
+const EFFECTS_DEADLINE: Duration = Duration::from_secs(600);
+const EFFECTS: &str = "downstream_effects";
 const FETCH_ATTEMPTS: u32 = 3;
 const FETCH_TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// Builds `input.run`, with HCP Terraform's field names.
-pub(super) fn details(run: &Run, workspace: &Workspace) -> Value {
+pub(super) async fn details(app: &Automation, run: &Run, workspace: &Workspace) -> Result<Value> {
     let (options, tags) = (&run.spec.options, workspace.effective_tags());
     let cost = run.cost_estimate.as_ref().map(|it| {
         json!({
@@ -44,7 +49,7 @@ pub(super) fn details(run: &Run, workspace: &Workspace) -> Value {
         })
     });
     let repository = workspace.repository.as_ref().zip(workspace.source.as_ref());
-    json!({
+    Ok(json!({
         "id": run.id, "created_at": run.created_at, "created_by": run.created_by.as_ref().map(|name| json!({"username": name})),
         "message": run.message, "source": run.origin, "commit_sha": run.binding.as_ref().and_then(|it| Some(&it.commit.as_ref()?.id)),
         "is_destroy": options.destroy, "refresh": options.refresh, "refresh_only": options.refresh_only,
@@ -52,7 +57,7 @@ pub(super) fn details(run: &Run, workspace: &Workspace) -> Value {
         "state_operation": options.state_operation, "speculative": run.plan_only, "auto_apply": run.auto_apply,
         "pull_request": run.pull_request.map(|(_, number)| number), "workflow": run.spec.workflow.as_ref().map(|it| &it.name),
         "module": run.spec.module().map(|it| json!({"source": it.source, "version": run.module_version.as_ref().unwrap_or(&it.version)})),
-        "cost_estimate": cost,
+        "cost_estimate": cost, EFFECTS: effects::for_policies(app, run).await?,
         "organization": {"name": run.organization}, "project": {"id": workspace.project_id, "name": workspace.project},
         "workspace": {
             "id": workspace.id, "name": workspace.name, "description": workspace.description, "created_at": workspace.created_at,
@@ -60,7 +65,7 @@ pub(super) fn details(run: &Run, workspace: &Workspace) -> Value {
             "tags": Vec::from_iter(tags.keys()), "tag_bindings": tags,
             "vcs_repo": repository.map(|(repository, source)| json!({"identifier": repository.identifier, "branch": source.reference})),
         },
-    })
+    }))
 }
 
 /// Returns the rule's violations, or the reason why it could not be evaluated.
@@ -129,14 +134,39 @@ fn errored(set: &str, why: String) -> Evaluation {
     }
 }
 
-async fn evaluate(app: &Automation, run: &Run) -> Result<Vec<Evaluation>> {
+/// Queues the check again for its deadline, unless that has passed. The end of the last preview queues it sooner.
+async fn wait_for_effects(app: &Automation, run: &Run, workspace: &Workspace) -> Result<bool> {
+    let mut db = app.db.acquire().await?;
+    let waited = sqlx::query_scalar!(
+        r#"SELECT extract(epoch FROM now() - (timestamps ->> 'policy_checking')::timestamptz)::float8 FROM runs WHERE id = $1"#,
+        run.id.uuid()
+    );
+    let waited = Duration::try_from_secs_f64(waited.fetch_one(&mut *db).await?.unwrap_or(0.0)).unwrap_or_default();
+    let Some(left) = EFFECTS_DEADLINE.checked_sub(waited) else { return Ok(false) };
+    tasks::enqueue_after(&mut db, workspace.organization_id, "", Task::CheckPolicies(run.id), left).await.map(|()| true)
+}
+
+/// Returns `None` if the policies wait for the previews.
+async fn evaluate(app: &Automation, run: &Run) -> Result<Option<Vec<Evaluation>>> {
     let mut db = app.db.acquire().await?;
     let (workspace, sets) =
         (workspaces::get(&mut db, run.workspace_id).await?, sets::load(&mut db, run.workspace_id.uuid()).await?);
     drop(db);
-    let (details, mut all) = (details(run, &workspace).to_string(), Vec::new());
+    let (mut loaded, mut all) = (Vec::new(), Vec::new());
     for set in sets {
-        let groups = load_rules(app, &set, run).await?.unwrap_or_else(|why| {
+        loaded.push((load_rules(app, &set, run).await?, set));
+    }
+    let mut sources =
+        loaded.iter().flat_map(|(groups, _)| groups.iter().flatten()).flat_map(|(_, modules)| modules.values());
+    if run.downstream.as_ref().is_some_and(|it| !it.is_settled)
+        && sources.any(|source| source.contains(EFFECTS))
+        && wait_for_effects(app, run, &workspace).await?
+    {
+        return Ok(None);
+    }
+    let details = details(app, run, &workspace).await?.to_string();
+    for (groups, set) in loaded {
+        let groups = groups.unwrap_or_else(|why| {
             all.push(errored(&set.name, why));
             Vec::new()
         });
@@ -153,7 +183,7 @@ async fn evaluate(app: &Automation, run: &Run) -> Result<Vec<Evaluation>> {
             }
         }
     }
-    hide_secrets(app, run, &mut all).await.map(|()| all)
+    hide_secrets(app, run, &mut all).await.map(|()| Some(all))
 }
 
 /// Masks sensitive values in the messages, which can quote the plan and are shown to people who may not read it.
@@ -212,7 +242,9 @@ pub async fn check_policies(app: &Automation, run: RunId, attempts: i32) -> Resu
     } else {
         tokio::select! {
             all = tokio::time::timeout(TIME_LIMIT, evaluate(app, &run)) => {
-                all.unwrap_or_else(|_| Ok(vec![errored("*", "Together, the policies took more than 15 minutes.".into())]))?
+                let too_slow = |_| Ok(Some(vec![errored("*", "Together, the policies took more than 15 minutes.".into())]));
+                let Some(all) = all.unwrap_or_else(too_slow)? else { return Ok(Next::Done) };
+                all
             }
             () = until_not_queued(app, run.id) => return Ok(Next::Done),
         }

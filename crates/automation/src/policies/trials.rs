@@ -31,13 +31,14 @@ pub async fn try_on(app: &Automation, run: &Permitted<Run>, source: &str, query:
         Rule { name: String::new(), query: super::query_or_default(query.trim(), source), level: Level::Advisory };
     let modules = Modules::from([(String::new(), source.to_owned())]);
     let (answer, messages) =
-        match evaluate_rule(app, run.id, &details(run, &workspace).to_string(), &modules, &rule).await {
+        match evaluate_rule(app, run.id, &details(app, run, &workspace).await?.to_string(), &modules, &rule).await {
             Ok(none) if none.is_empty() => (Answer::Passed, none),
             Ok(violations) => (Answer::Failed, violations),
             Err(why) => (Answer::Errored, vec![why]),
         };
     let mut result = [Evaluation { set: String::new(), policy: rule.name, level: rule.level, answer, messages }];
     hide_secrets(app, run, &mut result).await?;
+    super::checks::hide_readers(app, run, &mut result).await?;
     let [evaluation] = result;
     Ok(evaluation)
 }

@@ -118,14 +118,15 @@ pub async fn find_result(app: &Runs, actor: &Actor, id: TaskResultId) -> Result<
     Ok((stage, run.extend(result)))
 }
 
-/// Gives a new run a stage for each point at which one of its workspace's tasks runs. Drift checks get none.
+/// Gives a new run a stage for each point at which one of its workspace's tasks runs. Drift checks and shadows get none.
 async fn create(tx: &mut Tx, change: &StatusChange) -> Result<()> {
     let tasks = sqlx::query!(
         r#"SELECT t.id, t.name, t.url, t.is_global, t.stages AS global_stages, t.level AS global_level,
                   a.id AS "attachment?", a.stages AS "stages?", a.level AS "level?", a.overridable AS "overridable?",
                   (SELECT spec -> 'options' ->> 'tests' IS NOT NULL FROM runs WHERE id = $3) AS "is_test!"
            FROM run_tasks t LEFT JOIN workspace_tasks a ON a.task_id = t.id AND a.workspace_id = $2
-           WHERE t.organization_id = $1 AND t.enabled AND (t.is_global OR a.id IS NOT NULL) ORDER BY lower(t.name)"#,
+           WHERE t.organization_id = $1 AND t.enabled AND (t.is_global OR a.id IS NOT NULL)
+             AND NOT EXISTS (SELECT FROM shadows WHERE workspace_id = $2) ORDER BY lower(t.name)"#,
         change.organization.uuid(),
         change.row.id().uuid(),
         change.run.uuid(),
@@ -133,6 +134,8 @@ async fn create(tx: &mut Tx, change: &StatusChange) -> Result<()> {
     let tasks = tasks.fetch_all(&mut *tx).await?;
     let last = match tasks.first() {
         Some(task) if task.is_test => Stage::PrePlan,
+        // A preview may have a pull request's code, which must not run unless the scanners have passed it.
+        _ if change.origin == Origin::Preview => Stage::PrePlan,
         _ if change.plan_only => Stage::PostPlan,
         _ => Stage::PostApply,
     };

@@ -35,6 +35,9 @@ async fn start_scheduled_run(
     schedule: &Schedule,
     now: Time,
 ) -> Result<RunId> {
+    if workspace.is_shadow {
+        return Err(Error::Conflict(furrow_tenancy::imports::SHADOW_REFUSAL.into()));
+    }
     let cause = format!("The schedule {} ({}) is due.", schedule.cron, schedule.time_zone);
     if schedule.operation == Operation::DriftCheck {
         return checks::start(app, tx, workspace, cause).await;

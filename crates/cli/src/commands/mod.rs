@@ -4,6 +4,7 @@ mod admin;
 mod api;
 mod bulk;
 mod ci;
+mod dependencies;
 mod discovery;
 mod explorer;
 mod freezes;

@@ -11,11 +11,13 @@ use furrow_model::run::stages::StageTimes;
 use furrow_model::run::tasks::Status;
 use serde_json::{Value, json};
 
-use super::{Session, WorkspaceName, print, tasks};
+use super::{Session, WorkspaceName, dependencies, print, tasks};
 
 const FAILED: u8 = 3;
 const HAS_CHANGES: u8 = 4;
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// How long following a plan waits for its previews. They come last in the queue, so they can take much longer.
+const PREVIEW_WAIT: Duration = Duration::from_secs(60);
 const DETAILS: &[&str] =
     &["id", "status", "message", "commit-sha", "plan", "waiting-for", "held-back", "error/summary"];
 
@@ -47,6 +49,14 @@ pub enum Command {
         #[arg(value_parser = run_id)]
         run: RunId,
     },
+    /// Show what a plan does to the workspaces that read its outputs, once their previews are done
+    Effects {
+        #[arg(value_parser = run_id)]
+        run: RunId,
+        /// Do not wait for the previews
+        #[arg(long)]
+        no_follow: bool,
+    },
     /// Print a run's logs, and follow them until it ends or needs confirmation
     Logs {
         #[arg(value_parser = run_id)]
@@ -72,6 +82,14 @@ pub enum Command {
     },
     /// Make an exception from a freeze for this plan, as a member of the team that the freeze names
     OverrideFreeze {
+        #[arg(value_parser = run_id)]
+        run: RunId,
+        /// Why, for others to read
+        #[arg(long)]
+        reason: String,
+    },
+    /// Accept that a plan removes outputs which other workspaces read, as an admin of its workspace
+    OverrideRemoval {
         #[arg(value_parser = run_id)]
         run: RunId,
         /// Why, for others to read
@@ -191,6 +209,10 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
         }
         Command::Show { run } => (run, &[]),
         Command::Times { run } => return print_times(session, run).await.map(|()| ExitCode::SUCCESS),
+        Command::Effects { run, no_follow } => {
+            let patience = if no_follow { Duration::ZERO } else { Duration::MAX };
+            return dependencies::print_effects(session, run, patience).await.map(|()| ExitCode::SUCCESS);
+        }
         Command::Logs { run } => (run, &["plan", "apply"]),
         Command::Confirm { decision, no_follow } => {
             (decide(decision, "apply").await?, if no_follow { &[] } else { &["apply"] })
@@ -203,6 +225,9 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<ExitCode>
         }
         Command::OverrideFreeze { run, reason } => {
             (decide(Decision { run, comment: Some(reason) }, "override-freeze").await?, &[])
+        }
+        Command::OverrideRemoval { run, reason } => {
+            (decide(Decision { run, comment: Some(reason) }, "override-removal").await?, &[])
         }
         Command::AllowFetch { run, repository } => {
             session.api.act(&format!("/runs/{run}/actions/allow-fetch"), &json!({"repository": repository})).await?;
@@ -242,6 +267,10 @@ pub(super) async fn follow(session: &Session, run: RunId, steps: &[&str]) -> Res
         tasks::print_results(session, &current).await?;
         print_cost(session, &current).await?;
         print_policies_and_findings(session, run).await?;
+        if current.attributes["has-downstream-effects"] == true {
+            dependencies::print_effects(session, run, if steps.is_empty() { Duration::ZERO } else { PREVIEW_WAIT })
+                .await?;
+        }
     }
     session.details(&current, DETAILS)?;
     if current.attributes["variables-changed"] == true {
@@ -368,6 +397,9 @@ async fn create(session: &Session, start: &Start) -> Result<RunId> {
         start.var.iter().map(|(key, text)| (key.clone(), hcl_string(text))).chain(start.var_hcl.clone()),
     );
     let destroys = start.destroy || workflow.as_ref().is_some_and(|it| it.attributes["is-destroy"] == true);
+    if destroys {
+        dependencies::warn_of_readers(session, &start.workspace).await?;
+    }
     let attributes = json!({
         "workflow-id": workflow.map(|it| it.id),
         "variables": Vec::from_iter(variables.iter().map(|(key, value)| json!({"key": key, "value": value}))),

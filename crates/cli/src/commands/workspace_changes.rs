@@ -193,6 +193,7 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<()> {
         },
         Command::Delete { force, yes, target } => match target.one()?.filter(|_| !target.dry_run) {
             Some(name) if force => {
+                super::dependencies::warn_of_readers(session, &name).await?;
                 Ok(session.api.delete(&format!("/workspaces/{}", session.workspace(&name).await?.id)).await?)
             }
             Some(name) => Ok(session.api.act(&session.route(&name, "actions/safe-delete").await?, &json!({})).await?),

@@ -25,6 +25,8 @@ const DETAILS: &[&str] = &[
     "tag-names",
     "tag-bindings",
     "resource-count",
+    "outdated",
+    "upstream-previews",
     "locked",
     "locked-reason",
     "pull-request-lock/number",
@@ -55,6 +57,11 @@ pub enum Command {
     Discover(super::discovery::Flags),
     /// List what a workspace gets from its project and its organization
     Inherited { workspace: WorkspaceName },
+    /// List which workspaces read whose outputs
+    Dependencies {
+        /// ORGANIZATION for all, or ORGANIZATION/WORKSPACE for what one workspace reads and who reads it
+        target: String,
+    },
     /// List the teams that can see a workspace, with what each can do there
     Access { workspace: WorkspaceName },
     /// List the workspaces that a change to a file or a folder would start a run in
@@ -127,6 +134,7 @@ pub(super) async fn run(session: &Session, command: Command) -> Result<()> {
                 session.api.list(&session.route(&workspace, "inherited-settings").await?, &[], usize::MAX).await?;
             session.table(&all, &["kind", "source", "value"])
         }
+        Command::Dependencies { target } => super::dependencies::print_links(session, &target).await,
         Command::Access { workspace } => {
             let teams =
                 session.api.list(&session.route(&workspace, "effective-access").await?, &[], usize::MAX).await?;

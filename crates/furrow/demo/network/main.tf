@@ -17,3 +17,7 @@ resource "terraform_data" "subnet" {
 output "subnets" {
   value = { for zone, subnet in terraform_data.subnet : zone => subnet.output.cidr }
 }
+
+output "domain" {
+  value = "internal.example"
+}

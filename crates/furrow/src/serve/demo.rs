@@ -17,6 +17,7 @@ use furrow_tenancy::workspaces::{self, Changes, SourceChanges, TagEdit, Workspac
 
 const ORGANIZATION: &str = "demo";
 const SHARED_MODULE: &str = "modules/service/main.tf";
+const NETWORK: &str = "network/main.tf";
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 struct DemoWorkspace {
@@ -28,7 +29,7 @@ struct DemoWorkspace {
     has_history: bool,
 }
 
-const WORKSPACES: [DemoWorkspace; 4] = [
+const WORKSPACES: [DemoWorkspace; 5] = [
     DemoWorkspace {
         name: "fleet",
         folder: "terraform",
@@ -41,6 +42,13 @@ const WORKSPACES: [DemoWorkspace; 4] = [
         folder: "network",
         tags: "env=prod",
         description: "A network with a subnet in each zone.",
+        has_history: true,
+    },
+    DemoWorkspace {
+        name: "billing",
+        folder: "billing",
+        tags: "env=prod",
+        description: "Three databases, whose names come from an output of network.",
         has_history: true,
     },
     DemoWorkspace {
@@ -62,7 +70,10 @@ const WORKSPACES: [DemoWorkspace; 4] = [
 impl DemoWorkspace {
     fn settings(&self, repository: &Path, engine: Engine) -> Changes {
         let source = SourceChanges { repository: Some(repository.to_string_lossy().into()), ..Default::default() };
+        let sharing = [("global-remote-state", self.name == "network"), ("upstream-previews", self.name == "billing")];
+        let sharing = serde_json::Map::from_iter(sharing.map(|(name, is_on)| (name.to_owned(), is_on.into())));
         Changes {
+            settings: sharing.into(),
             name: Some(self.name.into()),
             description: Some(self.description.into()),
             engine: Some(engine),
@@ -115,8 +126,8 @@ pub async fn add(app: &App, admin: &Actor, data_dir: &Path, engine: Engine) -> R
     Ok(())
 }
 
-/// Applies the workspaces, and then commits a change to the module that two of them share. Their plans are left waiting
-/// for the user, as one change set.
+/// Applies the workspaces, and then commits a change to the module that two of them share, and one to an output that
+/// another reads. Their plans are left waiting for the user, as one change set.
 async fn make_history(
     app: &App,
     to_apply: &[Permitted<Workspace>],
@@ -141,7 +152,9 @@ async fn make_history(
         &module,
         fs::read_to_string(&module)?.replace("postgres-16", "postgres-17").replace("shop:1.4.2", "shop:1.5.0"),
     )?;
-    furrow_git::commit_folder(repository, "Upgrade the shop to 1.5.0 and Postgres 17")?;
+    let network = repository.join(NETWORK);
+    fs::write(&network, fs::read_to_string(&network)?.replace("internal.example", "corp.example"))?;
+    furrow_git::commit_folder(repository, "Upgrade the shop and rename the domain")?;
     let workspace = &to_apply[0];
     let tracked = workspace.repository.as_ref().context("it has no repository")?;
     Ok(repositories::refresh(app, &repositories::find(app, workspace.actor(), tracked.id).await?).await?)

@@ -60,7 +60,7 @@ pub struct Flags {
     #[arg(long, env = "FURROW_TLS_LISTEN", value_name = "ADDR", requires = "tls_cert")]
     pub tls_listen: Option<String>,
 
-    /// Add an organization with four workspaces that need no provider and no cloud account
+    /// Add an organization with five workspaces that need no provider and no cloud account
     #[arg(long, env = "FURROW_DEMO", value_parser = clap::builder::BoolishValueParser::new())]
     pub demo: bool,
 

@@ -143,6 +143,8 @@ async fn every_page_keeps_text_as_text_fits_a_phone_and_passes_axe() {
     let record =
         json!({"source": "tfe", "source-url": "a", "source-id": "b", "status": "shadow", "comparison": comparison});
     server.send("PUT", &server.empty_workspace(ORG, "shadow").await.path("/import"), record).await.json();
+    server.empty_workspace(ORG, "net").await.update(json!({"global-remote-state": true})).await;
+    server.add_readers(498).await;
     let mut pages = vec![
         ("rehearsal".to_owned(), format!("{}/app/{ORG}/rehearsals/{}", server.url, text_of(&rehearsal))),
         ("run".to_owned(), clean.page()),
@@ -155,7 +157,7 @@ async fn every_page_keeps_text_as_text_fits_a_phone_and_passes_axe() {
         oauth/authorize?redirect_uri=http://localhost:10000/login";
     let of_organization = format!(
         "workspaces runs pull-requests change-sets new-workspace projects projects/{project}/access variable-sets variable-sets/{set} version-control executors teams \
-         teams/{team} teams/{team}/ci-rules members audit tokens settings freezes imports requirements rehearsals explorer explorer?type=resources"
+         teams/{team} teams/{team}/ci-rules members audit tokens settings freezes imports map requirements rehearsals explorer explorer?type=resources"
     );
     let of_workspaces = format!(
         "odd odd/runs odd/variables odd/variables/{variable} odd/cloud-access odd/resources odd/resource?address={address} odd/graph \

@@ -11,6 +11,7 @@ mod commands;
 mod conformance;
 mod containers;
 mod control_room;
+mod downstream;
 mod engine_inputs;
 mod environments;
 mod failures;

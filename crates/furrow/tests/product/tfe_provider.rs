@@ -69,7 +69,7 @@ async fn an_organization_is_created_updated_and_destroyed_and_plans_empty_in_bet
 async fn a_run_reads_shared_outputs_with_no_token_and_without_the_state() {
     let mirror = mirror().await.to_str().unwrap();
     let server = Server::with(&[("FURROW_TLS_SELF_SIGNED", "true"), ("FURROW_PROVIDER_MIRROR", mirror)]).await;
-    let outputs = "output \"id\" { value = \"net-1\" }\noutput \"key\" {\n value = \"hush\"\n sensitive = true\n}";
+    let outputs = "variable \"key\" { default = \"hush\" }\noutput \"id\" { value = \"net-1\" }\noutput \"key\" {\n value = var.key\n sensitive = true\n}";
     let network = server.project("network", outputs, json!({"share-outputs-only": true})).await;
     network.apply().await;
     let reader = provider_block(&server)
@@ -84,4 +84,11 @@ async fn a_run_reads_shared_outputs_with_no_token_and_without_the_state() {
     server.call("POST", &network.path("/relationships/remote-state-consumers"), links(&[&app.id])).await.json();
     app.apply().await;
     assert_eq!(app.outputs().await["read"], json!(["net-1", 4]));
+    assert_eq!(app.dependencies().await, [r#"network ["id","key"]"#]);
+
+    app.update(json!({"upstream-previews": true})).await;
+    let longer = json!({"plan-only": true, "variables": [{"key": "key", "value": "\"hush-hush\""}]});
+    let run = network.run(longer).await.reaching("planned_and_finished").await;
+    assert_eq!(run.settled_effects().await, ["app planned"]);
+    assert_has(&app.latest_run().await.log("plan").await, " 9,\n");
 }

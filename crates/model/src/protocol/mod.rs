@@ -22,8 +22,9 @@ pub const PREFIX: &str = "/api/executor/v1";
 /// The protocol's revision. Raise it when a job gains something that an older executor would ignore with a wrong
 /// result. Revision 1 added excluded resources, and the former labels of module workspaces. Revision 2 added var
 /// files, backend settings, state operations, tests, and the outputs of Terragrunt's dependencies. Revision 3
-/// added newer providers for a plan of a workspace's own code, and an imported workspace's host aliases.
-pub const REVISION: u32 = 3;
+/// added newer providers for a plan of a workspace's own code, and an imported workspace's host aliases. Revision 4
+/// added previews, in which Terragrunt's mock outputs do not count.
+pub const REVISION: u32 = 4;
 pub const MAX_LOCK_FILE_BYTES: usize = 1 << 20;
 pub const MAX_SEGMENT_BYTES: usize = 1 << 20;
 pub const MAX_LOG_BYTES: u64 = 1 << 30;
@@ -153,6 +154,9 @@ pub struct Job {
     pub events_offset: u64,
     /// A text that says what the apply will wait for. It is appended to the log of a plan that has changes.
     pub approval_notice: Option<String>,
+    /// A text that says that other workspaces read the outputs. It is appended to the log of a plan that changes one.
+    #[serde(default)]
+    pub readers_notice: Option<String>,
     /// The kind of the repository's host, with the name that Terrakube's scripts expect.
     #[serde(default)]
     pub vcs_type: String,
@@ -188,6 +192,9 @@ pub struct Spec {
     /// Whether the run tries a workflow that is not saved, on the code of a past run.
     #[serde(default)]
     pub is_trial: bool,
+    /// Whether the run shows what another workspace's plan would do to this one.
+    #[serde(default)]
+    pub is_preview: bool,
     #[serde(default)]
     pub environment: Environment,
     /// Whether the plan's job runs the code's tests, either in place of a plan or after it.
@@ -223,6 +230,7 @@ impl Spec {
     pub fn needed_revision(&self, kind: StepKind) -> u32 {
         let has_former_names = self.module().is_some_and(|call| !call.former_names.is_empty());
         match kind {
+            _ if self.is_preview && self.terragrunt => 4,
             _ if self.ignores_lock_file() || !self.host_aliases.is_empty() => 3,
             _ if self.environment != Environment::default() || self.options.state_operation.is_some() => 2,
             // The other options have had their effect once the plan is saved.
@@ -250,6 +258,13 @@ impl Spec {
     /// Whether the run has a plan. A workflow that has only scripts does not.
     pub fn plans(&self) -> bool {
         self.workflow.as_ref().is_none_or(|workflow| workflow.has(crate::workflow::Kind::Plan))
+    }
+
+    /// Whether the run plans all of the code, as it is to be applied.
+    pub fn plans_all_code(&self) -> bool {
+        let RunOptions { destroy, refresh_only, state_operation, tests, .. } = &self.options;
+        let is_special = *destroy || *refresh_only || state_operation.is_some() || tests.is_some();
+        self.plans() && !is_special && !self.options.is_partial()
     }
 
     pub fn module(&self) -> Option<&crate::modules::Call> {
@@ -391,6 +406,9 @@ pub enum Outcome {
         /// How many managed resources the apply would leave. Counted only if the code's own backend keeps the state.
         #[serde(default)]
         resources_after: Option<u32>,
+        /// Whether the plan is known to change no output. That spares the server reading it.
+        #[serde(default)]
+        keeps_outputs: bool,
     },
     Applied {
         counts: Counts,

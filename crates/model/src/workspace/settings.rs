@@ -29,6 +29,9 @@ pub struct Settings {
     /// Give other workspaces' runs only the outputs, through `tfe_outputs` or a Terragrunt `dependency`, and not the
     /// state.
     pub share_outputs_only: bool,
+    /// Let the workspace be planned against outputs that another workspace has only planned. Its code and credentials then
+    /// get values from that workspace's branches.
+    pub upstream_previews: bool,
     /// Run the working directory as a Terragrunt unit.
     pub terragrunt: bool,
     /// Apply plans without waiting for a confirmation.
@@ -59,6 +62,7 @@ impl Default for Settings {
             global_remote_state: false,
             project_remote_state: false,
             share_outputs_only: false,
+            upstream_previews: false,
             terragrunt: false,
             auto_apply: false,
             allow_destroy_plan: true,

@@ -43,7 +43,8 @@ pub struct Triggers {
     pub observed_paths_enabled: bool,
     /// After a merge, apply the new plan if it is identical to the one that was approved on the pull request.
     pub apply_after_merge: bool,
-    /// Apply the runs that another workspace's apply starts without waiting for a confirmation.
+    /// Apply the runs that another workspace's apply starts without waiting for a confirmation. That apply can start one
+    /// through a run trigger, or by changing an output that this workspace reads.
     pub auto_apply_run_trigger: bool,
 }
 

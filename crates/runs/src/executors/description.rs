@@ -33,6 +33,8 @@ pub(super) async fn describe(app: &Runs, tx: &mut Tx, claimed: &[(JobId, &Claim)
                     AS "rules: sqlx::types::Json<Vec<(usize, Option<String>)>>",
                 ARRAY(SELECT reason FROM run_freezes WHERE run_id = r.id) AS "freezes!",
                 ARRAY(SELECT team FROM gates WHERE run_id = r.id ORDER BY position) AS "gates!",
+                  CASE WHEN EXISTS (SELECT FROM observed_dependencies WHERE source_id = w.id)
+                       THEN (SELECT count(*) FROM current_dependencies WHERE source_id = w.id) ELSE 0 END AS "readers!",
                 (SELECT job_limits FROM pools WHERE id = j.pool_id) AS "limits: sqlx::types::Json<JobLimits>",
                 r.held_back, w.lock_file, (SELECT size FROM state_versions WHERE id = r.state_version_id) AS state_bytes,
                 (extract(epoch FROM j.claimed_at - j.created_at) * 1000)::int8 AS queued_milliseconds,
@@ -52,6 +54,7 @@ pub(super) async fn describe(app: &Runs, tx: &mut Tx, claimed: &[(JobId, &Claim)
     );
     for row in rows.fetch_all(&mut *tx).await? {
         let Some(&(id, claim)) = claimed.iter().find(|(id, _)| *id == row.id) else { continue };
+        let page = || app.url(&format!("/app/{}/{}/runs/{}", row.organization, row.workspace, row.run_id));
         let mut approval_notice = None;
         if !row.plan_only && row.kind == StepKind::Plan {
             let decision = apply_gate::decide(&runs::apply_inputs(tx, row.run_id).await?);
@@ -81,17 +84,24 @@ pub(super) async fn describe(app: &Runs, tx: &mut Tx, claimed: &[(JobId, &Claim)
                 }
                 WaitReason::Confirmation(_)
                 | WaitReason::ApplyRequirements
+                | WaitReason::RemovalOverride
                 | WaitReason::RunTasks
                 | WaitReason::Policies
                 | WaitReason::PolicyOverride => Vec::new(),
             };
             let awaited = Vec::from_iter(decision.wait_reasons().iter().flat_map(describe));
             approval_notice = (!awaited.is_empty()).then(|| {
-                let page = app.url(&format!("/app/{}/{}/runs/{}", row.organization, row.workspace, row.run_id));
                 let why = row.held_back.map(|why| why + "\n").unwrap_or_default();
-                format!("{why}The apply will wait for {}:\n{page}", awaited.join(", and for "))
+                format!("{why}The apply will wait for {}:\n{}", awaited.join(", and for "), page())
             });
         }
+        let readers_notice = (row.readers > 0 && !row.spec.is_preview).then(|| {
+            format!(
+                "Workspaces that read this one's outputs: {}. See what this plan does to them:\n{}",
+                row.readers,
+                page()
+            )
+        });
         let variables = app.keys.unseal_json(row.run_id.uuid(), &row.sealed_variables.ok_or(Error::JobEnded)?)?;
         let variables = effective::of_phase(variables, row.spec.identity_phase(row.kind));
         let from_sets =
@@ -102,12 +112,16 @@ pub(super) async fn describe(app: &Runs, tx: &mut Tx, claimed: &[(JobId, &Claim)
             _ => 0,
         };
         let keeps_providers = row.spec.module().is_some() && !row.spec.options.upgrade_providers;
-        let other_secrets = match row.has_secrets {
+        let mut other_secrets = match row.has_secrets {
             true => secrets::for_job(app, tx, row.workspace_id, &variables).await?,
             false => Vec::new(),
         };
+        if row.spec.is_preview {
+            other_secrets.extend(crate::dependencies::planned::secrets_in_inputs(app, tx, row.run_id).await?);
+        }
         let job = Job {
             approval_notice,
+            readers_notice,
             vcs_type: row.provider.map_or("PUBLIC", |provider| provider.host().terrakube_name).into(),
             id,
             kind: row.kind,

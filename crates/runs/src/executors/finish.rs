@@ -18,6 +18,7 @@ use furrow_platform::{Error, Result, Tx};
 use furrow_tenancy::workspaces::RowLock;
 use sqlx::types::Json;
 
+use crate::dependencies::{observed, planned};
 use crate::jobs::{JobAccess, JobStatus};
 use crate::runs::RunEvent;
 use crate::{Runs, runs};
@@ -39,10 +40,16 @@ struct LockedJob {
     origin: Origin,
     is_canceled: bool,
     is_move_back: bool,
+    /// Whether the run has read another workspace, or an earlier run of its workspace has.
+    reads_outputs: bool,
+    has_planned_outputs: bool,
     queued_seconds: Option<f64>,
 }
 
 pub async fn finish(app: &Runs, job: JobId, report: FinalReport) -> Result<()> {
+    if let Outcome::Planned { changes: true, keeps_outputs: false, .. } = report.outcome {
+        planned::store(app, job).await?;
+    }
     let (report, shared) = ((job, Arc::new(report)), app.clone());
     let serve = move |reports: Vec<Report>| {
         let app = shared.clone();
@@ -71,6 +78,9 @@ async fn record_batch(app: &Runs, reports: &[Report], awaited: Option<JobAccess>
         r#"SELECT j.id, j.step_id, j.run_id, j.workspace_id, s.kind, j.status, j.timed_out, r.origin,
                   r.cancel_requested_at IS NOT NULL AS "is_canceled!",
                   coalesce(r.spec #>> '{options,state_operation,command}' = $2, false) AS "is_move_back!",
+                  EXISTS (SELECT FROM output_reads WHERE run_id = r.id)
+                      OR EXISTS (SELECT FROM observed_dependencies WHERE workspace_id = w.id) AS "reads_outputs!",
+                  EXISTS (SELECT FROM planned_outputs WHERE run_id = r.id) AS "has_planned_outputs!",
                   extract(epoch FROM j.claimed_at - j.created_at)::float8 AS queued_seconds
            FROM jobs j JOIN workspaces w ON w.id = j.workspace_id JOIN runs r ON r.id = j.run_id JOIN steps s ON s.id = j.step_id
            WHERE j.id = ANY((SELECT $1::uuid[])::uuid[]) FOR NO KEY UPDATE OF w, r, j SKIP LOCKED"#,
@@ -131,8 +141,14 @@ async fn store_results(app: &Runs, tx: &mut Tx, jobs: &[(&LockedJob, &FinalRepor
 /// Returns the event that the outcome stands for, and does what must come before that event.
 async fn event_for(app: &Runs, tx: &mut Tx, job: &LockedJob, outcome: &Outcome) -> Result<RunEvent> {
     let (row, run) = (RowLock::taken_by_query(job.workspace_id), job.run_id);
+    if job.reads_outputs {
+        observed::learn(tx, row, run, outcome).await?;
+    }
     let (event, problem) = match outcome {
         Outcome::Planned { changes, .. } => {
+            if job.has_planned_outputs && job.origin != Origin::Preview {
+                app.hooks.outputs_planned(app, tx, row, run).await?;
+            }
             if let Some(why) = app.hooks.review_plan(app, tx, row, run, job.origin).await? {
                 runs::store::hold_back(tx, run, &why).await?;
             }

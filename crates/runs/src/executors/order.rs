@@ -22,7 +22,7 @@ pub(super) struct Lane {
 
 /// Returns the pool's lanes in the order in which to try them.
 ///
-/// Applies come first, and drift checks and repairs last. Within each of these groups and the one between them, the
+/// Applies come first, and drift checks, repairs and previews last. Within each of these groups and the one between them, the
 /// organization with the fewest running jobs goes first, then the one whose last claim is oldest. An organization's
 /// plans come before its plan-only runs.
 pub(super) async fn lanes(tx: &mut Tx, credential: &PoolCredential) -> Result<Vec<Lane>> {

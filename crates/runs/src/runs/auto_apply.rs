@@ -71,6 +71,11 @@ pub async fn hold_back_after_merge(tx: &mut Tx, run: RunId) -> Result<bool> {
     // An approval from before the merge counts as the confirmation that a workflow asks for.
     let inputs =
         ApplyInputs { auto_apply: true, workflow_wants_confirmation: false, ..facts::apply_inputs(tx, run).await? };
+    if inputs.removal_needs_confirmation {
+        let why =
+            "It removes an output that another workspace has been reading, so the earlier approvals do not apply it.";
+        return store::hold_back(tx, run, why).await.map(|()| true);
+    }
     hold_back_if_needed(tx, run, &inputs).await
 }
 

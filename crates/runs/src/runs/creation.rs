@@ -290,7 +290,7 @@ async fn choose_workflow(tx: &mut Tx, workspace: &Workspace, request: &mut Reque
     let whole =
         furrow_tenancy::requirements::add_workflows(tx, workspace.organization_id, &workspace.requirements, own)
             .await?;
-    Ok(whole.map(|it| if request.origin == Origin::DriftCheck { it.up_to_the_plan() } else { it }))
+    Ok(whole.map(|it| if request.origin.only_looks() { it.up_to_the_plan() } else { it }))
 }
 
 /// Inserts the run, and starts it if it can start. Nothing has been written if the request is refused as invalid.
@@ -328,6 +328,10 @@ pub(super) async fn store(
         None => choose_workflow(tx, &locked, &mut request).await?,
     };
     refuse_if_impossible(&locked, &request)?;
+    // A workflow without a plan counts as plan-only, and yet runs all of its scripts.
+    if locked.is_shadow && workflow.as_ref().is_some_and(|it| !it.has(Kind::Plan)) {
+        return Err(Error::invalid("", furrow_tenancy::imports::SHADOW_REFUSAL));
+    }
     let moves_state = request.options.state_operation.as_ref().is_some_and(|it| it.command.moves_state());
     if moves_state {
         workspaces::environments::require_separate_state(tx, &locked, true).await?;
@@ -353,6 +357,7 @@ pub(super) async fn store(
         workflow,
         convergence_check: locked.settings.convergence_check,
         is_trial,
+        is_preview: request.origin == Origin::Preview,
         host_aliases: locked.host_aliases,
     };
     let id = RunId::generate();
@@ -406,7 +411,7 @@ pub(super) async fn store(
         lacks_input,
     );
     let position = position.fetch_one(&mut *tx).await?;
-    if request.origin != Origin::DriftCheck {
+    if !request.origin.only_looks() {
         row.set_last_run_position(tx, position).await?;
     }
     let own_secrets = variables.into_iter().map(|it| it.variable).filter(|it| it.sensitive && keys.contains(&it.key));
@@ -426,7 +431,7 @@ pub(super) async fn store(
     if let Some(workflow) = spec.workflow.as_ref().filter(|_| !request.plan_only) {
         approvals::set_gates(tx, id, workflow).await?;
     }
-    if request.origin.is_activity() && locked.auto_destroy.idle_time.is_some() {
+    if request.origin.is_activity(request.plan_only) && locked.auto_destroy.idle_time.is_some() {
         row.record_activity(tx).await?;
     }
     let change = StatusChange {
@@ -440,6 +445,8 @@ pub(super) async fn store(
         change_set,
         may_notify: true,
         has_open_task_stages: false,
+        has_pending_effects: false,
+        uses_removed_outputs: false,
     };
     app.hooks.status_changed(app, tx, &change).await?;
     if locked.settings.drift_repair && !needs_no_lock && !request.origin.is_low_priority() {

@@ -18,6 +18,8 @@ pub(super) struct RunFacts {
     pub is_current: bool,
     pub has_notifications: bool,
     pub has_open_task_stages: bool,
+    pub has_pending_effects: bool,
+    pub uses_removed_outputs: bool,
     /// Whether the workspace is destroyed after a time without activity.
     pub has_idle_limit: bool,
     pub steps: Vec<(StepId, StepKind, StepStatus)>,
@@ -37,7 +39,7 @@ pub(super) async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<RunFacts>> {
                    FROM approval_rules q WHERE q.workspace_id = w.id) AS "missing_approvals!",
                   (SELECT count(*) FROM gates g
                    WHERE run_id = r.id AND (passed_by IS NULL OR NOT may_approve(g.user_id, w.id, g.team_id))) AS "open_gates!",
-                  r.status IN ('planning', 'post_plan_running', 'post_plan_awaiting_decision') AND r.origin <> 'drift-check' AND r.spec -> 'options' ->> 'tests' IS NULL
+                  r.status IN ('planning', 'post_plan_running', 'post_plan_awaiting_decision') AND r.origin NOT IN ('drift-check', 'preview') AND r.spec -> 'options' ->> 'tests' IS NULL
                     AND EXISTS (SELECT FROM enforced_sets WHERE workspace_id = w.id) AS "has_policies!",
                   ARRAY(SELECT stage FROM run_task_stages WHERE run_id = r.id AND status <> 'passed') AS "open_stages!: Vec<Stage>",
                   coalesce(w.outdated_run_position >= r.position, false) AS "settings_changed!",
@@ -50,6 +52,9 @@ pub(super) async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<RunFacts>> {
                        ELSE false END AS "requirements_unmet!",
                   EXISTS (SELECT FROM runs_behind_pull_requests WHERE run_id = r.id) AS "locked_by_pull_request!",
                   EXISTS (SELECT FROM run_freezes WHERE run_id = r.id) AS "frozen!",
+                  r.downstream, r.pull_request_id IS NOT NULL AS "is_pull_request!",
+                  r.origin = 'terraform+cloud' OR r.created_by IS NOT NULL AND r.spec @> '{"options": {"destroy": true}}' AS "is_attended!",
+                  EXISTS (SELECT FROM readers_of_removed_outputs WHERE workspace_id = w.id) AS "uses_removed_outputs!",
                   r.save_plan AND r.origin = 'vcs' AND NOT w.triggers @> '{"apply-before-merge": true}' AS "must_wait_for_merge!"
            FROM runs r JOIN workspaces w ON w.id = r.workspace_id JOIN workspace_status ws ON ws.workspace_id = w.id
            JOIN steps s ON s.run_id = r.id AND s.kind = 'plan' LEFT JOIN steps a ON a.run_id = r.id AND a.kind = 'apply'
@@ -59,6 +64,7 @@ pub(super) async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<RunFacts>> {
         MAX_DESTROY_DELAY.as_secs_f64(),
     );
     let all = rows.fetch_all(tx).await?.into_iter().map(|row| {
+        let breaks_readers = row.downstream.as_ref().is_some_and(|it| it.breaks_readers());
         let apply = ApplyInputs {
             mode: RunMode::new(row.plan_only, row.save_plan),
             auto_apply: row.auto_apply,
@@ -75,6 +81,9 @@ pub(super) async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<RunFacts>> {
             requirements_unmet: row.requirements_unmet,
             locked_by_pull_request: row.locked_by_pull_request,
             frozen: row.frozen,
+            removal_needs_override: breaks_readers && row.is_pull_request,
+            // A CLI could not be told why its run waits, and a person who asks for a destroy means the outputs to go.
+            removal_needs_confirmation: breaks_readers && !row.is_attended,
             lacks_variables: row.lacks_variables,
             restore_unreviewed: row.awaits_resume,
             settings_changed: row.settings_changed,
@@ -98,6 +107,8 @@ pub(super) async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<RunFacts>> {
             change_set: row.change_set_id,
             is_current: row.current_run_id == Some(row.id),
             has_open_task_stages: !row.open_stages.is_empty(),
+            has_pending_effects: row.downstream.is_some_and(|it| !it.is_settled),
+            uses_removed_outputs: row.uses_removed_outputs,
             has_notifications: row.has_notifications,
         }
     });

@@ -7,6 +7,7 @@ pub mod approver_shortages;
 pub mod auto_apply;
 pub mod comments;
 mod creation;
+pub mod downstream;
 mod facts;
 pub mod freezes;
 mod hidden_names;
@@ -56,7 +57,8 @@ pub use plan_files::{plan_json, plan_json_without_secrets, redacted_plan, review
 pub use resuming::resume;
 pub use superseding::{supersede, supersede_pull_request, supersede_pushes};
 pub use system_runs::{
-    PullRequestRun, Trigger, Upstream, create_dependent_run, create_system_run, create_triggered_run,
+    PullRequestRun, Trigger, Upstream, create_dependent_run, create_preview, create_reader_run, create_system_run,
+    create_triggered_run,
 };
 pub(crate) use transition::{RunEvent, advance_all};
 pub use transition::{advance, start_next};
@@ -115,6 +117,8 @@ pub struct Run {
     pub policy_check: Option<(PolicyCheckId, CheckStatus)>,
     pub task_stages: Vec<TaskStageId>,
     pub cost_estimate: Option<CostEstimate>,
+    /// `None` unless the plan affects a workspace that reads its outputs.
+    pub downstream: Option<furrow_model::dependencies::effects::Downstream>,
     pub repository: Option<RepositoryId>,
     pub spec: Spec,
     /// The keys of the variables that were given for this run alone.
@@ -193,7 +197,7 @@ impl Run {
 
     /// Whether the run applies as soon as it has a plan and its approvals.
     pub fn has_consent(&self) -> bool {
-        self.auto_apply || self.confirmed_by.is_some()
+        self.auto_apply && !self.apply_inputs.removal_needs_confirmation || self.confirmed_by.is_some()
     }
 
     /// Whether the run waits for an approval, or for an approval step of its workflow.
@@ -242,7 +246,7 @@ pub async fn load(app: &Runs, ids: &[Uuid]) -> Result<Vec<Run>> {
                   w.triggers @> '{"comment-values": true}' AS "shows_values_in_comments!", r.lacks_variables,
                   c.merge_approvers AS "merge_approvers!",
                   r.compared_with, r.sealed_differences, r.change_set_id, r.outline, r.held_back, r.module_version,
-                  approver.id AS "confirmer?", r.cost_estimate, r.repository_id,
+                  approver.id AS "confirmer?", r.cost_estimate, r.downstream, r.repository_id,
                   ARRAY(SELECT id FROM run_task_stages WHERE run_id = r.id ORDER BY id) AS "task_stages!: Vec<TaskStageId>",
                   c.policy_check_id AS "check: PolicyCheckId",
                   c.policy_check_status AS "check_status: CheckStatus",
@@ -287,6 +291,7 @@ pub async fn load(app: &Runs, ids: &[Uuid]) -> Result<Vec<Run>> {
                 confirmer: row.confirmer,
                 task_stages: row.task_stages,
                 cost_estimate: row.cost_estimate.map(|it| it.0),
+                downstream: row.downstream.map(|it| it.0),
                 repository: row.repository_id,
                 apply_inputs: ApplyInputs {
                     mode: RunMode::new(row.plan_only, row.save_plan),

@@ -1,6 +1,6 @@
 //! Creates the runs that no person starts. No rights are checked, since whoever set up the workspace has allowed them.
 
-use furrow_model::ids::{ChangeSetId, PullRequestId, RunId, UserId};
+use furrow_model::ids::{ChangeSetId, PullRequestId, RunId, UserId, WorkspaceId};
 use furrow_model::run::origin::Origin;
 use furrow_model::{RunOptions, Source};
 use furrow_platform::audit::AuditEntry;
@@ -85,35 +85,72 @@ pub async fn create_triggered_run(
     Ok(run)
 }
 
-/// Creates a run in a workspace that depends on the workspace of `upstream`.
+/// Points the workspace at its last handled commit. A later one may need an upstream apply that has not happened yet.
+async fn pin_handled_commit(tx: &mut Tx, workspace: &mut Workspace) -> Result<()> {
+    let handled = sqlx::query!(
+        "SELECT commit_id, tag, lacks_folder FROM handled_commits WHERE workspace_id = $1",
+        workspace.id.uuid()
+    );
+    match handled.fetch_optional(tx).await? {
+        Some(handled) if handled.lacks_folder => return Err(Error::invalid("", "Its folder is gone.")),
+        Some(handled) => pin_commit(workspace, handled.tag.map(|tag| format!("refs/tags/{tag}")), handled.commit_id),
+        None => {}
+    }
+    Ok(())
+}
+
+/// Creates a run in a workspace that has a run trigger from the workspace of `upstream`.
 pub async fn create_dependent_run(
     app: &Runs,
     tx: &mut Tx,
     mut workspace: WorkspaceForUpdate,
     upstream: &Upstream,
 ) -> Result<RunId> {
-    // The run uses the last handled commit, because a later one may need an upstream apply that has not happened yet.
-    let handled = sqlx::query!(
-        "SELECT commit_id, tag, lacks_folder FROM handled_commits WHERE workspace_id = $1",
-        workspace.id.uuid()
-    );
-    match handled.fetch_optional(&mut *tx).await? {
-        Some(handled) if handled.lacks_folder => return Err(Error::invalid("", "Its folder is gone.")),
-        Some(handled) => {
-            pin_commit(&mut workspace, handled.tag.map(|tag| format!("refs/tags/{tag}")), handled.commit_id)
-        }
-        None => {}
-    }
+    pin_handled_commit(tx, &mut workspace).await?;
     let verb = if upstream.has_applied { "applied" } else { "recovered with" };
     let cause = format!("{}, on which it depends, has {verb} {}.", upstream.name, upstream.run);
     let provenance =
         Provenance { change_set: upstream.change_set, wave: Some(upstream.wave), ..by_server(&workspace, cause) };
     let request = Request {
         message: format!("After {}", upstream.name),
-
         ..Request::new(Origin::Upstream, RunOptions::default())
     };
     store(app, tx, workspace, provenance, request, Vec::new()).await
+}
+
+/// Creates a run in a workspace that reads outputs which have changed in the workspace named `source`. Without a
+/// wave and its change set to join, the run is plan-only.
+pub async fn create_reader_run(
+    app: &Runs,
+    tx: &mut Tx,
+    mut workspace: WorkspaceForUpdate,
+    source: &str,
+    wave: Option<(uuid::Uuid, Option<ChangeSetId>)>,
+) -> Result<RunId> {
+    pin_handled_commit(tx, &mut workspace).await?;
+    let cause = format!("{source}, on which it depends, has changed outputs that it reads.");
+    let (plan_only, (wave, change_set)) = (wave.is_none(), wave.unzip());
+    let provenance = Provenance { change_set: change_set.flatten(), wave, ..by_server(&workspace, cause) };
+    let request = Request {
+        message: format!("After {source}"),
+        plan_only,
+        ..Request::new(Origin::Upstream, RunOptions::default())
+    };
+    store(app, tx, workspace, provenance, request, Vec::new()).await
+}
+
+/// Creates a plan-only run that reads, for each workspace in `inputs`, the outputs that the given run has planned.
+pub async fn create_preview(
+    app: &Runs,
+    tx: &mut Tx,
+    workspace: WorkspaceForUpdate,
+    request: Request,
+    cause: String,
+    inputs: &[(WorkspaceId, RunId)],
+) -> Result<RunId> {
+    let request = Request { origin: Origin::Preview, plan_only: true, ..request };
+    let run = create_system_run(app, tx, workspace, request, cause).await?;
+    crate::dependencies::planned::set_inputs(tx, run, inputs).await.map(|()| run)
 }
 
 /// Creates a run for a schedule, an auto-destroy, a drift check or a repair.

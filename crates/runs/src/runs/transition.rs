@@ -201,7 +201,7 @@ async fn store(app: &Runs, tx: &mut Tx, all: &[Transition]) -> Result<Vec<Uuid>>
            )
            UPDATE jobs j SET status = c.job_status, ended_at = now() FROM changes c
            WHERE j.run_id = c.id AND ended_at IS NULL AND c.job_status IS NOT NULL
-           RETURNING j.id AS "id: JobId", pool_id, is_launched, extract(epoch FROM now() - claimed_at)::float8 AS seconds,
+           RETURNING j.id AS "id: JobId", pool_id, is_launched, priority, extract(epoch FROM now() - claimed_at)::float8 AS seconds,
                      (SELECT kind FROM steps WHERE id = step_id) AS "kind!: StepKind""#,
         &column(all, Transition::run_id),
         column(all, |it| it.status.as_str()) as _,
@@ -218,7 +218,9 @@ async fn store(app: &Runs, tx: &mut Tx, all: &[Transition]) -> Result<Vec<Uuid>>
     let mut topics = column(&steps, |(id, _)| id.uuid());
     for job in ended_jobs.fetch_all(tx).await? {
         job.seconds.into_iter().for_each(|seconds| app.metrics.job_ended(job.kind, seconds));
-        topics.extend([job.id.uuid()].into_iter().chain(job.is_launched.then_some(job.pool_id)));
+        // Launched and low-priority jobs have limits of their own, so the end of one can let a queued job start.
+        let makes_room = job.is_launched || job.priority >= jobs::DRIFT_PRIORITY;
+        topics.extend([job.id.uuid()].into_iter().chain(makes_room.then_some(job.pool_id)));
     }
     Ok(topics)
 }
@@ -249,6 +251,8 @@ async fn carry_out(app: &Runs, tx: &mut Tx, transition: &Transition) -> Result<(
         change_set: before.change_set,
         may_notify: before.has_notifications,
         has_open_task_stages: before.has_open_task_stages,
+        has_pending_effects: before.has_pending_effects,
+        uses_removed_outputs: before.uses_removed_outputs,
     };
     if change.is_new_status() {
         workspace_updates::after_status_change(tx, &change, before).await?;

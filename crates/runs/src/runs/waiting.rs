@@ -13,10 +13,15 @@ pub(super) async fn explain(tx: &mut Tx, runs: &mut [Run]) -> Result<()> {
     for run in runs.iter_mut() {
         if let Some(stage) = run.status.task_stage() {
             run.waiting_for = Some(format!("Waiting for the run tasks {}.", stage.title().to_lowercase()));
+        } else if run.status == RunStatus::PolicyChecking && run.awaits_previews() {
+            run.waiting_for = Some(
+                "Waiting for the policies. One that asks for the downstream effects waits for the previews.".into(),
+            );
         }
     }
     for_locks(tx, runs).await?;
     for_obstacles(tx, runs).await?;
+    for_removed_outputs(runs);
     for_upstream(tx, runs).await?;
     for_executors(tx, runs).await
 }
@@ -53,7 +58,8 @@ async fn for_locks(tx: &mut Tx, runs: &mut [Run]) -> Result<()> {
     Ok(())
 }
 
-/// Explains a freeze, an unmet apply requirement, and the lock of a pull request that has applied.
+/// Explains a freeze, an unmet apply requirement, the lock of a pull request that has applied, and outputs that have
+/// changed since they were read.
 async fn for_obstacles(tx: &mut Tx, runs: &mut [Run]) -> Result<()> {
     let waits = |run: &&Run| !run.plan_only && run.status.is_discardable();
     let waiting = Vec::from_iter(runs.iter().filter(waits).map(|run| run.id.uuid()));
@@ -62,6 +68,8 @@ async fn for_obstacles(tx: &mut Tx, runs: &mut [Run]) -> Result<()> {
     }
     let rows = sqlx::query!(
         r#"SELECT r.id AS "id!", (SELECT unmet FROM apply_requirements WHERE run_id = r.id) AS unmet, l.number, l.is_closed,
+                  EXISTS (SELECT FROM output_reads o JOIN runs own ON own.id = o.run_id JOIN outdated_reads d USING (workspace_id, source_id)
+                          WHERE o.run_id = r.id AND d.position > o.position) AS "has_old_outputs!",
                   (SELECT jsonb_agg(f) FROM run_freezes f WHERE run_id = r.id) AS "freezes: sqlx::types::Json<Vec<ActiveFreeze>>"
            FROM unnest($1::uuid[]) r (id) LEFT JOIN runs_behind_pull_requests l ON l.run_id = r.id"#,
         &waiting
@@ -77,10 +85,34 @@ async fn for_obstacles(tx: &mut Tx, runs: &mut [Run]) -> Result<()> {
         run.freezes = row.freezes.filter(|_| run.status != RunStatus::Pending).unwrap_or_default().0;
         run.obstacles =
             run.freezes.iter().map(ActiveFreeze::describe).chain(lock).chain(row.unmet.into_iter().flatten()).collect();
-        let all = Vec::from_iter(run.waiting_for.iter().chain(&run.obstacles).map(String::as_str)).join(" ");
+        let old_outputs =
+            "An output that it has read from another workspace has changed since, so it would apply the old value.";
+        let all = run
+            .waiting_for
+            .iter()
+            .chain(&run.obstacles)
+            .map(String::as_str)
+            .chain(row.has_old_outputs.then_some(old_outputs));
+        let all = Vec::from_iter(all).join(" ");
         run.waiting_for = Some(all).filter(|all| !all.is_empty());
     }
     Ok(())
+}
+
+fn for_removed_outputs(runs: &mut [Run]) {
+    for run in runs.iter_mut().filter(|run| matches!(run.status, RunStatus::Planned | RunStatus::PlannedAndSaved)) {
+        let (inputs, removal) = (run.apply_inputs, "It removes an output that another workspace reads");
+        let words = if inputs.removal_needs_override {
+            let obstacle = format!("{removal}, which takes an admin's override.");
+            run.obstacles.push(obstacle.clone());
+            obstacle
+        } else if inputs.removal_needs_confirmation && inputs.auto_apply && !inputs.confirmed {
+            format!("{removal}, so it waits for a confirmation.")
+        } else {
+            continue;
+        };
+        run.waiting_for = Some(Vec::from_iter(run.waiting_for.take().into_iter().chain([words])).join(" "));
+    }
 }
 
 /// Names the upstream workspace that the run, or a pending run ahead of it, waits for. A lock is the more immediate

@@ -19,7 +19,7 @@ const DRAFT_NAME: &str = "(draft)";
 /// Whether the run's code can be planned again. That of a pull request cannot, because it may come from a fork and
 /// would then run with variables that nobody approved it for.
 pub fn can_repeat(run: &Run) -> bool {
-    run.pull_request.is_none() && run.binding.is_some()
+    run.pull_request.is_none() && !run.spec.has_unmerged_code() && run.binding.is_some()
 }
 
 /// Starts a plan-only run with the workflow in `source`. Its scripts up to and after the plan do run.

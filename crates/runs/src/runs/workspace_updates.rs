@@ -19,7 +19,7 @@ pub(super) async fn after_status_change(tx: &mut Tx, change: &StatusChange, run:
             record_apply(tx, change.row, change.run, has_succeeded).await?;
         }
     }
-    if run.has_idle_limit && change.to.is_final() && change.origin.is_activity() {
+    if run.has_idle_limit && change.to.is_final() && change.origin.is_activity(change.plan_only) {
         change.row.record_activity(tx).await?;
     }
     Ok(())

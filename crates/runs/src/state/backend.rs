@@ -3,7 +3,7 @@
 //! Invariant: nothing here answers "not found". An engine treats that as an empty state, and would create everything
 //! again.
 
-use furrow_model::ids::{RunId, WorkspaceId};
+use furrow_model::ids::{StateVersionId, WorkspaceId};
 use furrow_model::run::lifecycle::StepKind;
 use furrow_platform::audit::AuditEntry;
 use furrow_platform::database::BEGIN_WITH_GENERIC_PLANS;
@@ -19,6 +19,7 @@ use furrow_tenancy::workspaces::{self, Workspace};
 use super::uploads::require_state_in_furrow;
 use super::write::{self, Received, WRITE, Write};
 use super::{READ, StateVersion, load_one, sharing};
+use crate::dependencies::{planned, reads};
 use crate::jobs::JobAccess;
 use crate::{Runs, locks};
 
@@ -28,7 +29,7 @@ pub const BY_ID: &str = "-";
 pub enum Client {
     Job(JobAccess),
     /// A job that reads the state of another workspace.
-    Consumer(WorkspaceId, RunId),
+    Consumer(WorkspaceId, JobAccess),
     User(Box<Permitted<Workspace>>),
 }
 
@@ -64,7 +65,7 @@ impl Client {
                     let why = "That workspace shares only its outputs, and not its state. Read them with tfe_outputs.";
                     return Err(Error::Forbidden(why.into()));
                 }
-                Ok(Self::Consumer(producer.id, job.run_id))
+                Ok(Self::Consumer(producer.id, job))
             }
             Err(Error::Unauthenticated) => {
                 let actor = accounts::authenticate(app, token, visit).await?;
@@ -86,8 +87,23 @@ impl Client {
         }
     }
 
-    /// The state that this client sees.
-    pub async fn version(&self, app: &Runs) -> Result<Option<StateVersion>> {
+    /// Records a job's read of another workspace. For a preview, returns the planned outputs that it gets in place of the
+    /// state.
+    async fn begin_read(&self, app: &Runs) -> Result<Option<(planned::Input, JobAccess)>> {
+        let &Self::Consumer(source, job) = self else { return Ok(None) };
+        reads::record(app, job, source, false).await?;
+        Ok(planned::inputs(app, job, Some(source)).await?.pop().map(|input| (input, job)))
+    }
+
+    /// The id and the serial of the state that this client sees.
+    pub async fn current(&self, app: &Runs) -> Result<Option<(StateVersionId, i64)>> {
+        Ok(match self.begin_read(app).await? {
+            Some((input, _)) => Some((input.planned_by.uuid().into(), 1)),
+            None => self.version(app).await?.map(|version| (version.id, version.serial)),
+        })
+    }
+
+    async fn version(&self, app: &Runs) -> Result<Option<StateVersion>> {
         let id = match self {
             Self::Consumer(id, _) => {
                 sqlx::query_scalar!("SELECT state_version_id FROM workspaces WHERE id = $1", id.uuid())
@@ -115,6 +131,15 @@ impl Client {
     }
 
     pub async fn read(&self, app: &Runs) -> Result<Option<Download>> {
+        if let Some((input, job)) = self.begin_read(app).await? {
+            let lineage = input.planned_by;
+            let outputs = serde_json::to_string(&planned::without_ids(input.read(app, job).await?));
+            let outputs = outputs.map_err(|error| Error::internal("Cannot write the outputs", error))?;
+            let state =
+                format!(r#"{{"version":4,"serial":1,"lineage":"{lineage}","outputs":{outputs},"resources":[]}}"#);
+            let size = state.len() as i64;
+            return Ok(Some(Download { size, body: Box::pin(futures::stream::once(async { Ok(state.into()) })) }));
+        }
         match self.version(app).await? {
             Some(version) => version.open(app, self.audit(READ)).await.map(Some),
             None => Ok(None),
@@ -123,7 +148,7 @@ impl Client {
 
     fn audit(&self, action: &str) -> AuditEntry {
         match self {
-            Self::Job(JobAccess { run_id: run, .. }) | Self::Consumer(_, run) => {
+            Self::Job(JobAccess { run_id: run, .. }) | Self::Consumer(_, JobAccess { run_id: run, .. }) => {
                 AuditEntry::by_run(*run, self.workspace_id(), action)
             }
             Self::User(workspace) => workspace.audit(action),

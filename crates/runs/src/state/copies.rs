@@ -13,6 +13,7 @@ use futures::StreamExt;
 use super::load_one;
 use super::write::{self, Received, VersionOrigin};
 use crate::Runs;
+use crate::dependencies::output_changes;
 use crate::jobs::JobAccess;
 
 /// Replaces the workspace's copy with the state that the job has read, unless the job cannot vouch for it.
@@ -39,11 +40,14 @@ pub async fn store(app: &Runs, job: JobAccess, body: Body) -> Result<()> {
     job.locked(&mut tx).await?.require_running()?;
     let earlier = load_one(&mut tx, workspace.backend_copy.map(|copy| copy.0)).await?;
     if earlier.is_none_or(|earlier| earlier.sha256 != state.blob.sha256) {
+        let before = workspace.backend_copy.map(|copy| copy.0);
+        let changed = output_changes::find(app, &mut tx, workspace.id, before, &state.summary.outputs).await?;
         delete(&mut tx, workspace.id).await?;
         let id = StateVersionId::generate();
         let origin =
             VersionOrigin { run: Some(job.run_id), user: None, note: "Read from the code's backend", is_copy: true };
         write::insert(app, &mut tx, &workspace, id, &state, origin).await?;
+        output_changes::record(&mut tx, workspace.id, &changed).await?;
         workspace.row().set_backend_copy(&mut tx, id).await?;
     }
     Ok(tx.commit().await?)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use furrow_model::ids::{StateVersionId, WorkspaceId};
+use furrow_model::ids::WorkspaceId;
 use furrow_model::protocol::DependencyOutputs;
 use furrow_model::state::Output;
 use furrow_platform::audit::AuditEntry;
@@ -10,12 +10,12 @@ use furrow_platform::{Error, Result};
 
 use super::{load_one, outputs};
 use crate::Runs;
+use crate::dependencies::{planned, reads};
 use crate::jobs::JobAccess;
 
 /// A workspace that runs the unit.
 struct Candidate {
     id: WorkspaceId,
-    state_version_id: Option<StateVersionId>,
     is_kept_by_furrow: bool,
     is_shared: bool,
     /// Whether it is a shadow that nobody follows, and the asking workspace is none.
@@ -28,7 +28,7 @@ struct Candidate {
 async fn candidates(app: &Runs, consumer: WorkspaceId, folder: &str) -> Result<Vec<Candidate>> {
     let all = sqlx::query_as!(
         Candidate,
-        r#"SELECT w.id, w.state_version_id,
+        r#"SELECT w.id,
                   coalesce(w.state_backend = 'furrow', s.created_at > coalesce(w.own_backend_applied_at, '-infinity'), false)
                       AS "is_kept_by_furrow!",
                   EXISTS (SELECT FROM workspaces_with_shared_state WHERE workspace_id = w.id AND consumer_id = c.id) AS "is_shared!",
@@ -53,7 +53,23 @@ async fn candidates(app: &Runs, consumer: WorkspaceId, folder: &str) -> Result<V
 pub async fn of_unit(app: &Runs, job: JobAccess, folder: &str) -> Result<DependencyOutputs> {
     job.require_running()?;
     let refused = |why: &str| Ok(DependencyOutputs::Refused { why: why.into() });
-    let producer = match &candidates(app, job.workspace_id, folder).await?[..] {
+    let given = |outputs: &BTreeMap<String, Output>| {
+        let json =
+            serde_json::to_string(outputs).map_err(|error| Error::internal("Cannot write the outputs", error))?;
+        Ok(DependencyOutputs::Given { json })
+    };
+    let candidates = candidates(app, job.workspace_id, folder).await?;
+    if let [only] = &candidates[..]
+        && (only.is_shared || !only.is_kept_by_furrow)
+    {
+        reads::record(app, job, only.id, !only.is_kept_by_furrow).await?;
+        if let Some(input) = planned::inputs(app, job, Some(only.id)).await?.pop().filter(|_| only.is_shared) {
+            return given(&planned::without_ids(
+                outputs::mark_secrets(app, only.id, input.read(app, job).await?).await?,
+            ));
+        }
+    }
+    let producer = match &candidates[..] {
         all if !all.iter().any(|it| it.is_kept_by_furrow) => return Ok(DependencyOutputs::InOwnBackend),
         [Candidate { is_shared: false, .. }] => {
             return refused(
@@ -64,7 +80,7 @@ pub async fn of_unit(app: &Runs, job: JobAccess, folder: &str) -> Result<Depende
         [Candidate { is_unfollowed: true, .. }] => {
             return refused(&format!("That unit's workspace {}", super::sharing::UNFOLLOWED));
         }
-        [only] => (only.id, only.state_version_id),
+        [only] => only.id,
         _ => {
             return refused(
                 "Several workspaces run that folder. Add a run trigger from the one that this unit depends on.",
@@ -72,18 +88,19 @@ pub async fn of_unit(app: &Runs, job: JobAccess, folder: &str) -> Result<Depende
         }
     };
     let mut by_name = BTreeMap::new();
-    if let Some(version) = load_one(&mut *app.db.acquire().await?, producer.1).await? {
+    let current = sqlx::query_scalar!("SELECT state_version_id FROM workspaces WHERE id = $1", producer.uuid());
+    let current = current.fetch_one(&app.db).await?;
+    if let Some(version) = load_one(&mut *app.db.acquire().await?, current).await? {
         if version.resources.is_none() {
             return refused("The engine has encrypted that unit's state, so Furrow cannot read its outputs.");
         }
-        let read = AuditEntry::by_run(job.run_id, producer.0, "output.read");
+        let read = AuditEntry::by_run(job.run_id, producer, "output.read");
         read.on(version.id, &format!("serial {}", version.serial)).record_alone(app).await?;
-        for it in outputs::read(app, producer.0, Some(version.id), true).await? {
+        for it in outputs::read(app, producer, Some(version.id), true).await? {
             let output =
                 it.value.map(|value| Output { value, detailed_type: it.detailed_type, sensitive: it.sensitive });
             by_name.extend(output.map(|output| (it.name, output)));
         }
     }
-    let json = serde_json::to_string(&by_name).map_err(|error| Error::internal("Cannot write the outputs", error))?;
-    Ok(DependencyOutputs::Given { json })
+    given(&by_name)
 }

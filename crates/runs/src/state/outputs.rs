@@ -13,6 +13,7 @@ use serde_json::value::RawValue;
 use super::StateVersion;
 use super::browse::Secrets;
 use crate::Runs;
+use crate::dependencies::planned;
 
 pub struct Output {
     pub id: OutputId,
@@ -22,6 +23,15 @@ pub struct Output {
     pub detailed_type: Box<RawValue>,
     /// This is `None` for a sensitive output, unless it comes from [`reveal`].
     pub value: Option<Box<RawValue>>,
+}
+
+impl Output {
+    /// `reveal` includes a sensitive value.
+    pub(super) fn new(id: OutputId, name: String, output: state::Output, reveal: bool) -> Self {
+        let (sensitive, kind) = (output.sensitive, output.kind());
+        let value = (reveal || !sensitive).then_some(output.value);
+        Self { id, name, sensitive, kind, detailed_type: output.detailed_type, value }
+    }
 }
 
 pub(super) async fn store(
@@ -45,19 +55,32 @@ pub(super) async fn store(
     Ok(())
 }
 
-/// Decrypts an output. One that contains a secret of the workspace is sensitive, even if the code does not mark it so.
-fn open(app: &Runs, secrets: &Secrets, id: OutputId, name: String, sealed: &[u8], reveal: bool) -> Result<Output> {
-    let stored: state::Output = app.keys.unseal_json(id.uuid(), sealed)?;
+/// An output that contains a secret of the workspace is sensitive, even if the code does not mark it so.
+fn is_sensitive(output: &state::Output, secrets: &Secrets) -> bool {
     let has_secret = || {
-        let plain = Value::start_of_json(stored.value.get());
+        let plain = Value::start_of_json(output.value.get());
         let mut hidden = plain.clone();
         hidden.hide_where(&|text| secrets.are_in(text));
-        let is_in_omitted_part = plain.omitted_part().is_some() && secrets.are_in(stored.value.get());
+        let is_in_omitted_part = plain.omitted_part().is_some() && secrets.are_in(output.value.get());
         hidden != plain || is_in_omitted_part || matches!(plain, Value::Secret(_))
     };
-    let (sensitive, kind) = (stored.sensitive || !secrets.is_empty() && has_secret(), stored.kind());
-    let value = (reveal || !sensitive).then_some(stored.value);
-    Ok(Output { id, name, sensitive, kind, detailed_type: stored.detailed_type, value })
+    output.sensitive || !secrets.is_empty() && has_secret()
+}
+
+/// Marks planned outputs as sensitive where those of a state would be.
+pub(super) async fn mark_secrets(
+    app: &Runs,
+    workspace: WorkspaceId,
+    mut values: planned::Values,
+) -> Result<planned::Values> {
+    let secrets = Secrets::of(app, workspace).await?;
+    values.values_mut().for_each(|(_, output)| output.sensitive = is_sensitive(output, &secrets));
+    Ok(values)
+}
+
+fn open(app: &Runs, secrets: &Secrets, id: OutputId, name: String, sealed: &[u8], reveal: bool) -> Result<Output> {
+    let stored: state::Output = app.keys.unseal_json(id.uuid(), sealed)?;
+    Ok(Output::new(id, name, state::Output { sensitive: is_sensitive(&stored, secrets), ..stored }, reveal))
 }
 
 async fn load(app: &Runs, workspace: WorkspaceId, version: Option<StateVersionId>) -> Result<Vec<Output>> {

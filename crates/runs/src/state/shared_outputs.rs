@@ -8,12 +8,18 @@ use super::backend::BY_ID;
 use super::outputs::{self, Output};
 use super::{load_one, sharing};
 use crate::Runs;
+use crate::dependencies::{planned, reads};
 use crate::jobs::JobAccess;
 
 /// Returns the workspace's id and its current outputs. Sensitive values are left out.
 pub async fn list(app: &Runs, job: JobAccess, organization: &str, name: &str) -> Result<(WorkspaceId, Vec<Output>)> {
     job.require_running()?;
     let id = sharing::producer(app, job.workspace_id, organization, name).await?.id;
+    reads::record(app, job, id, false).await?;
+    if let Some(input) = planned::inputs(app, job, Some(id)).await?.pop() {
+        let values = outputs::mark_secrets(app, id, input.read(app, job).await?).await?.into_iter();
+        return Ok((id, values.map(|(name, (id, output))| Output::new(id, name, output, false)).collect()));
+    }
     let current = sqlx::query_scalar!("SELECT state_version_id FROM workspaces WHERE id = $1", id.uuid());
     let current = current.fetch_one(&app.db).await?;
     let Some(version) = load_one(&mut *app.db.acquire().await?, current).await? else { return Ok((id, Vec::new())) };
@@ -29,6 +35,13 @@ pub async fn list(app: &Runs, job: JobAccess, organization: &str, name: &str) ->
 /// was replaced before.
 pub async fn reveal(app: &Runs, job: JobAccess, id: OutputId) -> Result<Output> {
     job.require_running()?;
+    let has_it = |input: &planned::Input| input.values.values().any(|it| it.0 == id);
+    if let Some(input) = planned::inputs(app, job, None).await?.into_iter().find(has_it) {
+        let source = sharing::producer(app, job.workspace_id, BY_ID, &input.source.to_string()).await?.id;
+        let mut values = outputs::mark_secrets(app, source, input.read(app, job).await?).await?.into_iter();
+        let (name, (_, output)) = values.find(|(_, it)| it.0 == id).ok_or(Error::NotFound("output"))?;
+        return Ok(Output::new(id, name, output, true));
+    }
     let found = sqlx::query!(
         "SELECT s.id, s.workspace_id FROM outputs o JOIN state_versions s ON s.id = o.state_version_id
          JOIN workspaces w ON w.id = s.workspace_id JOIN jobs j ON j.id = $2

@@ -109,6 +109,9 @@ async fn store(
     body: Body,
 ) -> Result<StateVersionId> {
     workspace.require(Action::WriteState)?;
+    if declared.imported.is_some() {
+        workspace.require(Action::ManageOrganization)?;
+    }
     require_state_in_furrow(workspace)?;
     let md5 = declared.md5.map(|md5| hex::decode(md5.trim())).transpose();
     let md5 = md5.map_err(|_| Error::invalid("md5", "The MD5 checksum must be in hex."))?;

@@ -4,9 +4,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use furrow_model::ids::{BlobId, RunId, StateVersionId, UserId};
 use furrow_model::state::{Summary, copy_with_serial};
+use furrow_model::tasks::Task;
 use furrow_platform::audit::AuditEntry;
 use furrow_platform::storage::{Blob, Body};
-use furrow_platform::{Error, Result, Tx};
+use furrow_platform::{Error, Result, Tx, tasks};
 use furrow_tenancy::variables::secrets;
 use furrow_tenancy::workspaces::WorkspaceForUpdate;
 use futures::{StreamExt, TryStreamExt};
@@ -16,6 +17,7 @@ use tokio_util::io::{ReaderStream, SyncIoBridge};
 
 use super::{StateVersion, load_one, outputs, recovery};
 use crate::Runs;
+use crate::dependencies::output_changes;
 
 pub(super) const WRITE: &str = "state.write";
 pub const MAX_STATE_BYTES: u64 = 512 << 20;
@@ -136,10 +138,20 @@ pub(super) async fn commit(
         workspace.row().clear_baseline(&mut tx).await?;
     }
     let origin = VersionOrigin { run: write.run, user: write.user, note: &note, is_copy: false };
+    let changed =
+        output_changes::find(app, &mut tx, workspace.id, workspace.shown_state(), &state.summary.outputs).await?;
     insert(app, &mut tx, workspace, id, &state, origin).await?;
+    output_changes::record(&mut tx, workspace.id, &changed).await?;
+    // After a run, the readers are updated when that run ends.
+    if write.run.is_none() && !changed.is_empty() {
+        tasks::enqueue(&mut tx, workspace.organization_id, Task::UpdateReaders(workspace.id)).await?;
+    }
+    let mut details = serde_json::json!({"lineage": state.summary.lineage, "note": note});
     if let Some((source_id, created_at)) = write.imported {
+        (details["source-id"], details["source-created-at"]) =
+            (source_id.as_str().into(), serde_json::json!(created_at));
         sqlx::query!(
-            "UPDATE state_versions SET source_id = $2, created_at = $3 WHERE id = $1",
+            "UPDATE state_versions SET source_id = $2, created_at = least($3, now()) WHERE id = $1",
             id.uuid(),
             source_id,
             created_at
@@ -154,7 +166,6 @@ pub(super) async fn commit(
         })?;
     }
     workspace.row().set_state_version(&mut tx, id).await?;
-    let details = serde_json::json!({"lineage": state.summary.lineage, "note": note});
     write.audit_entry.on(id, &format!("serial {}", state.summary.serial)).with(details).commit(tx).await?;
     Ok(id)
 }
@@ -198,11 +209,6 @@ pub(super) async fn insert(
     .map_err(Error::if_taken("", "This upload address has been used. Create a new state version.".into()))?;
     let copied = state.summary.copied_secrets.iter().map(|value| secrets::from_state(value));
     secrets::remember(app, tx, workspace.id, copied.collect()).await?;
-    furrow_platform::tasks::enqueue(
-        tx,
-        workspace.organization_id,
-        furrow_model::tasks::Task::IndexResources(workspace.id),
-    )
-    .await?;
+    tasks::enqueue(tx, workspace.organization_id, Task::IndexResources(workspace.id)).await?;
     outputs::store(app, tx, id, &state.summary.outputs).await
 }

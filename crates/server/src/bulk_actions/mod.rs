@@ -24,7 +24,7 @@ use sqlx::types::Json;
 pub use upgrade::Upgrade;
 
 use self::operation::Effect;
-use crate::App;
+use crate::{App, workspace_deletion};
 
 pub const MAX_WORKSPACES: usize = 10_000;
 const KEPT_DAYS: i32 = 30;
@@ -113,7 +113,7 @@ pub async fn select(
 }
 
 /// Says what the operation would do to each workspace, and changes nothing.
-pub fn preview(operation: &Operation, selected: &[Permitted<Workspace>]) -> Result<Vec<Item>> {
+pub async fn preview(app: &App, operation: &Operation, selected: &[Permitted<Workspace>]) -> Result<Vec<Item>> {
     operation.validate()?;
     let item = |workspace: &Permitted<Workspace>| {
         let (status, detail) = match operation.effect_on(workspace) {
@@ -123,7 +123,26 @@ pub fn preview(operation: &Operation, selected: &[Permitted<Workspace>]) -> Resu
         };
         Item { workspace_id: workspace.id, workspace: workspace.name.clone(), status, detail, run: None }
     };
-    Ok(selected.iter().map(item).collect())
+    let mut items = Vec::from_iter(selected.iter().map(item));
+    if let Operation::Delete { force } = operation {
+        let read = sqlx::query_scalar!(
+            r#"SELECT DISTINCT source_id AS "id!: WorkspaceId" FROM current_dependencies WHERE source_id = ANY($1)"#,
+            &Vec::from_iter(selected.iter().map(|workspace| workspace.id.uuid()))
+        );
+        let read = HashSet::<_>::from_iter(read.fetch_all(&app.db).await?);
+        for (item, workspace) in items.iter_mut().zip(selected).filter(|(item, _)| read.contains(&item.workspace_id)) {
+            let Some(readers) = furrow_automation::dependencies::links::describe_readers(app, workspace).await? else {
+                continue;
+            };
+            let is_safe_deletion =
+                item.status == Status::Pending && !(*force && workspace_deletion::may_force(workspace));
+            match workspace_deletion::require_no_outputs(&mut *app.db.acquire().await?, workspace, &readers).await {
+                Err(Error::Conflict(why)) if is_safe_deletion => (item.status, item.detail) = (Status::Refused, why),
+                _ => item.detail += &format!(" {readers}"),
+            }
+        }
+    }
+    Ok(items)
 }
 
 /// Stores the bulk action, and queues the task that carries it out.
@@ -154,7 +173,7 @@ pub async fn start(
     // Upstream workspaces come first, so that their runs exist when those that must wait for them are created.
     sqlx::query!(
         "INSERT INTO bulk_action_items (bulk_action_id, position, workspace_id)
-         SELECT $1, row_number() OVER (ORDER BY CASE WHEN $3 THEN (SELECT count(*) FROM upstream_of(w.id)) END, w.number), w.id
+         SELECT $1, row_number() OVER (ORDER BY CASE WHEN $3 THEN (SELECT count(*) FROM ordered_before(w.id)) END, w.number), w.id
          FROM unnest($2::uuid[]) WITH ORDINALITY w (id, number)",
         id.uuid(),
         &Vec::from_iter(selected.iter().map(|workspace| workspace.id.uuid())),

@@ -251,6 +251,10 @@ async fn store<T: Owner>(
     if current.sensitive && changes.sensitive == Some(false) && changes.value.is_none() {
         return Err(Error::invalid("sensitive", "A sensitive value cannot be revealed. Give a new value as well."));
     }
+    if is_missing && !changes.is_missing && changes.value.as_ref().is_some_and(|value| value.is_empty()) {
+        let why = format!("{} is a secret that is missing. Give its value, or delete the variable.", current.key);
+        return Err(Error::invalid("value", why));
+    }
     let (before, has_new_value) = (describe(&current, &description, reach), changes.value.is_some());
     if current.sensitive && changes.value.as_ref().is_some_and(|value| *value != current.value) {
         former_secrets::remember_values(tx, AffectedValues::Variable(id)).await?;
@@ -305,6 +309,9 @@ async fn store<T: Owner>(
     if !is_new {
         (verb, details) = ("update", audit::difference(&before, &details));
         details["value-set"] = has_new_value.into();
+    }
+    if changes.is_missing {
+        details["value-missing"] = true.into();
     }
     audit_entry(owner, verb, id, &variable.key, details).record(tx).await?;
     refresh_waiting_runs(tx, owner.uuid()).await?;

@@ -112,6 +112,8 @@ pub struct Workspace {
     pub awaits_resume: bool,
     /// Whether a drift check since the last apply has found drift.
     pub is_drifted: bool,
+    /// Whether an output that it reads from another workspace has changed since it last applied.
+    pub is_outdated: bool,
     /// The latest run that was allowed to apply.
     pub current_run: Option<(RunId, RunStatus)>,
     pub state_version: Option<StateVersionId>,
@@ -243,6 +245,7 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
                   (SELECT jsonb_agg(to_jsonb(q) || jsonb_build_object('team', (SELECT name FROM teams WHERE id = q.approval_team_id)) ORDER BY q.project_id NULLS FIRST)
                    FROM requirements q WHERE owner_id IN (w.organization_id, w.project_id) AND (q.required_approvals > 0 OR q.workflow_id IS NOT NULL))
                       AS "requirements: Json<Vec<Inherited>>",
+                  EXISTS (SELECT FROM outdated_reads WHERE workspace_id = w.id) AS "is_outdated!",
                   s.is_drifted, s.installed_versions AS "installed: Json<Vec<String>>"
            FROM workspaces w JOIN organizations o ON o.id = w.organization_id JOIN projects p ON p.id = w.project_id
            JOIN workspace_status s ON s.workspace_id = w.id
@@ -324,6 +327,7 @@ async fn load(tx: &mut Tx, ids: &[Uuid]) -> Result<Vec<Workspace>> {
         open_findings: row.open_findings,
         is_paused: row.is_paused,
         awaits_resume: row.awaits_resume,
+        is_outdated: row.is_outdated,
         is_drifted: row.is_drifted == Some(true),
         current_run: row.current_run_id.zip(row.run_status),
         state_version: row.state_version_id,

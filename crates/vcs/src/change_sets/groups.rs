@@ -22,6 +22,10 @@ pub(crate) fn state_and_label(run: &Run) -> (State, &'static str) {
     // A pull request's check is about its plan. It stays passed while the plan is applied, since `mergeable` may require it.
     match run.status {
         RunStatus::Pending => (state, label),
+        _ if run.breaks_readers() && run.downstream.as_ref().is_some_and(|it| it.is_removal_pending) => {
+            (State::Pending, "checking who reads a removed output")
+        }
+        _ if run.breaks_readers() => (State::Failure, "removing an output that is still read"),
         RunStatus::Applied if run.spec.options.is_partial() => (State::Pending, "applied in part"),
         _ if run.spec.options.is_partial() => (State::Pending, "planned in part"),
         _ => (State::Success, label),

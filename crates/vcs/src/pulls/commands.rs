@@ -55,6 +55,9 @@ pub(crate) async fn answer_all(
         !pull.answered_comments.contains(&it.id) && it.created_at > followed_since && !it.author.id.is_empty()
     });
     comments.sort_by_key(|comment| comment.created_at);
+    if !comments.is_empty() && tracking::has_only_shadows(app, remote.repository.id).await? {
+        return Ok(());
+    }
     for comment in &comments {
         let Some(command) = Command::parse(&comment.text) else { continue };
         let answer =

@@ -28,6 +28,9 @@ async fn set_entry(app: &Runs, pull: &PullRequest, commit: Option<&str>, is_sett
 /// Plans the new entries, and ends the plans of those that are gone.
 pub(crate) async fn plan(app: &Runs, remote: &ConnectedRepository) -> Result<()> {
     let repository = remote.repository.id;
+    if crate::tracking::has_only_shadows(app, repository).await? {
+        return Ok(());
+    }
     let refs = remote.route()?.fetched(app).await?.refs()?;
     let entries =
         BTreeMap::from_iter(refs.iter().filter_map(|(name, commit)| Some((queued_pull(name)?, (name, commit)))));

@@ -203,7 +203,7 @@ impl Decider<'_> {
                 // The upstream run that this workspace's pending run waits for is about to be superseded.
                 let loses_upstream = it.commit != tip
                     && workspace.has_pending
-                    && workspace.upstream.iter().any(|id| self.starting.contains(id));
+                    && workspace.ordered_before.iter().any(|id| self.starting.contains(id));
                 let other_cause = replayed.clone().and_then(Result::ok).or_else(|| {
                     loses_upstream.then(|| "It was waiting for a workspace that now has this commit.".into())
                 });

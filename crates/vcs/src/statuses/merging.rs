@@ -73,7 +73,8 @@ fn sum_up(all: &[(Standing, &str)]) -> (State, String) {
 /// applies before the merge.
 pub(crate) async fn is_checked(app: &Runs, repository: RepositoryId) -> Result<bool> {
     let any = sqlx::query!(
-        r#"SELECT id FROM workspaces WHERE repository_id = $1 AND deleted_at IS NULL AND triggers @> '{"apply-before-merge": true}' LIMIT 1"#,
+        r#"SELECT id FROM workspaces WHERE repository_id = $1 AND deleted_at IS NULL AND triggers @> '{"apply-before-merge": true}'
+           AND id NOT IN (SELECT workspace_id FROM shadows) LIMIT 1"#,
         repository.uuid()
     );
     Ok(any.fetch_optional(&app.db).await?.is_some())

@@ -48,8 +48,10 @@ pub struct TrackingWorkspace {
     pub lacks_folder: bool,
     /// The observed paths. `None` while they are missing or stale.
     observed: Option<Json<Paths>>,
-    /// All the workspaces that it depends on, directly or not.
+    /// All the workspaces that it depends on through run triggers, directly or not.
     pub upstream: Vec<WorkspaceId>,
+    /// The workspaces whose runs go before its own, which includes those that it is seen to read.
+    pub ordered_before: Vec<WorkspaceId>,
 }
 
 /// Loads the tracking workspaces, each after all those that it depends on. A workspace that runs a module is left out,
@@ -73,15 +75,26 @@ pub async fn load(app: &Runs, repository: RepositoryId) -> Result<Vec<TrackingWo
                   ) ELSE false END AS "is_blocked_upstream!",
                   (SELECT paths FROM observations WHERE workspace_id = w.id AND observed_at >= doubted_at) AS "observed: Json<Paths>",
                   CASE WHEN EXISTS (SELECT FROM run_triggers WHERE workspace_id = w.id) THEN ARRAY(SELECT upstream_of(w.id)) ELSE '{}' END
-                      AS "upstream!: Vec<WorkspaceId>"
+                      AS "upstream!: Vec<WorkspaceId>",
+                  CASE WHEN EXISTS (SELECT FROM all_dependencies WHERE workspace_id = w.id) THEN ARRAY(SELECT ordered_before(w.id)) ELSE '{}' END
+                      AS "ordered_before!: Vec<WorkspaceId>"
            FROM workspaces w LEFT JOIN handled_commits h ON h.workspace_id = w.id
            WHERE w.repository_id = $1 AND w.deleted_at IS NULL AND w.module IS NULL
              AND NOT EXISTS (SELECT FROM shadows WHERE workspace_id = w.id) ORDER BY lower(w.name)"#,
         repository.uuid()
     );
     let mut workspaces = workspaces.fetch_all(&app.db).await?;
-    workspaces.sort_by_key(|workspace| workspace.upstream.len());
+    workspaces.sort_by_key(|workspace| workspace.ordered_before.len());
     Ok(workspaces)
+}
+
+/// Whether the repository has workspaces, and all of them are shadows. Nothing is then written to its git host.
+pub(crate) async fn has_only_shadows(app: &Runs, repository: RepositoryId) -> Result<bool> {
+    let all = sqlx::query_scalar!(
+        "SELECT bool_and(id IN (SELECT workspace_id FROM shadows)) FROM workspaces WHERE repository_id = $1 AND deleted_at IS NULL",
+        repository.uuid()
+    );
+    Ok(all.fetch_one(&app.db).await? == Some(true))
 }
 
 /// Whether the settings of any of these workspaces have changed since they were loaded.

@@ -18,7 +18,8 @@ const OWNERS: &[(&str, &str)] = &[
     ),
     (
         "runs",
-        "freeze_exceptions indexed_resources indexed_states \
+        "freeze_exceptions indexed_resources indexed_states observed_dependencies output_changes output_reads \
+         planned_outputs preview_inputs \
          approvals artifacts comments configurations executors gates identity_keys jobs locks outputs \
          recovery_candidates run_reports runs segments state_consumers state_versions steps",
     ),
@@ -29,7 +30,7 @@ const OWNERS: &[(&str, &str)] = &[
     ),
     (
         "automation",
-        "assessments ended_runs findings notices notifications policies policy_checks policy_set_links policy_sets \
+        "assessments downstream_effects ended_runs findings notices notifications policies policy_checks policy_set_links policy_sets \
          refused_checks resource_histories run_tasks run_triggers schedules task_outcomes task_results task_stages \
          workspace_tasks",
     ),

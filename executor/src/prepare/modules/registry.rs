@@ -70,9 +70,7 @@ async fn json(response: Response) -> Result<Value, Failure> {
 
 /// Returns the value of the host's `TF_TOKEN_` variable.
 fn token_for<'a>(env: &'a Env, host: &str) -> Option<&'a str> {
-    let host_of =
-        |name: &str| Some(name.strip_prefix("TF_TOKEN_")?.replace("__", "-").replace('_', ".").to_lowercase());
-    env.iter().find(|(name, _)| host_of(name).is_some_and(|it| it == host)).map(|(_, token)| token.as_str())
+    env.iter().find(|(name, _)| inputs::token_host(name).is_some_and(|it| it == host)).map(|(_, token)| token.as_str())
 }
 
 async fn discover(task: Task<'_>, host: &str) -> Result<Url, Failure> {

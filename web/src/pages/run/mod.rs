@@ -1,5 +1,6 @@
 //! The page of a run, and the decisions made on it.
 
+mod downstream;
 mod fetches;
 mod log;
 mod plan;
@@ -41,6 +42,7 @@ pub fn routes() -> Router<App> {
         .route("/comments", post(comment))
         .route("/task-results/{task_result}", get(tasks::show_result))
         .route("/again", post(repeat_run))
+        .route("/actions/override-removal", post(override_removal))
         .route("/actions/{decision}", post(decide))
         .merge(log::routes())
 }
@@ -123,6 +125,11 @@ async fn decide(app: State<App>, Visible(run): Visible<Run>, params: Params, For
         runs::decide(&app, &run, decision, form.text("comment")).await.map(|()| paths::run(&run))
     };
     let next = decided.await;
+    redirect_or_render(&app, run, form, next).await
+}
+
+async fn override_removal(app: State<App>, Visible(run): Visible<Run>, Form(form): Form<Pairs>) -> Result {
+    let next = runs::downstream::override_removal(&app, &run, form.text("comment")).await.map(|()| paths::run(&run));
     redirect_or_render(&app, run, form, next).await
 }
 

@@ -21,6 +21,7 @@ use furrow_tenancy::access::{Action, Actor, Permitted};
 use furrow_tenancy::workspaces::state_lock::LockKind;
 use furrow_tenancy::workspaces::{self, Workspace};
 
+use super::downstream::Downstream;
 use super::fetches::Fetches;
 use super::plan::{Applying, Changes, Plan};
 use super::tasks::{self, Tasks};
@@ -103,8 +104,9 @@ impl View for RunView {
         let diagnostics = self.event_readers.iter().flat_map(|reader| &reader.tracker.diagnostics).collect();
         let asks_about_state = asks_about_state(app, run, workspace).await?;
         let stages = stages::of_run(app, run).await?;
-        // The tasks after the apply go on once the run has ended.
-        update.is_last = run.status.is_final() && !stages.iter().any(|stage| stage.status.is_open());
+        // The tasks after the apply and the previews go on once the run has ended.
+        let awaits_readers = run.downstream.as_ref().is_some_and(|it| !it.is_settled || it.is_removal_pending);
+        update.is_last = run.status.is_final() && !awaits_readers && !stages.iter().any(|stage| stage.status.is_open());
         update.is_ticking = run.steps.iter().any(|step| step.status == StepStatus::Running) || trouble.is_some();
         let approver_shortages = runs::approver_shortages::of_run(app, run).await?;
         update.add(
@@ -120,6 +122,7 @@ impl View for RunView {
             update.add("tasks", Swap::Morph, Tasks::load(app, run, stages).await?)?;
             self.tasks_revision = revision;
         }
+        update.add("downstream", Swap::Morph, Downstream::load(app, run).await?)?;
         update.add("fetches", Swap::Morph, Fetches::load(app, run).await?)?;
         update.add("result", Swap::Morph, Outcome::load(app, run, workspace).await?)?;
         update.add("comments", Swap::Morph, Comments { comments: comments::list(app, run).await? })?;

@@ -6,6 +6,7 @@ use askama::Template;
 use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use axum::{Form, Router};
+use furrow_automation::dependencies::effects::{self, Effects};
 use furrow_model::ids::{ChangeSetId, PullRequestId, RunId};
 use furrow_model::plan::review::{Change, Filter, Section};
 use furrow_model::run::lifecycle::{RunStatus, StepKind};
@@ -67,13 +68,16 @@ type Samples = HashMap<RunId, Sample>;
 struct Groups<'a> {
     groups: Vec<Group<Permitted<Run>>>,
     unplanned: Vec<Unplanned>,
+    effects: Effects,
     samples: &'a Samples,
 }
 
 impl<'a> Groups<'a> {
     /// Loads the groups, and adds to `samples` the ones that it lacks.
     async fn of(app: &App, set: Option<&Permitted<ChangeSet>>, samples: &'a mut Samples) -> Result<Self, Error> {
-        let Some(set) = set else { return Ok(Self { groups: Vec::new(), unplanned: Vec::new(), samples }) };
+        let Some(set) = set else {
+            return Ok(Self { groups: Vec::new(), unplanned: Vec::new(), effects: Effects::default(), samples });
+        };
         let groups = change_sets::groups(app, set).await?;
         let planned = groups.iter().filter(|group| group.plan_summary.is_some()).map(|group| &group.runs[0]);
         for run in planned.take(SAMPLED_GROUPS) {
@@ -86,7 +90,9 @@ impl<'a> Groups<'a> {
                 samples.insert(run.id, Sample { changes, has_more });
             }
         }
-        Ok(Self { groups, unplanned: unplanned::list(app, set).await?, samples })
+        let runs = Vec::from_iter(groups.iter().flat_map(|group| &group.runs).map(|run| &**run));
+        let effects = effects::of_runs(app, set.actor(), &runs).await?;
+        Ok(Self { groups, unplanned: unplanned::list(app, set).await?, effects, samples })
     }
 
     fn has_plan(&self) -> bool {

@@ -139,7 +139,11 @@ impl Importer<'_> {
     async fn import(&self, listed: &Listed, known: Option<Imported>) -> Option<Imported> {
         let (target, source, label) = (self.target, self.source, format!("workspace {}", listed.name));
         let mut it = match known {
-            Some(it) if it.record.status != Status::Shadow => {
+            Some(mut it) if it.record.status != Status::Shadow => {
+                if !self.options.uses_aliases && !std::mem::take(&mut it.record.host_aliases).is_empty() {
+                    target.report.attempt(&label, target.save(&it, false).await)?;
+                    target.report.line("changed", &label, "Its runs no longer treat the old host as Furrow.");
+                }
                 target.report.line("exists", &label, &format!("It is {}, so nothing is copied.", it.record.status));
                 return None;
             }

@@ -147,13 +147,24 @@ impl Switch<'_> {
         self.record(it, Status::Switched).await
     }
 
+    /// Turns off what [`Self::settle`] has turned on, so that a second switch begins like the first.
+    async fn hold_back(&self, it: &Imported) -> Result<()> {
+        let off = it.progress.held_back.iter().map(|(name, value)| (name, value.is_boolean().then_some(false)));
+        self.target.update(&it.path(""), json!({"attributes": serde_json::Value::from_iter(off)})).await.map(drop)
+    }
+
     /// The lock is all that keeps the source from applying, and anyone there can break it.
     async fn lock_again(&self, it: &mut Imported) -> Result<()> {
         if !self.source.keeps_state() {
             return Ok(());
         }
         if self.source.lock_of(it).await? == Lock::Free {
+            // The workspace may have been switched back since it was read, or may be while it is locked.
+            self.record(it, Status::Switched).await?;
             self.lock(it, false).await?;
+            if let Err(why) = self.record(it, Status::Switched).await {
+                return self.source.set_lock(it, false).await.and(Err(why));
+            }
             self.target.report.line("changed", &it.label(), "Someone had unlocked the source. It is locked again.");
         }
         ensure!(
@@ -233,12 +244,14 @@ impl Switch<'_> {
 
     async fn switch_back(&self, it: &mut Imported, keeps_source_state: bool) -> Result<()> {
         let before = it.record.status;
-        if matches!(before, Status::Switched | Status::Returning) {
+        if before != Status::Shadow {
             it.record.comparison = Comparison::new(Verdict::NotCompared, "It has been switched back.");
             it.progress.upload.clear();
+            it.progress.handed_over.take_if(|_| before == Status::Switching);
+            // This comes before any write to the source, so that a switch that is still running cannot finish as well.
             self.record(it, Status::Returning).await?;
-            let handed_over = it.progress.handed_over.clone().unwrap_or_default();
-            if self.source.keeps_state()
+            if let Some(handed_over) = it.progress.handed_over.clone()
+                && self.source.keeps_state()
                 && !keeps_source_state
                 && let Err(why) = self.write_back(it, &handed_over).await
             {
@@ -248,9 +261,11 @@ impl Switch<'_> {
                 }
                 return Err(why.context("Furrow has stopped applying, and the source may be locked"));
             }
-        }
-        if before != Status::Shadow {
-            self.release(it).await.context("Furrow has stopped applying, and the source may be locked")?;
+            let released = async {
+                self.hold_back(it).await?;
+                self.release(it).await
+            };
+            released.await.context("Furrow has stopped applying, and the source may be locked")?;
         }
         let advice = if self.source.keeps_state() {
             "The source is in charge."

@@ -12,6 +12,7 @@ mod client;
 mod defaults;
 mod dependencies;
 mod discovery;
+mod downstream;
 mod escalation;
 mod explorer;
 mod forms;

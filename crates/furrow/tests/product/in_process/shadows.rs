@@ -22,17 +22,36 @@ async fn a_shadow_only_plans_and_tells_nobody() {
     for attributes in [json!({}), json!({"save-plan": true}), json!({"is-destroy": true}), json!({"is-test": true})] {
         app.try_run(attributes).await.refused(422, "is a shadow");
     }
+    let scripts = json!({"name": "deploy", "source": "flow:\n  - type: customScripts\n    step: 100\n    commands:\n      - runtime: BASH\n        priority: 100\n        before: true\n        script: echo"});
+    let scripts = server.create("/organizations/acme/workflows", scripts).await;
+    app.try_run(json!({"workflow-id": scripts})).await.refused(422, "is a shadow");
+    let (writer, _) = server.member_of("writer", app, json!({"access": "admin"})).await;
+    let forged = json!({"state": base64::Engine::encode(&base64::prelude::BASE64_STANDARD, state("other", 1, "")), "force": true,
+        "source-id": "sv-1", "source-created-at": "2099-01-01T00:00:00Z"});
+    writer.send("POST", &app.path("/state-versions"), forged).await.refused(403, "");
+    let secret = app.variable(json!({"key": "token", "sensitive": true, "value-missing": true})).await;
+    let secret = app.path(&format!("/vars/{secret}"));
+    server.send("PATCH", &secret, json!({"value": ""})).await.refused(422, "Give its value");
+    server.send("PATCH", &secret, json!({"value": "given"})).await.json();
+    let scanner = Scanner::start().await;
+    app.attach(
+        &scanner.register(server, "scan").await,
+        json!({"stages": ["pre_plan"], "enforcement-level": "mandatory"}),
+    )
+    .await;
     app.act("lock").await.refused(403, "is a shadow");
     app.upload(&state("other", 1, ""), true).await.refused(409, "is a shadow");
     let statuses = host.world().statuses.len();
     let runs = server.list(&app.path("/runs")).await.len();
     infra.commit(&[("app/main.tf", "# pushed")]);
-    host.propose(infra, "topic", &[("app/main.tf", "# proposed")]);
+    let (number, _) = host.propose(infra, "topic", &[("app/main.tf", "# proposed")]);
+    host.write(number, "stranger", "furrow help");
     app.refresh().await;
     server.poll_repositories().await;
     assert_eq!(server.list(&app.path("/runs")).await.len(), runs);
     server.plan(&app.run(json!({"plan-only": true})).await).await;
     assert_eq!(host.world().statuses.len(), statuses);
+    assert!(host.world().reactions.is_empty());
     server.sql("SELECT 'notices: ' || count(*) FROM notices").await.exits(0, "notices: 0");
 
     set_status(app, "switched").await.json();

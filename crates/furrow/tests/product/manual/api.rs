@@ -11,7 +11,10 @@ const PAGES: [(&str, &str); 11] = [
     ("variables", "vars all-vars missing-variables"),
     ("state", "state- json-state current-state recovery- resources inventory remote-state"),
     ("policies", "polic workflow"),
-    ("automation", "assess current-assess drift- findings schedules notification- run-triggers task workspace-tasks"),
+    (
+        "automation",
+        "assess current-assess drift- findings schedules notification- observed-dep run-triggers task workspace-tasks",
+    ),
     ("registry", "registry- mirrored-"),
     ("version-control", "oauth- ssh- repositor deliveries pull-requests change-sets discovery- workspace-proposals"),
     ("runs", "runs plans applies comments logs events configuration- first-runs run-events cost- ingress-"),

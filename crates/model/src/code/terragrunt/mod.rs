@@ -36,6 +36,13 @@ pub struct Unit {
     pub is_incomplete: bool,
 }
 
+/// A unit's own file and those that it includes.
+pub struct UnitCode {
+    pub files: Vec<String>,
+    /// The folder of each `dependency` block whose path could be worked out, by its label.
+    pub folders: BTreeMap<String, String>,
+}
+
 #[derive(Debug, Default)]
 pub struct Stack {
     pub units: Vec<Unit>,
@@ -113,6 +120,28 @@ impl<'a> Graph<'a> {
     /// Reads the unit in `folder`.
     pub fn unit(&self, folder: &str) -> Unit {
         self.unit_from(folder, folder, &Values::new())
+    }
+
+    /// Returns `None` if one of the unit's files cannot be found or parsed.
+    pub fn unit_code(&self, folder: &str) -> Option<UnitCode> {
+        let (own_path, values) = (join(folder, TERRAGRUNT)?, &Values::new());
+        let own = self.file(&own_path)?;
+        let scope = Scope { folder, file_folder: folder, file: &own, values };
+        let included = own.includes.iter().map(|include| resolve(folder, &self.text(&scope, include)?));
+        let mut code = UnitCode { files: Vec::new(), folders: BTreeMap::new() };
+        // The unit's own file comes last, because its blocks replace included ones of the same label.
+        for path in included.chain([Some(own_path)]) {
+            let path = path?;
+            let file = self.file(&path)?;
+            let scope = Scope { folder, file_folder: ancestors(&path).next()?, file: &file, values };
+            for (label, target) in &file.labelled {
+                let target = self.text(&scope, target).and_then(|it| resolve(folder, it.trim_end_matches(TERRAGRUNT)));
+                code.folders.remove(label);
+                code.folders.extend(target.map(|target| (label.clone(), target)));
+            }
+            code.files.push(self.files.read(&path)?);
+        }
+        Some(code)
     }
 
     /// Reads the unit that Terragrunt copies from `template` to `folder`.

@@ -39,6 +39,8 @@ pub struct File {
     pub includes: Vec<Expr>,
     /// Each is a path, or a list of paths.
     pub dependencies: Vec<Expr>,
+    /// The path of each `dependency` block, by its label.
+    pub labelled: BTreeMap<String, Expr>,
     pub members: Vec<Member>,
 }
 
@@ -88,7 +90,11 @@ fn read_body(body: &Body) -> File {
                 file.locals.extend(block.body.attributes().map(|it| (it.key.to_string(), convert(&it.value, 0))))
             }
             "include" => file.includes.push(value("path")),
-            "dependency" if switch("enabled") != Some(false) => file.dependencies.push(value("config_path")),
+            "dependency" if switch("enabled") != Some(false) => {
+                file.dependencies.push(value("config_path"));
+                file.labelled
+                    .extend(block.labels.first().map(|label| (label.as_str().to_owned(), value("config_path"))));
+            }
             "dependencies" => file.dependencies.push(value("paths")),
             kind @ ("unit" | "stack") => file.members.push(Member {
                 is_stack: kind == "stack",

@@ -43,9 +43,15 @@ fn without_indices(path: &str) -> String {
 
 impl PlanSummary {
     pub fn of_review(review: impl Read) -> io::Result<Self> {
-        let mut counts = BTreeMap::<_, usize>::new();
+        Self::with_outputs(review).map(|(summary, _)| summary)
+    }
+
+    /// Also returns whether the plan changes an output.
+    pub fn with_outputs(review: impl Read) -> io::Result<(Self, bool)> {
+        let (mut counts, mut changes_outputs) = (BTreeMap::<_, usize>::new(), false);
         for line in BufReader::new(review).lines() {
             let change: Change = serde_json::from_str(&line?)?;
+            changes_outputs |= change.section == Section::Outputs;
             if !matches!(change.section, Section::Destructive | Section::Resources) || change.action == Action::Read {
                 continue;
             }
@@ -63,7 +69,13 @@ impl PlanSummary {
             what: what.chars().filter(|c| !c.is_control()).take(200).collect(),
             count: (action <= Action::Forget).then_some(count),
         };
-        Ok(Self { is_cut: counts.len() > MAX_ITEMS, items: counts.into_iter().take(MAX_ITEMS).map(item).collect() })
+        let is_cut = counts.len() > MAX_ITEMS;
+        Ok((Self { is_cut, items: counts.into_iter().take(MAX_ITEMS).map(item).collect() }, changes_outputs))
+    }
+
+    pub fn replacements(&self) -> u32 {
+        self.items.iter().filter(|item| item.action == Action::Replace).filter_map(|item| item.count).sum::<usize>()
+            as u32
     }
 
     /// Cuts each attribute's path to its first step, because the key of a map is a user's value too.

@@ -59,6 +59,8 @@ pub struct ApplyInputs {
     pub locked_by_pull_request: bool,
     /// A freeze covers the workspace, and nobody has made an exception for the run.
     pub frozen: bool,
+    /// The run is a pull request's, and removes an output that is still read. An admin must accept that.
+    pub removal_needs_override: bool,
 
     // These stop an automatic apply. A person can still confirm the run.
     /// The installation was restored from a backup, and no administrator has resumed automatic applies.
@@ -69,6 +71,8 @@ pub struct ApplyInputs {
     /// The run is a scheduled destroy that is more than [`MAX_DESTROY_DELAY`] late.
     pub is_late_destroy: bool,
     pub workflow_wants_confirmation: bool,
+    /// The plan removes an output that is still read. Unlike the others, this no longer counts once it has gone away.
+    pub removal_needs_confirmation: bool,
 
     // These stop every apply.
     /// The state is no longer the one that the plan was made against.
@@ -98,6 +102,7 @@ pub enum WaitReason {
     ApplyRequirements,
     PullRequestLock,
     Freeze,
+    RemovalOverride,
     /// For a run with auto-apply, this has the reason why it needs a confirmation all the same.
     Confirmation(Option<ConfirmationReason>),
 }
@@ -141,7 +146,8 @@ pub fn decide(run: &ApplyInputs) -> ApplyDecision {
     }
 
     let hold = run.confirmation_reason().filter(|_| run.auto_apply);
-    let applies_by_itself = run.auto_apply && run.mode == RunMode::Normal && hold.is_none();
+    let applies_by_itself =
+        run.auto_apply && run.mode == RunMode::Normal && hold.is_none() && !run.removal_needs_confirmation;
     let waits = [
         (run.open_task_stages.any(), WaitReason::RunTasks),
         (run.policies == PolicyResult::NotChecked, WaitReason::Policies),
@@ -151,6 +157,7 @@ pub fn decide(run: &ApplyInputs) -> ApplyDecision {
         (run.requirements_unmet, WaitReason::ApplyRequirements),
         (run.locked_by_pull_request, WaitReason::PullRequestLock),
         (run.frozen, WaitReason::Freeze),
+        (run.removal_needs_override, WaitReason::RemovalOverride),
         (!run.confirmed && !applies_by_itself, WaitReason::Confirmation(hold)),
     ];
     let waits = Vec::from_iter(waits.into_iter().filter_map(|(applies, reason)| applies.then_some(reason)));
@@ -189,9 +196,10 @@ impl ApplyDecision {
 
     /// Whether it waits for something that no decision on the run can change.
     pub fn is_obstructed(&self) -> bool {
+        use WaitReason::*;
         self.wait_reasons()
             .iter()
-            .any(|it| matches!(it, WaitReason::ApplyRequirements | WaitReason::PullRequestLock | WaitReason::Freeze))
+            .any(|it| matches!(it, ApplyRequirements | PullRequestLock | Freeze | RemovalOverride))
     }
 
     pub fn waits_for_confirmation(&self) -> bool {

@@ -1,7 +1,8 @@
-//! The comment's lines about policies and run tasks.
+//! The comment's lines about other workspaces, policies and run tasks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use furrow_automation::dependencies::effects;
 use furrow_automation::policies::checks;
 use furrow_automation::run_tasks::stages;
 use furrow_model::automation::policies::{Answer, CheckStatus, Level};
@@ -11,6 +12,36 @@ use furrow_runs::Runs;
 use furrow_runs::runs::Run;
 
 use super::text::one_line;
+
+const MAX_EFFECTS: usize = 30;
+
+/// Returns a line for each workspace that reads an output which the plans change.
+pub(super) async fn downstream(app: &Runs, runs: &[Run]) -> Result<Vec<String>> {
+    let effects = effects::for_comment(app, runs).await?;
+    let mut lines = Vec::from_iter(effects.shown.iter().take(MAX_EFFECTS).map(|it| {
+        let sign = if it.is_harmful() { '-' } else { '!' };
+        let source = runs.iter().find(|run| run.id == it.run).map_or("", |run| &run.workspace);
+        format!("{sign} {source}: this {} in {}. {}", it.effect.phrase(), it.workspace, it.details())
+    }));
+    let more = effects.shown.len().saturating_sub(MAX_EFFECTS) + effects.hidden;
+    lines.extend(
+        (more > 0).then(|| format!("! Affected workspaces that are not named here: {more}. The runs' pages say more.")),
+    );
+    for run in runs {
+        let Some(it) = run.downstream.as_ref().filter(|it| !it.removed_outputs.is_empty() && !it.is_removal_pending)
+        else {
+            continue;
+        };
+        lines.push(match &it.overridden_by {
+            Some(admin) => format!("! {}: {admin} has accepted the removal.", run.workspace),
+            None => format!(
+                "- {}: the check fails until the removed outputs are no longer read, or an admin overrides it.",
+                run.workspace
+            ),
+        });
+    }
+    Ok(lines.iter().map(|line| one_line(line.trim_end())).collect())
+}
 
 /// Returns a line for each policy that did not pass in some workspace. Policy messages are left out, because they can
 /// quote the plan.

@@ -179,6 +179,7 @@ async fn write(
     }
     let groups = group(runs.iter().collect(), |run| run);
     text.add("\n| Workspaces | Run | Plan |\n|---|---|---|\n", groups.iter().map(|group| row(app, group)), "");
+    text.add("\n**Downstream**\n```diff\n", checks::downstream(app, runs).await?, "```\n");
     text.add("\n**Policies**\n```diff\n", checks::policies(app, runs).await?, "```\n");
     text.add("\n**Run tasks**\n```diff\n", checks::run_tasks(app, runs).await?, "```\n");
     let cost = |run: &Run| run.cost_estimate.as_ref().map(|cost| format!("- `{}`: {}", run.workspace, cost.summary()));

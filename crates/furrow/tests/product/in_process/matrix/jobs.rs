@@ -53,6 +53,17 @@ impl Objects<'_> {
                 job.put("reports", json!({"position": 0, "title": "Cost", "markdown": "", "cost": cost}).to_string())
                     .await;
             }
+            if self.route.ends_with("/override-removal") {
+                let (reader, source) = (self.get("source_id").await, &workspace.id);
+                let [reader, source] =
+                    [&reader, source].map(|id| id.parse::<furrow_model::ids::WorkspaceId>().unwrap().uuid());
+                let link = format!(
+                    "INSERT INTO observed_dependencies VALUES ('{reader}', '{source}', '{{a}}', true, 0, 0) ON CONFLICT DO NOTHING"
+                );
+                self.server.sql(&link).await.exits(0, "");
+                job.plan_outputs(json!({"a": null}), 0).await;
+                return run.id;
+            }
             plan_update(&job).await;
         }
         if has_task {

@@ -158,6 +158,7 @@ const FORMS: &[(&str, &str)] = &[
         "repository={roots_url}&patterns={new_root}&proposal=default:/{new_root}&project={project_id}&accept=true",
     ),
     ("/first-runs", "workspace={workspace_id}"),
+    ("/map", "workspace={workspace_id}"),
     ("/bulk-actions", "operation=plan&plan_only=true&workspaces={workspace_id}"),
     ("/freezes", "reason={new}&tag=unused"),
     ("/requirements", "count=0"),
@@ -244,7 +245,8 @@ pub fn request(route: &str) -> (String, &'static str, String) {
             ("application/json", r#"{"commit-sha": "{fork}"}"#.into())
         }
         _ if path.ends_with("{policy_check_id}/actions/override")
-            || path.ends_with("{run_id}/actions/override-freeze") =>
+            || path.ends_with("{run_id}/actions/override-freeze")
+            || path.ends_with("{run_id}/actions/override-removal") =>
         {
             ("application/json", r#"{"comment": "why"}"#.into())
         }
