@@ -4,25 +4,28 @@ use furrow_automation::{dependencies, notifications, policies};
 use furrow_model::tasks::{Task, TaskKind};
 use furrow_platform::Result;
 use furrow_platform::tasks::{self, LeasedTask, Next};
+use futures::FutureExt;
+use futures::future::BoxFuture;
 
 use crate::App;
 
-async fn perform(app: &App, leased: &LeasedTask) -> Result<Next> {
+/// This is not `async`, because a debug build would then keep room on the stack for every task's future while one runs.
+fn perform<'a>(app: &'a App, leased: &'a LeasedTask) -> BoxFuture<'a, Result<Next>> {
     match &leased.task {
-        Task::Repository(repository, task) => furrow_vcs::tasks::run(app, *repository, task, leased.attempts).await,
-        Task::CheckPolicies(run) => policies::evaluation::check_policies(app, *run, leased.attempts).await,
-        Task::CallRunTask(result) => furrow_automation::run_tasks::calls::call(app, *result).await,
-        Task::Notify(notification) => notifications::delivery::send_next(app, *notification).await,
-        Task::StartDependents(run) => dependencies::start_dependents(app, *run).await,
-        Task::UpdateReaders(source) => dependencies::update_readers(app, *source, leased.attempts).await,
-        Task::PreviewReaders(run) => dependencies::previews::advance(app, *run).await,
-        Task::IndexResources(workspace) => furrow_runs::state::index::update(app, *workspace).await,
-        Task::BulkAction(id) => crate::bulk_actions::carry_out(app, *id).await,
+        Task::Repository(repository, task) => furrow_vcs::tasks::run(app, *repository, task, leased.attempts).boxed(),
+        Task::CheckPolicies(run) => policies::evaluation::check_policies(app, *run, leased.attempts).boxed(),
+        Task::CallRunTask(result) => furrow_automation::run_tasks::calls::call(app, *result).boxed(),
+        Task::Notify(notification) => notifications::delivery::send_next(app, *notification).boxed(),
+        Task::StartDependents(run) => dependencies::start_dependents(app, *run).boxed(),
+        Task::UpdateReaders(source) => dependencies::update_readers(app, *source, leased.attempts).boxed(),
+        Task::PreviewReaders(run) => dependencies::previews::advance(app, *run).boxed(),
+        Task::IndexResources(workspace) => furrow_runs::state::index::update(app, *workspace).boxed(),
+        Task::BulkAction(id) => crate::bulk_actions::carry_out(app, *id).boxed(),
     }
 }
 
 async fn run(app: App, leased: LeasedTask) -> Result<()> {
-    leased.run(&app, Box::pin(perform(&app, &leased))).await
+    leased.run(&app, perform(&app, &leased)).await
 }
 
 /// Runs the tasks of one kind for as long as the server runs.

@@ -11,6 +11,8 @@ use furrow_platform::{Error, Result};
 use furrow_runs::Runs;
 use furrow_tenancy::sources::repositories::ConnectedRepository;
 use furrow_tenancy::sources::sync_state;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 
 use crate::{discovery, module_tags, pulls, statuses, sync, webhooks};
 
@@ -26,7 +28,7 @@ pub async fn run(app: &Runs, repository: RepositoryId, task: &RepositoryTask, at
         remote => remote?,
     };
     let too_slow = |_| Err(Error::Unavailable("The host took more than half an hour.".into()));
-    let result = tokio::time::timeout(TIME_LIMIT, Box::pin(perform(app, &remote, task))).await.unwrap_or_else(too_slow);
+    let result = tokio::time::timeout(TIME_LIMIT, perform(app, &remote, task)).await.unwrap_or_else(too_slow);
     if let Some(connection) = &remote.connection {
         connection.save_pause(app).await?;
     }
@@ -38,27 +40,28 @@ pub async fn run(app: &Runs, repository: RepositoryId, task: &RepositoryTask, at
     Ok(delay(app, &remote, task, attempts, &result).map_or(Next::Done, Next::RepeatAfter))
 }
 
-async fn perform(app: &Runs, remote: &ConnectedRepository, task: &RepositoryTask) -> Result<()> {
+async fn carry_merge_approvals(app: &Runs, remote: &ConnectedRepository) -> Result<()> {
+    // A merge may be reported after its push, so the approved pull requests are refreshed first.
+    for number in pulls::merge_approvals::open_approved_pulls(app, remote).await? {
+        sync::refresh(app, remote, Subject::Pull(number)).await?;
+    }
+    pulls::merge_approvals::carry(app, remote).await
+}
+
+/// This is not `async`, because a debug build would then keep room on the stack for every task's future while one runs.
+fn perform<'a>(app: &'a Runs, remote: &'a ConnectedRepository, task: &'a RepositoryTask) -> BoxFuture<'a, Result<()>> {
     match task {
-        RepositoryTask::Poll => sync::polling::poll(app, remote).await,
-        RepositoryTask::UpdateWebhook { recreate } => webhooks::reconcile(app, remote, *recreate).await,
-        RepositoryTask::ProcessDelivery { id } => sync::process(app, remote, *id).await,
-        RepositoryTask::Refresh { subject } => sync::refresh(app, remote, *subject).await,
-        RepositoryTask::CarryMergeApprovals => {
-            // A merge may be reported after its push, so the approved pull requests are refreshed first.
-            for number in pulls::merge_approvals::open_approved_pulls(app, remote).await? {
-                sync::refresh(app, remote, Subject::Pull(number)).await?;
-            }
-            pulls::merge_approvals::carry(app, remote).await
-        }
-        RepositoryTask::CheckPull { pull, is_poll } => {
-            crate::statuses::merging::check(app, remote, *pull, *is_poll).await
-        }
-        RepositoryTask::PlanMergeQueue => Box::pin(pulls::merge_queue::plan(app, remote)).await,
-        RepositoryTask::ApplyDiscoveryRules => discovery::unattended::apply_rules(app, remote).await,
-        RepositoryTask::PublishModules => module_tags::publish(app, remote).await,
-        RepositoryTask::SendStatus { commit, pull } => statuses::send(app, remote, commit, *pull).await,
-        RepositoryTask::SendComment { pull } => pulls::comment::send(app, remote, *pull).await,
+        RepositoryTask::Poll => sync::polling::poll(app, remote).boxed(),
+        RepositoryTask::UpdateWebhook { recreate } => webhooks::reconcile(app, remote, *recreate).boxed(),
+        RepositoryTask::ProcessDelivery { id } => sync::process(app, remote, *id).boxed(),
+        RepositoryTask::Refresh { subject } => sync::refresh(app, remote, *subject).boxed(),
+        RepositoryTask::CarryMergeApprovals => carry_merge_approvals(app, remote).boxed(),
+        RepositoryTask::CheckPull { pull, is_poll } => statuses::merging::check(app, remote, *pull, *is_poll).boxed(),
+        RepositoryTask::PlanMergeQueue => pulls::merge_queue::plan(app, remote).boxed(),
+        RepositoryTask::ApplyDiscoveryRules => discovery::unattended::apply_rules(app, remote).boxed(),
+        RepositoryTask::PublishModules => module_tags::publish(app, remote).boxed(),
+        RepositoryTask::SendStatus { commit, pull } => statuses::send(app, remote, commit, *pull).boxed(),
+        RepositoryTask::SendComment { pull } => pulls::comment::send(app, remote, *pull).boxed(),
     }
 }
 

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use hcl_edit::expr::{Expression, Traversal, TraversalOperator};
 use hcl_edit::structure::{Attribute, Block, Body};
+use hcl_edit::template::ForTemplateExpr;
 use hcl_edit::visit::{self, Visit};
 
 use super::{Names, UsedOutputs, add_used};
@@ -97,6 +98,12 @@ impl Visit for References {
         }
     }
 
+    /// The library's own walk leaves out what the directive loops over.
+    fn visit_for_template_expr(&mut self, directive: &ForTemplateExpr) {
+        self.visit_expr(&directive.collection_expr);
+        visit::visit_for_template_expr(self, directive);
+    }
+
     fn visit_attr(&mut self, attribute: &Attribute) {
         if !attribute.has_key("depends_on") {
             visit::visit_attr(self, attribute);
@@ -173,6 +180,10 @@ mod tests {
             ("a = NET.outputs.id\r\nb = \"x${NET.outputs[\"größe\"].y}\"", "net: größe id"),
             ("a = NET[0].outputs.id\nb = NET[\"outputs\"].outputs.cidr\nc = NET[*].outputs.zone", "net: cidr id zone"),
             ("a = <<E\n%{ for z in NET.outputs.zones }${z}%{ endfor }\nE\n", "net: zones"),
+            (
+                "a = <<-E\n  %{ if NET.outputs.on }${NET.outputs.yes}%{ else }${NET.outputs.no}%{ endif }\n  E\n",
+                "net: no on yes",
+            ),
             ("a = lookup(NET.outputs, \"id\", NET.outputs.other)", "net: id other"),
             ("a = var.map[NET.outputs.key]\n# NET.outputs.comment", "net: key"),
             ("depends_on = [NET]\na = NET.workspace", "net: "),

@@ -43,7 +43,7 @@ impl Played {
             (json!({"add": replaced, "destroy": replaced}), json!({"items": items, "is_cut": false}));
         self.put(
             "outcome",
-            json!({"result": "planned", "changes": true, "counts": counts, "outline": outline}).to_string(),
+            json!({"result": "planned", "changes": true, "counts": counts, "outline": outline, "fingerprint": outputs.to_string()}).to_string(),
         )
         .await;
     }

@@ -96,10 +96,12 @@ async fn an_upload_applies_its_readers_in_order_and_never_one_that_was_not_appli
     let db = applied(&server, "db", &[("net", "a")], following.clone()).await;
     let app = applied(&server, "app", &[("net", "a"), ("db", "a")], following.clone()).await;
     let draft = server.project("draft", "", following).await;
+    draft.update(json!({"auto-destroy-activity-duration": "9d"})).await;
     let job = server.job_of(&draft.run(json!({"plan-only": true})).await).await;
     job.read_outputs(&[("net", "a")]).await;
     job.plan_changes().await;
 
+    let destroy_at = draft.attributes().await["auto-destroy-at"].take();
     let saved = db.run(json!({"save-plan": true})).await;
     let job = server.job_of(&saved).await;
     job.read_outputs(&[("net", "a")]).await;
@@ -112,6 +114,7 @@ async fn an_upload_applies_its_readers_in_order_and_never_one_that_was_not_appli
         (count_runs(&draft).await, &draft.latest_run().await.attributes().await["plan-only"]),
         (2, &json!(true))
     );
+    assert_eq!((destroy_at.is_string(), &draft.attributes().await["auto-destroy-at"]), (true, &destroy_at));
     app.latest_run().await.is("pending").await;
     server.apply_reading(&db.latest_run().await, &[("net", "a")], json!({"a": "2"})).await;
     app.latest_run().await.is("plan_queued").await;

@@ -2,21 +2,6 @@ use super::*;
 
 const CHECK: &str = "furrow/acme/plan";
 
-/// `app` shares the output `a`, and `db` in the same repository reads it.
-async fn with_reader(of_app: Value, of_db: Value) -> (Following, Workspace) {
-    let it = Following::start(Dialect::Github, of_app).await;
-    it.app.update(json!({"global-remote-state": true})).await;
-    it.server.apply_reading(&it.app.run(json!({"auto-apply": true})).await, &[], json!({"a": "1"})).await;
-    let db = it.workspace("db", of_db).await;
-    it.server.apply_reading(&db.run(json!({"auto-apply": true})).await, &[("app", "a")], json!({})).await;
-    (it, db)
-}
-
-async fn remove(it: &Following, run: &Run) {
-    it.server.job_of(run).await.plan_outputs(json!({"a": null}), 0).await;
-    it.server.run_tasks().await;
-}
-
 #[tokio::test]
 async fn a_removal_fails_the_check_unless_the_same_change_stops_reading_or_an_admin_overrides() {
     let (it, db) = with_reader(json!({"apply-before-merge": true}), json!({})).await;
